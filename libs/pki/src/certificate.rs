@@ -1,0 +1,256 @@
+use std::{fmt, net::IpAddr, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+use rustls_pki_types::{CertificateDer, ServerName};
+use x509_cert::{
+    TbsCertificate, Version,
+    der::{
+        Decode, Encode,
+        oid::{
+            ObjectIdentifier,
+            db::{rfc4519, rfc5280},
+        },
+    },
+    ext::pkix::{
+        BasicConstraints, ExtendedKeyUsage, KeyUsage, SubjectAltName,
+        name::{DirectoryString, GeneralName},
+    },
+    time::Time,
+};
+
+use crate::{Chain, Error, KeyAlgorithm, PrivateKey, PublicKey, ca, pem, sha256_hex, signing};
+
+/// What a leaf may be used for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usages {
+    pub server: bool,
+    pub client: bool,
+}
+
+impl Usages {
+    pub const BOTH: Self = Self { server: true, client: true };
+    pub const SERVER: Self = Self { server: true, client: false };
+    pub const CLIENT: Self = Self { server: false, client: true };
+
+    /// Whether these usages include all of `wanted`.
+    pub fn allow(self, wanted: Self) -> bool {
+        (self.server || !wanted.server) && (self.client || !wanted.client)
+    }
+}
+
+/// A parsed X.509 certificate. Cloning is cheap.
+#[derive(Clone)]
+pub struct Certificate(Arc<Parsed>);
+
+struct Parsed {
+    der: CertificateDer<'static>,
+    x509: x509_cert::Certificate,
+    fingerprint: String,
+    key: PublicKey,
+    not_before: Timestamp,
+    not_after: Timestamp,
+    dns_names: Vec<String>,
+    ip_addresses: Vec<IpAddr>,
+    uris: Vec<String>,
+    usages: Usages,
+    is_ca: bool,
+    signs_certificates: bool,
+}
+
+impl Certificate {
+    /// Reads the first certificate in `input`.
+    pub fn from_pem(input: impl AsRef<[u8]>) -> Result<Self, Error> {
+        Chain::from_pem(input).map(|chain| chain.leaf().clone())
+    }
+
+    /// Reads one DER certificate.
+    pub fn from_der(der: impl AsRef<[u8]>) -> Result<Self, Error> {
+        parse(der.as_ref()).map(|parsed| Self(Arc::new(parsed))).map_err(|_| Error::BadCertificate)
+    }
+
+    /// The certificate as PEM, with nothing around it.
+    pub fn to_pem(&self) -> String {
+        pem::write("CERTIFICATE", &self.0.der)
+    }
+
+    /// The certificate as DER.
+    pub fn der(&self) -> &CertificateDer<'static> {
+        &self.0.der
+    }
+
+    /// The SHA-256 of the DER, as lower-case hex.
+    pub fn fingerprint(&self) -> &str {
+        &self.0.fingerprint
+    }
+
+    /// When it starts to be valid.
+    pub fn not_before(&self) -> Timestamp {
+        self.0.not_before
+    }
+
+    /// When it expires.
+    pub fn not_after(&self) -> Timestamp {
+        self.0.not_after
+    }
+
+    /// When it was made: to the microsecond if a [`Ca`](crate::Ca) made it, else its start.
+    pub fn issued_at(&self) -> Timestamp {
+        ca::issue_time(self.tbs().serial_number().as_bytes(), self.not_before()).unwrap_or(self.not_before())
+    }
+
+    /// The time from its start to its expiry, backdating included.
+    pub fn lifetime(&self) -> SignedDuration {
+        self.not_after().duration_since(self.not_before())
+    }
+
+    /// Whether `now` is within its dates.
+    pub fn is_current(&self, now: Timestamp) -> bool {
+        self.not_before() <= now && now < self.not_after()
+    }
+
+    /// Its DNS names, in lower case.
+    pub fn dns_names(&self) -> &[String] {
+        &self.0.dns_names
+    }
+
+    /// Its IP addresses.
+    pub fn ip_addresses(&self) -> &[IpAddr] {
+        &self.0.ip_addresses
+    }
+
+    /// Its URIs.
+    pub fn uris(&self) -> &[String] {
+        &self.0.uris
+    }
+
+    /// The subject's first common name.
+    pub fn common_name(&self) -> Option<String> {
+        self.subject_values(rfc4519::COMMON_NAME).next()
+    }
+
+    /// The subject's organizations.
+    pub fn organizations(&self) -> Vec<String> {
+        self.subject_values(rfc4519::ORGANIZATION_NAME).collect()
+    }
+
+    /// What it may be used for. A certificate that lists no extended key usage allows both.
+    pub fn usages(&self) -> Usages {
+        self.0.usages
+    }
+
+    /// Whether it is a CA.
+    pub fn is_ca(&self) -> bool {
+        self.0.is_ca
+    }
+
+    /// The key that it certifies.
+    pub fn public_key(&self) -> &PublicKey {
+        &self.0.key
+    }
+
+    /// The kind of key that it certifies.
+    pub fn key_algorithm(&self) -> KeyAlgorithm {
+        self.0.key.algorithm()
+    }
+
+    /// Whether `key` is the private half of its key.
+    pub fn matches_key(&self, key: &PrivateKey) -> bool {
+        self.public_key() == key.public_key()
+    }
+
+    /// Whether `ca` is a CA and signed it directly. Dates are not looked at.
+    pub fn issued_by(&self, ca: &Certificate) -> bool {
+        let x509 = &self.0.x509;
+        ca.signs_certificates()
+            && self.tbs().issuer() == ca.tbs().subject()
+            && signing::signed_part(&self.0.der)
+                .is_ok_and(|signed| ca.0.key.verifies(x509.signature_algorithm(), signed, x509.signature().raw_bytes()))
+    }
+
+    /// Whether a client that asks for `name` accepts it. `name` is a DNS name, an IP address, or a wildcard, which
+    /// only the same wildcard covers.
+    pub fn covers(&self, name: &str) -> bool {
+        if self.dns_names().iter().any(|held| held.eq_ignore_ascii_case(name)) {
+            return true;
+        }
+        let (Ok(name), Ok(leaf)) = (ServerName::try_from(name), webpki::EndEntityCert::try_from(self.der())) else {
+            return false;
+        };
+        leaf.verify_is_valid_for_subject_name(&name).is_ok()
+    }
+
+    pub(crate) fn signs_certificates(&self) -> bool {
+        self.0.signs_certificates
+    }
+
+    pub(crate) fn tbs(&self) -> &TbsCertificate {
+        self.0.x509.tbs_certificate()
+    }
+
+    fn subject_values(&self, oid: ObjectIdentifier) -> impl Iterator<Item = String> {
+        let values = self.tbs().subject().iter().filter(move |attribute| attribute.oid == oid);
+        values.filter_map(|attribute| DirectoryString::try_from(&attribute.value).ok()).map(String::from)
+    }
+}
+
+impl PartialEq for Certificate {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.der == other.0.der
+    }
+}
+
+impl Eq for Certificate {}
+
+impl fmt::Debug for Certificate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Certificate({}, until {}, {})", self.tbs().subject(), self.not_after(), self.fingerprint())
+    }
+}
+
+fn parse(der: &[u8]) -> Result<Parsed, Error> {
+    let x509 = x509_cert::Certificate::from_der(der)?;
+    let tbs = x509.tbs_certificate();
+
+    let (mut dns_names, mut ip_addresses, mut uris) = (Vec::new(), Vec::new(), Vec::new());
+    for name in tbs.get_extension::<SubjectAltName>()?.into_iter().flat_map(|(_, names)| names.0) {
+        match name {
+            GeneralName::DnsName(name) => dns_names.push(name.as_str().to_ascii_lowercase()),
+            GeneralName::UniformResourceIdentifier(uri) => uris.push(uri.as_str().to_owned()),
+            GeneralName::IpAddress(octets) => ip_addresses.extend(ip_address(octets.as_bytes())),
+            _ => {}
+        }
+    }
+    let usages = tbs.get_extension::<ExtendedKeyUsage>()?.map_or(Usages::BOTH, |(_, listed)| Usages {
+        server: listed.0.contains(&rfc5280::ID_KP_SERVER_AUTH),
+        client: listed.0.contains(&rfc5280::ID_KP_CLIENT_AUTH),
+    });
+    let is_ca = match tbs.get_extension::<BasicConstraints>()? {
+        Some((_, constraints)) => constraints.ca,
+        // Roots from before extensions existed have no other way to say so.
+        None => tbs.version() == Version::V1 && tbs.issuer() == tbs.subject(),
+    };
+
+    Ok(Parsed {
+        der: der.to_vec().into(),
+        fingerprint: sha256_hex(der),
+        key: PublicKey::from_der(&tbs.subject_public_key_info().to_der()?)?,
+        not_before: timestamp(tbs.validity().not_before),
+        not_after: timestamp(tbs.validity().not_after),
+        signs_certificates: is_ca && tbs.get_extension::<KeyUsage>()?.is_none_or(|(_, usage)| usage.key_cert_sign()),
+        dns_names,
+        ip_addresses,
+        uris,
+        usages,
+        is_ca,
+        x509,
+    })
+}
+
+fn ip_address(octets: &[u8]) -> Option<IpAddr> {
+    <[u8; 4]>::try_from(octets).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from)).ok()
+}
+
+/// X.509's "no expiry", the last second of 9999, is a day beyond what a `Timestamp` holds.
+fn timestamp(time: Time) -> Timestamp {
+    Timestamp::UNIX_EPOCH.checked_add(time.to_unix_duration()).unwrap_or(Timestamp::MAX)
+}

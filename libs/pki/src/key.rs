@@ -1,0 +1,177 @@
+use std::{fmt, sync::Arc};
+
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, ECDSA_P384_SHA384_ASN1_SIGNING, EcdsaKeyPair};
+use rustls::sign::SigningKey;
+use rustls_pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer, SubjectPublicKeyInfoDer};
+use x509_cert::{
+    der::{
+        Decode, Encode,
+        oid::db::{rfc5912, rfc8410},
+    },
+    spki::{AlgorithmIdentifierOwned, SubjectPublicKeyInfoRef},
+};
+use zeroize::Zeroizing;
+
+use crate::{Error, pem, sha256_hex};
+
+/// The kinds of key that we make.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Curve {
+    #[default]
+    P256,
+    P384,
+}
+
+/// The kinds of key that we read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyAlgorithm {
+    P256,
+    P384,
+    P521,
+    Rsa,
+    Ed25519,
+    Other,
+}
+
+impl From<Curve> for KeyAlgorithm {
+    fn from(curve: Curve) -> Self {
+        match curve {
+            Curve::P256 => Self::P256,
+            Curve::P384 => Self::P384,
+        }
+    }
+}
+
+/// A private key that can sign. `Debug` shows only the digest of its public half.
+#[derive(Clone)]
+pub struct PrivateKey {
+    der: Arc<Zeroizing<PrivateKeyDer<'static>>>,
+    signer: Arc<dyn SigningKey>,
+    public: PublicKey,
+}
+
+impl PrivateKey {
+    /// Makes a new key.
+    pub fn generate(curve: Curve) -> Result<Self, Error> {
+        let algorithm = match curve {
+            Curve::P256 => &ECDSA_P256_SHA256_ASN1_SIGNING,
+            Curve::P384 => &ECDSA_P384_SHA384_ASN1_SIGNING,
+        };
+        Self::from_pkcs8(EcdsaKeyPair::generate(algorithm)?.to_pkcs8v1()?.as_ref())
+    }
+
+    /// Reads the first key in `input`: EC, RSA or Ed25519, as PKCS#8, SEC1 or PKCS#1.
+    pub fn from_pem(input: impl AsRef<[u8]>) -> Result<Self, Error> {
+        let input = input.as_ref();
+        match pem::read::<PrivateKeyDer>(input).and_then(|keys| keys.into_iter().next().ok_or(Error::NoKey)) {
+            Ok(der) => Self::from_der(der),
+            Err(_) if pem::is_encrypted(input) => Err(Error::EncryptedKey),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The key as PEM, in the format that it was read in. Keys that we make are PKCS#8.
+    pub fn to_pem(&self) -> String {
+        let label = match **self.der {
+            PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
+            PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
+            _ => "PRIVATE KEY",
+        };
+        pem::write(label, self.der.secret_der())
+    }
+
+    /// The public half.
+    pub fn public_key(&self) -> &PublicKey {
+        &self.public
+    }
+
+    pub(crate) fn from_pkcs8(der: &[u8]) -> Result<Self, Error> {
+        Self::from_der(PrivatePkcs8KeyDer::from(der.to_vec()).into())
+    }
+
+    pub(crate) fn signer(&self) -> &Arc<dyn SigningKey> {
+        &self.signer
+    }
+
+    fn from_der(der: PrivateKeyDer<'static>) -> Result<Self, Error> {
+        let der = Zeroizing::new(der);
+        let signer = rustls::crypto::aws_lc_rs::sign::any_supported_type(&der).map_err(|_| Error::BadKey)?;
+        let public = PublicKey::from_der(&signer.public_key().ok_or(Error::BadKey)?)?;
+        Ok(Self { der: Arc::new(der), signer, public })
+    }
+}
+
+impl PartialEq for PrivateKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.public == other.public
+    }
+}
+
+impl Eq for PrivateKey {}
+
+impl fmt::Debug for PrivateKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PrivateKey(for {:?})", self.public)
+    }
+}
+
+/// A public key, as a DER SubjectPublicKeyInfo.
+#[derive(Clone, PartialEq, Eq)]
+pub struct PublicKey {
+    der: Vec<u8>,
+    algorithm: KeyAlgorithm,
+}
+
+impl PublicKey {
+    /// The SHA-256 of the DER SubjectPublicKeyInfo, as lower-case hex.
+    pub fn sha256(&self) -> String {
+        sha256_hex(&self.der)
+    }
+
+    /// What kind of key this is.
+    pub fn algorithm(&self) -> KeyAlgorithm {
+        self.algorithm
+    }
+
+    /// The key as a `PUBLIC KEY` block.
+    pub fn to_pem(&self) -> String {
+        pem::write("PUBLIC KEY", &self.der)
+    }
+
+    pub(crate) fn from_der(der: &[u8]) -> Result<Self, Error> {
+        let algorithm = match SubjectPublicKeyInfoRef::from_der(der)?.algorithm {
+            id if id.oid == rfc5912::RSA_ENCRYPTION => KeyAlgorithm::Rsa,
+            id if id.oid == rfc8410::ID_ED_25519 => KeyAlgorithm::Ed25519,
+            id => match id.oids() {
+                Ok((rfc5912::ID_EC_PUBLIC_KEY, Some(rfc5912::SECP_256_R_1))) => KeyAlgorithm::P256,
+                Ok((rfc5912::ID_EC_PUBLIC_KEY, Some(rfc5912::SECP_384_R_1))) => KeyAlgorithm::P384,
+                Ok((rfc5912::ID_EC_PUBLIC_KEY, Some(rfc5912::SECP_521_R_1))) => KeyAlgorithm::P521,
+                _ => KeyAlgorithm::Other,
+            },
+        };
+        Ok(Self { der: der.to_vec(), algorithm })
+    }
+
+    pub(crate) fn der(&self) -> &[u8] {
+        &self.der
+    }
+
+    /// Whether `signature` over `message` was made by this key's private half.
+    pub(crate) fn verifies(&self, algorithm: &AlgorithmIdentifierOwned, message: &[u8], signature: &[u8]) -> bool {
+        let der = SubjectPublicKeyInfoDer::from(self.der.as_slice());
+        let (Ok(key), Ok(id)) = (webpki::RawPublicKeyEntity::try_from(&der), algorithm.to_der()) else {
+            return false;
+        };
+        let Ok(id) = x509_cert::der::AnyRef::from_der(&id) else { return false };
+        webpki::ALL_VERIFICATION_ALGS
+            .iter()
+            .filter(|candidate| candidate.signature_alg_id().as_ref() == id.value())
+            .any(|candidate| key.verify_signature(*candidate, message, signature).is_ok())
+    }
+}
+
+impl fmt::Debug for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} {}", self.algorithm, self.sha256())
+    }
+}

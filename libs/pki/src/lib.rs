@@ -1,0 +1,37 @@
+//! Keys, requests, issuing, verifying and schedules.
+//!
+//! Nothing here knows of Kubernetes or does I/O, and time is an argument. Input is parsed once, into types that
+//! can't be wrong: a [`Chain`] has a leaf, a [`KeyPair`]'s key is its leaf's, a [`Csr`]'s signature was checked.
+//! Every error's text is stable and holds nothing of a key, so it may go into a condition.
+//!
+//! All cryptography is done by aws-lc-rs. PEM is read by `rustls-pki-types`, where the parser of the
+//! unmaintained `rustls-pemfile` (RUSTSEC-2025-0134) now lives.
+
+mod auth_key;
+mod bundle;
+mod ca;
+mod certificate;
+mod csr;
+mod digest;
+mod error;
+mod judge;
+mod key;
+mod peer;
+mod pem;
+pub mod rotation;
+pub mod schedule;
+mod signing;
+mod site;
+pub mod tls;
+
+pub use auth_key::AuthKey;
+pub use bundle::{Bundle, Chain, KeyPair};
+pub use ca::{Ca, LeafSpec, common_name};
+pub use certificate::{Certificate, Usages};
+pub use csr::Csr;
+pub use digest::{random_token, sha256_hex};
+pub use error::Error;
+pub use judge::{Expected, Fault, FaultKind, check_identity, check_leaf, judge_identity, judge_leaf};
+pub use key::{Curve, KeyAlgorithm, PrivateKey, PublicKey};
+pub use peer::{PeerFault, check_peer, check_pinned_peer, check_server};
+pub use site::Site;

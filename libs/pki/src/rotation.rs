@@ -1,0 +1,185 @@
+//! The stages by which a CA is replaced, so that no client meets a leaf whose CA it doesn't hold yet.
+//!
+//! ```text
+//! Stable --due or asked--> Trusting --all hold both CAs--> Reissuing --all run new leaves--> Stable
+//! ```
+//!
+//! The caller keeps the CAs and the [`State`]. It calls [`State::step`], and stores the new state in the same write as
+//! the change of CAs that goes with it. A step moves by one stage at most, because the next gate is about material
+//! that is yet to be published.
+
+use std::fmt;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+/// Where a rotation stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    /// One CA is trusted, and signs.
+    #[default]
+    Stable,
+    /// Both CAs are trusted. The old one signs.
+    Trusting,
+    /// Both CAs are trusted. The new one signs.
+    Reissuing,
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// All that must survive a restart.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct State {
+    pub stage: Stage,
+    /// When the stage began.
+    pub since: Timestamp,
+    /// When the gate of `Reissuing` first opened. Routine renewals close that gate for a moment, and must not start
+    /// the overlap again, or leaves that live for less than the overlap would hold the stage for ever.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reissued_at: Option<Timestamp>,
+    /// The last request for a rotation that was served.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
+    /// The last request to end a stage that was served.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub advance: Option<String>,
+}
+
+/// Whether every consumer runs what the present stage published: both CAs in `Trusting`, a new leaf in `Reissuing`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gate {
+    /// Some consumer doesn't, or the report is about other material.
+    Closed,
+    /// All do, since this time. Where nobody watches the consumers, pass the time when the material was published.
+    OpenSince(Timestamp),
+}
+
+/// What a step is decided from.
+#[derive(Clone, Copy, Debug)]
+pub struct Facts<'a> {
+    pub now: Timestamp,
+    /// How long a stage goes on after its gate has opened, for clients that nobody can see.
+    pub min_overlap: SignedDuration,
+    /// The present value of the request for a rotation. Each new value is one request.
+    pub request: Option<&'a str>,
+    /// The present value of the request to end a stage. Each new value ends one.
+    pub advance: Option<&'a str>,
+    /// When a rotation must start unasked: the CA's due time, or `now` if it is lost or the issuer has changed.
+    pub due: Option<Timestamp>,
+    pub gate: Gate,
+    /// When `Trusting` can wait no longer: the old CA, or a leaf that it can't renew, has a tenth of its life left.
+    pub trusting_deadline: Option<Timestamp>,
+    /// When `Reissuing` has nothing left to wait for: the old CA's expiry. Dropping that CA sooner would only break
+    /// the consumers that are late.
+    pub reissuing_deadline: Option<Timestamp>,
+}
+
+/// Why a stage began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// `Trusting`: the CA was due.
+    Due,
+    /// `Trusting`: a rotation was asked for.
+    Requested,
+    /// The gate was open for the whole overlap.
+    CaughtUp,
+    /// The wait was cut short by its deadline.
+    Deadline,
+    /// The wait was cut short by a person.
+    Advanced,
+}
+
+impl Cause {
+    /// Whether consumers may have been left behind, which deserves a warning.
+    pub fn is_early(self) -> bool {
+        matches!(self, Self::Deadline | Self::Advanced)
+    }
+}
+
+/// The outcome of a step.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Step {
+    /// To be stored if it differs from the last, which it may even when the stage is the same.
+    pub state: State,
+    /// Set when `state.stage` has just begun. For `Trusting`, add the new CA; for `Reissuing`, sign with it; for
+    /// `Stable`, drop the old CA and its key.
+    pub began: Option<Cause>,
+    /// When the stage ends if nothing else changes. After a stage began, step again once its material is published.
+    pub wake_at: Option<Timestamp>,
+}
+
+impl State {
+    /// The state of a first CA, which serves whatever requests stand at that time.
+    pub fn new(now: Timestamp, request: Option<&str>, advance: Option<&str>) -> Self {
+        let (request, advance) = (request.map(Into::into), advance.map(Into::into));
+        Self { stage: Stage::Stable, since: now, reissued_at: None, request, advance }
+    }
+
+    /// Whether `request` is yet to be served. One that is made during a rotation is served after it.
+    pub fn is_pending(&self, request: Option<&str>) -> bool {
+        is_new(request, &self.request)
+    }
+
+    /// Decides whether the next stage begins.
+    pub fn step(&self, facts: &Facts<'_>) -> Step {
+        let mut state = self.clone();
+        // Used up in `Stable` too. Kept for later, it would cut short a rotation that it was never meant for.
+        let advanced = is_new(facts.advance, &self.advance);
+        if advanced {
+            state.advance = facts.advance.map(Into::into);
+        }
+
+        if let (Stage::Reissuing, Gate::OpenSince(opened)) = (self.stage, facts.gate) {
+            state.reissued_at.get_or_insert(opened);
+        }
+
+        let (next, ends) = match self.stage {
+            Stage::Stable => {
+                let requested = self.is_pending(facts.request).then_some(facts.now);
+                (Stage::Trusting, vec![(requested, Cause::Requested), (facts.due, Cause::Due)])
+            }
+            Stage::Trusting => (Stage::Reissuing, self.ends_of_wait(facts, advanced, facts.trusting_deadline)),
+            Stage::Reissuing => (Stage::Stable, self.ends_of_wait(facts, advanced, facts.reissuing_deadline)),
+        };
+        let Some(&(_, cause)) = ends.iter().find(|(at, _)| at.is_some_and(|at| at <= facts.now)) else {
+            return Step { state, began: None, wake_at: ends.iter().filter_map(|(at, _)| *at).min() };
+        };
+        if cause == Cause::Requested {
+            state.request = facts.request.map(Into::into);
+        }
+        Step {
+            state: Self { stage: next, since: facts.now, reissued_at: None, ..state },
+            began: Some(cause),
+            wake_at: None,
+        }
+    }
+
+    /// The times at which a wait ends, the most orderly cause first.
+    fn ends_of_wait(
+        &self,
+        facts: &Facts<'_>,
+        advanced: bool,
+        deadline: Option<Timestamp>,
+    ) -> Vec<(Option<Timestamp>, Cause)> {
+        let caught_up = match facts.gate {
+            Gate::Closed => None,
+            Gate::OpenSince(opened) => {
+                self.reissued_at.unwrap_or(opened).max(self.since).checked_add(facts.min_overlap).ok()
+            }
+        };
+        vec![
+            (caught_up, Cause::CaughtUp),
+            (advanced.then_some(facts.now), Cause::Advanced),
+            (deadline, Cause::Deadline),
+        ]
+    }
+}
+
+fn is_new(value: Option<&str>, served: &Option<String>) -> bool {
+    value.is_some() && value != served.as_deref()
+}
