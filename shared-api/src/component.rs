@@ -1,0 +1,84 @@
+//! The six programs, and which of them an install has enabled.
+
+use k8s_openapi::api::core::v1::ConfigMap;
+
+/// One of the programs of gridtls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Component {
+    Enrollment,
+    Renewal,
+    TelemetryTls,
+    CertRotation,
+    Rollup,
+    Signer,
+}
+
+impl Component {
+    /// The five that run on a site.
+    pub const CONTROLLERS: [Self; 5] =
+        [Self::Enrollment, Self::Renewal, Self::TelemetryTls, Self::CertRotation, Self::Rollup];
+
+    /// The name of its binary.
+    pub fn binary(self) -> &'static str {
+        match self {
+            Self::Enrollment => "enrollment-controller",
+            Self::Renewal => "renewal-controller",
+            Self::TelemetryTls => "telemetry-tls-controller",
+            Self::CertRotation => "cert-rotation-controller",
+            Self::Rollup => "rollup-controller",
+            Self::Signer => "signer",
+        }
+    }
+
+    /// The name of its field manager, and of its Lease.
+    pub fn manager(self) -> &'static str {
+        match self {
+            Self::Enrollment => "gridtls-enrollment",
+            Self::Renewal => "gridtls-renewal",
+            Self::TelemetryTls => "gridtls-telemetry-tls",
+            Self::CertRotation => "gridtls-cert-rotation",
+            Self::Rollup => "gridtls-rollup",
+            Self::Signer => "gridtls-signer",
+        }
+    }
+}
+
+/// What the chart has enabled. Without its ConfigMap, everything is: nothing is then skipped by mistake.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Roster {
+    listed: Option<Vec<String>>,
+}
+
+impl Roster {
+    /// The ConfigMap that holds it.
+    pub const CONFIG_MAP: &str = "gridtls-controllers";
+
+    /// Reads the ConfigMap's key `enabled`.
+    pub fn read(config_map: Option<&ConfigMap>) -> Self {
+        config_map.and_then(|map| map.data.as_ref()?.get("enabled")).map(|list| Self::parse(list)).unwrap_or_default()
+    }
+
+    /// Reads binary names, and the parts `rollouts` and `peers`, separated by white space.
+    pub fn parse(list: &str) -> Self {
+        Self { listed: Some(list.split_whitespace().map(str::to_owned).collect()) }
+    }
+
+    /// Whether that controller is enabled. It may still be down.
+    pub fn has(&self, component: Component) -> bool {
+        self.lists(component.binary())
+    }
+
+    /// Whether anyone writes `status.workloads`. If not, nothing can wait for consumers.
+    pub fn has_rollouts(&self) -> bool {
+        self.has(Component::CertRotation) && self.lists("rollouts")
+    }
+
+    /// Whether anyone writes `Connected`.
+    pub fn has_peers(&self) -> bool {
+        self.has(Component::CertRotation) && self.lists("peers")
+    }
+
+    fn lists(&self, name: &str) -> bool {
+        self.listed.as_ref().is_none_or(|listed| listed.iter().any(|entry| entry == name))
+    }
+}

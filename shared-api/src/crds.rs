@@ -1,0 +1,41 @@
+//! The CustomResourceDefinitions, as the charts install them.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSON};
+use kube::CustomResourceExt;
+use serde_json::json;
+
+/// Those of chart `gridtls`.
+pub fn site() -> Vec<CustomResourceDefinition> {
+    vec![
+        definition::<crate::grid::GridNetwork>(),
+        definition::<crate::grid::GridSite>(),
+        definition::<crate::telemetry::TelemetryTLS>(),
+        definition::<crate::ingress::IngressTLS>(),
+    ]
+}
+
+/// Those of chart `gridtls-signer`.
+pub fn hub() -> Vec<CustomResourceDefinition> {
+    vec![
+    ]
+}
+
+fn definition<K: CustomResourceExt>() -> CustomResourceDefinition {
+    let mut crd = K::crd();
+    for root in crd.spec.versions.iter_mut().filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut()) {
+        let Some(properties) = root.properties.as_mut() else { continue };
+        // A spec with no required field may be left out.
+        if let Some(spec) = properties.get_mut("spec").filter(|spec| spec.required.is_none()) {
+            spec.default = Some(JSON(json!({})));
+            root.required = None;
+        }
+        // The default of `observedGeneration` applies only where there is a status to hold it.
+        if let Some(status) = properties.get_mut("status")
+            && status.properties.as_ref().is_some_and(|fields| fields.contains_key("observedGeneration"))
+        {
+            status.default = Some(JSON(json!({"observedGeneration": crate::unobserved()})));
+            status.nullable = None;
+        }
+    }
+    crd
+}

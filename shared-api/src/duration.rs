@@ -1,0 +1,104 @@
+//! Durations as Go writes them, which is the form that CEL can compare.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::SignedDuration;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+/// A length of time such as `90s`, `1h30m` or `2160h`. It is never negative.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct GoDuration(SignedDuration);
+
+/// The text is no duration.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("expected a duration such as 90s, 1h30m or 2160h, in h, m, s or ms and under 292 years")]
+pub struct InvalidDuration;
+
+impl GoDuration {
+    /// The shortest lifetime of a certificate.
+    pub const SHORTEST_LIFETIME: Self = Self::from_secs(10);
+
+    /// That many seconds.
+    pub const fn from_secs(seconds: u32) -> Self {
+        Self(SignedDuration::from_secs(seconds as i64))
+    }
+
+    /// That many hours.
+    pub const fn from_hours(hours: u32) -> Self {
+        Self(SignedDuration::from_hours(hours as i64))
+    }
+
+    /// The length, to calculate with.
+    pub const fn get(self) -> SignedDuration {
+        self.0
+    }
+}
+
+impl FromStr for GoDuration {
+    type Err = InvalidDuration;
+
+    fn from_str(text: &str) -> Result<Self, InvalidDuration> {
+        let is_number = |c: char| c.is_ascii_digit() || c == '.';
+        let mut total = SignedDuration::ZERO;
+        let mut rest = text;
+        // jiff reads each term. It would also read "1 hour" and "PT1H", which CEL can't, and refuse "30m1h".
+        loop {
+            let unit_onward = rest.trim_start_matches(is_number);
+            let after = unit_onward.trim_start_matches(|c| !is_number(c));
+            if !matches!(unit_onward.strip_suffix(after), Some("h" | "m" | "s" | "ms")) {
+                return Err(InvalidDuration);
+            }
+            let term = rest.strip_suffix(after).and_then(|term| term.parse().ok()).ok_or(InvalidDuration)?;
+            total = total.checked_add(term).ok_or(InvalidDuration)?;
+            rest = after;
+            if rest.is_empty() {
+                return i64::try_from(total.as_nanos()).map(|_| Self(total)).map_err(|_| InvalidDuration);
+            }
+        }
+    }
+}
+
+impl fmt::Display for GoDuration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (hours, minutes, seconds) = (self.0.as_hours(), self.0.as_mins() % 60, self.0.as_secs() % 60);
+        if hours > 0 {
+            write!(f, "{hours}h")?;
+        }
+        if minutes > 0 {
+            write!(f, "{minutes}m")?;
+        }
+        match self.0.subsec_nanos() {
+            0 if seconds == 0 && !self.0.is_zero() => Ok(()),
+            0 => write!(f, "{seconds}s"),
+            nanos => write!(f, "{seconds}.{}s", format!("{nanos:09}").trim_end_matches('0')),
+        }
+    }
+}
+
+impl TryFrom<String> for GoDuration {
+    type Error = InvalidDuration;
+
+    fn try_from(text: String) -> Result<Self, InvalidDuration> {
+        text.parse()
+    }
+}
+
+impl From<GoDuration> for String {
+    fn from(duration: GoDuration) -> Self {
+        duration.to_string()
+    }
+}
+
+impl JsonSchema for GoDuration {
+    fn schema_name() -> Cow<'static, str> {
+        "GoDuration".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "string", "maxLength": 32, "pattern": r"^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$"})
+    }
+}

@@ -1,0 +1,27 @@
+//! What the programs of gridtls agree on: the kinds, their conditions and reasons, labels, Secret keys and the
+//! operator config. It does no I/O.
+
+mod component;
+mod condition;
+pub mod config;
+pub mod crds;
+mod duration;
+pub mod grid;
+pub mod ingress;
+pub mod names;
+mod object;
+pub mod ownership;
+pub mod reasons;
+pub mod telemetry;
+pub mod workloads;
+
+pub use component::{Component, Roster};
+pub use condition::{Condition, ConditionType, Truth, Verdict};
+pub use duration::{GoDuration, InvalidDuration};
+pub use object::{Marks, SecretData};
+pub use reasons::Reason;
+
+/// The default of `status.observedGeneration`, so that Flux doesn't take an object without status for ready.
+fn unobserved() -> i64 {
+    -1
+}

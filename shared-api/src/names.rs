@@ -1,0 +1,105 @@
+//! The labels, annotations and Secret keys that more than one program knows, and the rules for names.
+
+use sha2::{Digest, Sha256};
+
+/// Labels.
+pub mod label {
+    /// On every object that gridtls makes, with the value [`GRIDTLS`].
+    pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+    /// The value of [`MANAGED_BY`].
+    pub const GRIDTLS: &str = "gridtls";
+    /// `true` on a Secret that may be used as a bundle for the signer.
+    pub const SIGNER_BUNDLE: &str = "grid.praxis.fast/signer-bundle";
+    /// On an invite Secret: the site that it is for.
+    pub const SITE: &str = "grid.praxis.fast/site";
+    /// With a source namespace after it, `true` on a namespace that takes bundles and certificates from there.
+    pub const TRUST_PREFIX: &str = "trust.gridtls.dev/";
+}
+
+/// Annotations.
+pub mod annotation {
+    /// Marks an object as ours. See [`super::owner`].
+    pub const OWNER: &str = "gridtls.dev/owner";
+    /// Each new value asks for new leaves, once.
+    pub const CERT_ROTATION_REQUIRED_AT: &str = "gridtls.dev/certRotationRequiredAt";
+    /// Each new value asks for a new CA, once.
+    pub const CA_ROTATION_REQUIRED_AT: &str = "gridtls.dev/caRotationRequiredAt";
+    /// Each new value ends the present stage of a CA rotation.
+    pub const ADVANCE_CA_ROTATION: &str = "gridtls.dev/advanceCaRotation";
+    /// On a Secret: the value of [`CERT_ROTATION_REQUIRED_AT`] that its leaf was issued for.
+    pub const CERT_ROTATION_SERVED: &str = "gridtls.dev/certRotationServed";
+    /// On a CA's Secret: the value of [`CA_ROTATION_REQUIRED_AT`] that was last served.
+    pub const CA_ROTATION_SERVED: &str = "gridtls.dev/caRotationServed";
+    /// On the identity Secret: the SHA-256 of the token that enrolled it.
+    pub const TOKEN_SHA256: &str = "gridtls.dev/tokenSha256";
+    /// On the identity Secret: the fingerprint of a leaf that is a self-signed placeholder.
+    pub const PLACEHOLDER: &str = "gridtls.dev/placeholder";
+    /// On the identity Secret: the signer URL that the held grid CA has verified.
+    pub const SIGNER_VERIFIED: &str = "gridtls.dev/signerVerified";
+    /// On the identity Secret: the `trustCheckSeconds` of the signer's last answer.
+    pub const TRUST_CHECK_SECONDS: &str = "gridtls.dev/trustCheckSeconds";
+    /// cert-manager's mark on a Secret that it writes.
+    pub const CERT_MANAGER_CERTIFICATE: &str = "cert-manager.io/certificate-name";
+}
+
+/// Keys of Secrets and ConfigMaps.
+pub mod key {
+    /// A leaf, and any chain after it.
+    pub const TLS_CRT: &str = "tls.crt";
+    /// The leaf's private key.
+    pub const TLS_KEY: &str = "tls.key";
+    /// One CA or several.
+    pub const CA_CRT: &str = "ca.crt";
+    /// An invite's token.
+    pub const TOKEN: &str = "token";
+    /// The key of a renewal that is under way.
+    pub const ROTATE_KEY: &str = "rotate.key";
+    /// The request of a renewal that is under way.
+    pub const ROTATE_CSR: &str = "rotate.csr";
+}
+
+/// The type of a Secret with a leaf and its key.
+pub const TLS_SECRET_TYPE: &str = "kubernetes.io/tls";
+
+/// The longest name of a Secret, a ConfigMap and most other kinds.
+pub const MAX_NAME: usize = 253;
+
+/// The longest DNS label, and the longest label value.
+pub const MAX_LABEL: usize = 63;
+
+/// The schema pattern of a DNS label.
+pub const DNS_LABEL_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+
+/// The schema pattern of a DNS name, and so of most objects' names.
+pub const DNS_NAME_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+
+/// The value of [`annotation::OWNER`]. The namespace of a cluster-scoped owner is empty.
+pub fn owner(kind: &str, namespace: &str, name: &str) -> String {
+    format!("{kind}/{namespace}/{name}")
+}
+
+/// `stem` and `suffix` joined, in at most `max` bytes. A stem that must be cut gets a digest, so names stay distinct.
+pub fn derived(stem: &str, suffix: &str, max: usize) -> String {
+    if stem.len() + suffix.len() <= max {
+        return format!("{stem}{suffix}");
+    }
+    let digest: String = hex::encode(Sha256::digest(stem)).chars().take(10).collect();
+    let room = max.saturating_sub(suffix.len() + digest.len() + 1);
+    let kept = stem.get(..stem.floor_char_boundary(room)).unwrap_or_default();
+    format!("{}-{digest}{suffix}", kept.trim_end_matches(['-', '.']))
+}
+
+/// Whether the text is a lower-case DNS label.
+pub fn is_dns_label(text: &str) -> bool {
+    text.len() <= MAX_LABEL && is_name_part(text)
+}
+
+/// Whether Kubernetes takes the text as the name of a Secret or a ConfigMap.
+pub fn is_object_name(text: &str) -> bool {
+    text.len() <= MAX_NAME && text.split('.').all(is_name_part)
+}
+
+fn is_name_part(text: &str) -> bool {
+    let allowed = text.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-');
+    allowed && !text.is_empty() && !text.starts_with('-') && !text.ends_with('-')
+}

@@ -1,0 +1,82 @@
+//! Reading and editing the few parts of an object that every controller touches.
+
+use jiff::Timestamp;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use kube::Resource;
+
+use crate::names::{annotation, label};
+use crate::workloads::MATERIAL_CHANGED_AT;
+
+/// Labels and annotations, by key.
+pub trait Marks: Resource {
+    /// The label's value.
+    fn label(&self, key: &str) -> Option<&str> {
+        self.meta().labels.as_ref()?.get(key).map(String::as_str)
+    }
+
+    /// The annotation's value.
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.meta().annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    /// Sets one label.
+    fn set_label(&mut self, key: &str, value: &str) {
+        self.meta_mut().labels.get_or_insert_default().insert(key.into(), value.into());
+    }
+
+    /// Sets one annotation, or removes it.
+    fn set_annotation(&mut self, key: &str, value: Option<&str>) {
+        let annotations = &mut self.meta_mut().annotations;
+        match value {
+            Some(value) => annotations.get_or_insert_default().insert(key.into(), value.into()),
+            None => annotations.as_mut().and_then(|annotations| annotations.remove(key)),
+        };
+    }
+
+    /// Marks the object as ours, for an owner as [`crate::names::owner`] writes it.
+    fn claim(&mut self, owner: &str) {
+        self.set_label(label::MANAGED_BY, label::GRIDTLS);
+        self.set_annotation(annotation::OWNER, Some(owner));
+    }
+}
+
+impl<K: Resource> Marks for K {}
+
+/// A Secret's data, by key.
+pub trait SecretData {
+    /// The value under that key.
+    fn bytes(&self, key: &str) -> Option<&[u8]>;
+
+    /// Sets one key, and leaves the others.
+    fn put(&mut self, key: &str, value: impl AsRef<[u8]>);
+
+    /// Sets `tls.crt` or `ca.crt`. If that replaces other material, it records when, so that consumers are rolled.
+    fn put_material(&mut self, key: &str, value: &str, now: Timestamp);
+
+    /// Removes one key.
+    fn remove(&mut self, key: &str);
+}
+
+impl SecretData for Secret {
+    fn bytes(&self, key: &str) -> Option<&[u8]> {
+        self.data.as_ref()?.get(key).map(|value| value.0.as_slice())
+    }
+
+    fn put(&mut self, key: &str, value: impl AsRef<[u8]>) {
+        self.data.get_or_insert_default().insert(key.into(), ByteString(value.as_ref().to_vec()));
+    }
+
+    fn put_material(&mut self, key: &str, value: &str, now: Timestamp) {
+        if self.bytes(key).is_some_and(|held| !held.is_empty() && held != value.as_bytes()) {
+            self.set_annotation(MATERIAL_CHANGED_AT, Some(&now.to_string()));
+        }
+        self.put(key, value);
+    }
+
+    fn remove(&mut self, key: &str) {
+        if let Some(data) = &mut self.data {
+            data.remove(key);
+        }
+    }
+}

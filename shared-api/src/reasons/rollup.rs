@@ -1,0 +1,40 @@
+//! The reasons of rollup-controller. `Ready` and `Available` also copy those of their gates.
+
+reasons! {
+    /// Every kind: `Ready`, `Available`, `Progressing`, `Degraded` and `WorkloadsReady`
+    pub enum Summary {
+        /// Nothing is under way, or nothing is wrong.
+        AsExpected,
+        /// A gate is not written yet, or is about an older spec. If it lasts, check the controller that the message names.
+        Pending,
+        /// Every controller that could judge the object is disabled. Enable one.
+        NoGates,
+        /// A certificate's expiry date has passed, and no controller has reported on it since. Check
+        /// cert-rotation-controller.
+        ExpiryPassed,
+        /// The site is enrolling. Nothing to do.
+        Enrolling,
+        /// An enrollment, a renewal or a delivery failed and is being tried again. The message gives the cause.
+        Retrying,
+        /// A certificate is due and is being replaced. Nothing to do.
+        Rotating,
+        /// A CA is being replaced. The message gives the stage.
+        RotatingCa,
+        /// Workloads are moving onto new certificates. Nothing to do.
+        RollingOut,
+        /// A certificate is due and its renewer is disabled. Enable it, or replace the Secret.
+        RotationOverdue,
+        /// An enabled controller's Lease has lapsed. Check its Deployment.
+        ControllerNotRunning,
+        /// A workload did not become ready on its new certificate, and holds up the rest. Repair that workload.
+        RolloutStuck,
+        /// A CA rotation has waited over an hour for a consumer. Restart it, or set `gridtls.dev/advanceCaRotation`.
+        CaRotationWaiting,
+        /// Some GridSites are not connected. `kubectl get gridsites` shows which, and why.
+        PeersUnreachable,
+        /// A workload that uses the certificates wants pods and has none ready. Repair that workload.
+        WorkloadsNotReady,
+        /// The GridSite has no gateway, so there is nothing to probe.
+        EgressOnly,
+    }
+}
