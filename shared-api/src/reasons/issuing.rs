@@ -1,0 +1,110 @@
+//! The reasons of telemetry-tls-controller.
+
+reasons! {
+    /// TelemetryTLS and IngressTLS: `Accepted` and `ResolvedRefs`
+    pub enum Input {
+        /// `spec.managementState` is `Unmanaged`, so nothing is issued, healed or rolled. Set it to `Managed` to go on.
+        Unmanaged,
+        /// The spec has a mistake that the API server can't see, such as one Secret in two roles. Edit the field that
+        /// the message names.
+        SpecInvalid,
+        /// A Secret or HostedCluster that the spec names is missing, or lacks its key. Create it.
+        RefNotFound,
+        /// The Secret in `caSecretRef` holds no certificate under its key. Put the CA there, as PEM.
+        CaUnreadable,
+        /// A certificate is meant for a namespace that has not opted in. Label that namespace
+        /// `trust.gridtls.dev/<source namespace>=true`.
+        NamespaceNotTrusting,
+        /// The guest's kubeconfig would run a program, read a file, use a proxy or skip TLS. Give one with an https
+        /// server and inline credentials.
+        KubeconfigUnsafe,
+        /// The guest's kubeconfig can't be read, or lacks a part. Replace it.
+        KubeconfigInvalid,
+    }
+
+    /// TelemetryTLS and IngressTLS: `Issued` and `BundlePublished`
+    ///
+    /// While a Certificate is not ready, `Issued` gives cert-manager's own reason.
+    pub enum Issuing {
+        /// The object is not accepted, so nothing was looked at. See `Accepted`.
+        NotEvaluated,
+        /// A Secret of that name belongs to someone else, and is left as it is. Delete it, or choose another name.
+        SecretForeign,
+        /// A ConfigMap with the bundle's name belongs to someone else, and is left as it is. Delete it, or rename the
+        /// object.
+        ConfigMapForeign,
+        /// A Certificate of that name belongs to someone else, and is left as it is. Delete it, or choose another
+        /// `secretName`.
+        CertificateForeign,
+        /// cert-manager's CRDs are not installed. Install it; nothing needs a restart.
+        CertManagerMissing,
+        /// cert-manager has not written the certificate yet. If it lasts, describe the Certificate.
+        AwaitingCertManager,
+        /// What the issuer returned is expired, or is for another key, name or CA, and is not used. Repair the issuer,
+        /// then set `gridtls.dev/certRotationRequiredAt`.
+        IssuedUnusable,
+        /// A certificate is meant for a namespace that has not opted in. See `ResolvedRefs`.
+        AwaitingNamespace,
+        /// The outside CA is not known yet, so the bundle has only endpoints. Set `caSecretRef` if the issuer writes
+        /// no `ca.crt`.
+        AwaitingCa,
+        /// The API server refused a write, which is tried again. The message gives the cause, such as a quota or a
+        /// missing right.
+        WriteRefused,
+    }
+
+    /// IngressTLS: `Delivered`
+    pub enum Delivery {
+        /// The first attempt is under way. Nothing to do.
+        Delivering,
+        /// There is no good certificate to deliver, and the guest keeps what it has. See `Issued`.
+        AwaitingCertificate,
+        /// There is no usable kubeconfig. See `ResolvedRefs`.
+        AwaitingKubeconfig,
+        /// The guest's API server doesn't answer, or the kubeconfig's CA doesn't verify it. It is tried again.
+        GuestUnreachable,
+        /// The guest refuses the kubeconfig's user, or the write. Replace the kubeconfig, or give that user the right.
+        GuestRefused,
+        /// The namespace in `deliverTo` is not in the guest yet. It is waited for.
+        GuestNamespaceMissing,
+        /// A Secret of that name in the guest belongs to someone else, and is left as it is. Delete it, or choose
+        /// another `deliverTo.secretName`.
+        SecretForeign,
+        /// The IngressController in `deliverTo` is not in the guest yet. It is waited for.
+        IngressControllerMissing,
+    }
+
+    /// TelemetryTLS and IngressTLS: Events of telemetry-tls-controller
+    pub enum IssuingEvent {
+        /// A certificate was written to its Secret. The message says why.
+        Issued,
+        /// A Secret or ConfigMap was deleted or damaged, and has been put right.
+        Healed,
+        /// A Secret, ConfigMap or Certificate that is no longer asked for was deleted.
+        Removed,
+        /// A new auth key was made. If it replaced one, tokens that the old one signed no longer verify.
+        AuthKeyCreated,
+        /// cert-manager was asked to renew a certificate.
+        RenewalRequested,
+        /// The certificate was written to the guest cluster.
+        Delivered,
+        /// The HostedCluster's ingress domain, or the IngressController's default certificate, was set.
+        Configured,
+        /// A new CA has joined the bundles, and stage `Trusting` has begun.
+        CaRotationStarted,
+        /// The new CA now signs, and stage `Reissuing` has begun.
+        CaRotationReissuing,
+        /// The old CA has left the bundles.
+        CaRotationFinished,
+        /// A stage was ended without waiting, by `gridtls.dev/advanceCaRotation` or because an expiry was near.
+        /// Restart the consumers that had not caught up.
+        CaRotationForced,
+        /// Secret `<object>-ca` was deleted or damaged. The leaves in use stay trusted while a new CA is brought in.
+        CaLost,
+        /// A certificate could not wait for a CA rotation, and comes from the new CA. Clients refuse it until they run
+        /// the new bundle.
+        IssuedEarly,
+        /// `gridtls.dev/caRotationRequiredAt` was set, but the CA is not built in. Replace it at its issuer.
+        CaRequestIgnored,
+    }
+}

@@ -1,0 +1,329 @@
+//! TelemetryTLS: the certificates of a telemetry stack, and the bundle for its clients.
+
+mod layout;
+mod schedule;
+mod status;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use layout::{IssuerChoice, Leaf, ca_key, trust_label, trusts};
+pub use schedule::{cert_manager_default_due, is_requested};
+pub use status::{CaRotationStatus, CaStage, TelemetryTLSStatus};
+
+use crate::GoDuration;
+use crate::names::{DNS_LABEL_PATTERN, DNS_NAME_PATTERN};
+use crate::workloads::Rollout;
+
+/// A DNS name whose labels have at most 63 characters, and whose first may be `*`.
+const SAN_PATTERN: &str = r"^(\*\.)?[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?(\.[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*$";
+
+/// The schema pattern of a key of a Secret.
+pub(crate) const DATA_KEY_PATTERN: &str = r"^[-._a-zA-Z0-9]+$";
+
+/// The certificates to keep, who issues them, and how workloads are moved onto new ones.
+#[derive(CustomResource, JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[kube(
+    group = "gridtls.dev",
+    version = "v1alpha1",
+    kind = "TelemetryTLS",
+    plural = "telemetrytlses",
+    namespaced,
+    category = "gridtls",
+    status = "TelemetryTLSStatus",
+    doc = "The certificates of a telemetry stack, and a bundle that gives its clients the endpoints and the CA.",
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Issuer","type":"string","jsonPath":".status.issuer"}"#,
+    printcolumn = r#"{"name":"Expires","type":"string","jsonPath":".status.earliestExpiry"}"#,
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"CA","type":"string","jsonPath":".status.caRotation.stage"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "duration(self.certValidity) >= duration('10s')",
+        "fieldPath": ".certValidity",
+        "message": "certValidity must be at least 10s",
+    },
+    {
+        "rule": "!has(self.certRefresh) || duration(self.certRefresh) >= duration('1s') && duration(self.certRefresh) < duration(self.certValidity)",
+        "fieldPath": ".certRefresh",
+        "message": "certRefresh must be at least 1s, and below certValidity",
+    },
+    {
+        "rule": "duration(self.minOverlap) >= duration('0s')",
+        "fieldPath": ".minOverlap",
+        "message": "minOverlap must be a duration",
+    },
+    {
+        "rule": "!has(self.issuer) || !has(self.issuer.certManager) || self.issuer.certManager.internalNames || self.certificates.all(c, has(c.dnsNames) && size(c.dnsNames) > 0)",
+        "fieldPath": ".certificates",
+        "message": "every certificate needs dnsNames when issuer.certManager.internalNames is false",
+    },
+]))]
+pub struct TelemetryTLSSpec {
+    /// The certificates. Each gets a Secret with `tls.crt`, `tls.key` and `ca.crt`.
+    #[schemars(length(min = 1, max = 100), extend(
+        "x-kubernetes-list-type" = "map",
+        "x-kubernetes-list-map-keys" = ["name"],
+        "x-kubernetes-validations" = [{
+            "rule": "self.all(a, !has(a.secretName) || self.exists_one(b, has(b.secretName) && b.secretName == a.secretName))",
+            "message": "two certificates have the same secretName",
+        }],
+    ))]
+    pub certificates: Vec<CertificateEntry>,
+    /// Who issues the certificates: at most one of the three. With none, it is `builtIn`. Changing it starts a CA
+    /// rotation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub issuer: Option<Issuer>,
+    /// How long a certificate is valid. At least `10s`. cert-manager's webhook wants at least `1h`.
+    #[serde(default = "default_cert_validity")]
+    pub cert_validity: GoDuration,
+    /// The age at which a certificate is due to be replaced, less a jitter of up to 5%. By default, 80% of its life.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cert_refresh: Option<GoDuration>,
+    /// How long each stage of a CA rotation goes on after every consumer has caught up. It is for clients that gridtls
+    /// can't see.
+    #[serde(default = "default_min_overlap")]
+    pub min_overlap: GoDuration,
+    /// The curve of new keys. Each reissue has a new key.
+    #[serde(default)]
+    pub key_algorithm: KeyAlgorithm,
+    /// Asks for an Ed25519 pair to sign tokens with. It is made once, and again only if it is deleted or unreadable.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub auth_key: Option<AuthKey>,
+    /// How workloads that use the Secrets or the bundle are moved onto new ones.
+    #[serde(default)]
+    pub rollout: Rollout,
+    /// Under `Unmanaged`, every controller leaves this object, its Secrets and their consumers alone.
+    #[serde(default)]
+    pub management_state: ManagementState,
+    /// `Delete` removes the Secrets with this object. `Retain` keeps them, and a new object of the same name takes them
+    /// up again.
+    #[serde(default)]
+    pub deletion_policy: DeletionPolicy,
+}
+
+/// One certificate. With no `service`, `dnsNames` or `ipAddresses`, it is a client certificate called by its `name`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CertificateEntry {
+    /// Names the entry, its Secret and its endpoint in the bundle.
+    #[schemars(length(max = 63), regex(pattern = DNS_LABEL_PATTERN))]
+    pub name: String,
+    /// The Service that the certificate is for, in the namespace of its Secret. It gives the Service's four in-cluster
+    /// names, and the endpoint in the bundle.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service: Option<ServiceRef>,
+    /// More DNS names, in lower case. The first label may be `*`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100), inner(length(max = 253), regex(pattern = SAN_PATTERN)))]
+    pub dns_names: Vec<String>,
+    /// IPv4 or IPv6 addresses.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100), extend("items" = {
+        "type": "string",
+        "maxLength": 45,
+        "pattern": r"^(((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])\.){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])|[0-9A-Fa-f]{0,4}(:[0-9A-Fa-f.]*){2,8})$",
+    }))]
+    pub ip_addresses: Vec<String>,
+    /// Puts the Secret in another namespace, which must have the label `trust.gridtls.dev/<this namespace>=true`. It
+    /// is then always called `<this namespace>.<object>-<name>-tls`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), regex(pattern = DNS_LABEL_PATTERN))]
+    pub namespace: Option<String>,
+    /// What the certificate may be used as. One with no names is only ever a client.
+    #[serde(default = "default_usages")]
+    #[schemars(length(min = 1, max = 2), extend("x-kubernetes-list-type" = "set"))]
+    pub usages: Vec<Usage>,
+    /// The Secret's name. By default `<object>-<name>-tls`. It has no effect on a Secret in another namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = DNS_NAME_PATTERN))]
+    pub secret_name: Option<String>,
+}
+
+/// A Service.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ServiceRef {
+    /// The Service's name. It need not exist.
+    #[schemars(length(max = 63), regex(pattern = DNS_LABEL_PATTERN))]
+    pub name: String,
+    /// The port of the endpoint in the bundle.
+    #[schemars(range(min = 1, max = 65535))]
+    pub port: i32,
+    /// Also covers each pod of a headless Service: `*.<name>.<namespace>.svc` and its long form.
+    #[serde(default)]
+    pub headless: bool,
+}
+
+/// An end of a TLS connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Usage {
+    Server,
+    Client,
+}
+
+/// Who issues the certificates.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "[has(self.builtIn), has(self.certManager), has(self.provided)].filter(set, set).size() <= 1",
+    "message": "issuer takes only one of builtIn, certManager and provided",
+}]))]
+pub struct Issuer {
+    /// A CA of the object's own, kept in Secret `<object>-ca`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub built_in: Option<BuiltInIssuer>,
+    /// cert-manager. It writes to `<secretName>-issued`, and each pair is copied on once it passes its checks and its
+    /// CA is trusted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cert_manager: Option<CertManagerIssuer>,
+    /// You write each Secret. gridtls judges them, publishes their CA and rolls their consumers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provided: Option<ProvidedIssuer>,
+}
+
+/// A CA of the object's own.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "duration(self.caValidity) >= duration('10s')",
+        "fieldPath": ".caValidity",
+        "message": "caValidity must be at least 10s",
+    },
+    {
+        "rule": "!has(self.caRefresh) || duration(self.caRefresh) >= duration('1s') && duration(self.caRefresh) < duration(self.caValidity)",
+        "fieldPath": ".caRefresh",
+        "message": "caRefresh must be at least 1s, and below caValidity",
+    },
+]))]
+pub struct BuiltInIssuer {
+    /// How long a CA is valid. At least `10s`. No certificate outlives its CA.
+    pub ca_validity: GoDuration,
+    /// The age at which a CA's rotation starts. By default, 80% of its life.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca_refresh: Option<GoDuration>,
+}
+
+impl Default for BuiltInIssuer {
+    fn default() -> Self {
+        Self { ca_validity: GoDuration::from_hours(43830), ca_refresh: None }
+    }
+}
+
+/// An issuer of cert-manager.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CertManagerIssuer {
+    /// The issuer to ask.
+    pub issuer_ref: IssuerRef,
+    /// The CAs to publish. By default, the `ca.crt` that cert-manager writes. ACME issuers write none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca_secret_ref: Option<CaSecretRef>,
+    /// Set it to false for a public issuer, which refuses in-cluster names. The endpoint is then the first of
+    /// `dnsNames`, with the port of `service`, or else 443.
+    #[serde(default = "yes")]
+    pub internal_names: bool,
+}
+
+/// A cert-manager issuer, as a Certificate names it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct IssuerRef {
+    /// The issuer's name.
+    #[schemars(length(max = 253), regex(pattern = DNS_NAME_PATTERN))]
+    pub name: String,
+    /// `Issuer`, `ClusterIssuer`, or the kind of an external issuer.
+    #[serde(default = "default_issuer_kind")]
+    #[schemars(length(min = 1, max = 63))]
+    pub kind: String,
+    /// The issuer's API group.
+    #[serde(default = "default_issuer_group")]
+    #[schemars(length(max = 253), regex(pattern = DNS_NAME_PATTERN))]
+    pub group: String,
+}
+
+/// Secrets that someone else writes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ProvidedIssuer {
+    /// The CAs to publish. By default, the `ca.crt` of the provided Secrets in this namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca_secret_ref: Option<CaSecretRef>,
+}
+
+/// CA certificates in a Secret of this namespace. Only certificates are taken from it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct CaSecretRef {
+    /// The Secret's name.
+    #[schemars(length(max = 253), regex(pattern = DNS_NAME_PATTERN))]
+    pub name: String,
+    /// The key that holds the PEM.
+    #[serde(default = "default_ca_key")]
+    #[schemars(length(max = 253), regex(pattern = DATA_KEY_PATTERN))]
+    pub key: String,
+}
+
+/// A pair for signing tokens.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AuthKey {
+    /// The Secret that gets `privateKey` and `publicKey`, as PEM. By default `<object>-auth`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = DNS_NAME_PATTERN))]
+    pub secret_name: Option<String>,
+}
+
+/// An elliptic curve.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum KeyAlgorithm {
+    #[default]
+    P256,
+    P384,
+}
+
+/// Whether the controllers act on an object.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ManagementState {
+    #[default]
+    Managed,
+    Unmanaged,
+}
+
+/// What becomes of the Secrets when their object is deleted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum DeletionPolicy {
+    #[default]
+    Delete,
+    Retain,
+}
+
+fn default_cert_validity() -> GoDuration {
+    GoDuration::from_hours(2160)
+}
+
+fn default_min_overlap() -> GoDuration {
+    GoDuration::from_hours(24)
+}
+
+fn default_usages() -> Vec<Usage> {
+    vec![Usage::Server, Usage::Client]
+}
+
+fn default_issuer_kind() -> String {
+    "Issuer".into()
+}
+
+fn default_issuer_group() -> String {
+    "cert-manager.io".into()
+}
+
+fn default_ca_key() -> String {
+    crate::names::key::CA_CRT.into()
+}
+
+fn yes() -> bool {
+    true
+}

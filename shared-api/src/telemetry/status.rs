@@ -1,0 +1,69 @@
+//! What the controllers report on a TelemetryTLS.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Condition;
+use crate::workloads::{CertificateStatus, WorkloadsStatus};
+
+/// How the certificates, the bundle and their consumers stand.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TelemetryTLSStatus {
+    /// `Ready` is the summary, and copies the first of the others that is not true.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "Condition::list_schema")]
+    pub conditions: Vec<Condition>,
+    /// The generation that `Ready` is about, or -1 before there is one.
+    #[serde(default = "crate::unobserved")]
+    pub observed_generation: i64,
+    /// Who issues: `builtIn`, `provided`, or cert-manager's issuer as `<kind>/<name>`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub issuer: Option<String>,
+    /// The CAs in the bundle, and how far their replacement has come.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca_rotation: Option<CaRotationStatus>,
+    /// The certificate in each Secret.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub certificates: Vec<CertificateStatus>,
+    /// When the first of them expires.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earliest_expiry: Option<Timestamp>,
+    /// What the workloads that use the Secrets and the bundle run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workloads: Option<WorkloadsStatus>,
+}
+
+/// How far the replacement of a CA has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CaRotationStatus {
+    /// `Trusting`: the new CA is in every bundle, and the old one still signs. `Reissuing`: the new one signs, and the
+    /// old one is still trusted. `Stable`: no rotation is under way.
+    pub stage: CaStage,
+    /// When the stage began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
+    /// Who or what the stage waits for. Absent once every consumer has caught up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_for: Option<String>,
+    /// Since when it has waited.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_since: Option<Timestamp>,
+    /// When the stage will end. Present once every consumer has caught up, while `minOverlap` runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ends_at: Option<Timestamp>,
+    /// The SHA-256 fingerprint of each CA in the bundle.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trusted_sha256: Vec<String>,
+}
+
+/// A stage of a CA rotation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+pub enum CaStage {
+    #[default]
+    Stable,
+    Trusting,
+    Reissuing,
+}
