@@ -83,10 +83,15 @@ pub fn derived(stem: &str, suffix: &str, max: usize) -> String {
     if stem.len() + suffix.len() <= max {
         return format!("{stem}{suffix}");
     }
-    let digest: String = hex::encode(Sha256::digest(stem)).chars().take(10).collect();
+    let digest = digest(stem);
     let room = max.saturating_sub(suffix.len() + digest.len() + 1);
     let kept = stem.get(..stem.floor_char_boundary(room)).unwrap_or_default();
     format!("{}-{digest}{suffix}", kept.trim_end_matches(['-', '.']))
+}
+
+/// Ten hex digits that stand for the text in a name.
+pub fn digest(text: &str) -> String {
+    hex::encode(Sha256::digest(text)).chars().take(10).collect()
 }
 
 /// Whether the text is a lower-case DNS label.

@@ -1,0 +1,193 @@
+//! The work queue: which objects to look at, and when.
+
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use jiff::Timestamp;
+use kube::api::ObjectMeta;
+use tokio::sync::Notify;
+use tracing::Instrument;
+
+use crate::{Backoff, Context, StoreError, lock, sleep_until};
+
+/// An object's namespace and name. The namespace of a cluster-scoped one is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    /// Of a namespaced object.
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    /// Of a cluster-scoped object.
+    pub fn cluster(name: impl Into<String>) -> Self {
+        Self::new("", name)
+    }
+
+    /// Of the object with that metadata.
+    pub fn of(meta: &ObjectMeta) -> Self {
+        Self::new(meta.namespace.clone().unwrap_or_default(), meta.name.clone().unwrap_or_default())
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => f.write_str(&self.name),
+            namespace => write!(f, "{namespace}/{}", self.name),
+        }
+    }
+}
+
+/// When to look at an object again, if no watch wakes it first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    /// Never: all is well, or it is stalled, or it waits for something that is watched.
+    Rest,
+    /// At this time by the wall clock.
+    At(Timestamp),
+    /// After a backoff, which shortens as the deadline nears. An error is a retry without one.
+    Retry { deadline: Option<Timestamp> },
+}
+
+impl Next {
+    /// The earliest of these times that is after `now`.
+    pub fn earliest(now: Timestamp, times: impl IntoIterator<Item = Timestamp>) -> Self {
+        times.into_iter().filter(|time| *time > now).min().map_or(Self::Rest, Self::At)
+    }
+}
+
+/// The objects of one kind that need a pass. Wakes are merged, and no object has two passes at once.
+#[derive(Clone, Default)]
+pub struct Queue(Arc<(Mutex<State>, Notify)>);
+
+#[derive(Default)]
+struct State {
+    ready: VecDeque<Key>,
+    /// In `ready`, or to be put there when its running pass ends.
+    woken: HashSet<Key>,
+    running: HashSet<Key>,
+    timers: BTreeSet<(Timestamp, Key)>,
+    timer_of: HashMap<Key, Timestamp>,
+    backoffs: HashMap<Key, Backoff>,
+}
+
+impl Queue {
+    /// Asks for a pass over that object.
+    pub fn wake(&self, key: Key) {
+        lock(&self.0.0).wake(key);
+        self.0.1.notify_one();
+    }
+
+    /// A cache's `on_change` that wakes the object that changed.
+    pub fn waker<T>(&self) -> impl Fn(&Key, Option<&T>, Option<&T>) + Send + Sync + use<T> {
+        let queue = self.clone();
+        move |key, _, _| queue.wake(key.clone())
+    }
+
+    /// Makes the passes, `workers` at a time. It never returns.
+    pub async fn run(
+        &self,
+        ctx: &Context,
+        kind: &'static str,
+        workers: usize,
+        reconcile: impl AsyncFn(Key) -> anyhow::Result<Next>,
+    ) -> anyhow::Result<()> {
+        let pass = async |key: Key| {
+            let started = Instant::now();
+            let span = tracing::info_span!("reconcile", kind, object = %key);
+            let outcome = reconcile(key.clone()).instrument(span.clone()).await;
+            let (result, next) = span.in_scope(|| judge(outcome));
+            ctx.process.metrics.reconciled(kind, result, started.elapsed());
+            lock(&self.0.0).finish(key, next);
+        };
+        let mut passes = FuturesUnordered::new();
+        loop {
+            let timer = {
+                let mut state = lock(&self.0.0);
+                let timer = state.fire_timers();
+                passes
+                    .extend(std::iter::from_fn(|| state.start()).take(workers.saturating_sub(passes.len())).map(&pass));
+                timer
+            };
+            tokio::select! {
+                // A long run of passes that never wait must not keep the Lease from being renewed.
+                Some(()) = passes.next() => tokio::task::yield_now().await,
+                () = self.0.1.notified() => {}
+                () = sleep_until(timer.unwrap_or(Timestamp::MAX)) => {}
+            }
+        }
+    }
+}
+
+fn judge(outcome: anyhow::Result<Next>) -> (&'static str, Next) {
+    const RETRY: Next = Next::Retry { deadline: None };
+    match outcome {
+        Ok(next @ Next::Retry { .. }) => ("retry", next),
+        Ok(next) => ("ok", next),
+        Err(error) if error.downcast_ref().is_some_and(StoreError::is_conflict) => {
+            tracing::debug!("{error:#}");
+            ("conflict", RETRY)
+        }
+        Err(error) => {
+            tracing::warn!("{error:#}");
+            ("error", RETRY)
+        }
+    }
+}
+
+impl State {
+    fn wake(&mut self, key: Key) {
+        if self.woken.insert(key.clone()) && !self.running.contains(&key) {
+            self.ready.push_back(key);
+        }
+    }
+
+    /// Wakes what is due, and returns the next timer.
+    fn fire_timers(&mut self) -> Option<Timestamp> {
+        let now = Timestamp::now();
+        while self.timers.first()?.0 <= now {
+            let (_, key) = self.timers.pop_first()?;
+            self.timer_of.remove(&key);
+            self.wake(key);
+        }
+        self.timers.first().map(|(when, _)| *when)
+    }
+
+    fn start(&mut self) -> Option<Key> {
+        let key = self.ready.pop_front()?;
+        self.woken.remove(&key);
+        self.running.insert(key.clone());
+        if let Some(when) = self.timer_of.remove(&key) {
+            self.timers.remove(&(when, key.clone()));
+        }
+        Some(key)
+    }
+
+    fn finish(&mut self, key: Key, next: Next) {
+        self.running.remove(&key);
+        let backoff = self.backoffs.remove(&key);
+        let when = match next {
+            Next::Rest => None,
+            Next::At(when) => Some(when),
+            Next::Retry { deadline } => {
+                let backoff = self.backoffs.entry(key.clone()).or_insert(backoff.unwrap_or_default());
+                Some(backoff.fail(Timestamp::now(), deadline))
+            }
+        };
+        if self.woken.contains(&key) {
+            self.ready.push_back(key);
+        } else if let Some(when) = when {
+            self.timers.insert((when, key.clone()));
+            self.timer_of.insert(key, when);
+        }
+    }
+}

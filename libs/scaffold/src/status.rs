@@ -1,0 +1,120 @@
+//! The one way to write status. It writes nothing when nothing changed.
+
+use jiff::Timestamp;
+use kube::Resource;
+use kube::core::object::HasStatus;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+use shared_api::ownership::Share;
+use shared_api::{Component, Condition, Verdict};
+
+use crate::{Cache, Context, StoreError};
+
+const LONGEST_MESSAGE: usize = 4096;
+
+/// Everything that one manager has to say in an object's status. What it leaves out is removed.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Report {
+    verdicts: Vec<Verdict>,
+    fields: Map<String, Value>,
+}
+
+impl Report {
+    /// With these conditions.
+    pub fn new(verdicts: impl IntoIterator<Item = Verdict>) -> Self {
+        Self { verdicts: verdicts.into_iter().collect(), fields: Map::new() }
+    }
+
+    /// With a field beside them, by its JSON name. `None` and an empty list leave it out.
+    pub fn field(mut self, name: &str, value: impl Serialize) -> Self {
+        self.fields.insert(name.into(), json!(value));
+        self
+    }
+
+    /// The status to apply, unless `share` of the `current` one says this already.
+    pub fn change(self, share: Share, current: Value, generation: Option<i64>, now: Timestamp) -> Option<Value> {
+        let mut held = match current {
+            Value::Object(status) => status,
+            _ => Map::new(),
+        };
+        let held_conditions = held.remove("conditions").and_then(|list| serde_json::from_value(list).ok());
+        let mut held_conditions: Vec<Condition> = held_conditions.unwrap_or_default();
+        held_conditions.retain(|condition| share.has_condition(&condition.type_));
+        held.retain(|name, value| share.has_field(name) && is_set(name, value));
+
+        let mut fields = self.fields;
+        fields.retain(|name, value| is_set(name, value));
+        let stamp = |verdict: Verdict| {
+            let before = Condition::find(&held_conditions, verdict.type_).filter(|held| held.status == verdict.status);
+            let whole_second = Timestamp::from_second(now.as_second()).unwrap_or(now);
+            Condition {
+                type_: verdict.type_.as_str().into(),
+                status: verdict.status,
+                reason: verdict.reason.into(),
+                message: verdict.message.chars().take(LONGEST_MESSAGE).collect(),
+                last_transition_time: before.map_or(whole_second, |held| held.last_transition_time),
+                observed_generation: generation,
+            }
+        };
+        let conditions: Vec<_> = self.verdicts.into_iter().map(stamp).collect();
+        let same_conditions =
+            conditions.len() == held_conditions.len() && conditions.iter().all(|new| held_conditions.contains(new));
+        if same_conditions && fields == held {
+            return None;
+        }
+        if !conditions.is_empty() {
+            fields.insert("conditions".into(), json!(conditions));
+        }
+        Some(Value::Object(fields))
+    }
+}
+
+fn is_set(name: &str, value: &Value) -> bool {
+    let is_default = name == "observedGeneration" && *value == -1;
+    !(value.is_null() || value.as_array().is_some_and(Vec::is_empty) || is_default)
+}
+
+impl Context {
+    /// Applies this program's part of the status, for the generation of `object`, and returns whether it had to.
+    pub async fn report<K>(&self, cache: &Cache<K>, object: &K, report: Report) -> Result<bool, StoreError>
+    where
+        K: Resource<DynamicType = ()> + HasStatus<Status: Serialize> + DeserializeOwned,
+    {
+        self.report_as(self.component(), cache, object, report).await
+    }
+
+    /// Removes what a disabled controller left in the status.
+    pub async fn retire<K>(&self, disabled: Component, cache: &Cache<K>, object: &K) -> Result<bool, StoreError>
+    where
+        K: Resource<DynamicType = ()> + HasStatus<Status: Serialize> + DeserializeOwned,
+    {
+        self.report_as(disabled, cache, object, Report::default()).await
+    }
+
+    async fn report_as<K>(
+        &self,
+        who: Component,
+        cache: &Cache<K>,
+        object: &K,
+        report: Report,
+    ) -> Result<bool, StoreError>
+    where
+        K: Resource<DynamicType = ()> + HasStatus<Status: Serialize> + DeserializeOwned,
+    {
+        let (meta, key) = (object.meta(), crate::Key::of(object.meta()));
+        // An earlier report of this same pass is in the cache and not in `object`.
+        let Some(latest) = cache.get(&key).filter(|latest| latest.meta().uid == meta.uid) else { return Ok(false) };
+        let share = Share::of(who, &K::kind(&()));
+        let Some(status) = report.change(share, json!(latest.status()), meta.generation, Timestamp::now()) else {
+            return Ok(false);
+        };
+        let objects = self.store().on_behalf_of(who).namespaced::<K>(&key.namespace);
+        match objects.apply(&key.name, "status", json!({"metadata": {"uid": meta.uid}, "status": status})).await {
+            Ok(written) => cache.absorb(written),
+            Err(error) if error.is_not_found() => return Ok(false),
+            Err(error) => return Err(error),
+        }
+        Ok(true)
+    }
+}

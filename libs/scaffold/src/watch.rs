@@ -1,0 +1,189 @@
+//! Watches that carry on through restarts of the API server, silence, and kinds that come and go.
+
+use std::time::Duration;
+
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use kube::api::{ApiResource, DynamicObject, ObjectMeta, PartialObjectMeta};
+use kube::runtime::watcher::{self, Event, watcher};
+use kube::{Api, Client, Resource};
+
+use crate::Context;
+
+/// The API server ends each watch after this long, so one that stays silent for longer is dead.
+const WATCH_SECONDS: u32 = 50;
+pub(crate) const SILENCE_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
+
+/// A page is held in memory whole, so it is small.
+const PAGE_SIZE: u32 = 100;
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+/// What to watch. By default every object of the kind, in every namespace.
+pub struct Watch {
+    resource: ApiResource,
+    namespace: Option<String>,
+    config: watcher::Config,
+    metadata_only: bool,
+    on_installed: Option<Box<dyn Fn(bool) + Send + Sync>>,
+}
+
+/// What an uncached watch saw.
+#[derive(Debug)]
+pub enum Change<'a> {
+    /// The object was listed, created or changed.
+    Seen(&'a ObjectMeta),
+    /// The object was deleted, or no longer matches the selector.
+    Gone(&'a ObjectMeta),
+    /// A list is complete. Deletions before it may have been missed, so look at everything again.
+    Listed,
+}
+
+impl Watch {
+    /// A kind that has a Rust type.
+    pub fn of<K: Resource<DynamicType = ()>>() -> Self {
+        Self::dynamic(ApiResource::erase::<K>(&()))
+    }
+
+    /// Any kind.
+    pub fn dynamic(resource: ApiResource) -> Self {
+        let config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
+        Self { resource, namespace: None, config, metadata_only: false, on_installed: None }
+    }
+
+    /// Only in that namespace.
+    pub fn in_namespace(self, namespace: &str) -> Self {
+        Self { namespace: Some(namespace.into()), ..self }
+    }
+
+    /// Only objects that match the label selector.
+    pub fn labels(self, selector: &str) -> Self {
+        Self { config: self.config.labels(selector), ..self }
+    }
+
+    /// Only objects that match the field selector.
+    pub fn fields(self, selector: &str) -> Self {
+        Self { config: self.config.fields(selector), ..self }
+    }
+
+    /// Only the object of that name, which a role can allow by `resourceNames`.
+    pub fn named(self, name: &str) -> Self {
+        self.fields(&format!("metadata.name={name}"))
+    }
+
+    /// Only metadata: the API server sends no data, spec or status.
+    pub fn metadata_only(self) -> Self {
+        Self { metadata_only: true, ..self }
+    }
+
+    /// For a kind whose CRD may be missing, which then reads as no objects. `on_installed` is told whether it is
+    /// there: first before the watch counts as synced, then whenever that changes.
+    pub fn optional(self, on_installed: impl Fn(bool) + Send + Sync + 'static) -> Self {
+        Self { on_installed: Some(Box::new(on_installed)), ..self }
+    }
+
+    pub(crate) fn kind(&self) -> &str {
+        &self.resource.kind
+    }
+
+    /// Passes on every event, for ever.
+    pub(crate) async fn run(self, client: Client, mut sink: Box<dyn FnMut(Event<DynamicObject>) + Send>) {
+        let mut events = self.open(&client);
+        let mut pause = FIRST_PAUSE;
+        let mut installed = None;
+        let mut set_installed = |now: bool| {
+            let changed = installed.replace(now) != Some(now);
+            if let Some(tell) = self.on_installed.as_ref().filter(|_| changed) {
+                tell(now);
+            }
+            changed
+        };
+        while let Some(event) = events.next().await {
+            let error = match event {
+                Ok(event) => {
+                    if !matches!(event, Event::Init) {
+                        pause = FIRST_PAUSE;
+                        set_installed(true);
+                    }
+                    sink(event);
+                    continue;
+                }
+                Err(error) => error,
+            };
+            let code = status_code(&error);
+            if code == Some(404) && self.on_installed.is_some() {
+                if set_installed(false) {
+                    sink(Event::Init);
+                    sink(Event::InitDone);
+                }
+            } else if code != Some(410) {
+                tracing::warn!(kind = self.kind(), "{error}");
+            }
+            // kube would resume from a resourceVersion that a restored etcd or a new CRD may never reach.
+            if code.is_some_and(|code| code != 429) {
+                events = self.open(&client);
+            }
+            tokio::time::sleep(pause.mul_f64(0.75 + fastrand::f64() / 4.0)).await;
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    /// Objects are read as JSON, so one that doesn't fit its Rust type can't stop the watch.
+    fn open(&self, client: &Client) -> BoxStream<'static, watcher::Result<Event<DynamicObject>>> {
+        if !self.metadata_only {
+            return watcher(self.api(client), self.config.clone()).boxed();
+        }
+        let whole = |partial: PartialObjectMeta<DynamicObject>| DynamicObject {
+            types: None,
+            metadata: partial.metadata,
+            data: serde_json::json!({}),
+        };
+        let events = watcher(self.api(client), self.config.clone()).map_ok(move |event| match event {
+            Event::Init => Event::Init,
+            Event::InitApply(partial) => Event::InitApply(whole(partial)),
+            Event::InitDone => Event::InitDone,
+            Event::Apply(partial) => Event::Apply(whole(partial)),
+            Event::Delete(partial) => Event::Delete(whole(partial)),
+        });
+        events.boxed()
+    }
+
+    fn api<K>(&self, client: &Client) -> Api<K>
+    where
+        K: Resource<DynamicType = ApiResource, Scope = kube::core::DynamicResourceScope>,
+    {
+        match &self.namespace {
+            Some(namespace) => Api::namespaced_with(client.clone(), namespace, &self.resource),
+            None => Api::all_with(client.clone(), &self.resource),
+        }
+    }
+
+    /// Runs an uncached metadata watch on any cluster, until the future is dropped.
+    pub async fn follow(self, client: Client, on_change: impl Fn(Change<'_>) + Send + 'static) {
+        let sink = move |event: Event<DynamicObject>| match event {
+            Event::Init => {}
+            Event::InitApply(object) | Event::Apply(object) => on_change(Change::Seen(&object.metadata)),
+            Event::Delete(object) => on_change(Change::Gone(&object.metadata)),
+            Event::InitDone => on_change(Change::Listed),
+        };
+        self.metadata_only().run(client, Box::new(sink)).await;
+    }
+}
+
+impl Context {
+    /// Follows objects by their metadata and keeps none, so that memory doesn't grow with the cluster.
+    pub fn follow(&self, watch: Watch, on_change: impl Fn(Change<'_>) + Send + 'static) {
+        self.spawn(watch.follow(self.store().client().clone(), on_change));
+    }
+}
+
+fn status_code(error: &watcher::Error) -> Option<u16> {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status))
+        | WatchFailed(kube::Error::Api(status))
+        | WatchError(status) => Some(status.code),
+        _ => None,
+    }
+}
