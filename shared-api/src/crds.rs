@@ -1,6 +1,6 @@
 //! The CustomResourceDefinitions, as the charts install them.
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSON};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSON, ValidationRule};
 use kube::CustomResourceExt;
 use serde_json::json;
 
@@ -16,8 +16,15 @@ pub fn site() -> Vec<CustomResourceDefinition> {
 
 /// Those of chart `gridtls-signer`.
 pub fn hub() -> Vec<CustomResourceDefinition> {
-    vec![
-    ]
+    let mut invite = definition::<crate::hub::SiteInvite>();
+    for root in invite.spec.versions.iter_mut().filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut()) {
+        root.x_kubernetes_validations = Some(vec![ValidationRule {
+            rule: "size(self.metadata.name) <= 63 && !self.metadata.name.contains('.')".into(),
+            message: Some("metadata.name is the site's name, so it must be a DNS label".into()),
+            ..ValidationRule::default()
+        }]);
+    }
+    vec![invite, definition::<crate::hub::SiteEnrollment>(), definition::<crate::hub::GridCA>()]
 }
 
 fn definition<K: CustomResourceExt>() -> CustomResourceDefinition {

@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Condition;
+use crate::{Condition, ConditionType};
 use crate::names::DNS_NAME_PATTERN;
 use crate::workloads::{CertificateStatus, Rollout, WorkloadsStatus};
 
@@ -51,6 +51,18 @@ impl Default for GridNetworkSpec {
             tls: NetworkTls::default(),
             rollout: Rollout::default(),
         }
+    }
+}
+
+impl GridNetwork {
+    /// The value of the owner annotation on everything that is made for it.
+    pub fn owner(&self) -> String {
+        crate::names::owner("GridNetwork", "", self.metadata.name.as_deref().unwrap_or_default())
+    }
+
+    /// Its condition of that type.
+    pub fn condition(&self, type_: ConditionType) -> Option<&Condition> {
+        Condition::find(&self.status.as_ref()?.conditions, type_)
     }
 }
 

@@ -7,6 +7,7 @@ pub mod config;
 pub mod crds;
 mod duration;
 pub mod grid;
+pub mod hub;
 pub mod ingress;
 pub mod names;
 mod object;
@@ -18,7 +19,7 @@ pub mod workloads;
 pub use component::{Component, Roster};
 pub use condition::{Condition, ConditionType, Truth, Verdict};
 pub use duration::{GoDuration, InvalidDuration};
-pub use object::{Marks, SecretData};
+pub use object::{Marks, SecretData, new_secret};
 pub use reasons::Reason;
 
 /// The default of `status.observedGeneration`, so that Flux doesn't take an object without status for ready.

@@ -8,6 +8,8 @@ pub mod label {
     pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
     /// The value of [`MANAGED_BY`].
     pub const GRIDTLS: &str = "gridtls";
+    /// Selects every object that gridtls makes.
+    pub const OURS: &str = "app.kubernetes.io/managed-by=gridtls";
     /// `true` on a Secret that may be used as a bundle for the signer.
     pub const SIGNER_BUNDLE: &str = "grid.praxis.fast/signer-bundle";
     /// On an invite Secret: the site that it is for.
@@ -28,8 +30,6 @@ pub mod annotation {
     pub const ADVANCE_CA_ROTATION: &str = "gridtls.dev/advanceCaRotation";
     /// On a Secret: the value of [`CERT_ROTATION_REQUIRED_AT`] that its leaf was issued for.
     pub const CERT_ROTATION_SERVED: &str = "gridtls.dev/certRotationServed";
-    /// On a CA's Secret: the value of [`CA_ROTATION_REQUIRED_AT`] that was last served.
-    pub const CA_ROTATION_SERVED: &str = "gridtls.dev/caRotationServed";
     /// On the identity Secret: the SHA-256 of the token that enrolled it.
     pub const TOKEN_SHA256: &str = "gridtls.dev/tokenSha256";
     /// On the identity Secret: the fingerprint of a leaf that is a self-signed placeholder.
@@ -38,6 +38,13 @@ pub mod annotation {
     pub const SIGNER_VERIFIED: &str = "gridtls.dev/signerVerified";
     /// On the identity Secret: the `trustCheckSeconds` of the signer's last answer.
     pub const TRUST_CHECK_SECONDS: &str = "gridtls.dev/trustCheckSeconds";
+    /// On a Secret or ConfigMap: when we last replaced its `tls.crt` or `ca.crt`. It tells a change from a first
+    /// issuance where status has no earlier version to compare with.
+    pub const MATERIAL_CHANGED_AT: &str = "gridtls.dev/materialChangedAt";
+    /// On a pod or pod template: the SHA-256 over the certificates and bundles that it uses.
+    pub const TLS_HASH: &str = "gridtls.dev/tls-hash";
+    /// On a workload: its rollout policy.
+    pub const ROLLOUT: &str = "gridtls.dev/rollout";
     /// cert-manager's mark on a Secret that it writes.
     pub const CERT_MANAGER_CERTIFICATE: &str = "cert-manager.io/certificate-name";
 }
@@ -52,6 +59,10 @@ pub mod key {
     pub const CA_CRT: &str = "ca.crt";
     /// An invite's token.
     pub const TOKEN: &str = "token";
+    /// The private half of an auth key.
+    pub const PRIVATE_KEY: &str = "privateKey";
+    /// The public half of an auth key.
+    pub const PUBLIC_KEY: &str = "publicKey";
     /// The key of a renewal that is under way.
     pub const ROTATE_KEY: &str = "rotate.key";
     /// The request of a renewal that is under way.
@@ -76,6 +87,19 @@ pub const DNS_NAME_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([
 /// The value of [`annotation::OWNER`]. The namespace of a cluster-scoped owner is empty.
 pub fn owner(kind: &str, namespace: &str, name: &str) -> String {
     format!("{kind}/{namespace}/{name}")
+}
+
+/// Whether a request annotation has a value that is not the one that was last served.
+pub fn is_requested(request: Option<&str>, served: Option<&str>) -> bool {
+    request.is_some() && request != served
+}
+
+/// Some names in a sentence: the first ten, and how many more there are.
+pub fn listed(names: &[String]) -> String {
+    match names.split_at_checked(10) {
+        Some((first, more @ [_, ..])) => format!("{} and {} more", first.join(", "), more.len()),
+        _ => names.join(", "),
+    }
 }
 
 /// `stem` and `suffix` joined, in at most `max` bytes. A stem that must be cut gets a digest, so names stay distinct.

@@ -4,9 +4,9 @@ use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Resource;
+use kube::api::ObjectMeta;
 
 use crate::names::{annotation, label};
-use crate::workloads::MATERIAL_CHANGED_AT;
 
 /// Labels and annotations, by key.
 pub trait Marks: Resource {
@@ -34,6 +34,11 @@ pub trait Marks: Resource {
         };
     }
 
+    /// Whether the object is marked as that owner's.
+    fn belongs_to(&self, owner: &str) -> bool {
+        self.annotation(annotation::OWNER) == Some(owner)
+    }
+
     /// Marks the object as ours, for an owner as [`crate::names::owner`] writes it.
     fn claim(&mut self, owner: &str) {
         self.set_label(label::MANAGED_BY, label::GRIDTLS);
@@ -43,10 +48,16 @@ pub trait Marks: Resource {
 
 impl<K: Resource> Marks for K {}
 
+/// An empty Secret that is yet to be created.
+pub fn new_secret(namespace: &str, name: &str, type_: &str) -> Secret {
+    let metadata = ObjectMeta { namespace: Some(namespace.into()), name: Some(name.into()), ..ObjectMeta::default() };
+    Secret { metadata, type_: Some(type_.into()), ..Secret::default() }
+}
+
 /// A Secret's data, by key.
 pub trait SecretData {
-    /// The value under that key.
-    fn bytes(&self, key: &str) -> Option<&[u8]>;
+    /// The value under that key. A key that is missing reads as empty.
+    fn bytes(&self, key: &str) -> &[u8];
 
     /// Sets one key, and leaves the others.
     fn put(&mut self, key: &str, value: impl AsRef<[u8]>);
@@ -59,8 +70,8 @@ pub trait SecretData {
 }
 
 impl SecretData for Secret {
-    fn bytes(&self, key: &str) -> Option<&[u8]> {
-        self.data.as_ref()?.get(key).map(|value| value.0.as_slice())
+    fn bytes(&self, key: &str) -> &[u8] {
+        self.data.as_ref().and_then(|data| data.get(key)).map_or(&[], |value| value.0.as_slice())
     }
 
     fn put(&mut self, key: &str, value: impl AsRef<[u8]>) {
@@ -68,8 +79,8 @@ impl SecretData for Secret {
     }
 
     fn put_material(&mut self, key: &str, value: &str, now: Timestamp) {
-        if self.bytes(key).is_some_and(|held| !held.is_empty() && held != value.as_bytes()) {
-            self.set_annotation(MATERIAL_CHANGED_AT, Some(&now.to_string()));
+        if !self.bytes(key).is_empty() && self.bytes(key) != value.as_bytes() {
+            self.set_annotation(annotation::MATERIAL_CHANGED_AT, Some(&now.to_string()));
         }
         self.put(key, value);
     }

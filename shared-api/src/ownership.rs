@@ -24,12 +24,12 @@ impl Share {
                 &["caRotation", "domain", "issuer"],
             ),
             (CertRotation, "GridNetwork") => {
-                Self::Part(&[IdentityValid, WorkloadsCurrent], &["identity", "workloads", "consumers"])
+                Self::Part(&[IdentityValid, WorkloadsCurrent], &["identity", "workloads"])
             }
             (CertRotation, "GridSite") => Self::Part(&[Connected], &["peer"]),
             (CertRotation, "TelemetryTLS" | "IngressTLS") => Self::Part(
                 &[CertificatesValid, RotationOnSchedule, WorkloadsCurrent],
-                &["certificates", "earliestExpiry", "workloads", "consumers"],
+                &["certificates", "earliestExpiry", "workloads"],
             ),
             (Rollup, _) => Self::Part(
                 &[

@@ -42,6 +42,7 @@ macro_rules! reasons {
     };
 }
 
+pub mod hub;
 pub mod identity;
 pub mod issuing;
 pub mod judging;
@@ -54,6 +55,7 @@ pub fn tables() -> impl Iterator<Item = &'static Table> {
         identity::TABLES,
         issuing::TABLES,
         judging::TABLES,
+        hub::TABLES,
     ];
     modules.into_iter().flatten()
 }

@@ -8,8 +8,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use layout::{IssuerChoice, Leaf, ca_key, trust_label, trusts};
-pub use schedule::{cert_manager_default_due, is_requested};
+pub use layout::{IssuerChoice, Leaf, trust_label, trusts};
+pub use schedule::{Lifetime, cert_manager_default_due};
 pub use status::{CaRotationStatus, CaStage, TelemetryTLSStatus};
 
 use crate::GoDuration;

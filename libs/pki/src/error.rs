@@ -26,6 +26,8 @@ pub enum Error {
     CsrSignature,
     #[error("the certificate is not a CA that may sign certificates")]
     NotCa,
+    #[error("the record of its rotation is damaged")]
+    BadRotation,
     #[error("the CA has expired")]
     CaExpired,
     #[error("{0:?} can't be a name in a certificate")]

@@ -8,6 +8,7 @@
 //! unmaintained `rustls-pemfile` (RUSTSEC-2025-0134) now lives.
 
 mod auth_key;
+mod authority;
 mod bundle;
 mod ca;
 mod certificate;
@@ -25,6 +26,7 @@ mod site;
 pub mod tls;
 
 pub use auth_key::AuthKey;
+pub use authority::{Authorities, Authority};
 pub use bundle::{Bundle, Chain, KeyPair};
 pub use ca::{Ca, LeafSpec, common_name};
 pub use certificate::{Certificate, Usages};

@@ -4,9 +4,8 @@
 //! Stable --due or asked--> Trusting --all hold both CAs--> Reissuing --all run new leaves--> Stable
 //! ```
 //!
-//! The caller keeps the CAs and the [`State`]. It calls [`State::step`], and stores the new state in the same write as
-//! the change of CAs that goes with it. A step moves by one stage at most, because the next gate is about material
-//! that is yet to be published.
+//! The caller calls [`Cas::advance`], and stores the result in one write. It moves by one stage at most, because the
+//! next gate is about material that is yet to be published.
 
 use std::fmt;
 
@@ -31,7 +30,63 @@ impl fmt::Display for Stage {
     }
 }
 
-/// All that must survive a restart.
+/// The CAs that are trusted, each in its role. `A` is whatever stands for a CA.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cas<A> {
+    pub state: State,
+    /// The one that leaves come from.
+    pub signing: A,
+    /// The one that is being brought in. Present in `Trusting`.
+    pub next: Option<A>,
+    /// Those that no longer sign, and whose leaves may still be in use.
+    pub previous: Vec<A>,
+}
+
+impl<A> Cas<A> {
+    /// A first CA, which serves whatever requests stand at that time.
+    pub fn first(signing: A, now: Timestamp, request: Option<&str>, advance: Option<&str>) -> Self {
+        let (request, advance) = (request.map(Into::into), advance.map(Into::into));
+        let state = State { stage: Stage::Stable, since: now, reissued_at: None, request, advance };
+        Self { state, signing, next: None, previous: Vec::new() }
+    }
+
+    /// Every CA that belongs in the bundle.
+    pub fn trusted(&self) -> impl Iterator<Item = &A> {
+        std::iter::once(&self.signing).chain(&self.next).chain(&self.previous)
+    }
+
+    /// Begins the next stage if it is time. `successor` makes the CA to bring in.
+    ///
+    /// `is_wanted` says whether a CA is one to end up with. If the newest is not, because it was lost or the issuer
+    /// has changed, `Trusting` begins afresh from any stage, and no CA loses its trust on the way.
+    pub fn advance<E>(
+        &mut self,
+        facts: &Facts<'_>,
+        is_wanted: impl Fn(&A) -> bool,
+        successor: impl FnOnce() -> Result<A, E>,
+    ) -> Result<Progress, E> {
+        let (state, progress) = if is_wanted(self.next.as_ref().unwrap_or(&self.signing)) {
+            self.state.step(facts)
+        } else {
+            let state = State { stage: Stage::Trusting, since: facts.now, reissued_at: None, ..self.state.clone() };
+            let advance = facts.advance.map(Into::into).or(state.advance.clone());
+            (State { advance, ..state }, Progress { began: Some(Cause::Due), wake_at: None })
+        };
+        match progress.began.map(|_| state.stage) {
+            Some(Stage::Trusting) => self.previous.extend(self.next.replace(successor()?)),
+            Some(Stage::Reissuing) => {
+                let retired = self.next.take().map(|next| std::mem::replace(&mut self.signing, next));
+                self.previous.extend(retired);
+            }
+            Some(Stage::Stable) => self.previous.clear(),
+            None => {}
+        }
+        self.state = state;
+        Ok(progress)
+    }
+}
+
+/// All that must survive a restart, beside the CAs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct State {
@@ -69,7 +124,7 @@ pub struct Facts<'a> {
     pub request: Option<&'a str>,
     /// The present value of the request to end a stage. Each new value ends one.
     pub advance: Option<&'a str>,
-    /// When a rotation must start unasked: the CA's due time, or `now` if it is lost or the issuer has changed.
+    /// When a rotation must start unasked: the CA's due time.
     pub due: Option<Timestamp>,
     pub gate: Gate,
     /// When `Trusting` can wait no longer: the old CA, or a leaf that it can't renew, has a tenth of its life left.
@@ -82,7 +137,7 @@ pub struct Facts<'a> {
 /// Why a stage began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
-    /// `Trusting`: the CA was due.
+    /// `Trusting`: the CA was due, lost or no longer the issuer's.
     Due,
     /// `Trusting`: a rotation was asked for.
     Requested,
@@ -101,32 +156,22 @@ impl Cause {
     }
 }
 
-/// The outcome of a step.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Step {
-    /// To be stored if it differs from the last, which it may even when the stage is the same.
-    pub state: State,
-    /// Set when `state.stage` has just begun. For `Trusting`, add the new CA; for `Reissuing`, sign with it; for
-    /// `Stable`, drop the old CA and its key.
+/// What [`Cas::advance`] did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// Set when the stage has just begun.
     pub began: Option<Cause>,
-    /// When the stage ends if nothing else changes. After a stage began, step again once its material is published.
+    /// When the stage ends if nothing else changes. After a stage began, ask again once its material is published.
     pub wake_at: Option<Timestamp>,
 }
 
 impl State {
-    /// The state of a first CA, which serves whatever requests stand at that time.
-    pub fn new(now: Timestamp, request: Option<&str>, advance: Option<&str>) -> Self {
-        let (request, advance) = (request.map(Into::into), advance.map(Into::into));
-        Self { stage: Stage::Stable, since: now, reissued_at: None, request, advance }
-    }
-
     /// Whether `request` is yet to be served. One that is made during a rotation is served after it.
     pub fn is_pending(&self, request: Option<&str>) -> bool {
         is_new(request, &self.request)
     }
 
-    /// Decides whether the next stage begins.
-    pub fn step(&self, facts: &Facts<'_>) -> Step {
+    fn step(&self, facts: &Facts<'_>) -> (Self, Progress) {
         let mut state = self.clone();
         // Used up in `Stable` too. Kept for later, it would cut short a rotation that it was never meant for.
         let advanced = is_new(facts.advance, &self.advance);
@@ -147,16 +192,13 @@ impl State {
             Stage::Reissuing => (Stage::Stable, self.ends_of_wait(facts, advanced, facts.reissuing_deadline)),
         };
         let Some(&(_, cause)) = ends.iter().find(|(at, _)| at.is_some_and(|at| at <= facts.now)) else {
-            return Step { state, began: None, wake_at: ends.iter().filter_map(|(at, _)| *at).min() };
+            return (state, Progress { began: None, wake_at: ends.iter().filter_map(|(at, _)| *at).min() });
         };
         if cause == Cause::Requested {
             state.request = facts.request.map(Into::into);
         }
-        Step {
-            state: Self { stage: next, since: facts.now, reissued_at: None, ..state },
-            began: Some(cause),
-            wake_at: None,
-        }
+        let state = Self { stage: next, since: facts.now, reissued_at: None, ..state };
+        (state, Progress { began: Some(cause), wake_at: None })
     }
 
     /// The times at which a wait ends, the most orderly cause first.

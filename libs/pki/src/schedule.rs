@@ -1,7 +1,7 @@
 //! When certificates are due. Each time depends only on its arguments, so every process and every restart finds the
 //! same one. All are whole seconds, and none is after the certificate's expiry.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use crate::Certificate;
 
@@ -11,27 +11,6 @@ const JITTER: f64 = 0.05;
 /// When a site identity is due: with a third of its life left, less a jitter.
 pub fn identity_due(leaf: &Certificate) -> Timestamp {
     after(leaf, leaf.not_before(), leaf.lifetime().as_secs_f64() * 2.0 / 3.0 * jitter(leaf))
-}
-
-/// When a leaf is due that should last `validity` and be replaced at the age of `refresh`, less a jitter.
-///
-/// A leaf with a shorter life is due at the same share of that life. `signer` is the CA that would issue the next
-/// one, if known. A leaf that ends with that CA is not due before it expires, since the next would end no later.
-pub fn leaf_due(
-    leaf: &Certificate,
-    validity: SignedDuration,
-    refresh: SignedDuration,
-    signer: Option<&Certificate>,
-) -> Timestamp {
-    if signer.is_some_and(|ca| ends_with(leaf, ca)) {
-        return leaf.not_after();
-    }
-    after(leaf, leaf.issued_at(), refresh_age(leaf, validity, refresh) * jitter(leaf))
-}
-
-/// When a CA is due that should last `validity` and be replaced at the age of `refresh`.
-pub fn ca_due(ca: &Certificate, validity: SignedDuration, refresh: SignedDuration) -> Timestamp {
-    after(ca, ca.issued_at(), refresh_age(ca, validity, refresh))
 }
 
 /// When four fifths of a certificate's life have passed.
@@ -47,16 +26,6 @@ pub fn tenth_left(certificate: &Certificate) -> Timestamp {
 /// Halfway between `due` and the certificate's expiry.
 pub fn halfway_to_expiry(certificate: &Certificate, due: Timestamp) -> Timestamp {
     after(certificate, due, certificate.not_after().duration_since(due).as_secs_f64() / 2.0)
-}
-
-/// Whether `ca` can't issue a leaf that lasts longer than `leaf`.
-pub fn ends_with(leaf: &Certificate, ca: &Certificate) -> bool {
-    leaf.not_after() >= ca.not_after()
-}
-
-fn refresh_age(certificate: &Certificate, validity: SignedDuration, refresh: SignedDuration) -> f64 {
-    let life = (certificate.not_after().as_second() - certificate.issued_at().as_second()) as f64;
-    refresh.as_secs_f64() * (life / validity.as_secs_f64().max(1.0)).min(1.0)
 }
 
 /// A factor just under 1 that spreads out the renewals of certificates that were issued together.

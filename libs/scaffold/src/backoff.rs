@@ -35,3 +35,35 @@ pub async fn sleep_until(when: Timestamp) {
         tokio::time::sleep(left.min(CLOCK_CHECK)).await;
     }
 }
+
+/// Holds back calls to a server after a failure, however often a watch wakes the caller. `T` is what the failure said.
+#[derive(Clone, Debug)]
+pub struct Pace<T> {
+    backoff: Backoff,
+    last: Option<(String, Timestamp, T)>,
+}
+
+impl<T> Default for Pace<T> {
+    fn default() -> Self {
+        Self { backoff: Backoff::default(), last: None }
+    }
+}
+
+impl<T> Pace<T> {
+    /// The last failure with these inputs, and when the next try is due. Other inputs may be tried at once.
+    pub fn failure(&self, inputs: &str) -> Option<(&T, Timestamp)> {
+        self.last.as_ref().filter(|(held, ..)| held == inputs).map(|(_, until, failure)| (failure, *until))
+    }
+
+    /// Counts a failure. `asked` is the server's `Retry-After`, which counts up to the deadline.
+    pub fn fail(&mut self, inputs: &str, failure: T, asked: Option<SignedDuration>, deadline: Option<Timestamp>) {
+        if self.failure(inputs).is_none() {
+            self.backoff = Backoff::default();
+        }
+        let now = Timestamp::now();
+        let left = deadline.map(|deadline| deadline.duration_since(now)).filter(SignedDuration::is_positive);
+        let asked = asked.unwrap_or_default().min(left.map_or(SignedDuration::from_hours(1), |left| left / 2));
+        let until = self.backoff.fail(now, deadline).max(now.checked_add(asked).unwrap_or(now));
+        self.last = Some((inputs.into(), until, failure));
+    }
+}

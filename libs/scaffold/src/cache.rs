@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use shared_api::Roster;
 use tokio::sync::watch;
 
-use crate::{Context, Key, Watch, lock};
+use crate::{Context, Key, Objects, StoreError, Watch, lock};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -22,7 +22,9 @@ type OnChange<T> = dyn Fn(&Key, Option<&T>, Option<&T>) + Send + Sync;
 
 struct Shared<T> {
     state: Mutex<State<T>>,
-    synced: watch::Sender<bool>,
+    /// The namespaces whose first list is not complete.
+    unsynced: watch::Sender<BTreeSet<Option<String>>>,
+    keep: Box<dyn Fn(DynamicObject) -> Option<T> + Send + Sync>,
     on_change: Box<OnChange<T>>,
 }
 
@@ -33,6 +35,8 @@ struct State<T> {
     unlisted: BTreeSet<Key>,
     /// The resourceVersion of the last removal. A write of ours from before it may be of an object that is gone.
     removed_at: u64,
+    /// During [`Cache::sift_again`]: the objects that the watch has spoken of since it began.
+    overtaken: Option<BTreeSet<Key>>,
 }
 
 impl Context {
@@ -57,14 +61,21 @@ impl Context {
     pub fn cache_with<T: Send + Sync + 'static>(
         &self,
         watch: Watch,
-        keep: impl Fn(DynamicObject) -> Option<T> + Send + 'static,
+        keep: impl Fn(DynamicObject) -> Option<T> + Send + Sync + 'static,
         on_change: impl Fn(&Key, Option<&T>, Option<&T>) + Send + Sync + 'static,
     ) -> Cache<T> {
-        let state = Mutex::new(State { objects: BTreeMap::new(), unlisted: BTreeSet::new(), removed_at: 0 });
-        let cache =
-            Cache(Arc::new(Shared { state, synced: watch::Sender::new(false), on_change: Box::new(on_change) }));
-        let writer = cache.clone();
-        self.spawn(watch.run(self.store().client().clone(), Box::new(move |event| writer.handle(event, &keep))));
+        let watches = watch.confined(self);
+        let state = State { objects: BTreeMap::new(), unlisted: BTreeSet::new(), removed_at: 0, overtaken: None };
+        let cache = Cache(Arc::new(Shared {
+            state: Mutex::new(state),
+            unsynced: watch::Sender::new(watches.iter().map(|watch| watch.namespace.clone()).collect()),
+            keep: Box::new(keep),
+            on_change: Box::new(on_change),
+        }));
+        for watch in watches {
+            let (writer, namespace) = (cache.clone(), watch.namespace.clone());
+            self.spawn(watch.run(self.store().client().clone(), Box::new(move |event| writer.handle(event, &namespace))));
+        }
         cache
     }
 
@@ -87,7 +98,7 @@ impl<T> Cache<T> {
     /// Resolves once the first list is complete. Before that, a missing object may only be late.
     pub async fn synced(&self) {
         // The sender lives as long as `self`, so this can't fail.
-        let _ = self.0.synced.subscribe().wait_for(|synced| *synced).await;
+        let _ = self.0.unsynced.subscribe().wait_for(BTreeSet::is_empty).await;
     }
 
     /// One object.
@@ -124,8 +135,11 @@ impl<T> Cache<T> {
     }
 
     /// [`Self::absorb`], for a cache that keeps something else than the object.
-    pub fn absorb_as(&self, written: &ObjectMeta, kept: T) {
-        self.absorb_at(Key::of(written), version(written), kept);
+    pub fn absorb_kept(&self, written: DynamicObject) {
+        let (key, version) = (Key::of(&written.metadata), version(&written.metadata));
+        if let Some(kept) = (self.0.keep)(written) {
+            self.absorb_at(key, version, kept);
+        }
     }
 
     fn absorb_at(&self, key: Key, version: u64, object: T) {
@@ -137,14 +151,33 @@ impl<T> Cache<T> {
         }
     }
 
-    fn handle(&self, event: Event<DynamicObject>, keep: &dyn Fn(DynamicObject) -> Option<T>) {
+    /// Lists one namespace for objects that `keep` passed over before and wants now. One call at a time.
+    pub async fn sift_again(&self, objects: &Objects<DynamicObject>) -> Result<(), StoreError> {
+        lock(&self.0.state).overtaken = Some(BTreeSet::new());
+        let listed = objects.list(|object| {
+            let key = Key::of(&object.metadata);
+            let state = lock(&self.0.state);
+            let is_known = state.objects.contains_key(&key) || state.overtaken.iter().any(|keys| keys.contains(&key));
+            drop(state);
+            if !is_known {
+                self.set(key, version(&object.metadata), (self.0.keep)(object), Source::Write);
+            }
+        });
+        let outcome = listed.await;
+        lock(&self.0.state).overtaken = None;
+        outcome
+    }
+
+    fn handle(&self, event: Event<DynamicObject>, namespace: &Option<String>) {
         let put = |object: DynamicObject, source| {
-            self.set(Key::of(&object.metadata), version(&object.metadata), keep(object), source);
+            self.set(Key::of(&object.metadata), version(&object.metadata), (self.0.keep)(object), source);
         };
+        let is_listed = |key: &Key| namespace.as_ref().is_none_or(|namespace| *namespace == key.namespace);
         match event {
             Event::Init => {
                 let mut state = lock(&self.0.state);
-                state.unlisted = state.objects.keys().cloned().collect();
+                let held: Vec<_> = state.objects.keys().filter(|key| is_listed(key)).cloned().collect();
+                state.unlisted.extend(held);
             }
             Event::InitApply(object) => put(object, Source::List),
             Event::Apply(object) => put(object, Source::Watch),
@@ -152,9 +185,9 @@ impl<T> Cache<T> {
                 self.set(Key::of(&object.metadata), version(&object.metadata), None, Source::Watch)
             }
             Event::InitDone => {
-                let gone = std::mem::take(&mut lock(&self.0.state).unlisted);
+                let gone: Vec<_> = lock(&self.0.state).unlisted.iter().filter(|key| is_listed(key)).cloned().collect();
                 gone.into_iter().for_each(|key| self.set(key, 0, None, Source::List));
-                self.0.synced.send_replace(true);
+                self.0.unsynced.send_if_modified(|unsynced| unsynced.remove(namespace));
             }
         }
     }
@@ -162,6 +195,9 @@ impl<T> Cache<T> {
     fn set(&self, key: Key, version: u64, new: Option<T>, source: Source) {
         let new = new.map(Arc::new);
         let mut state = lock(&self.0.state);
+        if let (Some(overtaken), Source::List | Source::Watch) = (&mut state.overtaken, source) {
+            overtaken.insert(key.clone());
+        }
         let held = state.objects.get(&key).map(|(held, _)| *held);
         // A list always wins, since resourceVersions go back when etcd is restored.
         let is_old = match source {
@@ -218,6 +254,14 @@ impl<K> Named<K> {
     pub fn get(&self) -> Option<Arc<K>> {
         self.cache.get(&self.key)
     }
+
+    /// As [`Cache::absorb`].
+    pub fn absorb(&self, written: K)
+    where
+        K: Resource,
+    {
+        self.cache.absorb(written);
+    }
 }
 
 impl Named<ConfigMap> {
@@ -235,6 +279,6 @@ fn slim(meta: &mut ObjectMeta) {
 }
 
 /// Versions are numbers on any API server backed by etcd. Elsewhere this is 0, and the watch alone fills the cache.
-fn version(meta: &ObjectMeta) -> u64 {
+pub(crate) fn version(meta: &ObjectMeta) -> u64 {
     meta.resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
 }

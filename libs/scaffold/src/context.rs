@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use prometheus_client::registry::{Metric, Registry};
 use shared_api::Component;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 
 use crate::lease::Tenure;
 use crate::metrics::Metrics;
@@ -23,6 +23,8 @@ pub(crate) struct Process {
     component: Component,
     namespace: String,
     pub replica: String,
+    /// The namespaces that the install is confined to, its own among them. Empty for the whole cluster.
+    pub watched: Vec<String>,
     pub metrics: Metrics,
     pub unready: Mutex<Option<String>>,
     scopes: Mutex<Vec<Weak<Scope>>>,
@@ -50,16 +52,21 @@ impl Context {
         &self.process.namespace
     }
 
+    /// Whether this install serves that namespace.
+    pub fn serves(&self, namespace: &str) -> bool {
+        self.process.watched.is_empty() || self.process.watched.iter().any(|name| name == namespace)
+    }
+
     /// Reads and writes objects, under this program's field manager.
     pub fn store(&self) -> &Store {
         &self.store
     }
 
     /// Runs a task until it ends, or this term does.
-    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> AbortHandle {
         let mut tasks = lock(&self.scope.tasks);
         while tasks.try_join_next().is_some() {}
-        tasks.spawn(task);
+        tasks.spawn(task)
     }
 
     /// Exports a metric for as long as this term lasts, and returns it. A counter's name gains `_total`.
@@ -79,13 +86,20 @@ impl Context {
         let _ = self.process.stopping.subscribe().wait_for(|stopping| *stopping).await;
     }
 
-    pub(crate) fn new(component: Component, client: kube::Client, namespace: String, replica: String) -> Self {
+    pub(crate) fn new(component: Component, client: kube::Client, namespace: String, replica: String, mut watched: Vec<String>) -> Self {
+        watched.retain(|name| !name.is_empty());
+        if !watched.is_empty() {
+            watched.push(namespace.clone());
+        }
+        watched.sort();
+        watched.dedup();
         let scope = Arc::new(Scope::default());
         let metrics = Metrics::register(&mut lock(&scope.registry));
         let process = Process {
             component,
             namespace,
             replica,
+            watched,
             metrics,
             unready: Mutex::new(Some("starting".into())),
             scopes: Mutex::new(vec![Arc::downgrade(&scope)]),

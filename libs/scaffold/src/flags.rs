@@ -47,6 +47,10 @@ pub(crate) struct CommonFlags {
     #[arg(long)]
     pub namespace: Option<String>,
 
+    /// The namespaces to serve beside that one, separated by commas [default: all]
+    #[arg(long, value_delimiter = ',')]
+    pub watch_namespaces: Vec<String>,
+
     /// Where /healthz, /readyz and /metrics are served
     #[arg(long, default_value = "0.0.0.0:8080")]
     pub http_addr: SocketAddr,

@@ -1,45 +1,34 @@
 //! What every gridtls binary needs, so that a controller holds nothing but its own rules.
-//!
-//! ```ignore
-//! fn main() -> ExitCode {
-//!     scaffold::controller(Component::Renewal, "Replaces the identity before it expires", run)
-//! }
-//!
-//! async fn run(ctx: Context, flags: Flags) -> anyhow::Result<()> {
-//!     let queue = Queue::default();
-//!     let networks: Cache<GridNetwork> = ctx.cache(Watch::of::<GridNetwork>(), queue.waker());
-//!     networks.synced().await;
-//!     queue.run(&ctx, "GridNetwork", 1, async |key| {
-//!         let Some(network) = networks.get(&key) else { return Ok(Next::Rest) };
-//!         let plan = decide(&observe(&ctx, &network).await?, Timestamp::now());
-//!         ctx.report(&networks, &network, Report::new(plan.verdicts)).await?;
-//!         Ok(plan.next)
-//!     })
-//!     .await
-//! }
-//! ```
 
 mod backoff;
 mod cache;
 mod context;
 mod event;
 mod flags;
+mod followed;
 mod http;
+mod index;
 mod lease;
+pub mod material;
 mod metrics;
 mod process;
 mod queue;
+mod site;
 mod status;
 mod store;
 mod watch;
 
-pub use backoff::{Backoff, sleep_until};
+pub use backoff::{Backoff, Pace, sleep_until};
 pub use cache::{Cache, Named};
 pub use context::Context;
 pub use event::Event;
 pub use flags::{ConfigFlags, NoFlags};
+pub use followed::{Followed, Reader};
+pub use index::Index;
+pub use metrics::{Gauges, Labels};
+pub use site::SiteWatch;
 pub use process::{controller, service};
-pub use queue::{Key, Next, Queue};
+pub use queue::{Key, Next, Queue, Subject};
 pub use status::Report;
 pub use store::{Objects, Store, StoreError};
 pub use watch::{Change, Watch};

@@ -95,7 +95,7 @@ async fn start(component: Component, flags: CommonFlags) -> anyhow::Result<Conte
     config.default_retry = false;
     let namespace = flags.namespace.unwrap_or_else(|| config.default_namespace.clone());
     let replica = flags.replica_name.unwrap_or_else(|| format!("{}-{:08x}", component.binary(), fastrand::u32(..)));
-    let ctx = Context::new(component, config.try_into()?, namespace, replica);
+    let ctx = Context::new(component, config.try_into()?, namespace, replica, flags.watch_namespaces);
 
     crate::http::serve(&ctx, flags.http_addr).await.with_context(|| format!("cannot listen on {}", flags.http_addr))?;
     let stopper = ctx.clone();

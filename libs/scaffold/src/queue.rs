@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -63,6 +64,15 @@ impl Next {
     pub fn earliest(now: Timestamp, times: impl IntoIterator<Item = Timestamp>) -> Self {
         times.into_iter().filter(|time| *time > now).min().map_or(Self::Rest, Self::At)
     }
+
+    /// A retry that doesn't sleep past what was planned.
+    pub fn retry(self) -> Self {
+        match self {
+            Self::Rest => Self::Retry { deadline: None },
+            Self::At(when) => Self::Retry { deadline: Some(when) },
+            retry @ Self::Retry { .. } => retry,
+        }
+    }
 }
 
 /// The objects of one kind that need a pass. Wakes are merged, and no object has two passes at once.
@@ -93,6 +103,11 @@ impl Queue {
         move |key, _, _| queue.wake(key.clone())
     }
 
+    /// That object of this queue, for something else to wake.
+    pub fn subject(&self, key: &Key) -> Subject {
+        Subject { queue: self.clone(), key: key.clone() }
+    }
+
     /// Makes the passes, `workers` at a time. It never returns.
     pub async fn run(
         &self,
@@ -109,6 +124,7 @@ impl Queue {
             ctx.process.metrics.reconciled(kind, result, started.elapsed());
             lock(&self.0.0).finish(key, next);
         };
+        lock(&self.0.0).resume();
         let mut passes = FuturesUnordered::new();
         loop {
             let timer = {
@@ -125,6 +141,34 @@ impl Queue {
                 () = sleep_until(timer.unwrap_or(Timestamp::MAX)) => {}
             }
         }
+    }
+}
+
+/// One object of one queue.
+#[derive(Clone)]
+pub struct Subject {
+    queue: Queue,
+    pub key: Key,
+}
+
+impl Subject {
+    /// Asks for a pass over it.
+    pub fn wake(&self) {
+        self.queue.wake(self.key.clone());
+    }
+}
+
+impl PartialEq for Subject {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.queue.0, &other.queue.0) && self.key == other.key
+    }
+}
+
+impl Eq for Subject {}
+
+impl Hash for Subject {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key.hash(state);
     }
 }
 
@@ -145,6 +189,14 @@ fn judge(outcome: anyhow::Result<Next>) -> (&'static str, Next) {
 }
 
 impl State {
+    /// Takes up the passes that the end of an earlier term cut short.
+    fn resume(&mut self) {
+        for key in std::mem::take(&mut self.running) {
+            self.woken.insert(key.clone());
+            self.ready.push_back(key);
+        }
+    }
+
     fn wake(&mut self, key: Key) {
         if self.woken.insert(key.clone()) && !self.running.contains(&key) {
             self.ready.push_back(key);

@@ -6,14 +6,16 @@ use std::time::Duration;
 use http::Method;
 use http::header::CONTENT_TYPE;
 use kube::api::{ApiResource, DynamicObject, ObjectMeta};
+use kube::core::ListMeta;
 use kube::{Client, Resource};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use shared_api::Component;
 
 use crate::Key;
 use crate::lease::Tenure;
+use crate::watch::PAGE_SIZE;
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(30);
 const JSON: &str = "application/json";
@@ -87,6 +89,27 @@ impl<T: DeserializeOwned> Objects<T> {
         match self.call(Call { verb: "read", method: Method::GET, name, ..Call::default() }).await {
             Err(error) if error.is_not_found() => Ok(None),
             read => read.map(Some),
+        }
+    }
+
+    /// Reads all of them from the API server, a page at a time.
+    pub async fn list(&self, mut each: impl FnMut(T)) -> Result<(), StoreError> {
+        #[derive(Deserialize)]
+        struct Page {
+            metadata: ListMeta,
+            items: Vec<Value>,
+        }
+        let mut cursor = String::new();
+        loop {
+            let query = format!("?limit={PAGE_SIZE}&continue={}", escape(&cursor));
+            let text = self.collection.request("list", "", Method::GET, self.collection.path.clone() + &query, JSON, Vec::new());
+            let page: Page = serde_json::from_str(&text.await?)
+                .map_err(|_| self.collection.failed("list", "", "the answer is not a list"))?;
+            page.items.into_iter().filter_map(|item| serde_json::from_value(item).ok()).for_each(&mut each);
+            match page.metadata.continue_.filter(|next| !next.is_empty()) {
+                Some(next) => cursor = next,
+                None => return Ok(()),
+            }
         }
     }
 
@@ -251,10 +274,21 @@ impl Collection {
             }
             uri += &format!("?fieldManager={}{query}{}", store.manager, if store.dry_run { "&dryRun=All" } else { "" });
         }
-        let request =
-            http::Request::builder().method(method).uri(uri).header(CONTENT_TYPE, content_type.unwrap_or(JSON));
+        self.request(verb, name, method, uri, content_type.unwrap_or(JSON), body).await
+    }
+
+    async fn request(
+        &self,
+        verb: &'static str,
+        name: &str,
+        method: Method,
+        uri: String,
+        content_type: &str,
+        body: Vec<u8>,
+    ) -> Result<String, StoreError> {
+        let request = http::Request::builder().method(method).uri(uri).header(CONTENT_TYPE, content_type);
         let request = request.body(body).map_err(|error| self.failed(verb, name, error))?;
-        match tokio::time::timeout(REQUEST_LIMIT, store.client.request_text(request)).await {
+        match tokio::time::timeout(REQUEST_LIMIT, self.store.client.request_text(request)).await {
             Ok(Ok(text)) => Ok(text),
             Ok(Err(kube::Error::Api(status))) => {
                 Err(StoreError { code: Some(status.code), ..self.failed(verb, name, &status.message) })

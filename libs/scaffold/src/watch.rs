@@ -1,10 +1,12 @@
 //! Watches that carry on through restarts of the API server, silence, and kinds that come and go.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use kube::api::{ApiResource, DynamicObject, ObjectMeta, PartialObjectMeta};
+use kube::core::ClusterResourceScope;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, Resource};
 
@@ -15,17 +17,20 @@ const WATCH_SECONDS: u32 = 50;
 pub(crate) const SILENCE_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
 
 /// A page is held in memory whole, so it is small.
-const PAGE_SIZE: u32 = 100;
+pub(crate) const PAGE_SIZE: u32 = 100;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-/// What to watch. By default every object of the kind, in every namespace.
+/// What to watch. By default every object of the kind, in every namespace that the install serves.
+#[derive(Clone)]
 pub struct Watch {
     resource: ApiResource,
-    namespace: Option<String>,
+    pub(crate) namespace: Option<String>,
+    namespaced: bool,
     config: watcher::Config,
     metadata_only: bool,
-    on_installed: Option<Box<dyn Fn(bool) + Send + Sync>>,
+    on_installed: Option<Arc<dyn Fn(bool) + Send + Sync>>,
+    on_failure: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
 /// What an uncached watch saw.
@@ -40,15 +45,20 @@ pub enum Change<'a> {
 }
 
 impl Watch {
-    /// A kind that has a Rust type.
+    /// A namespaced kind that has a Rust type.
     pub fn of<K: Resource<DynamicType = ()>>() -> Self {
         Self::dynamic(ApiResource::erase::<K>(&()))
     }
 
-    /// Any kind.
+    /// A cluster-scoped kind.
+    pub fn cluster<K: Resource<DynamicType = (), Scope = ClusterResourceScope>>() -> Self {
+        Self { namespaced: false, ..Self::of::<K>() }
+    }
+
+    /// Any namespaced kind.
     pub fn dynamic(resource: ApiResource) -> Self {
         let config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
-        Self { resource, namespace: None, config, metadata_only: false, on_installed: None }
+        Self { resource, namespace: None, namespaced: true, config, metadata_only: false, on_installed: None, on_failure: None }
     }
 
     /// Only in that namespace.
@@ -79,7 +89,22 @@ impl Watch {
     /// For a kind whose CRD may be missing, which then reads as no objects. `on_installed` is told whether it is
     /// there: first before the watch counts as synced, then whenever that changes.
     pub fn optional(self, on_installed: impl Fn(bool) + Send + Sync + 'static) -> Self {
-        Self { on_installed: Some(Box::new(on_installed)), ..self }
+        Self { on_installed: Some(Arc::new(on_installed)), ..self }
+    }
+
+    /// Tells of each failure of the watch, which then starts again by itself.
+    pub fn on_failure(self, on_failure: impl Fn() + Send + Sync + 'static) -> Self {
+        Self { on_failure: Some(Arc::new(on_failure)), ..self }
+    }
+
+    /// This watch once for each namespace that the install is confined to, or else as it is.
+    pub(crate) fn confined(self, ctx: &Context) -> Vec<Self> {
+        match ctx.process.watched.as_slice() {
+            watched @ [_, ..] if self.namespaced && self.namespace.is_none() => {
+                watched.iter().map(|namespace| self.clone().in_namespace(namespace)).collect()
+            }
+            _ => vec![self],
+        }
     }
 
     pub(crate) fn kind(&self) -> &str {
@@ -118,6 +143,7 @@ impl Watch {
                 }
             } else if code != Some(410) {
                 tracing::warn!(kind = self.kind(), "{error}");
+                self.on_failure.iter().for_each(|tell| tell());
             }
             // kube would resume from a resourceVersion that a restored etcd or a new CRD may never reach.
             if code.is_some_and(|code| code != 429) {
@@ -167,13 +193,6 @@ impl Watch {
             Event::InitDone => on_change(Change::Listed),
         };
         self.metadata_only().run(client, Box::new(sink)).await;
-    }
-}
-
-impl Context {
-    /// Follows objects by their metadata and keeps none, so that memory doesn't grow with the cluster.
-    pub fn follow(&self, watch: Watch, on_change: impl Fn(Change<'_>) + Send + 'static) {
-        self.spawn(watch.follow(self.store().client().clone(), on_change));
     }
 }
 

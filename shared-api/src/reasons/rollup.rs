@@ -34,7 +34,5 @@ reasons! {
         PeersUnreachable,
         /// A workload that uses the certificates wants pods and has none ready. Repair that workload.
         WorkloadsNotReady,
-        /// The GridSite has no gateway, so there is nothing to probe.
-        EgressOnly,
     }
 }

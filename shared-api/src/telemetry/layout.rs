@@ -12,16 +12,6 @@ use super::{
 use crate::Marks;
 use crate::names::{self, MAX_NAME, derived, label};
 
-/// The keys of Secret `<object>-ca` beside `tls.crt` and `tls.key`, which hold the CA that signs.
-pub mod ca_key {
-    /// The CA that is being brought in. Present in stage `Trusting`.
-    pub const NEXT_CRT: &str = "next.crt";
-    /// Its key, for a built-in CA.
-    pub const NEXT_KEY: &str = "next.key";
-    /// CAs that no longer sign and are still trusted.
-    pub const PREVIOUS_CRT: &str = "previous.crt";
-}
-
 /// The label by which a namespace takes bundles and certificates from `source_namespace`, with the value `true`.
 pub fn trust_label(source_namespace: &str) -> String {
     format!("{}{source_namespace}", label::TRUST_PREFIX)

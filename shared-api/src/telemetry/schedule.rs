@@ -1,16 +1,15 @@
-//! When a leaf or a CA is due, and whether a request has been served.
+//! When a leaf or a CA is due.
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::{BuiltInIssuer, IssuerChoice, TelemetryTLS};
 use crate::GoDuration;
-use crate::workloads::Lifetime;
 
-/// Whether a request annotation has a value that the Secret's `gridtls.dev/issued-for` doesn't record yet.
-///
-/// A leaf's Secret records `certRotationRequiredAt` there, and Secret `<object>-ca` records `caRotationRequiredAt`.
-pub fn is_requested(request: Option<&str>, issued_for: Option<&str>) -> bool {
-    request.is_some() && request != issued_for
+/// The dates of a certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lifetime {
+    pub not_before: Timestamp,
+    pub not_after: Timestamp,
 }
 
 /// When cert-manager renews a certificate whose Certificate has no `renewBefore`.

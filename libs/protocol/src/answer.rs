@@ -1,0 +1,59 @@
+//! Checks an answer before anything of it is stored.
+
+use jiff::Timestamp;
+use pki::{Bundle, Certificate, Chain, KeyPair, PrivateKey, Site};
+
+use crate::CallError;
+use crate::wire::{Issued, Trust};
+
+/// An identity that has passed its checks.
+#[derive(Clone, Debug)]
+pub struct Granted {
+    pub pair: KeyPair,
+    /// The CA that issued it.
+    pub issuer: Certificate,
+    /// Every CA to trust, if the signer said. The issuer is among them.
+    pub bundle: Option<Bundle>,
+    pub trust_check_seconds: Option<u32>,
+}
+
+impl Issued {
+    /// Accepts a current identity for `key` and `site`, issued by the returned CA, which must be one of `pinned`.
+    pub fn check(&self, key: &PrivateKey, site: &Site, pinned: &Bundle, now: Timestamp) -> Result<Granted, CallError> {
+        let chain = Chain::from_pem(&self.certificate).or_else(|_| invalid("its certificate can't be read"))?;
+        let pair = KeyPair::new(chain, key.clone()).or_else(|_| invalid("its certificate is for another key"))?;
+        let returned = Bundle::from_pem(&self.ca_certificate).unwrap_or_default();
+        let [issuer] = returned.iter().as_slice() else { return invalid("its caCertificate is not exactly one CA") };
+        if !pinned.contains(issuer) {
+            return invalid("its CA is not one that this site trusts");
+        }
+        // A clock that is behind the signer's is no cause to throw away what an invite paid for.
+        let at = now.max(pair.leaf().not_before());
+        if let Err(fault) = pki::check_identity(pair.leaf(), &returned, site, at) {
+            let is_expired = fault.kind == pki::FaultKind::Expired;
+            return invalid(if is_expired { "its certificate or CA has expired" } else { &fault.message });
+        }
+        let bundle = self.ca_bundle.as_deref().filter(|pem| !pem.is_empty());
+        let bundle = bundle.map(|pem| covering(pem, pair.leaf())).transpose()?;
+        let trust_check_seconds = self.trust_check_seconds.filter(|seconds| *seconds > 0);
+        Ok(Granted { pair, issuer: issuer.clone(), bundle, trust_check_seconds })
+    }
+}
+
+impl Trust {
+    /// The bundle, unless storing it would leave the site's own `leaf` untrusted.
+    pub fn check(&self, leaf: &Certificate) -> Result<Bundle, CallError> {
+        covering(&self.ca_bundle, leaf)
+    }
+}
+
+fn covering(pem: &str, leaf: &Certificate) -> Result<Bundle, CallError> {
+    match Bundle::from_pem(pem) {
+        Ok(bundle) if bundle.issuer_of(leaf).is_some() && bundle.iter().all(Certificate::is_ca) => Ok(bundle),
+        _ => invalid("its caBundle is not a list of CAs with the identity's issuer among them"),
+    }
+}
+
+fn invalid<T>(why: &str) -> Result<T, CallError> {
+    Err(CallError::Invalid(why.into()))
+}

@@ -1,0 +1,184 @@
+//! Objects that are read by name, and kept until a metadata watch says that they changed.
+//!
+//! Memory follows what our specs name, however many Secrets the cluster has, and it makes no difference who wrote an
+//! object or which labels it has.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+
+use jiff::Timestamp;
+use kube::Resource;
+use kube::api::ObjectMeta;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::oneshot;
+
+use crate::cache::version;
+use crate::{Change, Context, Index, Key, Store, StoreError, Subject, Watch, lock};
+
+/// The objects of one kind that passes have read. Cheap to clone.
+#[derive(Clone)]
+pub struct Followed<K> {
+    store: Store,
+    state: Arc<Mutex<State<K>>>,
+}
+
+struct State<K> {
+    readers: Index<Subject, Key>,
+    entries: HashMap<Key, Entry<K>>,
+}
+
+struct Entry<K> {
+    known: Option<Known<K>>,
+    /// The newest resourceVersion that the watch has shown.
+    seen: u64,
+    /// Counts what the watch has said, so that a read can tell whether it was overtaken.
+    news: u64,
+}
+
+struct Known<K> {
+    object: Option<Arc<K>>,
+    version: u64,
+    written_at: Option<Timestamp>,
+}
+
+impl Context {
+    /// Starts to follow a kind, and returns once no change can be missed.
+    pub async fn follow<K: Send + Sync + 'static>(&self, watch: Watch) -> Followed<K> {
+        let state = Arc::new(Mutex::new(State { readers: Index::default(), entries: HashMap::new() }));
+        let mut lists = Vec::new();
+        for watch in watch.confined(self) {
+            let (state, (listed, list)) = (state.clone(), oneshot::channel());
+            let listed = Mutex::new(Some(listed));
+            lists.push(list);
+            self.spawn(watch.follow(self.store().client().clone(), move |change| {
+                lock(&state).hear(&change);
+                if let Some(listed) = lock(&listed).take_if(|_| matches!(change, Change::Listed)) {
+                    // Nobody waits any more if the term has ended.
+                    let _ = listed.send(());
+                }
+            }));
+        }
+        futures::future::join_all(lists).await;
+        Followed { store: self.store().clone(), state }
+    }
+}
+
+impl<K> Followed<K> {
+    /// Begins a pass. `subject` is woken when anything changes that it reads through this, missing objects included.
+    pub fn reader(&self, subject: &Subject) -> Reader<'_, K> {
+        Reader { followed: self, subject: subject.clone(), read: Mutex::default() }
+    }
+}
+
+/// The reads and writes of one pass. When it ends, its subject stops following what it no longer read.
+pub struct Reader<'a, K> {
+    followed: &'a Followed<K>,
+    subject: Subject,
+    read: Mutex<HashSet<Key>>,
+}
+
+impl<K: Resource<DynamicType = ()> + DeserializeOwned + Serialize> Reader<'_, K> {
+    /// The object, without its `managedFields`.
+    pub async fn get(&self, namespace: &str, name: &str) -> Result<Option<Arc<K>>, StoreError> {
+        let key = Key::new(namespace, name);
+        lock(&self.read).insert(key.clone());
+        let news = {
+            let mut state = lock(&self.followed.state);
+            state.readers.add(&self.subject, key.clone());
+            let entry = state.entries.entry(key.clone()).or_insert(Entry { known: None, seen: 0, news: 0 });
+            if let Some(known) = &entry.known {
+                return Ok(known.object.clone());
+            }
+            entry.news
+        };
+        let known = Known::of(self.followed.store.namespaced::<K>(namespace).get(name).await?);
+        let object = known.object.clone();
+        let mut state = lock(&self.followed.state);
+        if let Some(entry) = state.entries.get_mut(&key).filter(|entry| entry.news == news && entry.known.is_none()) {
+            entry.known = Some(known);
+        }
+        Ok(object)
+    }
+
+    /// When this very version of an object was written, in whole seconds by the API server's clock, if that is known.
+    pub fn written_at(&self, object: &K) -> Option<Timestamp> {
+        let state = lock(&self.followed.state);
+        let known = state.entries.get(&Key::of(object.meta()))?.known.as_ref()?;
+        known.written_at.filter(|_| known.version == version(object.meta()))
+    }
+
+    /// Creates or replaces an object, as [`crate::Objects::save`] does, and wakes all that read it.
+    pub async fn save(&self, object: &K) -> Result<Arc<K>, StoreError> {
+        let key = Key::of(object.meta());
+        let outcome = self.followed.store.namespaced::<K>(&key.namespace).save(object).await;
+        let mut state = lock(&self.followed.state);
+        let mut written = outcome.inspect_err(|_| state.forget(&key))?;
+        let written_at = take_written_at(written.meta_mut());
+        let (version, written) = (version(written.meta()), Arc::new(written));
+        if let Some(entry) = state.entries.get_mut(&key) {
+            entry.news += 1;
+            entry.known = (version >= entry.seen).then(|| Known { object: Some(written.clone()), version, written_at });
+        }
+        state.readers.holders(&key).for_each(Subject::wake);
+        Ok(written)
+    }
+
+    /// Deletes an object, if it is still as it was read.
+    pub async fn delete(&self, checked: &ObjectMeta) -> Result<(), StoreError> {
+        let key = Key::of(checked);
+        let outcome = self.followed.store.namespaced::<K>(&key.namespace).delete(checked).await;
+        lock(&self.followed.state).forget(&key);
+        outcome
+    }
+}
+
+impl<K> Drop for Reader<'_, K> {
+    fn drop(&mut self) {
+        let (read, mut state) = (lock(&self.read), lock(&self.followed.state));
+        for key in state.readers.retain(&self.subject, |key| read.contains(key)) {
+            state.entries.remove(&key);
+        }
+    }
+}
+
+impl<K: Resource> Known<K> {
+    fn of(mut object: Option<K>) -> Self {
+        let written_at = object.as_mut().and_then(|object| take_written_at(object.meta_mut()));
+        let version = object.as_ref().map_or(0, |object| version(object.meta()));
+        Self { object: object.map(Arc::new), version, written_at }
+    }
+}
+
+fn take_written_at(meta: &mut ObjectMeta) -> Option<Timestamp> {
+    meta.managed_fields.take()?.into_iter().filter_map(|entry| Some(entry.time?.0)).max()
+}
+
+impl<K> State<K> {
+    fn hear(&mut self, change: &Change<'_>) {
+        let (Change::Seen(meta) | Change::Gone(meta)) = change else {
+            for entry in self.entries.values_mut() {
+                *entry = Entry { known: None, seen: 0, news: entry.news + 1 };
+            }
+            return self.readers.all_holders().for_each(Subject::wake);
+        };
+        let (key, version) = (Key::of(meta), version(meta));
+        let Some(entry) = self.entries.get_mut(&key) else { return };
+        entry.seen = version;
+        let is_old = |known: &Known<K>| match change {
+            Change::Seen(_) => known.version >= version,
+            _ => known.version > version,
+        };
+        if version == 0 || !entry.known.as_ref().is_some_and(is_old) {
+            self.forget(&key);
+            self.readers.holders(&key).for_each(Subject::wake);
+        }
+    }
+
+    fn forget(&mut self, key: &Key) {
+        if let Some(entry) = self.entries.get_mut(key) {
+            entry.known = None;
+            entry.news += 1;
+        }
+    }
+}

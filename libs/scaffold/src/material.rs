@@ -1,0 +1,93 @@
+//! Certificates and keys, into and out of Secrets.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use pki::rotation::Stage;
+use pki::{Authorities, Bundle, Certificate, KeyPair};
+use shared_api::names::{annotation, key};
+use shared_api::telemetry::{CaStage, Lifetime};
+use shared_api::{Marks, SecretData};
+
+/// A Secret, by what it holds.
+pub trait Material {
+    /// The first certificate of `tls.crt`.
+    fn leaf(&self) -> Result<Certificate, pki::Error>;
+
+    /// `tls.crt` and `tls.key`, if they belong together.
+    fn pair(&self) -> Result<KeyPair, pki::Error>;
+
+    /// The CAs in `ca.crt`. Empty if there are none that can be read.
+    fn bundle(&self) -> Bundle;
+
+    /// The CAs of a Secret that keeps a rotation.
+    fn authorities(&self) -> Result<Authorities, pki::Error>;
+
+    /// Whether it is the self-signed identity of a cluster that has joined no grid.
+    fn is_placeholder(&self) -> bool;
+
+    /// Sets `tls.crt` and `tls.key`.
+    fn put_pair(&mut self, pair: &KeyPair, now: Timestamp);
+
+    /// Sets `ca.crt`, or removes it for an empty bundle.
+    fn put_bundle(&mut self, bundle: &Bundle, now: Timestamp);
+
+    /// Stores the CAs with the stage of their rotation.
+    fn put_authorities(&mut self, authorities: &Authorities);
+}
+
+impl Material for Secret {
+    fn leaf(&self) -> Result<Certificate, pki::Error> {
+        Certificate::from_pem(self.bytes(key::TLS_CRT))
+    }
+
+    fn pair(&self) -> Result<KeyPair, pki::Error> {
+        KeyPair::from_pem(self.bytes(key::TLS_CRT), self.bytes(key::TLS_KEY))
+    }
+
+    fn bundle(&self) -> Bundle {
+        Bundle::from_pem(self.bytes(key::CA_CRT)).unwrap_or_default()
+    }
+
+    fn authorities(&self) -> Result<Authorities, pki::Error> {
+        Authorities::from_parts(|name| self.bytes(name))
+    }
+
+    fn is_placeholder(&self) -> bool {
+        self.annotation(annotation::PLACEHOLDER).is_some_and(|mark| self.leaf().is_ok_and(|l| l.fingerprint() == mark))
+    }
+
+    fn put_pair(&mut self, pair: &KeyPair, now: Timestamp) {
+        self.put_material(key::TLS_CRT, &pair.chain().to_pem(), now);
+        self.put(key::TLS_KEY, pair.key().to_pem());
+    }
+
+    fn put_bundle(&mut self, bundle: &Bundle, now: Timestamp) {
+        match bundle.is_empty() {
+            true => self.remove(key::CA_CRT),
+            false => self.put_material(key::CA_CRT, &bundle.to_pem(), now),
+        }
+    }
+
+    fn put_authorities(&mut self, authorities: &Authorities) {
+        for (name, part) in authorities.parts() {
+            match part {
+                Some(part) => self.put(name, part),
+                None => self.remove(name),
+            }
+        }
+    }
+}
+
+/// A certificate's dates.
+pub fn lifetime(certificate: &Certificate) -> Lifetime {
+    Lifetime { not_before: certificate.not_before(), not_after: certificate.not_after() }
+}
+
+/// A stage as status shows it.
+pub fn shown(stage: Stage) -> CaStage {
+    match stage {
+        Stage::Stable => CaStage::Stable,
+        Stage::Trusting => CaStage::Trusting,
+        Stage::Reissuing => CaStage::Reissuing,
+    }
+}

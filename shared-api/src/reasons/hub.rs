@@ -1,0 +1,58 @@
+//! The reasons of the signer.
+
+reasons! {
+    /// SiteInvite: `Ready` and `Redeemed`
+    pub enum Invite {
+        /// The token has not been used yet.
+        Unused,
+        /// The site has enrolled with this invite, which can be deleted.
+        Redeemed,
+        /// The lifetime has passed. Delete the invite and make another.
+        Expired,
+        /// The signer has no CA to put in the invite. See the GridCA.
+        AwaitingCa,
+        /// Someone else's Secret has the name `grid-invite-<site>`, and is left as it is. Rename or delete it.
+        SecretForeign,
+        /// The API server refuses the invite's Secret. Retried: lift what the message names.
+        WriteRefused,
+    }
+
+    /// SiteEnrollment: `Ready` and `RotationOnSchedule`
+    pub enum Site {
+        /// An old key of this site asked to renew, so a copy of it is in use. Find the copy, then give the real site an
+        /// invite with `replace: true`. Also a Warning Event.
+        Frozen,
+        /// An admin has revoked the site. An invite with `replace: true` admits it again.
+        Revoked,
+        /// The site's identity has expired. It renews by itself within `renewalGrace`, and needs an invite with
+        /// `replace: true` after that.
+        CertificateExpired,
+        /// The site is late to renew. Describe its GridNetwork, or check that it can reach the signer.
+        RotationOverdue,
+    }
+
+    /// GridCA: `Ready`
+    pub enum Authority {
+        /// The CA's Secret is missing, and sites are enrolled or `existingCaSecret` names it. Restore it. To start a new
+        /// grid, delete every SiteEnrollment.
+        CaMissing,
+        /// The CA's Secret doesn't hold a CA and its key. Restore it.
+        CaUnreadable,
+        /// The CA is not the one that the enrolled sites have. Restore the grid's own.
+        CaMismatch,
+        /// The CA has expired. Put a new one in `existingCaSecret`; the signer's own is replaced by itself.
+        CaExpired,
+    }
+
+    /// Events of the signer
+    ///
+    /// The GridCA also gets the `CaRotation…` Events of a TelemetryTLS.
+    pub enum HubEvent {
+        /// On the GridCA: a new grid's first CA was made.
+        CaCreated,
+        /// On the SiteEnrollment: the site redeemed an invite.
+        Enrolled,
+        /// On the SiteEnrollment: the site got a new identity.
+        Renewed,
+    }
+}

@@ -1,0 +1,199 @@
+//! How workloads move onto new certificates, and the report of what they run.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+/// How the pods that use the certificates are moved onto new ones.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Rollout {
+    /// What happens to a workload whose pods run older material. `Restart` rolls it through its pod template.
+    /// `Evict` evicts its pods one at a time. `Reload` refreshes the mounted files, for programs that reread them.
+    /// `None` does nothing, and nothing waits for the workload.
+    pub policy: Policy,
+    /// What happens to a workload under `Reload` when the CA bundle changes. Many programs reread a leaf but not a CA
+    /// file.
+    pub on_trust_change: Policy,
+    /// How many workloads may roll at once in each namespace.
+    #[schemars(range(min = 1))]
+    pub max_concurrent: i32,
+    /// Policies for single workloads. They take precedence over a workload's `gridtls.dev/rollout` annotation.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    pub overrides: Vec<Override>,
+}
+
+impl Default for Rollout {
+    fn default() -> Self {
+        Self { policy: Policy::Restart, on_trust_change: Policy::Restart, max_concurrent: 1, overrides: Vec::new() }
+    }
+}
+
+// The variants are in order of strength. They have no doc comments, which would turn the schema's enum into a oneOf.
+/// A way to move a workload onto new material.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(strum::Display, strum::EnumString)]
+#[strum(ascii_case_insensitive)]
+pub enum Policy {
+    None,
+    Reload,
+    Restart,
+    Evict,
+}
+
+/// The policy of one workload.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Override {
+    /// The workload's kind, such as `Deployment`.
+    #[schemars(length(min = 1, max = 63))]
+    pub kind: String,
+    /// The workload's name.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+    /// The workload's namespace. The default is the object's, or for a GridNetwork the controllers'.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 63))]
+    pub namespace: Option<String>,
+    /// The policy for this workload.
+    pub policy: Policy,
+}
+
+/// The certificate that a Secret really holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CertificateStatus {
+    /// The Secret's name.
+    pub secret_name: String,
+    /// The Secret's namespace, if it is not the object's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// When the certificate expires.
+    pub not_after: Timestamp,
+    /// When the certificate is due to be replaced.
+    pub due_at: Timestamp,
+    /// The certificate's SHA-256 fingerprint.
+    pub sha256: String,
+}
+
+/// What the consumers run, and who is being waited for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct WorkloadsStatus {
+    /// The digest of the last CA bundle that every consumer ran.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bundle_sha256: Option<String>,
+    /// Since when every consumer has run that bundle.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bundle_since: Option<Timestamp>,
+    /// The digest of the last leaves that every consumer ran. With one certificate it is its fingerprint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leaf_sha256: Option<String>,
+    /// Since when every consumer has run both that bundle and those leaves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub current_since: Option<Timestamp>,
+    /// The workloads that still have a pod with older material, each as `<kind> <namespace>/<name>`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub waiting_for: Vec<String>,
+    /// The workloads that were rolled and did not become ready. They hold up the others in their namespace.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stuck: Vec<String>,
+    /// The consumers that want pods and have none ready, other than during a healthy restart.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unavailable: Vec<String>,
+    /// What each Secret and bundle last held and when that changed. Pods are compared with it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub material: Vec<MaterialRecord>,
+    /// The workloads that are rolling, or waiting for their turn.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rollouts: Vec<RolloutRecord>,
+}
+
+impl WorkloadsStatus {
+    /// Since when every consumer has run the bundle with this digest, if they all do.
+    pub fn runs_bundle_since(&self, bundle_sha256: &str) -> Option<Timestamp> {
+        self.bundle_since.filter(|_| self.bundle_sha256.as_deref() == Some(bundle_sha256))
+    }
+
+    /// Since when every consumer has run both this bundle and the leaves with this [`leaf_digest`], if they all do.
+    pub fn runs_since(&self, bundle_sha256: &str, leaf_sha256: &str) -> Option<Timestamp> {
+        self.runs_bundle_since(bundle_sha256)?;
+        self.current_since.filter(|_| self.leaf_sha256.as_deref() == Some(leaf_sha256))
+    }
+}
+
+/// The digest of an object's leaves, from their fingerprints in any order. One leaf's digest is its fingerprint.
+pub fn leaf_digest<S: AsRef<str>>(fingerprints: impl IntoIterator<Item = S>) -> String {
+    let sorted: BTreeSet<String> = fingerprints.into_iter().map(|each| each.as_ref().to_owned()).collect();
+    match Vec::from_iter(sorted).as_slice() {
+        [only] => only.clone(),
+        all => hex::encode(Sha256::digest(all.join("\n"))),
+    }
+}
+
+/// What one Secret or ConfigMap last held.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct MaterialRecord {
+    /// The Secret or ConfigMap, as `<kind> <namespace>/<name>`.
+    pub source: String,
+    /// Its certificate and key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leaf: Option<Version>,
+    /// Its CA bundle.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<Version>,
+}
+
+/// The last material that passed its checks.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Version {
+    /// Its SHA-256 digest. Empty if none has passed yet.
+    pub sha256: String,
+    /// When it replaced other material. Absent after a first issuance.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changed_at: Option<Timestamp>,
+    /// When a leaf has a tenth of its life left.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub urgent_at: Option<Timestamp>,
+    /// When the leaf that it replaced has a tenth of its life left.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaced_urgent_at: Option<Timestamp>,
+    /// True while something else is in its place, which is not rolled out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub displaced: Option<bool>,
+}
+
+/// A workload on its way to new material.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RolloutRecord {
+    /// The workload, as `<kind> <namespace>/<name>`.
+    pub workload: String,
+    /// When it stops waiting for its turn, because its leaf has a tenth of its life left.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub urgent_at: Option<Timestamp>,
+    /// Absent while it waits for its turn.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started: Option<RolloutStart>,
+}
+
+/// How a workload's rollout began.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RolloutStart {
+    /// When it began.
+    pub at: Timestamp,
+    /// The `gridtls.dev/tls-hash` that the workload is moving to.
+    pub hash: String,
+    /// How many pods it had.
+    pub pods: i32,
+    /// Whether any of them was ready.
+    pub was_ready: bool,
+    /// The UID of the pod that was evicted last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evicted: Option<String>,
+}

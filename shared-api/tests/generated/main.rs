@@ -1,0 +1,70 @@
+//! The files that are generated from this crate are up to date. `make generate` rewrites them.
+
+mod pages;
+
+use std::collections::BTreeSet;
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use shared_api::crds;
+
+type Outcome<T = ()> = Result<T, Box<dyn Error>>;
+
+#[test]
+fn the_site_chart_has_our_crds() -> Outcome {
+    chart_has("gridtls", crds::site())
+}
+
+#[test]
+fn the_hub_chart_has_our_crds() -> Outcome {
+    chart_has("gridtls-signer", crds::hub())
+}
+
+#[test]
+fn the_docs_list_every_reason() -> Outcome {
+    file_holds(&root().join("docs/conditions.md"), &pages::conditions())
+}
+
+#[test]
+fn the_docs_list_every_field() -> Outcome {
+    file_holds(&root().join("docs/reference.md"), &pages::reference(&[crds::site(), crds::hub()].concat()))
+}
+
+fn chart_has(chart: &str, crds: Vec<CustomResourceDefinition>) -> Outcome {
+    let folder = root().join("charts").join(chart).join("templates/crds");
+    let mut expected = BTreeSet::new();
+    for crd in crds {
+        let path = folder.join(format!("{}.yaml", crd.spec.names.plural));
+        file_holds(&path, &template(crd)?)?;
+        expected.insert(path);
+    }
+    let found: BTreeSet<_> = fs::read_dir(&folder)?.flatten().map(|entry| entry.path()).collect();
+    assert_eq!(found, expected, "{chart} has a CRD that shared-api doesn't");
+    Ok(())
+}
+
+fn template(mut crd: CustomResourceDefinition) -> Outcome<String> {
+    // Deleting a CRD deletes its objects, and through them their Secrets.
+    crd.metadata.annotations.get_or_insert_default().insert("helm.sh/resource-policy".into(), "keep".into());
+    let yaml = serde_saphyr::to_string(&crd)?;
+    assert!(!yaml.contains("{{"), "Helm would read a description or a rule as a template");
+    Ok(format!(
+        "{{{{- if .Values.crds.enabled }}}}\n# Generated from shared-api by `make generate`.\n{yaml}{{{{- end }}}}\n"
+    ))
+}
+
+fn file_holds(path: &Path, expected: &str) -> Outcome {
+    if env::var_os("GRIDTLS_GENERATE").is_some() {
+        fs::create_dir_all(path.parent().ok_or("no folder")?)?;
+        fs::write(path, expected)?;
+    }
+    let found = fs::read_to_string(path).unwrap_or_default();
+    assert!(found == expected, "{} differs from shared-api: run `make generate`", path.display());
+    Ok(())
+}
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
