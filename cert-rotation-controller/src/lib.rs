@@ -1,0 +1,43 @@
+//! Judges certificates, annotates what is due, moves workloads onto new ones, and probes peers. It writes no Secret.
+
+mod act;
+mod consumers;
+mod judge;
+mod observe;
+mod peers;
+pub mod rollout;
+mod watch;
+
+use clap::{ArgAction, Args};
+use scaffold::Context;
+use shared_api::GoDuration;
+use shared_api::config::DEFAULT_CONFIG_MAP;
+
+#[derive(Args, Clone, Debug)]
+pub struct Flags {
+    /// The ConfigMap with the operator config
+    #[arg(long, env = "GRID_OPERATOR_CONFIG", default_value = DEFAULT_CONFIG_MAP)]
+    operator_config: String,
+
+    /// The cluster's DNS domain
+    #[arg(long, default_value = "cluster.local")]
+    cluster_domain: String,
+
+    /// Whether workloads are found and moved onto new certificates
+    #[arg(long, default_value_t = true, action = ArgAction::Set)]
+    rollouts: bool,
+
+    /// Whether the gateways of GridSites are probed
+    #[arg(long, default_value_t = true, action = ArgAction::Set)]
+    peers: bool,
+
+    /// How often each gateway is probed
+    #[arg(long, default_value = "30s")]
+    probe_interval: GoDuration,
+}
+
+/// Runs for as long as this replica leads.
+pub async fn run(ctx: Context, flags: Flags) -> anyhow::Result<()> {
+    anyhow::ensure!(flags.probe_interval >= GoDuration::from_secs(1), "--probe-interval must be at least 1s");
+    act::run(&ctx, &flags, &watch::Watches::start(&ctx, &flags).await).await
+}

@@ -1,0 +1,42 @@
+//! Gets a site its first identity.
+//!
+//! A site is often a cluster that nobody can reach, and an invite works once. So each pass takes one step, and starts
+//! from what the pending Secret holds.
+
+mod act;
+mod decide;
+mod declare;
+mod inputs;
+mod observe;
+mod outcome;
+mod pending;
+mod placeholder;
+
+use clap::{ArgAction, Args};
+use scaffold::{ConfigFlags, Context};
+use shared_api::grid::{DEFAULT_TRUST_DOMAIN, PeerTrustMode};
+
+#[derive(Args, Clone, Debug)]
+pub struct Flags {
+    #[command(flatten)]
+    config: ConfigFlags,
+
+    /// Whether to create GridNetwork `grid` when the cluster is a site and has none
+    #[arg(long, default_value_t = true, action = ArgAction::Set)]
+    create_grid_network: bool,
+
+    /// The trust domain of that GridNetwork
+    #[arg(long, default_value = DEFAULT_TRUST_DOMAIN)]
+    trust_domain: String,
+
+    /// How that GridNetwork trusts its peers: spiffe or pin
+    #[arg(long, default_value = "spiffe")]
+    peer_trust: PeerTrustMode,
+}
+
+/// Runs for as long as this replica leads.
+pub async fn run(ctx: Context, flags: Flags) -> anyhow::Result<()> {
+    flags.config.warn_if_unconfined();
+    let controller = act::Controller::start(&ctx, &flags).await;
+    controller.site.queue.run(&ctx, "GridNetwork", 1, async |_| controller.reconcile().await).await
+}

@@ -58,7 +58,7 @@ impl Roster {
         config_map.and_then(|map| map.data.as_ref()?.get("enabled")).map(|list| Self::parse(list)).unwrap_or_default()
     }
 
-    /// Reads binary names, and the parts `rollouts` and `peers`, separated by white space.
+    /// Reads binary names, and the parts `rollouts`, `peers` and `ingress`, separated by white space.
     pub fn parse(list: &str) -> Self {
         Self { listed: Some(list.split_whitespace().map(str::to_owned).collect()) }
     }
@@ -73,9 +73,14 @@ impl Roster {
         self.has(Component::CertRotation) && self.lists("rollouts")
     }
 
-    /// Whether anyone writes `Connected`.
-    pub fn has_peers(&self) -> bool {
-        self.has(Component::CertRotation) && self.lists("peers")
+    /// Whether that controller is enabled, and so is the part of it that looks after that kind.
+    pub fn serves(&self, component: Component, kind: &str) -> bool {
+        self.has(component)
+            && match (component, kind) {
+                (Component::CertRotation, "GridSite") => self.lists("peers"),
+                (Component::TelemetryTls, "IngressTLS") => self.lists("ingress"),
+                _ => true,
+            }
     }
 
     fn lists(&self, name: &str) -> bool {

@@ -1,6 +1,8 @@
 //! The CustomResourceDefinitions, as the charts install them.
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSON, ValidationRule};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSON, ValidationRule,
+};
 use kube::CustomResourceExt;
 use serde_json::json;
 

@@ -5,9 +5,9 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Condition, ConditionType};
 use crate::names::DNS_NAME_PATTERN;
 use crate::workloads::{CertificateStatus, Rollout, WorkloadsStatus};
+use crate::{Condition, ConditionType};
 
 /// The trust domain of a grid that names none.
 pub const DEFAULT_TRUST_DOMAIN: &str = "grid.internal";

@@ -1,6 +1,7 @@
 //! IngressTLS: the wildcard certificate of a hosted cluster's ingress.
 
 use jiff::Timestamp;
+use kube::api::{ApiResource, GroupVersionKind};
 use kube::{CustomResource, Resource};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -160,6 +161,11 @@ impl IngressTLS {
         }
     }
 
+    /// Whether `hostedClusterRef` has that name.
+    pub fn names_hosted_cluster(&self, name: &str) -> bool {
+        self.spec.hosted_cluster_ref.as_ref().is_some_and(|hosted| hosted.name == name)
+    }
+
     /// The name that the certificate must have.
     pub fn wildcard(&self) -> String {
         format!("*.{}", self.domain())
@@ -170,6 +176,11 @@ impl IngressTLS {
         let name = self.metadata.name.as_deref().unwrap_or_default();
         self.spec.secret_name.clone().unwrap_or_else(|| derived(name, "-ingress-tls", MAX_NAME))
     }
+}
+
+/// HyperShift's kind.
+pub fn hosted_cluster() -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk("hypershift.openshift.io", "v1beta1", "HostedCluster"))
 }
 
 fn default_guest_namespace() -> String {

@@ -23,9 +23,7 @@ impl Share {
                 &[Accepted, ResolvedRefs, Issued, BundlePublished, Delivered],
                 &["caRotation", "domain", "issuer"],
             ),
-            (CertRotation, "GridNetwork") => {
-                Self::Part(&[IdentityValid, WorkloadsCurrent], &["identity", "workloads"])
-            }
+            (CertRotation, "GridNetwork") => Self::Part(&[IdentityValid, WorkloadsCurrent], &["identity", "workloads"]),
             (CertRotation, "GridSite") => Self::Part(&[Connected], &["peer"]),
             (CertRotation, "TelemetryTLS" | "IngressTLS") => Self::Part(
                 &[CertificatesValid, RotationOnSchedule, WorkloadsCurrent],

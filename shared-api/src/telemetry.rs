@@ -8,7 +8,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use layout::{IssuerChoice, Leaf, trust_label, trusts};
+pub use layout::{IssuerChoice, Leaf, trust_label};
 pub use schedule::{Lifetime, cert_manager_default_due};
 pub use status::{CaRotationStatus, CaStage, TelemetryTLSStatus};
 

@@ -124,6 +124,11 @@ pub fn common_name(name: &str) -> String {
     format!("{name:.55}-{:.8}", sha256_hex(name))
 }
 
+/// Whether a certificate can have that DNS name, which may start with `*.`.
+pub fn is_dns_name(name: &str) -> bool {
+    DnsName::try_from(name.strip_prefix("*.").unwrap_or(name)).is_ok()
+}
+
 /// Builds the name from parts and not from a string, so that a comma or `=` in a value stays text.
 pub(crate) fn subject(name: Option<&str>, organization: Option<&str>) -> Result<Name, Error> {
     let mut parts = RdnSequence::default();
@@ -153,7 +158,9 @@ fn leaf_extensions(spec: &LeafSpec, subject: &Name) -> Result<Vec<Extension>, Er
     let text = |name: &String| Ia5String::new(name).map_err(|_| Error::BadName(name.clone()));
     let mut names = Vec::new();
     for name in &spec.dns_names {
-        DnsName::try_from(name.strip_prefix("*.").unwrap_or(name)).map_err(|_| Error::BadName(name.clone()))?;
+        if !is_dns_name(name) {
+            return Err(Error::BadName(name.clone()));
+        }
         names.push(GeneralName::DnsName(text(name)?));
     }
     for address in &spec.ip_addresses {

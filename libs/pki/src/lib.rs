@@ -28,7 +28,7 @@ pub mod tls;
 pub use auth_key::AuthKey;
 pub use authority::{Authorities, Authority};
 pub use bundle::{Bundle, Chain, KeyPair};
-pub use ca::{Ca, LeafSpec, common_name};
+pub use ca::{Ca, LeafSpec, common_name, is_dns_name};
 pub use certificate::{Certificate, Usages};
 pub use csr::Csr;
 pub use digest::{random_token, sha256_hex};

@@ -55,7 +55,12 @@ impl Connection {
         pki::tls::peer_chain(self.stream.get_ref().1)
     }
 
-    async fn post<T: DeserializeOwned>(self, route: &str, token: Option<&str>, body: &impl Serialize) -> Result<T, CallError> {
+    async fn post<T: DeserializeOwned>(
+        self,
+        route: &str,
+        token: Option<&str>,
+        body: &impl Serialize,
+    ) -> Result<T, CallError> {
         let lost = |error: &dyn Error| CallError::NoAnswer(causes(error));
         let unsendable = |_| CallError::Invalid("the request can't be written".into());
         let mut request = http::Request::post(format!("{}{route}", self.url.path().trim_end_matches('/')))

@@ -74,7 +74,9 @@ impl Context {
         }));
         for watch in watches {
             let (writer, namespace) = (cache.clone(), watch.namespace.clone());
-            self.spawn(watch.run(self.store().client().clone(), Box::new(move |event| writer.handle(event, &namespace))));
+            self.spawn(
+                watch.run(self.store().client().clone(), Box::new(move |event| writer.handle(event, &namespace))),
+            );
         }
         cache
     }
@@ -90,7 +92,9 @@ impl Context {
 
     /// Keeps the list of enabled controllers. Read it with [`Named::roster`].
     pub fn roster(&self, on_change: impl Fn() + Send + Sync + 'static) -> Named<ConfigMap> {
-        self.named(Roster::CONFIG_MAP, on_change)
+        let roster = self.named(Roster::CONFIG_MAP, on_change);
+        *lock(&self.process.roster) = Some(roster.clone());
+        roster
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
+use k8s_openapi::api::core::v1::ConfigMap;
 use prometheus_client::registry::{Metric, Registry};
 use shared_api::Component;
 use tokio::sync::watch;
@@ -9,7 +10,7 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use crate::lease::Tenure;
 use crate::metrics::Metrics;
-use crate::{Store, lock};
+use crate::{Named, Store, lock};
 
 /// The process, or one term of its leadership. Cheap to clone.
 #[derive(Clone)]
@@ -26,9 +27,16 @@ pub(crate) struct Process {
     /// The namespaces that the install is confined to, its own among them. Empty for the whole cluster.
     pub watched: Vec<String>,
     pub metrics: Metrics,
+    pub roster: Mutex<Option<Named<ConfigMap>>>,
     pub unready: Mutex<Option<String>>,
     scopes: Mutex<Vec<Weak<Scope>>>,
     stopping: watch::Sender<bool>,
+}
+
+impl Process {
+    pub fn serves(&self, namespace: &str) -> bool {
+        self.watched.is_empty() || self.watched.iter().any(|name| name == namespace)
+    }
 }
 
 /// Tasks and metrics that end together, so that a standby neither watches nor exports stale figures.
@@ -54,7 +62,7 @@ impl Context {
 
     /// Whether this install serves that namespace.
     pub fn serves(&self, namespace: &str) -> bool {
-        self.process.watched.is_empty() || self.process.watched.iter().any(|name| name == namespace)
+        self.process.serves(namespace)
     }
 
     /// Reads and writes objects, under this program's field manager.
@@ -86,7 +94,13 @@ impl Context {
         let _ = self.process.stopping.subscribe().wait_for(|stopping| *stopping).await;
     }
 
-    pub(crate) fn new(component: Component, client: kube::Client, namespace: String, replica: String, mut watched: Vec<String>) -> Self {
+    pub(crate) fn new(
+        component: Component,
+        client: kube::Client,
+        namespace: String,
+        replica: String,
+        mut watched: Vec<String>,
+    ) -> Self {
         watched.retain(|name| !name.is_empty());
         if !watched.is_empty() {
             watched.push(namespace.clone());
@@ -101,6 +115,7 @@ impl Context {
             replica,
             watched,
             metrics,
+            roster: Mutex::default(),
             unready: Mutex::new(Some("starting".into())),
             scopes: Mutex::new(vec![Arc::downgrade(&scope)]),
             stopping: watch::Sender::new(false),

@@ -29,6 +29,11 @@ impl ConfigFlags {
         OperatorConfig::read(config_map)?.confined(trust_domain, &self.hosts())
     }
 
+    /// The message of a condition that tells of a refused config.
+    pub fn explain(&self, refusal: &Refusal) -> String {
+        format!("ConfigMap {} is refused, at {refusal}. Edit it, or the chart's values.", self.operator_config)
+    }
+
     /// For a controller that calls the signer: says at its start if any host will do.
     pub fn warn_if_unconfined(&self) {
         if self.hosts().is_empty() {
@@ -62,10 +67,6 @@ pub(crate) struct CommonFlags {
     /// The least that is logged: error, warn, info or debug
     #[arg(long, default_value = "info")]
     pub log_level: LevelFilter,
-
-    /// This replica's name in the Lease. No two running replicas may share one [default: random]
-    #[arg(long, env = "POD_NAME")]
-    pub replica_name: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

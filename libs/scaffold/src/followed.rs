@@ -14,7 +14,10 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 use crate::cache::version;
-use crate::{Change, Context, Index, Key, Store, StoreError, Subject, Watch, lock};
+use crate::{Backoff, Change, Context, Index, Key, Store, StoreError, Subject, Watch, lock, sleep_until};
+
+/// With the backoff, about a minute.
+const INSISTENCE: usize = 7;
 
 /// The objects of one kind that passes have read. Cheap to clone.
 #[derive(Clone)]
@@ -112,8 +115,12 @@ impl<K: Resource<DynamicType = ()> + DeserializeOwned + Serialize> Reader<'_, K>
     pub async fn save(&self, object: &K) -> Result<Arc<K>, StoreError> {
         let key = Key::of(object.meta());
         let outcome = self.followed.store.namespaced::<K>(&key.namespace).save(object).await;
-        let mut state = lock(&self.followed.state);
-        let mut written = outcome.inspect_err(|_| state.forget(&key))?;
+        outcome.map(|written| self.absorb(written)).inspect_err(|_| lock(&self.followed.state).forget(&key))
+    }
+
+    /// Takes in what some other write returned, and wakes all that read it.
+    pub fn absorb(&self, mut written: K) -> Arc<K> {
+        let (key, mut state) = (Key::of(written.meta()), lock(&self.followed.state));
         let written_at = take_written_at(written.meta_mut());
         let (version, written) = (version(written.meta()), Arc::new(written));
         if let Some(entry) = state.entries.get_mut(&key) {
@@ -121,7 +128,20 @@ impl<K: Resource<DynamicType = ()> + DeserializeOwned + Serialize> Reader<'_, K>
             entry.known = (version >= entry.seen).then(|| Known { object: Some(written.clone()), version, written_at });
         }
         state.readers.holders(&key).for_each(Subject::wake);
-        Ok(written)
+        written
+    }
+
+    /// [`Self::save`] for what can't be had again, such as the answer to a token. It outlasts a short outage.
+    pub async fn save_insistently(&self, object: K) -> Result<Arc<K>, StoreError> {
+        let mut backoff = Backoff::default();
+        for _ in 0..INSISTENCE {
+            match self.save(&object).await {
+                Err(error) if !error.is_conflict() && !error.is_refused() => tracing::warn!("{error}"),
+                outcome => return outcome,
+            }
+            sleep_until(backoff.fail(Timestamp::now(), None)).await;
+        }
+        self.save(&object).await
     }
 
     /// Deletes an object, if it is still as it was read.

@@ -1,8 +1,6 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
 use std::convert::Infallible;
-use std::io;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use http::header::{CONTENT_TYPE, HeaderValue};
@@ -18,8 +16,7 @@ use crate::{Context, lock};
 const CONNECTION_LIMIT: Duration = Duration::from_secs(10);
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub(crate) async fn serve(ctx: &Context, address: SocketAddr) -> io::Result<()> {
-    let listener = TcpListener::bind(address).await?;
+pub(crate) fn serve(ctx: &Context, listener: TcpListener) {
     let server = ctx.clone();
     ctx.spawn(async move {
         loop {
@@ -41,7 +38,6 @@ pub(crate) async fn serve(ctx: &Context, address: SocketAddr) -> io::Result<()> 
             });
         }
     });
-    Ok(())
 }
 
 fn answer(ctx: &Context, request: &Request<Incoming>) -> Response<String> {

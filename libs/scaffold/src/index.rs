@@ -42,6 +42,11 @@ impl<H: Clone + Eq + Hash, T: Clone + Eq + Hash> Index<H, T> {
         self.holders.get(thing).into_iter().flatten()
     }
 
+    /// What one holds.
+    pub fn things(&self, holder: &H) -> impl Iterator<Item = &T> + use<'_, H, T> {
+        self.things.get(holder).into_iter().flatten()
+    }
+
     /// Those that hold anything.
     pub fn all_holders(&self) -> impl Iterator<Item = &H> {
         self.things.keys()

@@ -11,9 +11,11 @@ mod index;
 mod lease;
 pub mod material;
 mod metrics;
+mod namespaces;
 mod process;
 mod queue;
 mod site;
+pub mod stages;
 mod status;
 mod store;
 mod watch;
@@ -26,12 +28,13 @@ pub use flags::{ConfigFlags, NoFlags};
 pub use followed::{Followed, Reader};
 pub use index::Index;
 pub use metrics::{Gauges, Labels};
-pub use site::SiteWatch;
+pub use namespaces::Trusting;
 pub use process::{controller, service};
 pub use queue::{Key, Next, Queue, Subject};
+pub use site::SiteWatch;
 pub use status::Report;
 pub use store::{Objects, Store, StoreError};
-pub use watch::{Change, Watch};
+pub use watch::{Change, SILENCE_LIMIT, Watch};
 
 /// Locks a mutex. A panic ends the process, so none is ever left poisoned.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -2,10 +2,9 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use pki::rotation::Stage;
 use pki::{Authorities, Bundle, Certificate, KeyPair};
 use shared_api::names::{annotation, key};
-use shared_api::telemetry::{CaStage, Lifetime};
+use shared_api::telemetry::Lifetime;
 use shared_api::{Marks, SecretData};
 
 /// A Secret, by what it holds.
@@ -81,13 +80,4 @@ impl Material for Secret {
 /// A certificate's dates.
 pub fn lifetime(certificate: &Certificate) -> Lifetime {
     Lifetime { not_before: certificate.not_before(), not_after: certificate.not_after() }
-}
-
-/// A stage as status shows it.
-pub fn shown(stage: Stage) -> CaStage {
-    match stage {
-        Stage::Stable => CaStage::Stable,
-        Stage::Trusting => CaStage::Trusting,
-        Stage::Reissuing => CaStage::Reissuing,
-    }
 }

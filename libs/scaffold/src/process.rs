@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Context as _;
 use clap::{Args, Command, FromArgMatches};
 use shared_api::Component;
+use tokio::net::TcpListener;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
@@ -44,7 +45,8 @@ fn main<F: Args>(
     run: impl AsyncFnOnce(Context, F) -> anyhow::Result<()>,
 ) -> ExitCode {
     let command = CommonFlags::augment_args(F::augment_args(Command::new(component.binary())));
-    let matches = command.version(env!("CARGO_PKG_VERSION")).about(about).long_about(None).get_matches();
+    let matches =
+        command.version(env!("CARGO_PKG_VERSION")).about(about).long_about(None).args_override_self(true).get_matches();
     let common = CommonFlags::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let flags = F::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     start_logging(&common);
@@ -94,10 +96,14 @@ async fn start(component: Component, flags: CommonFlags) -> anyhow::Result<Conte
     // A write that is sent again behind our back would skip the check that it follows.
     config.default_retry = false;
     let namespace = flags.namespace.unwrap_or_else(|| config.default_namespace.clone());
-    let replica = flags.replica_name.unwrap_or_else(|| format!("{}-{:08x}", component.binary(), fastrand::u32(..)));
+    let address = flags.http_addr;
+    let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    // No two running replicas share a host and a port, so one that restarts can take its own Lease back at once.
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_else(|_| fastrand::u64(..).to_string());
+    let replica = format!("{}_{}", host.trim(), listener.local_addr()?);
     let ctx = Context::new(component, config.try_into()?, namespace, replica, flags.watch_namespaces);
 
-    crate::http::serve(&ctx, flags.http_addr).await.with_context(|| format!("cannot listen on {}", flags.http_addr))?;
+    crate::http::serve(&ctx, listener);
     let stopper = ctx.clone();
     ctx.spawn(async move {
         tokio::select! {

@@ -33,6 +33,11 @@ impl Key {
         Self::new("", name)
     }
 
+    /// The labels that name this object in a metric.
+    pub fn labels(&self, kind: &str) -> crate::Labels {
+        vec![("kind", kind.into()), ("namespace", self.namespace.clone()), ("name", self.name.clone())]
+    }
+
     /// Of the object with that metadata.
     pub fn of(meta: &ObjectMeta) -> Self {
         Self::new(meta.namespace.clone().unwrap_or_default(), meta.name.clone().unwrap_or_default())

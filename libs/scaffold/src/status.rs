@@ -81,6 +81,11 @@ impl Context {
     where
         K: Resource<DynamicType = ()> + HasStatus<Status: Serialize> + DeserializeOwned,
     {
+        // A controller that is being switched off must not put back what the others remove.
+        let roster = crate::lock(&self.process.roster).as_ref().map(crate::Named::roster).unwrap_or_default();
+        if !roster.serves(self.component(), &K::kind(&())) {
+            return Ok(false);
+        }
         self.report_as(self.component(), cache, object, report).await
     }
 

@@ -8,8 +8,8 @@ use http::header::CONTENT_TYPE;
 use kube::api::{ApiResource, DynamicObject, ObjectMeta};
 use kube::core::ListMeta;
 use kube::{Client, Resource};
-use serde::{Deserialize, Serialize};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use shared_api::Component;
 
@@ -102,7 +102,14 @@ impl<T: DeserializeOwned> Objects<T> {
         let mut cursor = String::new();
         loop {
             let query = format!("?limit={PAGE_SIZE}&continue={}", escape(&cursor));
-            let text = self.collection.request("list", "", Method::GET, self.collection.path.clone() + &query, JSON, Vec::new());
+            let text = self.collection.request(
+                "list",
+                "",
+                Method::GET,
+                self.collection.path.clone() + &query,
+                JSON,
+                Vec::new(),
+            );
             let page: Page = serde_json::from_str(&text.await?)
                 .map_err(|_| self.collection.failed("list", "", "the answer is not a list"))?;
             page.items.into_iter().filter_map(|item| serde_json::from_value(item).ok()).for_each(&mut each);

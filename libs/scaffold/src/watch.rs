@@ -14,7 +14,8 @@ use crate::Context;
 
 /// The API server ends each watch after this long, so one that stays silent for longer is dead.
 const WATCH_SECONDS: u32 = 50;
-pub(crate) const SILENCE_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
+/// The read timeout of a client that watches.
+pub const SILENCE_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
 
 /// A page is held in memory whole, so it is small.
 pub(crate) const PAGE_SIZE: u32 = 100;
@@ -58,7 +59,15 @@ impl Watch {
     /// Any namespaced kind.
     pub fn dynamic(resource: ApiResource) -> Self {
         let config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
-        Self { resource, namespace: None, namespaced: true, config, metadata_only: false, on_installed: None, on_failure: None }
+        Self {
+            resource,
+            namespace: None,
+            namespaced: true,
+            config,
+            metadata_only: false,
+            on_installed: None,
+            on_failure: None,
+        }
     }
 
     /// Only in that namespace.

@@ -18,6 +18,12 @@ impl SignerUrl {
         &self.text
     }
 
+    /// The prefix of every route: empty, or a path with no final slash.
+    pub fn path(&self) -> &str {
+        let rest = self.text.trim_start_matches("https://");
+        rest.find('/').and_then(|start| rest.get(start..)).unwrap_or_default()
+    }
+
     /// The host name or address, without brackets or a final dot.
     pub fn host(&self) -> &str {
         &self.host

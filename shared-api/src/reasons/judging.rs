@@ -47,7 +47,7 @@ reasons! {
         /// their leaf's life is left. Repair it, or give it the policy `None`.
         RolloutStuck,
         /// A pod with older material is one that gridtls doesn't replace: a Job's, a bare pod, or one of a workload that
-        /// is paused or updated by hand. Let it finish, restart it, or give it the policy `None`.
+        /// is paused, updated by hand, or held by its PodDisruptionBudget. Let it finish, restart it, or give it the policy `None`.
         AwaitingConsumers,
         /// A workload's new pods would get a Secret or bundle that is missing or fails its checks, so it is not rolled.
         /// Repair what the message names.

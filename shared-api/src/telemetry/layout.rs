@@ -9,17 +9,11 @@ use super::{
     BuiltInIssuer, CaSecretRef, CertManagerIssuer, CertificateEntry, ManagementState, ProvidedIssuer, TelemetryTLS,
     Usage,
 };
-use crate::Marks;
 use crate::names::{self, MAX_NAME, derived, label};
 
 /// The label by which a namespace takes bundles and certificates from `source_namespace`, with the value `true`.
 pub fn trust_label(source_namespace: &str) -> String {
     format!("{}{source_namespace}", label::TRUST_PREFIX)
-}
-
-/// Whether that Namespace has opted in to what objects in `source_namespace` publish.
-pub fn trusts(namespace: &impl Resource, source_namespace: &str) -> bool {
-    namespace.label(&trust_label(source_namespace)) == Some("true")
 }
 
 /// The issuer of an object, with the default filled in.
@@ -56,7 +50,7 @@ impl fmt::Display for IssuerChoice<'_> {
 pub struct Leaf {
     /// The entry's name, which is also the common name of a built-in or client certificate.
     pub name: String,
-    /// The Secret's namespace. If it is not the object's, it counts only while that namespace [`trusts`] the object's.
+    /// The Secret's namespace. If it is not the object's, it counts only while that namespace has the trust label.
     pub namespace: String,
     /// The Secret's name.
     pub secret_name: String,

@@ -1,5 +1,7 @@
 //! What the controllers report on a TelemetryTLS.
 
+use std::fmt;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -66,4 +68,15 @@ pub enum CaStage {
     Stable,
     Trusting,
     Reissuing,
+}
+
+impl fmt::Display for CaRotationStatus {
+    /// One sentence, for a condition.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.waiting_for, self.ends_at) {
+            (Some(late), _) => write!(f, "Stage {} of the CA rotation waits for {late}.", self.stage),
+            (None, Some(end)) => write!(f, "Stage {} of the CA rotation ends at {end}.", self.stage),
+            (None, None) => write!(f, "The CA rotation is in stage {}.", self.stage),
+        }
+    }
 }

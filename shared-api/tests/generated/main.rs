@@ -22,6 +22,14 @@ fn the_hub_chart_has_our_crds() -> Outcome {
     chart_has("gridtls-signer", crds::hub())
 }
 
+/// Each chart must work when it is copied alone, so they can't share a file.
+#[test]
+fn the_hub_chart_has_the_site_charts_workload_template() -> Outcome {
+    let original = fs::read_to_string(root().join("charts/gridtls/templates/_workload.tpl"))?;
+    let copy = format!("{{{{/* Generated from charts/gridtls by `make generate`. */}}}}\n{original}");
+    file_holds(&root().join("charts/gridtls-signer/templates/_workload.tpl"), &copy)
+}
+
 #[test]
 fn the_docs_list_every_reason() -> Outcome {
     file_holds(&root().join("docs/conditions.md"), &pages::conditions())

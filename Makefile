@@ -1,0 +1,27 @@
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+BINARIES := enrollment-controller renewal-controller telemetry-tls-controller cert-rotation-controller rollup-controller signer
+# How many scenarios run at once. Each has a control plane of its own, and mostly waits.
+JOBS ?= 5
+
+.PHONY: demo test test-control-plane test-pods bench image generate
+
+demo:
+	cargo build --workspace
+	GRIDTLS_BIN=$(TARGET)/debug $(TARGET)/debug/demo $(if $(KEEP),--keep)
+
+test: test-control-plane test-pods
+
+test-control-plane:
+	cargo build --workspace
+	GRIDTLS_BIN=$(TARGET)/debug cargo test --workspace -- --test-threads=$(JOBS) $(ONLY)
+
+test-pods:
+	cargo build --workspace
+	e2e/pods/run.sh
+
+image:
+	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/images/static-rustc.sh cargo build --locked --profile image --workspace --exclude e2e
+	images/pack.sh $(TARGET)/image $(TARGET)/images $(BINARIES)
+
+generate:
+	GRIDTLS_GENERATE=1 cargo test --workspace --test generated

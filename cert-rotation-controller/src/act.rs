@@ -1,0 +1,242 @@
+//! One pass for each kind: judge, ask for what is due, roll, and report.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+use kube::Resource;
+use scaffold::{Context, Event, Gauges, Key, Next, Report, Subject};
+use serde_json::json;
+use shared_api::ConditionType::WorkloadsCurrent;
+use shared_api::Verdict;
+use shared_api::reasons::judging::{Currency, RotationEvent};
+use shared_api::telemetry::TelemetryTLS;
+use shared_api::workloads::{Rollout, WorkloadsStatus, leaf_digest};
+
+use crate::judge::{self, Judgement};
+use crate::peers::Peers;
+use crate::rollout::{self, Name, Neighbour};
+use crate::watch::Watches;
+use crate::{Flags, observe};
+
+const WORKERS: usize = 16;
+/// Nothing tells us when a PodDisruptionBudget has room again.
+const EVICTION_PAUSE: SignedDuration = SignedDuration::from_secs(3);
+
+pub async fn run(ctx: &Context, flags: &Flags, watches: &Watches) -> anyhow::Result<()> {
+    let peers = if flags.peers { Some(Peers::watch(ctx, flags.probe_interval.get()).await) } else { None };
+    let expiry = ctx.gauges("gridtls_certificate_expiry_timestamp_seconds", "When the certificate in a Secret expires");
+    let due = ctx
+        .gauges("gridtls_certificate_due_timestamp_seconds", "When the certificate in a Secret is due to be replaced");
+    let stuck = ctx.gauges("gridtls_rollouts_stuck", "Workloads that did not become ready on new material");
+    let controller = Controller { ctx, flags, watches, peers, started: Timestamp::now(), expiry, due, stuck };
+    tokio::try_join!(
+        watches.site.queue.run(ctx, "GridNetwork", 1, async |_| controller.identity().await),
+        watches.telemetry_queue.run(ctx, "TelemetryTLS", WORKERS, async |key| controller.telemetry(&key).await),
+        watches.ingress_queue.run(ctx, "IngressTLS", WORKERS, async |key| controller.ingress(&key).await),
+        async { if let Some(peers) = &controller.peers { peers.run(ctx, &watches.site.roster).await } else { Ok(()) } },
+    )
+    .map(drop)
+}
+
+struct Controller<'a> {
+    ctx: &'a Context,
+    flags: &'a Flags,
+    watches: &'a Watches,
+    peers: Option<Peers>,
+    started: Timestamp,
+    expiry: Gauges,
+    due: Gauges,
+    stuck: Gauges,
+}
+
+/// An object whose certificates have consumers.
+struct Rolled<'a, K> {
+    object: &'a K,
+    subject: &'a Subject,
+    rollout: &'a Rollout,
+    home: &'a str,
+    held: Option<&'a WorkloadsStatus>,
+}
+
+impl Controller<'_> {
+    async fn identity(&self) -> anyhow::Result<Next> {
+        let (ctx, site) = (self.ctx, &self.watches.site);
+        let secrets = self.watches.secrets.reader(&site.subject);
+        let Some(network) = site.network() else {
+            self.peers.iter().for_each(|peers| peers.present(None));
+            return Ok(self.forget("GridNetwork", &site.subject));
+        };
+        let (snapshot, now) =
+            (observe::identity(self.watches, &secrets, ctx.namespace(), network.clone()).await?, Timestamp::now());
+        let (mut judgement, credentials) = judge::identity::judge(&snapshot, &site.roster.roster(), now);
+        self.peers.iter().for_each(|peers| peers.present(credentials.clone()));
+        let held = network.status.as_ref().and_then(|status| status.workloads.as_ref());
+        let rolled = Rolled {
+            object: &*network,
+            subject: &site.subject,
+            rollout: &network.spec.rollout,
+            home: ctx.namespace(),
+            held,
+        };
+        let (workloads, next) = self.roll(rolled, &mut judgement, now).await?;
+        self.export("GridNetwork", &site.subject.key, &judgement, workloads.as_ref());
+        let report = Report::new(judgement.verdicts)
+            .field("identity", judgement.certificates.first())
+            .field("workloads", workloads);
+        ctx.report(&site.networks, &network, report).await?;
+        Ok(next)
+    }
+
+    async fn telemetry(&self, key: &Key) -> anyhow::Result<Next> {
+        let Self { ctx, watches, .. } = *self;
+        let subject = watches.telemetry_queue.subject(key);
+        let (secrets, config_maps) =
+            (watches.secrets.reader(&subject), watches.rollouts.as_ref().map(|(_, maps)| maps.reader(&subject)));
+        let Some(object) = watches.telemetry.get(key).filter(|object| object.is_managed()) else {
+            return Ok(self.forget("TelemetryTLS", &subject));
+        };
+        let snapshot =
+            observe::telemetry(watches, &secrets, config_maps.as_ref(), object.clone(), &self.flags.cluster_domain)
+                .await?;
+        let now = Timestamp::now();
+        let mut judgement = judge::telemetry::judge(&snapshot, now);
+        if let Some((annotation, due, what)) = judgement.requests.first() {
+            let meta = &object.metadata;
+            let patch = json!({"metadata": {"uid": meta.uid, "resourceVersion": meta.resource_version, "annotations": {*annotation: due}}});
+            watches
+                .telemetry
+                .absorb(ctx.store().namespaced::<TelemetryTLS>(&key.namespace).merge(&key.name, "", &patch).await?);
+            ctx.emit(
+                &*object,
+                Event::normal(RotationEvent::RotationRequested, format!("{what} is due, so {annotation} was set.")),
+            )
+            .await;
+        }
+        let held = object.status.as_ref().and_then(|status| status.workloads.as_ref());
+        let rolled =
+            Rolled { object: &*object, subject: &subject, rollout: &object.spec.rollout, home: object.home(), held };
+        let (workloads, next) = self.roll(rolled, &mut judgement, now).await?;
+        self.export("TelemetryTLS", key, &judgement, workloads.as_ref());
+        ctx.report(&watches.telemetry, &object, listing(judgement).field("workloads", workloads)).await?;
+        Ok(next)
+    }
+
+    async fn ingress(&self, key: &Key) -> anyhow::Result<Next> {
+        let subject = self.watches.ingress_queue.subject(key);
+        let secrets = self.watches.secrets.reader(&subject);
+        let Some(object) = self.watches.ingress.get(key) else { return Ok(self.forget("IngressTLS", &subject)) };
+        let (secret, now) = (observe::read(&secrets, object.home(), &object.secret_name()).await?, Timestamp::now());
+        let judgement = judge::ingress::judge(&object, &secret, now);
+        let next = Next::earliest(now, judgement.wakes.iter().copied());
+        self.export("IngressTLS", key, &judgement, None);
+        self.ctx.report(&self.watches.ingress, &object, listing(judgement)).await?;
+        Ok(next)
+    }
+
+    /// Moves the consumers on, adds `WorkloadsCurrent` to the judgement, and returns `status.workloads`.
+    async fn roll<K: Resource<DynamicType = ()>>(
+        &self,
+        rolled: Rolled<'_, K>,
+        judgement: &mut Judgement,
+        now: Timestamp,
+    ) -> anyhow::Result<(Option<WorkloadsStatus>, Next)> {
+        let Rolled { object, subject, rollout, home, held } = rolled;
+        let Some((finder, _)) = &self.watches.rollouts else {
+            return Ok((None, Next::earliest(now, judgement.wakes.iter().copied())));
+        };
+        let (held, own) = (
+            held.cloned().unwrap_or_default(),
+            BTreeSet::from_iter(judgement.sources.iter().map(|source| source.name.clone())),
+        );
+        let consumers = finder.of(self.ctx, subject, own.clone()).await?;
+        let used = consumers.iter().flat_map(|consumer| &consumer.pods).flat_map(|pod| &pod.uses).map(|it| &it.source);
+        let others: BTreeSet<_> = used.filter(|source| !own.contains(source)).collect();
+        let neighbour = |source: &Name| {
+            Some((source.clone(), finder.others(subject, source).iter().find_map(|key| self.neighbour(key, source))?))
+        };
+        let leaves = &judgement.certificates;
+        let snapshot = rollout::Snapshot {
+            rollout,
+            home,
+            material: rollout::record(&held.material, &judgement.sources, now),
+            neighbours: others.into_iter().filter_map(neighbour).collect::<BTreeMap<_, _>>(),
+            consumers: &consumers,
+            held: &held,
+            bundle_sha256: judgement.bundle_sha256.clone(),
+            leaf_sha256: (!leaves.is_empty()).then(|| leaf_digest(leaves.iter().map(|leaf| &leaf.sha256))),
+            started: self.started,
+        };
+        let rollout::Plan { actions, mut status, mut verdict, mut wakes } = rollout::plan(&snapshot, now);
+
+        let mut has_failed = false;
+        for (action, consumer) in
+            actions.iter().filter_map(|action| Some((action, consumers.iter().find(|it| it.name == action.workload)?)))
+        {
+            let Err(error) = finder.carry_out(self.ctx, object.object_ref(&()), consumer, action).await else {
+                continue;
+            };
+            let workload = action.workload.to_string();
+            for record in status.rollouts.iter_mut().filter(|record| record.workload == workload) {
+                record.started = held
+                    .rollouts
+                    .iter()
+                    .find(|before| before.workload == workload)
+                    .and_then(|before| before.started.clone());
+            }
+            if error.code() == Some(429) {
+                let message =
+                    format!("Waiting for {workload}, whose PodDisruptionBudget allows no eviction. Give it room.");
+                verdict = Verdict::fails(WorkloadsCurrent, Currency::AwaitingConsumers, message);
+                wakes.extend(Timestamp::now().checked_add(EVICTION_PAUSE));
+                continue;
+            }
+            has_failed = true;
+            if !error.is_conflict() {
+                tracing::warn!("{error}");
+            }
+            if error.is_refused() {
+                verdict = Verdict::fails(WorkloadsCurrent, Currency::RolloutRefused, error.summary());
+            }
+        }
+        judgement.verdicts.push(verdict);
+        let next = Next::earliest(now, wakes.into_iter().chain(judgement.wakes.iter().copied()));
+        Ok((Some(status), if has_failed { next.retry() } else { next }))
+    }
+
+    /// What another object has on record for one of its sources.
+    fn neighbour(&self, key: &Key, source: &Name) -> Option<Neighbour> {
+        let find = |workloads: Option<&WorkloadsStatus>, rollout: &Rollout, home: &str| {
+            let record = workloads?.material.iter().find(|record| record.source == source.to_string())?;
+            Some(Neighbour { record: record.clone(), rollout: rollout.clone(), home: home.into() })
+        };
+        match self.watches.telemetry.get(key) {
+            Some(object) => find(object.status.as_ref()?.workloads.as_ref(), &object.spec.rollout, object.home()),
+            None => {
+                let network = self.watches.site.network()?;
+                find(network.status.as_ref()?.workloads.as_ref(), &network.spec.rollout, self.ctx.namespace())
+            }
+        }
+    }
+
+    fn forget(&self, kind: &str, subject: &Subject) -> Next {
+        self.watches.rollouts.iter().for_each(|(finder, _)| finder.forget(subject));
+        self.export(kind, &subject.key, &Judgement::default(), None);
+        Next::Rest
+    }
+
+    fn export(&self, kind: &str, key: &Key, judgement: &Judgement, workloads: Option<&WorkloadsStatus>) {
+        let owner = format!("{kind} {key}");
+        let labels = |secret: &String| [key.labels(kind), vec![("secret", secret.clone())]].concat();
+        let certificates = || judgement.certificates.iter();
+        self.expiry.set(&owner, certificates().map(|it| (labels(&it.secret_name), it.not_after.as_second())));
+        self.due.set(&owner, certificates().map(|it| (labels(&it.secret_name), it.due_at.as_second())));
+        let stuck =
+            workloads.map(|workloads| workloads.stuck.len().try_into().unwrap_or(i64::MAX)).filter(|count| *count > 0);
+        self.stuck.set(&owner, stuck.map(|count| (key.labels(kind), count)));
+    }
+}
+
+fn listing(judgement: Judgement) -> Report {
+    let earliest = judgement.certificates.iter().map(|certificate| certificate.not_after).min();
+    Report::new(judgement.verdicts).field("certificates", judgement.certificates).field("earliestExpiry", earliest)
+}

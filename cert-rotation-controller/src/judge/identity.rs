@@ -1,0 +1,80 @@
+//! The site's identity.
+
+use jiff::Timestamp;
+use pki::{Fault, FaultKind, Site, schedule};
+use scaffold::material::{Material, lifetime};
+use shared_api::ConditionType::{Enrolled, IdentityValid};
+use shared_api::names::{annotation, key};
+use shared_api::reasons::identity::Enrollment;
+use shared_api::reasons::judging::Validity;
+use shared_api::telemetry::cert_manager_default_due;
+use shared_api::{Component, Marks, Roster, SecretData, Verdict};
+
+use super::{Judgement, bundle_reading, faulty, leaf_reading, source};
+use crate::observe::Identity;
+use crate::peers::Credentials;
+use crate::rollout::Reading;
+
+pub fn judge(snapshot: &Identity, roster: &Roster, now: Timestamp) -> (Judgement, Option<Credentials>) {
+    let Identity { network, identity, grid_ca, .. } = snapshot;
+    let trust = grid_ca.object.as_ref().map(|secret| secret.bundle()).unwrap_or_default();
+    let secret = identity.object.as_deref().filter(|secret| !secret.bytes(key::TLS_CRT).is_empty());
+    let leaf = secret.and_then(|secret| secret.leaf().ok());
+    // Where the config names no site, the identity does.
+    let name =
+        snapshot.site.clone().or_else(|| Some(Site::of(leaf.as_ref()?)?.name)).unwrap_or_else(|| "<site>".into());
+    let site = Site::new(name, &network.spec.trust_domain);
+    let judged = secret
+        .map(|secret| pki::judge_identity(secret.bytes(key::TLS_CRT), secret.bytes(key::TLS_KEY), &trust, &site, now));
+
+    let mut judgement =
+        Judgement { bundle_sha256: (!trust.is_empty()).then(|| trust.sha256()), ..Judgement::default() };
+    let certificate = secret.and_then(|secret| secret.annotation(annotation::CERT_MANAGER_CERTIFICATE));
+    if let Some(leaf) = &leaf {
+        let due =
+            if certificate.is_some() { cert_manager_default_due(lifetime(leaf)) } else { schedule::identity_due(leaf) };
+        judgement.list(&identity.name, &identity.name.namespace, leaf, due);
+        judgement.wakes.extend(trust.issuer_of(leaf).map(|ca| ca.not_after()));
+    }
+    let is_first = roster.has(Component::Enrollment)
+        && network.condition(Enrolled).is_none_or(|said| said.is_because(Enrollment::Enrolling));
+    judgement.verdicts.push(match &judged {
+        None if is_first => {
+            Verdict::unknown(IdentityValid, Validity::AwaitingFirstAttempt, "There is no identity yet.")
+        }
+        None => Verdict::fails(
+            IdentityValid,
+            Validity::IdentityMissing,
+            format!("{} holds no identity. Enroll, or write one there.", identity.name),
+        ),
+        Some(Ok(pair)) => {
+            let (end, fingerprint) = (pair.leaf().not_after(), pair.leaf().fingerprint());
+            Verdict::holds(
+                IdentityValid,
+                format!("{} is valid until {end}. Its SHA-256 fingerprint is {fingerprint}.", site.spiffe_id()),
+            )
+        }
+        Some(Err(fault)) => faulty(IdentityValid, &identity.name, fault, &fix(fault, snapshot, certificate)),
+    });
+
+    let (leaf, bundle) = (leaf_reading(secret, judged.as_ref()), bundle_reading(&trust, true));
+    judgement.sources = match identity.name == grid_ca.name {
+        true => vec![source(identity, leaf, bundle)],
+        false => vec![source(identity, leaf, Reading::Unused), source(grid_ca, Reading::Unused, bundle)],
+    };
+    let credentials =
+        judged.and_then(Result::ok).map(|pair| Credentials { site, pair, trust, mode: network.spec.peer_trust.mode });
+    (judgement, credentials)
+}
+
+fn fix(fault: &Fault, snapshot: &Identity, certificate: Option<&str>) -> String {
+    match (fault.kind, certificate) {
+        (FaultKind::Untrusted, _) => {
+            format!("Put its CA in key ca.crt of {}, or replace the identity.", snapshot.grid_ca.name)
+        }
+        (_, Some(certificate)) => format!("Correct cert-manager's Certificate {certificate}."),
+        (FaultKind::Expired, None) => "See RotationOnSchedule, or apply an invite made with replace: true.".into(),
+        (FaultKind::NameMismatch, None) => "Correct site.name or trustDomain, or replace the identity.".into(),
+        (_, None) => "Restore or replace it, or delete it and apply an invite made with replace: true.".into(),
+    }
+}

@@ -1,0 +1,116 @@
+//! Probes the gateway of each GridSite over mutual TLS.
+
+mod decide;
+mod probe;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::ConfigMap;
+use pki::{Bundle, KeyPair, Site};
+use scaffold::{Cache, Context, Gauges, Key, Named, Next, Queue, Report, Watch, lock};
+use shared_api::grid::{GridSite, PeerTrustMode};
+use shared_api::{Component, Truth};
+use tokio::sync::Semaphore;
+
+use decide::{History, Target};
+
+/// How many probes run at once, of peers that answered last time and of those that didn't.
+const LANE: usize = 64;
+/// A pass that waits for its lane holds a worker, so there are many.
+const WORKERS: usize = 4096;
+
+/// What this site probes with.
+#[derive(Clone, PartialEq)]
+pub struct Credentials {
+    pub site: Site,
+    pub pair: KeyPair,
+    pub trust: Bundle,
+    pub mode: PeerTrustMode,
+}
+
+pub struct Peers {
+    sites: Cache<GridSite>,
+    queue: Queue,
+    interval: SignedDuration,
+    /// The outer `None` lasts until the identity has been looked at.
+    credentials: Mutex<Option<Option<Arc<Credentials>>>>,
+    histories: Mutex<HashMap<Key, History>>,
+    /// Peers that hang have a lane of their own, and can't delay the others.
+    lanes: [Semaphore; 2],
+    connected: Gauges,
+    expiry: Gauges,
+}
+
+impl Peers {
+    pub async fn watch(ctx: &Context, interval: SignedDuration) -> Self {
+        let queue = Queue::default();
+        let sites: Cache<GridSite> = ctx.cache(Watch::cluster::<GridSite>(), queue.waker());
+        sites.synced().await;
+        Self {
+            sites,
+            queue,
+            interval,
+            credentials: Mutex::default(),
+            histories: Mutex::default(),
+            lanes: [Semaphore::new(LANE), Semaphore::new(LANE)],
+            connected: ctx.gauges("gridtls_peer_connected", "1 for a peer that is connected, 0 for one that is not"),
+            expiry: ctx
+                .gauges("gridtls_peer_certificate_expiry_timestamp_seconds", "When a peer's certificate expires"),
+        }
+    }
+
+    /// Takes the site's identity. A mere renewal waits for the next probe; any other change brings one at once.
+    pub fn present(&self, credentials: Option<Credentials>) {
+        let rules = |it: &Credentials| (it.site.clone(), it.trust.clone(), it.mode);
+        let now = Some(credentials.as_ref().map(rules));
+        if lock(&self.credentials).replace(credentials.map(Arc::new)).map(|before| before.as_deref().map(rules)) != now
+        {
+            lock(&self.histories).values_mut().for_each(|history| history.due = Timestamp::UNIX_EPOCH);
+            self.sites.keys().into_iter().for_each(|key| self.queue.wake(key));
+        }
+    }
+
+    pub async fn run(&self, ctx: &Context, roster: &Named<ConfigMap>) -> anyhow::Result<()> {
+        self.queue.run(ctx, "GridSite", WORKERS, async |key| self.reconcile(ctx, roster, &key).await).await
+    }
+
+    async fn reconcile(&self, ctx: &Context, roster: &Named<ConfigMap>, key: &Key) -> anyhow::Result<Next> {
+        let Some(site) = self.sites.get(key) else {
+            lock(&self.histories).remove(key);
+            [&self.connected, &self.expiry].into_iter().for_each(|gauges| gauges.set(&key.name, None));
+            return Ok(Next::Rest);
+        };
+        if !roster.roster().has(Component::Rollup) {
+            ctx.retire(Component::Rollup, &self.sites, &site).await?;
+        }
+        let Some(credentials) = lock(&self.credentials).clone() else { return Ok(Next::Rest) };
+        let (verdict, peer, next) = match Target::of(&site, credentials.as_deref()) {
+            Err(verdict) => {
+                lock(&self.histories).remove(key);
+                (verdict, None, Next::Rest)
+            }
+            Ok(target) => {
+                let mut history = History::resume(lock(&self.histories).get(key), &site);
+                if history.due <= Timestamp::now() {
+                    let [answering, silent] = &self.lanes;
+                    let _place = if history.failures == 0 { answering } else { silent }.acquire().await?;
+                    let wait = self.interval.mul_f64(0.9 + fastrand::f64() / 5.0);
+                    history.due = Timestamp::now().checked_add(wait)?;
+                    history.note(&target, probe::probe(&target).await);
+                    lock(&self.histories).insert(key.clone(), history.clone());
+                }
+                (history.verdict, history.peer, Next::At(history.due))
+            }
+        };
+        let labels = || vec![("site", key.name.clone())];
+        self.connected.set(
+            &key.name,
+            (verdict.status != Truth::Unknown).then(|| (labels(), (verdict.status == Truth::True).into())),
+        );
+        self.expiry.set(&key.name, peer.as_ref().map(|peer| (labels(), peer.not_after.as_second())));
+        ctx.report(&self.sites, &site, Report::new([verdict]).field("peer", peer)).await?;
+        Ok(next)
+    }
+}

@@ -1,0 +1,110 @@
+//! Whom to probe, and what a run of probes says.
+
+use jiff::Timestamp;
+use pki::{Certificate, Site};
+use shared_api::ConditionType::Connected;
+use shared_api::grid::{GridSite, PeerStatus};
+use shared_api::reasons::judging::Peer as Reason;
+use shared_api::{Condition, Verdict};
+
+use super::Credentials;
+
+/// How many probes in a row must fail before that is said.
+const STRIKES: u32 = 3;
+
+pub struct Target<'a> {
+    pub site: Site,
+    pub address: &'a str,
+    pub server_name: String,
+    pub fingerprints: Vec<String>,
+    pub credentials: &'a Credentials,
+}
+
+impl<'a> Target<'a> {
+    /// An error is `Connected`, for a site that is not probed.
+    pub fn of(object: &'a GridSite, credentials: Option<&'a Credentials>) -> Result<Self, Verdict> {
+        let unprobed = |reason, message: &str| Verdict::unknown(Connected, reason, message);
+        let endpoint = object
+            .spec
+            .gateway_endpoint
+            .as_ref()
+            .ok_or_else(|| unprobed(Reason::EgressOnly, "The site has no gateway, and is not probed."))?;
+        let credentials = credentials.ok_or_else(|| {
+            unprobed(
+                Reason::IdentityUnavailable,
+                "This cluster has no valid identity to probe with. Describe its GridNetwork.",
+            )
+        })?;
+        let site = Site::new(object.metadata.name.clone().unwrap_or_default(), &credentials.site.trust_domain);
+        if site == credentials.site {
+            return Err(unprobed(Reason::LocalSite, "This is the cluster's own site, which is no peer."));
+        }
+        Ok(Self {
+            address: &endpoint.address,
+            server_name: endpoint.server_name.clone().unwrap_or_else(|| site.dns_name()),
+            fingerprints: object.spec.trust.clone().unwrap_or_default().fingerprints,
+            site,
+            credentials,
+        })
+    }
+}
+
+/// The probes of one spec of one GridSite.
+#[derive(Clone)]
+pub struct History {
+    spec: (Option<String>, Option<i64>),
+    pub failures: u32,
+    pub due: Timestamp,
+    pub verdict: Verdict,
+    pub peer: Option<PeerStatus>,
+}
+
+impl History {
+    /// Goes on with `held`, or starts afresh from what status says of this very spec.
+    pub fn resume(held: Option<&Self>, object: &GridSite) -> Self {
+        let spec = (object.metadata.uid.clone(), object.metadata.generation);
+        if let Some(held) = held.filter(|held| held.spec == spec) {
+            return held.clone();
+        }
+        let status = object.status.clone().unwrap_or_default();
+        let said = Condition::find(&status.conditions, Connected)
+            .filter(|said| said.observed_generation == spec.1 && (said.is_true() || said.is_false()));
+        let probing = || Verdict::unknown(Connected, Reason::Probing, "The gateway has not answered yet.");
+        let (verdict, peer) =
+            said.map_or_else(|| (probing(), None), |said| (Verdict::copied(Connected, said), status.peer.clone()));
+        let failures = if said.is_some_and(Condition::is_false) { 1 } else { 0 };
+        Self { spec, failures, due: Timestamp::UNIX_EPOCH, verdict, peer }
+    }
+
+    pub fn note(&mut self, target: &Target<'_>, outcome: Result<Certificate, Reason>) {
+        let (address, name) = (target.address, &target.site.name);
+        let reason = match outcome {
+            Ok(leaf) => {
+                self.failures = 0;
+                self.peer = Some(PeerStatus { not_after: leaf.not_after(), sha256: leaf.fingerprint().into() });
+                self.verdict = Verdict::holds(Connected, format!("{address} is site {name}, and accepts this site."));
+                return;
+            }
+            Err(reason) => reason,
+        };
+        self.failures = self.failures.saturating_add(1);
+        let message = match reason {
+            Reason::PeerUntrusted => format!(
+                "The certificate at {address} is not the grid's, or not pinned. Have it mount the identity, or correct trust.fingerprints."
+            ),
+            Reason::PeerNameMismatch => {
+                format!("The certificate at {address} is not that of site {name}. Correct the address or the name.")
+            }
+            Reason::PeerCertificateExpired => format!(
+                "The certificate at {address} is outside its dates. Check renewal on site {name}, and that its gateway reloads."
+            ),
+            Reason::PeerRefusedIdentity => {
+                format!("{address} refuses this site's certificate. Have it trust the grid CA, or pin this site.")
+            }
+            _ => format!("{address} doesn't answer over TLS. Check the address, the network and the gateway."),
+        };
+        if self.failures >= STRIKES {
+            self.verdict = Verdict::fails(Connected, reason, message);
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Which pods run older material, and what to do about each workload. All of it is pure.
+
+mod currency;
+mod ledger;
+mod plan;
+mod step;
+
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use shared_api::workloads::{MaterialRecord, Policy, Rollout};
+
+pub use ledger::{Reading, Source, record};
+pub use plan::{Plan, Snapshot, plan};
+pub use step::{Action, Move};
+
+/// On a reloaded pod: a short digest of each part that it was refreshed for. With only the one hash, a new leaf would
+/// cast doubt on its bundle too.
+pub const TLS_PARTS: &str = "gridtls.dev/tls-parts";
+
+/// A Secret, ConfigMap or workload.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name {
+    pub namespace: String,
+    pub kind: String,
+    pub name: String,
+}
+
+impl Name {
+    pub fn new(kind: &str, namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.into(), kind: kind.into(), name: name.into() }
+    }
+
+    /// Reads what `Display` wrote.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (kind, (namespace, name)) =
+            text.split_once(' ').and_then(|(kind, rest)| Some((kind, rest.split_once('/')?)))?;
+        Some(Self::new(kind, namespace, name))
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
+    }
+}
+
+/// One way in which a pod takes in a Secret or ConfigMap.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Use {
+    pub source: Name,
+    pub leaf: bool,
+    pub bundle: bool,
+    /// False for an environment variable or a `subPath`, which the kubelet never updates.
+    pub is_refreshed: bool,
+}
+
+/// What is kept of a pod.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub name: String,
+    pub uid: String,
+    pub workload: Name,
+    /// The API version and UID of its controller, or its own.
+    pub owner: (String, String),
+    pub uses: Vec<Use>,
+    pub created: Timestamp,
+    pub hash: Option<String>,
+    pub parts: String,
+    /// Its own `gridtls.dev/rollout`, for a workload that we can't read.
+    pub policy: Option<Policy>,
+    pub is_ready: bool,
+    pub is_failing: bool,
+    pub is_terminating: bool,
+}
+
+/// What is kept of a Deployment, StatefulSet or DaemonSet.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Workload {
+    pub name: Name,
+    pub uid: String,
+    pub resource_version: String,
+    pub uses: Vec<Use>,
+    pub template_hash: Option<String>,
+    pub policy: Option<Policy>,
+    pub wanted: i32,
+    pub ready: i32,
+    /// An operator controls it, and would revert a change to its template.
+    pub is_controlled: bool,
+    /// It is paused, or a person replaces its pods.
+    pub is_held: bool,
+    pub progress_deadline: Option<SignedDuration>,
+}
+
+/// A workload with its pods that use something of ours.
+#[derive(Clone, Debug, Default)]
+pub struct Consumer {
+    pub name: Name,
+    /// Absent for a kind that has no template that we know.
+    pub workload: Option<Arc<Workload>>,
+    pub pods: Vec<Arc<Pod>>,
+}
+
+/// A source of another object, which the same pods may use.
+#[derive(Clone, Debug)]
+pub struct Neighbour {
+    pub record: MaterialRecord,
+    pub rollout: Rollout,
+    pub home: String,
+}

@@ -1,0 +1,34 @@
+{{- $service := printf "gridtls-signer.%s.svc" .Release.Namespace }}
+{{- $flags := dict
+  "url" (required "url is required: where sites reach the signer, such as https://signer.example.com:8443" .Values.url)
+  "listen-addr" "0.0.0.0:8443"
+  "server-names" (printf "gridtls-signer,gridtls-signer.%s,%s,%s.%s" .Release.Namespace $service $service .Values.clusterDomain)
+  "trust-domain" .Values.trustDomain
+  "identity-validity" .Values.identityValidity
+  "ca-validity" .Values.caValidity
+  "min-overlap" .Values.minOverlap
+  "renewal-grace" .Values.renewalGrace
+  "trust-check-interval" .Values.trustCheckInterval
+  "rotation" .Values.rotation.enabled }}
+{{- with .Values.existingCaSecret }}{{ $_ := set $flags "existing-ca-secret" . }}{{ end }}
+{{- $it := dict "root" . "name" "gridtls-signer" "binary" "signer" "values" .Values "flags" $flags "port" 8443 "namespace" .Release.Namespace }}
+{{- $_ := set $it "rules" (concat (.Files.Get "roles/signer.yaml" | fromYamlArray) (include "gridtls.leaseRules" $it | fromYamlArray)) }}
+apiVersion: v1
+kind: Service
+metadata: {{- include "gridtls.metadata" $it | nindent 2 }}
+  {{- with .Values.service.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  type: {{ .Values.service.type }}
+  selector: {{- include "gridtls.selector" $it | nindent 4 }}
+  ports:
+    - name: https
+      port: {{ .Values.service.port }}
+      targetPort: https
+      {{- with .Values.service.nodePort }}
+      nodePort: {{ . }}
+      {{- end }}
+{{- include "gridtls.workload" $it }}
+{{- include "gridtls.role" $it }}
+{{- include "gridtls.monitoring" (set $it "binaries" (list "signer")) }}

@@ -1,0 +1,59 @@
+# Required: where sites reach the signer, such as https://signer.example.com:8443. TLS must pass through unopened.
+url: ""
+trustDomain: grid.internal
+
+identityValidity: 4320h
+# How long after its expiry an identity can still be renewed.
+renewalGrace: 336h
+rotation:
+  # Off: sites enroll, and are never renewed.
+  enabled: true
+
+# A Secret with the CA to sign with, in tls.crt and tls.key. Empty: the signer makes one, and rotates it.
+existingCaSecret: ""
+caValidity: 87600h
+# How long each stage of a CA rotation goes on after every site has caught up.
+minOverlap: 24h
+# How often sites ask which CAs to trust.
+trustCheckInterval: 5m
+
+service:
+  type: ClusterIP
+  port: 8443
+  annotations: {}
+
+# Every replica serves. Also taken: nodeSelector, tolerations, affinity, topologySpreadConstraints, priorityClassName,
+# podAnnotations and podLabels.
+replicas: 1
+resources:
+  requests: {cpu: 10m, memory: 32Mi}
+
+# The image is <registry>/signer:<tag>. An empty tag is the chart's appVersion.
+image:
+  registry: localhost/gridtls
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+crds:
+  enabled: true
+clusterDomain: cluster.local
+logFormat: text
+logLevel: info
+
+# These two need the Prometheus Operator.
+podMonitor:
+  enabled: false
+  labels: {}
+alerts:
+  enabled: false
+  labels: {}
+
+# With more than one replica.
+podDisruptionBudget:
+  enabled: false
+
+# Lets nothing in but sites, and scrapes from these NetworkPolicy peers. Empty: from anywhere.
+networkPolicy:
+  enabled: false
+  metricsFrom: []

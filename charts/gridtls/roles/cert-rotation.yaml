@@ -1,0 +1,23 @@
+cluster:
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  - {apiGroups: [gridtls.dev], resources: [gridnetworks], verbs: [list, watch]}
+  - {apiGroups: [gridtls.dev], resources: [gridnetworks/status], verbs: [patch]}
+  {{- if .Values.certRotation.peers }}
+  - {apiGroups: [gridtls.dev], resources: [gridsites], verbs: [list, watch]}
+  - {apiGroups: [gridtls.dev], resources: [gridsites/status], verbs: [patch]}
+  {{- end }}
+watched:
+  - {apiGroups: [gridtls.dev], resources: [telemetrytlses], verbs: [list, watch, patch]}
+  - {apiGroups: [gridtls.dev], resources: [ingresstlses], verbs: [list, watch]}
+  - {apiGroups: [gridtls.dev], resources: [telemetrytlses/status, ingresstlses/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- if .Values.certRotation.rollouts }}
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list, watch, patch]}
+  {{- end }}
+release:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ quote .Values.operatorConfig.name }}], verbs: [list, watch]}
+clusterEvents: {{ .Values.certRotation.rollouts }}

@@ -1,0 +1,111 @@
+site:
+  # This cluster's name in its grid: a DNS label, quoted if it looks like a number or a boolean.
+  # Without one, the install serves TelemetryTLS and IngressTLS alone.
+  name: ""
+
+# Each of the five controllers takes `enabled`, `replicas` (more than one adds standbys), `image` (a whole reference;
+# empty for the default), `resources`, `nodeSelector`, `tolerations`, `affinity`, `topologySpreadConstraints`,
+# `priorityClassName`, `podAnnotations` and `podLabels`.
+enrollment:
+  enabled: true
+  replicas: 1
+  image: ""
+  resources: &resources
+    requests: {cpu: 5m, memory: 16Mi}
+  # The signer. Without one, something else issues the identity.
+  url: ""
+  # The only hosts that a token may be sent to. Default: the host of `url`.
+  signerHosts: []
+  # Disabled: enroll, and never renew.
+  rotation: Enabled
+  # Default: grid-invite-<site.name>.
+  inviteSecret: ""
+  # Trusts the signer's serving certificate.
+  caBundleSecret: grid-ca-bundle
+  # Pins the CA that the signer returns. Default: caBundleSecret.
+  gridCaBundleSecret: ""
+
+renewal:
+  enabled: true
+  replicas: 1
+  image: ""
+  resources: *resources
+
+telemetryTls:
+  enabled: true
+  replicas: 1
+  image: ""
+  resources: *resources
+  # Serve IngressTLS.
+  ingress: true
+
+certRotation:
+  enabled: true
+  replicas: 1
+  image: ""
+  resources: *resources
+  # Find consumers, and move them onto new certificates.
+  rollouts: true
+  # Probe the gateways of GridSites.
+  peers: true
+  probeInterval: 30s
+
+rollup:
+  enabled: true
+  replicas: 1
+  image: ""
+  resources: *resources
+
+operatorConfig:
+  # Off where something else writes the ConfigMap.
+  create: true
+  name: grid-operator-config
+
+gridNetwork:
+  # Enrollment creates GridNetwork `grid` for a site that has none, and keeps these values applied to it.
+  create: true
+  trustDomain: grid.internal
+  # spiffe or pin.
+  peerTrust: spiffe
+
+# Empty: the whole cluster. Else the controllers have rights only there and in the release's namespace.
+watchNamespaces: []
+
+# A controller's default image is <registry>/<binary>:<tag>. An empty tag is the chart's appVersion.
+image:
+  registry: localhost/gridtls
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+crds:
+  enabled: true
+clusterDomain: cluster.local
+logFormat: text
+logLevel: info
+
+# Lets `view` read our kinds, and `edit` write TelemetryTLS.
+userRoles:
+  enabled: true
+
+# These two need the Prometheus Operator.
+podMonitor:
+  enabled: false
+  labels: {}
+alerts:
+  enabled: false
+  labels: {}
+
+# A ConfigMap for Grafana's sidecar.
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+
+# For each controller with more than one replica.
+podDisruptionBudget:
+  enabled: false
+
+# Lets nothing in but scrapes, from these NetworkPolicy peers. Empty: from anywhere.
+networkPolicy:
+  enabled: false
+  metricsFrom: []

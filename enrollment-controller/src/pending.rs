@@ -1,0 +1,95 @@
+//! The pending Secret, which holds an enrollment's progress.
+
+use k8s_openapi::api::core::v1::Secret;
+use pki::{Csr, Curve, PrivateKey};
+use protocol::wire::Issued;
+use serde::{Deserialize, Serialize};
+use shared_api::grid::GridNetwork;
+use shared_api::names::{self, label};
+use shared_api::{Marks, SecretData, new_secret};
+
+use crate::observe::Snapshot;
+
+const TYPE: &str = "gridtls.dev/pending-enrollment";
+const KEY: &str = "tls.key";
+const CSR: &str = "tls.csr";
+const PROGRESS: &str = "progress.json";
+
+/// An enrollment that has begun.
+#[derive(Clone, Debug)]
+pub struct Pending {
+    pub key: PrivateKey,
+    pub csr: Csr,
+    pub progress: Progress,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Progress {
+    pub site: String,
+    pub pinned_sha256: String,
+    pub token_sha256: String,
+    /// A request went out and the signer has not said what became of it. The token may admit only this key.
+    pub unanswered: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refused: Option<Refused>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answer: Option<Issued>,
+    /// The signer's URL, if the CAs of its answer verify its serving certificate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verified_url: Option<String>,
+}
+
+/// A refusal, kept so that a restart doesn't send the token again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Refused {
+    /// The [`crate::inputs::Inputs::edition`] that was refused.
+    pub edition: String,
+    pub reason: String,
+    pub message: String,
+}
+
+pub fn name(network: &GridNetwork) -> String {
+    names::derived(&network.spec.tls.site_secret_ref.name, "-pending", names::MAX_NAME)
+}
+
+pub fn is_ours(secret: &Secret) -> bool {
+    secret.type_.as_deref() == Some(TYPE) && secret.label(label::MANAGED_BY) == Some(label::GRIDTLS)
+}
+
+impl Pending {
+    pub fn new(progress: Progress) -> Result<Self, pki::Error> {
+        let key = PrivateKey::generate(Curve::P256)?;
+        Ok(Self { csr: Csr::new(&key, &progress.site)?, key, progress })
+    }
+
+    /// Nothing, if the Secret is empty or beyond use. A key is worth keeping even if its request is damaged.
+    pub fn read(secret: &Secret) -> Option<Self> {
+        let key = PrivateKey::from_pem(secret.bytes(KEY)).ok()?;
+        let progress: Progress = serde_json::from_slice(secret.bytes(PROGRESS)).ok()?;
+        let csr = Csr::from_pem(secret.bytes(CSR)).ok().filter(|csr| csr.public_key() == key.public_key());
+        Some(Self { csr: csr.or_else(|| Csr::new(&key, &progress.site).ok())?, key, progress })
+    }
+
+    /// Whether the signer may have admitted this key.
+    pub fn is_committed(&self) -> bool {
+        self.progress.unanswered || self.progress.answer.is_some()
+    }
+
+    /// `secret`, holding this.
+    pub fn stored_in(&self, mut secret: Secret) -> Secret {
+        secret.put(KEY, self.key.to_pem());
+        secret.put(CSR, self.csr.to_pem());
+        secret.put(PROGRESS, serde_json::json!(self.progress).to_string());
+        secret
+    }
+}
+
+/// The pending Secret as it was read, or a new one, with nothing of ours in it.
+pub fn emptied(snapshot: &Snapshot) -> Secret {
+    let new = || new_secret(&snapshot.namespace, &name(&snapshot.network), TYPE);
+    let mut secret = snapshot.pending.as_deref().cloned().unwrap_or_else(new);
+    secret.claim(&snapshot.network.owner());
+    [KEY, CSR, PROGRESS].into_iter().for_each(|key| secret.remove(key));
+    secret
+}

@@ -1,0 +1,35 @@
+//! The self-signed identity of a cluster that has joined no grid.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Secret;
+use pki::{Ca, Curve, Site};
+use scaffold::material::Material;
+use shared_api::Marks;
+use shared_api::names::annotation;
+
+use crate::decide::targets;
+use crate::observe::Snapshot;
+
+const SITE: &str = "local";
+
+/// Nobody renews it, and its CA's key is not kept.
+const LIFETIME: SignedDuration = SignedDuration::from_hours(87_600);
+
+/// Whether it may be made: not over anything that someone else put there, nor while a real one may be on its way.
+pub fn is_wanted(snapshot: &Snapshot) -> bool {
+    let owner = snapshot.network.owner();
+    let is_free = [&snapshot.identity, &snapshot.grid_ca].into_iter().flatten().all(|secret| secret.belongs_to(&owner));
+    snapshot.network.spec.tls.self_signed && snapshot.pending.is_none() && is_free
+}
+
+/// The grid CA's Secret, then the identity's.
+pub fn issue(snapshot: &Snapshot, now: Timestamp) -> Result<Vec<Secret>, pki::Error> {
+    let ca = Ca::generate("gridtls placeholder CA", Curve::P256, LIFETIME, now)?;
+    let site = Site::new(SITE, &snapshot.network.spec.trust_domain);
+    let pair = ca.issue_pair(&site.leaf_spec(LIFETIME), Curve::P256, now)?;
+    let [mut grid_ca, mut identity] = targets(snapshot);
+    grid_ca.put_bundle(&ca.certificate().clone().into(), now);
+    identity.put_pair(&pair, now);
+    identity.set_annotation(annotation::PLACEHOLDER, Some(pair.leaf().fingerprint()));
+    Ok(vec![grid_ca, identity])
+}

@@ -1,0 +1,268 @@
+//! Calls the signer when that is due, stores what it says, and reports.
+
+use std::sync::Mutex;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use pki::{Bundle, Csr, Curve, PrivateKey, schedule};
+use prometheus_client::metrics::{counter::Counter, family::Family};
+use protocol::wire::{TrustReport, code};
+use protocol::{CallError, Connection, Signer};
+use scaffold::material::Material;
+use scaffold::{ConfigFlags, Context, Event, Followed, Gauges, Next, Pace, Reader, Report, SiteWatch, Watch, lock};
+use shared_api::names::{annotation, key};
+use shared_api::reasons::identity::IdentityEvent;
+use shared_api::{Marks, SecretData, Verdict, new_secret};
+
+use crate::decide::{Duty, Plan, decide};
+use crate::observe::{Snapshot, observe};
+use crate::outcome::Failure;
+
+pub struct Controller<'a> {
+    ctx: &'a Context,
+    flags: &'a ConfigFlags,
+    pub site: SiteWatch,
+    secrets: Followed<Secret>,
+    memory: Mutex<Memory>,
+    expiry: Gauges,
+    rotations: Family<[(&'static str, &'static str); 1], Counter>,
+}
+
+/// What a restart may forget: it then only asks again.
+#[derive(Default)]
+struct Memory {
+    pace: Pace<Verdict>,
+    checked: Option<Checked>,
+}
+
+/// The last trust check.
+struct Checked {
+    edition: String,
+    report: TrustReport,
+    at: Timestamp,
+    /// The signer has turned this identity away.
+    refusal: Option<Verdict>,
+    /// Another CA than this leaf's now signs.
+    superseded: Option<String>,
+}
+
+impl<'a> Controller<'a> {
+    pub async fn start(ctx: &'a Context, flags: &'a ConfigFlags) -> Self {
+        let rotations: Family<_, Counter> =
+            ctx.metric("grid_site_identity_rotations", "Renewals, by result", Family::default());
+        for result in ["rotated", "refused", "failed", "expired"] {
+            rotations.get_or_create(&[("result", result)]).inc_by(0);
+        }
+        Self {
+            ctx,
+            flags,
+            site: SiteWatch::start(ctx, &flags.operator_config).await,
+            secrets: ctx.follow(Watch::of::<Secret>().in_namespace(ctx.namespace())).await,
+            memory: Mutex::default(),
+            expiry: ctx.gauges("grid_site_identity_expiry_timestamp_seconds", "When the site's identity expires"),
+            rotations,
+        }
+    }
+
+    pub async fn reconcile(&self) -> anyhow::Result<Next> {
+        let secrets = self.secrets.reader(&self.site.subject);
+        let snapshot = observe(&self.site, self.flags, &secrets, self.ctx.namespace()).await?;
+        let leaf = snapshot.as_ref().and_then(|snapshot| snapshot.identity.as_ref()?.leaf().ok());
+        self.expiry.set("", leaf.map(|leaf| (Vec::new(), leaf.not_after().as_second())));
+        let Some(snapshot) = snapshot else { return Ok(Next::Rest) };
+        let (verdict, next) = match decide(&snapshot, Timestamp::now()) {
+            Plan::Judge(verdict, next) => (verdict, next),
+            Plan::Keep(duty) => {
+                match (Pass { controller: self, secrets: &secrets, snapshot: &snapshot, duty: &duty }).run().await {
+                    Some(outcome) => outcome,
+                    None => {
+                        self.site.subject.wake();
+                        return Ok(Next::Rest);
+                    }
+                }
+            }
+        };
+        self.ctx.report(&self.site.networks, &snapshot.network, Report::new([verdict])).await?;
+        Ok(next)
+    }
+}
+
+struct Pass<'a> {
+    controller: &'a Controller<'a>,
+    secrets: &'a Reader<'a, Secret>,
+    snapshot: &'a Snapshot,
+    duty: &'a Duty,
+}
+
+impl Pass<'_> {
+    /// Makes at most one call, after which another pass looks again. Else says how things stand.
+    async fn run(&self) -> Option<(Verdict, Next)> {
+        let (duty, memory, now) = (self.duty, &self.controller.memory, Timestamp::now());
+        let (edition, leaf) = (duty.edition(), duty.pair.leaf());
+        let (check_at, refusal, is_superseded, failure) = {
+            let memory = lock(memory);
+            let checked = memory.checked.as_ref().filter(|checked| checked.edition == edition);
+            let repeated = checked.filter(|checked| checked.report == duty.report);
+            (
+                duty.check_every
+                    .map(|every| repeated.map_or(now, |last| last.at.checked_add(every).unwrap_or(Timestamp::MAX))),
+                checked.and_then(|checked| checked.refusal.clone()),
+                memory
+                    .checked
+                    .as_ref()
+                    .is_some_and(|checked| checked.superseded.as_deref() == Some(leaf.fingerprint())),
+                memory.pace.failure(&edition).map(|(said, until)| (said.clone(), until)),
+            )
+        };
+        let is_wanted = now >= duty.due || duty.is_requested || is_superseded;
+        let renew_at = if is_wanted { failure.as_ref().map_or(now, |(_, until)| *until) } else { duty.due };
+        // A report that falls due while the last one times out must not keep a renewal from its turn.
+        let is_checked = lock(memory).checked.as_ref().is_some_and(|checked| checked.edition == edition);
+        if check_at.is_some_and(|at| at <= now) && !(is_checked && renew_at <= now) {
+            self.check(edition).await;
+            return None;
+        }
+        if renew_at <= now {
+            self.renew_and_count(&edition).await;
+            return None;
+        }
+        let failure = failure.filter(|_| is_wanted).map(|(said, _)| said);
+        let verdict = refusal.or(failure).unwrap_or_else(|| duty.on_schedule());
+        Some((verdict, Next::earliest(now, check_at.into_iter().chain([renew_at]))))
+    }
+
+    async fn check(&self, edition: String) {
+        let outcome = self.check_trust().await.inspect_err(|failure| tracing::warn!("{failure}"));
+        let refusal = match &outcome {
+            Err(failure) if failure.is_refusal() => Some(failure.verdict(&self.duty.url)),
+            // A signer that is away has not changed its mind.
+            Err(_) => lock(&self.controller.memory)
+                .checked
+                .take()
+                .filter(|last| last.edition == edition)
+                .and_then(|last| last.refusal),
+            Ok(_) => None,
+        };
+        let superseded = outcome.unwrap_or(false).then(|| self.duty.pair.leaf().fingerprint().to_owned());
+        let checked = Checked { edition, report: self.duty.report.clone(), at: Timestamp::now(), refusal, superseded };
+        let verdict = checked.refusal.clone();
+        lock(&self.controller.memory).checked = Some(checked);
+        if let Some(verdict) = verdict {
+            self.tell(verdict).await;
+        }
+    }
+
+    /// Reports, stores the CAs to trust, and returns whether another CA than the leaf's now signs.
+    async fn check_trust(&self) -> Result<bool, Failure> {
+        let (duty, leaf) = (self.duty, self.duty.pair.leaf());
+        let mut identity = (*duty.identity).clone();
+        let answer = self.connect(&mut identity).await?.check_trust(&duty.report).await?;
+        let bundle = answer.check(leaf)?;
+        identity.set_annotation(annotation::TRUST_CHECK_SECONDS, Some(&answer.trust_check_seconds.to_string()));
+        if identity != *duty.identity {
+            self.secrets.save(&identity).await?;
+        }
+        self.store_bundle(&bundle).await?;
+        Ok(bundle.iter().any(|ca| ca.fingerprint() == answer.issuer_sha256 && !leaf.issued_by(ca)))
+    }
+
+    async fn renew_and_count(&self, edition: &str) {
+        let (controller, leaf) = (self.controller, self.duty.pair.leaf());
+        let outcome = self.renew().await;
+        let result = match &outcome {
+            Ok(()) => "rotated",
+            Err(_) if Timestamp::now() >= leaf.not_after() => "expired",
+            Err(failure) if failure.is_refusal() => "refused",
+            Err(_) => "failed",
+        };
+        controller.rotations.get_or_create(&[("result", result)]).inc();
+        let Err(failure) = outcome else { return };
+        tracing::warn!("{failure}");
+        let verdict = match &failure {
+            Failure::Store(error) if error.is_conflict() => self.duty.on_schedule(),
+            _ => failure.verdict(&self.duty.url),
+        };
+        lock(&controller.memory).pace.fail(edition, verdict.clone(), failure.retry_after(), Some(leaf.not_after()));
+        self.tell(verdict).await;
+    }
+
+    async fn renew(&self) -> Result<(), Failure> {
+        let duty = self.duty;
+        let mut identity = (*duty.identity).clone();
+        // The signer may have admitted the key of an earlier try, and then takes no other.
+        let kept = PrivateKey::from_pem(identity.bytes(key::ROTATE_KEY)).ok().filter(|key| key != duty.pair.key());
+        let is_new = kept.is_none();
+        let key = kept.map_or_else(|| PrivateKey::generate(Curve::P256), Ok)?;
+        let csr = Csr::new(&key, &duty.site.name)?;
+        if is_new {
+            identity.put(key::ROTATE_KEY, key.to_pem());
+            identity.put(key::ROTATE_CSR, csr.to_pem());
+            identity = (*self.secrets.save(&identity).await?).clone();
+        }
+
+        let answer = self.connect(&mut identity).await?.renew(&csr).await;
+        [key::ROTATE_KEY, key::ROTATE_CSR].into_iter().for_each(|key| identity.remove(key));
+        if matches!(&answer, Err(CallError::Refused { code, .. }) if code == code::KEY_REUSED) {
+            self.secrets.save(&identity).await?;
+        }
+        let now = Timestamp::now();
+        let granted = answer?.check(&key, &duty.site, &duty.held, now)?;
+        let leaf = granted.pair.leaf();
+        // Stored, it would be renewed at once, and so would the next, each with a restart of every consumer.
+        if schedule::identity_due(leaf) <= now && now < schedule::tenth_left(duty.pair.leaf()) {
+            return Err(CallError::Invalid("its certificate is due already".into()).into());
+        }
+        self.store_bundle(granted.bundle.as_ref().unwrap_or(&duty.held)).await?;
+        identity.put_pair(&granted.pair, now);
+        identity.claim(&self.snapshot.network.owner());
+        identity.set_annotation(annotation::CERT_ROTATION_SERVED, duty.request.as_deref());
+        identity.set_annotation(
+            annotation::TRUST_CHECK_SECONDS,
+            granted.trust_check_seconds.map(|s| s.to_string()).as_deref(),
+        );
+        self.secrets.save(&identity).await?;
+        if schedule::identity_due(leaf) <= now {
+            let (edition, url) =
+                (duty.edition().replace(duty.pair.leaf().fingerprint(), leaf.fingerprint()), &duty.url);
+            let verdict = Failure::from(CallError::Invalid("its certificate is due already".into())).verdict(url);
+            let left = leaf.not_after().duration_since(now);
+            lock(&self.controller.memory).pace.fail(&edition, verdict, Some(left), Some(leaf.not_after()));
+        }
+        let message = format!("Renewed the identity with a new key, until {}.", leaf.not_after());
+        self.controller.ctx.emit(&*self.snapshot.network, Event::normal(IdentityEvent::Renewed, message)).await;
+        Ok(())
+    }
+
+    /// Connects, and marks `identity` if the grid's own CA is what vouches for the signer.
+    async fn connect(&self, identity: &mut Secret) -> Result<Connection, Failure> {
+        let Duty { url, trust, held, pair, .. } = self.duty;
+        let signer = Connection::open(url.as_str(), trust, Some(pair)).await?;
+        if signer.server().is_some_and(|chain| pki::check_server(&chain, held, url.host(), Timestamp::now()).is_ok()) {
+            identity.set_annotation(annotation::SIGNER_VERIFIED, Some(url.as_str()));
+        }
+        Ok(signer)
+    }
+
+    async fn store_bundle(&self, bundle: &Bundle) -> Result<(), Failure> {
+        let (ctx, network, held) = (self.controller.ctx, &self.snapshot.network, self.snapshot.grid_ca.as_deref());
+        if held.is_some_and(|secret| secret.bundle() == *bundle) {
+            return Ok(());
+        }
+        let name = &network.spec.tls.ca_secret_ref.name;
+        let mut secret = held.cloned().unwrap_or_else(|| new_secret(ctx.namespace(), name, "Opaque"));
+        secret.claim(&network.owner());
+        secret.put_bundle(bundle, Timestamp::now());
+        self.secrets.save(&secret).await?;
+        let message = format!("Secret {name} now holds the grid's {} CA certificate(s).", bundle.len());
+        ctx.emit(&**network, Event::normal(IdentityEvent::GridCaUpdated, message)).await;
+        Ok(())
+    }
+
+    /// Says at once what went wrong, since the next call may be due before a pass is free to report.
+    async fn tell(&self, verdict: Verdict) {
+        let Controller { ctx, site, .. } = self.controller;
+        if let Err(error) = ctx.report(&site.networks, &self.snapshot.network, Report::new([verdict])).await {
+            tracing::warn!("{error}");
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The snapshot that a pass decides from.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Secret;
+use pki::Bundle;
+use scaffold::{ConfigFlags, Reader, SiteWatch, StoreError};
+use shared_api::config::OperatorConfig;
+use shared_api::grid::GridNetwork;
+use shared_api::names::label;
+use shared_api::{Marks, SecretData};
+
+pub struct Snapshot {
+    pub network: Arc<GridNetwork>,
+    /// The config, or the message that says why it is refused.
+    pub config: Result<OperatorConfig, String>,
+    pub identity: Option<Arc<Secret>>,
+    pub grid_ca: Option<Arc<Secret>>,
+    /// The CAs of `caBundleRef`. Empty if it is missing or unlabelled.
+    pub ca_bundle: Bundle,
+    /// Whether `status.workloads` is kept up.
+    pub has_rollouts: bool,
+}
+
+pub async fn observe(
+    site: &SiteWatch,
+    flags: &ConfigFlags,
+    secrets: &Reader<'_, Secret>,
+    namespace: &str,
+) -> Result<Option<Snapshot>, StoreError> {
+    let Some(network) = site.network() else { return Ok(None) };
+    let config = flags.read(site.config.get().as_deref(), &network.spec.trust_domain).map_err(|no| flags.explain(&no));
+    let mut ca_bundle = Bundle::default();
+    if let Some(reference) = config.as_ref().ok().and_then(|config| config.signer()?.ca_bundle.as_ref())
+        && let Some(secret) = secrets.get(namespace, &reference.name).await?
+        && secret.label(label::SIGNER_BUNDLE) == Some("true")
+    {
+        ca_bundle = Bundle::from_pem(secret.bytes(&reference.key)).unwrap_or_default();
+    }
+    Ok(Some(Snapshot {
+        identity: secrets.get(namespace, &network.spec.tls.site_secret_ref.name).await?,
+        grid_ca: secrets.get(namespace, &network.spec.tls.ca_secret_ref.name).await?,
+        has_rollouts: site.roster.roster().has_rollouts(),
+        network,
+        config,
+        ca_bundle,
+    }))
+}

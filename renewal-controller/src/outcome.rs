@@ -1,0 +1,71 @@
+//! What a failed call means for the identity.
+
+use jiff::SignedDuration;
+use protocol::wire::code;
+use protocol::{CallError, ConnectError};
+use scaffold::StoreError;
+use shared_api::ConditionType::RotationOnSchedule;
+use shared_api::Verdict;
+use shared_api::config::SignerUrl;
+use shared_api::reasons::identity::Renewal as Reason;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("the signer: {0}")]
+    Connect(#[from] ConnectError),
+    #[error("the signer: {0}")]
+    Call(#[from] CallError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Key(#[from] pki::Error),
+}
+
+impl Failure {
+    pub fn retry_after(&self) -> Option<SignedDuration> {
+        if let Self::Call(error) = self { error.retry_after() } else { None }
+    }
+
+    /// Whether the signer has turned this identity away.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Call(CallError::Refused { status: 401 | 403 | 409, code, .. })
+            if code != code::IDENTITY_REQUIRED && code != code::KEY_REUSED)
+    }
+
+    pub fn verdict(&self, url: &SignerUrl) -> Verdict {
+        let (reason, message) = match self {
+            Self::Connect(error @ ConnectError::Untrusted) => (
+                Reason::SignerUntrusted,
+                format!("The server at {url} is not the signer: {error}. Check the URL and the grid CA's Secret."),
+            ),
+            Self::Connect(error @ ConnectError::Lapsed) => {
+                (Reason::SignerLapsed, format!("The signer at {url} can't be used: {error}. Check both clocks."))
+            }
+            Self::Connect(_) | Self::Call(CallError::NoAnswer(_)) => (
+                Reason::RenewalFailing,
+                format!("The signer at {url} doesn't answer. Check the URL, the network and the signer."),
+            ),
+            Self::Call(CallError::Refused { code, .. }) if code == code::IDENTITY_REQUIRED => (
+                Reason::RenewalNeedsPassthrough,
+                format!("The signer at {url} saw no client certificate. Let TLS pass through to it unopened."),
+            ),
+            Self::Call(error) if self.is_refusal() => (
+                Reason::RenewalRefused,
+                format!(
+                    "The signer at {url} refuses this identity: {error}. Apply a new invite made with replace: true."
+                ),
+            ),
+            Self::Call(error @ CallError::Invalid(_)) => {
+                (Reason::RenewalFailing, format!("The answer of {url} can't be used: {error}. Check the signer."))
+            }
+            Self::Call(error) => {
+                (Reason::RenewalFailing, format!("The signer at {url} did not renew: {error}. Check the signer."))
+            }
+            Self::Store(error) => (Reason::RenewalFailing, error.summary()),
+            Self::Key(error) => {
+                (Reason::RenewalFailing, format!("No key can be made: {error}. Check the controller's log."))
+            }
+        };
+        Verdict::fails(RotationOnSchedule, reason, message)
+    }
+}

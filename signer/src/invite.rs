@@ -1,0 +1,128 @@
+//! An invite's Secret and status.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::Resource;
+use pki::Bundle;
+use scaffold::material::Material;
+use scaffold::{Next, Report};
+use shared_api::ConditionType::{Ready, Redeemed};
+use shared_api::hub::{SiteEnrollment, SiteInvite, SiteInviteStatus};
+use shared_api::names::{self, key, label};
+use shared_api::reasons::hub::Invite as Reason;
+use shared_api::{Condition, Marks, SecretData, Verdict, new_secret};
+
+/// On an invite's Secret, so that a restore doesn't give the token a new lifetime.
+const EXPIRES_AT: &str = "gridtls.dev/expiresAt";
+
+pub struct Snapshot<'a> {
+    pub invite: &'a SiteInvite,
+    pub secret: Option<&'a Secret>,
+    pub record: Option<&'a SiteEnrollment>,
+    pub bundle: Option<&'a Bundle>,
+}
+
+pub enum Plan {
+    /// The token is stored before its digest is, so that no invite has a token that nobody can read.
+    Save(Box<Secret>),
+    Report(Report, Next),
+}
+
+pub fn secret_name(site: &str) -> String {
+    format!("grid-invite-{site}")
+}
+
+/// Whether its token may still admit a key.
+pub fn is_usable(invite: &SiteInvite, now: Timestamp) -> bool {
+    let is_open = |status: &SiteInviteStatus| status.expires_at.is_some_and(|end| now < end) && !is_redeemed(status);
+    invite.status.as_ref().is_some_and(is_open)
+}
+
+pub fn decide(snapshot: &Snapshot<'_>, now: Timestamp) -> Result<Plan, pki::Error> {
+    let Snapshot { invite, secret, record, bundle } = *snapshot;
+    let (namespace, site) =
+        (invite.metadata.namespace.as_deref().unwrap_or_default(), invite.metadata.name.as_deref().unwrap_or_default());
+    let (name, owner) = (secret_name(site), names::owner("SiteInvite", namespace, site));
+    let mut status = invite.status.clone().unwrap_or_default();
+    let waits =
+        |reason, message: String| Ok(Plan::Report(Report::new([Verdict::fails(Ready, reason, message)]), Next::Rest));
+
+    if status.token_sha256.is_none() {
+        if secret.is_some_and(|secret| !secret.belongs_to(&owner)) {
+            return waits(Reason::SecretForeign, format!("Secret {name} is someone else's. Rename or delete it."));
+        }
+        // One with another invite's UID holds a revoked token. One with none was restored from a backup.
+        let owners = |secret: &Secret| secret.metadata.owner_references.clone().unwrap_or_default();
+        let is_ours =
+            |secret: &&Secret| owners(secret).iter().all(|held| Some(&held.uid) == invite.metadata.uid.as_ref());
+        let kept = secret.filter(is_ours).filter(|secret| !secret.bytes(key::TOKEN).is_empty());
+        let mut wanted = secret.cloned().unwrap_or_else(|| new_secret(namespace, &name, "Opaque"));
+        wanted.metadata.owner_references = Some(invite.owner_ref(&()).into_iter().collect());
+        if kept.is_none() {
+            let Some(bundle) = bundle else {
+                return waits(Reason::AwaitingCa, "The signer has no CA. Describe GridCA grid.".into());
+            };
+            let created = invite.metadata.creation_timestamp.as_ref().map_or(now, |time| time.0);
+            wanted.claim(&owner);
+            fill(&mut wanted, site, bundle, created.checked_add(invite.spec.lifetime.get()).unwrap_or(created))?;
+        }
+        if secret != Some(&wanted) {
+            return Ok(Plan::Save(wanted.into()));
+        }
+        status.token_sha256 = Some(pki::sha256_hex(wanted.bytes(key::TOKEN)));
+        status.expires_at = wanted.annotation(EXPIRES_AT).and_then(|time| time.parse().ok());
+        status.ca_sha256 = wanted.bundle().iter().map(|ca| ca.fingerprint().to_owned()).collect();
+    }
+
+    let redeemed = is_redeemed(&status)
+        || record.is_some_and(|site| Some(&site.spec.token_sha256) == status.token_sha256.as_ref());
+    let end = status.expires_at.unwrap_or_default();
+    let is_pinned =
+        |bundle: &Bundle| bundle.iter().any(|ca| status.ca_sha256.iter().any(|pin| pin == ca.fingerprint()));
+    let again = "Delete the invite and make another.";
+    let ready = if redeemed {
+        Verdict::fails(
+            Ready,
+            Reason::Redeemed,
+            format!("Site {site} has enrolled with this invite, which can be deleted."),
+        )
+    } else if now >= end {
+        Verdict::fails(Ready, Reason::Expired, format!("The token expired at {end}. {again}"))
+    } else if !bundle.is_none_or(is_pinned) {
+        Verdict::fails(Ready, Reason::Expired, format!("The CA in its join.yaml is no longer the grid's. {again}"))
+    } else {
+        Verdict::holds(Ready, format!("Apply key join.yaml of Secret {name} on the site, before {end}."))
+    };
+    let used = match redeemed {
+        true => Verdict::holds(Redeemed, format!("See SiteEnrollment {site}.")),
+        false => Verdict::fails(Redeemed, Reason::Unused, "No site has enrolled with this invite."),
+    };
+    let report =
+        Report::new([ready, used]).field("tokenSha256", status.token_sha256).field("expiresAt", status.expires_at);
+    Ok(Plan::Report(report.field("caSha256", status.ca_sha256), Next::earliest(now, [end])))
+}
+
+fn is_redeemed(status: &SiteInviteStatus) -> bool {
+    Condition::find(&status.conditions, Redeemed).is_some_and(Condition::is_true)
+}
+
+fn fill(secret: &mut Secret, site: &str, bundle: &Bundle, end: Timestamp) -> Result<(), pki::Error> {
+    let (token, cas) = (pki::random_token()?, bundle.to_pem());
+    // A site's name is a DNS label, and quoted it stays text even if it is `2024` or `no`.
+    let manifest = |name: &str, label: &str, value: &str, key: &str, data: &str| {
+        format!(
+            "apiVersion: v1\nkind: Secret\nmetadata:\n  name: {name}\n  labels:\n    {label}: \"{value}\"\ntype: Opaque\ndata:\n  {key}: {}\n",
+            STANDARD.encode(data)
+        )
+    };
+    let join = [
+        manifest("grid-ca-bundle", label::SIGNER_BUNDLE, "true", key::CA_CRT, &cas),
+        manifest(&secret_name(site), label::SITE, site, key::TOKEN, &token),
+    ];
+    secret.put("join.yaml", join.join("---\n"));
+    secret.put(key::TOKEN, token);
+    secret.put(key::CA_CRT, cas);
+    secret.set_annotation(EXPIRES_AT, Some(&end.to_string()));
+    Ok(())
+}

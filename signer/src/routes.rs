@@ -1,0 +1,221 @@
+//! The three routes: from a request to a record and an answer.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use pki::{Certificate, Csr, Site};
+use prometheus_client::metrics::{counter::Counter, family::Family};
+use protocol::wire::{self, Issued, Trust, TrustReport, code};
+use scaffold::{Context, Event, Objects, StoreError, lock};
+use serde_json::{Value, json};
+use shared_api::hub::{SiteEnrollment, SiteEnrollmentSpec as Record, SiteInvite, SiteState};
+use shared_api::reasons::hub::{self as reasons, HubEvent};
+use shared_api::{Marks, names};
+
+use crate::admit::{self, Caller, Refusal};
+use crate::serving::Issuer;
+use crate::watch::Hub;
+
+/// How often a request starts over after another has changed the record first.
+const TRIES: usize = 8;
+const INTERNAL: Refusal = Refusal::new(500, code::INTERNAL, "the signer failed; its log says why");
+
+/// Counts answers by route and result.
+pub struct Requests(Family<[(&'static str, &'static str); 2], Counter>);
+
+impl Requests {
+    pub fn register(ctx: &Context) -> Self {
+        Self(ctx.metric("gridtls_signer_requests", "Requests, by route and by `ok` or error code", Family::default()))
+    }
+
+    pub fn count(&self, route: &'static str, result: &'static str) {
+        self.0.get_or_create(&[("route", route), ("result", result)]).inc();
+    }
+}
+
+enum Failure {
+    Refused(Refusal),
+    Conflict,
+    Internal(anyhow::Error),
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        if error.is_conflict() { Self::Conflict } else { Self::Internal(error.into()) }
+    }
+}
+
+/// A request that has been read whole.
+pub struct Call<'a> {
+    pub route: &'static str,
+    pub token: Option<&'a str>,
+    /// The certificate whose key the client has proved to hold.
+    pub leaf: Option<&'a Certificate>,
+    pub body: &'a [u8],
+}
+
+/// The body of the answer.
+pub async fn answer(hub: &Hub, call: &Call<'_>) -> Result<Value, Refusal> {
+    let issuer = lock(&hub.serving).issuer.clone();
+    let issuer = issuer.ok_or(Refusal::new(503, code::INTERNAL, "the signer has no CA; its GridCA says why"))?;
+    let route = Route { hub, issuer, records: hub.ctx.store().namespaced(hub.ctx.namespace()) };
+    for _ in 0..TRIES {
+        let outcome = match call.route {
+            wire::ENROLLMENTS => route.enroll(call).await.map(|issued| json!(issued)),
+            wire::ROTATIONS => route.renew(call).await.map(|issued| json!(issued)),
+            _ => route.trust(call).await.map(|trust| json!(trust)),
+        };
+        match outcome {
+            Ok(answer) => return Ok(answer),
+            Err(Failure::Refused(refusal)) => return Err(refusal),
+            Err(Failure::Conflict) => {}
+            Err(Failure::Internal(error)) => {
+                tracing::warn!(route = call.route, "{error:#}");
+                break;
+            }
+        }
+    }
+    Err(INTERNAL)
+}
+
+struct Route<'a> {
+    hub: &'a Hub,
+    issuer: Arc<Issuer>,
+    records: Objects<SiteEnrollment>,
+}
+
+impl Route<'_> {
+    async fn enroll(&self, call: &Call<'_>) -> Result<Issued, Failure> {
+        let token = pki::sha256_hex(call.token.ok_or(Refusal::INVALID_TOKEN)?);
+        let csr = csr(call.body)?;
+        let ctx = &self.hub.ctx;
+        let site = self.hub.tokens.site(ctx, &token).await.map_err(Failure::Internal)?.ok_or(Refusal::INVALID_TOKEN)?;
+        let invites = ctx.store().namespaced::<SiteInvite>(ctx.namespace());
+        let (invite, held) = tokio::try_join!(invites.get(&site), self.records.get(&site))?;
+        let (before, key) = (held.as_ref().map(|held| &held.spec), csr.public_key().sha256());
+        let now = after(before);
+        let record = admit::enroll(invite.as_ref(), before, &token, &key, now)?;
+        let mut object = held.unwrap_or_else(|| SiteEnrollment::new(&site, Record::default()));
+        object.claim(&names::owner("GridCA", ctx.namespace(), shared_api::hub::GRID_CA));
+        self.grant(object, record, &csr, now, HubEvent::Enrolled).await
+    }
+
+    async fn renew(&self, call: &Call<'_>) -> Result<Issued, Failure> {
+        if !self.hub.flags.rotation {
+            return Err(Refusal::new(503, code::ROTATION_DISABLED, "this signer renews no identity").into());
+        }
+        let (site, caller) = self.caller(call)?;
+        let csr = csr(call.body)?;
+        let mut held = self.record(&site).await?;
+        let record = admit::renew(&held.spec, &caller, &csr.public_key().sha256())?;
+        if record.state == SiteState::Active {
+            let now = after(Some(&held.spec)).max(later(caller.issued_at));
+            return self.grant(held, record, &csr, now, HubEvent::Renewed).await;
+        }
+        held.spec = record;
+        let frozen = self.records.save(&held).await?;
+        let message = format!(
+            "The old key {} asked to renew, so a copy of it is in use. Find the copy, then invite the site again with replace: true.",
+            caller.key_sha256
+        );
+        self.hub.ctx.emit(&frozen, Event::warning(reasons::Site::Frozen, message)).await;
+        Err(Refusal::STALE_KEY.into())
+    }
+
+    async fn trust(&self, call: &Call<'_>) -> Result<Trust, Failure> {
+        let (site, caller) = self.caller(call)?;
+        let is_digest = |text: &String| matches!(text.len(), 0 | 64) && text.bytes().all(|b| b.is_ascii_hexdigit());
+        let said = serde_json::from_slice::<TrustReport>(call.body).ok();
+        let said = said.filter(|said| is_digest(&said.held_sha256) && is_digest(&said.leaf_sha256));
+        let said =
+            said.ok_or(Refusal::new(400, code::INVALID_REQUEST, "expected heldSha256 and leafSha256, in hex"))?;
+        let mut held = self.record(&site).await?;
+        let record = admit::report(&held.spec, &caller, &said, Timestamp::now())?;
+        if record != held.spec {
+            held.spec = record;
+            self.hub.records.absorb(self.records.save(&held).await?);
+        }
+        Ok(Trust {
+            ca_bundle: self.issuer.bundle.to_pem(),
+            issuer_sha256: self.issuer.ca.certificate().fingerprint().into(),
+            trust_check_seconds: self.hub.flags.trust_check_seconds(),
+        })
+    }
+
+    /// The certificate leaves this process only once the record that admits its key is stored.
+    async fn grant(
+        &self,
+        mut object: SiteEnrollment,
+        record: Record,
+        csr: &Csr,
+        now: Timestamp,
+        event: HubEvent,
+    ) -> Result<Issued, Failure> {
+        let (flags, ca) = (&self.hub.flags, &self.issuer.ca);
+        let site = Site::new(object.metadata.name.clone().unwrap_or_default(), &flags.trust_domain);
+        let leaf = ca.issue(&site.leaf_spec(flags.identity_validity.get()), csr.public_key(), now);
+        let leaf = leaf.map_err(|error| Failure::Internal(error.into()))?;
+        let issuer_sha256 = ca.certificate().fingerprint().into();
+        object.spec = Record { issued_at: leaf.issued_at(), not_after: leaf.not_after(), issuer_sha256, ..record };
+        let object = self.records.save(&object).await?;
+        self.hub.records.absorb(object.clone());
+        let (ctx, id) = (self.hub.ctx.clone(), object.metadata.uid.clone().unwrap_or_default());
+        let message = format!("Issued identity {}, valid until {}.", leaf.fingerprint(), leaf.not_after());
+        self.hub.ctx.spawn(async move { ctx.emit(&object, Event::normal(event, message)).await });
+        Ok(Issued {
+            id,
+            certificate: leaf.to_pem(),
+            ca_certificate: ca.certificate().to_pem(),
+            spiffe_id: site.spiffe_id(),
+            public_key_sha256: csr.public_key().sha256(),
+            ca_bundle: Some(self.issuer.bundle.to_pem()),
+            trust_check_seconds: Some(flags.trust_check_seconds()),
+        })
+    }
+
+    fn caller(&self, call: &Call<'_>) -> Result<(String, Caller), Refusal> {
+        let passthrough = "no client certificate arrived; TLS must reach the signer unopened";
+        let leaf = call.leaf.ok_or(Refusal::new(401, code::IDENTITY_REQUIRED, passthrough))?;
+        let signing = Some(self.issuer.ca.certificate()).filter(|ca| leaf.issued_by(ca));
+        let issuer = signing.or_else(|| self.issuer.bundle.issuer_of(leaf));
+        let site = Site::of(leaf).filter(|site| site.trust_domain == self.hub.flags.trust_domain && !leaf.is_ca());
+        let (site, issuer) = site.zip(issuer).ok_or(Refusal::identity("that is no identity of this grid"))?;
+        if Timestamp::now().duration_since(leaf.not_after()) > self.hub.flags.renewal_grace.get() {
+            return Err(Refusal::identity("the identity expired too long ago; it needs an invite with replace"));
+        }
+        Ok((site.name, Caller::new(leaf, issuer)))
+    }
+
+    async fn record(&self, site: &str) -> Result<SiteEnrollment, Failure> {
+        Ok(self.records.get(site).await?.ok_or(Refusal::identity("this site is not on record; it needs an invite"))?)
+    }
+}
+
+fn csr(body: &[u8]) -> Result<Csr, Refusal> {
+    let invalid = |message| Refusal::new(400, code::INVALID_CSR, message);
+    let request: wire::Request = serde_json::from_slice(body).map_err(|_| invalid("expected JSON with a csr"))?;
+    if request.csr.len() > wire::MAX_CSR {
+        return Err(invalid("the csr is larger than 16 KiB"));
+    }
+    Csr::from_pem(&request.csr).map_err(|error| match error {
+        pki::Error::CsrKeyUnsupported => invalid("the key must be P-256 or P-384"),
+        pki::Error::CsrSignature => invalid("the signature is wrong"),
+        _ => invalid("expected one PEM certificate request"),
+    })
+}
+
+/// Now, in the microseconds that a leaf records. A site's leaves stay in order even if replicas' clocks differ.
+fn after(record: Option<&Record>) -> Timestamp {
+    let now = Timestamp::from_microsecond(Timestamp::now().as_microsecond()).unwrap_or_default();
+    record.map_or(now, |record| now.max(later(record.issued_at)))
+}
+
+fn later(time: Timestamp) -> Timestamp {
+    time.checked_add(SignedDuration::from_micros(1)).unwrap_or(time)
+}

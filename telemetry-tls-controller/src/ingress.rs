@@ -1,0 +1,8 @@
+//! IngressTLS: a wildcard certificate that is issued here and delivered to a guest cluster.
+
+mod act;
+mod decide;
+mod guest;
+mod kubeconfig;
+
+pub use act::run;

@@ -1,0 +1,148 @@
+//! The Certificate of an IngressTLS, and what there is to deliver.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::ObjectMeta;
+use pki::{Expected, Usages};
+use scaffold::{Event, Next};
+use serde_json::json;
+use shared_api::ConditionType::{Accepted, Delivered, Issued, ResolvedRefs};
+use shared_api::ingress::IngressTLS;
+use shared_api::names::{annotation, key};
+use shared_api::reasons::issuing::{Delivery, Input, IssuingEvent};
+use shared_api::{Marks, SecretData, Verdict};
+
+use super::guest::Parcel;
+use super::kubeconfig::Access;
+use crate::cert_manager::{Certificate, Order};
+use crate::write::{Kind, Owner, Write};
+
+pub struct Snapshot {
+    pub object: Arc<IngressTLS>,
+    pub has_cert_manager: bool,
+    pub certificate: Option<Arc<Certificate>>,
+    pub secret: Option<Arc<Secret>>,
+    pub kubeconfig: Option<Arc<Secret>>,
+    pub hosted: Option<Arc<Hosted>>,
+    /// Certificates that are marked as the object's and have another name.
+    pub leftovers: Vec<ObjectMeta>,
+}
+
+/// What is kept of a HostedCluster.
+pub struct Hosted {
+    pub meta: ObjectMeta,
+    pub ingress_domain: Option<String>,
+}
+
+pub struct Plan {
+    pub writes: Vec<Write>,
+    /// A merge patch for the HostedCluster.
+    pub hosted_patch: Option<(serde_json::Value, Event)>,
+    pub verdicts: Vec<Verdict>,
+    /// What to deliver, or `Delivered`.
+    pub parcel: Result<Parcel, Verdict>,
+    pub next: Next,
+}
+
+pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
+    let object = &snapshot.object;
+    let (owner, name, names) = (Owner::of(&**object, object.owner()), object.secret_name(), [object.wildcard()]);
+    let order = Order {
+        owner: &owner,
+        namespace: object.home(),
+        name: &name,
+        // A common name can't pass 64 characters, and a wildcard for a hosted cluster easily does.
+        spec: json!({"issuerRef": object.spec.issuer_ref, "dnsNames": names, "commonName": null, "privateKey": {"rotationPolicy": "Always"}}),
+        request: object.annotation(annotation::CERT_ROTATION_REQUIRED_AT),
+        renew_for: None,
+        is_installed: snapshot.has_cert_manager,
+        certificate: snapshot.certificate.as_deref(),
+        secret: snapshot.secret.as_deref(),
+    };
+    let expected = Expected { dns_names: &names, usages: Usages::SERVER, ..Expected::default() };
+    let secret = snapshot.secret.as_ref().filter(|secret| !secret.bytes(key::TLS_CRT).is_empty());
+    let judged =
+        secret.map(|secret| pki::judge_leaf(secret.bytes(key::TLS_CRT), secret.bytes(key::TLS_KEY), &expected, now));
+    let fault = judged.as_ref().and_then(|judged| judged.as_ref().err()).map(|fault| fault.message.clone());
+    let mut pair = judged.and_then(Result::ok);
+
+    let ours = snapshot
+        .leftovers
+        .iter()
+        .filter(|meta| meta.annotations.iter().any(|marks| marks.get(annotation::OWNER) == Some(&owner.mark)));
+    let mut writes: Vec<_> = ours.map(|meta| Write::delete(Kind::Certificate, meta.clone())).collect();
+    let issued = match order.place() {
+        Ok(write) => {
+            writes.extend(write);
+            let done = format!("Secret {name} holds the certificate.{}", order.setback().unwrap_or_default());
+            order.verdict(fault.as_deref(), pair.is_some()).unwrap_or_else(|| Verdict::holds(Issued, done))
+        }
+        Err(trouble) => {
+            // A key that is not this object's must not leave the cluster through it.
+            pair.take_if(|_| !secret.is_some_and(|secret| owner.owns(&**secret)));
+            trouble
+        }
+    };
+
+    let access = access(snapshot);
+    let hosted_ref = object.spec.hosted_cluster_ref.as_ref();
+    let resolved = match (&access, hosted_ref.filter(|_| snapshot.hosted.is_none())) {
+        (Err(verdict), _) => verdict.clone(),
+        (_, Some(missing)) => Verdict::fails(
+            ResolvedRefs,
+            Input::RefNotFound,
+            format!("HostedCluster {} is missing. Create it.", missing.name),
+        ),
+        _ => Verdict::holds(ResolvedRefs, "Everything that the spec names is there."),
+    };
+    let domain = object.domain();
+    let hosted = snapshot.hosted.as_ref().filter(|held| {
+        hosted_ref.is_some_and(|it| it.set_ingress_domain) && held.ingress_domain.as_ref() != Some(&domain)
+    });
+    let hosted_patch = hosted.map(|held| {
+        let patch = json!({
+            "metadata": {"uid": held.meta.uid, "resourceVersion": held.meta.resource_version},
+            "spec": {"configuration": {"ingress": {"domain": domain}}},
+        });
+        (patch, Event::normal(IssuingEvent::Configured, format!("Set the HostedCluster's ingress domain to {domain}.")))
+    });
+
+    let dates = secret.and_then(|secret| pki::Certificate::from_pem(secret.bytes(key::TLS_CRT)).ok());
+    let next = Next::earliest(now, dates.into_iter().flat_map(|leaf| [leaf.not_before(), leaf.not_after()]));
+    let parcel = match (access, pair) {
+        (Ok(access), Some(pair)) => {
+            Ok(Parcel { access, pair, to: object.spec.deliver_to.clone(), owner: owner.mark.clone() })
+        }
+        (Err(_), _) => Err(Verdict::fails(
+            Delivered,
+            Delivery::AwaitingKubeconfig,
+            "There is no usable kubeconfig. See ResolvedRefs.",
+        )),
+        (_, None) => Err(Verdict::fails(
+            Delivered,
+            Delivery::AwaitingCertificate,
+            "There is no good certificate, so the guest keeps what it has. See Issued.",
+        )),
+    };
+    Plan {
+        writes,
+        hosted_patch,
+        verdicts: vec![Verdict::holds(Accepted, "The spec is valid."), resolved, issued],
+        parcel,
+        next,
+    }
+}
+
+fn access(snapshot: &Snapshot) -> Result<Access, Verdict> {
+    let reference = &snapshot.object.spec.deliver_to.kubeconfig_secret_ref;
+    let (name, key) = (&reference.name, &reference.key);
+    match snapshot.kubeconfig.as_ref().map(|secret| secret.bytes(key)) {
+        None | Some([]) => Err(Verdict::fails(ResolvedRefs, Input::RefNotFound, format!("Secret {name}, the guest's kubeconfig, is missing or lacks key {key}. Create it."))),
+        Some(text) => Access::parse(text).map_err(|(reason, why)| {
+            let message = format!("The kubeconfig in Secret {name} is refused: {why}. Give one with an https server, and an inline CA and credentials.");
+            Verdict::fails(ResolvedRefs, reason, message)
+        }),
+    }
+}

@@ -1,0 +1,10 @@
+//! TelemetryTLS: a CA, leaves, a bundle and an auth key for each object.
+
+mod act;
+mod bundle;
+mod decide;
+mod leaves;
+mod observe;
+pub mod stages;
+
+pub use act::run;

@@ -1,0 +1,119 @@
+//! The snapshot that a pass decides from.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::api::ObjectMeta;
+use scaffold::{Key, StoreError};
+use shared_api::Roster;
+use shared_api::telemetry::{IssuerChoice, Leaf, TelemetryTLS};
+
+use crate::cert_manager::Certificate;
+use crate::watch::Watches;
+use crate::write::{Kind, Owner, Readers};
+
+pub struct Snapshot {
+    pub object: Arc<TelemetryTLS>,
+    pub owner: Owner,
+    pub roster: Roster,
+    pub has_cert_manager: bool,
+    pub ca: Option<Arc<Secret>>,
+    /// The Secret in `caSecretRef`.
+    pub outside_ca: Option<Arc<Secret>>,
+    pub auth: Option<Arc<Secret>>,
+    pub entries: Vec<Entry>,
+    /// The entries that are meant for a namespace that has not opted in.
+    pub unwelcome: Vec<Leaf>,
+    /// The bundle, in each namespace that takes it.
+    pub bundles: BTreeMap<String, Option<Arc<ConfigMap>>>,
+    /// What is marked as the object's, and is none of the above.
+    pub leftovers: Vec<(Kind, ObjectMeta)>,
+}
+
+pub struct Entry {
+    pub leaf: Leaf,
+    pub secret: Option<Arc<Secret>>,
+    /// These two are also read while the object is moving away from cert-manager.
+    pub certificate: Option<Arc<Certificate>>,
+    pub issued: Option<Arc<Secret>>,
+}
+
+pub async fn observe(
+    watches: &Watches,
+    readers: &Readers<'_>,
+    object: Arc<TelemetryTLS>,
+    cluster_domain: &str,
+) -> Result<Snapshot, StoreError> {
+    let (home, owner) = (object.home(), Owner::of(&*object, object.owner()));
+    let (reach, owned) = (watches.trusting.reach(home), watches.owned(&owner.mark));
+    let mut named = Vec::new();
+    let mut secret = async |namespace: &str, name: Option<String>| {
+        let Some(name) = name else { return Ok(None) };
+        named.push((Kind::Secret, Key::new(namespace, &name)));
+        readers.secrets.get(namespace, &name).await
+    };
+    let ca = secret(home, Some(object.ca_secret_name())).await?;
+    let outside_ca = secret(home, object.issuer().ca_secret_ref().map(|reference| reference.name.clone())).await?;
+    let auth = secret(home, object.auth_secret_name()).await?;
+
+    let (welcome, unwelcome): (Vec<_>, _) =
+        object.leaves(cluster_domain).into_iter().partition(|leaf| reach.contains(&leaf.namespace));
+    let (mut entries, mut certificates) = (Vec::new(), Vec::new());
+    for leaf in welcome {
+        let key = Key::new(home, leaf.issued_name());
+        let is_ordered = matches!(object.issuer(), IssuerChoice::CertManager(_))
+            || [Kind::Certificate, Kind::Secret]
+                .into_iter()
+                .any(|kind| owned.binary_search(&(kind, key.clone())).is_ok());
+        entries.push(Entry {
+            secret: secret(&leaf.namespace, Some(leaf.secret_name.clone())).await?,
+            issued: secret(home, is_ordered.then(|| key.name.clone())).await?,
+            certificate: if is_ordered { readers.certificates.get(home, &key.name).await? } else { None },
+            leaf,
+        });
+        certificates.push((Kind::Certificate, key));
+    }
+    named.extend(certificates);
+    let mut bundles = BTreeMap::new();
+    for namespace in reach {
+        let name = object.bundle_name(&namespace);
+        named.push((Kind::ConfigMap, Key::new(&namespace, &name)));
+        bundles.insert(namespace.clone(), readers.config_maps.get(&namespace, &name).await?);
+    }
+    named.sort();
+    let mut leftovers = Vec::new();
+    for (kind, key) in owned.into_iter().filter(|thing| named.binary_search(thing).is_err()) {
+        leftovers.extend(readers.metadata(kind, &key).await?.map(|meta| (kind, meta)));
+    }
+    let (roster, has_cert_manager) = (watches.roster.roster(), watches.has_cert_manager());
+    Ok(Snapshot {
+        object,
+        owner,
+        roster,
+        has_cert_manager,
+        ca,
+        outside_ca,
+        auth,
+        entries,
+        unwelcome,
+        bundles,
+        leftovers,
+    })
+}
+
+impl Snapshot {
+    pub fn is_provided(&self) -> bool {
+        matches!(self.object.issuer(), IssuerChoice::Provided(_))
+    }
+
+    /// An entry's Secret, unless it is someone else's.
+    pub fn held<'a>(&self, entry: &'a Entry) -> Option<&'a Secret> {
+        entry.secret.as_deref().filter(|secret| self.is_provided() || self.owner.owns(*secret))
+    }
+
+    /// The entries whose Secret is ours, or can be.
+    pub fn free_entries(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| entry.secret.is_none() || self.held(entry).is_some())
+    }
+}

@@ -1,0 +1,227 @@
+//! Which CAs an object has, and when their rotation moves on.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Secret;
+use pki::rotation::{Facts, Gate, Progress, Stage, State};
+use pki::{Authorities, Authority, Bundle, Ca, Certificate, Expected, KeyPair, schedule};
+use scaffold::material::{Material, lifetime};
+use scaffold::{Event, stages};
+use shared_api::ConditionType::BundlePublished;
+use shared_api::names::{self, annotation, key};
+use shared_api::reasons::issuing::IssuingEvent;
+use shared_api::telemetry::IssuerChoice;
+use shared_api::workloads::{WorkloadsStatus, leaf_digest};
+use shared_api::{Component, Condition, Marks, SecretData};
+
+use super::observe::Snapshot;
+use super::{bundle, leaves};
+
+/// The CAs as they are to be stored.
+pub struct Settled {
+    pub cas: Authorities,
+    pub progress: Progress,
+    pub waiting_for: Option<String>,
+    pub events: Vec<Event>,
+}
+
+/// Whether the consumers run what the issuer has published.
+///
+/// `leaves` is the digest of the leaves, once every one of them is from the CA that signs. A report opens the gate only
+/// if it is about these very digests, so one that is old, or that nobody updates, opens nothing.
+pub fn gate(stage: Stage, bundle: &str, leaves: Option<&str>, report: &WorkloadsStatus) -> Gate {
+    let since = match stage {
+        Stage::Stable => None,
+        Stage::Trusting => report.runs_bundle_since(bundle),
+        Stage::Reissuing => leaves.and_then(|leaves| report.runs_since(bundle, leaves)),
+    };
+    since.map_or(Gate::Closed, Gate::OpenSince)
+}
+
+/// `named` is what `caSecretRef` holds.
+pub fn settle(snapshot: &Snapshot, named: Option<&Bundle>, now: Timestamp) -> Result<Settled, pki::Error> {
+    let object = &snapshot.object;
+    let (request, advance) =
+        (object.annotation(annotation::CA_ROTATION_REQUIRED_AT), object.annotation(annotation::ADVANCE_CA_ROTATION));
+    let mut events = Vec::new();
+    let mut cas = snapshot.ca.as_ref().and_then(|secret| secret.authorities().ok()).unwrap_or_else(|| {
+        let recovered = recover(snapshot, now);
+        if !recovered.is_empty() && matches!(object.issuer(), IssuerChoice::BuiltIn(_)) {
+            let message = format!(
+                "Secret {} was deleted or damaged. Its CA stays trusted until a new one has taken over.",
+                object.ca_secret_name()
+            );
+            events.push(Event::warning(IssuingEvent::CaLost, message));
+        }
+        Authorities::first(recovered.into(), now, request, advance)
+    });
+
+    let built_in = if let IssuerChoice::BuiltIn(issuer) = object.issuer() { Some(issuer) } else { None };
+    let outside = named.cloned().unwrap_or_else(|| offered(snapshot, &cas, now));
+    let successor = || match built_in {
+        Some(issuer) => {
+            let name = format!("{}/{} CA", object.home(), object.metadata.name.as_deref().unwrap_or_default());
+            Ca::generate(&name, leaves::curve(object), issuer.ca_validity.get(), now).map(Authority::from)
+        }
+        None => Ok(outside.clone().into()),
+    };
+    if cas.bundle().is_empty() {
+        cas.signing = successor()?;
+    } else if snapshot.is_provided() && !outside.is_empty() {
+        events.extend(swap(&mut cas, &outside, now));
+    }
+    if built_in.is_none() && cas.state.is_pending(request) {
+        cas.state.request = request.map(Into::into);
+        events
+            .push(Event::warning(IssuingEvent::CaRequestIgnored, "The CA is not built in. Replace it at its issuer."));
+    }
+
+    let (gate, waiting_for) = wait(snapshot, &cas, now);
+    let is_watched = snapshot.roster.has_rollouts();
+    let facts = Facts {
+        now,
+        // Whoever provides a Secret has chosen the moment already.
+        min_overlap: if snapshot.is_provided() && is_watched {
+            SignedDuration::ZERO
+        } else {
+            object.spec.min_overlap.get()
+        },
+        request,
+        advance,
+        due: cas.signing.signer.as_ref().and_then(|ca| own_timer(snapshot, ca.certificate())),
+        gate,
+        trusting_deadline: trusting_deadline(snapshot, &cas),
+        reissuing_deadline: cas.previous_expiry(),
+    };
+    let is_wanted = |ca: &Authority| match built_in {
+        Some(_) => ca.signer.is_some(),
+        None => outside.is_empty() || (ca.signer.is_none() && ca.certificates == outside),
+    };
+    let progress = cas.advance(&facts, is_wanted, successor)?;
+    events.extend(
+        progress.began.into_iter().flat_map(|cause| stages::events(cas.state.stage, cause, waiting_for.as_deref())),
+    );
+    Ok(Settled { cas, progress, waiting_for, events })
+}
+
+/// The CAs that the leaves in use were given. Whoever can edit a Secret in another namespace must not add one, so
+/// a CA counts only if status lists it, or it issued a leaf here.
+fn recover(snapshot: &Snapshot, now: Timestamp) -> Bundle {
+    let rotation = snapshot.object.status.as_ref().and_then(|status| status.ca_rotation.as_ref());
+    let is_listed =
+        |ca: &Certificate| rotation.is_some_and(|it| it.trusted_sha256.iter().any(|listed| listed == ca.fingerprint()));
+    let mut recovered = Vec::new();
+    for entry in snapshot.entries.iter().filter(|_| !snapshot.is_provided()) {
+        let Some(secret) = snapshot.held(entry) else { continue };
+        let (given, is_here) = (secret.bundle(), entry.leaf.namespace == snapshot.object.home());
+        recovered.extend(given.iter().filter(|ca| is_listed(ca)).cloned());
+        let pair = secret.pair().ok().filter(|_| is_here);
+        recovered.extend(pair.and_then(|pair| given.anchor_of(pair.chain(), now).cloned()));
+    }
+    recovered.into_iter().collect()
+}
+
+/// The outside CA, by the `ca.crt` of the Secrets whose leaves it vouches for.
+fn offered(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> Bundle {
+    let good = |secret: &Secret| -> Option<(KeyPair, Bundle)> {
+        let trust = secret.bundle();
+        let expected = Expected { trust: Some(&trust), ..Expected::default() };
+        Some((pki::judge_leaf(secret.bytes(key::TLS_CRT), secret.bytes(key::TLS_KEY), &expected, now).ok()?, trust))
+    };
+    let secrets = snapshot.entries.iter().filter_map(|entry| match snapshot.object.issuer() {
+        IssuerChoice::Provided(issuer)
+            if issuer.ca_secret_ref.is_none() && entry.leaf.namespace == snapshot.object.home() =>
+        {
+            entry.secret.as_deref()
+        }
+        IssuerChoice::CertManager(issuer) if issuer.ca_secret_ref.is_none() => leaves::issued(snapshot, entry),
+        _ => None,
+    });
+    let found: Vec<_> = secrets.filter_map(good).collect();
+    if snapshot.is_provided() || found.iter().any(|(pair, trust)| trust.contains(pair.leaf())) {
+        return found.iter().flat_map(|(_, trust)| trust.iter().cloned()).collect();
+    }
+    // The issuer's CA is the one that it used last. Within one second, that is the one that came to us last.
+    let rank = |trust: &Bundle| match trust {
+        _ if cas.previous.iter().any(|old| trust.iter().all(|ca| old.certificates.contains(ca)))
+            && *trust != cas.signing.certificates =>
+        {
+            0
+        }
+        _ if *trust == cas.signing.certificates => 1,
+        _ => 2,
+    };
+    found
+        .into_iter()
+        .max_by_key(|(pair, trust)| (pair.leaf().not_before(), rank(trust)))
+        .map(|(_, trust)| trust)
+        .unwrap_or_default()
+}
+
+/// A provided CA can't be staged: it counts at once, and the old ones stay while their leaves run.
+fn swap(cas: &mut Authorities, outside: &Bundle, now: Timestamp) -> Vec<Event> {
+    if cas.signing == outside.clone().into() && cas.next.is_none() {
+        return Vec::new();
+    }
+    let old: Bundle = cas.bundle().iter().filter(|ca| !outside.contains(ca)).cloned().collect();
+    let stage = if old.is_empty() { Stage::Stable } else { Stage::Reissuing };
+    let state = State { stage, since: now, reissued_at: None, ..cas.state.clone() };
+    let previous = (!old.is_empty()).then(|| old.into()).into_iter().collect();
+    *cas = Authorities { state, signing: outside.clone().into(), next: None, previous };
+    if stage == Stage::Stable { Vec::new() } else { stages::events(stage, pki::rotation::Cause::Due, None) }
+}
+
+/// cert-rotation-controller asks at the due time. If it is down, there must still be time left for the stages.
+fn own_timer(snapshot: &Snapshot, ca: &Certificate) -> Option<Timestamp> {
+    let due = snapshot.object.ca_due(lifetime(ca))?;
+    let slack = schedule::tenth_left(ca).duration_since(due).max(SignedDuration::ZERO) / 2;
+    if snapshot.roster.has(Component::CertRotation) { due.checked_add(slack).ok() } else { Some(due) }
+}
+
+fn trusting_deadline(snapshot: &Snapshot, cas: &Authorities) -> Option<Timestamp> {
+    if let Some(ca) = &cas.signing.signer {
+        return Some(schedule::tenth_left(ca.certificate()));
+    }
+    let is_new = |leaf: &Certificate| cas.next.as_ref().is_some_and(|next| next.certificates.issuer_of(leaf).is_some());
+    let leaves =
+        snapshot.entries.iter().filter_map(|entry| snapshot.held(entry)?.leaf().ok()).filter(|leaf| !is_new(leaf));
+    let ca = cas.signing.certificates.iter().map(schedule::tenth_left).max();
+    leaves.map(|leaf| schedule::tenth_left(&leaf)).chain(ca).min()
+}
+
+/// The gate of the present stage, and who keeps it closed.
+fn wait(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> (Gate, Option<String>) {
+    let (stage, trust) = (cas.state.stage, cas.bundle());
+    if stage == Stage::Stable {
+        return (Gate::Closed, None);
+    }
+    let (mut unwritten, mut fingerprints) = (bundle::outdated(snapshot, &trust), Vec::new());
+    for entry in snapshot.free_entries() {
+        let secret = snapshot.held(entry);
+        let is_given = snapshot.is_provided() || secret.is_none_or(|secret| secret.bundle() == trust);
+        let pair = secret
+            .and_then(|secret| secret.pair().ok())
+            .filter(|pair| cas.signing.certificates.anchor_of(pair.chain(), now).is_some());
+        if !is_given || (stage == Stage::Reissuing && pair.is_none()) {
+            unwritten.push(format!("Secret {}/{}", entry.leaf.namespace, entry.leaf.secret_name));
+        }
+        fingerprints.extend(pair.map(|pair| pair.leaf().fingerprint().to_owned()));
+    }
+    if !unwritten.is_empty() {
+        return (Gate::Closed, Some(names::listed(&unwritten)));
+    }
+
+    let status = snapshot.object.status.clone().unwrap_or_default();
+    if !snapshot.roster.has_rollouts() {
+        // Nobody watches the consumers, so the overlap counts from the stage's start, or from a bundle that came late.
+        let published = Condition::find(&status.conditions, BundlePublished).filter(|said| said.is_true());
+        return (Gate::OpenSince(published.map_or(now, |said| said.last_transition_time)), None);
+    }
+    let report = status.workloads.unwrap_or_default();
+    match gate(stage, &trust.sha256(), Some(&leaf_digest(fingerprints)), &report) {
+        Gate::Closed if report.waiting_for.is_empty() => {
+            (Gate::Closed, Some("a report from cert-rotation-controller".into()))
+        }
+        Gate::Closed => (Gate::Closed, Some(names::listed(&report.waiting_for))),
+        open => (open, None),
+    }
+}

@@ -1,0 +1,163 @@
+//! The writes that a plan can hold, and carrying them out.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::Resource;
+use kube::api::ObjectMeta;
+use scaffold::{Context, Event, Key, Next, Reader, StoreError};
+use shared_api::reasons::issuing::{Issuing, IssuingEvent};
+use shared_api::{ConditionType, Marks, Verdict};
+
+use crate::cert_manager::{self, Certificate};
+
+/// On a Secret that is to outlive its owner.
+pub const RETAIN: &str = "gridtls.dev/retain";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    Certificate,
+    ConfigMap,
+    Secret,
+}
+
+pub enum Change {
+    Secret(Box<Secret>),
+    ConfigMap(Box<ConfigMap>),
+    Certificate(Box<Certificate>),
+    /// Asks cert-manager to renew, then stores this Certificate's annotations, which say what for.
+    Renew(Box<Certificate>),
+    Delete(Kind, Box<ObjectMeta>),
+}
+
+pub struct Write {
+    pub change: Change,
+    /// Told once the change is made.
+    pub events: Vec<Event>,
+}
+
+impl Write {
+    pub fn new(change: Change, events: impl IntoIterator<Item = Event>) -> Self {
+        Self { change, events: events.into_iter().collect() }
+    }
+
+    pub fn delete(kind: Kind, meta: ObjectMeta) -> Self {
+        let message = format!("Deleted {kind:?} {}, which is no longer asked for.", Key::of(&meta));
+        Self::new(Change::Delete(kind, meta.into()), [Event::normal(IssuingEvent::Removed, message)])
+    }
+}
+
+/// The object that things are made for.
+pub struct Owner {
+    /// The value of the owner annotation.
+    pub mark: String,
+    meta: ObjectMeta,
+    reference: Option<k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference>,
+}
+
+impl Owner {
+    pub fn of<K: Resource<DynamicType = ()>>(object: &K, mark: String) -> Self {
+        let meta = ObjectMeta {
+            namespace: object.meta().namespace.clone(),
+            uid: object.meta().uid.clone(),
+            ..ObjectMeta::default()
+        };
+        Self { mark, meta, reference: object.owner_ref(&()) }
+    }
+
+    /// Whether the object is this owner's. Its owner reference vouches for one whose annotations were wiped.
+    pub fn owns(&self, object: &impl Resource) -> bool {
+        let is_referred =
+            object.meta().owner_references.iter().flatten().any(|held| Some(&held.uid) == self.meta.uid.as_ref());
+        object.belongs_to(&self.mark)
+            || (is_referred && object.annotation(shared_api::names::annotation::OWNER).is_none())
+    }
+
+    /// Marks the object as this owner's, to go with it unless `retain`. No reference crosses a namespace.
+    pub fn adopt(&self, object: &mut impl Resource, retain: bool) {
+        object.claim(&self.mark);
+        object.set_annotation(RETAIN, retain.then_some("true"));
+        let meta = object.meta_mut();
+        let wanted = self.reference.as_ref().filter(|_| !retain && meta.namespace == self.meta.namespace);
+        let mut references = meta.owner_references.take().unwrap_or_default();
+        let is_to_us =
+            |kind: &str, name: &str| self.reference.as_ref().is_some_and(|us| us.kind == kind && us.name == name);
+        references.retain(|held| !is_to_us(&held.kind, &held.name) || Some(held) == wanted);
+        references.extend(wanted.filter(|wanted| !references.contains(wanted)).cloned());
+        meta.owner_references = (!references.is_empty()).then_some(references);
+    }
+}
+
+/// The reads and writes of one pass.
+pub struct Readers<'a> {
+    pub secrets: Reader<'a, Secret>,
+    pub config_maps: Reader<'a, ConfigMap>,
+    pub certificates: Reader<'a, Certificate>,
+}
+
+impl Readers<'_> {
+    pub async fn metadata(&self, kind: Kind, key: &Key) -> Result<Option<ObjectMeta>, StoreError> {
+        let Key { namespace, name } = key;
+        Ok(match kind {
+            Kind::Secret => self.secrets.get(namespace, name).await?.map(|it| it.metadata.clone()),
+            Kind::ConfigMap => self.config_maps.get(namespace, name).await?.map(|it| it.metadata.clone()),
+            Kind::Certificate => self.certificates.get(namespace, name).await?.map(|it| it.metadata.clone()),
+        })
+    }
+
+    /// Makes the writes in order. One that is refused fails its condition in `verdicts`, and stops no other.
+    pub async fn carry_out<K: Resource<DynamicType = ()>>(
+        &self,
+        ctx: &Context,
+        object: &K,
+        writes: Vec<Write>,
+        verdicts: &mut [Verdict],
+        next: Next,
+    ) -> Result<Next, StoreError> {
+        let mut refused = Vec::new();
+        for Write { change, events } in writes {
+            match self.make(ctx, &change).await {
+                Ok(()) => {
+                    for event in events {
+                        ctx.emit(object, event).await;
+                    }
+                }
+                Err(error) if error.is_refused() => {
+                    tracing::warn!("{error}");
+                    let is_bundle = matches!(change, Change::ConfigMap(_) | Change::Delete(Kind::ConfigMap, _));
+                    let type_ = if is_bundle { ConditionType::BundlePublished } else { ConditionType::Issued };
+                    refused.push(Verdict::fails(type_, Issuing::WriteRefused, error.summary()));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        for verdict in verdicts {
+            refused
+                .iter()
+                .find(|refusal| refusal.type_ == verdict.type_)
+                .inspect(|refusal| verdict.clone_from(refusal));
+        }
+        Ok(if refused.is_empty() { next } else { next.retry() })
+    }
+
+    pub async fn make(&self, ctx: &Context, change: &Change) -> Result<(), StoreError> {
+        match change {
+            Change::Secret(secret) => self.secrets.save(secret).await.map(drop),
+            Change::ConfigMap(config_map) => self.config_maps.save(config_map).await.map(drop),
+            Change::Certificate(certificate) => self.certificates.save(certificate).await.map(drop),
+            Change::Renew(certificate) => {
+                let key = Key::of(&certificate.metadata);
+                let certificates = ctx.store().namespaced::<Certificate>(&key.namespace);
+                let asked = certificates
+                    .merge(&key.name, "status", &cert_manager::issuing(certificate, Timestamp::now()))
+                    .await?;
+                // cert-manager is at work on it by now, so its resourceVersion is no condition to write on.
+                let marks = serde_json::json!({"metadata": {"uid": asked.metadata.uid, "annotations": certificate.metadata.annotations}});
+                self.certificates.absorb(certificates.merge(&key.name, "", &marks).await?);
+                Ok(())
+            }
+            Change::Delete(Kind::Secret, meta) => self.secrets.delete(meta).await,
+            Change::Delete(Kind::ConfigMap, meta) => self.config_maps.delete(meta).await,
+            Change::Delete(Kind::Certificate, meta) => self.certificates.delete(meta).await,
+        }
+    }
+}
