@@ -31,4 +31,4 @@ images/pack.sh "$target" "$target/images" {enrollment,renewal,telemetry-tls,cert
 scratch=$(mktemp -d)
 trap 'e2e/pods/node.sh down "$scratch/node" || true; sleep 1; rm -rf "$scratch"' EXIT
 e2e/pods/node.sh up "$scratch/node" "$target"/images/*.tar || { tail -n 5 "$scratch"/node/*.log && exit 1; }
-GRIDTLS_PODS_KUBECONFIG=$scratch/node/kubeconfig e2e/pods/node.sh run "$scratch/node" "${tests[@]}"
+GRIDTLS_PODS_LOCAL=1 GRIDTLS_PODS_KUBECONFIG=$scratch/node/kubeconfig e2e/pods/node.sh run "$scratch/node" "${tests[@]}"

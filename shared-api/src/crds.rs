@@ -35,7 +35,10 @@ fn definition<K: CustomResourceExt>() -> CustomResourceDefinition {
         let Some(properties) = root.properties.as_mut() else { continue };
         // A spec with no required field may be left out.
         if let Some(spec) = properties.get_mut("spec").filter(|spec| spec.required.is_none()) {
-            spec.default = Some(JSON(json!({})));
+            // The API server checks a default against the rules before it fills in the fields' own.
+            let fields =
+                spec.properties.iter().flatten().filter_map(|(name, it)| Some((name.clone(), it.default.clone()?.0)));
+            spec.default = Some(JSON(fields.collect::<serde_json::Map<_, _>>().into()));
             root.required = None;
         }
         // The default of `observedGeneration` applies only where there is a status to hold it.

@@ -1,0 +1,178 @@
+{{/* Generated from charts/gridtls by `make generate`. */}}
+{{/* What both charts make for a program. Each takes a dict with `root`, `name`, `binary` and that program's `values`. */}}
+
+{{- define "gridtls.selector" -}}
+app.kubernetes.io/name: gridtls
+app.kubernetes.io/instance: {{ quote .root.Release.Name }}
+{{- with .binary }}
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+{{- end }}
+
+{{- define "gridtls.labels" -}}
+{{ include "gridtls.selector" . }}
+app.kubernetes.io/version: {{ quote .root.Chart.AppVersion }}
+app.kubernetes.io/managed-by: {{ .root.Release.Service }}
+{{- end }}
+
+{{- define "gridtls.metadata" -}}
+name: {{ .name }}
+namespace: {{ quote .root.Release.Namespace }}
+labels: {{- include "gridtls.labels" . | nindent 2 }}
+{{- end }}
+
+{{/* Also takes `rules`, and the `namespace` that they hold in. Without one they hold everywhere. */}}
+{{- define "gridtls.role" }}
+{{- $kind := ternary "Role" "ClusterRole" (not (empty .namespace)) }}
+{{- $name := ternary .name (printf "%s:%s" .name .root.Release.Namespace) (eq .namespace .root.Release.Namespace) }}
+{{- range $suffix := list "" "Binding" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}{{ $suffix }}
+metadata:
+  name: {{ $name }}
+  {{- with $.namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "gridtls.labels" $ | nindent 4 }}
+{{- if $suffix }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quote $name }}}
+subjects: [{kind: ServiceAccount, name: {{ $.name }}, namespace: {{ quote $.root.Release.Namespace }}}]
+{{- else }}
+rules: {{- toYaml $.rules | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "gridtls.leaseRules" -}}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ .name }}], verbs: [get, update]}
+{{- end }}
+
+{{/* Also takes `flags`, an `image` that may be empty, and a `port` if it serves more than probes. */}}
+{{- define "gridtls.workload" }}
+{{- $all := .root.Values }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "gridtls.metadata" . | nindent 2 }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "gridtls.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .values.replicas }}
+  selector:
+    matchLabels: {{- include "gridtls.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- merge (include "gridtls.labels" . | fromYaml) (.values.podLabels | default dict) | toYaml | nindent 8 }}
+      {{- with .values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ .name }}
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      {{- with $all.imagePullSecrets }}
+      imagePullSecrets: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with pick .values "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" }}
+      {{- toYaml . | nindent 6 }}
+      {{- end }}
+      containers:
+        - name: {{ .binary }}
+          image: {{ .image | default (printf "%s/%s:%s" $all.image.registry .binary ($all.image.tag | default .root.Chart.AppVersion)) | quote }}
+          imagePullPolicy: {{ $all.image.pullPolicy }}
+          args:
+            - --namespace={{ .root.Release.Namespace }}
+            - --http-addr=0.0.0.0:8080
+            - --log-format={{ $all.logFormat }}
+            - --log-level={{ $all.logLevel }}
+            {{- range $flag, $value := .flags }}
+            - {{ printf "--%s=%v" $flag $value | quote }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: 8080}
+            {{- with .port }}
+            - {name: https, containerPort: {{ . }}}
+            {{- end }}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{- toYaml .values.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+{{- if and $all.podDisruptionBudget.enabled (gt (int .values.replicas) 1) }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "gridtls.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{- include "gridtls.selector" . | nindent 6 }}
+{{- end }}
+{{- if $all.networkPolicy.enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "gridtls.metadata" . | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "gridtls.selector" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: http}]
+      {{- with $all.networkPolicy.metricsFrom }}
+      from: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    {{- if .port }}
+    - ports: [{port: https}]
+    {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes `root`, a `name`, and the `binaries` that must have a leader. */}}
+{{- define "gridtls.monitoring" }}
+{{- if .root.Values.podMonitor.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata: {{- include "gridtls.metadata" . | fromYaml | merge (dict "labels" .root.Values.podMonitor.labels) | toYaml | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "gridtls.selector" . | nindent 6 }}
+  podMetricsEndpoints:
+    # The `namespace` of a series is that of the object that it is about.
+    - {port: http, honorLabels: true}
+{{- end }}
+{{- if .root.Values.alerts.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata: {{- include "gridtls.metadata" . | fromYaml | merge (dict "labels" .root.Values.alerts.labels) | toYaml | nindent 2 }}
+spec:
+  groups:
+    - name: {{ .name }}
+      rules:
+        {{- .root.Files.Get "monitoring/alerts.yaml" | nindent 8 }}
+        {{- range .binaries }}
+        - alert: GridtlsControllerDown
+          expr: absent(gridtls_leader{component="{{ . }}", namespace="{{ $.root.Release.Namespace }}"} == 1)
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: {{ . }} has no leader.
+            runbook: docs/operations.md#gridtlscontrollerdown
+        {{- end }}
+{{- end }}
+{{- end }}

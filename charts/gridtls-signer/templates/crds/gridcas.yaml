@@ -1,0 +1,146 @@
+{{- if .Values.crds.enabled }}
+# Generated from shared-api by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: gridcas.gridtls.dev
+spec:
+  group: gridtls.dev
+  names:
+    categories:
+    - gridtls
+    kind: GridCA
+    plural: gridcas
+    singular: gridca
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.caRotation.stage
+      name: Stage
+      type: string
+    - jsonPath: .status.notAfter
+      name: Expires
+      type: string
+    - jsonPath: .status.caRotation.waitingFor
+      name: Waiting for
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Shows the grid's CA, and takes the annotations that rotate it. The signer makes
+          one, called `grid`.
+        properties:
+          spec:
+            default: {}
+            description: "It has no fields: the signer's chart configures the CA."
+            type: object
+          status:
+            description: The CA that signs, and how far its replacement has come.
+            nullable: true
+            properties:
+              caRotation:
+                description: The CAs that the grid trusts, and the stage of their rotation.
+                nullable: true
+                properties:
+                  endsAt:
+                    description: >-
+                      When the stage will end. Present once every consumer has caught up, while
+                      `minOverlap` runs.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  since:
+                    description: When the stage began.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  stage:
+                    description: |-
+                      `Trusting`: the new CA is in every bundle, and the old one still signs. `Reissuing`: the new one signs, and the
+                      old one is still trusted. `Stable`: no rotation is under way.
+                    enum:
+                    - Stable
+                    - Trusting
+                    - Reissuing
+                    type: string
+                  trustedSha256:
+                    description: The SHA-256 fingerprint of each CA in the bundle.
+                    items:
+                      type: string
+                    type: array
+                  waitingFor:
+                    description: Who or what the stage waits for. Absent once every consumer has caught up.
+                    nullable: true
+                    type: string
+                  waitingSince:
+                    description: Since when it has waited.
+                    format: date-time
+                    nullable: true
+                    type: string
+                required:
+                - stage
+                type: object
+              conditions:
+                description: "`Ready` is true while the signer can sign, and `Progressing` during a rotation."
+                items:
+                  description: One aspect of an object's state. Each is written by one controller.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      description: The cause and the fix, for people.
+                      type: string
+                    observedGeneration:
+                      description: The `metadata.generation` that it was worked out for.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      description: The cause, as one word for programs.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              notAfter:
+                description: When it expires.
+                format: date-time
+                nullable: true
+                type: string
+              sha256:
+                description: The SHA-256 fingerprint of the CA that signs.
+                nullable: true
+                type: string
+            type: object
+        title: GridCA
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+{{- end }}

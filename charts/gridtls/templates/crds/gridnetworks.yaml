@@ -1,0 +1,447 @@
+{{- if .Values.crds.enabled }}
+# Generated from shared-api by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: gridnetworks.gridtls.dev
+spec:
+  group: gridtls.dev
+  names:
+    categories:
+    - gridtls
+    kind: GridNetwork
+    plural: gridnetworks
+    singular: gridnetwork
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Degraded")].status
+      name: Degraded
+      type: string
+    - jsonPath: .status.identity.notAfter
+      name: Expires
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: "This cluster's membership of a grid: a set of clusters that trust one CA. A cluster has one."
+        properties:
+          spec:
+            default:
+              peerTrust:
+                mode: spiffe
+              rollout:
+                maxConcurrent: 1
+                onTrustChange: Restart
+                policy: Restart
+              tls:
+                caSecretRef:
+                  name: grid-ca
+                selfSigned: false
+                siteSecretRef:
+                  name: grid-site-identity
+              trustDomain: grid.internal
+            description: How this cluster holds its identity, and how it trusts its peers.
+            properties:
+              peerTrust:
+                default:
+                  mode: spiffe
+                description: How a peer's certificate is checked.
+                properties:
+                  mode:
+                    default: spiffe
+                    description: "`spiffe`: by the grid CA and the site's name. `pin`: by the fingerprints in its GridSite, which rules out renewal."
+                    enum:
+                    - spiffe
+                    - pin
+                    type: string
+                type: object
+              rollout:
+                default:
+                  maxConcurrent: 1
+                  onTrustChange: Restart
+                  policy: Restart
+                description: How workloads that use the identity or the grid CA are moved onto new ones.
+                properties:
+                  maxConcurrent:
+                    default: 1
+                    description: How many workloads may roll at once in each namespace.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  onTrustChange:
+                    default: Restart
+                    description: |-
+                      What happens to a workload under `Reload` when the CA bundle changes. Many programs reread a leaf but not a CA
+                      file.
+                    enum:
+                    - None
+                    - Reload
+                    - Restart
+                    - Evict
+                    type: string
+                  overrides:
+                    description: >-
+                      Policies for single workloads. They take precedence over a workload's
+                      `gridtls.dev/rollout` annotation.
+                    items:
+                      description: The policy of one workload.
+                      properties:
+                        kind:
+                          description: The workload's kind, such as `Deployment`.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        name:
+                          description: The workload's name.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        namespace:
+                          description: >-
+                            The workload's namespace. The default is the object's, or for a GridNetwork the
+                            controllers'.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        policy:
+                          description: The policy for this workload.
+                          enum:
+                          - None
+                          - Reload
+                          - Restart
+                          - Evict
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      - policy
+                      type: object
+                    maxItems: 100
+                    type: array
+                  policy:
+                    default: Restart
+                    description: |-
+                      What happens to a workload whose pods run older material. `Restart` rolls it through its pod template.
+                      `Evict` evicts its pods one at a time. `Reload` refreshes the mounted files, for programs that reread them.
+                      `None` does nothing, and nothing waits for the workload.
+                    enum:
+                    - None
+                    - Reload
+                    - Restart
+                    - Evict
+                    type: string
+                type: object
+              tls:
+                default:
+                  caSecretRef:
+                    name: grid-ca
+                  selfSigned: false
+                  siteSecretRef:
+                    name: grid-site-identity
+                description: Where the identity and the grid CA are kept, in the controllers' namespace.
+                properties:
+                  caSecretRef:
+                    default:
+                      name: grid-ca
+                    description: "The Secret with the grid's CAs: `ca.crt`."
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  selfSigned:
+                    default: false
+                    description: >-
+                      Makes a placeholder CA and identity while the cluster has no identity and its
+                      config names no site.
+                    type: boolean
+                  siteSecretRef:
+                    default:
+                      name: grid-site-identity
+                    description: "The Secret with the identity: `tls.crt` and `tls.key`."
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                type: object
+              trustDomain:
+                default: grid.internal
+                description: "The domain in the names of every site: `spiffe://<trustDomain>/site/<site>` and `<site>.<trustDomain>`."
+                maxLength: 189
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: How the site stands.
+            properties:
+              conditions:
+                description: "`Ready` is the summary, and copies the first of the others that is not true."
+                items:
+                  description: One aspect of an object's state. Each is written by one controller.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      description: The cause and the fix, for people.
+                      type: string
+                    observedGeneration:
+                      description: The `metadata.generation` that it was worked out for.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      description: The cause, as one word for programs.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              identity:
+                description: The certificate in the identity Secret.
+                nullable: true
+                properties:
+                  dueAt:
+                    description: When the certificate is due to be replaced.
+                    format: date-time
+                    type: string
+                  namespace:
+                    description: The Secret's namespace, if it is not the object's.
+                    nullable: true
+                    type: string
+                  notAfter:
+                    description: When the certificate expires.
+                    format: date-time
+                    type: string
+                  secretName:
+                    description: The Secret's name.
+                    type: string
+                  sha256:
+                    description: The certificate's SHA-256 fingerprint.
+                    type: string
+                required:
+                - dueAt
+                - notAfter
+                - secretName
+                - sha256
+                type: object
+              observedGeneration:
+                default: -1
+                description: The generation that `Ready` is about, or -1 before there is one.
+                format: int64
+                type: integer
+              workloads:
+                description: What the workloads that use the identity and the grid CA run.
+                nullable: true
+                properties:
+                  bundleSha256:
+                    description: The digest of the last CA bundle that every consumer ran.
+                    nullable: true
+                    type: string
+                  bundleSince:
+                    description: Since when every consumer has run that bundle.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  currentSince:
+                    description: Since when every consumer has run both that bundle and those leaves.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  leafSha256:
+                    description: >-
+                      The digest of the last leaves that every consumer ran. With one certificate it
+                      is its fingerprint.
+                    nullable: true
+                    type: string
+                  material:
+                    description: >-
+                      What each Secret and bundle last held and when that changed. Pods are compared
+                      with it.
+                    items:
+                      description: What one Secret or ConfigMap last held.
+                      properties:
+                        bundle:
+                          description: Its CA bundle.
+                          nullable: true
+                          properties:
+                            changedAt:
+                              description: When it replaced other material. Absent after a first issuance.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            displaced:
+                              description: True while something else is in its place, which is not rolled out.
+                              nullable: true
+                              type: boolean
+                            replacedUrgentAt:
+                              description: When the leaf that it replaced has a tenth of its life left.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            sha256:
+                              description: Its SHA-256 digest. Empty if none has passed yet.
+                              type: string
+                            urgentAt:
+                              description: When a leaf has a tenth of its life left.
+                              format: date-time
+                              nullable: true
+                              type: string
+                          required:
+                          - sha256
+                          type: object
+                        leaf:
+                          description: Its certificate and key.
+                          nullable: true
+                          properties:
+                            changedAt:
+                              description: When it replaced other material. Absent after a first issuance.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            displaced:
+                              description: True while something else is in its place, which is not rolled out.
+                              nullable: true
+                              type: boolean
+                            replacedUrgentAt:
+                              description: When the leaf that it replaced has a tenth of its life left.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            sha256:
+                              description: Its SHA-256 digest. Empty if none has passed yet.
+                              type: string
+                            urgentAt:
+                              description: When a leaf has a tenth of its life left.
+                              format: date-time
+                              nullable: true
+                              type: string
+                          required:
+                          - sha256
+                          type: object
+                        source:
+                          description: The Secret or ConfigMap, as `<kind> <namespace>/<name>`.
+                          type: string
+                      required:
+                      - source
+                      type: object
+                    type: array
+                  rollouts:
+                    description: The workloads that are rolling, or waiting for their turn.
+                    items:
+                      description: A workload on its way to new material.
+                      properties:
+                        started:
+                          description: Absent while it waits for its turn.
+                          nullable: true
+                          properties:
+                            at:
+                              description: When it began.
+                              format: date-time
+                              type: string
+                            evicted:
+                              description: The UID of the pod that was evicted last.
+                              nullable: true
+                              type: string
+                            hash:
+                              description: The `gridtls.dev/tls-hash` that the workload is moving to.
+                              type: string
+                            pods:
+                              description: How many pods it had.
+                              format: int32
+                              type: integer
+                            wasReady:
+                              description: Whether any of them was ready.
+                              type: boolean
+                          required:
+                          - at
+                          - hash
+                          - pods
+                          - wasReady
+                          type: object
+                        urgentAt:
+                          description: >-
+                            When it stops waiting for its turn, because its leaf has a tenth of its life
+                            left.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        workload:
+                          description: The workload, as `<kind> <namespace>/<name>`.
+                          type: string
+                      required:
+                      - workload
+                      type: object
+                    type: array
+                  stuck:
+                    description: >-
+                      The workloads that were rolled and did not become ready. They hold up the
+                      others in their namespace.
+                    items:
+                      type: string
+                    type: array
+                  unavailable:
+                    description: >-
+                      The consumers that want pods and have none ready, other than during a healthy
+                      restart.
+                    items:
+                      type: string
+                    type: array
+                  waitingFor:
+                    description: >-
+                      The workloads that still have a pod with older material, each as `<kind>
+                      <namespace>/<name>`.
+                    items:
+                      type: string
+                    type: array
+                type: object
+            type: object
+        title: GridNetwork
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+{{- end }}

@@ -1,0 +1,732 @@
+{{- if .Values.crds.enabled }}
+# Generated from shared-api by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: telemetrytlses.gridtls.dev
+spec:
+  group: gridtls.dev
+  names:
+    categories:
+    - gridtls
+    kind: TelemetryTLS
+    plural: telemetrytlses
+    singular: telemetrytls
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.issuer
+      name: Issuer
+      type: string
+    - jsonPath: .status.earliestExpiry
+      name: Expires
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.caRotation.stage
+      name: CA
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          The certificates of a telemetry stack, and a bundle that gives its clients the
+          endpoints and the CA.
+        properties:
+          spec:
+            description: >-
+              The certificates to keep, who issues them, and how workloads are moved onto new
+              ones.
+            properties:
+              authKey:
+                description: >-
+                  Asks for an Ed25519 pair to sign tokens with. It is made once, and again only
+                  if it is deleted or unreadable.
+                nullable: true
+                properties:
+                  secretName:
+                    description: >-
+                      The Secret that gets `privateKey` and `publicKey`, as PEM. By default
+                      `<object>-auth`.
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                type: object
+              certRefresh:
+                description: >-
+                  The age at which a certificate is due to be replaced, less a jitter of up to
+                  5%. By default, 80% of its life.
+                maxLength: 32
+                nullable: true
+                pattern: ^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$
+                type: string
+              certValidity:
+                default: 2160h
+                description: >-
+                  How long a certificate is valid. At least `10s`. cert-manager's webhook wants
+                  at least `1h`.
+                maxLength: 32
+                pattern: ^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$
+                type: string
+              certificates:
+                description: The certificates. Each gets a Secret with `tls.crt`, `tls.key` and `ca.crt`.
+                items:
+                  description: >-
+                    One certificate. With no `service`, `dnsNames` or `ipAddresses`, it is a client
+                    certificate called by its `name`.
+                  properties:
+                    dnsNames:
+                      description: More DNS names, in lower case. The first label may be `*`.
+                      items:
+                        maxLength: 253
+                        pattern: >-
+                          ^(\*\.)?[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?(\.[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*$
+                        type: string
+                      maxItems: 100
+                      type: array
+                    ipAddresses:
+                      description: IPv4 or IPv6 addresses.
+                      items:
+                        maxLength: 45
+                        pattern: >-
+                          ^(((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])\.){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])|[0-9A-Fa-f]{0,4}(:[0-9A-Fa-f.]*){2,8})$
+                        type: string
+                      maxItems: 100
+                      type: array
+                    name:
+                      description: Names the entry, its Secret and its endpoint in the bundle.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    namespace:
+                      description: |-
+                        Puts the Secret in another namespace, which must have the label `trust.gridtls.dev/<this namespace>=true`. It
+                        is then always called `<this namespace>.<object>-<name>-tls`.
+                      maxLength: 63
+                      nullable: true
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    secretName:
+                      description: >-
+                        The Secret's name. By default `<object>-<name>-tls`. It has no effect on a
+                        Secret in another namespace.
+                      maxLength: 253
+                      nullable: true
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    service:
+                      description: |-
+                        The Service that the certificate is for, in the namespace of its Secret. It gives the Service's four in-cluster
+                        names, and the endpoint in the bundle.
+                      nullable: true
+                      properties:
+                        headless:
+                          default: false
+                          description: "Also covers each pod of a headless Service: `*.<name>.<namespace>.svc` and its long form."
+                          type: boolean
+                        name:
+                          description: The Service's name. It need not exist.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        port:
+                          description: The port of the endpoint in the bundle.
+                          format: int32
+                          maximum: 65535.0
+                          minimum: 1.0
+                          type: integer
+                      required:
+                      - name
+                      - port
+                      type: object
+                    usages:
+                      default:
+                      - Server
+                      - Client
+                      description: What the certificate may be used as. One with no names is only ever a client.
+                      items:
+                        description: An end of a TLS connection.
+                        enum:
+                        - Server
+                        - Client
+                        type: string
+                      maxItems: 2
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: set
+                  required:
+                  - name
+                  type: object
+                maxItems: 100
+                minItems: 1
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+                x-kubernetes-validations:
+                - message: two certificates have the same secretName
+                  rule: >-
+                    self.all(a, !has(a.secretName) || self.exists_one(b, has(b.secretName) &&
+                    b.secretName == a.secretName))
+              deletionPolicy:
+                default: Delete
+                description: |-
+                  `Delete` removes the Secrets with this object. `Retain` keeps them, and a new object of the same name takes them
+                  up again.
+                enum:
+                - Delete
+                - Retain
+                type: string
+              issuer:
+                description: |-
+                  Who issues the certificates: at most one of the three. With none, it is `builtIn`. Changing it starts a CA
+                  rotation.
+                nullable: true
+                properties:
+                  builtIn:
+                    description: A CA of the object's own, kept in Secret `<object>-ca`.
+                    nullable: true
+                    properties:
+                      caRefresh:
+                        description: The age at which a CA's rotation starts. By default, 80% of its life.
+                        maxLength: 32
+                        nullable: true
+                        pattern: ^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$
+                        type: string
+                      caValidity:
+                        default: 43830h
+                        description: How long a CA is valid. At least `10s`. No certificate outlives its CA.
+                        maxLength: 32
+                        pattern: ^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .caValidity
+                      message: caValidity must be at least 10s
+                      rule: duration(self.caValidity) >= duration('10s')
+                    - fieldPath: .caRefresh
+                      message: caRefresh must be at least 1s, and below caValidity
+                      rule: "!has(self.caRefresh) || duration(self.caRefresh) >= duration('1s') && duration(self.caRefresh) < duration(self.caValidity)"
+                  certManager:
+                    description: |-
+                      cert-manager. It writes to `<secretName>-issued`, and each pair is copied on once it passes its checks and its
+                      CA is trusted.
+                    nullable: true
+                    properties:
+                      caSecretRef:
+                        description: >-
+                          The CAs to publish. By default, the `ca.crt` that cert-manager writes. ACME
+                          issuers write none.
+                        nullable: true
+                        properties:
+                          key:
+                            default: ca.crt
+                            description: The key that holds the PEM.
+                            maxLength: 253
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      internalNames:
+                        default: true
+                        description: |-
+                          Set it to false for a public issuer, which refuses in-cluster names. The endpoint is then the first of
+                          `dnsNames`, with the port of `service`, or else 443.
+                        type: boolean
+                      issuerRef:
+                        description: The issuer to ask.
+                        properties:
+                          group:
+                            default: cert-manager.io
+                            description: The issuer's API group.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          kind:
+                            default: Issuer
+                            description: "`Issuer`, `ClusterIssuer`, or the kind of an external issuer."
+                            maxLength: 63
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The issuer's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                    required:
+                    - issuerRef
+                    type: object
+                  provided:
+                    description: >-
+                      You write each Secret. gridtls judges them, publishes their CA and rolls their
+                      consumers.
+                    nullable: true
+                    properties:
+                      caSecretRef:
+                        description: >-
+                          The CAs to publish. By default, the `ca.crt` of the provided Secrets in this
+                          namespace.
+                        nullable: true
+                        properties:
+                          key:
+                            default: ca.crt
+                            description: The key that holds the PEM.
+                            maxLength: 253
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: issuer takes only one of builtIn, certManager and provided
+                  rule: "[has(self.builtIn), has(self.certManager), has(self.provided)].filter(set, set).size() <= 1"
+              keyAlgorithm:
+                default: P256
+                description: The curve of new keys. Each reissue has a new key.
+                enum:
+                - P256
+                - P384
+                type: string
+              managementState:
+                default: Managed
+                description: >-
+                  Under `Unmanaged`, every controller leaves this object, its Secrets and their
+                  consumers alone.
+                enum:
+                - Managed
+                - Unmanaged
+                type: string
+              minOverlap:
+                default: 24h
+                description: |-
+                  How long each stage of a CA rotation goes on after every consumer has caught up. It is for clients that gridtls
+                  can't see.
+                maxLength: 32
+                pattern: ^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$
+                type: string
+              rollout:
+                default:
+                  maxConcurrent: 1
+                  onTrustChange: Restart
+                  policy: Restart
+                description: How workloads that use the Secrets or the bundle are moved onto new ones.
+                properties:
+                  maxConcurrent:
+                    default: 1
+                    description: How many workloads may roll at once in each namespace.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  onTrustChange:
+                    default: Restart
+                    description: |-
+                      What happens to a workload under `Reload` when the CA bundle changes. Many programs reread a leaf but not a CA
+                      file.
+                    enum:
+                    - None
+                    - Reload
+                    - Restart
+                    - Evict
+                    type: string
+                  overrides:
+                    description: >-
+                      Policies for single workloads. They take precedence over a workload's
+                      `gridtls.dev/rollout` annotation.
+                    items:
+                      description: The policy of one workload.
+                      properties:
+                        kind:
+                          description: The workload's kind, such as `Deployment`.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        name:
+                          description: The workload's name.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        namespace:
+                          description: >-
+                            The workload's namespace. The default is the object's, or for a GridNetwork the
+                            controllers'.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        policy:
+                          description: The policy for this workload.
+                          enum:
+                          - None
+                          - Reload
+                          - Restart
+                          - Evict
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      - policy
+                      type: object
+                    maxItems: 100
+                    type: array
+                  policy:
+                    default: Restart
+                    description: |-
+                      What happens to a workload whose pods run older material. `Restart` rolls it through its pod template.
+                      `Evict` evicts its pods one at a time. `Reload` refreshes the mounted files, for programs that reread them.
+                      `None` does nothing, and nothing waits for the workload.
+                    enum:
+                    - None
+                    - Reload
+                    - Restart
+                    - Evict
+                    type: string
+                type: object
+            required:
+            - certificates
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .certValidity
+              message: certValidity must be at least 10s
+              rule: duration(self.certValidity) >= duration('10s')
+            - fieldPath: .certRefresh
+              message: certRefresh must be at least 1s, and below certValidity
+              rule: "!has(self.certRefresh) || duration(self.certRefresh) >= duration('1s') && duration(self.certRefresh) < duration(self.certValidity)"
+            - fieldPath: .minOverlap
+              message: minOverlap must be a duration
+              rule: duration(self.minOverlap) >= duration('0s')
+            - fieldPath: .certificates
+              message: every certificate needs dnsNames when issuer.certManager.internalNames is false
+              rule: "!has(self.issuer) || !has(self.issuer.certManager) || self.issuer.certManager.internalNames || self.certificates.all(c, has(c.dnsNames) && size(c.dnsNames) > 0)"
+          status:
+            default:
+              observedGeneration: -1
+            description: How the certificates, the bundle and their consumers stand.
+            properties:
+              caRotation:
+                description: The CAs in the bundle, and how far their replacement has come.
+                nullable: true
+                properties:
+                  endsAt:
+                    description: >-
+                      When the stage will end. Present once every consumer has caught up, while
+                      `minOverlap` runs.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  since:
+                    description: When the stage began.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  stage:
+                    description: |-
+                      `Trusting`: the new CA is in every bundle, and the old one still signs. `Reissuing`: the new one signs, and the
+                      old one is still trusted. `Stable`: no rotation is under way.
+                    enum:
+                    - Stable
+                    - Trusting
+                    - Reissuing
+                    type: string
+                  trustedSha256:
+                    description: The SHA-256 fingerprint of each CA in the bundle.
+                    items:
+                      type: string
+                    type: array
+                  waitingFor:
+                    description: Who or what the stage waits for. Absent once every consumer has caught up.
+                    nullable: true
+                    type: string
+                  waitingSince:
+                    description: Since when it has waited.
+                    format: date-time
+                    nullable: true
+                    type: string
+                required:
+                - stage
+                type: object
+              certificates:
+                description: The certificate in each Secret.
+                items:
+                  description: The certificate that a Secret really holds.
+                  properties:
+                    dueAt:
+                      description: When the certificate is due to be replaced.
+                      format: date-time
+                      type: string
+                    namespace:
+                      description: The Secret's namespace, if it is not the object's.
+                      nullable: true
+                      type: string
+                    notAfter:
+                      description: When the certificate expires.
+                      format: date-time
+                      type: string
+                    secretName:
+                      description: The Secret's name.
+                      type: string
+                    sha256:
+                      description: The certificate's SHA-256 fingerprint.
+                      type: string
+                  required:
+                  - dueAt
+                  - notAfter
+                  - secretName
+                  - sha256
+                  type: object
+                type: array
+              conditions:
+                description: "`Ready` is the summary, and copies the first of the others that is not true."
+                items:
+                  description: One aspect of an object's state. Each is written by one controller.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      description: The cause and the fix, for people.
+                      type: string
+                    observedGeneration:
+                      description: The `metadata.generation` that it was worked out for.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      description: The cause, as one word for programs.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              earliestExpiry:
+                description: When the first of them expires.
+                format: date-time
+                nullable: true
+                type: string
+              issuer:
+                description: "Who issues: `builtIn`, `provided`, or cert-manager's issuer as `<kind>/<name>`."
+                nullable: true
+                type: string
+              observedGeneration:
+                default: -1
+                description: The generation that `Ready` is about, or -1 before there is one.
+                format: int64
+                type: integer
+              workloads:
+                description: What the workloads that use the Secrets and the bundle run.
+                nullable: true
+                properties:
+                  bundleSha256:
+                    description: The digest of the last CA bundle that every consumer ran.
+                    nullable: true
+                    type: string
+                  bundleSince:
+                    description: Since when every consumer has run that bundle.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  currentSince:
+                    description: Since when every consumer has run both that bundle and those leaves.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  leafSha256:
+                    description: >-
+                      The digest of the last leaves that every consumer ran. With one certificate it
+                      is its fingerprint.
+                    nullable: true
+                    type: string
+                  material:
+                    description: >-
+                      What each Secret and bundle last held and when that changed. Pods are compared
+                      with it.
+                    items:
+                      description: What one Secret or ConfigMap last held.
+                      properties:
+                        bundle:
+                          description: Its CA bundle.
+                          nullable: true
+                          properties:
+                            changedAt:
+                              description: When it replaced other material. Absent after a first issuance.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            displaced:
+                              description: True while something else is in its place, which is not rolled out.
+                              nullable: true
+                              type: boolean
+                            replacedUrgentAt:
+                              description: When the leaf that it replaced has a tenth of its life left.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            sha256:
+                              description: Its SHA-256 digest. Empty if none has passed yet.
+                              type: string
+                            urgentAt:
+                              description: When a leaf has a tenth of its life left.
+                              format: date-time
+                              nullable: true
+                              type: string
+                          required:
+                          - sha256
+                          type: object
+                        leaf:
+                          description: Its certificate and key.
+                          nullable: true
+                          properties:
+                            changedAt:
+                              description: When it replaced other material. Absent after a first issuance.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            displaced:
+                              description: True while something else is in its place, which is not rolled out.
+                              nullable: true
+                              type: boolean
+                            replacedUrgentAt:
+                              description: When the leaf that it replaced has a tenth of its life left.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            sha256:
+                              description: Its SHA-256 digest. Empty if none has passed yet.
+                              type: string
+                            urgentAt:
+                              description: When a leaf has a tenth of its life left.
+                              format: date-time
+                              nullable: true
+                              type: string
+                          required:
+                          - sha256
+                          type: object
+                        source:
+                          description: The Secret or ConfigMap, as `<kind> <namespace>/<name>`.
+                          type: string
+                      required:
+                      - source
+                      type: object
+                    type: array
+                  rollouts:
+                    description: The workloads that are rolling, or waiting for their turn.
+                    items:
+                      description: A workload on its way to new material.
+                      properties:
+                        started:
+                          description: Absent while it waits for its turn.
+                          nullable: true
+                          properties:
+                            at:
+                              description: When it began.
+                              format: date-time
+                              type: string
+                            evicted:
+                              description: The UID of the pod that was evicted last.
+                              nullable: true
+                              type: string
+                            hash:
+                              description: The `gridtls.dev/tls-hash` that the workload is moving to.
+                              type: string
+                            pods:
+                              description: How many pods it had.
+                              format: int32
+                              type: integer
+                            wasReady:
+                              description: Whether any of them was ready.
+                              type: boolean
+                          required:
+                          - at
+                          - hash
+                          - pods
+                          - wasReady
+                          type: object
+                        urgentAt:
+                          description: >-
+                            When it stops waiting for its turn, because its leaf has a tenth of its life
+                            left.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        workload:
+                          description: The workload, as `<kind> <namespace>/<name>`.
+                          type: string
+                      required:
+                      - workload
+                      type: object
+                    type: array
+                  stuck:
+                    description: >-
+                      The workloads that were rolled and did not become ready. They hold up the
+                      others in their namespace.
+                    items:
+                      type: string
+                    type: array
+                  unavailable:
+                    description: >-
+                      The consumers that want pods and have none ready, other than during a healthy
+                      restart.
+                    items:
+                      type: string
+                    type: array
+                  waitingFor:
+                    description: >-
+                      The workloads that still have a pod with older material, each as `<kind>
+                      <namespace>/<name>`.
+                    items:
+                      type: string
+                    type: array
+                type: object
+            type: object
+        required:
+        - spec
+        title: TelemetryTLS
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+{{- end }}

@@ -1,0 +1,149 @@
+//! An object's CA is replaced while its consumers connect to each other without pause.
+
+use e2e::api::Api;
+use e2e::cert_manager::{CertManager, ca_issuer};
+use e2e::kubelet::{Kubelet, workload};
+use e2e::release::{ROTATION, TELEMETRY};
+use e2e::{Cluster, Object, Result, Value, ensure, json, until};
+use pki::Bundle;
+
+use crate::telemetry::{BUNDLE, CA, CLIENT, OTEL, SERVER, install, spec};
+
+const EXPORTER: &str = "Deployment shop/exporter";
+
+fn under_load(c: &Cluster, more: Value) -> Result<Kubelet> {
+    let node = Kubelet::start(c);
+    c.apply(OTEL, spec(more))?;
+    c.apply("Deployment observability/collector", workload("collector", 1, "otel-telemetry-tls"))?;
+    c.apply(EXPORTER, workload("exporter", 1, "observability.otel-exporter-tls"))?;
+    node.load();
+    until("they connect", || Ok(node.handshakes().0 > 0))?;
+    c.reads(OTEL, "Available", "Available").map(|_| node)
+}
+
+pub fn stage(api: &Api, id: &str, stage: &str) -> Result<Object> {
+    api.when(id, |it| it["status"]["caRotation"]["stage"] == stage)
+}
+
+/// Waits until no CA of `old` is trusted by anyone.
+pub fn retired(api: &Api, id: &str, old: &Bundle) -> Result<Bundle> {
+    let bundle = format!("{}-ca-bundle", id.replace("TelemetryTLS", "ConfigMap"));
+    e2e::eventually(|| {
+        let (now, object) = (api.get(&bundle)?.bundle()?, api.get(id)?);
+        let is_run = object["status"]["workloads"]["bundleSha256"] == now.sha256()
+            && object["status"]["workloads"]["rollouts"].is_null();
+        ensure!(is_run && !old.iter().any(|ca| now.contains(ca)), "{:#}", object["status"]);
+        Ok(now)
+    })
+}
+
+fn no_failure(node: &Kubelet) -> Result<()> {
+    let (made, failures) = node.handshakes();
+    ensure!(made > 20 && failures.is_empty(), "{} of {made} handshakes failed: {:?}", failures.len(), failures.first());
+    Ok(())
+}
+
+#[test]
+fn no_handshake_fails_when_the_ca_is_due_is_lost_or_the_controllers_are_killed() -> Result<()> {
+    let c = Cluster::start()?;
+    let mut site = install(&c)?;
+    let node = under_load(&c, json!({"minOverlap": "1s"}))?;
+
+    let first = c.get(BUNDLE)?.bundle()?;
+    c.patch(OTEL, json!({"spec": {"issuer": {"builtIn": {"caRefresh": "1s"}}}}))?;
+    c.told(OTEL, "RotationRequested")?;
+    for name in ["Trusting", "Reissuing"] {
+        stage(&c, OTEL, name)?;
+        c.patch(OTEL, json!({"spec": {"issuer": null}}))?;
+        site.crash(TELEMETRY).and(site.crash(ROTATION))?;
+    }
+    let second = retired(&c, OTEL, &first)?;
+    // Once for each stage: a Secret and its bundle that change together are one restart.
+    assert_eq!((node.starts("collector"), c.get(CA)?["data"].as_object().map(|keys| keys.len())), (4, Some(3)));
+
+    // A CA that someone has put into a bundle is not taken for the lost one.
+    site.stop(TELEMETRY)?;
+    c.patch(BUNDLE, json!({"data": {"ca.crt": first.to_pem()}}))?;
+    c.put(CLIENT, json!({"ca.crt": first.union(&second).to_pem()}))?;
+    c.delete(CA)?;
+    site.start(TELEMETRY)?;
+    c.told(OTEL, "CaLost")?;
+    let trusted = stage(&c, OTEL, "Trusting")?.items("/status/caRotation/trustedSha256");
+    assert!(trusted.len() == 2 && !first.iter().any(|ca| trusted.iter().any(|it| it.0 == ca.fingerprint())));
+    retired(&c, OTEL, &second)?;
+    assert!(c.events(OTEL, "IssuedEarly")?.is_empty() && c.events(OTEL, "CaRotationForced")?.is_empty());
+    no_failure(&node).and(c.finish())
+}
+
+#[test]
+fn a_stage_waits_for_whoever_is_late_unless_it_is_advanced() -> Result<()> {
+    let c = Cluster::start()?;
+    let mut site = install(&c)?;
+    let node = under_load(&c, json!({"minOverlap": "1s", "rollout": {"policy": "Reload"}}))?;
+    let first = c.get(BUNDLE)?.bundle()?;
+    let holds = |name: &str, late: &str| {
+        c.when(OTEL, |it| {
+            it["status"]["caRotation"]["stage"] == name && it["status"]["caRotation"]["waitingFor"] == late
+        })?;
+        c.rests(1)?;
+        ensure!(c.get(OTEL)?["status"]["caRotation"]["stage"] == name, "{name} did not wait for {late}");
+        Ok(())
+    };
+
+    // The last report says that everyone is current, but with the old bundle.
+    site.stop(ROTATION)?;
+    c.ask(OTEL, "caRotationRequiredAt")?;
+    holds("Trusting", "a report from cert-rotation-controller")?;
+    c.patch(EXPORTER, json!({"spec": {"paused": true}}))?;
+    site.start(ROTATION)?;
+    holds("Trusting", EXPORTER)?;
+    assert!(c.kubectl("describe telemetrytls -n observability otel")?.contains(&format!("waits for {EXPORTER}")));
+    assert!(site.metric(TELEMETRY, "gridtls_ca_rotation_stage_since_timestamp_seconds{")? > 0.0);
+
+    // A request during a rotation is served after it.
+    c.ask(OTEL, "caRotationRequiredAt")?;
+    c.patch(EXPORTER, json!({"spec": {"paused": false}}))?;
+    until("the second rotation begins", || Ok(c.events(OTEL, "CaRotationStarted")?.len() == 2))?;
+    node.set_broken("exporter", true);
+    holds("Trusting", EXPORTER)?;
+    no_failure(&node)?;
+    assert!(c.get(BUNDLE)?.bundle()?.issuer_of(&c.get(SERVER)?.leaf()?).is_some_and(|ca| !first.contains(ca)));
+
+    // Each new value ends one stage. The exporter is left behind, which is the control: now handshakes do fail.
+    c.ask(OTEL, "advanceCaRotation")?;
+    assert!(c.told(OTEL, "CaRotationForced")?.contains(EXPORTER));
+    holds("Reissuing", EXPORTER)?;
+    c.ask(OTEL, "advanceCaRotation")?;
+    stage(&c, OTEL, "Stable")?;
+    assert!(no_failure(&node).is_err());
+    c.finish()
+}
+
+#[test]
+fn no_handshake_fails_when_the_issuer_or_its_ca_changes() -> Result<()> {
+    let c = Cluster::start()?;
+    let (_site, _cert_manager) = (install(&c)?, CertManager::start(&c, "")?);
+    let node = under_load(&c, json!({"minOverlap": "1s"}))?;
+
+    let (ours, theirs) = (c.get(BUNDLE)?.bundle()?, ca_issuer(&c, "ClusterIssuer corporate")?);
+    c.patch(
+        OTEL,
+        json!({"spec": {"issuer": {"certManager": {"issuerRef": {"kind": "ClusterIssuer", "name": "corporate"}}}}}),
+    )?;
+    let bundle = retired(&c, OTEL, &ours)?;
+    assert_eq!(bundle, theirs.certificate().clone().into());
+
+    // Only one of the two is renewed under the new CA. The other must be asked for.
+    let replaced = ca_issuer(&c, "ClusterIssuer corporate")?;
+    c.rests(0)?;
+    c.delete("Secret observability/otel-telemetry-tls-issued")?;
+    let bundle = retired(&c, OTEL, &bundle)?;
+    assert_eq!(bundle, replaced.certificate().clone().into());
+
+    c.patch(OTEL, json!({"spec": {"issuer": null}}))?;
+    retired(&c, OTEL, &bundle)?;
+    c.gone("Certificate observability/otel-telemetry-tls-issued")?;
+    c.ready(OTEL)?;
+    assert!(c.events(OTEL, "IssuedEarly")?.is_empty() && c.events(OTEL, "CaRotationForced")?.is_empty());
+    no_failure(&node).and(c.finish())
+}

@@ -1,0 +1,216 @@
+//! A wildcard certificate is issued on one control plane and delivered to another.
+
+use std::net::TcpListener;
+
+use e2e::cert_manager::{CertManager, ca_issuer};
+use e2e::cluster::{hours, kubeconfig, test_ca};
+use e2e::https::new_key;
+use e2e::proxy::{Fault, Proxy};
+use e2e::{Cluster, Object, Result, Value, grid, json};
+use jiff::{SignedDuration, Timestamp};
+use pki::{Ca, Curve, KeyPair, LeafSpec, Usages};
+
+const SHOP: &str = "IngressTLS clusters/shop";
+const SOURCE: &str = "Secret clusters/shop-ingress-tls";
+const KUBECONFIG: &str = "Secret clusters/shop-admin-kubeconfig";
+const COPY: &str = "Secret openshift-ingress/ingress-serving-cert";
+const HOSTED: &str = "HostedCluster clusters/shop";
+const ROUTER: &str = "IngressController openshift-ingress-operator/default";
+const DOMAIN: &str = "apps.in.shop.7f3a.example.com";
+
+fn wildcard(ca: &Ca, domain: &str, issued: Timestamp) -> Result<KeyPair> {
+    let spec = LeafSpec {
+        dns_names: vec![format!("*.{domain}")],
+        usages: Usages::SERVER,
+        validity: SignedDuration::from_hours(9),
+        ..LeafSpec::default()
+    };
+    Ok(ca.issue_pair(&spec, Curve::P256, issued)?)
+}
+
+#[test]
+fn the_example_is_issued_delivered_and_healed() -> Result<()> {
+    let (c, guest) = (Cluster::start()?, Cluster::start()?);
+    let mut site = grid::controllers(&c, json!({}))?;
+    let pids = site.pids()?;
+    c.namespace("clusters", &[])?;
+    c.kubectl("apply -f examples/ingress.yaml")?;
+    c.reads(SHOP, "Issued", "CertManagerMissing")?;
+    c.reads(SHOP, "Ready", "RefNotFound")?;
+    let cert_manager = CertManager::start(&c, "")?;
+    let ca = ca_issuer(&c, "ClusterIssuer letsencrypt-dns01")?;
+    c.reads(SHOP, "CertificatesValid", "CertificatesValid")?;
+    let wanted = c.get("Certificate clusters/shop-ingress-tls")?;
+    assert_eq!(
+        (&wanted["spec"]["dnsNames"], &wanted["spec"]["commonName"]),
+        (&json!([format!("*.{DOMAIN}")]), &Value::Null)
+    );
+    assert_eq!((wanted.text("/spec/issuerRef/kind"), c.get(SHOP)?.text("/status/domain")), ("ClusterIssuer", DOMAIN));
+
+    c.put(KUBECONFIG, json!({"kubeconfig": kubeconfig(&guest.url(), &guest.ca, "wrong")}))?;
+    c.reads(SHOP, "Delivered", "GuestRefused")?;
+    c.put(KUBECONFIG, json!({"kubeconfig": kubeconfig(&guest.url(), &guest.ca, &guest.token)}))?;
+    c.reads(SHOP, "Delivered", "GuestNamespaceMissing")?;
+    c.patch(SHOP, json!({"spec": {"deliverTo": {"namespace": "default"}}}))?;
+    guest.namespace("openshift-ingress", &[])?;
+    let foreign = guest.put(COPY, json!({"tls.crt": "theirs"}))?;
+    c.patch(SHOP, json!({"spec": {"deliverTo": {"namespace": "openshift-ingress"}}}))?;
+    assert!(c.reads(SHOP, "Delivered", "SecretForeign")?.contains("ingress-serving-cert"));
+    assert_eq!(guest.get(COPY)?.version(), foreign.version());
+    guest.delete(COPY)?;
+    c.reads(SHOP, "Delivered", "IngressControllerMissing")?;
+
+    // Both kinds come later, and only one field of each is touched.
+    guest.define("IngressController", "Namespaced")?;
+    guest.namespace("openshift-ingress-operator", &[])?;
+    let mut router = json!({"replicas": 3, "domain": "d", "routeSelector": {"matchLabels": {"a": "b"}}, "defaultCertificate": {"name": "old"}});
+    guest.apply(ROUTER, json!({"spec": router}))?;
+    c.define("HostedCluster", "Namespaced")?;
+    let ingress = json!({"appsDomain": "x", "componentRoutes": [{"name": "console"}], "requiredHSTSPolicies": [{"maxAge": {}}], "loadBalancer": {"platform": {"type": "AWS"}}});
+    let mut hosted =
+        json!({"release": {"image": "i"}, "configuration": {"ingress": ingress, "proxy": {"noProxy": "n"}}});
+    c.apply(HOSTED, json!({"spec": hosted}))?;
+    c.ready(SHOP)?;
+    (router["defaultCertificate"]["name"], hosted["configuration"]["ingress"]["domain"]) =
+        ("ingress-serving-cert".into(), DOMAIN.into());
+    assert_eq!((&guest.get(ROUTER)?["spec"], &c.get(HOSTED)?["spec"]), (&router, &hosted));
+
+    let said = |type_, status, reason| json!({"type": type_, "status": status, "reason": reason, "message": "m"});
+    let conditions = [
+        said("Available", "True", "Up"),
+        said("Degraded", "False", "Fine"),
+        said("AWSManagedDNSAvailable", "False", "Wait"),
+        said("Other", "True", "No"),
+    ];
+    let zones = json!([{"zoneID": "Z1", "nameServers": ["a", "b"]}]);
+    c.patch(
+        &format!("{HOSTED} status"),
+        json!({"status": {"conditions": conditions, "platform": {"aws": {"dnsZones": zones}}}}),
+    )?;
+    c.reads(SHOP, "HostedClusterAvailable", "Up").and(c.reads(SHOP, "HostedClusterDegraded", "Fine")).and(c.reads(
+        SHOP,
+        "AWSManagedDNSAvailable",
+        "Wait",
+    ))?;
+    assert_eq!(c.get(SHOP)?["status"]["dnsZones"], zones);
+    c.patch(
+        &format!("{HOSTED} status"),
+        json!({"status": {"conditions": [said("Available", "False", "Down")], "platform": null}}),
+    )?;
+    c.reads(SHOP, "HostedClusterAvailable", "Down")?;
+    let object = c.get(SHOP)?;
+    assert!(
+        object["status"]["dnsZones"].is_null()
+            && object.condition("HostedClusterDegraded").is_null()
+            && object.is("Ready")
+    );
+
+    let holds = |pair: KeyPair| guest.when(COPY, |copy: &Object| copy.pair().is_ok_and(|held| held == pair));
+    let first = c.get(SOURCE)?.pair()?;
+    guest.delete(COPY)?;
+    holds(first.clone())?;
+    guest.put(COPY, json!({"tls.key": "edited"}))?;
+    holds(first.clone())?;
+    c.ask(SHOP, "certRotationRequiredAt")?;
+    c.new_leaf(SOURCE, first.leaf())?;
+    let good = holds(c.get(SOURCE)?.pair()?)?;
+
+    c.rests(0)?;
+    drop(cert_manager);
+    c.put_pair(SOURCE, &wildcard(&ca, DOMAIN, hours(-10))?, ca.certificate())?;
+    c.reads(SHOP, "CertificatesValid", "CertificateExpired")?;
+    c.put_pair(SOURCE, &wildcard(&ca, "example.org", hours(0))?, ca.certificate())?;
+    c.reads(SHOP, "CertificatesValid", "CertificateDnsNameMissing")?;
+    c.put(
+        SOURCE,
+        json!({"tls.crt": wildcard(&ca, DOMAIN, hours(0))?.chain().to_pem(), "tls.key": new_key()?.to_pem()}),
+    )?;
+    c.reads(SHOP, "CertificatesValid", "CertificateKeyMismatch")?;
+    c.reads(SHOP, "Delivered", "AwaitingCertificate")?;
+    c.finish()?;
+    c.delete(SHOP)?;
+    guest.stays_quiet(2)?;
+    assert_eq!((guest.get(COPY)?.version(), site.pids()?), (good.version(), pids));
+    guest.finish()
+}
+
+#[test]
+fn a_guest_that_hangs_or_a_kubeconfig_that_is_unsafe_harms_nothing() -> Result<()> {
+    let c = Cluster::start()?;
+    let _site = grid::controllers(&c, json!({}))?;
+    let (ca, proxy) = (test_ca()?, Proxy::to_api_server(&c)?);
+    CertManager::define(&c)?;
+    c.namespace("clusters", &[])?;
+    // This cluster is its own guest here, and the test writes what cert-manager would.
+    let deliver = |name: &str, config: &str| {
+        c.put(&format!("Secret clusters/{name}-kubeconfig"), json!({"kubeconfig": config}))?;
+        let to = json!({"kubeconfigSecretRef": {"name": format!("{name}-kubeconfig")}, "namespace": "default", "secretName": name});
+        c.apply(
+            &format!("IngressTLS clusters/{name}"),
+            json!({"spec": {"domain": "example.com", "issuerRef": {"name": "any"}, "deliverTo": to}}),
+        )?;
+        c.when(&format!("Certificate clusters/{name}-ingress-tls"), |_| true)?;
+        c.put_pair(
+            &format!("Secret clusters/{name}-ingress-tls"),
+            &wildcard(&ca, "example.com", hours(0))?,
+            ca.certificate(),
+        )
+        .map(drop)
+    };
+
+    // More of them than there are workers.
+    proxy.stall(true);
+    (0..20).try_for_each(|n| deliver(&format!("slow-{n}"), &kubeconfig(&proxy.url(), &c.ca, &c.token)))?;
+    deliver("shop", &kubeconfig(&c.url(), &c.ca, &c.token))?;
+    c.ready(SHOP)?;
+    c.reads("IngressTLS clusters/slow-19", "Ready", "GuestUnreachable")?;
+    proxy.rule(|_| {
+        Fault::Answer(
+            403,
+            Vec::new(),
+            json!({"kind": "Status", "code": 403, "message": "words of the guest"}).to_string().into(),
+        )
+    });
+    proxy.stall(false);
+    assert!(!c.reads("IngressTLS clusters/slow-0", "Ready", "GuestRefused")?.contains("words"));
+    proxy.pass();
+    (0..20).try_for_each(|n| c.ready(&format!("IngressTLS clusters/slow-{n}")))?;
+    proxy.present(None);
+    c.reads("IngressTLS clusters/slow-0", "Ready", "GuestUnreachable")?;
+    c.kubectl("delete ingresstls -n clusters --field-selector metadata.name!=shop")?;
+
+    // Whoever opens a named pipe with no writer hangs, so a controller that goes on answering has not opened it.
+    let (pipe, ran, server) =
+        (c.sandbox.folder().join("pipe"), c.sandbox.folder().join("ran"), TcpListener::bind("127.0.0.1:0")?);
+    e2e::process::output(std::process::Command::new("mkfifo").arg(&pipe))?;
+    let unsafe_fields = [
+        (
+            "user",
+            "exec",
+            json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "/usr/bin/touch", "args": [ran]}),
+        ),
+        ("user", "auth-provider", json!({"name": "gcp", "config": {"cmd-path": "/usr/bin/touch", "cmd-args": ran}})),
+        ("user", "tokenFile", json!(pipe)),
+        ("user", "client-certificate", json!(pipe)),
+        ("user", "client-key", json!(pipe)),
+        ("cluster", "certificate-authority", json!(pipe)),
+        ("cluster", "proxy-url", json!(format!("http://{}", server.local_addr()?))),
+        ("cluster", "insecure-skip-tls-verify", json!(true)),
+        ("cluster", "server", json!(format!("http://{}", server.local_addr()?))),
+    ];
+    for (part, field, value) in unsafe_fields {
+        let mut config: Value = kubeconfig(&c.url(), &c.ca, &c.token).parse()?;
+        config[format!("{part}s")][0][part][field] = value;
+        c.put("Secret clusters/shop-kubeconfig", json!({"kubeconfig": config.to_string()}))?;
+        assert!(c.reads(SHOP, "Ready", "KubeconfigUnsafe")?.contains(field));
+        c.put("Secret clusters/shop-kubeconfig", json!({"kubeconfig": "[not, a, kubeconfig]"}))?;
+        c.reads(SHOP, "Ready", "KubeconfigInvalid")?;
+    }
+    server.set_nonblocking(true)?;
+    assert!(!ran.exists() && server.accept().is_err());
+
+    // As kubectl writes one.
+    c.put("Secret clusters/shop-kubeconfig", json!({"kubeconfig": c.kubectl("config view --raw")?}))?;
+    c.ready(SHOP)?;
+    c.finish()
+}

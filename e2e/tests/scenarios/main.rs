@@ -1,0 +1,21 @@
+//! What users do, on a real control plane. Each scenario has its own, and ends with the checks of `Cluster::finish`.
+
+#![allow(clippy::indexing_slicing, reason = "indexing JSON gives null, and never panics")]
+
+mod ca_rotation;
+mod cuts;
+mod enrollment;
+mod expiry;
+mod grid_rotation;
+mod harness;
+mod ingress;
+mod issuers;
+mod joining;
+mod openssl;
+mod outside_identity;
+mod peers;
+mod pods;
+mod renewal;
+mod rollouts;
+mod signer;
+mod telemetry;
