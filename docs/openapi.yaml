@@ -1,0 +1,121 @@
+openapi: 3.1.0
+info:
+  title: The gridtls signer
+  version: v1alpha1
+  license: {name: Apache-2.0, identifier: Apache-2.0}
+  description: |
+    How a site gets and renews its identity. Both ends ignore unknown fields. A request is at most 32 KiB and its CSR
+    16 KiB, and an answer is at most 64 KiB. Retry a 408, 429 or 5xx with the same key, and honour `Retry-After`.
+servers:
+  - url: https://signer.example.com:8443
+paths:
+  /v1alpha1/enrollments:
+    post:
+      operationId: enroll
+      summary: Redeems an invite. A token admits one key, which may ask again while it is the site's current one.
+      security: [{token: []}]
+      requestBody: {$ref: "#/components/requestBodies/Request"}
+      responses:
+        "201": {$ref: "#/components/responses/Issued"}
+        "400": {$ref: "#/components/responses/Problem", description: "`invalid_csr`"}
+        "401": {$ref: "#/components/responses/Problem", description: "`invalid_token`: unknown, expired, revoked or used"}
+        "409": {$ref: "#/components/responses/Problem", description: "`name_taken`, `name_deleted` or `key_reused`"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1alpha1/rotations:
+    post:
+      operationId: renew
+      summary: Renews the identity that the client presents, for a new key.
+      security: [{identity: []}]
+      requestBody: {$ref: "#/components/requestBodies/Request"}
+      responses:
+        "200": {$ref: "#/components/responses/Issued"}
+        "400": {$ref: "#/components/responses/Problem", description: "`invalid_csr`"}
+        "401": {$ref: "#/components/responses/Problem", description: "`identity_required`: no client certificate arrived"}
+        "403": {$ref: "#/components/responses/Problem", description: "`identity_refused`: unknown, stale, frozen, revoked or lapsed"}
+        "409": {$ref: "#/components/responses/Problem", description: "`key_reused`. Other signers also send `key_mismatch`."}
+        "503": {$ref: "#/components/responses/Problem", description: "`rotation_disabled`, or `internal` while there is no CA"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1alpha1/trust:
+    post:
+      operationId: checkTrust
+      summary: Says what the site runs, and asks which CAs to trust. Call it only if an answer had `trustCheckSeconds`.
+      security: [{identity: []}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [heldSha256, leafSha256]
+              properties:
+                heldSha256: {$ref: "#/components/schemas/Digest", description: "Of the `caBundle` that all workloads run, byte for byte."}
+                leafSha256: {$ref: "#/components/schemas/Digest", description: Of the DER of the leaf that they all run.}
+      responses:
+        "200":
+          description: Store the bundle, and renew if the leaf is from another issuer.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [caBundle, issuerSha256, trustCheckSeconds]
+                properties:
+                  caBundle: {type: string, description: "Every CA to trust, as PEM."}
+                  issuerSha256: {$ref: "#/components/schemas/Digest", description: Of the DER of the CA that signs.}
+                  trustCheckSeconds: {type: integer, minimum: 1}
+        "400": {$ref: "#/components/responses/Problem", description: "`invalid_request`"}
+        "401": {$ref: "#/components/responses/Problem", description: "`identity_required`"}
+        "403": {$ref: "#/components/responses/Problem", description: "`identity_refused`"}
+        default: {$ref: "#/components/responses/Problem"}
+  /healthz:
+    get:
+      operationId: health
+      responses:
+        "200": {description: It runs.}
+  /readyz:
+    get:
+      operationId: readiness
+      responses:
+        "200": {description: It can sign.}
+        "503": {$ref: "#/components/responses/Problem"}
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer, description: The invite's token.}
+    identity: {type: mutualTLS, description: The site's present identity.}
+  schemas:
+    Digest: {type: string, pattern: "^([0-9a-f]{64})?$", description: "A SHA-256 in hex, or empty if it is not known yet."}
+  requestBodies:
+    Request:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [csr]
+            properties:
+              csr: {type: string, maxLength: 16384, description: "PEM, for a P-256 or P-384 key. Only the key is taken from it."}
+  responses:
+    Issued:
+      description: An identity.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [id, certificate, caCertificate, spiffeId, publicKeySha256]
+            properties:
+              id: {type: string, description: Names the site's record.}
+              certificate: {type: string, description: PEM.}
+              caCertificate: {type: string, description: "Exactly one CA, the issuer, as PEM."}
+              spiffeId: {type: string, examples: ["spiffe://grid.internal/site/east"]}
+              publicKeySha256: {$ref: "#/components/schemas/Digest", description: Of the key's DER SubjectPublicKeyInfo.}
+              caBundle: {type: string, description: "Every CA to trust, as PEM."}
+              trustCheckSeconds: {type: integer, minimum: 1, description: "How often to call `/v1alpha1/trust`."}
+    Problem:
+      description: Any route may also answer 408 `timeout`, 413 `invalid_csr` or 500 `internal`.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [error, message]
+            properties:
+              error: {type: string}
+              message: {type: string}

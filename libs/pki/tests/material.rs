@@ -1,0 +1,134 @@
+//! Keys and certificates as people bring them, and the dates of those that we issue.
+
+use std::process::Command;
+
+use jiff::{SignedDuration, Timestamp};
+use pki::{Bundle, Ca, Csr, Curve, Error, FaultKind, KeyPair, PrivateKey, Site, judge_identity, schedule};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+const HOUR: SignedDuration = SignedDuration::from_hours(1);
+
+fn east() -> Site {
+    Site::new("east", "grid.internal")
+}
+
+fn issued(life: SignedDuration, now: Timestamp) -> Outcome<(Ca, KeyPair)> {
+    let ca = Ca::generate("test", Curve::P256, HOUR * 1000, now)?;
+    let pair = ca.issue_pair(&east().leaf_spec(life), Curve::P256, now)?;
+    Ok((ca, pair))
+}
+
+fn openssl(folder: &tempfile::TempDir, arguments: &str) -> Outcome<String> {
+    let ended = Command::new("openssl").args(arguments.split_whitespace()).current_dir(folder).output()?;
+    if !ended.status.success() {
+        return Err(format!("openssl {arguments}: {}", String::from_utf8_lossy(&ended.stderr)).into());
+    }
+    Ok(String::from_utf8(ended.stdout)?)
+}
+
+#[test]
+fn every_kind_of_key_in_every_form_is_judged_alike() -> Outcome {
+    let (folder, (ca, stranger)) = (tempfile::tempdir()?, issued(HOUR, Timestamp::now())?);
+    std::fs::write(folder.path().join("ca.pem"), ca.certificate().to_pem() + &ca.key().to_pem())?;
+    let trust = Bundle::from(ca.certificate().clone());
+    let recipes = [
+        ("ecparam -genkey -name prime256v1", "BEGIN EC PRIVATE"),
+        ("ecparam -genkey -name secp384r1 -noout", "BEGIN EC PRIVATE"),
+        ("genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -text", "BEGIN PRIVATE"),
+        ("genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-521", "BEGIN PRIVATE"),
+        ("genpkey -algorithm ED25519", "BEGIN PRIVATE"),
+        ("genpkey -algorithm RSA", "BEGIN PRIVATE"),
+        ("genrsa -traditional 2048", "BEGIN RSA PRIVATE"),
+    ];
+    let forms: [fn(&str) -> String; 5] = [
+        |text| text.into(),
+        |text| text.replace('\n', "\r\n"),
+        |text| format!("\u{feff}{text}"),
+        |text| text.replace("-----BEGIN", "Bag Attributes: none\n\n-----BEGIN"),
+        |text| text.trim_end().into(),
+    ];
+    for (recipe, label) in recipes {
+        let key = openssl(&folder, recipe)?;
+        assert!(key.contains(label), "{recipe}");
+        std::fs::write(folder.path().join("leaf.key"), &key)?;
+        let names = "-subj /O=east -addext subjectAltName=DNS:east.grid.internal,URI:spiffe://grid.internal/site/east";
+        let leaf = openssl(&folder, &format!("req -new -x509 -key leaf.key -CA ca.pem -text {names} -addext basicConstraints=CA:FALSE"))?;
+        let chain = leaf + &ca.certificate().to_pem();
+        let judge = |crt: &str, key: &str| judge_identity(crt.as_bytes(), key.as_bytes(), &trust, &east(), Timestamp::now());
+        let clean = judge(&chain, &key).map_err(|fault| format!("{recipe}: {fault}"))?;
+        for form in forms {
+            assert_eq!(judge(&form(&chain), &form(&key)).as_ref(), Ok(&clean), "{recipe}");
+            let mismatched = [judge(&form(&chain), &form(&stranger.key().to_pem())), judge(&stranger.chain().to_pem(), &form(&key))];
+            assert!(mismatched.iter().all(|outcome| outcome.as_ref().is_err_and(|fault| fault.kind == FaultKind::KeyMismatch)));
+        }
+    }
+    let locked = openssl(&folder, "pkey -in leaf.key -aes128 -passout pass:word")?;
+    assert_eq!(PrivateKey::from_pem(locked), Err(Error::EncryptedKey));
+    Ok(())
+}
+
+#[test]
+fn a_leaf_is_backdated_and_never_outlives_its_ca() -> Outcome {
+    let now = Timestamp::from_second(1_800_000_000)?;
+    let (ca, pair) = issued(HOUR * 5000, now)?;
+    assert_eq!(pair.leaf().not_after(), ca.certificate().not_after());
+    // A peer whose clock is a minute behind.
+    pki::check_peer(pair.chain(), &ca.certificate().clone().into(), &east(), now - SignedDuration::from_mins(1))?;
+    assert_eq!(now.duration_since(pair.leaf().not_before()).as_secs(), 300);
+    assert_eq!(now.duration_since(issued(SignedDuration::from_secs(20), now)?.1.leaf().not_before()).as_secs(), 2);
+    Ok(())
+}
+
+#[test]
+fn identities_of_the_same_minute_are_due_at_different_times() -> Outcome {
+    let now = Timestamp::now();
+    let (ca, pair) = issued(HOUR * 900, now)?;
+    let due = |_| Ok(schedule::identity_due(&ca.issue(&east().leaf_spec(HOUR * 900), pair.key().public_key(), now)?).duration_since(now).as_hours());
+    let hours: Vec<i64> = (0..500).map(due).collect::<Outcome<_>>()?;
+    assert!(hours.iter().all(|hour| (569..600).contains(hour)));
+    assert!(hours.iter().all(|hour| hours.iter().filter(|other| *other == hour).count() < 60));
+    Ok(())
+}
+
+#[test]
+fn a_bundle_has_the_same_bytes_in_any_order_and_holds_no_key() -> Outcome {
+    let [a, b] = [issued(HOUR, Timestamp::now())?.0, issued(HOUR, Timestamp::now())?.0];
+    let [first, second] = [&a, &b].map(|ca| ca.certificate().to_pem());
+    let mixed = Bundle::from_pem(format!("{second}{}{}{second}", a.key().to_pem(), first.trim_end()))?;
+    assert_eq!((mixed.len(), mixed.to_pem()), (2, Bundle::from_pem(first + &second)?.to_pem()));
+    assert!(!format!("{a:?}").contains(a.key().to_pem().lines().nth(1).ok_or("no key")?));
+    Ok(())
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn damaged_pem_never_passes_as_another_identity(place: prop::sample::Index, junk in prop::collection::vec(any::<u8>(), 0..4), letter in b'A'..=b'Z') {
+        let now = Timestamp::now();
+        let (ca, pair) = issued(HOUR, now).unwrap();
+        let request = Csr::new(pair.key(), "east").unwrap().to_pem();
+        for junk in [junk, vec![letter]] {
+            let [crt, key, csr] = [pair.chain().to_pem(), pair.key().to_pem(), request.clone()].map(|text| {
+                let (mut bytes, at) = (text.clone().into_bytes(), place.index(text.len()));
+                bytes.splice(at..=at, junk.clone());
+                bytes
+            });
+            for (crt, key) in [(crt, pair.key().to_pem().into_bytes()), (pair.chain().to_pem().into_bytes(), key)] {
+                let judged = judge_identity(&crt, &key, &ca.certificate().clone().into(), &east(), now);
+                prop_assert!(judged.is_err() || judged.is_ok_and(|read| read.key() == pair.key() && read.leaf().not_after() == pair.leaf().not_after()));
+            }
+            prop_assert!(Csr::from_pem(csr).iter().all(|csr| csr.public_key() == pair.key().public_key()));
+        }
+    }
+
+    #[test]
+    fn text_between_the_blocks_changes_nothing(text in "[^-]{0,80}") {
+        let (ca, pair) = issued(HOUR, Timestamp::now()).unwrap();
+        let [leaf, root] = [pair.leaf(), ca.certificate()].map(pki::Certificate::to_pem);
+        prop_assert_eq!(Bundle::from_pem(format!("{text}\n{leaf}{text}\n{root}{text}")), Bundle::from_pem(leaf + &root));
+    }
+}
