@@ -19,6 +19,10 @@ test-pods:
 	cargo build --workspace
 	e2e/pods/run.sh
 
+bench: image
+	cargo build --release --workspace
+	$(TARGET)/release/bench $(TARGET) $(ONLY)
+
 image:
 	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/images/static-rustc.sh cargo build --locked --profile image --workspace --exclude e2e
 	images/pack.sh $(TARGET)/image $(TARGET)/images $(BINARIES)

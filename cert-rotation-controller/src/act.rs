@@ -95,6 +95,10 @@ impl Controller<'_> {
         let Some(object) = watches.telemetry.get(key).filter(|object| object.is_managed()) else {
             return Ok(self.forget("TelemetryTLS", &subject));
         };
+        let is_new = object.status.as_ref().is_none_or(|status| status.conditions.is_empty());
+        if let Some(later) = watches.telemetry_queue.lull(&object.metadata).filter(|_| is_new) {
+            return Ok(later);
+        }
         let snapshot =
             observe::telemetry(watches, &secrets, config_maps.as_ref(), object.clone(), &self.flags.cluster_domain)
                 .await?;

@@ -1,10 +1,14 @@
 //! An admin's client of one API server.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use futures::StreamExt;
 use http::Method;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::runtime::{WatchStreamExt, watcher};
 use pki::{Certificate, KeyPair};
 
 use crate::process::output;
@@ -12,7 +16,7 @@ use crate::tools::tool;
 use crate::{Context, Object, Result, Value, block_on, ensure, eventually, json};
 
 /// The kinds of each API version. A plural is the kind in lower case, with `s` or `es`.
-const KINDS: [(&str, &str); 11] = [
+const KINDS: [(&str, &str); 12] = [
     ("v1", "Secret ConfigMap Namespace Pod Service ServiceAccount Event ResourceQuota"),
     ("apps/v1", "Deployment StatefulSet DaemonSet ReplicaSet"),
     ("batch/v1", "Job"),
@@ -23,6 +27,7 @@ const KINDS: [(&str, &str); 11] = [
     ("gridtls.dev/v1alpha1", "GridNetwork GridSite TelemetryTLS IngressTLS SiteInvite SiteEnrollment GridCA"),
     ("cert-manager.io/v1", "Certificate Issuer ClusterIssuer"),
     ("hypershift.openshift.io/v1beta1", "HostedCluster"),
+    ("monitoring.coreos.com/v1", "PodMonitor PrometheusRule"),
     ("operator.openshift.io/v1", "IngressController"),
 ];
 
@@ -86,13 +91,33 @@ impl Api {
     }
 
     /// Applies `fields` as the object `id`, on the server.
-    pub fn apply(&self, id: &str, mut fields: Value) -> Result<Object> {
-        let (kind, _, name) = split(id);
-        (fields["apiVersion"], fields["kind"], fields["metadata"]["name"]) =
-            (version(kind)?.into(), kind.into(), name.into());
+    pub fn apply(&self, id: &str, fields: Value) -> Result<Object> {
+        let fields = named(id, fields)?;
         let path = format!("{}?fieldManager=test&force=true&fieldValidation=Strict", path(id)?);
         parsed(self.request(Method::PATCH, &path, "application/apply-patch+yaml", &fields))
             .with_context(|| format!("applying {id}"))
+    }
+
+    /// Creates `fields` as the object `id`.
+    pub fn create(&self, id: &str, fields: Value) -> Result<Object> {
+        self.post(path(id)?.rsplit_once('/').context("no name")?.0, &named(id, fields)?)
+    }
+
+    /// Watches a kind until `count` of its objects have been seen to be as `holds` wants.
+    pub fn watch_until(&self, kind: &str, count: usize, holds: impl Fn(&Object) -> bool) -> Result<()> {
+        let (group, version) = version(kind)?.rsplit_once('/').unwrap_or(("", "v1"));
+        let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), &plural(kind));
+        block_on(async {
+            let objects = kube::Api::<DynamicObject>::all_with(self.client.clone(), &resource);
+            let (mut changes, mut seen) =
+                (watcher(objects, Default::default()).applied_objects().boxed(), HashSet::new());
+            while seen.len() < count {
+                // A watch that fell behind starts again by itself.
+                let Ok(object) = changes.next().await.context("the watch ended")? else { continue };
+                seen.extend(holds(&Object(object.data)).then_some(object.metadata.uid));
+            }
+            Ok(())
+        })
     }
 
     /// Applies each document. Those that name no namespace go into `namespace`, if that isn't empty.
@@ -236,6 +261,13 @@ pub fn path(id: &str) -> Result<String> {
     Ok(format!("/{}/{version}{scope}/{}/{name}", if version == "v1" { "api" } else { "apis" }, plural(kind))
         .trim_end_matches('/')
         .into())
+}
+
+fn named(id: &str, mut fields: Value) -> Result<Value> {
+    let (kind, _, name) = split(id);
+    (fields["apiVersion"], fields["kind"], fields["metadata"]["name"]) =
+        (version(kind)?.into(), kind.into(), name.into());
+    Ok(fields)
 }
 
 fn split(id: &str) -> (&str, &str, &str) {

@@ -15,10 +15,12 @@ pub fn rules(cluster: &Cluster) -> Result<()> {
     for secret in cluster.list("Secret")? {
         for key in ["tls.key", "next.key", "rotate.key", "privateKey", "token"] {
             let (plain, encoded) = (secret.data(key), secret["data"][key].as_str().unwrap_or_default().to_owned());
+            // Later lines hold the public key, which certificates have too.
             secrets.extend(
                 plain
                     .lines()
                     .filter(|line| !line.starts_with('-'))
+                    .take(2)
                     .map(Into::into)
                     .chain([encoded])
                     .filter(|text| text.len() >= 40),

@@ -104,6 +104,14 @@ pub fn signal(id: u32, signal: Signal) -> Result<()> {
     Ok(kill_process(Pid::from_raw(id.try_into()?).context("no such process")?, signal)?)
 }
 
+/// One field of `/proc/<id>/status`, such as `VmRSS`, in MiB.
+pub fn memory(id: u32, field: &str) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{id}/status"))?;
+    let kib =
+        status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)).context("no such field")?;
+    Ok(kib.parse::<f64>()? / 1024.0)
+}
+
 /// Runs a program to its end, and returns what it printed.
 pub fn output(command: &mut Command) -> Result<String> {
     let ended = command.output().with_context(|| format!("cannot run {:?}", command.get_program()))?;

@@ -5,10 +5,10 @@ use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use crate::process::output;
-use crate::{Context, Result, ensure, root};
+use crate::{Context, Result, ensure, lock, root};
 
 const PROGRAMS: [&str; 5] = ["etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "helm"];
 const KUBERNETES: &str = "1.34.3";
@@ -28,11 +28,18 @@ pub fn tool(name: &str) -> Result<PathBuf> {
     Ok(folder.clone().map_err(anyhow::Error::msg)?.join(name))
 }
 
+static BINARIES: Mutex<Option<PathBuf>> = Mutex::new(None);
+
+/// Takes our binaries from that folder from now on.
+pub fn use_binaries(folder: PathBuf) {
+    *lock(&BINARIES) = Some(folder);
+}
+
 /// The path of one of our own binaries, which is built first unless `GRIDTLS_BIN` names their folder.
 pub fn binary(name: &str) -> Result<PathBuf> {
     static BUILT: OnceLock<Result<String, String>> = OnceLock::new();
-    if let Some(folder) = env::var_os("GRIDTLS_BIN") {
-        return Ok(Path::new(&folder).join(name));
+    if let Some(folder) = lock(&BINARIES).clone().or_else(|| env::var_os("GRIDTLS_BIN").map(PathBuf::from)) {
+        return Ok(folder.join(name));
     }
     let build = || output(Command::new(env!("CARGO")).args(["build", "--workspace", "--bins"]).current_dir(root()));
     BUILT.get_or_init(|| build().map_err(|error| format!("{error:#}"))).clone().map_err(anyhow::Error::msg)?;

@@ -10,7 +10,8 @@ use e2e::{Object, Result, root};
 
 #[test]
 fn no_program_or_library_depends_on_a_program() -> Result<()> {
-    let metadata = output(Command::new(env!("CARGO")).args(["metadata", "--no-deps", "--format-version=1"]).current_dir(root()))?;
+    let metadata =
+        output(Command::new(env!("CARGO")).args(["metadata", "--no-deps", "--format-version=1"]).current_dir(root()))?;
     let packages = Object(metadata.parse()?).items("/packages");
     let is_program = |name: &str| CONTROLLERS.contains(&name) || name == SIGNER;
     assert_eq!(packages.iter().filter(|package| is_program(package.text("/name"))).count(), 6);

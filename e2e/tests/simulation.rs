@@ -80,8 +80,21 @@ impl World {
         let rollout = Rollout { policy, max_concurrent: rng.i32(1..=2), ..Rollout::default() };
         let secrets = [1, 2].map(|serial| (Files { issuer: 0, serial, trust: [0].into() }, now));
         let (cas, reports) = (Cas::first(0, now, None, None), vec![WorkloadsStatus::default()]);
-        let mut world =
-            Self { rng, flaw, now, rollout, cas, made: 2, request: None, secrets, templates: Default::default(), pods: Vec::new(), reports, seen: 0, started: now };
+        let mut world = Self {
+            rng,
+            flaw,
+            now,
+            rollout,
+            cas,
+            made: 2,
+            request: None,
+            secrets,
+            templates: Default::default(),
+            pods: Vec::new(),
+            reports,
+            seen: 0,
+            started: now,
+        };
         (0..SECRETS).for_each(|index| world.start_pod(index));
         world.judge(false);
         world
@@ -98,7 +111,12 @@ impl World {
             is_ready: true,
             ..Pod::default()
         };
-        self.pods.push(Running { index, template: pod.hash.clone(), pod: pod.into(), loaded: self.secrets[index].0.clone() });
+        self.pods.push(Running {
+            index,
+            template: pod.hash.clone(),
+            pod: pod.into(),
+            loaded: self.secrets[index].0.clone(),
+        });
     }
 
     /// One step of a workload's own controller: a new pod first, and the old one later.
@@ -126,10 +144,24 @@ impl World {
         let is_reissued = self.secrets.iter().all(|(files, _)| files.issuer == self.cas.signing);
         let gate = match self.flaw {
             Flaw::NoGate(flawed) if flawed == stage => Gate::OpenSince(self.cas.state.since),
-            _ => telemetry_tls_controller::gate(stage, &digest(&trust), is_reissued.then(|| self.leaves()).as_deref(), &self.reports[self.seen]),
+            _ => telemetry_tls_controller::gate(
+                stage,
+                &digest(&trust),
+                is_reissued.then(|| self.leaves()).as_deref(),
+                &self.reports[self.seen],
+            ),
         };
         let (request, before) = (self.request.as_deref(), self.cas.clone());
-        let facts = Facts { now: self.now, min_overlap: SignedDuration::ZERO, request, advance: None, due: None, gate, trusting_deadline: None, reissuing_deadline: None };
+        let facts = Facts {
+            now: self.now,
+            min_overlap: SignedDuration::ZERO,
+            request,
+            advance: None,
+            due: None,
+            gate,
+            trusting_deadline: None,
+            reissuing_deadline: None,
+        };
         self.made += 1;
         let Ok(_) = self.cas.advance(&facts, |_| true, || Ok::<_, Infallible>(self.made));
         let (files, written) = &mut self.secrets[self.rng.usize(..SECRETS)];
@@ -145,13 +177,16 @@ impl World {
         let source = |index: usize| {
             let (files, written) = &self.secrets[index];
             let sha256 = digest(&files.trust);
-            let bundle = if files.trust == trust { Reading::Good { sha256, urgent_at: None } } else { Reading::Bad { sha256 } };
+            let bundle =
+                if files.trust == trust { Reading::Good { sha256, urgent_at: None } } else { Reading::Bad { sha256 } };
             let leaf = Reading::Good { sha256: leaf_digest(files), urgent_at: None };
             Source { name: name("Secret", index), leaf, bundle, written_at: Some(*written), stamp: None }
         };
         let consumers = [0, 1].map(|index| Consumer {
             name: name("Deployment", index),
-            workload: Some(Workload { template_hash: self.templates[index].clone(), wanted: 1, ..Workload::default() }.into()),
+            workload: Some(
+                Workload { template_hash: self.templates[index].clone(), wanted: 1, ..Workload::default() }.into(),
+            ),
             pods: self.pods.iter().filter(|it| it.index == index).map(|it| it.pod.clone()).collect(),
         });
         let snapshot = rollout::Snapshot {
@@ -172,9 +207,11 @@ impl World {
                 match &action.move_ {
                     Move::Restart { hash } => self.templates[index] = Some(hash.clone()),
                     Move::Evict { uid, .. } if pod.uid == *uid => Arc::make_mut(pod).is_terminating = true,
- Move::Evict { .. } => {}
+                    Move::Evict { .. } => {}
                     Move::Reload { pods } => {
-                        let Some([.., hash, parts]) = pods.iter().find(|[name, ..]| *name == pod.name) else { continue };
+                        let Some([.., hash, parts]) = pods.iter().find(|[name, ..]| *name == pod.name) else {
+                            continue;
+                        };
                         (Arc::make_mut(pod).hash, Arc::make_mut(pod).parts) = (Some(hash.clone()), parts.clone());
                         // It rereads its leaf, and not its CA file.
                         *loaded = Files { trust: loaded.trust.clone(), ..self.secrets[index].0.clone() };
@@ -189,13 +226,18 @@ impl World {
     }
 
     fn check(&self) -> Result<(), String> {
-        let refused = self.pods.iter().find(|client| self.pods.iter().any(|server| !client.loaded.trust.contains(&server.loaded.issuer)));
+        let refused = self
+            .pods
+            .iter()
+            .find(|client| self.pods.iter().any(|server| !client.loaded.trust.contains(&server.loaded.issuer)));
         refused.map_or(Ok(()), |client| Err(format!("in {:?}, {:?} refuses a server", self.cas, client.loaded)))
     }
 
     fn is_done(&self) -> bool {
         let is_current = |files: &Files| files.issuer == self.cas.signing && files.trust == self.trust();
-        self.cas.state.stage == Stage::Stable && !self.cas.state.is_pending(self.request.as_deref()) && self.pods.iter().all(|it| is_current(&it.loaded))
+        self.cas.state.stage == Stage::Stable
+            && !self.cas.state.is_pending(self.request.as_deref())
+            && self.pods.iter().all(|it| is_current(&it.loaded))
     }
 }
 
@@ -203,12 +245,13 @@ impl World {
 /// `Trusting` before the calm.
 fn run(seed: u64, flaw: Flaw) -> Result<bool, String> {
     let mut world = World::new(seed, flaw);
-    let (never, chaos, mut requests, mut is_far) = (world.rng.usize(..SECRETS * 3), world.rng.u32(20..110), world.rng.u8(..2), false);
+    let (never, chaos, mut requests, mut is_far) =
+        (world.rng.usize(..SECRETS * 3), world.rng.u32(20..110), world.rng.u8(..2), false);
     world.request = Some("first".into());
     for tick in 0..2_000 {
         let (is_chaos, index) = (tick < chaos, world.rng.usize(..SECRETS));
         let longest = if world.rng.bool() { 100 } else { 4_000 };
- world.now += SignedDuration::from_millis(world.rng.i64(1..longest));
+        world.now += SignedDuration::from_millis(world.rng.i64(1..longest));
         match world.rng.u8(..if is_chaos { 19 } else { 16 }) {
             0..6 => world.issue(),
             6..9 => world.judge(is_chaos),
@@ -219,7 +262,8 @@ fn run(seed: u64, flaw: Flaw) -> Result<bool, String> {
             17 if world.rng.u8(..4) == 0 && index != never => world.pods.retain(|it| it.index != index),
             18 if world.rng.u8(..4) == 0 => {
                 world.made += 1;
-                world.secrets[index] = (Files { issuer: world.cas.signing, serial: world.made, trust: world.trust() }, world.now);
+                world.secrets[index] =
+                    (Files { issuer: world.cas.signing, serial: world.made, trust: world.trust() }, world.now);
             }
             _ => {}
         }
@@ -242,7 +286,8 @@ fn every_client_trusts_every_server_at_every_step_of_ten_thousand_schedules() ->
 #[test]
 fn without_either_gate_a_client_refuses_a_server() {
     for stage in [Stage::Trusting, Stage::Reissuing] {
-        let is_caught = (0..200).any(|seed| run(seed, Flaw::NoGate(stage)).is_err_and(|failure| failure.contains("refuses")));
+        let is_caught =
+            (0..200).any(|seed| run(seed, Flaw::NoGate(stage)).is_err_and(|failure| failure.contains("refuses")));
         assert!(is_caught, "the gate of {stage} makes no difference");
     }
 }

@@ -25,7 +25,7 @@ pub struct Controller<'a> {
     flags: &'a Flags,
     pub site: SiteWatch,
     secrets: Followed<Secret>,
-    grid_sites: Cache<()>,
+    grid_sites: Cache<GridSite>,
     ignored_sections: Gauge,
     /// The Events that the ConfigMap has had for its present state.
     told: Mutex<Vec<Event>>,
@@ -59,13 +59,9 @@ impl<'a> Controller<'a> {
     pub async fn start(ctx: &'a Context, flags: &'a Flags) -> Self {
         let site = SiteWatch::start(ctx, &flags.config.operator_config).await;
         let subject = site.subject.clone();
-        let grid_sites = ctx.cache_with(
-            Watch::cluster::<GridSite>().metadata_only(),
-            |_| Some(()),
-            move |_, _, new| {
-                new.is_none().then(|| subject.wake());
-            },
-        );
+        let grid_sites = ctx.cache(Watch::cluster::<GridSite>(), move |_, _, new| {
+            new.is_none().then(|| subject.wake());
+        });
         grid_sites.synced().await;
         let help = "Top-level keys of the operator config that this release doesn't know";
         Self {
@@ -101,7 +97,7 @@ impl<'a> Controller<'a> {
                 report(enrolled).await?;
                 let own = declare::own_site(&network, snapshot.identity.as_deref());
                 if let Some(own) = own.filter(|own| self.grid_sites.get(&Key::of(&own.metadata)).is_none()) {
-                    ctx.store().cluster().save(&own).await?;
+                    self.grid_sites.absorb(ctx.store().cluster().save(&own).await?);
                 }
                 return Ok(next);
             }
@@ -112,7 +108,7 @@ impl<'a> Controller<'a> {
                 if let Some((_, until)) = failure.filter(|(_, until)| Timestamp::now() < *until) {
                     return Ok(Next::At(until));
                 }
-                (Some(inputs.edition.clone()), self.send(&secrets, &snapshot, &inputs, request).await)
+                (Some(inputs.edition.clone()), self.send(&secrets, &snapshot, &inputs, *request).await)
             }
         };
         match taken {

@@ -31,7 +31,7 @@ pub enum Step {
     /// Saves these in order, then tells of it.
     Save(Vec<Secret>, Option<Event>),
     /// Connects, saves the request as unanswered, and sends it.
-    Send(Box<Inputs>, Pending),
+    Send(Box<Inputs>, Box<Pending>),
 }
 
 pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
@@ -219,10 +219,10 @@ impl Enrollment<'_> {
             // The signer takes nothing from a request but its key, so the key outlives any edit but a new token.
             Some(held) if held.progress.token_sha256 == inputs.token_sha256 => {
                 let progress = Progress { unanswered: held.is_committed(), ..progress };
-                Step::Send(inputs.into(), Pending { progress, ..held })
+                Step::Send(inputs.into(), Pending { progress, ..held }.into())
             }
             // A key that the signer may have admitted goes only when the other token is really sent.
-            Some(held) if held.is_committed() => Step::Send(inputs.into(), Pending::new(progress)?),
+            Some(held) if held.is_committed() => Step::Send(inputs.into(), Pending::new(progress)?.into()),
             _ => Step::Save(vec![Pending::new(progress)?.stored_in(pending::emptied(snapshot))], None),
         };
         Ok(())

@@ -8,7 +8,8 @@ use kube::core::object::HasStatus;
 use scaffold::{Context, Key, Next, Report, lock};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use shared_api::Component;
+use shared_api::reasons::rollup::Summary;
+use shared_api::{Component, Condition, ConditionType, Reason};
 
 use crate::decide::decide;
 use crate::hosted::HostedCluster;
@@ -85,6 +86,12 @@ impl Rollup<'_> {
                 sites.iter().filter(|site| is_lost(site)).filter_map(|site| site.metadata.name.clone()).collect();
         }
         let (verdicts, next) = decide(&snapshot, &controllers, Timestamp::now());
+        let is_first = Condition::find(snapshot.conditions, ConditionType::Ready).is_none();
+        let is_pending =
+            verdicts.iter().any(|it| it.type_ == ConditionType::Ready && it.reason == Summary::Pending.as_str());
+        if let Some(later) = kind.queue.lull(object.meta()).filter(|_| is_first && is_pending) {
+            return Ok(later);
+        }
         let report = Report::new(verdicts.into_iter().chain(hosted.verdicts.iter().cloned()));
         let report = report.field("observedGeneration", snapshot.generation).field("dnsZones", &hosted.dns_zones);
         self.ctx.report(&kind.cache, &object, report).await?;

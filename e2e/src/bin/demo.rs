@@ -44,7 +44,7 @@ fn main() -> Result<()> {
     for leaf in [&first, &second] {
         println!("key {:.16}  valid until {}", leaf.public_key().sha256(), leaf.not_after());
     }
-    site.when(NETWORK, |network| network["status"]["identity"]["sha256"] != first.fingerprint())?;
+    site.when(NETWORK, |network| network.text("/status/identity/sha256") != first.fingerprint())?;
     step("kubectl describe gridnetwork grid");
     print!("{}", site.kubectl("describe gridnetwork grid")?);
 

@@ -71,7 +71,6 @@ fn cut_everywhere(
     c.ready(NETWORK)?;
     site.reroute(binary, &store.url())?;
     site.replica(binary, 0)?.wait_ready()?;
-    signer.rule(|_| Fault::Pass);
     let (mut to_signer, to_store) = (rule(run.clone()), rule(run.clone()));
     // Reports on trust are renewal's, and come when they please.
     signer.rule(move |call| if call.path.ends_with("/trust") { Fault::Pass } else { to_signer(call) });

@@ -96,10 +96,8 @@ fn each_mistake_in_the_input_is_named_and_cleared() -> Result<()> {
     c.when(PENDING, |pending| !pending.data("tls.csr").is_empty())?;
     assert!(c.reads(NETWORK, "Enrolled", "IdentityNotStored")?.contains("ResourceQuota"));
     assert_eq!(proxy.count("/enrollments"), 0);
-    proxy.rule(|_| Fault::Delay(Duration::from_secs(2)));
     c.delete("ResourceQuota grid-system/full")?;
     c.ready(NETWORK)?;
-    proxy.pass();
     assert_eq!(proxy.count("/enrollments"), 1);
 
     configure(&c, &good.replace("name: \"east\"", "name: west"))?;

@@ -31,8 +31,8 @@ fn sample_until(hub: &Cluster, sites: &[&Cluster], stage: &str, waiting_for: &st
 #[test]
 fn a_hub_and_three_sites_rotate_while_one_is_offline() -> Result<()> {
     let (h, east, west, north) = (Cluster::start()?, Cluster::start()?, Cluster::start()?, Cluster::start()?);
-    let hub = Hub::install(&h, json!({"minOverlap": "2s", "trustCheckInterval": "1s"}))?;
-    let (old, proxy) = (hub.ca()?, Proxy::to_signer(&hub, &east)?);
+    let mut hub = Hub::install(&h, json!({"minOverlap": "2s", "trustCheckInterval": "1s"}))?;
+    let old = hub.ca()?;
     hub.admit("east", json!({}), &east)?;
     hub.admit("west", json!({}), &west)?;
     let (_east, mut offline) = (grid::site(&east, "east", &hub.url())?, grid::site(&west, "west", &hub.url())?);
@@ -52,7 +52,7 @@ fn a_hub_and_three_sites_rotate_while_one_is_offline() -> Result<()> {
     let newer_invites = [hub.invite("south", json!({}))?, hub.invite("isle", json!({}))?];
     assert_eq!(newer_invites[0].bundle()?.len(), 2);
 
-    // A site that doesn't speak this part holds a stage too, until an admin revokes it.
+    // The hub joins its own grid, and will hold the next stage.
     let mut holder = grid::controllers(&h, json!({"site": {"name": "hub"}, "enrollment": {"url": hub.url()}}))?;
     hub.admit("hub", json!({}), &h)?;
     h.ready(NETWORK)?;
@@ -65,6 +65,7 @@ fn a_hub_and_three_sites_rotate_while_one_is_offline() -> Result<()> {
     };
     assert!(enroll(&newer_invites[0])?.is_ok_and(|pair| !pair.leaf().issued_by(old.certificate())));
     holder.start(RENEWAL)?;
+    // A client that knows only the original routes holds it too, until an admin revokes it.
     sample_until(&h, &all, "Reissuing", "site south")?;
     h.patch("SiteEnrollment grid-hub/south", json!({"spec": {"state": "Revoked"}}))?;
     sample_until(&h, &all, "Stable", "")?;
@@ -79,9 +80,7 @@ fn a_hub_and_three_sites_rotate_while_one_is_offline() -> Result<()> {
     assert_eq!(h.events(GRID_CA, "CaRotationForced")?, [""; 0]);
 
     // Whoever has the retired CA's key takes the signer's place. The site still has that CA in its join.yaml.
-    let mut hub = hub;
     hub.stop("signer")?;
-    drop(proxy);
     let impostor = std::net::TcpListener::bind(("127.0.0.1", hub.signer_port))?;
     let config = pki::tls::server_config(&serving_pair(&old)?, pki::tls::Clients::JudgedLater)?;
     std::thread::spawn(move || {

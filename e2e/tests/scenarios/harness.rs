@@ -52,8 +52,14 @@ fn a_download_is_installed_only_if_its_checksum_is_right() -> Result<()> {
 #[test]
 fn the_demo_runs_to_its_end_and_ctrl_c_leaves_nothing_behind() -> Result<()> {
     let scratch = tempfile::tempdir()?;
-    let mut demo =
-        Command::new(binary("demo")?).arg("--keep").env("TMPDIR", scratch.path()).stdout(Stdio::piped()).spawn()?;
+    // A test that runs in the background would pass on its deafness to Ctrl-C.
+    let mut demo = Command::new("env")
+        .arg("--default-signal=INT")
+        .arg(binary("demo")?)
+        .arg("--keep")
+        .env("TMPDIR", scratch.path())
+        .stdout(Stdio::piped())
+        .spawn()?;
     let mut lines = BufReader::new(demo.stdout.take().context("no output")?).lines();
     let said: Vec<_> =
         lines.by_ref().map_while(Result::ok).take_while(|line| !line.starts_with("kubectl is at")).collect();

@@ -3,11 +3,13 @@
 #![allow(clippy::indexing_slicing, reason = "indexing JSON gives null, and never panics")]
 
 mod ca_rotation;
+mod chaos;
 mod cuts;
 mod enrollment;
 mod expiry;
 mod grid_rotation;
 mod harness;
+mod independence;
 mod ingress;
 mod issuers;
 mod joining;

@@ -82,9 +82,9 @@ fn each_reason_is_reached_and_cleared_under_both_kinds_of_trust() -> Result<()> 
     c.patch(WEST, json!({"spec": {"trust": {"fingerprints": pins}}}))?;
 
     for mode in ["spiffe", "pin"] {
-        c.patch(NETWORK, json!({"spec": {"peerTrust": {"mode": mode}}}))?;
-        c.patch(NETWORK, json!({"metadata": {"annotations": {"gridtls.dev/owner": null}}}))?;
-        c.patch(NETWORK, json!({"spec": {"peerTrust": {"mode": mode}}}))?;
+        // Without its owner annotation, enrollment no longer keeps the chart's value applied.
+        let unowned = json!({"annotations": {"gridtls.dev/owner": null}});
+        c.patch(NETWORK, json!({"metadata": unowned, "spec": {"peerTrust": {"mode": mode}}}))?;
         *lock(&gateway.loaded) = None;
         c.reads(WEST, "Ready", "PeerUnreachable")?;
         // Under pin, a leaf of the grid's own CA is not enough.

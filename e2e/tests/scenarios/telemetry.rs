@@ -96,6 +96,7 @@ fn the_example_gives_mutual_tls_that_openssl_accepts() -> Result<()> {
     }
     c.patch(OTEL, json!({"spec": {"authKey": {"secretName": "otel-ca"}}}))?;
     c.reads(OTEL, "Ready", "SpecInvalid")?;
+    c.patch(OTEL, json!({"spec": {"authKey": null}}))?;
 
     // Names as long as Kubernetes allows, which differ only at their ends.
     let entries = json!([{"name": "e".repeat(63), "service": {"name": "s".repeat(63), "port": 1, "headless": true}}, {"name": "e".repeat(62), "namespace": "shop"}]);
@@ -167,7 +168,7 @@ fn whatever_of_ours_is_deleted_or_damaged_is_healed_alone() -> Result<()> {
         assert_ne!(before.remove(id), after.remove(id));
         assert_eq!(before, after, "healing {id} from {damage} touched another");
     }
-    eventually(|| Ok(e2e::ensure!(c.events(OTEL, "Healed")?.len() >= 12)))?;
+    e2e::until("they are told of", || Ok(c.events(OTEL, "Healed")?.len() >= 12))?;
 
     // What others added stays through a rotation, and so does the auth key, through a restart too.
     let old =

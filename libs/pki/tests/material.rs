@@ -55,14 +55,23 @@ fn every_kind_of_key_in_every_form_is_judged_alike() -> Outcome {
         assert!(key.contains(label), "{recipe}");
         std::fs::write(folder.path().join("leaf.key"), &key)?;
         let names = "-subj /O=east -addext subjectAltName=DNS:east.grid.internal,URI:spiffe://grid.internal/site/east";
-        let leaf = openssl(&folder, &format!("req -new -x509 -key leaf.key -CA ca.pem -text {names} -addext basicConstraints=CA:FALSE"))?;
+        let leaf = openssl(
+            &folder,
+            &format!("req -new -x509 -key leaf.key -CA ca.pem -text {names} -addext basicConstraints=CA:FALSE"),
+        )?;
         let chain = leaf + &ca.certificate().to_pem();
-        let judge = |crt: &str, key: &str| judge_identity(crt.as_bytes(), key.as_bytes(), &trust, &east(), Timestamp::now());
+        let judge =
+            |crt: &str, key: &str| judge_identity(crt.as_bytes(), key.as_bytes(), &trust, &east(), Timestamp::now());
         let clean = judge(&chain, &key).map_err(|fault| format!("{recipe}: {fault}"))?;
         for form in forms {
             assert_eq!(judge(&form(&chain), &form(&key)).as_ref(), Ok(&clean), "{recipe}");
-            let mismatched = [judge(&form(&chain), &form(&stranger.key().to_pem())), judge(&stranger.chain().to_pem(), &form(&key))];
-            assert!(mismatched.iter().all(|outcome| outcome.as_ref().is_err_and(|fault| fault.kind == FaultKind::KeyMismatch)));
+            let mismatched =
+                [judge(&form(&chain), &form(&stranger.key().to_pem())), judge(&stranger.chain().to_pem(), &form(&key))];
+            assert!(
+                mismatched
+                    .iter()
+                    .all(|outcome| outcome.as_ref().is_err_and(|fault| fault.kind == FaultKind::KeyMismatch))
+            );
         }
     }
     let locked = openssl(&folder, "pkey -in leaf.key -aes128 -passout pass:word")?;
@@ -86,7 +95,11 @@ fn a_leaf_is_backdated_and_never_outlives_its_ca() -> Outcome {
 fn identities_of_the_same_minute_are_due_at_different_times() -> Outcome {
     let now = Timestamp::now();
     let (ca, pair) = issued(HOUR * 900, now)?;
-    let due = |_| Ok(schedule::identity_due(&ca.issue(&east().leaf_spec(HOUR * 900), pair.key().public_key(), now)?).duration_since(now).as_hours());
+    let due = |_| {
+        Ok(schedule::identity_due(&ca.issue(&east().leaf_spec(HOUR * 900), pair.key().public_key(), now)?)
+            .duration_since(now)
+            .as_hours())
+    };
     let hours: Vec<i64> = (0..500).map(due).collect::<Outcome<_>>()?;
     assert!(hours.iter().all(|hour| (569..600).contains(hour)));
     assert!(hours.iter().all(|hour| hours.iter().filter(|other| *other == hour).count() < 60));

@@ -108,7 +108,7 @@ impl Context {
         watched.sort();
         watched.dedup();
         let scope = Arc::new(Scope::default());
-        let metrics = Metrics::register(&mut lock(&scope.registry));
+        let metrics = Metrics::register(&mut lock(&scope.registry), component);
         let process = Process {
             component,
             namespace,

@@ -9,6 +9,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use shared_api::Component;
 
 use crate::{Context, lock};
 
@@ -21,13 +22,14 @@ pub(crate) struct Metrics {
 }
 
 impl Metrics {
-    pub fn register(registry: &mut Registry) -> Self {
+    pub fn register(registry: &mut Registry, component: Component) -> Self {
         let metrics = Self {
             leader: Gauge::default(),
             reconciles: Family::default(),
             durations: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 8))),
         };
-        registry.register("gridtls_leader", "1 while this replica holds its Lease", metrics.leader.clone());
+        let own = registry.sub_registry_with_label(("component".into(), component.binary().into()));
+        own.register("gridtls_leader", "1 while this replica holds its Lease", metrics.leader.clone());
         registry.register("gridtls_reconciles", "Passes over an object, by result", metrics.reconciles.clone());
         registry.register("gridtls_reconcile_duration_seconds", "The time that a pass took", metrics.durations.clone());
         metrics

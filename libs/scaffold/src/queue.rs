@@ -8,12 +8,15 @@ use std::time::Instant;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::api::ObjectMeta;
 use tokio::sync::Notify;
 use tracing::Instrument;
 
 use crate::{Backoff, Context, StoreError, lock, sleep_until};
+
+const LULL: SignedDuration = SignedDuration::from_secs(1);
+const YOUTH: SignedDuration = SignedDuration::from_mins(1);
 
 /// An object's namespace and name. The namespace of a cluster-scoped one is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -93,13 +96,24 @@ struct State {
     timers: BTreeSet<(Timestamp, Key)>,
     timer_of: HashMap<Key, Timestamp>,
     backoffs: HashMap<Key, Backoff>,
+    last_news: Timestamp,
 }
 
 impl Queue {
     /// Asks for a pass over that object.
     pub fn wake(&self, key: Key) {
-        lock(&self.0.0).wake(key);
+        let mut state = lock(&self.0.0);
+        state.last_news = Timestamp::now();
+        state.wake(key);
         self.0.1.notify_one();
+    }
+
+    /// When to look again at a new object of which there is only to say that others have not reported yet. While
+    /// objects of its kind keep changing, they are at work, and that would be a write for nothing.
+    pub fn lull(&self, object: &ObjectMeta) -> Option<Next> {
+        let quiet = lock(&self.0.0).last_news.checked_add(LULL).ok()?;
+        let until = quiet.min(object.creation_timestamp.as_ref()?.0.checked_add(YOUTH).ok()?);
+        (Timestamp::now() < until).then_some(Next::At(until))
     }
 
     /// A cache's `on_change` that wakes the object that changed.

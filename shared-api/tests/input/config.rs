@@ -24,7 +24,10 @@ fn the_way_that_a_config_is_written_makes_no_difference() {
         format!("# ours\n{}", CLEAN.replace('\n', " # why\n")),
         format!("---\n{CLEAN}"),
         format!("\u{feff}---\r\n{CLEAN}...\n"),
-        CLEAN.replace("name: east", "name: 'east'").replace("version: 1", "version: \"1\"").replace("Enabled", "\"Enabled\""),
+        CLEAN
+            .replace("name: east", "name: 'east'")
+            .replace("version: 1", "version: \"1\"")
+            .replace("Enabled", "\"Enabled\""),
         CLEAN.replace(":8443", ":8443/"),
         CLEAN.replace("signer.example", "SIGNER.Example"),
         CLEAN.trim_end().into(),
@@ -77,7 +80,8 @@ fn a_refusal_names_the_field_and_the_cause() {
         (format!("{CLEAN}#{}", "x".repeat(256 * 1024)), "256 KiB"),
     ];
     for (text, expected) in cases {
-        let outcome = OperatorConfig::parse(&text).and_then(|config| config.confined("grid.internal", &["signer.example.com".into()]));
+        let outcome = OperatorConfig::parse(&text)
+            .and_then(|config| config.confined("grid.internal", &["signer.example.com".into()]));
         let refusal = outcome.unwrap_err().to_string();
         assert!(refusal.contains(expected) && !refusal.contains("secret@"), "{refusal} doesn't name {expected}");
     }

@@ -1,0 +1,13 @@
+- alert: GridtlsSiteSilent
+  expr: gridtls_signer_site_late == 1 or gridtls_signer_site_late{state="Frozen"}
+  for: 10m
+  labels: {severity: warning}
+  annotations:
+    summary: "Site {{ $labels.site }} is late to renew, or frozen."
+    runbook: docs/operations.md#gridtlssitesilent
+- alert: GridtlsCaRotationWaiting
+  expr: time() - gridtls_ca_rotation_stage_since_timestamp_seconds{kind="GridCA", waiting="true"} > 3600
+  labels: {severity: warning}
+  annotations:
+    summary: "The grid's CA rotation waits in stage {{ $labels.stage }}."
+    runbook: docs/operations.md#gridtlscarotationwaiting

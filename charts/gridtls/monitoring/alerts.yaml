@@ -1,0 +1,36 @@
+- alert: GridtlsCertificateExpiring
+  # Relative to its own schedule, so that it suits a certificate of an hour as well as one of a year.
+  expr: |
+    gridtls_certificate_expiry_timestamp_seconds - time()
+      < (gridtls_certificate_expiry_timestamp_seconds - gridtls_certificate_due_timestamp_seconds) / 4
+  for: 1m
+  labels: {severity: critical}
+  annotations:
+    summary: "Secret {{ $labels.secret }} of {{ $labels.kind }} {{ $labels.name }} is about to expire."
+    runbook: docs/operations.md#gridtlscertificateexpiring
+- alert: GridtlsRotationOverdue
+  expr: time() - gridtls_certificate_due_timestamp_seconds > 1800
+  labels: {severity: warning}
+  annotations:
+    summary: "Secret {{ $labels.secret }} of {{ $labels.kind }} {{ $labels.name }} is overdue."
+    runbook: docs/operations.md#gridtlsrotationoverdue
+- alert: GridtlsRolloutStuck
+  expr: gridtls_rollouts_stuck > 0
+  for: 10m
+  labels: {severity: warning}
+  annotations:
+    summary: "A consumer of {{ $labels.kind }} {{ $labels.name }} did not become ready on its new certificate."
+    runbook: docs/operations.md#gridtlsrolloutstuck
+- alert: GridtlsCaRotationWaiting
+  expr: time() - gridtls_ca_rotation_stage_since_timestamp_seconds{kind="TelemetryTLS", waiting="true"} > 3600
+  labels: {severity: warning}
+  annotations:
+    summary: "The CA rotation of {{ $labels.kind }} {{ $labels.name }} waits in stage {{ $labels.stage }}."
+    runbook: docs/operations.md#gridtlscarotationwaiting
+- alert: GridtlsPeerDisconnected
+  expr: gridtls_peer_connected == 0
+  for: 10m
+  labels: {severity: warning}
+  annotations:
+    summary: "Site {{ $labels.site }} is not connected."
+    runbook: docs/operations.md#gridtlspeerdisconnected

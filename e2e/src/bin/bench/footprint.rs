@@ -1,0 +1,103 @@
+//! What the controllers take when they have little to do.
+
+use std::path::Path;
+
+use e2e::grid::{self, Hub, NETWORK};
+use e2e::process::memory;
+use e2e::release::{CONTROLLERS, SIGNER, TELEMETRY};
+use e2e::tools::use_binaries;
+use e2e::{Release, Result, json, throughout, until};
+
+use crate::load::{each, fresh, timed};
+use crate::page::Page;
+
+/// One field of each controller's `/proc/<pid>/status`, once it has settled.
+fn settled(site: &mut Release<'_>, field: &str) -> Result<Vec<f64>> {
+    throughout(10, || Ok(()))?;
+    let pids = site.pids()?;
+    CONTROLLERS.iter().map(|binary| memory(pids[*binary], field)).collect()
+}
+
+fn restart(site: &mut Release<'_>) -> Result<()> {
+    CONTROLLERS.iter().try_for_each(|binary| site.crash(binary))
+}
+
+fn range(values: &[f64]) -> (f64, f64) {
+    (values.iter().copied().fold(f64::MAX, f64::min), values.iter().copied().fold(f64::MIN, f64::max))
+}
+
+pub fn idle(page: &mut Page, target: &Path) -> Result<()> {
+    let c = fresh()?;
+    let hub = Hub::install(&c, json!({}))?;
+    hub.admit("east", json!({}), &c)?;
+    let mut site = grid::site(&c, "east", &hub.url())?;
+    c.ready(NETWORK)?;
+    let in_images: f64 = settled(&mut site, "VmRSS")?.iter().sum();
+    use_binaries(target.join("release"));
+    restart(&mut site)?;
+    let (least, most) = range(&settled(&mut site, "VmRSS")?);
+    use_binaries(target.join("image"));
+    page.row(
+        "Idle memory, release build",
+        "10 MiB for each controller",
+        format!("{least:.1} to {most:.1} MiB"),
+        most <= 10.0,
+    );
+    page.row(
+        "Idle memory, as the images run them",
+        "40 MiB for the five",
+        format!("{in_images:.1} MiB"),
+        in_images <= 40.0,
+    );
+
+    let size = |binary: &&str| Ok(target.join(format!("images/{binary}.tar")).metadata()?.len() as f64 / 1e6);
+    let (least, most) = range(&CONTROLLERS.iter().chain([&SIGNER]).map(size).collect::<Result<Vec<_>>>()?);
+    page.row("Image, uncompressed", "10 MB each", format!("{least:.1} to {most:.1} MB"), most <= 10.0);
+
+    site.upgrade(json!({"telemetryTls": {"replicas": 2}}))?;
+    let mut take_over = |leader: usize, is_killed: bool| {
+        site.start(TELEMETRY)?;
+        site.replica(TELEMETRY, 1 - leader)?.wait_ready()?;
+        let process = site.replicas.get_mut(TELEMETRY).and_then(|replicas| replicas[leader].process.take());
+        timed(|| {
+            process.filter(|_| !is_killed).map(e2e::process::Process::stop).transpose()?;
+            until("the standby leads", || Ok(site.replica(TELEMETRY, 1 - leader)?.metric("gridtls_leader")? == 1.0))
+        })
+    };
+    let (stopped, killed) = (take_over(0, false)?.1, take_over(1, true)?.1);
+    page.row(
+        "Failover to a standby",
+        "2 s after SIGTERM; 20 s after SIGKILL",
+        format!("{stopped:.1} s; {killed:.1} s"),
+        stopped <= 2.0 && killed <= 20.0,
+    );
+    Ok(())
+}
+
+pub fn among_secrets(page: &mut Page) -> Result<()> {
+    let c = fresh()?;
+    let mut site = grid::controllers(&c, json!({}))?;
+    let ready = |name: &str| {
+        let id = format!("TelemetryTLS default/{name}");
+        c.apply(&id, json!({"spec": {"certificates": [{"name": "a"}]}})).and_then(|_| c.ready(&id))
+    };
+    ready("before")?;
+    let before = settled(&mut site, "VmHWM")?;
+    each(30_000, |n| {
+        c.create(&format!("Secret default/other-{n}"), json!({"stringData": {"data": "x".repeat(10_000)}})).map(drop)
+    })?;
+    let running = settled(&mut site, "VmHWM")?;
+    restart(&mut site)?;
+    ready("after")?;
+    let starting = settled(&mut site, "VmHWM")?;
+    let [running, starting] = [running, starting]
+        .map(|after| range(&after.iter().zip(&before).map(|(after, before)| after - before).collect::<Vec<_>>()).1);
+    let measured = format!("{running:.1} MiB more; {starting:.1} MiB at start");
+    page.row(
+        "30,000 unrelated Secrets of 10 kB",
+        "under 5 MiB more in any controller, at start too",
+        measured,
+        running.max(starting) < 5.0,
+    );
+    Ok(())
+}

@@ -1,0 +1,160 @@
+//! Certificates by the thousand.
+
+use std::time::Duration;
+
+use e2e::cert_manager::{CertManager, ca_issuer};
+use e2e::cluster::{serving_pair, test_ca};
+use e2e::{Cluster, Object, Result, grid, json, ms, throughout};
+
+use crate::load::{cpu, each, fresh, p99, pids, timed, total, writes};
+use crate::page::{Page, Run};
+
+const TUNED: &str = "--kube-api-qps=10000 --kube-api-burst=10000 --concurrent-workers=32";
+
+/// Makes `count` objects of that kind, and measures until all are ready.
+fn measure(
+    name: &str,
+    c: &Cluster,
+    pids: &[u32],
+    kind: &str,
+    count: usize,
+    make: impl Fn(usize) -> Result<Object> + Sync,
+) -> Result<Run> {
+    c.rests(0)?;
+    let (idle, written, spent) = (total(pids, "VmRSS")?, writes(c)?, cpu(pids)?);
+    let ((), seconds) = std::thread::scope(|scope| {
+        let making = scope.spawn(|| each(count, &make));
+        let outcome = timed(|| c.watch_until(kind, count, |object| kind == "Secret" || object.is("Ready")));
+        making.join().map_err(|_| anyhow::anyhow!("it panicked"))?.and(outcome)
+    })?;
+    c.rests(0)?;
+    let peak = total(pids, "VmHWM")?;
+    let run = Run {
+        name: name.into(),
+        seconds,
+        writes: writes(c)? - written,
+        cpu: cpu(pids)? - spent,
+        peak,
+        added: peak - idle,
+    };
+    eprintln!("    {run:.1?}");
+    Ok(run)
+}
+
+fn ours(objects: usize, leaves: usize, then: impl FnOnce(&Cluster, &[u32]) -> Result<()>) -> Result<Run> {
+    let c = fresh()?;
+    let mut site = grid::controllers(&c, json!({}))?;
+    let (name, pids) = (format!("gridtls, {objects} objects of {leaves}"), pids(&mut site)?);
+    let run = measure(&name, &c, &pids, "TelemetryTLS", objects, |n| {
+        let certificates: Vec<_> = (0..leaves)
+            .map(|m| json!({"name": format!("c{m}"), "service": {"name": format!("s{n}-{m}"), "port": 4317}}))
+            .collect();
+        c.create(&format!("TelemetryTLS default/o{n}"), json!({"spec": {"certificates": certificates}}))
+    })?;
+    then(&c, &pids).map(|()| run)
+}
+
+fn theirs(name: &str, flags: &str) -> Result<Option<Run>> {
+    if std::env::var_os("CERT_MANAGER_BIN").is_none() {
+        eprintln!("SKIPPED {name}: set CERT_MANAGER_BIN and CERT_MANAGER_CRDS");
+        return Ok(None);
+    }
+    let c = fresh()?;
+    let CertManager::Real(process) = CertManager::start(&c, flags)? else { return Ok(None) };
+    c.start_manager()?;
+    ca_issuer(&c, "Issuer default/ca")?;
+    c.when("Issuer default/ca", |issuer| issuer.is("Ready"))?;
+    let run = measure(name, &c, &[process.id()], "Certificate", 1000, |n| {
+        let names = ["", ".default", ".default.svc", ".default.svc.cluster.local"].map(|rest| format!("s{n}{rest}"));
+        let spec = json!({"secretName": format!("c{n}"), "dnsNames": names, "issuerRef": {"name": "ca"}, "privateKey": {"algorithm": "ECDSA", "size": 256}});
+        c.create(&format!("Certificate default/c{n}"), json!({"spec": spec}))
+    });
+    run.map(Some)
+}
+
+fn floor() -> Result<Run> {
+    let (c, ca) = (fresh()?, test_ca()?);
+    let pair = serving_pair(&ca)?;
+    let data =
+        json!({"tls.crt": pair.chain().to_pem(), "tls.key": pair.key().to_pem(), "ca.crt": ca.certificate().to_pem()});
+    measure("The floor: 1,000 finished Secrets", &c, &[], "Secret", 1000, |n| {
+        c.create(&format!("Secret default/c{n}"), json!({"stringData": data}))
+    })
+}
+
+pub fn beside_cert_manager(page: &mut Page) -> Result<()> {
+    let floor = floor()?;
+    let grouped = ours(100, 10, |c, pids| at_rest(page, c, pids))?;
+    let single = ours(1000, 1, |_, _| Ok(()))?;
+    let (tuned, default) = (theirs("cert-manager, tuned", TUNED)?, theirs("cert-manager, defaults", "")?);
+    for (run, shape) in [(&grouped, "100 objects of 10"), (&single, "1,000 objects of 1")] {
+        let Some(tuned) = &tuned else { break };
+        let (speed, share) = (tuned.seconds / run.seconds, run.peak / tuned.peak);
+        page.row(
+            &format!("1,000 certificates until ready, as {shape}"),
+            "3 times as fast as tuned cert-manager",
+            format!("{:.1} s, {speed:.1} times as fast", run.seconds),
+            speed >= 3.0,
+        );
+        let measured = format!("{:.1} MiB, {:.0}% of cert-manager's", run.peak, share * 100.0);
+        page.row(
+            &format!("Peak memory of the five, as {shape}"),
+            "60 MiB, and a third of cert-manager's controller",
+            measured,
+            run.peak <= 60.0 && share <= 1.0 / 3.0,
+        );
+    }
+    page.runs = [Some(floor), Some(grouped), Some(single), tuned, default].into_iter().flatten().collect();
+    Ok(())
+}
+
+pub fn at_scale(page: &mut Page) -> Result<()> {
+    let small = page.runs.get(1).cloned().map_or_else(|| ours(100, 10, |_, _| Ok(())), Ok)?;
+    let large = ours(1000, 10, |_, _| Ok(()))?;
+    let (time, memory) = (large.seconds / small.seconds, large.added / small.added);
+    let measured = format!("{:.0} s, {time:.1} times; {:.0} MiB added, {memory:.1} times", large.seconds, large.added);
+    page.row(
+        "10,000 certificates, as 1,000 objects of 10",
+        "time and added memory at most 12 times those of 1,000",
+        measured,
+        time <= 12.0 && memory <= 12.0,
+    );
+    Ok(())
+}
+
+fn at_rest(page: &mut Page, c: &Cluster, pids: &[u32]) -> Result<()> {
+    let (written, spent) = (writes(c)?, cpu(pids)?);
+    throughout(60, || Ok(()))?;
+    let (written, share) = (writes(c)? - written, (cpu(pids)? - spent) / 60.0 * 100.0);
+    page.row(
+        "At rest, 1,000 certificates",
+        "no write but Leases; under 1% of a core",
+        format!("{written} writes; {share:.2}% of a core"),
+        written == 0.0 && share < 1.0,
+    );
+
+    let latency =
+        |change: &dyn Fn(usize) -> Result<Object>, is_done: &dyn Fn(&Object, &Object) -> bool| -> Result<f64> {
+            let sample = |n| {
+                std::thread::sleep(ms(100));
+                timed(|| {
+                    let changed = change(n)?;
+                    while !c.get(&changed.id()).is_ok_and(|now| is_done(&changed, &now)) {
+                        std::thread::sleep(Duration::from_millis(5));
+                    }
+                    Ok(())
+                })
+            };
+            Ok(p99((0..100).map(|n| Ok(sample(n)?.1)).collect::<Result<_>>()?) * 1000.0)
+        };
+    let edit = |n| c.patch(&format!("TelemetryTLS default/o{n}"), json!({"spec": {"minOverlap": "1h"}}));
+    let edit = latency(&edit, &|edited, now| {
+        now.is("Ready") && now["status"]["observedGeneration"] == edited["metadata"]["generation"]
+    })?;
+    page.row("An edit until `Ready` is true for it", "p99 under 250 ms", format!("p99 {edit:.0} ms"), edit < 250.0);
+    let delete =
+        |n| c.get(&format!("Secret default/o{n}-c0-tls")).and_then(|secret| c.delete(&secret.id()).map(|()| secret));
+    let heal = latency(&delete, &|_, _| true)?;
+    page.row("A deleted Secret until it is healed", "p99 under 1 s", format!("p99 {heal:.0} ms"), heal < 1000.0);
+    Ok(())
+}

@@ -1,0 +1,49 @@
+//! `make bench`: ours, cert-manager and the API server's floor, each on a fresh control plane.
+
+#![allow(clippy::indexing_slicing, reason = "indexing JSON gives null, and never panics")]
+
+mod footprint;
+mod issuing;
+mod load;
+mod page;
+mod signer;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+use e2e::Result;
+
+#[derive(Parser)]
+struct Options {
+    /// Cargo's target folder, with `release`, `image` and `images` in it
+    target: PathBuf,
+
+    /// Run only these, and print their rows without writing the page: idle, issuing, scale, secrets, signer
+    parts: Vec<String>,
+}
+
+fn main() -> Result<()> {
+    let Options { target, parts } = Options::parse();
+    let target = target.canonicalize()?;
+    let runs = |part: &str| {
+        (parts.is_empty() || parts.iter().any(|chosen| chosen == part)).then(|| eprintln!("==> {part}")).is_some()
+    };
+    let mut page = page::Page::default();
+    e2e::tools::use_binaries(target.join("image"));
+    if runs("idle") {
+        footprint::idle(&mut page, &target)?;
+    }
+    if runs("issuing") {
+        issuing::beside_cert_manager(&mut page)?;
+    }
+    if runs("scale") {
+        issuing::at_scale(&mut page)?;
+    }
+    if runs("secrets") {
+        footprint::among_secrets(&mut page)?;
+    }
+    if runs("signer") {
+        signer::five_thousand_sites(&mut page)?;
+    }
+    if parts.is_empty() { page.write() } else { Ok(()) }
+}

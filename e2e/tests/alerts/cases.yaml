@@ -1,0 +1,36 @@
+# For `promtool test rules`. The rule files are rendered from the charts by main.rs.
+rule_files: [gridtls.yaml, gridtls-signer.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'gridtls_certificate_due_timestamp_seconds{secret="s"}', values: 600x200}
+      - {series: 'gridtls_certificate_expiry_timestamp_seconds{secret="s"}', values: 7800x200}
+      - {series: 'gridtls_rollouts_stuck{name="otel"}', values: _x50 1x150}
+      - {series: 'gridtls_ca_rotation_stage_since_timestamp_seconds{kind="TelemetryTLS", waiting="true"}', values: 0x200}
+      - {series: 'gridtls_ca_rotation_stage_since_timestamp_seconds{kind="GridCA", waiting="true"}', values: 0x200}
+      - {series: 'gridtls_ca_rotation_stage_since_timestamp_seconds{kind="TelemetryTLS", waiting="false"}', values: 0x200}
+      - {series: 'gridtls_peer_connected{site="west"}', values: 1x50 0x150}
+      - {series: 'gridtls_signer_site_late{site="late", state="Active"}', values: 0x50 1x150}
+      - {series: 'gridtls_signer_site_late{site="copied", state="Frozen"}', values: _x50 0x150}
+      - {series: 'gridtls_leader{namespace="n", component="enrollment-controller"}', values: 1x200}
+      - {series: 'gridtls_leader{namespace="n", component="renewal-controller"}', values: 1x200}
+      - {series: 'gridtls_leader{namespace="n", component="telemetry-tls-controller"}', values: 1x200}
+      - {series: 'gridtls_leader{namespace="n", component="cert-rotation-controller"}', values: 1x50 0x150}
+      - {series: 'gridtls_leader{namespace="n", component="rollup-controller"}', values: 1x50}
+      - {series: 'gridtls_leader{namespace="n", component="signer"}', values: 1x50}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 35m, exp_samples: []}
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 50m
+        exp_samples:
+          - {labels: '{alertname="GridtlsRotationOverdue"}', value: 1}
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 110m
+        exp_samples:
+          - {labels: '{alertname="GridtlsCertificateExpiring"}', value: 1}
+          - {labels: '{alertname="GridtlsRotationOverdue"}', value: 1}
+          - {labels: '{alertname="GridtlsRolloutStuck"}', value: 1}
+          - {labels: '{alertname="GridtlsCaRotationWaiting"}', value: 2}
+          - {labels: '{alertname="GridtlsPeerDisconnected"}', value: 1}
+          - {labels: '{alertname="GridtlsSiteSilent"}', value: 2}
+          - {labels: '{alertname="GridtlsControllerDown"}', value: 3}
