@@ -4,6 +4,8 @@ mod currency;
 mod ledger;
 mod plan;
 mod step;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::sync::Arc;

@@ -29,6 +29,8 @@ pub struct Release<'a> {
 /// One pod's worth. It keeps its ports when it is started again.
 pub struct Replica {
     arguments: Vec<String>,
+    /// Variables for its next start.
+    pub environment: Vec<(&'static str, String)>,
     account: String,
     kubeconfig: PathBuf,
     pub http_port: u16,
@@ -86,6 +88,7 @@ impl<'a> Release<'a> {
                 let listen_port = if replicas.is_empty() { self.signer_port } else { free_port()? };
                 replicas.push(Replica {
                     arguments: Vec::new(),
+                    environment: Vec::new(),
                     account: account.into(),
                     kubeconfig,
                     http_port: free_port()?,
@@ -177,6 +180,7 @@ impl Replica {
         let mut command = Command::new(tools::binary(binary)?);
         command
             .env_clear()
+            .envs(self.environment.clone())
             .env("KUBECONFIG", &self.kubeconfig)
             .args(&self.arguments)
             .arg(format!("--http-addr=127.0.0.1:{}", self.http_port));

@@ -86,8 +86,13 @@ impl<'a> Controller<'a> {
         if !self.site.roster.roster().has(Component::Rollup) {
             ctx.retire(Component::Rollup, &self.site.networks, &network).await?;
         }
-        let Plan { accepted, resolved, enrolled, step, next } = decide(&snapshot, Timestamp::now())?;
-        let report = async |enrolled: Verdict| {
+        let Plan { accepted, resolved, enrolled, standing, step, next } = decide(&snapshot, Timestamp::now())?;
+        let report = async |mut enrolled: Verdict| {
+            if let Some(standing) = standing.clone().filter(|standing| *standing != enrolled) {
+                let message =
+                    format!("{} Enrolling again ({}): {}", standing.message, enrolled.reason, enrolled.message);
+                enrolled = Verdict { message, ..standing };
+            }
             ctx.report(&self.site.networks, &network, Report::new([accepted.clone(), resolved.clone(), enrolled])).await
         };
 

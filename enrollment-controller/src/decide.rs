@@ -22,6 +22,8 @@ pub struct Plan {
     pub accepted: Verdict,
     pub resolved: Verdict,
     pub enrolled: Verdict,
+    /// `Enrolled` by an identity that has not expired. No trouble with the next enrollment makes that untrue.
+    pub standing: Option<Verdict>,
     pub step: Step,
     pub next: Next,
 }
@@ -48,6 +50,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
             None => Verdict::holds(ResolvedRefs, "Every Secret that is needed is there."),
         },
         enrolled: identity.map_or_else(|| absent(snapshot, site), present),
+        standing: identity.filter(|_| expiry.is_some_and(|end| now < end)).map(present),
         step: Step::None,
         next: Next::earliest(now, expiry),
     };

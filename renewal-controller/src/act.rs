@@ -98,7 +98,7 @@ impl Pass<'_> {
     /// Makes at most one call, after which another pass looks again. Else says how things stand.
     async fn run(&self) -> Option<(Verdict, Next)> {
         let (duty, memory, now) = (self.duty, &self.controller.memory, Timestamp::now());
-        let (edition, leaf) = (duty.edition(), duty.pair.leaf());
+        let (edition, leaf) = (duty.edition_of(duty.pair.leaf()), duty.pair.leaf());
         let (check_at, refusal, is_superseded, failure) = {
             let memory = lock(memory);
             let checked = memory.checked.as_ref().filter(|checked| checked.edition == edition);
@@ -210,7 +210,7 @@ impl Pass<'_> {
         let leaf = granted.pair.leaf();
         // Stored, it would be renewed at once, and so would the next, each with a restart of every consumer.
         if schedule::identity_due(leaf) <= now && now < schedule::tenth_left(duty.pair.leaf()) {
-            return Err(CallError::Invalid("its certificate is due already".into()).into());
+            return Err(Failure::due_already());
         }
         self.store_bundle(granted.bundle.as_ref().unwrap_or(&duty.held)).await?;
         identity.put_pair(&granted.pair, now);
@@ -222,9 +222,7 @@ impl Pass<'_> {
         );
         self.secrets.save(&identity).await?;
         if schedule::identity_due(leaf) <= now {
-            let (edition, url) =
-                (duty.edition().replace(duty.pair.leaf().fingerprint(), leaf.fingerprint()), &duty.url);
-            let verdict = Failure::from(CallError::Invalid("its certificate is due already".into())).verdict(url);
+            let (edition, verdict) = (duty.edition_of(leaf), Failure::due_already().verdict(&duty.url));
             let left = leaf.not_after().duration_since(now);
             lock(&self.controller.memory).pace.fail(&edition, verdict, Some(left), Some(leaf.not_after()));
         }

@@ -52,8 +52,8 @@ impl Duty {
     }
 
     /// Changes when a call that failed is worth making again at once.
-    pub fn edition(&self) -> String {
-        format!("{} {} {} {:?}", self.url, self.pair.leaf().fingerprint(), self.trust.sha256(), self.request)
+    pub fn edition_of(&self, leaf: &Certificate) -> String {
+        format!("{} {} {} {:?}", self.url, leaf.fingerprint(), self.trust.sha256(), self.request)
     }
 }
 

@@ -22,6 +22,10 @@ pub enum Failure {
 }
 
 impl Failure {
+    pub fn due_already() -> Self {
+        CallError::Invalid("its certificate is due already".into()).into()
+    }
+
     pub fn retry_after(&self) -> Option<SignedDuration> {
         if let Self::Call(error) = self { error.retry_after() } else { None }
     }

@@ -51,6 +51,9 @@ impl Snapshot {
             // A CA that was restored by hand has no record of a rotation.
             Some(secret) => match secret.authorities() {
                 Ok(cas) if cas.signing.signer.is_some() => Some(cas),
+                Err(error) if ["next.crt", "previous.crt"].iter().any(|key| !secret.bytes(key).is_empty()) => {
+                    return Err(unreadable(secret, &error));
+                }
                 _ => Some(first(plain(secret)?)),
             },
             None => existing.clone().map(first),
@@ -83,8 +86,10 @@ pub fn signer(cas: &Authorities, now: Timestamp) -> Result<&Ca, Trouble> {
 }
 
 fn plain(secret: &Secret) -> Result<Ca, Trouble> {
-    Ca::from_pem(secret.bytes("tls.crt"), secret.bytes("tls.key")).map_err(|error| {
-        let name = secret.metadata.name.as_deref().unwrap_or_default();
-        Trouble(Reason::CaUnreadable, format!("Secret {name} holds no CA to sign with: {error}. Restore it."))
-    })
+    Ca::from_pem(secret.bytes("tls.crt"), secret.bytes("tls.key")).map_err(|error| unreadable(secret, &error))
+}
+
+fn unreadable(secret: &Secret, error: &pki::Error) -> Trouble {
+    let name = secret.metadata.name.as_deref().unwrap_or_default();
+    Trouble(Reason::CaUnreadable, format!("Secret {name} holds no CA to sign with: {error}. Restore it."))
 }

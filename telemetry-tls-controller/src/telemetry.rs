@@ -6,5 +6,7 @@ mod decide;
 mod leaves;
 mod observe;
 pub mod stages;
+#[cfg(test)]
+mod tests;
 
 pub use act::run;

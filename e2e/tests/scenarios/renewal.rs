@@ -1,10 +1,14 @@
 //! Each way in which a renewal can be held up, and its fix.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::thread;
+
 use e2e::cluster::{hours, loopback, serving_pair, test_ca};
 use e2e::grid::{self, CONFIG, HELD_CA, Hub, IDENTITY, NETWORK};
 use e2e::process::{Signal, signal};
 use e2e::proxy::{Fault, Proxy};
-use e2e::release::{RENEWAL, ROTATION};
+use e2e::release::{ENROLLMENT, RENEWAL, ROTATION};
 use e2e::{Cluster, Result, json, until};
 use pki::Curve;
 
@@ -56,6 +60,8 @@ fn each_trouble_is_named_and_cleared_while_the_site_stays_ready() -> Result<()> 
 
     c.patch("SiteEnrollment grid-hub/east", json!({"spec": {"state": "Revoked"}}))?;
     c.reads(NETWORK, "Degraded", "RenewalRefused")?;
+    hub.admit("east", json!({}), &c)?;
+    c.when(NETWORK, |it| it.is("Ready") && it.condition("Enrolled").text("/message").contains("NameDeleted"))?;
     hub.admit("east", json!({"replace": true}), &c)?;
     c.new_leaf(IDENTITY, &second)?;
     c.reads(NETWORK, "Degraded", "AsExpected")?;
@@ -121,4 +127,34 @@ fn the_identity_outlives_the_api_server_a_restore_and_an_uninstall() -> Result<(
     c.finish()?;
     assert_eq!(c.get(IDENTITY)?.leaf()?, second);
     Ok(())
+}
+
+#[test]
+fn the_signer_is_reached_through_https_proxy() -> Result<()> {
+    let c = Cluster::start()?;
+    let hub = Hub::install(&c, json!({}))?;
+    // Only the tunnel knows where this name is.
+    let (tunnel, port) = (TcpListener::bind("127.0.0.1:0")?, hub.signer_port);
+    let mut site = grid::site(&c, "east", "https://gridtls-signer.grid-hub.svc:8443")?;
+    for replica in site.replicas.get_mut(ENROLLMENT).into_iter().flatten() {
+        replica.environment =
+            vec![("HTTPS_PROXY", format!("http://{}", tunnel.local_addr()?)), ("NO_PROXY", "127.0.0.1".into())];
+    }
+    site.crash(ENROLLMENT).and(site.stop(RENEWAL))?;
+    thread::spawn(move || -> Result<()> {
+        for mut client in tunnel.incoming().flatten() {
+            let head: Vec<_> =
+                BufReader::new(&client).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            if head[0].starts_with("CONNECT gridtls-signer.grid-hub.svc:8443 ") {
+                let signer = TcpStream::connect(("127.0.0.1", port))?;
+                client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+                for (mut from, mut to) in [(client.try_clone()?, signer.try_clone()?), (signer, client)] {
+                    thread::spawn(move || std::io::copy(&mut from, &mut to));
+                }
+            }
+        }
+        Ok(())
+    });
+    hub.admit("east", json!({}), &c)?;
+    c.ready(NETWORK).and(c.finish())
 }

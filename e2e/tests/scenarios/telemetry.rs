@@ -168,7 +168,7 @@ fn whatever_of_ours_is_deleted_or_damaged_is_healed_alone() -> Result<()> {
         assert_ne!(before.remove(id), after.remove(id));
         assert_eq!(before, after, "healing {id} from {damage} touched another");
     }
-    e2e::until("they are told of", || Ok(c.events(OTEL, "Healed")?.len() >= 12))?;
+    e2e::until("they are told of", || Ok(c.events(OTEL, "Healed")?.len() == 15))?;
 
     // What others added stays through a rotation, and so does the auth key, through a restart too.
     let old =

@@ -4,12 +4,10 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::Resource;
 use pki::Bundle;
-use scaffold::Event;
 use shared_api::ConditionType::BundlePublished;
-use shared_api::names::{annotation, key, label};
-use shared_api::reasons::issuing::{Issuing, IssuingEvent};
+use shared_api::names::{annotation, key};
+use shared_api::reasons::issuing::Issuing;
 use shared_api::{Condition, Marks, Verdict};
 
 use super::observe::Snapshot;
@@ -48,14 +46,10 @@ pub fn publish(snapshot: &Snapshot, trust: &Bundle, now: Timestamp) -> (Vec<Writ
         if held == Some(&wanted) {
             continue;
         }
-        let was_published =
-            object.status.as_ref().and_then(|status| Condition::find(&status.conditions, BundlePublished));
-        let was_published = was_published.is_some_and(|said| said.is_true() && said.message == published(snapshot));
-        let event = match held {
-            Some(held) => healed(snapshot, &name, &cas_in(held), held),
-            None => was_published
-                .then(|| Event::normal(IssuingEvent::Healed, format!("{name} was deleted, and has been made again."))),
-        };
+        // A namespace that has only just opted in has lost nothing.
+        let said = object.status.as_ref().and_then(|status| Condition::find(&status.conditions, BundlePublished));
+        let was_there = held.is_some() || said.is_some_and(|said| said.message == published(snapshot));
+        let event = snapshot.healed(&name, trust).filter(|_| was_there);
         writes.push(Write::new(Change::ConfigMap(wanted.into()), event));
     }
 
@@ -89,16 +83,6 @@ pub fn outdated(snapshot: &Snapshot, trust: &Bundle) -> Vec<String> {
         |held: Option<&ConfigMap>| held.is_none_or(|held| snapshot.owner.owns(held) && cas_in(held) != *trust);
     let outdated = snapshot.bundles.iter().filter(|(_, held)| is_outdated(held.as_deref()));
     outdated.map(|(namespace, _)| format!("ConfigMap {namespace}/{}", snapshot.object.bundle_name(namespace))).collect()
-}
-
-/// The Event for rewriting something that someone damaged. CAs that status lists are ours, and merely out of date.
-pub fn healed(snapshot: &Snapshot, name: &str, cas: &Bundle, held: &impl Resource) -> Option<Event> {
-    let listed = &snapshot.object.status.as_ref()?.ca_rotation.as_ref()?.trusted_sha256;
-    let is_rotating = snapshot.ca.as_ref().and_then(|ca| scaffold::material::Material::authorities(&**ca).ok());
-    let is_rotating = is_rotating.is_some_and(|now| !now.bundle().iter().map(|ca| ca.fingerprint()).eq(listed));
-    let is_intact = (is_rotating || cas.iter().map(|ca| ca.fingerprint()).eq(listed))
-        && held.label(label::MANAGED_BY) == Some(label::GRIDTLS);
-    (!is_intact).then(|| Event::normal(IssuingEvent::Healed, format!("{name} was damaged, and has been put right.")))
 }
 
 fn cas_in(held: &ConfigMap) -> Bundle {

@@ -62,6 +62,9 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
     snapshot.owner.adopt(&mut secret, retain);
     secret.put_authorities(&cas);
     if snapshot.ca.as_deref() != Some(&secret) {
+        let is_unmarked = snapshot.ca.as_ref().is_none_or(|held| held.metadata != secret.metadata);
+        let healed = snapshot.healed(&format!("Secret {}", object.ca_secret_name()), &cas.bundle());
+        let events = events.into_iter().chain(healed.filter(|_| is_unmarked));
         plan.writes.push(Write::new(Change::Secret(secret.into()), events));
         plan.verdicts.extend([waits(Issued), waits(BundlePublished)]);
         return Ok(Plan { is_first_half: true, ..plan });
@@ -78,7 +81,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
         notes.extend(needs.note.filter(|_| notes.is_empty()));
         wakes.extend(needs.wakes);
     }
-    match auth_key(snapshot, retain)? {
+    match auth_key(snapshot, &trust, retain)? {
         Ok(write) => plan.writes.extend(write),
         Err(trouble) => troubles.push(trouble),
     }
@@ -184,7 +187,7 @@ fn resolve(snapshot: &Snapshot) -> (Option<Bundle>, Verdict) {
     }
 }
 
-fn auth_key(snapshot: &Snapshot, retain: bool) -> Result<Result<Option<Write>, Verdict>, pki::Error> {
+fn auth_key(snapshot: &Snapshot, trust: &Bundle, retain: bool) -> Result<Result<Option<Write>, Verdict>, pki::Error> {
     let (Some(name), held) = (snapshot.object.auth_secret_name(), snapshot.auth.as_deref()) else {
         return Ok(Ok(None));
     };
@@ -210,6 +213,7 @@ fn auth_key(snapshot: &Snapshot, retain: bool) -> Result<Result<Option<Write>, V
             format!("The public key in Secret {name} has been put right."),
         ));
     }
+    let event = event.or_else(|| snapshot.healed(&format!("Secret {name}"), trust));
     Ok(Ok((held != Some(&secret)).then(|| Write::new(Change::Secret(secret.into()), event))))
 }
 

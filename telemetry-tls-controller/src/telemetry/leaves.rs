@@ -113,8 +113,8 @@ pub fn keep(
 
     snapshot.owner.adopt(&mut secret, object.spec.deletion_policy == DeletionPolicy::Retain);
     secret.put_bundle(trust, now);
-    if let Some(held) = held.filter(|held| **held != secret && events.is_empty()) {
-        events.extend(super::bundle::healed(snapshot, &name, &held.bundle(), held));
+    if events.is_empty() {
+        events.extend(snapshot.healed(&name, trust));
     }
     needs.writes.extend((held != Some(&secret)).then(|| Write::new(Change::Secret(secret.into()), events)));
     Ok(needs)

@@ -5,9 +5,12 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::ObjectMeta;
-use scaffold::{Key, StoreError};
-use shared_api::Roster;
+use pki::Bundle;
+use scaffold::{Event, Key, StoreError};
+use shared_api::ConditionType::{BundlePublished, Issued};
+use shared_api::reasons::issuing::IssuingEvent;
 use shared_api::telemetry::{IssuerChoice, Leaf, TelemetryTLS};
+use shared_api::{Condition, Roster};
 
 use crate::cert_manager::Certificate;
 use crate::watch::Watches;
@@ -110,6 +113,19 @@ impl Snapshot {
     /// An entry's Secret, unless it is someone else's.
     pub fn held<'a>(&self, entry: &'a Entry) -> Option<&'a Secret> {
         entry.secret.as_deref().filter(|secret| self.is_provided() || self.owner.owns(*secret))
+    }
+
+    /// The Event for a write that nothing but damage explains: status says that all was done, for this very spec and
+    /// these very CAs.
+    pub fn healed(&self, name: &str, trust: &Bundle) -> Option<Event> {
+        let (status, generation) = (self.object.status.as_ref()?, self.object.metadata.generation);
+        let is_done = |type_| {
+            Condition::find(&status.conditions, type_)
+                .is_some_and(|said| said.is_true() && said.observed_generation == generation)
+        };
+        let is_same = trust.iter().map(|ca| ca.fingerprint()).eq(&status.ca_rotation.as_ref()?.trusted_sha256);
+        let message = format!("{name} was deleted or damaged, and has been put right.");
+        (is_same && is_done(Issued) && is_done(BundlePublished)).then(|| Event::normal(IssuingEvent::Healed, message))
     }
 
     /// The entries whose Secret is ours, or can be.

@@ -1,0 +1,129 @@
+//! The decisions, with time as an argument.
+
+use jiff::{SignedDuration, Timestamp};
+use pki::rotation::Stage;
+use scaffold::Next;
+use scaffold::material::Material;
+use serde_json::{Value, json};
+use shared_api::Roster;
+use shared_api::telemetry::{Lifetime, TelemetryTLS};
+
+use super::decide::decide;
+use super::observe::{Entry, Snapshot};
+use crate::write::{Change, Owner};
+
+fn hour(hour: i64) -> Timestamp {
+    Timestamp::UNIX_EPOCH + SignedDuration::from_hours(1000 + hour)
+}
+
+/// An object with one leaf, issued in hour 0. Nobody ever reports on its consumers.
+fn issued(mut spec: Value) -> Snapshot {
+    spec.as_object_mut().unwrap().insert("certificates".into(), json!([{"name": "a"}]));
+    let object: TelemetryTLS =
+        serde_json::from_value(json!({"metadata": {"name": "o", "namespace": "n", "uid": "u"}, "spec": spec})).unwrap();
+    let mut snapshot = Snapshot {
+        owner: Owner::of(&object, object.owner()),
+        roster: Roster::default(),
+        has_cert_manager: false,
+        ca: None,
+        outside_ca: None,
+        auth: None,
+        entries: object
+            .leaves("local")
+            .into_iter()
+            .map(|leaf| Entry { leaf, secret: None, certificate: None, issued: None })
+            .collect(),
+        unwelcome: Vec::new(),
+        bundles: [("n".into(), None)].into(),
+        leftovers: Vec::new(),
+        object: object.into(),
+    };
+    assert_eq!(settle(&mut snapshot, hour(0)).0, ["Issued"]);
+    snapshot
+}
+
+/// Carries out plans until one has no write. Returns the reasons of their Events, and when to look again.
+fn settle(snapshot: &mut Snapshot, now: Timestamp) -> (Vec<&'static str>, Next) {
+    let mut reasons = Vec::new();
+    for _ in 0..10 {
+        let plan = decide(snapshot, now).unwrap();
+        if plan.writes.is_empty() {
+            return (reasons, plan.next);
+        }
+        for write in plan.writes {
+            reasons.extend(write.events.iter().map(|event| event.reason));
+            match write.change {
+                Change::Secret(secret) if secret.metadata.name.as_deref() == Some("o-ca") => {
+                    snapshot.ca = Some(secret.into())
+                }
+                Change::Secret(secret) => snapshot.entries[0].secret = Some(secret.into()),
+                Change::ConfigMap(bundle) => snapshot.bundles = [("n".into(), Some(bundle.into()))].into(),
+                _ => panic!("a built-in issuer has no such write"),
+            }
+        }
+    }
+    panic!("it loops: {reasons:?}")
+}
+
+fn stage(snapshot: &Snapshot) -> Stage {
+    snapshot.ca.as_ref().unwrap().authorities().unwrap().state.stage
+}
+
+#[test]
+fn a_leaf_that_would_outlive_its_ca_ends_with_it_and_starts_no_loop() {
+    let mut snapshot = issued(json!({"certValidity": "1000h", "issuer": {"builtIn": {"caValidity": "100h"}}}));
+    assert_eq!(snapshot.entries[0].secret.as_ref().unwrap().leaf().unwrap().not_after(), hour(100));
+    let timeline: [(_, &[_], _); 4] = [
+        (84, &[], Stage::Stable),
+        (86, &["CaRotationStarted"], Stage::Trusting),
+        // Nobody has caught up, and the old CA has a tenth of its life left.
+        (91, &["CaRotationForced", "CaRotationReissuing", "Issued"], Stage::Reissuing),
+        (100, &["CaRotationForced", "CaRotationFinished"], Stage::Stable),
+    ];
+    for (now, events, expected) in timeline {
+        let (reasons, next) = settle(&mut snapshot, hour(now));
+        assert_eq!((&*reasons, stage(&snapshot)), (events, expected), "in hour {now}");
+        assert!(matches!(next, Next::At(time) if time > hour(now)));
+    }
+}
+
+#[test]
+fn a_leaf_waits_for_a_lost_cas_successor_as_long_as_it_can() {
+    let mut snapshot = issued(json!({"certValidity": "100h", "certRefresh": "10h"}));
+    snapshot.ca = None;
+    assert_eq!(settle(&mut snapshot, hour(1)).0, ["CaLost", "CaRotationStarted"]);
+    assert_eq!(settle(&mut snapshot, hour(89)).0, [""; 0]);
+    assert_eq!(settle(&mut snapshot, hour(91)).0, ["CaRotationForced", "CaRotationReissuing", "Issued"]);
+
+    snapshot.ca = None;
+    settle(&mut snapshot, hour(92));
+    snapshot.entries[0].secret = None;
+    assert_eq!((settle(&mut snapshot, hour(93)).0, stage(&snapshot)), (vec!["Issued", "IssuedEarly"], Stage::Trusting));
+}
+
+#[test]
+fn a_ca_that_someone_swaps_in_counts_as_lost() {
+    let (mut snapshot, other) = (issued(json!({})), issued(json!({})));
+    let mut swapped = (*snapshot.ca.unwrap()).clone();
+    swapped.put_pair(&other.ca.as_ref().unwrap().pair().unwrap(), hour(1));
+    snapshot.ca = Some(swapped.into());
+    assert_eq!(settle(&mut snapshot, hour(1)).0, ["CaLost", "CaRotationStarted"]);
+}
+
+#[test]
+fn everything_that_expired_while_the_machine_slept_is_replaced_at_once() {
+    let mut snapshot = issued(json!({"certValidity": "10h", "issuer": {"builtIn": {"caValidity": "100h"}}}));
+    settle(&mut snapshot, hour(500));
+    let leaf = snapshot.entries[0].secret.as_ref().unwrap();
+    assert!(
+        leaf.leaf().unwrap().is_current(hour(500)) && leaf.bundle().len() == 1 && stage(&snapshot) == Stage::Stable
+    );
+}
+
+#[test]
+fn five_hundred_leaves_of_one_minute_are_due_over_days() {
+    let (object, leaf) = (issued(json!({})).object, Lifetime { not_before: hour(0), not_after: hour(2160) });
+    let due = |n: u32| object.leaf_due(leaf, &pki::sha256_hex(n.to_string()), None).duration_since(hour(0)).as_hours();
+    let hours: std::collections::BTreeSet<_> = (0..500).map(due).collect();
+    assert!(hours.len() > 80 && hours.iter().all(|hour| (1641..=1728).contains(hour)), "{hours:?}");
+}
