@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use scaffold::{Cache, Context, Followed, Key, Queue, SiteWatch, Trusting, Watch};
+use shared_api::Component;
 use shared_api::ingress::IngressTLS;
 use shared_api::telemetry::TelemetryTLS;
 
@@ -24,7 +25,12 @@ impl Watches {
     /// Starts the watches, and returns once each has listed.
     pub async fn start(ctx: &Context, flags: &Flags) -> Self {
         let (telemetry_queue, ingress_queue) = (Queue::default(), Queue::default());
-        let telemetry: Cache<TelemetryTLS> = ctx.cache(Watch::of::<TelemetryTLS>(), telemetry_queue.waker());
+        let queue = telemetry_queue.clone();
+        let telemetry: Cache<TelemetryTLS> = ctx.cache(Watch::of::<TelemetryTLS>(), move |key, old, new| {
+            if scaffold::concerns(Component::CertRotation, old, new) {
+                queue.wake(key.clone());
+            }
+        });
         let ingress: Cache<IngressTLS> = ctx.cache(Watch::of::<IngressTLS>(), ingress_queue.waker());
         let (objects, queue) = (telemetry.clone(), telemetry_queue.clone());
         let trusting = Trusting::watch(ctx, move |source| {

@@ -1,10 +1,13 @@
 //! The leader's upkeep: carries out the plans for the CA, the invites and the records.
 
+use std::sync::atomic::Ordering;
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use scaffold::{Context, Followed, Gauges, Key, Next, Report, Watch, lock, stages};
 use shared_api::hub::{GRID_CA, GridCA, GridCASpec, SiteState};
 use shared_api::reasons::hub::Invite as Reason;
+use shared_api::telemetry::CaStage;
 use shared_api::{ConditionType, Marks, Verdict, names};
 
 use crate::watch::Hub;
@@ -54,6 +57,7 @@ impl Leader<'_> {
             hub.grid_ca.absorb(ctx.store().namespaced(&key.namespace).save(&object).await?);
             return Ok(Next::Rest);
         };
+        hub.queues.is_stable.store(false, Ordering::Relaxed);
         match rotation::decide(&hub.flags, &object, &hub.authority(), &hub.invites.all(), Timestamp::now())? {
             rotation::Plan::Save(secret, events) => {
                 hub.ca_secret.absorb(ctx.store().namespaced(&key.namespace).save(&*secret).await?);
@@ -63,6 +67,8 @@ impl Leader<'_> {
                 Ok(Next::Rest)
             }
             rotation::Plan::Report(report, stage, next) => {
+                let is_stable = stage.as_ref().is_some_and(|shown| shown.stage == CaStage::Stable);
+                hub.queues.is_stable.store(is_stable, Ordering::Relaxed);
                 ctx.report(&hub.grid_ca, &object, report).await?;
                 self.stage.set(GRID_CA, stage.map(|stage| stages::series(key.labels("GridCA"), &stage)));
                 let expiry = hub.grid_ca.get(key).and_then(|object| object.status.as_ref()?.not_after);

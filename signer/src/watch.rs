@@ -1,6 +1,7 @@
 //! What every replica watches.
 
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use k8s_openapi::api::core::v1::Secret;
 use scaffold::{Cache, Context, Key, Named, Queue, Watch};
@@ -34,6 +35,8 @@ pub struct Queues {
     pub rotation: Queue,
     pub invites: Queue,
     pub records: Queue,
+    /// True while no stage waits for anyone, so that a grid that enrolls in bulk doesn't wake `rotation` each time.
+    pub is_stable: Arc<AtomicBool>,
 }
 
 impl Hub {
@@ -47,7 +50,9 @@ impl Hub {
         let invites = ctx.cache(Watch::of::<SiteInvite>().in_namespace(here), move |key, old, new| {
             known.invite_changed(key, old, new);
             all.invites.wake(key.clone());
-            stage.wake();
+            if !all.is_stable.load(Ordering::Relaxed) {
+                stage.wake();
+            }
         });
         let (all, known, stage, guard) = (queues.clone(), tokens.clone(), rotation.clone(), serving.clone());
         let records = ctx.cache(Watch::of::<SiteEnrollment>().in_namespace(here), move |key, old, new| {
@@ -55,10 +60,13 @@ impl Hub {
             let issuer = |record: Option<&SiteEnrollment>| record.map(|record| record.spec.issuer_sha256.clone());
             if issuer(old) != issuer(new) {
                 guard.wake();
+                stage.wake();
             }
             all.records.wake(key.clone());
             all.invites.wake(key.clone());
-            stage.wake();
+            if !all.is_stable.load(Ordering::Relaxed) {
+                stage.wake();
+            }
         });
         let stage = rotation.clone();
         let grid_ca = ctx.cache(Watch::of::<GridCA>().in_namespace(here).named(GRID_CA), move |_, _, _| stage.wake());

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::DynamicObject;
 use scaffold::{Cache, Context, Followed, Index, Key, Named, Queue, Subject, Trusting, Watch, lock};
-use shared_api::Marks;
 use shared_api::names::{annotation, label};
-use shared_api::telemetry::TelemetryTLS;
+use shared_api::telemetry::{CaStage, TelemetryTLS};
+use shared_api::{Component, Marks};
 
 use crate::cert_manager::Certificate;
 use crate::write::{Kind, Readers};
@@ -31,7 +31,14 @@ impl Watches {
     /// Starts the watches, and returns once each has listed.
     pub async fn start(ctx: &Context) -> Self {
         let (telemetry_queue, ingress_queue) = (Queue::default(), Queue::default());
-        let telemetry: Cache<TelemetryTLS> = ctx.cache(Watch::of::<TelemetryTLS>(), telemetry_queue.waker());
+        let queue = telemetry_queue.clone();
+        let telemetry = ctx.cache(Watch::of::<TelemetryTLS>(), move |key, old, new: Option<&TelemetryTLS>| {
+            // Only a stage of a CA rotation waits on what another controller reports.
+            let stage = new.and_then(|object| Some(object.status.as_ref()?.ca_rotation.as_ref()?.stage));
+            if stage != Some(CaStage::Stable) || scaffold::concerns(Component::TelemetryTls, old, new) {
+                queue.wake(key.clone());
+            }
+        });
         let (objects, queue) = (telemetry.clone(), telemetry_queue.clone());
         let roster = ctx.roster(move || objects.keys().into_iter().for_each(|key| queue.wake(key)));
         let (objects, queue) = (telemetry.clone(), telemetry_queue.clone());

@@ -5,11 +5,10 @@ use k8s_openapi::api::core::v1::Secret;
 use pki::{Expected, Usages};
 use scaffold::material::{Material, lifetime};
 use shared_api::ConditionType::CertificatesValid;
+use shared_api::Verdict;
 use shared_api::ingress::IngressTLS;
-use shared_api::names::key;
 use shared_api::reasons::judging::Validity;
 use shared_api::telemetry::cert_manager_default_due;
-use shared_api::{SecretData, Verdict};
 
 use super::{CERT_MANAGER_GRACE, Judgement, faulty, late};
 use crate::observe::Seen;
@@ -19,10 +18,7 @@ const FIX: &str = "Describe its cert-manager Certificate.";
 pub fn judge(object: &IngressTLS, seen: &Seen<Secret>, now: Timestamp) -> Judgement {
     let (mut judgement, names) = (Judgement::default(), [object.wildcard()]);
     let expected = Expected { dns_names: &names, usages: Usages::SERVER, ..Expected::default() };
-    let judged = seen
-        .object
-        .as_ref()
-        .map(|secret| pki::judge_leaf(secret.bytes(key::TLS_CRT), secret.bytes(key::TLS_KEY), &expected, now));
+    let judged = seen.object.as_ref().map(|secret| secret.judge(&expected, now));
     judgement.verdicts.push(match judged {
         None => {
             Verdict::fails(CertificatesValid, Validity::SecretMissing, format!("{} is missing. See Issued.", seen.name))

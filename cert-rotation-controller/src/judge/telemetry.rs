@@ -3,8 +3,8 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use pki::rotation::Stage;
-use pki::{AuthKey, Bundle, Expected, Usages};
-use scaffold::material::{Material, lifetime};
+use pki::{AuthKey, Bundle};
+use scaffold::material::{Material, expected, lifetime};
 use shared_api::ConditionType::CertificatesValid;
 use shared_api::names::{self, annotation, key};
 use shared_api::reasons::judging::Validity;
@@ -41,14 +41,8 @@ pub fn judge(snapshot: &Telemetry, now: Timestamp) -> Judgement {
             Some(published) => published.clone(),
             None => given.clone(),
         };
-        let expected = Expected {
-            trust: Some(&trust).filter(|trust| !trust.is_empty()),
-            dns_names: &leaf.dns_names,
-            ip_addresses: &leaf.ip_addresses,
-            usages: Usages { server: leaf.server, client: leaf.client },
-        };
-        let judged = secret
-            .map(|secret| pki::judge_leaf(secret.bytes(key::TLS_CRT), secret.bytes(key::TLS_KEY), &expected, now));
+        let expected = expected(leaf, &trust);
+        let judged = secret.map(|secret| secret.judge(&expected, now));
         match &judged {
             None => {
                 let fix = if is_provided { "Create it." } else { "See Issued." };

@@ -40,7 +40,8 @@ pub struct Plan {
 }
 
 pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> Plan {
-    let own = snapshot.material.iter().filter_map(|record| Some((Name::parse(&record.source)?, record))).collect();
+    let own: BTreeMap<_, _> =
+        snapshot.material.iter().filter_map(|record| Some((Name::parse(&record.source)?, record))).collect();
     let standings: Vec<_> = snapshot.consumers.iter().map(|consumer| Standing::of(snapshot, &own, consumer)).collect();
     let mut status = WorkloadsStatus { material: snapshot.material.clone(), ..WorkloadsStatus::default() };
     let (mut actions, mut wakes, mut awaited, mut unfit) = (Vec::new(), Vec::new(), Vec::new(), None);
@@ -79,6 +80,8 @@ pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> Plan {
             awaited.push(record.workload.clone());
         }
         if let Some(source) = standing.unfit() {
+            // No watch of this object tells when another's source is repaired.
+            wakes.extend(now.checked_add(DEBOUNCE).ok().filter(|_| !own.contains_key(source)));
             // While an issuer writes one Secret after another, the rest look unfit for a moment.
             unfit = unfit.or((now >= settled).then(|| (record.workload.clone(), source)));
         } else if now < settled || standing.is_untouchable() {

@@ -168,7 +168,7 @@ spec:
         - alert: GridtlsControllerDown
           expr: absent(gridtls_leader{component="{{ . }}", namespace="{{ $.root.Release.Namespace }}"} == 1)
           for: 5m
-          labels: {severity: warning}
+          labels: {severity: warning, component: {{ . }}}
           annotations:
             summary: {{ . }} has no leader.
             runbook: docs/operations.md#gridtlscontrollerdown

@@ -106,7 +106,7 @@ fn every_combination_of_controllers_and_every_option_passes_a_dry_run() -> Resul
     let on = json!({"enabled": true, "labels": {"release": "prometheus"}});
     let options = json!({"podMonitor": on, "alerts": on, "podDisruptionBudget": {"enabled": true}, "networkPolicy": {"enabled": true, "metricsFrom": [{"podSelector": {}}]}});
     let pod =
-        json!({"replicas": 2, "nodeSelector": {"a": "b: c"}, "podLabels": {"d": "no"}, "priorityClassName": "high"});
+        json!({"replicas": 2, "podAnnotations": {"a": "b: c"}, "podLabels": {"d": "no"}, "priorityClassName": "high"});
     let (mut site, mut hub) = (options.clone(), options);
     (site["rollup"], site["dashboard"], hub["url"], hub["replicas"]) = (pod, on, "https://hub".into(), 2.into());
     for rendered in [dry_run("gridtls", site)?, dry_run("gridtls-signer", hub)?] {

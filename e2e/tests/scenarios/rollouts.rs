@@ -11,9 +11,11 @@ const SECRET: &str = "otel-telemetry-tls";
 
 /// Has the leaves reissued, and waits until every consumer runs them.
 pub fn rotate(api: &e2e::api::Api, object: &str) -> Result<()> {
-    let old = api.when(object, |it| it.is("WorkloadsCurrent"))?["status"]["workloads"]["leafSha256"].clone();
+    let leaves =
+        |it: &e2e::Object| Vec::from_iter(it.items("/status/certificates").iter().map(|leaf| leaf["sha256"].clone()));
+    let old = leaves(&api.when(object, |it| it.is("Ready") && it.is("WorkloadsCurrent"))?);
     api.ask(object, "certRotationRequiredAt")?;
-    let is_new = |it: &e2e::Object| ![&old, &Value::Null].contains(&&it["status"]["workloads"]["leafSha256"]);
+    let is_new = |it: &e2e::Object| leaves(it).iter().all(|leaf| !old.contains(leaf));
     api.when(object, |it| is_new(it) && it.is("WorkloadsCurrent") && it["status"]["workloads"]["rollouts"].is_null())
         .map(drop)
 }

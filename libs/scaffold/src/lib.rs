@@ -32,7 +32,7 @@ pub use namespaces::Trusting;
 pub use process::{controller, service};
 pub use queue::{Key, Next, Queue, Subject};
 pub use site::SiteWatch;
-pub use status::Report;
+pub use status::{Report, concerns};
 pub use store::{Objects, Store, StoreError};
 pub use watch::{Change, SILENCE_LIMIT, Watch};
 

@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use pki::{Authorities, Bundle, Certificate, KeyPair};
+use pki::{Authorities, Bundle, Certificate, Expected, Fault, KeyPair, Usages};
 use shared_api::names::{annotation, key};
-use shared_api::telemetry::Lifetime;
+use shared_api::telemetry::{Leaf, Lifetime};
 use shared_api::{Marks, SecretData};
 
 /// A Secret, by what it holds.
@@ -14,6 +14,9 @@ pub trait Material {
 
     /// `tls.crt` and `tls.key`, if they belong together.
     fn pair(&self) -> Result<KeyPair, pki::Error>;
+
+    /// That pair, if it is as expected.
+    fn judge(&self, expected: &Expected<'_>, now: Timestamp) -> Result<KeyPair, Fault>;
 
     /// The CAs in `ca.crt`. Empty if there are none that can be read.
     fn bundle(&self) -> Bundle;
@@ -41,6 +44,10 @@ impl Material for Secret {
 
     fn pair(&self) -> Result<KeyPair, pki::Error> {
         KeyPair::from_pem(self.bytes(key::TLS_CRT), self.bytes(key::TLS_KEY))
+    }
+
+    fn judge(&self, expected: &Expected<'_>, now: Timestamp) -> Result<KeyPair, Fault> {
+        pki::judge_leaf(self.bytes(key::TLS_CRT), self.bytes(key::TLS_KEY), expected, now)
     }
 
     fn bundle(&self) -> Bundle {
@@ -74,6 +81,16 @@ impl Material for Secret {
                 None => self.remove(name),
             }
         }
+    }
+}
+
+/// What an entry of a TelemetryTLS asks of its leaf. With no CA known, as under a public issuer, any chain will do.
+pub fn expected<'a>(leaf: &'a Leaf, trust: &'a Bundle) -> Expected<'a> {
+    Expected {
+        trust: Some(trust).filter(|trust| !trust.is_empty()),
+        dns_names: &leaf.dns_names,
+        ip_addresses: &leaf.ip_addresses,
+        usages: Usages { server: leaf.server, client: leaf.client },
     }
 }
 

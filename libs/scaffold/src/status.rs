@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use kube::Resource;
+use kube::api::ObjectMeta;
 use kube::core::object::HasStatus;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -34,15 +35,7 @@ impl Report {
 
     /// The status to apply, unless `share` of the `current` one says this already.
     pub fn change(self, share: Share, current: Value, generation: Option<i64>, now: Timestamp) -> Option<Value> {
-        let mut held = match current {
-            Value::Object(status) => status,
-            _ => Map::new(),
-        };
-        let held_conditions = held.remove("conditions").and_then(|list| serde_json::from_value(list).ok());
-        let mut held_conditions: Vec<Condition> = held_conditions.unwrap_or_default();
-        held_conditions.retain(|condition| share.has_condition(&condition.type_));
-        held.retain(|name, value| share.has_field(name) && is_set(name, value));
-
+        let (held_conditions, held) = part(share, current);
         let mut fields = self.fields;
         fields.retain(|name, value| is_set(name, value));
         let stamp = |verdict: Verdict| {
@@ -68,6 +61,27 @@ impl Report {
         }
         Some(Value::Object(fields))
     }
+}
+
+/// The conditions and the other fields of a status that are in that share.
+fn part(share: Share, status: Value) -> (Vec<Condition>, Map<String, Value>) {
+    let Value::Object(mut fields) = status else { return Default::default() };
+    let conditions = fields.remove("conditions").and_then(|list| serde_json::from_value(list).ok());
+    let mut conditions: Vec<Condition> = conditions.unwrap_or_default();
+    conditions.retain(|condition| share.has_condition(&condition.type_));
+    fields.retain(|name, value| share.has_field(name) && is_set(name, value));
+    (conditions, fields)
+}
+
+/// Whether a change to an object is any concern of `who`. What others report is not, once it has reported itself.
+pub fn concerns<K>(who: Component, old: Option<&K>, new: Option<&K>) -> bool
+where
+    K: Resource<DynamicType = ()> + HasStatus<Status: Serialize>,
+{
+    let Some((old, new)) = old.zip(new) else { return true };
+    let meta = |object: &K| ObjectMeta { resource_version: None, ..object.meta().clone() };
+    let [before, after] = [old, new].map(|object| part(Share::of(who, &K::kind(&())), json!(object.status())));
+    meta(old) != meta(new) || before != after || after.0.is_empty()
 }
 
 fn is_set(name: &str, value: &Value) -> bool {

@@ -139,10 +139,11 @@ fn from_yaml<T: DeserializeOwned + Default>(text: &str) -> Result<T, Refusal> {
         Err(error) => {
             let path = track.path().to_string();
             let path = path.trim_end_matches(['.', '?']);
-            Err(Refusal::new(
-                if path.is_empty() { KEY } else { path },
-                error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
-            ))
+            let problem = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            if problem.contains("replayed") {
+                return Err(Refusal::new(KEY, "its aliases (*name) expand to too much; write the values out"));
+            }
+            Err(Refusal::new(if path.is_empty() { KEY } else { path }, problem))
         }
     }
 }

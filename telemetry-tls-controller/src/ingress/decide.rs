@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
 use pki::{Expected, Usages};
+use scaffold::material::Material;
 use scaffold::{Event, Next};
 use serde_json::json;
 use shared_api::ConditionType::{Accepted, Delivered, Issued, ResolvedRefs};
@@ -63,8 +64,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
     };
     let expected = Expected { dns_names: &names, usages: Usages::SERVER, ..Expected::default() };
     let secret = snapshot.secret.as_ref().filter(|secret| !secret.bytes(key::TLS_CRT).is_empty());
-    let judged =
-        secret.map(|secret| pki::judge_leaf(secret.bytes(key::TLS_CRT), secret.bytes(key::TLS_KEY), &expected, now));
+    let judged = secret.map(|secret| secret.judge(&expected, now));
     let fault = judged.as_ref().and_then(|judged| judged.as_ref().err()).map(|fault| fault.message.clone());
     let mut pair = judged.and_then(Result::ok);
 
@@ -109,7 +109,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
         (patch, Event::normal(IssuingEvent::Configured, format!("Set the HostedCluster's ingress domain to {domain}.")))
     });
 
-    let dates = secret.and_then(|secret| pki::Certificate::from_pem(secret.bytes(key::TLS_CRT)).ok());
+    let dates = secret.and_then(|secret| secret.leaf().ok());
     let next = Next::earliest(now, dates.into_iter().flat_map(|leaf| [leaf.not_before(), leaf.not_after()]));
     let parcel = match (access, pair) {
         (Ok(access), Some(pair)) => {

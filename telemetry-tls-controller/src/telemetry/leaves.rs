@@ -2,14 +2,14 @@
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
-use pki::{Authorities, Authority, Bundle, Ca, Curve, Expected, Fault, KeyPair, LeafSpec, Usages, schedule};
+use pki::{Authorities, Authority, Bundle, Ca, Curve, KeyPair, LeafSpec, Usages, schedule};
 use scaffold::Event;
-use scaffold::material::{Material, lifetime};
+use scaffold::material::{Material, expected, lifetime};
 use serde_json::json;
 use shared_api::ConditionType::Issued;
 use shared_api::names::{self, annotation, key};
 use shared_api::reasons::issuing::{Issuing, IssuingEvent};
-use shared_api::telemetry::{CertManagerIssuer, DeletionPolicy, IssuerChoice, KeyAlgorithm, Leaf, TelemetryTLS};
+use shared_api::telemetry::{CertManagerIssuer, DeletionPolicy, IssuerChoice, KeyAlgorithm, TelemetryTLS};
 use shared_api::{Marks, SecretData, Verdict, new_secret};
 
 use super::observe::{Entry, Snapshot};
@@ -65,7 +65,7 @@ pub fn keep(
         return Ok(needs);
     }
 
-    let judged = held.map(|secret| judge(secret, leaf, trust, now));
+    let judged = held.map(|secret| secret.judge(&expected(leaf, trust), now));
     let current = judged.as_ref().and_then(|judged| judged.as_ref().ok());
     let case = Case { snapshot, entry, cas, trust, current, now };
     let mut secret =
@@ -128,17 +128,6 @@ pub fn foreign(name: &str) -> Verdict {
     )
 }
 
-/// With no CA known at all, as under a public issuer, there is nothing to chain to.
-fn judge(secret: &Secret, leaf: &Leaf, trust: &Bundle, now: Timestamp) -> Result<KeyPair, Fault> {
-    let expected = Expected {
-        trust: Some(trust).filter(|trust| !trust.is_empty()),
-        dns_names: &leaf.dns_names,
-        ip_addresses: &leaf.ip_addresses,
-        usages: Usages { server: leaf.server, client: leaf.client },
-    };
-    pki::judge_leaf(secret.bytes(key::TLS_CRT), secret.bytes(key::TLS_KEY), &expected, now)
-}
-
 struct Case<'a> {
     snapshot: &'a Snapshot,
     entry: &'a Entry,
@@ -157,7 +146,7 @@ impl Case<'_> {
     /// The pair to store in place of the current one, and why.
     fn renewal(&self, needs: &mut Needs) -> Result<Option<(KeyPair, &'static str)>, pki::Error> {
         let offered = issued(self.snapshot, self.entry)
-            .and_then(|secret| judge(secret, &self.entry.leaf, self.trust, self.now).ok());
+            .and_then(|secret| secret.judge(&expected(&self.entry.leaf, self.trust), self.now).ok());
         // The CA that is being brought in serves only a leaf that can't wait, or that it has served before.
         let early = self.cas.next.as_ref().filter(|next| self.current.is_none_or(|pair| self.is_from(next, pair)));
         for authority in [Some(&self.cas.signing), early].into_iter().flatten() {
@@ -235,7 +224,7 @@ impl Case<'_> {
     fn order(&self, issuer: &CertManagerIssuer, has_pair: bool, needs: &mut Needs) {
         let (object, owner, leaf) = (&self.snapshot.object, &self.snapshot.owner, &self.entry.leaf);
         let secret = issued(self.snapshot, self.entry).filter(|secret| !secret.bytes(key::TLS_CRT).is_empty());
-        let judged = secret.map(|secret| judge(secret, leaf, self.trust, self.now));
+        let judged = secret.map(|secret| secret.judge(&expected(leaf, self.trust), self.now));
         let signing = &self.cas.signing;
         let is_superseded =
             |pair: KeyPair| !self.is_from(signing, &pair) && self.cas.next.is_none() && signing.signer.is_none();

@@ -7,11 +7,11 @@ use pki::{Authorities, Authority, Bundle, Ca, Certificate, Expected, KeyPair, sc
 use scaffold::material::{Material, lifetime};
 use scaffold::{Event, stages};
 use shared_api::ConditionType::BundlePublished;
-use shared_api::names::{self, annotation, key};
+use shared_api::names::{self, annotation};
 use shared_api::reasons::issuing::IssuingEvent;
 use shared_api::telemetry::IssuerChoice;
 use shared_api::workloads::{WorkloadsStatus, leaf_digest};
-use shared_api::{Component, Condition, Marks, SecretData};
+use shared_api::{Component, Condition, Marks};
 
 use super::observe::Snapshot;
 use super::{bundle, leaves};
@@ -125,7 +125,7 @@ fn offered(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> Bundle {
     let good = |secret: &Secret| -> Option<(KeyPair, Bundle)> {
         let trust = secret.bundle();
         let expected = Expected { trust: Some(&trust), ..Expected::default() };
-        Some((pki::judge_leaf(secret.bytes(key::TLS_CRT), secret.bytes(key::TLS_KEY), &expected, now).ok()?, trust))
+        Some((secret.judge(&expected, now).ok()?, trust))
     };
     let secrets = snapshot.entries.iter().filter_map(|entry| match snapshot.object.issuer() {
         IssuerChoice::Provided(issuer)
