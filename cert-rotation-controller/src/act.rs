@@ -33,7 +33,7 @@ pub async fn run(ctx: &Context, flags: &Flags, watches: &Watches) -> anyhow::Res
         watches.site.queue.run(ctx, "GridNetwork", 1, async |_| controller.identity().await),
         watches.telemetry_queue.run(ctx, "TelemetryTLS", WORKERS, async |key| controller.telemetry(&key).await),
         watches.ingress_queue.run(ctx, "IngressTLS", WORKERS, async |key| controller.ingress(&key).await),
-        async { if let Some(peers) = &controller.peers { peers.run(ctx, &watches.site.roster).await } else { Ok(()) } },
+        async { if let Some(peers) = &controller.peers { peers.run(ctx).await } else { Ok(()) } },
     )
     .map(drop)
 }

@@ -32,6 +32,7 @@ pub struct Credentials {
 
 pub struct Peers {
     sites: Cache<GridSite>,
+    roster: Named<ConfigMap>,
     queue: Queue,
     interval: SignedDuration,
     /// The outer `None` lasts until the identity has been looked at.
@@ -47,8 +48,11 @@ impl Peers {
     pub async fn watch(ctx: &Context, interval: SignedDuration) -> Self {
         let queue = Queue::default();
         let sites: Cache<GridSite> = ctx.cache(Watch::cluster::<GridSite>(), queue.waker());
-        sites.synced().await;
+        let (all, wake) = (sites.clone(), queue.clone());
+        let roster = ctx.roster(move || all.keys().into_iter().for_each(|key| wake.wake(key)));
+        tokio::join!(sites.synced(), roster.synced());
         Self {
+            roster,
             sites,
             queue,
             interval,
@@ -72,17 +76,17 @@ impl Peers {
         }
     }
 
-    pub async fn run(&self, ctx: &Context, roster: &Named<ConfigMap>) -> anyhow::Result<()> {
-        self.queue.run(ctx, "GridSite", WORKERS, async |key| self.reconcile(ctx, roster, &key).await).await
+    pub async fn run(&self, ctx: &Context) -> anyhow::Result<()> {
+        self.queue.run(ctx, "GridSite", WORKERS, async |key| self.reconcile(ctx, &key).await).await
     }
 
-    async fn reconcile(&self, ctx: &Context, roster: &Named<ConfigMap>, key: &Key) -> anyhow::Result<Next> {
+    async fn reconcile(&self, ctx: &Context, key: &Key) -> anyhow::Result<Next> {
         let Some(site) = self.sites.get(key) else {
             lock(&self.histories).remove(key);
             [&self.connected, &self.expiry].into_iter().for_each(|gauges| gauges.set(&key.name, None));
             return Ok(Next::Rest);
         };
-        if !roster.roster().has(Component::Rollup) {
+        if !self.roster.roster().has(Component::Rollup) {
             ctx.retire(Component::Rollup, &self.sites, &site).await?;
         }
         let Some(credentials) = lock(&self.credentials).clone() else { return Ok(Next::Rest) };

@@ -96,25 +96,33 @@ impl<'a> Controller<'a> {
             ctx.report(&self.site.networks, &network, Report::new([accepted.clone(), resolved.clone(), enrolled])).await
         };
 
+        let edition = match &step {
+            Step::Send(inputs, _) => Some(inputs.edition.clone()),
+            Step::SelfSign(..) => Some("placeholder".into()),
+            Step::None | Step::Save(..) => None,
+        };
+        let failure = edition
+            .as_ref()
+            .and_then(|edition| lock(&self.pace).failure(edition).map(|(said, until)| (said.clone(), until)));
+        if failure.is_some() || matches!(step, Step::None | Step::Send(..)) {
+            report(failure.as_ref().map_or(enrolled, |(said, _)| said.clone())).await?;
+        }
+        if let Some((_, until)) = failure.filter(|(_, until)| Timestamp::now() < *until) {
+            return Ok(Next::At(until));
+        }
+
         // A step that succeeds writes a Secret, and that brings the next pass.
-        let (edition, taken) = match step {
+        let taken = match step {
             Step::None => {
-                report(enrolled).await?;
                 let own = declare::own_site(&network, snapshot.identity.as_deref());
                 if let Some(own) = own.filter(|own| self.grid_sites.get(&Key::of(&own.metadata)).is_none()) {
                     self.grid_sites.absorb(ctx.store().cluster().save(&own).await?);
                 }
                 return Ok(next);
             }
-            Step::Save(all, event) => (None, self.save(&secrets, &snapshot, &all, event).await),
-            Step::Send(inputs, request) => {
-                let failure = lock(&self.pace).failure(&inputs.edition).map(|(said, until)| (said.clone(), until));
-                report(failure.as_ref().map_or(enrolled, |(said, _)| said.clone())).await?;
-                if let Some((_, until)) = failure.filter(|(_, until)| Timestamp::now() < *until) {
-                    return Ok(Next::At(until));
-                }
-                (Some(inputs.edition.clone()), self.send(&secrets, &snapshot, &inputs, *request).await)
-            }
+            Step::Save(all, event) => self.save(&secrets, &snapshot, &all, event).await,
+            Step::SelfSign(all, event) => self.save(&secrets, &snapshot, &all, Some(event)).await,
+            Step::Send(inputs, request) => self.send(&secrets, &snapshot, &inputs, *request).await,
         };
         match taken {
             Ok(()) => *lock(&self.pace) = Pace::default(),

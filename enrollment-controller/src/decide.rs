@@ -32,6 +32,8 @@ pub enum Step {
     None,
     /// Saves these in order, then tells of it.
     Save(Vec<Secret>, Option<Event>),
+    /// The same, but each try makes new keys, so a first write must not bring the next try at once.
+    SelfSign(Vec<Secret>, Event),
     /// Connects, saves the request as unanswered, and sends it.
     Send(Box<Inputs>, Box<Pending>),
 }
@@ -58,7 +60,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
         Some(site) => Enrollment { snapshot, site, identity, expiry, now }.advance(&mut plan)?,
         None if identity.is_none() && snapshot.config.is_ok() && placeholder::is_wanted(snapshot) => {
             let event = Event::normal(IdentityEvent::PlaceholderIssued, "Made a self-signed placeholder identity.");
-            plan.step = Step::Save(placeholder::issue(snapshot, now)?, Some(event));
+            plan.step = Step::SelfSign(placeholder::issue(snapshot, now)?, event);
         }
         None => {}
     }

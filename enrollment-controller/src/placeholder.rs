@@ -31,5 +31,9 @@ pub fn issue(snapshot: &Snapshot, now: Timestamp) -> Result<Vec<Secret>, pki::Er
     grid_ca.put_bundle(&ca.certificate().clone().into(), now);
     identity.put_pair(&pair, now);
     identity.set_annotation(annotation::PLACEHOLDER, Some(pair.leaf().fingerprint()));
+    if grid_ca.metadata.name == identity.metadata.name {
+        identity.put_bundle(&grid_ca.bundle(), now);
+        return Ok(vec![identity]);
+    }
     Ok(vec![grid_ca, identity])
 }

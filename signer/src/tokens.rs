@@ -6,22 +6,20 @@ use std::time::Duration;
 
 use scaffold::{Context, Index, Key, StoreError, lock};
 use shared_api::hub::{SiteEnrollment, SiteInvite};
-use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 /// Lists of the invites are this far apart, and ten times as far as the last one took.
 const LIST_PAUSE: Duration = Duration::from_millis(200);
-const MOST_WAITING: usize = 64;
 
 /// Cheap to clone.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Tokens(Arc<Shared>);
 
+#[derive(Default)]
 struct Shared {
     /// Token digests, by site and by whether an invite has them. The record has one after its invite is deleted.
     watched: Mutex<Index<(String, bool), String>>,
     listed: tokio::sync::Mutex<Option<Listed>>,
-    waiting: Semaphore,
 }
 
 struct Listed {
@@ -29,13 +27,6 @@ struct Listed {
     next: Instant,
     /// None if the list failed.
     sites: Option<HashMap<String, String>>,
-}
-
-impl Default for Tokens {
-    fn default() -> Self {
-        let (watched, listed) = Default::default();
-        Self(Arc::new(Shared { watched, listed, waiting: Semaphore::new(MOST_WAITING) }))
-    }
 }
 
 impl Tokens {
@@ -55,7 +46,6 @@ impl Tokens {
         if let Some((site, _)) = lock(&self.0.watched).holders(token_sha256).next() {
             return Ok(Some(site.clone()));
         }
-        let Ok(_place) = self.0.waiting.try_acquire() else { return Ok(None) };
         let arrived = Instant::now();
         let mut listed = self.0.listed.lock().await;
         if listed.as_ref().is_none_or(|listed| listed.began < arrived) {

@@ -104,7 +104,7 @@ impl Readers<'_> {
         })
     }
 
-    /// Makes the writes in order. One that is refused fails its condition in `verdicts`, and stops no other.
+    /// Makes the writes in order. One that the API server turns down fails its condition in `verdicts`, and stops no other.
     pub async fn carry_out<K: Resource<DynamicType = ()>>(
         &self,
         ctx: &Context,
@@ -121,7 +121,7 @@ impl Readers<'_> {
                         ctx.emit(object, event).await;
                     }
                 }
-                Err(error) if error.is_refused() => {
+                Err(error) if error.code().is_some() && !error.is_conflict() => {
                     tracing::warn!("{error}");
                     let is_bundle = matches!(change, Change::ConfigMap(_) | Change::Delete(Kind::ConfigMap, _));
                     let type_ = if is_bundle { ConditionType::BundlePublished } else { ConditionType::Issued };

@@ -47,7 +47,7 @@ pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> Plan {
     let (mut actions, mut wakes, mut awaited, mut unfit) = (Vec::new(), Vec::new(), Vec::new(), None);
 
     // Those that are rolling already hold their namespace's places.
-    let mut records: Vec<_> = standings.iter().map(|standing| carried_over(snapshot.held, standing)).collect();
+    let mut records: Vec<_> = standings.iter().map(|standing| carried_over(snapshot.held, standing, now)).collect();
     let mut places: HashMap<&str, i32> = HashMap::new();
     for (standing, record) in standings.iter().zip(&records) {
         let Some(start) = record.started.as_ref().filter(|_| !standing.is_held()) else { continue };
@@ -129,7 +129,7 @@ pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> Plan {
 }
 
 /// A workload's record, without a rollout that has ended.
-fn carried_over(held: &WorkloadsStatus, standing: &Standing<'_>) -> RolloutRecord {
+fn carried_over(held: &WorkloadsStatus, standing: &Standing<'_>, now: Timestamp) -> RolloutRecord {
     let workload = standing.consumer.name.to_string();
     let before = held.rollouts.iter().find(|record| record.workload == workload);
     let is_running = |start: &_| standing.policy != Policy::None && !standing.is_done(start);
@@ -138,7 +138,10 @@ fn carried_over(held: &WorkloadsStatus, standing: &Standing<'_>) -> RolloutRecor
         urgent_at: urgent
             .chain(before.and_then(|record| record.urgent_at).filter(|_| !standing.stale.is_empty()))
             .min(),
-        started: before.and_then(|record| record.started.clone()).filter(is_running),
+        started: before
+            .and_then(|record| record.started.clone())
+            .map(|start| standing.resized(start, now))
+            .filter(is_running),
         workload,
     }
 }

@@ -67,6 +67,15 @@ impl Standing<'_> {
         progress.checked_add(deadline.unwrap_or(PATIENCE).min(PATIENCE)).unwrap_or(progress)
     }
 
+    /// We can't see how many pods a workload of another kind wants. If no more come, it has scaled down.
+    pub fn resized(&self, start: RolloutStart, now: Timestamp) -> RolloutStart {
+        let is_calm = self.consumer.pods.iter().all(|pod| pod.is_ready && !pod.is_terminating);
+        match self.consumer.workload.is_none() && is_calm && now >= self.stuck_at(&start) {
+            true => RolloutStart { pods: self.count(|_| true), ..start },
+            false => start,
+        }
+    }
+
     pub fn reload(&self) -> Option<Action> {
         let live = self.stale.iter().filter(|stale| !stale.pod.is_terminating);
         let pods: Vec<_> =

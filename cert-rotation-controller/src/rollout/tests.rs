@@ -112,3 +112,15 @@ fn a_report_is_taken_back_when_a_pod_turns_out_to_be_older() {
     let seen = planned(Policy::Restart, &source, &[deployment("a", |_| {})], Some(&unseen), 102).status;
     assert_eq!(seen.runs_bundle_since("bundle"), None);
 }
+
+#[test]
+fn a_workload_of_another_kind_goes_on_after_it_has_scaled_down() {
+    let of = |names: &[&str]| {
+        let pods = names.iter().flat_map(|name| deployment(name, |_| {}).pods).collect();
+        [Consumer { name: Name::new("Rollout", "n", "r"), workload: None, pods }]
+    };
+    let first = planned(Policy::Restart, &secret("2", "a"), &of(&["a", "b"]), None, 103).status;
+    for (second, expected) in [(104, ""), (403, "Evict r")] {
+        assert_eq!(moves(&planned(Policy::Restart, &secret("2", "a"), &of(&["b"]), Some(&first), second)), expected);
+    }
+}

@@ -94,8 +94,12 @@ fn a_hub_and_three_sites_rotate_while_one_is_offline() -> Result<()> {
 #[test]
 fn a_new_existing_ca_goes_through_the_stages_and_an_older_signer_is_never_asked_about_trust() -> Result<()> {
     let c = Cluster::start()?;
+    let parent = test_ca()?.certificate().to_pem();
     let put = |ca: &Ca| {
-        c.put("Secret grid-hub/ours", json!({"tls.crt": ca.certificate().to_pem(), "tls.key": ca.key().to_pem()}))
+        c.put(
+            "Secret grid-hub/ours",
+            json!({"tls.crt": ca.certificate().to_pem() + &parent, "tls.key": ca.key().to_pem()}),
+        )
     };
     let (first, second) = (test_ca()?, test_ca()?);
     c.namespace("grid-hub", &[])?;

@@ -68,6 +68,7 @@ fn a_disabled_controller_leaves_no_condition_and_gates_nothing() -> Result<()> {
     without_each(json!({"enabled": false}), |c, absent, object, condition| {
         c.when(object, |it| it.condition(condition).is_null())?;
         if absent == ROLLUP {
+            c.when("GridSite east", |it| it.condition("Ready").is_null())?;
             return c
                 .when(OTEL, |it| it.condition("Degraded").is_null() && it["status"]["observedGeneration"] == -1)
                 .map(drop);

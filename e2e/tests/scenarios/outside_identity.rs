@@ -17,7 +17,14 @@ fn a_placeholder_stands_in_until_the_cluster_joins_a_grid() -> Result<()> {
     let mut site = grid::controllers(&c, json!({}))?;
     c.rests(0)?;
     assert!(c.list("GridNetwork")?.is_empty());
+    // Room for its CA and not for itself, which must start no loop.
+    let room = (c.list("Secret grid-system/")?.len() + 1).to_string();
+    c.apply("ResourceQuota grid-system/full", json!({"spec": {"hard": {"secrets": room}}}))?;
+    c.when("ResourceQuota grid-system/full", |quota| !quota["status"]["used"].is_null())?;
     c.apply(NETWORK, json!({"spec": {"tls": {"selfSigned": true}}}))?;
+    c.reads(NETWORK, "Enrolled", "IdentityNotStored")?;
+    c.rests(0)?;
+    c.delete("ResourceQuota grid-system/full")?;
     c.ready(NETWORK)?;
     assert!(c.reads(NETWORK, "Enrolled", "Enrolled")?.contains("placeholder"));
     assert!(c.list("GridSite")?.is_empty());

@@ -72,7 +72,8 @@ impl Ca {
         if !pair.leaf().signs_certificates() {
             return Err(Error::NotCa);
         }
-        Ok(Self(pair))
+        // What follows it is not stored, and must not make it differ from itself when it is read back.
+        KeyPair::new(pair.leaf().clone(), pair.key().clone()).map(Self)
     }
 
     /// Reads a CA of ours, or one that a user brings: EC, RSA or Ed25519.

@@ -46,7 +46,7 @@ impl<A> Cas<A> {
     /// A first CA, which serves whatever requests stand at that time.
     pub fn first(signing: A, now: Timestamp, request: Option<&str>, advance: Option<&str>) -> Self {
         let (request, advance) = (request.map(Into::into), advance.map(Into::into));
-        let state = State { stage: Stage::Stable, since: now, reissued_at: None, request, advance };
+        let state = State { stage: Stage::Stable, since: now, opened_at: None, request, advance };
         Self { state, signing, next: None, previous: Vec::new() }
     }
 
@@ -68,7 +68,7 @@ impl<A> Cas<A> {
         let (state, progress) = if is_wanted(self.next.as_ref().unwrap_or(&self.signing)) {
             self.state.step(facts)
         } else {
-            let state = State { stage: Stage::Trusting, since: facts.now, reissued_at: None, ..self.state.clone() };
+            let state = State { stage: Stage::Trusting, since: facts.now, opened_at: None, ..self.state.clone() };
             let advance = facts.advance.map(Into::into).or(state.advance.clone());
             (State { advance, ..state }, Progress { began: Some(Cause::Due), wake_at: None })
         };
@@ -94,9 +94,10 @@ pub struct State {
     /// When the stage began.
     pub since: Timestamp,
     /// When the gate of `Reissuing` first opened. Routine renewals close that gate for a moment, and must not start
-    /// the overlap again, or leaves that live for less than the overlap would hold the stage for ever.
+    /// the overlap again, or leaves that live for less than the overlap would hold the stage for ever. Where
+    /// nobody watches the consumers, the caller sets it in `Trusting` too, once the bundle is published.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reissued_at: Option<Timestamp>,
+    pub opened_at: Option<Timestamp>,
     /// The last request for a rotation that was served.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<String>,
@@ -180,7 +181,7 @@ impl State {
         }
 
         if let (Stage::Reissuing, Gate::OpenSince(opened)) = (self.stage, facts.gate) {
-            state.reissued_at.get_or_insert(opened);
+            state.opened_at.get_or_insert(opened);
         }
 
         let (next, ends) = match self.stage {
@@ -197,7 +198,7 @@ impl State {
         if cause == Cause::Requested {
             state.request = facts.request.map(Into::into);
         }
-        let state = Self { stage: next, since: facts.now, reissued_at: None, ..state };
+        let state = Self { stage: next, since: facts.now, opened_at: None, ..state };
         (state, Progress { began: Some(cause), wake_at: None })
     }
 
@@ -211,7 +212,7 @@ impl State {
         let caught_up = match facts.gate {
             Gate::Closed => None,
             Gate::OpenSince(opened) => {
-                self.reissued_at.unwrap_or(opened).max(self.since).checked_add(facts.min_overlap).ok()
+                self.opened_at.unwrap_or(opened).max(self.since).checked_add(facts.min_overlap).ok()
             }
         };
         vec![

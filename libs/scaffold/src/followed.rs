@@ -1,9 +1,9 @@
 //! Objects that are read by name, and kept until a metadata watch says that they changed.
 //!
 //! Memory follows what our specs name, however many Secrets the cluster has, and it makes no difference who wrote an
-//! object or which labels it has.
+//! object or which labels it has. A large install keeps only the latest, and reads the others again when it must.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
@@ -18,6 +18,8 @@ use crate::{Backoff, Change, Context, Index, Key, Store, StoreError, Subject, Wa
 
 /// With the backoff, about a minute.
 const INSISTENCE: usize = 7;
+/// Enough for all the passes that run at once.
+const MOST_KEPT: usize = 256;
 
 /// The objects of one kind that passes have read. Cheap to clone.
 #[derive(Clone)]
@@ -29,6 +31,8 @@ pub struct Followed<K> {
 struct State<K> {
     readers: Index<Subject, Key>,
     entries: HashMap<Key, Entry<K>>,
+    /// Those that were made known last, oldest first.
+    kept: VecDeque<Key>,
 }
 
 struct Entry<K> {
@@ -48,7 +52,8 @@ struct Known<K> {
 impl Context {
     /// Starts to follow a kind, and returns once no change can be missed.
     pub async fn follow<K: Send + Sync + 'static>(&self, watch: Watch) -> Followed<K> {
-        let state = Arc::new(Mutex::new(State { readers: Index::default(), entries: HashMap::new() }));
+        let state =
+            Arc::new(Mutex::new(State { readers: Index::default(), entries: HashMap::new(), kept: VecDeque::new() }));
         let mut lists = Vec::new();
         for watch in watch.confined(self) {
             let (state, (listed, list)) = (state.clone(), oneshot::channel());
@@ -100,6 +105,7 @@ impl<K: Resource<DynamicType = ()> + DeserializeOwned + Serialize> Reader<'_, K>
         let mut state = lock(&self.followed.state);
         if let Some(entry) = state.entries.get_mut(&key).filter(|entry| entry.news == news && entry.known.is_none()) {
             entry.known = Some(known);
+            state.keep(key);
         }
         Ok(object)
     }
@@ -128,6 +134,7 @@ impl<K: Resource<DynamicType = ()> + DeserializeOwned + Serialize> Reader<'_, K>
             entry.known = (version >= entry.seen).then(|| Known { object: Some(written.clone()), version, written_at });
         }
         state.readers.holders(&key).for_each(Subject::wake);
+        state.keep(key);
         written
     }
 
@@ -192,6 +199,16 @@ impl<K> State<K> {
         if version == 0 || !entry.known.as_ref().is_some_and(is_old) {
             self.forget(&key);
             self.readers.holders(&key).for_each(Subject::wake);
+        }
+    }
+
+    fn keep(&mut self, key: Key) {
+        self.kept.retain(|kept| *kept != key);
+        self.kept.push_back(key);
+        if self.kept.len() > MOST_KEPT
+            && let Some(entry) = self.kept.pop_front().and_then(|oldest| self.entries.get_mut(&oldest))
+        {
+            entry.known = None;
         }
     }
 

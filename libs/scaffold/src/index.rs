@@ -6,7 +6,8 @@ use std::hash::Hash;
 /// A set of things for each holder, which can be read from either side.
 pub struct Index<H, T> {
     things: HashMap<H, HashSet<T>>,
-    holders: HashMap<T, HashSet<H>>,
+    /// Nearly always one.
+    holders: HashMap<T, Vec<H>>,
 }
 
 impl<H, T> Default for Index<H, T> {
@@ -18,9 +19,12 @@ impl<H, T> Default for Index<H, T> {
 impl<H: Clone + Eq + Hash, T: Clone + Eq + Hash> Index<H, T> {
     /// Adds one thing to a holder's. Returns whether it had no holder before.
     pub fn add(&mut self, holder: &H, thing: T) -> bool {
-        self.things.entry(holder.clone()).or_default().insert(thing.clone());
-        let holders = self.holders.entry(thing).or_default();
-        holders.insert(holder.clone()) && holders.len() == 1
+        if !self.things.entry(holder.clone()).or_default().insert(thing.clone()) {
+            return false;
+        }
+        let holders = self.holders.entry(thing).or_insert_with(|| Vec::with_capacity(1));
+        holders.push(holder.clone());
+        holders.len() == 1
     }
 
     /// Drops those of a holder's things that `keep` refuses. Returns the ones that are left with no holder.
@@ -31,7 +35,10 @@ impl<H: Clone + Eq + Hash, T: Clone + Eq + Hash> Index<H, T> {
             self.things.remove(holder);
         }
         dropped.retain(|thing| {
-            let is_unheld = self.holders.get_mut(thing).is_some_and(|all| all.remove(holder) && all.is_empty());
+            let is_unheld = self.holders.get_mut(thing).is_some_and(|all| {
+                all.retain(|other| other != holder);
+                all.is_empty()
+            });
             is_unheld && self.holders.remove(thing).is_some()
         });
         dropped

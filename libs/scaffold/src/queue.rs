@@ -15,6 +15,7 @@ use tracing::Instrument;
 
 use crate::{Backoff, Context, StoreError, lock, sleep_until};
 
+const LONGEST_STREAK: u8 = 3;
 const LULL: SignedDuration = SignedDuration::from_secs(1);
 const YOUTH: SignedDuration = SignedDuration::from_mins(1);
 
@@ -96,6 +97,8 @@ struct State {
     timers: BTreeSet<(Timestamp, Key)>,
     timer_of: HashMap<Key, Timestamp>,
     backoffs: HashMap<Key, Backoff>,
+    /// How many passes in a row each object has had ahead of the others.
+    streaks: HashMap<Key, u8>,
     last_news: Timestamp,
 }
 
@@ -254,7 +257,12 @@ impl State {
                 Some(backoff.fail(Timestamp::now(), deadline))
             }
         };
-        if self.woken.contains(&key) {
+        let streak = self.streaks.remove(&key).unwrap_or(0);
+        if self.woken.contains(&key) && streak < LONGEST_STREAK {
+            // Its own writes woke it, most likely, and what it has just read is still at hand.
+            self.streaks.insert(key.clone(), streak + 1);
+            self.ready.push_front(key);
+        } else if self.woken.contains(&key) {
             self.ready.push_back(key);
         } else if let Some(when) = when {
             self.timers.insert((when, key.clone()));

@@ -45,7 +45,7 @@ reasons! {
         IssuedUnusable,
         /// A certificate is meant for a namespace that has not opted in. See `ResolvedRefs`.
         AwaitingNamespace,
-        /// The outside CA is not known yet, so the bundle has only endpoints. Set `caSecretRef` if the issuer writes
+        /// The outside CA is not known yet, so it can't join the bundle. Set `caSecretRef` if the issuer writes
         /// no `ca.crt`.
         AwaitingCa,
         /// The API server refused a write, which is tried again. The message gives the cause, such as a quota or a

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DynamicObject, ObjectMeta};
-use scaffold::{Cache, Context, Event, Key, Next, Report, StoreError, Watch, lock};
+use scaffold::{Cache, Context, Event, Key, Named, Next, Report, StoreError, Watch, lock};
 use shared_api::ConditionType::{Delivered, ResolvedRefs};
 use shared_api::ingress::{IngressTLS, hosted_cluster};
 use shared_api::reasons::issuing::{Delivery, Issuing};
@@ -20,8 +21,10 @@ use crate::write::{Kind, Readers};
 
 pub async fn run(ctx: &Context, watches: &Watches) -> anyhow::Result<()> {
     let objects: Cache<IngressTLS> = ctx.cache(Watch::of::<IngressTLS>(), watches.ingress_queue.waker());
-    objects.synced().await;
-    let controller = Controller { ctx, watches, objects, hosted: OnceLock::new(), couriers: Mutex::default() };
+    let (all, queue) = (objects.clone(), watches.ingress_queue.clone());
+    let roster = ctx.roster(move || all.keys().into_iter().for_each(|key| queue.wake(key)));
+    tokio::join!(objects.synced(), roster.synced());
+    let controller = Controller { ctx, watches, objects, roster, hosted: OnceLock::new(), couriers: Mutex::default() };
     watches.ingress_queue.run(ctx, "IngressTLS", WORKERS, async |key| controller.reconcile(&key).await).await
 }
 
@@ -29,6 +32,7 @@ struct Controller<'a> {
     ctx: &'a Context,
     watches: &'a Watches,
     objects: Cache<IngressTLS>,
+    roster: Named<ConfigMap>,
     hosted: OnceLock<Cache<Hosted>>,
     couriers: Mutex<HashMap<Key, Courier>>,
 }
@@ -54,7 +58,7 @@ impl Controller<'_> {
             lock(&self.couriers).remove(key);
             return Ok(Next::Rest);
         };
-        if !watches.roster.roster().has(Component::Rollup) {
+        if !self.roster.roster().has(Component::Rollup) {
             ctx.retire(Component::Rollup, &self.objects, &object).await?;
         }
         let Plan { writes, hosted_patch, mut verdicts, parcel, next } =

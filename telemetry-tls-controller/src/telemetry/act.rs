@@ -58,7 +58,14 @@ impl Controller<'_> {
                     decide(&observe(watches, &readers, object.clone(), &flags.cluster_domain).await?, Timestamp::now())?
                 }
             };
-        let next = readers.carry_out(ctx, &*object, writes, &mut verdicts, next).await?;
+        let next = match readers.carry_out(ctx, &*object, writes, &mut verdicts, next).await {
+            // Unlike an error, this retry doesn't sleep past an expiry.
+            Err(error) if !error.is_conflict() => {
+                tracing::warn!("{error}");
+                return Ok(next.retry());
+            }
+            outcome => outcome?,
+        };
         if is_first_half && next == Next::Rest {
             return Ok(next);
         }

@@ -263,6 +263,12 @@ impl Case<'_> {
             needs.writes.extend((adopted != *held).then(|| Write::new(Change::Secret(adopted.into()), None)));
         }
         let fault = judged.as_ref().and_then(|judged| judged.as_ref().err());
+        let has_no_ca = issuer.ca_secret_ref.is_none() && secret.is_some_and(|secret| secret.bundle().is_empty());
+        if has_no_ca && fault.is_some_and(|fault| fault.kind == pki::FaultKind::Untrusted) {
+            let message =
+                format!("Secret {} has no ca.crt, so its CA can't be brought in. Set caSecretRef.", order.name);
+            return needs.trouble = Some(Verdict::fails(Issued, Issuing::AwaitingCa, message));
+        }
         let is_good = has_pair && judged.as_ref().is_some_and(Result::is_ok);
         // While cert-manager replaces a pair that was good, the consumers have all that they need.
         let is_served = is_good || (has_pair && fault.is_none() && signing.signer.is_none());

@@ -6,12 +6,11 @@ use pki::rotation::{Facts, Gate, Progress, Stage, State};
 use pki::{Authorities, Authority, Bundle, Ca, Certificate, Expected, KeyPair, schedule};
 use scaffold::material::{Material, lifetime};
 use scaffold::{Event, stages};
-use shared_api::ConditionType::BundlePublished;
 use shared_api::names::{self, annotation};
 use shared_api::reasons::issuing::IssuingEvent;
 use shared_api::telemetry::IssuerChoice;
 use shared_api::workloads::{WorkloadsStatus, leaf_digest};
-use shared_api::{Component, Condition, Marks};
+use shared_api::{Component, Marks};
 
 use super::observe::Snapshot;
 use super::{bundle, leaves};
@@ -77,6 +76,10 @@ pub fn settle(snapshot: &Snapshot, named: Option<&Bundle>, now: Timestamp) -> Re
 
     let (gate, waiting_for) = wait(snapshot, &cas, now);
     let is_watched = snapshot.roster.has_rollouts();
+    if !is_watched && gate != Gate::Closed {
+        // The overlap counts from when the material was out, however long after the stage's start that was.
+        cas.state.opened_at.get_or_insert(now);
+    }
     let facts = Facts {
         now,
         // Whoever provides a Secret has chosen the moment already.
@@ -164,7 +167,7 @@ fn swap(cas: &mut Authorities, outside: &Bundle, now: Timestamp) -> Vec<Event> {
     }
     let old: Bundle = cas.bundle().iter().filter(|ca| !outside.contains(ca)).cloned().collect();
     let stage = if old.is_empty() { Stage::Stable } else { Stage::Reissuing };
-    let state = State { stage, since: now, reissued_at: None, ..cas.state.clone() };
+    let state = State { stage, since: now, opened_at: None, ..cas.state.clone() };
     let previous = (!old.is_empty()).then(|| old.into()).into_iter().collect();
     *cas = Authorities { state, signing: outside.clone().into(), next: None, previous };
     if stage == Stage::Stable { Vec::new() } else { stages::events(stage, pki::rotation::Cause::Due, None) }
@@ -210,13 +213,10 @@ fn wait(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> (Gate, Option
         return (Gate::Closed, Some(names::listed(&unwritten)));
     }
 
-    let status = snapshot.object.status.clone().unwrap_or_default();
     if !snapshot.roster.has_rollouts() {
-        // Nobody watches the consumers, so the overlap counts from the stage's start, or from a bundle that came late.
-        let published = Condition::find(&status.conditions, BundlePublished).filter(|said| said.is_true());
-        return (Gate::OpenSince(published.map_or(now, |said| said.last_transition_time)), None);
+        return (Gate::OpenSince(now), None);
     }
-    let report = status.workloads.unwrap_or_default();
+    let report = snapshot.object.status.as_ref().and_then(|status| status.workloads.clone()).unwrap_or_default();
     match gate(stage, &trust.sha256(), Some(&leaf_digest(fingerprints)), &report) {
         Gate::Closed if report.waiting_for.is_empty() => {
             (Gate::Closed, Some("a report from cert-rotation-controller".into()))

@@ -127,3 +127,16 @@ fn five_hundred_leaves_of_one_minute_are_due_over_days() {
     let hours: std::collections::BTreeSet<_> = (0..500).map(due).collect();
     assert!(hours.len() > 80 && hours.iter().all(|hour| (1641..=1728).contains(hour)), "{hours:?}");
 }
+
+#[test]
+fn with_nobody_watching_the_overlap_counts_from_when_the_bundle_is_out() {
+    let mut snapshot = issued(json!({}));
+    (snapshot.roster, snapshot.ca) = (Roster::parse(""), None);
+    // The controller dies after it has stored the new CA, and is away for longer than the overlap.
+    let Change::Secret(ca) = decide(&snapshot, hour(1)).unwrap().writes.remove(0).change else { panic!("no CA") };
+    snapshot.ca = Some(ca.into());
+    for (now, expected) in [(50, Stage::Trusting), (73, Stage::Trusting), (74, Stage::Reissuing)] {
+        settle(&mut snapshot, hour(now));
+        assert_eq!(stage(&snapshot), expected, "in hour {now}");
+    }
+}
