@@ -11,8 +11,10 @@ demo:
 
 test: test-control-plane test-pods
 
+# Together, the scenarios open more than the usual 1,024 files.
 test-control-plane:
 	cargo build --workspace
+	ulimit -Sn "$$(ulimit -Hn)"; \
 	GRIDTLS_BIN=$(TARGET)/debug cargo test --workspace -- --test-threads=$(JOBS) $(ONLY)
 
 test-pods:

@@ -112,7 +112,7 @@ fn each_mistake_in_the_input_is_named_and_cleared() -> Result<()> {
     c.delete(IDENTITY)?;
     c.reads(NETWORK, "Enrolled", "IdentityMissing")?;
     c.reads(NETWORK, "IdentityValid", "IdentityMissing")?;
-    proxy.rule(|_| Fault::Delay(Duration::from_secs(3)));
+    proxy.rule(|_| Fault::Delay(Duration::from_secs(8)));
     hub.admit("east", json!({"replace": true}), &c)?;
     c.reads(NETWORK, "Enrolled", "Enrolling")?;
     c.reads(NETWORK, "IdentityValid", "AwaitingFirstAttempt")?;

@@ -13,7 +13,7 @@ const REQUEST: &str = "gridtls.dev/certRotationRequiredAt";
 fn a_leaf_that_is_due_is_asked_for_once_and_reissued_once() -> Result<()> {
     let c = Cluster::start()?;
     let mut site = install(&c)?;
-    c.apply(OTEL, spec(json!({"certValidity": "1h", "certRefresh": "8s"})))?;
+    c.apply(OTEL, spec(json!({"certValidity": "1h", "certRefresh": "20s"})))?;
     c.ready(OTEL)?;
     let (first, due) =
         (c.get(SERVER)?.leaf()?, c.get(OTEL)?.text("/status/certificates/0/dueAt").parse::<Timestamp>()?);
