@@ -32,6 +32,7 @@ fn a_leaf_that_is_due_is_asked_for_once_and_reissued_once() -> Result<()> {
     site.start(TELEMETRY)?;
     let second = c.new_leaf(SERVER, &first)?;
     c.reads(OTEL, "Degraded", "AsExpected")?;
+    until("both are told of", || Ok(c.events(OTEL, "Issued")?.len() == 4))?;
     site.crash(TELEMETRY)?;
     c.rests(1)?;
     assert_eq!((c.get(SERVER)?.leaf()?, c.events(OTEL, "Issued")?.len()), (second.clone(), 4));

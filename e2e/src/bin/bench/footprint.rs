@@ -90,8 +90,9 @@ pub fn among_secrets(page: &mut Page) -> Result<()> {
     restart(&mut site)?;
     ready("after")?;
     let starting = settled(&mut site, "VmHWM")?;
-    let [running, starting] = [running, starting]
-        .map(|after| range(&after.iter().zip(&before).map(|(after, before)| (after - before).max(0.0)).collect::<Vec<_>>()).1);
+    let [running, starting] = [running, starting].map(|after| {
+        range(&after.iter().zip(&before).map(|(after, before)| (after - before).max(0.0)).collect::<Vec<_>>()).1
+    });
     let measured = format!("{running:.1} MiB more; {starting:.1} MiB at start");
     page.row(
         "30,000 unrelated Secrets of 10 kB",
