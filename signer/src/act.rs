@@ -92,6 +92,10 @@ impl Leader<'_> {
             invite::Snapshot { invite: &invite, secret: secret.as_deref(), record: record.as_deref(), bundle };
         let (report, next) = match invite::decide(&snapshot, Timestamp::now())? {
             invite::Plan::Report(report, next) => (report, next),
+            invite::Plan::Delete(stale) => {
+                secrets.delete(&stale).await?;
+                return Ok(Next::Rest);
+            }
             invite::Plan::Save(secret) => match secrets.save(&secret).await {
                 Ok(_) => return Ok(Next::Rest),
                 Err(error) if error.is_refused() => {

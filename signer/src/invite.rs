@@ -4,6 +4,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Resource;
+use kube::api::ObjectMeta;
 use pki::Bundle;
 use scaffold::material::Material;
 use scaffold::{Next, Report};
@@ -26,6 +27,8 @@ pub struct Snapshot<'a> {
 pub enum Plan {
     /// The token is stored before its digest is, so that no invite has a token that nobody can read.
     Save(Box<Secret>),
+    /// An earlier invite's Secret is not reused: the garbage collector may be about to delete it.
+    Delete(Box<ObjectMeta>),
     Report(Report, Next),
 }
 
@@ -56,7 +59,10 @@ pub fn decide(snapshot: &Snapshot<'_>, now: Timestamp) -> Result<Plan, pki::Erro
         let owners = |secret: &Secret| secret.metadata.owner_references.clone().unwrap_or_default();
         let is_ours =
             |secret: &&Secret| owners(secret).iter().all(|held| Some(&held.uid) == invite.metadata.uid.as_ref());
-        let kept = secret.filter(is_ours).filter(|secret| !secret.bytes(key::TOKEN).is_empty());
+        if let Some(stale) = secret.filter(|secret| !is_ours(secret)) {
+            return Ok(Plan::Delete(stale.metadata.clone().into()));
+        }
+        let kept = secret.filter(|secret| !secret.bytes(key::TOKEN).is_empty());
         let mut wanted = secret.cloned().unwrap_or_else(|| new_secret(namespace, &name, "Opaque"));
         wanted.metadata.owner_references = Some(invite.owner_ref(&()).into_iter().collect());
         if kept.is_none() {
