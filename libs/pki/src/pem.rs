@@ -34,9 +34,10 @@ pub(crate) fn write(label: &str, der: &[u8]) -> String {
 fn tidy(input: &[u8]) -> Zeroizing<String> {
     // PowerShell's `>` writes UTF-16, where ASCII is every other byte.
     let utf16 = input.starts_with(&[0xff, 0xfe]) || input.starts_with(&[0xfe, 0xff]);
-    let bytes =
-        Zeroizing::new(input.iter().copied().filter(|&byte| !utf16 || (1..0x80).contains(&byte)).collect::<Vec<_>>());
-    let text = Zeroizing::new(String::from_utf8_lossy(&bytes).into_owned());
+    let text = Zeroizing::new(match utf16 {
+        true => input.iter().copied().filter(|byte| (1..0x80).contains(byte)).map(char::from).collect(),
+        false => String::from_utf8_lossy(input).into_owned(),
+    });
     let mut out = Zeroizing::new(String::with_capacity(text.len() + 64));
     for line in text.split(['\n', '\r', '\u{feff}']) {
         match line.trim().split_once("----------BEGIN ") {
