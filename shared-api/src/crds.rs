@@ -1,7 +1,7 @@
 //! The CustomResourceDefinitions, as the charts install them.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceDefinition, JSON, ValidationRule,
+    CustomResourceDefinition, JSON, JSONSchemaProps, JSONSchemaPropsOrArray, ValidationRule,
 };
 use kube::CustomResourceExt;
 use serde_json::json;
@@ -48,6 +48,21 @@ fn definition<K: CustomResourceExt>() -> CustomResourceDefinition {
             status.default = Some(JSON(json!({"observedGeneration": crate::unobserved()})));
             status.nullable = None;
         }
+        properties.get_mut("status").into_iter().for_each(own_whole_parts);
     }
     crd
+}
+
+/// Each condition, and each field of a status, has one writer. To track their insides too would double `managedFields`,
+/// which the API server decodes several times for every write.
+fn own_whole_parts(status: &mut JSONSchemaProps) {
+    for field in status.properties.iter_mut().flat_map(|fields| fields.values_mut()) {
+        let part = match &mut field.items {
+            Some(JSONSchemaPropsOrArray::Schema(item)) if field.x_kubernetes_list_map_keys.is_some() => item,
+            _ => field,
+        };
+        if part.type_.as_deref() == Some("object") {
+            part.x_kubernetes_map_type = Some("atomic".into());
+        }
+    }
 }

@@ -86,6 +86,7 @@ spec:
                 required:
                 - stage
                 type: object
+                x-kubernetes-map-type: atomic
               conditions:
                 description: "`Ready` is true while the signer can sign, and `Progressing` during a rotation."
                 items:
@@ -123,6 +124,7 @@ spec:
                   - status
                   - type
                   type: object
+                  x-kubernetes-map-type: atomic
                 type: array
                 x-kubernetes-list-map-keys:
                 - type

@@ -235,6 +235,7 @@ spec:
                   - status
                   - type
                   type: object
+                  x-kubernetes-map-type: atomic
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
@@ -267,6 +268,7 @@ spec:
                 - secretName
                 - sha256
                 type: object
+                x-kubernetes-map-type: atomic
               observedGeneration:
                 default: -1
                 description: The generation that `Ready` is about, or -1 before there is one.
@@ -437,6 +439,7 @@ spec:
                       type: string
                     type: array
                 type: object
+                x-kubernetes-map-type: atomic
             type: object
         title: GridNetwork
         type: object

@@ -119,6 +119,7 @@ spec:
                   - status
                   - type
                   type: object
+                  x-kubernetes-map-type: atomic
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
@@ -143,6 +144,7 @@ spec:
                 - notAfter
                 - sha256
                 type: object
+                x-kubernetes-map-type: atomic
             type: object
         title: GridSite
         type: object

@@ -470,6 +470,7 @@ spec:
                 required:
                 - stage
                 type: object
+                x-kubernetes-map-type: atomic
               certificates:
                 description: The certificate in each Secret.
                 items:
@@ -537,6 +538,7 @@ spec:
                   - status
                   - type
                   type: object
+                  x-kubernetes-map-type: atomic
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
@@ -720,6 +722,7 @@ spec:
                       type: string
                     type: array
                 type: object
+                x-kubernetes-map-type: atomic
             type: object
         required:
         - spec
