@@ -102,6 +102,11 @@ impl Cluster {
         Ok(())
     }
 
+    /// The processes of the API server and etcd.
+    pub fn pids(&self) -> Vec<u32> {
+        lock(&self.api_server).iter().chain([&self.etcd.0]).map(Process::id).collect()
+    }
+
     pub fn url(&self) -> String {
         format!("https://127.0.0.1:{}", self.port)
     }

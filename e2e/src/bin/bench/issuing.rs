@@ -21,7 +21,8 @@ fn measure(
     make: impl Fn(usize) -> Result<Object> + Sync,
 ) -> Result<Run> {
     c.rests(0)?;
-    let (idle, written, spent) = (total(pids, "VmRSS")?, writes(c)?, cpu(pids)?);
+    let plane = c.pids();
+    let (idle, written, spent, served) = (total(pids, "VmRSS")?, writes(c)?, cpu(pids)?, cpu(&plane)?);
     let ((), seconds) = std::thread::scope(|scope| {
         let making = scope.spawn(|| each(count, &make));
         let outcome = timed(|| c.watch_until(kind, count, |object| kind == "Secret" || object.is("Ready")));
@@ -34,6 +35,7 @@ fn measure(
         seconds,
         writes: writes(c)? - written,
         cpu: cpu(pids)? - spent,
+        plane_cpu: cpu(&plane)? - served,
         peak,
         added: peak - idle,
     };

@@ -13,6 +13,8 @@ pub struct Run {
     pub seconds: f64,
     pub writes: f64,
     pub cpu: f64,
+    /// That of the API server and etcd.
+    pub plane_cpu: f64,
     /// In MiB.
     pub peak: f64,
     pub added: f64,
@@ -37,10 +39,14 @@ impl Page {
         let floor = self.runs.first().context("nothing was issued")?.seconds;
         let mut text = format!("\n| Measure | Target | Measured | Met |\n|---|---|---|---|\n{}\n", self.rows);
         text += "![Seconds until 1,000 certificates are ready](performance.svg)\n\n";
-        text += "| 1,000 certificates | Seconds | Times the floor | Writes for each | CPU for each | Peak memory |\n|---|---|---|---|---|---|\n";
-        for Run { name, seconds, writes, cpu, peak, .. } in &self.runs {
+        text += "| 1,000 certificates | Seconds | Times the floor | Writes for each | Control plane's CPU for each | Own CPU for each | Peak memory |\n|---|---|---|---|---|---|---|\n";
+        for Run { name, seconds, writes, cpu, plane_cpu, peak, .. } in &self.runs {
             let cost = if *peak > 0.0 { format!("{cpu:.1} ms | {peak:.0} MiB") } else { "|".into() };
-            text += &format!("| {name} | {seconds:.1} | {:.1} | {:.1} | {cost} |\n", seconds / floor, writes / 1000.0);
+            text += &format!(
+                "| {name} | {seconds:.1} | {:.1} | {:.1} | {plane_cpu:.1} ms | {cost} |\n",
+                seconds / floor,
+                writes / 1000.0
+            );
         }
         let path = root().join("docs/performance.md");
         let page = fs::read_to_string(&path)?;
