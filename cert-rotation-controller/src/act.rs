@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use kube::Resource;
+use kube::api::ApiResource;
 use scaffold::{Context, Event, Gauges, Key, Next, Report, Subject};
 use serde_json::json;
 use shared_api::ConditionType::WorkloadsCurrent;
@@ -12,7 +13,7 @@ use shared_api::reasons::judging::{Currency, RotationEvent};
 use shared_api::telemetry::TelemetryTLS;
 use shared_api::workloads::{Rollout, WorkloadsStatus, leaf_digest};
 
-use crate::judge::{self, Judgement};
+use crate::decide::{self, Judgement};
 use crate::peers::Peers;
 use crate::rollout::{self, Name, Neighbour};
 use crate::watch::Watches;
@@ -23,7 +24,7 @@ const WORKERS: usize = 16;
 const EVICTION_PAUSE: SignedDuration = SignedDuration::from_secs(3);
 
 pub async fn run(ctx: &Context, flags: &Flags, watches: &Watches) -> anyhow::Result<()> {
-    let peers = if flags.peers { Some(Peers::watch(ctx, flags.probe_interval.get()).await) } else { None };
+    let peers = watches.peers.clone().map(|sites| Peers::new(ctx, sites, flags.probe_interval.get()));
     let expiry = ctx.gauges("gridtls_certificate_expiry_timestamp_seconds", "When the certificate in a Secret expires");
     let due = ctx
         .gauges("gridtls_certificate_due_timestamp_seconds", "When the certificate in a Secret is due to be replaced");
@@ -31,8 +32,8 @@ pub async fn run(ctx: &Context, flags: &Flags, watches: &Watches) -> anyhow::Res
     let controller = Controller { ctx, flags, watches, peers, started: Timestamp::now(), expiry, due, stuck };
     tokio::try_join!(
         watches.site.queue.run(ctx, "GridNetwork", 1, async |_| controller.identity().await),
-        watches.telemetry_queue.run(ctx, "TelemetryTLS", WORKERS, async |key| controller.telemetry(&key).await),
-        watches.ingress_queue.run(ctx, "IngressTLS", WORKERS, async |key| controller.ingress(&key).await),
+        watches.telemetry.queue.run(ctx, "TelemetryTLS", WORKERS, async |key| controller.telemetry(&key).await),
+        watches.ingress.queue.run(ctx, "IngressTLS", WORKERS, async |key| controller.ingress(&key).await),
         async { if let Some(peers) = &controller.peers { peers.run(ctx).await } else { Ok(()) } },
     )
     .map(drop)
@@ -68,7 +69,7 @@ impl Controller<'_> {
         };
         let (snapshot, now) =
             (observe::identity(self.watches, &secrets, ctx.namespace(), network.clone()).await?, Timestamp::now());
-        let (mut judgement, credentials) = judge::identity::judge(&snapshot, &site.roster.roster(), now);
+        let (mut judgement, credentials) = decide::identity::judge(&snapshot, &ctx.roster(), now);
         self.peers.iter().for_each(|peers| peers.present(credentials.clone()));
         let held = network.status.as_ref().and_then(|status| status.workloads.as_ref());
         let rolled = Rolled {
@@ -89,27 +90,27 @@ impl Controller<'_> {
 
     async fn telemetry(&self, key: &Key) -> anyhow::Result<Next> {
         let Self { ctx, watches, .. } = *self;
-        let subject = watches.telemetry_queue.subject(key);
+        let subject = watches.telemetry.queue.subject(key);
         let (secrets, config_maps) =
             (watches.secrets.reader(&subject), watches.rollouts.as_ref().map(|(_, maps)| maps.reader(&subject)));
         let Some(object) = watches.telemetry.get(key).filter(|object| object.is_managed()) else {
             return Ok(self.forget("TelemetryTLS", &subject));
         };
-        let is_new = object.status.as_ref().is_none_or(|status| status.conditions.is_empty());
-        if let Some(later) = watches.telemetry_queue.lull(&object.metadata).filter(|_| is_new) {
+        let is_new =
+            object.status.as_ref().is_none_or(|status| status.issuer.is_none() && status.conditions.is_empty());
+        if let Some(later) = watches.telemetry.queue.lull(&object.metadata).filter(|_| is_new) {
             return Ok(later);
         }
         let snapshot =
             observe::telemetry(watches, &secrets, config_maps.as_ref(), object.clone(), &self.flags.cluster_domain)
                 .await?;
         let now = Timestamp::now();
-        let mut judgement = judge::telemetry::judge(&snapshot, now);
+        let mut judgement = decide::telemetry::judge(&snapshot, now);
         if let Some((annotation, due, what)) = judgement.requests.first() {
             let meta = &object.metadata;
             let patch = json!({"metadata": {"uid": meta.uid, "resourceVersion": meta.resource_version, "annotations": {*annotation: due}}});
-            watches
-                .telemetry
-                .absorb(ctx.store().namespaced::<TelemetryTLS>(&key.namespace).merge(&key.name, "", &patch).await?);
+            let objects = ctx.store().dynamic(&ApiResource::erase::<TelemetryTLS>(&()), key.namespace());
+            watches.telemetry.cache.absorb_kept(objects.merge(key.name(), "", &patch).await?);
             ctx.emit(
                 &*object,
                 Event::normal(RotationEvent::RotationRequested, format!("{what} is due, so {annotation} was set.")),
@@ -121,19 +122,19 @@ impl Controller<'_> {
             Rolled { object: &*object, subject: &subject, rollout: &object.spec.rollout, home: object.home(), held };
         let (workloads, next) = self.roll(rolled, &mut judgement, now).await?;
         self.export("TelemetryTLS", key, &judgement, workloads.as_ref());
-        ctx.report(&watches.telemetry, &object, listing(judgement).field("workloads", workloads)).await?;
+        ctx.report(&watches.telemetry.cache, &object, listing(judgement).field("workloads", workloads)).await?;
         Ok(next)
     }
 
     async fn ingress(&self, key: &Key) -> anyhow::Result<Next> {
-        let subject = self.watches.ingress_queue.subject(key);
+        let subject = self.watches.ingress.queue.subject(key);
         let secrets = self.watches.secrets.reader(&subject);
         let Some(object) = self.watches.ingress.get(key) else { return Ok(self.forget("IngressTLS", &subject)) };
         let (secret, now) = (observe::read(&secrets, object.home(), &object.secret_name()).await?, Timestamp::now());
-        let judgement = judge::ingress::judge(&object, &secret, now);
+        let judgement = decide::ingress::judge(&object, &secret, now);
         let next = Next::earliest(now, judgement.wakes.iter().copied());
         self.export("IngressTLS", key, &judgement, None);
-        self.ctx.report(&self.watches.ingress, &object, listing(judgement)).await?;
+        self.ctx.report(&self.watches.ingress.cache, &object, listing(judgement)).await?;
         Ok(next)
     }
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
 use k8s_openapi::api::core::v1 as core;
 use kube::api::{ApiResource, DynamicObject};
-use scaffold::{Cache, Context, Index, Key, StoreError, Subject, Watch, lock};
+use scaffold::{Cache, Context, Glimpsed, Index, Key, StoreError, Subject, Watch, lock};
 use shared_api::workloads::WorkloadsStatus;
 
 use crate::rollout::{Consumer, Name, Pod, Use, Workload};
@@ -25,6 +25,8 @@ pub struct Consumers {
 struct Wanted {
     /// Each object's sources, and the workloads whose pods have them injected.
     names: Index<Subject, Name>,
+    /// The names in what the watches have passed over.
+    unwanted: Glimpsed,
     /// The namespaces where the watches may have passed over something that is wanted now.
     unsifted: HashSet<String>,
 }
@@ -32,6 +34,14 @@ struct Wanted {
 impl Wanted {
     fn readers<'a>(&'a self, uses: &'a [Use], workload: &'a Name) -> impl Iterator<Item = &'a Subject> {
         uses.iter().map(|it| &it.source).chain([workload]).flat_map(|name| self.names.holders(name))
+    }
+
+    fn admits(&mut self, uses: &[Use], workload: &Name) -> bool {
+        let is_wanted = self.readers(uses, workload).next().is_some();
+        if !is_wanted {
+            uses.iter().map(|it| &it.source).chain([workload]).for_each(|name| self.unwanted.add(name));
+        }
+        is_wanted
     }
 }
 
@@ -120,7 +130,7 @@ impl Consumers {
     async fn want(&self, ctx: &Context, subject: &Subject, names: &BTreeSet<Name>) -> Result<(), StoreError> {
         for name in names {
             let mut wanted = lock(&self.wanted);
-            if wanted.names.add(subject, name.clone()) {
+            if wanted.names.add(subject, name.clone()) && wanted.unwanted.may_have(name) {
                 wanted.unsifted.insert(name.namespace.clone());
             }
         }
@@ -166,7 +176,7 @@ fn sieve<T: PartialEq + Send + Sync + 'static>(
     names: fn(&T) -> (&Vec<Use>, &Name),
 ) -> Cache<T> {
     let (filter, waker) = (wanted.clone(), wanted.clone());
-    let keep = move |object| read(object).filter(|it| lock(&filter).readers(names(it).0, names(it).1).next().is_some());
+    let keep = move |object| read(object).filter(|it| lock(&filter).admits(names(it).0, names(it).1));
     ctx.cache_with(watch, keep, move |_, old, new| {
         for (uses, workload) in [old, new].into_iter().flatten().filter(|_| old != new).map(names) {
             lock(&waker).readers(uses, workload).for_each(Subject::wake);

@@ -2,7 +2,7 @@
 
 mod act;
 mod consumers;
-mod judge;
+mod decide;
 mod observe;
 mod peers;
 pub mod rollout;

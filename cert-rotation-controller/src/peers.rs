@@ -7,9 +7,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::ConfigMap;
 use pki::{Bundle, KeyPair, Site};
-use scaffold::{Cache, Context, Gauges, Key, Named, Next, Queue, Report, Watch, lock};
+use scaffold::{Context, Gauges, Key, Next, Report, Watched, lock};
 use shared_api::grid::{GridSite, PeerTrustMode};
 use shared_api::{Component, Truth};
 use tokio::sync::Semaphore;
@@ -31,9 +30,7 @@ pub struct Credentials {
 }
 
 pub struct Peers {
-    sites: Cache<GridSite>,
-    roster: Named<ConfigMap>,
-    queue: Queue,
+    sites: Watched<GridSite>,
     interval: SignedDuration,
     /// The outer `None` lasts until the identity has been looked at.
     credentials: Mutex<Option<Option<Arc<Credentials>>>>,
@@ -45,16 +42,9 @@ pub struct Peers {
 }
 
 impl Peers {
-    pub async fn watch(ctx: &Context, interval: SignedDuration) -> Self {
-        let queue = Queue::default();
-        let sites: Cache<GridSite> = ctx.cache(Watch::cluster::<GridSite>(), queue.waker());
-        let (all, wake) = (sites.clone(), queue.clone());
-        let roster = ctx.roster(move || all.keys().into_iter().for_each(|key| wake.wake(key)));
-        tokio::join!(sites.synced(), roster.synced());
+    pub fn new(ctx: &Context, sites: Watched<GridSite>, interval: SignedDuration) -> Self {
         Self {
-            roster,
             sites,
-            queue,
             interval,
             credentials: Mutex::default(),
             histories: Mutex::default(),
@@ -72,23 +62,21 @@ impl Peers {
         if lock(&self.credentials).replace(credentials.map(Arc::new)).map(|before| before.as_deref().map(rules)) != now
         {
             lock(&self.histories).values_mut().for_each(|history| history.due = Timestamp::UNIX_EPOCH);
-            self.sites.keys().into_iter().for_each(|key| self.queue.wake(key));
+            self.sites.wake_all();
         }
     }
 
     pub async fn run(&self, ctx: &Context) -> anyhow::Result<()> {
-        self.queue.run(ctx, "GridSite", WORKERS, async |key| self.reconcile(ctx, &key).await).await
+        self.sites.queue.run(ctx, "GridSite", WORKERS, async |key| self.reconcile(ctx, &key).await).await
     }
 
     async fn reconcile(&self, ctx: &Context, key: &Key) -> anyhow::Result<Next> {
         let Some(site) = self.sites.get(key) else {
             lock(&self.histories).remove(key);
-            [&self.connected, &self.expiry].into_iter().for_each(|gauges| gauges.set(&key.name, None));
+            [&self.connected, &self.expiry].into_iter().for_each(|gauges| gauges.set(key.name(), None));
             return Ok(Next::Rest);
         };
-        if !self.roster.roster().has(Component::Rollup) {
-            ctx.retire(Component::Rollup, &self.sites, &site).await?;
-        }
+        ctx.retire(Component::Rollup, &self.sites.cache, &site).await?;
         let Some(credentials) = lock(&self.credentials).clone() else { return Ok(Next::Rest) };
         let (verdict, peer, next) = match Target::of(&site, credentials.as_deref()) {
             Err(verdict) => {
@@ -108,13 +96,13 @@ impl Peers {
                 (history.verdict, history.peer, Next::At(history.due))
             }
         };
-        let labels = || vec![("site", key.name.clone())];
+        let labels = || vec![("site", key.name().into())];
         self.connected.set(
-            &key.name,
+            key.name(),
             (verdict.status != Truth::Unknown).then(|| (labels(), (verdict.status == Truth::True).into())),
         );
-        self.expiry.set(&key.name, peer.as_ref().map(|peer| (labels(), peer.not_after.as_second())));
-        ctx.report(&self.sites, &site, Report::new([verdict]).field("peer", peer)).await?;
+        self.expiry.set(key.name(), peer.as_ref().map(|peer| (labels(), peer.not_after.as_second())));
+        ctx.report(&self.sites.cache, &site, Report::new([verdict]).field("peer", peer)).await?;
         Ok(next)
     }
 }

@@ -1,8 +1,9 @@
 //! What wakes the controller.
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use scaffold::{Cache, Context, Followed, Key, Queue, SiteWatch, Trusting, Watch};
+use scaffold::{Context, Followed, Key, SiteWatch, Trusting, Watch, Watched};
 use shared_api::Component;
+use shared_api::grid::GridSite;
 use shared_api::ingress::IngressTLS;
 use shared_api::telemetry::TelemetryTLS;
 
@@ -11,10 +12,9 @@ use crate::consumers::Consumers;
 
 pub struct Watches {
     pub site: SiteWatch,
-    pub telemetry: Cache<TelemetryTLS>,
-    pub telemetry_queue: Queue,
-    pub ingress: Cache<IngressTLS>,
-    pub ingress_queue: Queue,
+    pub telemetry: Watched<TelemetryTLS>,
+    pub ingress: Watched<IngressTLS>,
+    pub peers: Option<Watched<GridSite>>,
     pub trusting: Trusting,
     pub secrets: Followed<Secret>,
     /// The bundles matter only to their consumers, so the two come together.
@@ -24,36 +24,45 @@ pub struct Watches {
 impl Watches {
     /// Starts the watches, and returns once each has listed.
     pub async fn start(ctx: &Context, flags: &Flags) -> Self {
-        let (telemetry_queue, ingress_queue) = (Queue::default(), Queue::default());
-        let queue = telemetry_queue.clone();
-        let telemetry: Cache<TelemetryTLS> = ctx.cache(Watch::of::<TelemetryTLS>(), move |key, old, new| {
-            if scaffold::concerns(Component::CertRotation, old, new) {
-                queue.wake(key.clone());
-            }
+        let telemetry = Watched::new(ctx, Watch::of::<TelemetryTLS>(), trim, |old, new| {
+            scaffold::concerns(Component::CertRotation, old, new)
         });
-        let ingress: Cache<IngressTLS> = ctx.cache(Watch::of::<IngressTLS>(), ingress_queue.waker());
-        let (objects, queue) = (telemetry.clone(), telemetry_queue.clone());
-        let trusting = Trusting::watch(ctx, move |source| {
-            objects.in_namespace(source).iter().for_each(|object| queue.wake(Key::of(&object.metadata)));
-        });
+        let ingress = Watched::whole(ctx, Watch::of::<IngressTLS>());
+        let peers = flags.peers.then(|| Watched::whole(ctx, Watch::cluster::<GridSite>()));
+        let kinds = (telemetry.clone(), ingress.clone(), peers.clone());
+        let on_roster = move || {
+            kinds.0.wake_all();
+            kinds.1.wake_all();
+            kinds.2.iter().for_each(Watched::wake_all);
+        };
         let (site, trusting, secrets, ..) = tokio::join!(
-            SiteWatch::start(ctx, &flags.operator_config),
-            trusting,
+            SiteWatch::start(ctx, &flags.operator_config, on_roster),
+            Trusting::watch(ctx, telemetry.clone()),
             ctx.follow(Watch::of::<Secret>()),
-            telemetry.synced(),
-            ingress.synced(),
+            telemetry.cache.synced(),
+            ingress.cache.synced(),
         );
+        if let Some(peers) = &peers {
+            peers.cache.synced().await;
+        }
 
         let mut rollouts = None;
         if flags.rollouts {
             let network =
                 site.network().and_then(|network| Some((site.subject.clone(), network.status.clone()?.workloads?)));
-            let objects = telemetry.all().into_iter().filter_map(|object| {
-                Some((telemetry_queue.subject(&Key::of(&object.metadata)), object.status.as_ref()?.workloads.clone()?))
+            let objects = telemetry.cache.all().into_iter().filter_map(|object| {
+                Some((telemetry.queue.subject(&Key::of(&object.metadata)), object.status.as_ref()?.workloads.clone()?))
             });
             rollouts =
                 Some(tokio::join!(Consumers::watch(ctx, objects.chain(network)), ctx.follow(Watch::of::<ConfigMap>())));
         }
-        Self { site, telemetry, telemetry_queue, ingress, ingress_queue, trusting, secrets, rollouts }
+        Self { site, telemetry, ingress, peers, trusting, secrets, rollouts }
     }
+}
+
+/// Drops the bulk of what the others report.
+fn trim(object: &mut TelemetryTLS) {
+    let Some(status) = &mut object.status else { return };
+    scaffold::keep_own::<TelemetryTLS>(Component::CertRotation, &mut status.conditions);
+    status.ca_rotation = None;
 }

@@ -6,10 +6,10 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use prometheus_client::metrics::gauge::Gauge;
 use protocol::{Connection, Signer};
-use scaffold::{Cache, Context, Event, Followed, Key, Next, Pace, Reader, Report, SiteWatch, StoreError, Watch, lock};
+use scaffold::{Context, Event, Key, Next, Pace, Reader, Report, StoreError, lock};
 use shared_api::ConditionType::Enrolled;
 use shared_api::config::OperatorConfig;
-use shared_api::grid::{GridNetwork, GridSite, NetworkTls};
+use shared_api::grid::{GridNetwork, NetworkTls};
 use shared_api::names::key;
 use shared_api::reasons::identity::{Enrollment as Reason, IdentityEvent};
 use shared_api::{Component, Reason as _, SecretData, Verdict};
@@ -18,14 +18,21 @@ use crate::decide::{Plan, Step, decide, targets};
 use crate::inputs::Inputs;
 use crate::observe::{Snapshot, observe};
 use crate::pending::{self, Pending, Refused};
+use crate::watch::Watches;
 use crate::{Flags, declare, outcome};
 
-pub struct Controller<'a> {
+pub async fn run(ctx: &Context, flags: &Flags, watches: &Watches) -> anyhow::Result<()> {
+    let help = "Top-level keys of the operator config that this release doesn't know";
+    let ignored_sections = ctx.metric("grid_operator_config_ignored_sections", help, Gauge::default());
+    let controller =
+        Controller { ctx, flags, watches, ignored_sections, told: Mutex::default(), pace: Mutex::default() };
+    watches.site.queue.run(ctx, "GridNetwork", 1, async |_| controller.reconcile().await).await
+}
+
+struct Controller<'a> {
     ctx: &'a Context,
     flags: &'a Flags,
-    pub site: SiteWatch,
-    secrets: Followed<Secret>,
-    grid_sites: Cache<GridSite>,
+    watches: &'a Watches,
     ignored_sections: Gauge,
     /// The Events that the ConfigMap has had for its present state.
     told: Mutex<Vec<Event>>,
@@ -55,37 +62,16 @@ impl From<StoreError> for Setback {
     }
 }
 
-impl<'a> Controller<'a> {
-    pub async fn start(ctx: &'a Context, flags: &'a Flags) -> Self {
-        let site = SiteWatch::start(ctx, &flags.config.operator_config).await;
-        let subject = site.subject.clone();
-        let grid_sites = ctx.cache(Watch::cluster::<GridSite>(), move |_, _, new| {
-            new.is_none().then(|| subject.wake());
-        });
-        grid_sites.synced().await;
-        let help = "Top-level keys of the operator config that this release doesn't know";
-        Self {
-            ctx,
-            flags,
-            site,
-            secrets: ctx.follow(Watch::of::<Secret>().in_namespace(ctx.namespace())).await,
-            grid_sites,
-            ignored_sections: ctx.metric("grid_operator_config_ignored_sections", help, Gauge::default()),
-            told: Mutex::default(),
-            pace: Mutex::default(),
-        }
-    }
-
-    pub async fn reconcile(&self) -> anyhow::Result<Next> {
-        let (ctx, secrets) = (self.ctx, self.secrets.reader(&self.site.subject));
+impl Controller<'_> {
+    async fn reconcile(&self) -> anyhow::Result<Next> {
+        let (ctx, Watches { site, secrets, grid_sites }) = (self.ctx, self.watches);
+        let secrets = secrets.reader(&site.subject);
         let Some((network, config)) = self.network(&secrets).await? else { return Ok(Next::Rest) };
         let snapshot = match observe(&secrets, ctx.namespace(), network.clone(), config).await {
             Ok(snapshot) => snapshot,
             Err(error) => return self.unobserved(&network, error).await,
         };
-        if !self.site.roster.roster().has(Component::Rollup) {
-            ctx.retire(Component::Rollup, &self.site.networks, &network).await?;
-        }
+        ctx.retire(Component::Rollup, &site.networks, &network).await?;
         let Plan { accepted, resolved, enrolled, standing, step, next } = decide(&snapshot, Timestamp::now())?;
         let report = async |mut enrolled: Verdict| {
             if let Some(standing) = standing.clone().filter(|standing| *standing != enrolled) {
@@ -93,7 +79,7 @@ impl<'a> Controller<'a> {
                     format!("{} Enrolling again ({}): {}", standing.message, enrolled.reason, enrolled.message);
                 enrolled = Verdict { message, ..standing };
             }
-            ctx.report(&self.site.networks, &network, Report::new([accepted.clone(), resolved.clone(), enrolled])).await
+            ctx.report(&site.networks, &network, Report::new([accepted.clone(), resolved.clone(), enrolled])).await
         };
 
         let edition = match &step {
@@ -115,8 +101,8 @@ impl<'a> Controller<'a> {
         let taken = match step {
             Step::None => {
                 let own = declare::own_site(&network, snapshot.identity.as_deref());
-                if let Some(own) = own.filter(|own| self.grid_sites.get(&Key::of(&own.metadata)).is_none()) {
-                    self.grid_sites.absorb(ctx.store().cluster().save(&own).await?);
+                if let Some(own) = own.filter(|own| grid_sites.get(&Key::of(&own.metadata)).is_none()) {
+                    grid_sites.absorb(ctx.store().cluster().save(&own).await?);
                 }
                 return Ok(next);
             }
@@ -131,7 +117,7 @@ impl<'a> Controller<'a> {
                 let verdict = Verdict::fails(Enrolled, reason, message);
                 let Some(edition) = edition else { return Ok(report(verdict).await.map(|_| next.retry())?) };
                 lock(&self.pace).fail(&edition, verdict, retry_after, None);
-                self.site.subject.wake();
+                site.subject.wake();
             }
         }
         Ok(next)
@@ -142,7 +128,7 @@ impl<'a> Controller<'a> {
         &self,
         secrets: &Reader<'_, Secret>,
     ) -> anyhow::Result<Option<(Arc<GridNetwork>, Result<OperatorConfig, String>)>> {
-        let (networks, config_map) = (self.site.networks.all(), self.site.config.get());
+        let (networks, config_map) = (self.watches.site.networks.all(), self.watches.site.config.get());
         let read = |domain: &str| {
             self.flags.config.read(config_map.as_deref(), domain).map_err(|no| self.flags.config.explain(&no))
         };
@@ -179,7 +165,7 @@ impl<'a> Controller<'a> {
             }
         }
         if let Some(network) = wanted {
-            self.site.networks.absorb(self.ctx.store().cluster().save(&network).await?);
+            self.watches.site.networks.absorb(self.ctx.store().cluster().save(&network).await?);
             return Ok(None);
         }
         let [network] = networks.as_slice() else { return Ok(None) };
@@ -194,7 +180,7 @@ impl<'a> Controller<'a> {
                 [Accepted, ResolvedRefs].map(|type_| network.condition(type_).map(|held| Verdict::copied(type_, held)));
             let failed = Verdict::fails(Enrolled, Reason::StoreUnavailable, error.summary());
             self.ctx
-                .report(&self.site.networks, network, Report::new(kept.into_iter().flatten().chain([failed])))
+                .report(&self.watches.site.networks, network, Report::new(kept.into_iter().flatten().chain([failed])))
                 .await?;
         }
         Err(error.into())

@@ -11,6 +11,7 @@ mod observe;
 mod outcome;
 mod pending;
 mod placeholder;
+mod watch;
 
 use clap::{ArgAction, Args};
 use scaffold::{ConfigFlags, Context};
@@ -37,6 +38,5 @@ pub struct Flags {
 /// Runs for as long as this replica leads.
 pub async fn run(ctx: Context, flags: Flags) -> anyhow::Result<()> {
     flags.config.warn_if_unconfined();
-    let controller = act::Controller::start(&ctx, &flags).await;
-    controller.site.queue.run(&ctx, "GridNetwork", 1, async |_| controller.reconcile().await).await
+    act::run(&ctx, &flags, &watch::Watches::start(&ctx, &flags).await).await
 }

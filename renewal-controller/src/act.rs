@@ -9,7 +9,7 @@ use prometheus_client::metrics::{counter::Counter, family::Family};
 use protocol::wire::{TrustReport, code};
 use protocol::{CallError, Connection, Signer};
 use scaffold::material::Material;
-use scaffold::{ConfigFlags, Context, Event, Followed, Gauges, Next, Pace, Reader, Report, SiteWatch, Watch, lock};
+use scaffold::{ConfigFlags, Context, Event, Gauges, Next, Pace, Reader, Report, lock};
 use shared_api::names::{annotation, key};
 use shared_api::reasons::identity::IdentityEvent;
 use shared_api::{Marks, SecretData, Verdict, new_secret};
@@ -17,12 +17,23 @@ use shared_api::{Marks, SecretData, Verdict, new_secret};
 use crate::decide::{Duty, Plan, decide};
 use crate::observe::{Snapshot, observe};
 use crate::outcome::Failure;
+use crate::watch::Watches;
 
-pub struct Controller<'a> {
+pub async fn run(ctx: &Context, flags: &ConfigFlags, watches: &Watches) -> anyhow::Result<()> {
+    let rotations: Family<_, Counter> =
+        ctx.metric("grid_site_identity_rotations", "Renewals, by result", Family::default());
+    for result in ["rotated", "refused", "failed", "expired"] {
+        rotations.get_or_create(&[("result", result)]).inc_by(0);
+    }
+    let expiry = ctx.gauges("grid_site_identity_expiry_timestamp_seconds", "When the site's identity expires");
+    let controller = Controller { ctx, flags, watches, memory: Mutex::default(), expiry, rotations };
+    watches.site.queue.run(ctx, "GridNetwork", 1, async |_| controller.reconcile().await).await
+}
+
+struct Controller<'a> {
     ctx: &'a Context,
     flags: &'a ConfigFlags,
-    pub site: SiteWatch,
-    secrets: Followed<Secret>,
+    watches: &'a Watches,
     memory: Mutex<Memory>,
     expiry: Gauges,
     rotations: Family<[(&'static str, &'static str); 1], Counter>,
@@ -46,27 +57,11 @@ struct Checked {
     superseded: Option<String>,
 }
 
-impl<'a> Controller<'a> {
-    pub async fn start(ctx: &'a Context, flags: &'a ConfigFlags) -> Self {
-        let rotations: Family<_, Counter> =
-            ctx.metric("grid_site_identity_rotations", "Renewals, by result", Family::default());
-        for result in ["rotated", "refused", "failed", "expired"] {
-            rotations.get_or_create(&[("result", result)]).inc_by(0);
-        }
-        Self {
-            ctx,
-            flags,
-            site: SiteWatch::start(ctx, &flags.operator_config).await,
-            secrets: ctx.follow(Watch::of::<Secret>().in_namespace(ctx.namespace())).await,
-            memory: Mutex::default(),
-            expiry: ctx.gauges("grid_site_identity_expiry_timestamp_seconds", "When the site's identity expires"),
-            rotations,
-        }
-    }
-
-    pub async fn reconcile(&self) -> anyhow::Result<Next> {
-        let secrets = self.secrets.reader(&self.site.subject);
-        let snapshot = observe(&self.site, self.flags, &secrets, self.ctx.namespace()).await?;
+impl Controller<'_> {
+    async fn reconcile(&self) -> anyhow::Result<Next> {
+        let Watches { site, secrets } = self.watches;
+        let secrets = secrets.reader(&site.subject);
+        let snapshot = observe(self.ctx, site, self.flags, &secrets).await?;
         let leaf = snapshot.as_ref().and_then(|snapshot| snapshot.identity.as_ref()?.leaf().ok());
         self.expiry.set("", leaf.map(|leaf| (Vec::new(), leaf.not_after().as_second())));
         let Some(snapshot) = snapshot else { return Ok(Next::Rest) };
@@ -76,13 +71,13 @@ impl<'a> Controller<'a> {
                 match (Pass { controller: self, secrets: &secrets, snapshot: &snapshot, duty: &duty }).run().await {
                     Some(outcome) => outcome,
                     None => {
-                        self.site.subject.wake();
+                        site.subject.wake();
                         return Ok(Next::Rest);
                     }
                 }
             }
         };
-        self.ctx.report(&self.site.networks, &snapshot.network, Report::new([verdict])).await?;
+        self.ctx.report(&site.networks, &snapshot.network, Report::new([verdict])).await?;
         Ok(next)
     }
 }
@@ -258,8 +253,8 @@ impl Pass<'_> {
 
     /// Says at once what went wrong, since the next call may be due before a pass is free to report.
     async fn tell(&self, verdict: Verdict) {
-        let Controller { ctx, site, .. } = self.controller;
-        if let Err(error) = ctx.report(&site.networks, &self.snapshot.network, Report::new([verdict])).await {
+        let Controller { ctx, watches, .. } = self.controller;
+        if let Err(error) = ctx.report(&watches.site.networks, &self.snapshot.network, Report::new([verdict])).await {
             tracing::warn!("{error}");
         }
     }

@@ -7,18 +7,16 @@ use k8s_openapi::api::core::v1::Secret;
 use pki::{Bundle, Certificate, KeyPair, Site, schedule};
 use protocol::wire::TrustReport;
 use scaffold::Next;
-use scaffold::material::Material;
+use scaffold::material::{Material, lifetime};
 use shared_api::ConditionType::RotationOnSchedule;
 use shared_api::config::SignerUrl;
 use shared_api::grid::PeerTrustMode;
 use shared_api::names::{self, annotation};
 use shared_api::reasons::identity::Renewal as Reason;
+use shared_api::telemetry::{CERT_MANAGER_GRACE, cert_manager_default_due};
 use shared_api::{Marks, Verdict};
 
 use crate::observe::Snapshot;
-
-/// cert-manager's own schedule has no jitter, and its issuers take their time.
-const CERT_MANAGER_GRACE: SignedDuration = SignedDuration::from_mins(15);
 
 pub enum Plan {
     /// Renewal is not ours.
@@ -70,7 +68,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
         judge(&leaf, due, now, &format!("Nobody renews it: {why}."), &format!("Change that, or replace Secret {name}."))
     };
     if let Some(certificate) = identity.annotation(annotation::CERT_MANAGER_CERTIFICATE) {
-        let due = shared_api::telemetry::cert_manager_default_due(scaffold::material::lifetime(&leaf));
+        let due = cert_manager_default_due(lifetime(&leaf));
         let late = due.checked_add(CERT_MANAGER_GRACE).unwrap_or(due).min(leaf.not_after());
         return judge(
             &leaf,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
 use pki::Bundle;
-use scaffold::{ConfigFlags, Reader, SiteWatch, StoreError};
+use scaffold::{ConfigFlags, Context, Reader, SiteWatch, StoreError};
 use shared_api::config::OperatorConfig;
 use shared_api::grid::GridNetwork;
 use shared_api::names::label;
@@ -23,12 +23,13 @@ pub struct Snapshot {
 }
 
 pub async fn observe(
+    ctx: &Context,
     site: &SiteWatch,
     flags: &ConfigFlags,
     secrets: &Reader<'_, Secret>,
-    namespace: &str,
 ) -> Result<Option<Snapshot>, StoreError> {
     let Some(network) = site.network() else { return Ok(None) };
+    let namespace = ctx.namespace();
     let config = flags.read(site.config.get().as_deref(), &network.spec.trust_domain).map_err(|no| flags.explain(&no));
     let mut ca_bundle = Bundle::default();
     if let Some(reference) = config.as_ref().ok().and_then(|config| config.signer()?.ca_bundle.as_ref())
@@ -40,7 +41,7 @@ pub async fn observe(
     Ok(Some(Snapshot {
         identity: secrets.get(namespace, &network.spec.tls.site_secret_ref.name).await?,
         grid_ca: secrets.get(namespace, &network.spec.tls.ca_secret_ref.name).await?,
-        has_rollouts: site.roster.roster().has_rollouts(),
+        has_rollouts: ctx.roster().has_rollouts(),
         network,
         config,
         ca_bundle,

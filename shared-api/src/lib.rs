@@ -18,7 +18,7 @@ pub mod workloads;
 
 pub use component::{Component, Roster};
 pub use condition::{Condition, ConditionType, Truth, Verdict};
-pub use duration::{GoDuration, InvalidDuration};
+pub use duration::{GoDuration, InvalidDuration, whole_second};
 pub use object::{Marks, SecretData, new_secret};
 pub use reasons::Reason;
 

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use layout::{IssuerChoice, Leaf, trust_label};
-pub use schedule::{Lifetime, cert_manager_default_due};
+pub use schedule::{CERT_MANAGER_GRACE, Lifetime, cert_manager_default_due};
 pub use status::{CaRotationStatus, CaStage, TelemetryTLSStatus};
 
 use crate::GoDuration;

@@ -53,14 +53,14 @@ impl Leader<'_> {
         let Self { ctx, hub, .. } = *self;
         let Some(object) = hub.grid_ca.get(key) else {
             let mut object = GridCA::new(GRID_CA, GridCASpec {});
-            object.claim(&names::owner("GridCA", &key.namespace, GRID_CA));
-            hub.grid_ca.absorb(ctx.store().namespaced(&key.namespace).save(&object).await?);
+            object.claim(&names::owner("GridCA", key.namespace(), GRID_CA));
+            hub.grid_ca.absorb(ctx.store().namespaced(key.namespace()).save(&object).await?);
             return Ok(Next::Rest);
         };
         hub.queues.is_stable.store(false, Ordering::Relaxed);
         match rotation::decide(&hub.flags, &object, &hub.authority(), &hub.invites.all(), Timestamp::now())? {
             rotation::Plan::Save(secret, events) => {
-                hub.ca_secret.absorb(ctx.store().namespaced(&key.namespace).save(&*secret).await?);
+                hub.ca_secret.absorb(ctx.store().namespaced(key.namespace()).save(&*secret).await?);
                 for event in events {
                     ctx.emit(&*object, event).await;
                 }
@@ -84,7 +84,7 @@ impl Leader<'_> {
         let Some(invite) = hub.invites.get(key) else { return Ok(Next::Rest) };
         let secret = match crate::tokens::digest(&invite) {
             Some(_) => None,
-            None => secrets.get(&key.namespace, &invite::secret_name(&key.name)).await?,
+            None => secrets.get(key.namespace(), &invite::secret_name(key.name())).await?,
         };
         let (record, issuer) = (hub.records.get(key), lock(&hub.serving).issuer.clone());
         let bundle = issuer.as_ref().map(|issuer| &issuer.bundle);
@@ -113,11 +113,11 @@ impl Leader<'_> {
     async fn record(&self, key: &Key) -> anyhow::Result<Next> {
         let (object, now) = (self.hub.records.get(key), Timestamp::now());
         let counted = object.as_ref().map(|object| &object.spec).filter(|record| record.state != SiteState::Revoked);
-        let labels = |state: SiteState| vec![("site", key.name.clone()), ("state", state.to_string())];
-        self.expiry.set(&key.name, counted.map(|site| (labels(site.state), site.not_after.as_second())));
-        self.late.set(&key.name, counted.map(|site| (labels(site.state), (now >= record::late_at(site)).into())));
+        let labels = |state: SiteState| vec![("site", key.name().into()), ("state", state.to_string())];
+        self.expiry.set(key.name(), counted.map(|site| (labels(site.state), site.not_after.as_second())));
+        self.late.set(key.name(), counted.map(|site| (labels(site.state), (now >= record::late_at(site)).into())));
         let Some(object) = object else { return Ok(Next::Rest) };
-        let (verdicts, next) = record::decide(&key.name, &object.spec, self.hub.flags.renewal_grace.get(), now);
+        let (verdicts, next) = record::decide(key.name(), &object.spec, self.hub.flags.renewal_grace.get(), now);
         self.ctx.report(&self.hub.records, &object, Report::new(verdicts)).await?;
         Ok(next)
     }

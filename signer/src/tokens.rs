@@ -31,11 +31,11 @@ struct Listed {
 
 impl Tokens {
     pub fn invite_changed(&self, key: &Key, _: Option<&SiteInvite>, invite: Option<&SiteInvite>) {
-        self.set((key.name.clone(), true), invite.and_then(digest));
+        self.set((key.name().into(), true), invite.and_then(digest));
     }
 
     pub fn record_changed(&self, key: &Key, _: Option<&SiteEnrollment>, record: Option<&SiteEnrollment>) {
-        self.set((key.name.clone(), false), record.map(|record| &record.spec.token_sha256));
+        self.set((key.name().into(), false), record.map(|record| &record.spec.token_sha256));
     }
 
     /// The site whose invite or record has that token.

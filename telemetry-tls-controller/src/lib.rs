@@ -27,7 +27,6 @@ pub struct Flags {
 
 /// Runs for as long as this replica leads.
 pub async fn run(ctx: Context, flags: Flags) -> anyhow::Result<()> {
-    let watches = watch::Watches::start(&ctx).await;
-    let ingress = async { if flags.ingress { ingress::run(&ctx, &watches).await } else { Ok(()) } };
-    tokio::try_join!(telemetry::run(&ctx, &flags, &watches), ingress).map(drop)
+    let watches = watch::Watches::start(&ctx, &flags).await;
+    tokio::try_join!(telemetry::run(&ctx, &flags, &watches), ingress::run(&ctx, &watches)).map(drop)
 }

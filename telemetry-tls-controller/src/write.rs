@@ -96,7 +96,7 @@ pub struct Readers<'a> {
 
 impl Readers<'_> {
     pub async fn metadata(&self, kind: Kind, key: &Key) -> Result<Option<ObjectMeta>, StoreError> {
-        let Key { namespace, name } = key;
+        let (namespace, name) = (key.namespace(), key.name());
         Ok(match kind {
             Kind::Secret => self.secrets.get(namespace, name).await?.map(|it| it.metadata.clone()),
             Kind::ConfigMap => self.config_maps.get(namespace, name).await?.map(|it| it.metadata.clone()),
@@ -146,13 +146,13 @@ impl Readers<'_> {
             Change::Certificate(certificate) => self.certificates.save(certificate).await.map(drop),
             Change::Renew(certificate) => {
                 let key = Key::of(&certificate.metadata);
-                let certificates = ctx.store().namespaced::<Certificate>(&key.namespace);
+                let certificates = ctx.store().namespaced::<Certificate>(key.namespace());
                 let asked = certificates
-                    .merge(&key.name, "status", &cert_manager::issuing(certificate, Timestamp::now()))
+                    .merge(key.name(), "status", &cert_manager::issuing(certificate, Timestamp::now()))
                     .await?;
                 // cert-manager is at work on it by now, so its resourceVersion is no condition to write on.
                 let marks = serde_json::json!({"metadata": {"uid": asked.metadata.uid, "annotations": certificate.metadata.annotations}});
-                self.certificates.absorb(certificates.merge(&key.name, "", &marks).await?);
+                self.certificates.absorb(certificates.merge(key.name(), "", &marks).await?);
                 Ok(())
             }
             Change::Delete(Kind::Secret, meta) => self.secrets.delete(meta).await,

@@ -1,7 +1,7 @@
 //! Restarts, evicts and reloads.
 
 use k8s_openapi::api::core::v1::{self as core, ObjectReference};
-use kube::api::{ApiResource, DynamicObject};
+use kube::api::ApiResource;
 use scaffold::{Context, Event, StoreError};
 use serde_json::json;
 use shared_api::names::annotation::TLS_HASH;
@@ -20,7 +20,7 @@ impl Consumers {
         action: &Action,
     ) -> Result<(), StoreError> {
         let (name, workload) = (&consumer.name, consumer.workload.as_ref().zip(self.cache_of(&consumer.name)));
-        let pods = ctx.store().dynamic::<DynamicObject>(&ApiResource::erase::<core::Pod>(&()), &name.namespace);
+        let pods = ctx.store().dynamic(&ApiResource::erase::<core::Pod>(&()), &name.namespace);
         let (reason, doing) = match &action.move_ {
             Move::Restart { hash } => {
                 let Some((workload, (resource, cache))) = workload else { return Ok(()) };

@@ -1,6 +1,7 @@
 //! What each Secret and bundle last held, and when that changed.
 
 use jiff::{SignedDuration, Timestamp};
+use shared_api::whole_second;
 use shared_api::workloads::{MaterialRecord, Version};
 
 use super::Name;
@@ -45,10 +46,12 @@ pub fn record(held: &[MaterialRecord], sources: &[Source], now: Timestamp) -> Ve
     sources.iter().filter_map(record).collect()
 }
 
+/// Pods are dated to the second, so one from the second of a change may have started before it.
+pub(super) fn next_second(time: Timestamp) -> Timestamp {
+    whole_second(time).checked_add(SignedDuration::from_secs(1)).unwrap_or(time)
+}
+
 fn version(before: Option<&Version>, reading: &Reading, source: &Source, now: Timestamp) -> Option<Version> {
-    // Pods are dated to the second, so one from the second of the change may have started before it.
-    let next_second =
-        |time: Timestamp| Timestamp::from_second(time.as_second()).ok()?.checked_add(SignedDuration::from_secs(1)).ok();
     match (reading, before) {
         (Reading::Unused, _) | (Reading::Missing, None) => None,
         (Reading::Missing | Reading::Bad { .. }, Some(before)) => {
@@ -56,7 +59,7 @@ fn version(before: Option<&Version>, reading: &Reading, source: &Source, now: Ti
         }
         (Reading::Bad { sha256 }, None) => Some(Version {
             sha256: sha256.clone(),
-            changed_at: source.stamp.and_then(next_second),
+            changed_at: source.stamp.map(next_second),
             displaced: Some(true),
             ..Version::default()
         }),
@@ -66,7 +69,7 @@ fn version(before: Option<&Version>, reading: &Reading, source: &Source, now: Ti
         (Reading::Good { sha256, urgent_at }, before) => Some(Version {
             sha256: sha256.clone(),
             changed_at: if before.is_some() { Some(source.written_at.unwrap_or(now)) } else { source.stamp }
-                .and_then(next_second),
+                .map(next_second),
             urgent_at: *urgent_at,
             replaced_urgent_at: before.and_then(|before| before.urgent_at),
             displaced: None,

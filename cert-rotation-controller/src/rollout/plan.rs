@@ -9,6 +9,7 @@ use shared_api::workloads::{MaterialRecord, Policy, Rollout, RolloutRecord, Vers
 use shared_api::{Verdict, names};
 
 use super::currency::Standing;
+use super::ledger::next_second;
 use super::{Action, Consumer, Name, Neighbour};
 
 /// Changes this close together are one restart.
@@ -148,7 +149,7 @@ fn carried_over(held: &WorkloadsStatus, standing: &Standing<'_>, now: Timestamp)
 
 /// Fills in the digests that every consumer runs. One that turns out not to be run after all is taken back.
 fn running(snapshot: &Snapshot<'_>, standings: &[Standing<'_>], status: &mut WorkloadsStatus, now: Timestamp) {
-    let (held, now) = (snapshot.held, Timestamp::from_second(now.as_second() + 1).unwrap_or(now));
+    let (held, now) = (snapshot.held, next_second(now));
     let digest = |is_bundle: bool, wanted: &Option<String>, held: &Option<String>| {
         let is_displaced =
             |version: &Option<Version>| version.as_ref().is_some_and(|version| version.displaced.is_some());

@@ -1,6 +1,7 @@
 //! The next move for one workload.
 
 use jiff::{SignedDuration, Timestamp};
+use shared_api::whole_second;
 use shared_api::workloads::{Policy, RolloutStart};
 
 use super::Name;
@@ -87,7 +88,7 @@ impl Standing<'_> {
     pub fn replace(&self, before: Option<&RolloutStart>, now: Timestamp) -> (RolloutStart, Option<Action>) {
         let same = before.filter(|start| start.hash == self.hash);
         let mut start = same.cloned().unwrap_or_else(|| RolloutStart {
-            at: Timestamp::from_second(now.as_second()).unwrap_or(now),
+            at: whole_second(now),
             hash: self.hash.clone(),
             pods: before.map_or_else(|| self.count(|_| true), |start| start.pods),
             was_ready: before.map_or(self.is_available(), |start| start.was_ready),

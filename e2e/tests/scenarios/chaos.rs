@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use e2e::grid::{self, Hub, IDENTITY, NETWORK};
-use e2e::proxy::{Fault, Proxy};
+use e2e::proxy::{Call, Fault, Proxy};
 use e2e::release::CONTROLLERS;
 use e2e::{Cluster, Object, Result, ensure, json, lock, throughout};
 
@@ -69,6 +69,8 @@ fn it_all_ends_ready_with_no_key_lost_and_no_mismatched_pair_stored() -> Result<
         throughout(rng.u64(1..4), || Ok(()))?;
     }
     println!("Heap of the five in the second half, in MiB: {memory:.1?}");
+    // A short run has too few rotations to show a leak.
+    ensure!(seconds < 300 || memory.last().zip(memory.first()).is_some_and(|(last, first)| last - first < 2.0));
 
     // Long lifetimes at last, so that it can come to rest.
     for id in &objects {
@@ -86,6 +88,10 @@ fn it_all_ends_ready_with_no_key_lost_and_no_mismatched_pair_stored() -> Result<
     c.finish()
 }
 
+fn is_watch_of_secrets(call: &Call) -> bool {
+    call.path.starts_with("/api/v1/secrets") && call.path.contains("watch=true")
+}
+
 #[test]
 fn a_watch_that_goes_silent_or_is_too_old_misses_no_change() -> Result<()> {
     let c = Cluster::start()?;
@@ -96,23 +102,15 @@ fn a_watch_that_goes_silent_or_is_too_old_misses_no_change() -> Result<()> {
 
     // The first watch of Secrets hangs for ever. Whenever it is resumed, it is too old, so only a new list can help.
     let mut is_first = true;
-    proxy.rule(move |call| {
-        match call.path.starts_with("/api/v1/secrets")
-            && call.path.contains("watch=true")
-            && !call.path.contains("label")
-        {
-            true if std::mem::take(&mut is_first) => Fault::Delay(std::time::Duration::from_secs(3600)),
-            true => Fault::Answer(
-                200,
-                Vec::new(),
-                format!(
-                    "{}\n",
-                    json!({"type": "ERROR", "object": {"kind": "Status", "status": "Failure", "code": 410}})
-                )
+    proxy.rule(move |call| match is_watch_of_secrets(call) {
+        true if std::mem::take(&mut is_first) => Fault::Delay(std::time::Duration::from_secs(3600)),
+        true => Fault::Answer(
+            200,
+            Vec::new(),
+            format!("{}\n", json!({"type": "ERROR", "object": {"kind": "Status", "status": "Failure", "code": 410}}))
                 .into(),
-            ),
-            false => Fault::Pass,
-        }
+        ),
+        false => Fault::Pass,
     });
     site.reroute(e2e::release::TELEMETRY, &proxy.url())?;
     e2e::until("it has read the Secret", || Ok(proxy.count("secrets/otel-telemetry-tls") > 0))?;
@@ -120,4 +118,34 @@ fn a_watch_that_goes_silent_or_is_too_old_misses_no_change() -> Result<()> {
     c.put(server, json!({"tls.crt": "garbage"}))?;
     c.when(server, |secret| secret.pair().is_ok())?;
     c.ready(otel).and(c.finish())
+}
+
+#[test]
+fn a_late_watch_overwrites_nothing_and_a_late_report_leaves_no_old_ready() -> Result<()> {
+    use crate::telemetry::{CA, CLIENT, OTEL, SERVER};
+    let c = Cluster::start()?;
+    let (mut site, proxy) = (crate::telemetry::install(&c)?, Proxy::to_api_server(&c)?);
+    c.apply(OTEL, crate::telemetry::spec(json!({})))?;
+    c.ready(OTEL)?;
+    let backup = [c.get(CA)?, c.get(SERVER)?, c.get(CLIENT)?, c.get(OTEL)?];
+    c.delete(OTEL)?;
+    backup.iter().try_for_each(|object| c.gone(&object.id()))?;
+
+    // The issuer hears of the restored object, and never of its Secrets.
+    let hour = std::time::Duration::from_secs(3600);
+    proxy.rule(move |call| if is_watch_of_secrets(call) { Fault::Delay(hour) } else { Fault::Pass });
+    site.reroute(e2e::release::TELEMETRY, &proxy.url())?;
+    e2e::until("it has listed them", || Ok(proxy.take_calls().iter().any(is_watch_of_secrets)))?;
+    backup.iter().try_for_each(|object| c.apply(&object.id(), object.restored()).map(drop))?;
+    c.ready(OTEL)?;
+    for secret in &backup[..3] {
+        ensure!(c.get(&secret.id())?["data"] == secret["data"], "{} was written anew", secret.id());
+    }
+
+    // It keeps its Lease, and can't report.
+    proxy.rule(|call| if call.path.contains("/status") { Fault::status(503, "") } else { Fault::Pass });
+    c.patch(OTEL, json!({"spec": {"minOverlap": "1h"}}))?;
+    c.reads(OTEL, "Ready", "Pending")?;
+    proxy.pass();
+    c.ready(OTEL).and(c.finish())
 }

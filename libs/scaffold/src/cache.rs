@@ -3,28 +3,27 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
-use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Resource;
-use kube::api::{DynamicObject, ObjectMeta};
+use kube::api::ObjectMeta;
 use kube::runtime::watcher::Event;
 use serde::de::DeserializeOwned;
 use shared_api::Roster;
 use tokio::sync::watch;
 
-use crate::{Context, Key, Objects, StoreError, Watch, lock};
-
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+use crate::unread::slim;
+use crate::{Change, Context, Key, Objects, StoreError, Unread, Watch, lock};
 
 /// What a watch has seen, as `T`. Cheap to clone.
 pub struct Cache<T>(Arc<Shared<T>>);
 
-type OnChange<T> = dyn Fn(&Key, Option<&T>, Option<&T>) + Send + Sync;
+type Keep<T> = dyn Fn(Unread) -> Option<T> + Send + Sync;
+pub(crate) type OnChange<T> = dyn Fn(&Key, Option<&T>, Option<&T>) + Send + Sync;
 
 struct Shared<T> {
     state: Mutex<State<T>>,
     /// The namespaces whose first list is not complete.
     unsynced: watch::Sender<BTreeSet<Option<String>>>,
-    keep: Box<dyn Fn(DynamicObject) -> Option<T> + Send + Sync>,
+    keep: Box<Keep<T>>,
     on_change: Box<OnChange<T>>,
 }
 
@@ -40,45 +39,30 @@ struct State<T> {
 }
 
 impl Context {
-    /// Keeps the watched objects, without `managedFields` and kubectl's last-applied annotation. `on_change` gets the
-    /// key, the old object and the new. An object that can't be read as `T` is logged and left out.
-    pub fn cache<T: DeserializeOwned + Send + Sync + 'static>(
+    /// Keeps the watched objects, as [`Unread`] leaves them. `on_change` gets the key, the old object and the new.
+    pub fn cache<K: Resource + DeserializeOwned + Send + Sync + 'static>(
         &self,
         watch: Watch,
+        on_change: impl Fn(&Key, Option<&K>, Option<&K>) + Send + Sync + 'static,
+    ) -> Cache<K> {
+        self.cache_with(watch, Some, on_change)
+    }
+
+    /// Keeps what `keep` makes of each watched object, and nothing of one for which it returns `None`. An object that
+    /// can't be read as `K` is logged and left out.
+    pub fn cache_with<K: Resource + DeserializeOwned, T: Send + Sync + 'static>(
+        &self,
+        watch: Watch,
+        keep: impl Fn(K) -> Option<T> + Send + Sync + 'static,
         on_change: impl Fn(&Key, Option<&T>, Option<&T>) + Send + Sync + 'static,
     ) -> Cache<T> {
         let kind = watch.kind().to_owned();
-        let keep = move |mut object: DynamicObject| {
-            slim(&mut object.metadata);
-            let key = Key::of(&object.metadata);
-            let read = serde_json::to_value(object).and_then(serde_json::from_value);
-            read.inspect_err(|error| tracing::warn!("skipping {kind} {key}, which can't be read: {error}")).ok()
+        let keep = move |object: Unread| {
+            let key = Key::of(object.meta());
+            let unfit = |error: &_| tracing::warn!("skipping {kind} {key}, which can't be read: {error}");
+            keep(object.read().inspect_err(unfit).ok()?)
         };
-        self.cache_with(watch, keep, on_change)
-    }
-
-    /// Keeps what `keep` makes of each watched object, and nothing of one for which it returns `None`.
-    pub fn cache_with<T: Send + Sync + 'static>(
-        &self,
-        watch: Watch,
-        keep: impl Fn(DynamicObject) -> Option<T> + Send + Sync + 'static,
-        on_change: impl Fn(&Key, Option<&T>, Option<&T>) + Send + Sync + 'static,
-    ) -> Cache<T> {
-        let watches = watch.confined(self);
-        let state = State { objects: BTreeMap::new(), unlisted: BTreeSet::new(), removed_at: 0, overtaken: None };
-        let cache = Cache(Arc::new(Shared {
-            state: Mutex::new(state),
-            unsynced: watch::Sender::new(watches.iter().map(|watch| watch.namespace.clone()).collect()),
-            keep: Box::new(keep),
-            on_change: Box::new(on_change),
-        }));
-        for watch in watches {
-            let (writer, namespace) = (cache.clone(), watch.namespace.clone());
-            self.spawn(
-                watch.run(self.store().client().clone(), Box::new(move |event| writer.handle(event, &namespace))),
-            );
-        }
-        cache
+        Cache::start(self, watch, Arc::new(|_| {}), Box::new(keep), Box::new(on_change))
     }
 
     /// Keeps one object of this install's namespace, also while it is missing.
@@ -90,15 +74,46 @@ impl Context {
         Named { cache: self.cache(watch, move |_, _, _| on_change()), key: Key::new(self.namespace(), name) }
     }
 
-    /// Keeps the list of enabled controllers. Read it with [`Named::roster`].
-    pub fn roster(&self, on_change: impl Fn() + Send + Sync + 'static) -> Named<ConfigMap> {
+    /// Watches the list of enabled controllers, and returns once it has it. Call it once in a term.
+    pub async fn watch_roster(&self, on_change: impl Fn() + Send + Sync + 'static) {
         let roster = self.named(Roster::CONFIG_MAP, on_change);
-        *lock(&self.process.roster) = Some(roster.clone());
-        roster
+        roster.synced().await;
+        *lock(&self.process.roster) = Some(roster);
+    }
+
+    /// The enabled controllers, as [`Self::watch_roster`] last saw them.
+    pub fn roster(&self) -> Roster {
+        Roster::read(lock(&self.process.roster).as_ref().and_then(Named::get).as_deref())
     }
 }
 
 impl<T> Cache<T> {
+    /// `listener` hears all that the watch says, before the cache does.
+    pub(crate) fn start(
+        ctx: &Context,
+        watch: Watch,
+        listener: Arc<dyn Fn(Change<'_>) + Send + Sync>,
+        keep: Box<Keep<T>>,
+        on_change: Box<OnChange<T>>,
+    ) -> Self
+    where
+        T: Send + Sync + 'static,
+    {
+        let watches = watch.confined(ctx);
+        let state = State { objects: BTreeMap::new(), unlisted: BTreeSet::new(), removed_at: 0, overtaken: None };
+        let unsynced = watch::Sender::new(watches.iter().map(|watch| watch.namespace.clone()).collect());
+        let cache = Self(Arc::new(Shared { state: Mutex::new(state), unsynced, keep, on_change }));
+        for watch in watches {
+            let (writer, listener, namespace) = (cache.clone(), listener.clone(), watch.namespace.clone());
+            let sink = move |event| {
+                Change::of(&event).map(&*listener);
+                writer.handle(event, &namespace);
+            };
+            ctx.spawn(watch.run(ctx.store().client().clone(), Box::new(sink)));
+        }
+        cache
+    }
+
     /// Resolves once the first list is complete. Before that, a missing object may only be late.
     pub async fn synced(&self) {
         // The sender lives as long as `self`, so this can't fail.
@@ -123,7 +138,8 @@ impl<T> Cache<T> {
     /// The objects of one namespace, by name.
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<T>> {
         let state = lock(&self.0.state);
-        let objects = state.objects.range(Key::new(namespace, "")..).take_while(|(key, _)| key.namespace == namespace);
+        let objects =
+            state.objects.range(Key::new(namespace, "")..).take_while(|(key, _)| key.namespace() == namespace);
         objects.map(|(_, (_, object))| object.clone()).collect()
     }
 
@@ -138,9 +154,9 @@ impl<T> Cache<T> {
         self.absorb_at(key, version, object);
     }
 
-    /// [`Self::absorb`], for a cache that keeps something else than the object.
-    pub fn absorb_kept(&self, written: DynamicObject) {
-        let (key, version) = (Key::of(&written.metadata), version(&written.metadata));
+    /// [`Self::absorb`], for a cache that keeps less than the object.
+    pub fn absorb_kept(&self, written: Unread) {
+        let (key, version) = (Key::of(written.meta()), version(written.meta()));
         if let Some(kept) = (self.0.keep)(written) {
             self.absorb_at(key, version, kept);
         }
@@ -156,15 +172,15 @@ impl<T> Cache<T> {
     }
 
     /// Lists one namespace for objects that `keep` passed over before and wants now. One call at a time.
-    pub async fn sift_again(&self, objects: &Objects<DynamicObject>) -> Result<(), StoreError> {
+    pub async fn sift_again(&self, objects: &Objects<Unread>) -> Result<(), StoreError> {
         lock(&self.0.state).overtaken = Some(BTreeSet::new());
         let listed = objects.list(|object| {
-            let key = Key::of(&object.metadata);
+            let key = Key::of(object.meta());
             let state = lock(&self.0.state);
             let is_known = state.objects.contains_key(&key) || state.overtaken.iter().any(|keys| keys.contains(&key));
             drop(state);
             if !is_known {
-                self.set(key, version(&object.metadata), (self.0.keep)(object), Source::Write);
+                self.set(key, version(object.meta()), (self.0.keep)(object), Source::Write);
             }
         });
         let outcome = listed.await;
@@ -172,11 +188,11 @@ impl<T> Cache<T> {
         outcome
     }
 
-    fn handle(&self, event: Event<DynamicObject>, namespace: &Option<String>) {
-        let put = |object: DynamicObject, source| {
-            self.set(Key::of(&object.metadata), version(&object.metadata), (self.0.keep)(object), source);
+    fn handle(&self, event: Event<Unread>, namespace: &Option<String>) {
+        let put = |object: Unread, source| {
+            self.set(Key::of(object.meta()), version(object.meta()), (self.0.keep)(object), source);
         };
-        let is_listed = |key: &Key| namespace.as_ref().is_none_or(|namespace| *namespace == key.namespace);
+        let is_listed = |key: &Key| namespace.as_ref().is_none_or(|namespace| namespace == key.namespace());
         match event {
             Event::Init => {
                 let mut state = lock(&self.0.state);
@@ -184,16 +200,20 @@ impl<T> Cache<T> {
                 state.unlisted.extend(held);
             }
             Event::InitApply(object) => put(object, Source::List),
+            Event::Apply(object) if self.holds(object.meta()) => {}
             Event::Apply(object) => put(object, Source::Watch),
-            Event::Delete(object) => {
-                self.set(Key::of(&object.metadata), version(&object.metadata), None, Source::Watch)
-            }
+            Event::Delete(object) => self.set(Key::of(object.meta()), version(object.meta()), None, Source::Watch),
             Event::InitDone => {
                 let gone: Vec<_> = lock(&self.0.state).unlisted.iter().filter(|key| is_listed(key)).cloned().collect();
                 gone.into_iter().for_each(|key| self.set(key, 0, None, Source::List));
                 self.0.unsynced.send_if_modified(|unsynced| unsynced.remove(namespace));
             }
         }
+    }
+
+    /// Whether a write of ours has brought this very version already.
+    fn holds(&self, meta: &ObjectMeta) -> bool {
+        lock(&self.0.state).objects.get(&Key::of(meta)).is_some_and(|(held, _)| *held != 0 && *held == version(meta))
     }
 
     fn set(&self, key: Key, version: u64, new: Option<T>, source: Source) {
@@ -265,20 +285,6 @@ impl<K> Named<K> {
         K: Resource,
     {
         self.cache.absorb(written);
-    }
-}
-
-impl Named<ConfigMap> {
-    /// The enabled controllers, for the ConfigMap that [`Context::roster`] keeps.
-    pub fn roster(&self) -> Roster {
-        Roster::read(self.get().as_deref())
-    }
-}
-
-fn slim(meta: &mut ObjectMeta) {
-    meta.managed_fields = None;
-    if let Some(annotations) = &mut meta.annotations {
-        annotations.remove(LAST_APPLIED);
     }
 }
 

@@ -1,7 +1,7 @@
 //! Objects that are read by name, and kept until a metadata watch says that they changed.
 //!
 //! Memory follows what our specs name, however many Secrets the cluster has, and it makes no difference who wrote an
-//! object or which labels it has. A large install keeps only the latest, and reads the others again when it must.
+//! object or which labels it has. A large install keeps only those of its latest passes, and reads the others again when it must.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Arc, Mutex};
@@ -11,28 +11,34 @@ use kube::Resource;
 use kube::api::ObjectMeta;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::oneshot;
+use shared_api::Marks;
+use shared_api::names::{annotation, label};
 
-use crate::cache::version;
-use crate::{Backoff, Change, Context, Index, Key, Store, StoreError, Subject, Watch, lock, sleep_until};
+use crate::cache::{OnChange, version};
+use crate::{
+    Backoff, Cache, Change, Context, Glimpsed, Index, Key, Store, StoreError, Subject, Unread, Watch, lock, sleep_until,
+};
 
 /// With the backoff, about a minute.
 const INSISTENCE: usize = 7;
-/// Enough for all the passes that run at once.
-const MOST_KEPT: usize = 256;
+/// How many subjects keep what they read after their pass has ended.
+const MOST_RECENT: usize = 32;
 
 /// The objects of one kind that passes have read. Cheap to clone.
 #[derive(Clone)]
 pub struct Followed<K> {
     store: Store,
     state: Arc<Mutex<State<K>>>,
+    owners: Cache<String>,
 }
 
 struct State<K> {
     readers: Index<Subject, Key>,
     entries: HashMap<Key, Entry<K>>,
-    /// Those that were made known last, oldest first.
-    kept: VecDeque<Key>,
+    /// Those whose passes ended last, oldest first.
+    recent: VecDeque<Subject>,
+    /// For [`Context::follow_own`]: all that the watch has shown, or that we have tried to write.
+    existed: Option<Glimpsed>,
 }
 
 struct Entry<K> {
@@ -52,29 +58,51 @@ struct Known<K> {
 impl Context {
     /// Starts to follow a kind, and returns once no change can be missed.
     pub async fn follow<K: Send + Sync + 'static>(&self, watch: Watch) -> Followed<K> {
-        let state =
-            Arc::new(Mutex::new(State { readers: Index::default(), entries: HashMap::new(), kept: VecDeque::new() }));
-        let mut lists = Vec::new();
-        for watch in watch.confined(self) {
-            let (state, (listed, list)) = (state.clone(), oneshot::channel());
-            let listed = Mutex::new(Some(listed));
-            lists.push(list);
-            self.spawn(watch.follow(self.store().client().clone(), move |change| {
-                lock(&state).hear(&change);
-                if let Some(listed) = lock(&listed).take_if(|_| matches!(change, Change::Listed)) {
-                    // Nobody waits any more if the term has ended.
-                    let _ = listed.send(());
-                }
-            }));
+        self.follow_with(watch, None, |_| None, Box::new(|_, _, _| {})).await
+    }
+
+    /// [`Self::follow`], for a kind whose objects the caller makes. `on_owner` gets the key, the old owner and the new,
+    /// of any object of ours.
+    ///
+    /// An object that the watch has never shown reads as missing without a request. If the watch was only late, the
+    /// attempt to create it is a conflict, and the next read is a real one.
+    pub async fn follow_own<K: Send + Sync + 'static>(
+        &self,
+        watch: Watch,
+        on_owner: impl Fn(&Key, Option<&String>, Option<&String>) + Send + Sync + 'static,
+    ) -> Followed<K> {
+        fn owner(object: &Unread) -> Option<&str> {
+            object.annotation(annotation::OWNER).filter(|_| object.label(label::MANAGED_BY) == Some(label::GRIDTLS))
         }
-        futures::future::join_all(lists).await;
-        Followed { store: self.store().clone(), state }
+        self.follow_with(watch, Some(Glimpsed::default()), owner, Box::new(on_owner)).await
+    }
+
+    async fn follow_with<K: Send + Sync + 'static>(
+        &self,
+        watch: Watch,
+        existed: Option<Glimpsed>,
+        owner: fn(&Unread) -> Option<&str>,
+        on_owner: Box<OnChange<String>>,
+    ) -> Followed<K> {
+        let state = State { readers: Index::default(), entries: HashMap::new(), recent: VecDeque::new(), existed };
+        let state = Arc::new(Mutex::new(state));
+        let listener = state.clone();
+        let owners = Cache::start(
+            self,
+            watch.metadata_only(),
+            Arc::new(move |change| lock(&listener).hear(&change)),
+            Box::new(move |object| owner(&object).map(Into::into)),
+            on_owner,
+        );
+        owners.synced().await;
+        Followed { store: self.store().clone(), state, owners }
     }
 }
 
 impl<K> Followed<K> {
     /// Begins a pass. `subject` is woken when anything changes that it reads through this, missing objects included.
     pub fn reader(&self, subject: &Subject) -> Reader<'_, K> {
+        lock(&self.state).recent.retain(|other| other != subject);
         Reader { followed: self, subject: subject.clone(), read: Mutex::default() }
     }
 }
@@ -94,9 +122,10 @@ impl<K: Resource<DynamicType = ()> + DeserializeOwned + Serialize> Reader<'_, K>
         let news = {
             let mut state = lock(&self.followed.state);
             state.readers.add(&self.subject, key.clone());
+            let may_exist = state.existed.as_ref().is_none_or(|existed| existed.may_have(&key));
             let entry = state.entries.entry(key.clone()).or_insert(Entry { known: None, seen: 0, news: 0 });
-            if let Some(known) = &entry.known {
-                return Ok(known.object.clone());
+            if entry.known.is_some() || !may_exist {
+                return Ok(entry.known.as_ref().and_then(|known| known.object.clone()));
             }
             entry.news
         };
@@ -105,7 +134,6 @@ impl<K: Resource<DynamicType = ()> + DeserializeOwned + Serialize> Reader<'_, K>
         let mut state = lock(&self.followed.state);
         if let Some(entry) = state.entries.get_mut(&key).filter(|entry| entry.news == news && entry.known.is_none()) {
             entry.known = Some(known);
-            state.keep(key);
         }
         Ok(object)
     }
@@ -120,21 +148,22 @@ impl<K: Resource<DynamicType = ()> + DeserializeOwned + Serialize> Reader<'_, K>
     /// Creates or replaces an object, as [`crate::Objects::save`] does, and wakes all that read it.
     pub async fn save(&self, object: &K) -> Result<Arc<K>, StoreError> {
         let key = Key::of(object.meta());
-        let outcome = self.followed.store.namespaced::<K>(&key.namespace).save(object).await;
+        lock(&self.followed.state).glimpse(&key);
+        let outcome = self.followed.store.namespaced::<K>(key.namespace()).save(object).await;
         outcome.map(|written| self.absorb(written)).inspect_err(|_| lock(&self.followed.state).forget(&key))
     }
 
     /// Takes in what some other write returned, and wakes all that read it.
     pub fn absorb(&self, mut written: K) -> Arc<K> {
-        let (key, mut state) = (Key::of(written.meta()), lock(&self.followed.state));
         let written_at = take_written_at(written.meta_mut());
+        self.followed.owners.absorb_kept(written.meta().clone().into());
+        let (key, mut state) = (Key::of(written.meta()), lock(&self.followed.state));
         let (version, written) = (version(written.meta()), Arc::new(written));
         if let Some(entry) = state.entries.get_mut(&key) {
             entry.news += 1;
             entry.known = (version >= entry.seen).then(|| Known { object: Some(written.clone()), version, written_at });
         }
         state.readers.holders(&key).for_each(Subject::wake);
-        state.keep(key);
         written
     }
 
@@ -154,7 +183,7 @@ impl<K: Resource<DynamicType = ()> + DeserializeOwned + Serialize> Reader<'_, K>
     /// Deletes an object, if it is still as it was read.
     pub async fn delete(&self, checked: &ObjectMeta) -> Result<(), StoreError> {
         let key = Key::of(checked);
-        let outcome = self.followed.store.namespaced::<K>(&key.namespace).delete(checked).await;
+        let outcome = self.followed.store.namespaced::<K>(key.namespace()).delete(checked).await;
         lock(&self.followed.state).forget(&key);
         outcome
     }
@@ -165,6 +194,9 @@ impl<K> Drop for Reader<'_, K> {
         let (read, mut state) = (lock(&self.read), lock(&self.followed.state));
         for key in state.readers.retain(&self.subject, |key| read.contains(key)) {
             state.entries.remove(&key);
+        }
+        if !read.is_empty() {
+            state.age(self.subject.clone());
         }
     }
 }
@@ -190,6 +222,7 @@ impl<K> State<K> {
             return self.readers.all_holders().for_each(Subject::wake);
         };
         let (key, version) = (Key::of(meta), version(meta));
+        self.glimpse(&key);
         let Some(entry) = self.entries.get_mut(&key) else { return };
         entry.seen = version;
         let is_old = |known: &Known<K>| match change {
@@ -202,13 +235,16 @@ impl<K> State<K> {
         }
     }
 
-    fn keep(&mut self, key: Key) {
-        self.kept.retain(|kept| *kept != key);
-        self.kept.push_back(key);
-        if self.kept.len() > MOST_KEPT
-            && let Some(entry) = self.kept.pop_front().and_then(|oldest| self.entries.get_mut(&oldest))
-        {
-            entry.known = None;
+    fn glimpse(&mut self, key: &Key) {
+        self.existed.iter_mut().for_each(|existed| existed.add(key));
+    }
+
+    /// Notes that a pass has ended, and lets go of what the one that ended longest ago has read.
+    fn age(&mut self, subject: Subject) {
+        self.recent.push_back(subject);
+        let Some(oldest) = (self.recent.len() > MOST_RECENT).then(|| self.recent.pop_front()).flatten() else { return };
+        for key in self.readers.things(&oldest) {
+            self.entries.get_mut(key).into_iter().for_each(|entry| entry.known = None);
         }
     }
 

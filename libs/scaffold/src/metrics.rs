@@ -1,9 +1,11 @@
 //! The metrics that every binary has, and gauges about objects.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use prometheus_client::encoding::{EncodeMetric, MetricEncoder};
+use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -44,34 +46,57 @@ impl Metrics {
 /// The labels of one series.
 pub type Labels = Vec<(&'static str, String)>;
 
-/// A gauge whose series belong to objects, and go when those do.
-#[derive(Clone, Default)]
-pub struct Gauges {
-    family: Family<Labels, Gauge>,
-    held: Arc<Mutex<HashMap<String, Vec<Labels>>>>,
+/// A gauge whose series belong to objects, and go when those do. All of them have the same labels, in the same order.
+#[derive(Clone, Debug, Default)]
+pub struct Gauges(Arc<Mutex<Series>>);
+
+/// There is a series for each certificate, and a `Family` would take several times the memory.
+#[derive(Debug, Default)]
+struct Series {
+    labels: Vec<&'static str>,
+    /// By owner: the values of the labels, one on each line, and the gauge's.
+    values: BTreeMap<Box<str>, Vec<(Box<str>, i64)>>,
 }
 
 impl Gauges {
     /// Replaces every series of `owner`.
     pub fn set(&self, owner: &str, series: impl IntoIterator<Item = (Labels, i64)>) {
-        let mut kept = Vec::new();
+        let (mut held, mut kept) = (lock(&self.0), BTreeMap::new());
         for (labels, value) in series {
-            self.family.get_or_create(&labels).set(value);
-            kept.push(labels);
+            let (names, texts): (_, Vec<_>) = labels.into_iter().unzip();
+            held.labels = names;
+            kept.insert(texts.join("\n").into(), value);
         }
-        let mut held = lock(&self.held);
-        for stale in held.remove(owner).iter().flatten().filter(|labels| !kept.contains(labels)) {
-            self.family.remove(stale);
-        }
-        if !kept.is_empty() {
-            held.insert(owner.into(), kept);
-        }
+        let mut kept = Vec::from_iter(kept);
+        kept.shrink_to_fit();
+        match kept.is_empty() {
+            true => held.values.remove(owner),
+            false => held.values.insert(owner.into(), kept),
+        };
+    }
+}
+
+impl EncodeMetric for Gauges {
+    fn encode(&self, mut encoder: MetricEncoder) -> std::fmt::Result {
+        let held = lock(&self.0);
+        held.values.values().flatten().try_for_each(|(texts, value)| {
+            let labels: Vec<_> = held.labels.iter().copied().zip(texts.split('\n')).collect();
+            encoder.encode_family(&labels)?.encode_gauge(value)
+        })
+    }
+
+    fn metric_type(&self) -> MetricType {
+        MetricType::Gauge
+    }
+
+    fn is_empty(&self) -> bool {
+        lock(&self.0).values.is_empty()
     }
 }
 
 impl Context {
     /// Exports a gauge with labels for as long as this term lasts.
     pub fn gauges(&self, name: &str, help: &str) -> Gauges {
-        Gauges { family: self.metric(name, help, Family::default()), held: Arc::default() }
+        self.metric(name, help, Gauges::default())
     }
 }

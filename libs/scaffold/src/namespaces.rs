@@ -6,15 +6,16 @@ use std::sync::{Arc, Mutex};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::DynamicObject;
 use shared_api::names::label::TRUST_PREFIX;
+use shared_api::telemetry::TelemetryTLS;
 
-use crate::{Context, Index, Watch, lock};
+use crate::{Context, Index, Watch, Watched, lock};
 
 /// The namespaces with a trust label.
 pub struct Trusting(Arc<Mutex<Index<String, String>>>);
 
 impl Trusting {
-    /// Watches the namespaces, and returns once it has them. `on_change` gets a source whose takers have changed.
-    pub async fn watch(ctx: &Context, on_change: impl Fn(&str) + Send + Sync + 'static) -> Self {
+    /// Watches the namespaces, and returns once it has them. An object is woken when its takers change.
+    pub async fn watch(ctx: &Context, objects: Watched<TelemetryTLS>) -> Self {
         let (index, install) = (Arc::new(Mutex::new(Index::default())), ctx.process.clone());
         let sources = move |namespace: DynamicObject| {
             let (name, labels) = (namespace.metadata.name?, namespace.metadata.labels?);
@@ -30,12 +31,12 @@ impl Trusting {
         let cache = ctx.cache_with(Watch::cluster::<Namespace>().metadata_only(), sources, move |key, old, new| {
             let (old, new) = (old.cloned().unwrap_or_default(), new.cloned().unwrap_or_default());
             let mut index = lock(&kept);
-            index.retain(&key.name, |source| new.contains(source));
+            index.retain(&key.name().to_owned(), |source| new.contains(source));
             for source in &new {
-                index.add(&key.name, source.clone());
+                index.add(&key.name().to_owned(), source.clone());
             }
             drop(index);
-            old.symmetric_difference(&new).for_each(|source| on_change(source));
+            old.symmetric_difference(&new).for_each(|source| objects.wake_in(source, |_| true));
         });
         cache.synced().await;
         Self(index)

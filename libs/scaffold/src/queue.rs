@@ -1,7 +1,6 @@
 //! The work queue: which objects to look at, and when.
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
-use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -13,49 +12,11 @@ use kube::api::ObjectMeta;
 use tokio::sync::Notify;
 use tracing::Instrument;
 
-use crate::{Backoff, Context, StoreError, lock, sleep_until};
+use crate::{Backoff, Context, Key, StoreError, lock, sleep_until};
 
 const LONGEST_STREAK: u8 = 3;
 const LULL: SignedDuration = SignedDuration::from_secs(1);
-const YOUTH: SignedDuration = SignedDuration::from_mins(1);
-
-/// An object's namespace and name. The namespace of a cluster-scoped one is empty.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
-    pub namespace: String,
-    pub name: String,
-}
-
-impl Key {
-    /// Of a namespaced object.
-    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
-    }
-
-    /// Of a cluster-scoped object.
-    pub fn cluster(name: impl Into<String>) -> Self {
-        Self::new("", name)
-    }
-
-    /// The labels that name this object in a metric.
-    pub fn labels(&self, kind: &str) -> crate::Labels {
-        vec![("kind", kind.into()), ("namespace", self.namespace.clone()), ("name", self.name.clone())]
-    }
-
-    /// Of the object with that metadata.
-    pub fn of(meta: &ObjectMeta) -> Self {
-        Self::new(meta.namespace.clone().unwrap_or_default(), meta.name.clone().unwrap_or_default())
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.namespace.as_str() {
-            "" => f.write_str(&self.name),
-            namespace => write!(f, "{namespace}/{}", self.name),
-        }
-    }
-}
+const YOUTH: SignedDuration = SignedDuration::from_mins(5);
 
 /// When to look at an object again, if no watch wakes it first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,6 +60,8 @@ struct State {
     backoffs: HashMap<Key, Backoff>,
     /// How many passes in a row each object has had ahead of the others.
     streaks: HashMap<Key, u8>,
+    /// Until when [`Queue::defer`] puts each object off.
+    deferred: HashMap<Key, Timestamp>,
     last_news: Timestamp,
 }
 
@@ -119,10 +82,12 @@ impl Queue {
         (Timestamp::now() < until).then_some(Next::At(until))
     }
 
-    /// A cache's `on_change` that wakes the object that changed.
-    pub fn waker<T>(&self) -> impl Fn(&Key, Option<&T>, Option<&T>) + Send + Sync + use<T> {
-        let queue = self.clone();
-        move |key, _, _| queue.wake(key.clone())
+    /// The same for an object that was edited. Its old status must not stand for long, so the wait ends a second after
+    /// the first pass that asked for it.
+    pub fn defer(&self, key: &Key) -> Option<Next> {
+        let (now, mut state) = (Timestamp::now(), lock(&self.0.0));
+        let until = *state.deferred.entry(key.clone()).or_insert(now.checked_add(LULL).ok()?);
+        (now < until).then_some(Next::At(until))
     }
 
     /// That object of this queue, for something else to wake.
@@ -248,6 +213,9 @@ impl State {
 
     fn finish(&mut self, key: Key, next: Next) {
         self.running.remove(&key);
+        if self.deferred.get(&key).is_some_and(|until| next != Next::At(*until)) {
+            self.deferred.remove(&key);
+        }
         let backoff = self.backoffs.remove(&key);
         let when = match next {
             Next::Rest => None,

@@ -13,24 +13,23 @@ pub struct SiteWatch {
     pub subject: Subject,
     pub networks: Cache<GridNetwork>,
     pub config: Named<ConfigMap>,
-    pub roster: Named<ConfigMap>,
 }
 
 impl SiteWatch {
-    /// Starts the watches, and returns once each has listed.
-    pub async fn start(ctx: &Context, operator_config: &str) -> Self {
+    /// Starts the watches, and returns once each has listed. `on_roster` wakes whatever else the roster bears on.
+    pub async fn start(ctx: &Context, operator_config: &str, on_roster: impl Fn() + Send + Sync + 'static) -> Self {
         let queue = Queue::default();
         let subject = queue.subject(&Key::cluster(DEFAULT_NETWORK));
-        let waker = || {
-            let subject = subject.clone();
-            move || subject.wake()
-        };
-        let wake = waker();
-        let networks = ctx.cache(Watch::cluster::<GridNetwork>(), move |_, _, _| wake());
-        let (config, roster) = (ctx.named(operator_config, waker()), ctx.roster(waker()));
-        tokio::join!(networks.synced(), config.synced(), roster.synced());
+        let [for_network, for_config, for_roster] = [(); 3].map(|()| subject.clone());
+        let networks = ctx.cache(Watch::cluster::<GridNetwork>(), move |_, _, _| for_network.wake());
+        let config = ctx.named(operator_config, move || for_config.wake());
+        let roster = ctx.watch_roster(move || {
+            for_roster.wake();
+            on_roster();
+        });
+        tokio::join!(networks.synced(), config.synced(), roster);
         subject.wake();
-        Self { queue, subject, networks, config, roster }
+        Self { queue, subject, networks, config }
     }
 
     /// The oldest GridNetwork, so that one made by mistake doesn't stop the identity from being renewed.

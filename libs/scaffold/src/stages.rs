@@ -5,6 +5,7 @@ use pki::Authorities;
 use pki::rotation::{Cause, Progress, Stage};
 use shared_api::reasons::issuing::IssuingEvent;
 use shared_api::telemetry::{CaRotationStatus, CaStage};
+use shared_api::whole_second;
 
 use crate::Event;
 
@@ -68,8 +69,4 @@ impl crate::Context {
         let help = "Since when a CA rotation has been in its stage, or has waited in it";
         self.gauges("gridtls_ca_rotation_stage_since_timestamp_seconds", help)
     }
-}
-
-fn whole_second(time: Timestamp) -> Timestamp {
-    Timestamp::from_second(time.as_second()).unwrap_or(time)
 }

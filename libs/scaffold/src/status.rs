@@ -2,13 +2,12 @@
 
 use jiff::Timestamp;
 use kube::Resource;
-use kube::api::ObjectMeta;
+use kube::api::{ApiResource, ObjectMeta};
 use kube::core::object::HasStatus;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use shared_api::ownership::Share;
-use shared_api::{Component, Condition, Verdict};
+use shared_api::{Component, Condition, Verdict, whole_second};
 
 use crate::{Cache, Context, StoreError};
 
@@ -40,13 +39,12 @@ impl Report {
         fields.retain(|name, value| is_set(name, value));
         let stamp = |verdict: Verdict| {
             let before = Condition::find(&held_conditions, verdict.type_).filter(|held| held.status == verdict.status);
-            let whole_second = Timestamp::from_second(now.as_second()).unwrap_or(now);
             Condition {
                 type_: verdict.type_.as_str().into(),
                 status: verdict.status,
                 reason: verdict.reason.into(),
                 message: verdict.message.chars().take(LONGEST_MESSAGE).collect(),
-                last_transition_time: before.map_or(whole_second, |held| held.last_transition_time),
+                last_transition_time: before.map_or(whole_second(now), |held| held.last_transition_time),
                 observed_generation: generation,
             }
         };
@@ -84,6 +82,11 @@ where
     meta(old) != meta(new) || before != after || after.0.is_empty()
 }
 
+/// Drops the conditions that are not `who`'s, from an object that it keeps in memory.
+pub fn keep_own<K: Resource<DynamicType = ()>>(who: Component, conditions: &mut Vec<Condition>) {
+    conditions.retain(|condition| Share::of(who, &K::kind(&())).has_condition(&condition.type_));
+}
+
 fn is_set(name: &str, value: &Value) -> bool {
     let is_default = name == "observedGeneration" && *value == -1;
     !(value.is_null() || value.as_array().is_some_and(Vec::is_empty) || is_default)
@@ -93,22 +96,24 @@ impl Context {
     /// Applies this program's part of the status, for the generation of `object`, and returns whether it had to.
     pub async fn report<K>(&self, cache: &Cache<K>, object: &K, report: Report) -> Result<bool, StoreError>
     where
-        K: Resource<DynamicType = ()> + HasStatus<Status: Serialize> + DeserializeOwned,
+        K: Resource<DynamicType = ()> + HasStatus<Status: Serialize>,
     {
         // A controller that is being switched off must not put back what the others remove.
-        let roster = crate::lock(&self.process.roster).as_ref().map(crate::Named::roster).unwrap_or_default();
-        if !roster.serves(self.component(), &K::kind(&())) {
+        if !self.roster().serves(self.component(), &K::kind(&())) {
             return Ok(false);
         }
         self.report_as(self.component(), cache, object, report).await
     }
 
-    /// Removes what a disabled controller left in the status.
-    pub async fn retire<K>(&self, disabled: Component, cache: &Cache<K>, object: &K) -> Result<bool, StoreError>
+    /// Removes what that controller left in the status, if it is disabled, and returns whether it had to.
+    pub async fn retire<K>(&self, other: Component, cache: &Cache<K>, object: &K) -> Result<bool, StoreError>
     where
-        K: Resource<DynamicType = ()> + HasStatus<Status: Serialize> + DeserializeOwned,
+        K: Resource<DynamicType = ()> + HasStatus<Status: Serialize>,
     {
-        self.report_as(disabled, cache, object, Report::default()).await
+        if self.roster().serves(other, &K::kind(&())) {
+            return Ok(false);
+        }
+        self.report_as(other, cache, object, Report::default()).await
     }
 
     async fn report_as<K>(
@@ -119,7 +124,7 @@ impl Context {
         report: Report,
     ) -> Result<bool, StoreError>
     where
-        K: Resource<DynamicType = ()> + HasStatus<Status: Serialize> + DeserializeOwned,
+        K: Resource<DynamicType = ()> + HasStatus<Status: Serialize>,
     {
         let (meta, key) = (object.meta(), crate::Key::of(object.meta()));
         // An earlier report of this same pass is in the cache and not in `object`.
@@ -128,9 +133,9 @@ impl Context {
         let Some(status) = report.change(share, json!(latest.status()), meta.generation, Timestamp::now()) else {
             return Ok(false);
         };
-        let objects = self.store().on_behalf_of(who).namespaced::<K>(&key.namespace);
-        match objects.apply(&key.name, "status", json!({"metadata": {"uid": meta.uid}, "status": status})).await {
-            Ok(written) => cache.absorb(written),
+        let objects = self.store().on_behalf_of(who).dynamic(&ApiResource::erase::<K>(&()), key.namespace());
+        match objects.apply(key.name(), "status", json!({"metadata": {"uid": meta.uid}, "status": status})).await {
+            Ok(written) => cache.absorb_kept(written),
             Err(error) if error.is_not_found() => return Ok(false),
             Err(error) => return Err(error),
         }

@@ -10,6 +10,7 @@ use kube::core::ListMeta;
 use kube::{Client, Resource};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use shared_api::Component;
 
@@ -97,7 +98,7 @@ impl<T: DeserializeOwned> Objects<T> {
         #[derive(Deserialize)]
         struct Page {
             metadata: ListMeta,
-            items: Vec<Value>,
+            items: Vec<Box<RawValue>>,
         }
         let mut cursor = String::new();
         loop {
@@ -112,7 +113,7 @@ impl<T: DeserializeOwned> Objects<T> {
             );
             let page: Page = serde_json::from_str(&text.await?)
                 .map_err(|_| self.collection.failed("list", "", "the answer is not a list"))?;
-            page.items.into_iter().filter_map(|item| serde_json::from_value(item).ok()).for_each(&mut each);
+            page.items.iter().filter_map(|item| serde_json::from_str(item.get()).ok()).for_each(&mut each);
             match page.metadata.continue_.filter(|next| !next.is_empty()) {
                 Some(next) => cursor = next,
                 None => return Ok(()),
@@ -279,7 +280,9 @@ impl Collection {
             if store.tenure.as_ref().is_some_and(Tenure::has_ended) {
                 return Err(self.failed(verb, name, "this replica no longer holds the Lease"));
             }
-            uri += &format!("?fieldManager={}{query}{}", store.manager, if store.dry_run { "&dryRun=All" } else { "" });
+            // To warn of unknown fields, which nobody would read, the API server parses each patch a second time.
+            uri += &format!("?fieldManager={}&fieldValidation=Ignore{query}", store.manager);
+            uri += if store.dry_run { "&dryRun=All" } else { "" };
         }
         self.request(verb, name, method, uri, content_type.unwrap_or(JSON), body).await
     }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use kube::api::{ApiResource, DynamicObject, ObjectMeta, PartialObjectMeta};
+use kube::api::{ApiResource, ObjectMeta, PartialObjectMeta};
 use kube::core::ClusterResourceScope;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, Resource};
 
-use crate::Context;
+use crate::{Context, Unread};
 
 /// The API server ends each watch after this long, so one that stays silent for longer is dead.
 const WATCH_SECONDS: u32 = 50;
@@ -43,6 +43,17 @@ pub enum Change<'a> {
     Gone(&'a ObjectMeta),
     /// A list is complete. Deletions before it may have been missed, so look at everything again.
     Listed,
+}
+
+impl<'a> Change<'a> {
+    pub(crate) fn of(event: &'a Event<Unread>) -> Option<Self> {
+        match event {
+            Event::Init => None,
+            Event::InitApply(object) | Event::Apply(object) => Some(Self::Seen(object.meta())),
+            Event::Delete(object) => Some(Self::Gone(object.meta())),
+            Event::InitDone => Some(Self::Listed),
+        }
+    }
 }
 
 impl Watch {
@@ -121,7 +132,7 @@ impl Watch {
     }
 
     /// Passes on every event, for ever.
-    pub(crate) async fn run(self, client: Client, mut sink: Box<dyn FnMut(Event<DynamicObject>) + Send>) {
+    pub(crate) async fn run(self, client: Client, mut sink: Box<dyn FnMut(Event<Unread>) + Send>) {
         let mut events = self.open(&client);
         let mut pause = FIRST_PAUSE;
         let mut installed = None;
@@ -163,16 +174,11 @@ impl Watch {
         }
     }
 
-    /// Objects are read as JSON, so one that doesn't fit its Rust type can't stop the watch.
-    fn open(&self, client: &Client) -> BoxStream<'static, watcher::Result<Event<DynamicObject>>> {
+    fn open(&self, client: &Client) -> BoxStream<'static, watcher::Result<Event<Unread>>> {
         if !self.metadata_only {
             return watcher(self.api(client), self.config.clone()).boxed();
         }
-        let whole = |partial: PartialObjectMeta<DynamicObject>| DynamicObject {
-            types: None,
-            metadata: partial.metadata,
-            data: serde_json::json!({}),
-        };
+        let whole = |partial: PartialObjectMeta<Unread>| Unread::from(partial.metadata);
         let events = watcher(self.api(client), self.config.clone()).map_ok(move |event| match event {
             Event::Init => Event::Init,
             Event::InitApply(partial) => Event::InitApply(whole(partial)),
@@ -195,12 +201,7 @@ impl Watch {
 
     /// Runs an uncached metadata watch on any cluster, until the future is dropped.
     pub async fn follow(self, client: Client, on_change: impl Fn(Change<'_>) + Send + 'static) {
-        let sink = move |event: Event<DynamicObject>| match event {
-            Event::Init => {}
-            Event::InitApply(object) | Event::Apply(object) => on_change(Change::Seen(&object.metadata)),
-            Event::Delete(object) => on_change(Change::Gone(&object.metadata)),
-            Event::InitDone => on_change(Change::Listed),
-        };
+        let sink = move |event| Change::of(&event).into_iter().for_each(&on_change);
         self.metadata_only().run(client, Box::new(sink)).await;
     }
 }

@@ -5,6 +5,9 @@ use jiff::{SignedDuration, Timestamp};
 use super::{BuiltInIssuer, IssuerChoice, TelemetryTLS};
 use crate::GoDuration;
 
+/// How long after its due time a certificate of cert-manager's counts as late. Its issuers take their time.
+pub const CERT_MANAGER_GRACE: SignedDuration = SignedDuration::from_mins(15);
+
 /// The dates of a certificate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lifetime {

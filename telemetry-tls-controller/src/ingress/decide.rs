@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::ObjectMeta;
+use kube::api::{DynamicObject, ObjectMeta};
 use pki::{Expected, Usages};
 use scaffold::material::Material;
 use scaffold::{Event, Next};
@@ -35,6 +35,15 @@ pub struct Snapshot {
 pub struct Hosted {
     pub meta: ObjectMeta,
     pub ingress_domain: Option<String>,
+}
+
+impl Hosted {
+    pub fn read(object: DynamicObject) -> Option<Self> {
+        let domain = object.data.pointer("/spec/configuration/ingress/domain").and_then(|domain| domain.as_str());
+        let ObjectMeta { uid, resource_version, .. } = object.metadata;
+        let meta = ObjectMeta { uid, resource_version, ..ObjectMeta::default() };
+        Some(Self { meta, ingress_domain: domain.map(Into::into) })
+    }
 }
 
 pub struct Plan {

@@ -27,7 +27,7 @@ pub async fn run(ctx: &Context, flags: &Flags, watches: &Watches) -> anyhow::Res
         started: Timestamp::now(),
         seen: Mutex::default(),
     };
-    watches.telemetry_queue.run(ctx, "TelemetryTLS", WORKERS, async |key| controller.reconcile(&key).await).await
+    watches.telemetry.queue.run(ctx, "TelemetryTLS", WORKERS, async |key| controller.reconcile(&key).await).await
 }
 
 struct Controller<'a> {
@@ -42,21 +42,20 @@ struct Controller<'a> {
 impl Controller<'_> {
     async fn reconcile(&self, key: &Key) -> anyhow::Result<Next> {
         let Self { ctx, flags, watches, .. } = *self;
-        let readers = watches.readers(&watches.telemetry_queue.subject(key));
+        let readers = watches.readers(&watches.telemetry.queue.subject(key));
         let Some(object) = watches.telemetry.get(key) else { return self.sweep(&readers, key).await };
         lock(&self.seen).insert(key.clone());
         if object.metadata.deletion_timestamp.is_some() {
             return Ok(Next::Rest);
         }
-        if !watches.roster.roster().has(Component::Rollup) {
-            ctx.retire(Component::Rollup, &watches.telemetry, &object).await?;
-        }
+        ctx.retire(Component::Rollup, &watches.telemetry.cache, &object).await?;
         let Plan { writes, mut verdicts, ca_rotation, is_first_half, next } =
             match refuse(&object, &flags.cluster_domain) {
                 Some(plan) => plan,
-                None => {
-                    decide(&observe(watches, &readers, object.clone(), &flags.cluster_domain).await?, Timestamp::now())?
-                }
+                None => decide(
+                    &observe(ctx, watches, &readers, object.clone(), &flags.cluster_domain).await?,
+                    Timestamp::now(),
+                )?,
             };
         let next = match readers.carry_out(ctx, &*object, writes, &mut verdicts, next).await {
             // Unlike an error, this retry doesn't sleep past an expiry.
@@ -73,20 +72,20 @@ impl Controller<'_> {
             .set(&key.to_string(), ca_rotation.as_ref().map(|stage| stages::series(key.labels("TelemetryTLS"), stage)));
         let report =
             Report::new(verdicts).field("issuer", object.issuer().to_string()).field("caRotation", ca_rotation);
-        ctx.report(&watches.telemetry, &object, report).await?;
+        ctx.report(&watches.telemetry.cache, &object, report).await?;
         Ok(next)
     }
 
     /// Deletes what an object left in other namespaces, where the garbage collector can't follow.
     async fn sweep(&self, readers: &Readers<'_>, key: &Key) -> anyhow::Result<Next> {
         self.stage.set(&key.to_string(), None);
-        let owner = names::owner("TelemetryTLS", &key.namespace, &key.name);
+        let owner = names::owner("TelemetryTLS", key.namespace(), key.name());
         let mut copies = self.watches.owned(&owner);
-        copies.retain(|(_, copy)| copy.namespace != key.namespace && self.ctx.serves(&key.namespace));
+        copies.retain(|(_, copy)| copy.namespace() != key.namespace() && self.ctx.serves(key.namespace()));
         // An object that we can't read is missing from the cache too.
         let objects =
-            self.ctx.store().dynamic::<DynamicObject>(&ApiResource::erase::<TelemetryTLS>(&()), &key.namespace);
-        if !copies.is_empty() && objects.get(&key.name).await?.is_some() {
+            self.ctx.store().dynamic::<DynamicObject>(&ApiResource::erase::<TelemetryTLS>(&()), key.namespace());
+        if !copies.is_empty() && objects.get(key.name()).await?.is_some() {
             return Ok(Next::Rest);
         }
         let (now, was_deleted, mut waits) = (Timestamp::now(), lock(&self.seen).contains(key), Vec::new());

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::ObjectMeta;
 use pki::Bundle;
-use scaffold::{Event, Key, StoreError};
+use scaffold::{Context, Event, Key, StoreError};
 use shared_api::ConditionType::{BundlePublished, Issued};
 use shared_api::reasons::issuing::IssuingEvent;
 use shared_api::telemetry::{IssuerChoice, Leaf, TelemetryTLS};
@@ -43,6 +43,7 @@ pub struct Entry {
 }
 
 pub async fn observe(
+    ctx: &Context,
     watches: &Watches,
     readers: &Readers<'_>,
     object: Arc<TelemetryTLS>,
@@ -64,15 +65,15 @@ pub async fn observe(
         object.leaves(cluster_domain).into_iter().partition(|leaf| reach.contains(&leaf.namespace));
     let (mut entries, mut certificates) = (Vec::new(), Vec::new());
     for leaf in welcome {
-        let key = Key::new(home, leaf.issued_name());
+        let key = Key::new(home, &leaf.issued_name());
         let is_ordered = matches!(object.issuer(), IssuerChoice::CertManager(_))
             || [Kind::Certificate, Kind::Secret]
                 .into_iter()
                 .any(|kind| owned.binary_search(&(kind, key.clone())).is_ok());
         entries.push(Entry {
             secret: secret(&leaf.namespace, Some(leaf.secret_name.clone())).await?,
-            issued: secret(home, is_ordered.then(|| key.name.clone())).await?,
-            certificate: if is_ordered { readers.certificates.get(home, &key.name).await? } else { None },
+            issued: secret(home, is_ordered.then(|| key.name().into())).await?,
+            certificate: if is_ordered { readers.certificates.get(home, key.name()).await? } else { None },
             leaf,
         });
         certificates.push((Kind::Certificate, key));
@@ -89,7 +90,7 @@ pub async fn observe(
     for (kind, key) in owned.into_iter().filter(|thing| named.binary_search(thing).is_err()) {
         leftovers.extend(readers.metadata(kind, &key).await?.map(|meta| (kind, meta)));
     }
-    let (roster, has_cert_manager) = (watches.roster.roster(), watches.has_cert_manager());
+    let (roster, has_cert_manager) = (ctx.roster(), watches.has_cert_manager());
     Ok(Snapshot {
         object,
         owner,

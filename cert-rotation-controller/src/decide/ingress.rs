@@ -8,9 +8,9 @@ use shared_api::ConditionType::CertificatesValid;
 use shared_api::Verdict;
 use shared_api::ingress::IngressTLS;
 use shared_api::reasons::judging::Validity;
-use shared_api::telemetry::cert_manager_default_due;
+use shared_api::telemetry::{CERT_MANAGER_GRACE, cert_manager_default_due};
 
-use super::{CERT_MANAGER_GRACE, Judgement, faulty, late};
+use super::{Judgement, faulty, late};
 use crate::observe::Seen;
 
 const FIX: &str = "Describe its cert-manager Certificate.";

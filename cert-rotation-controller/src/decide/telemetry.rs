@@ -8,10 +8,10 @@ use scaffold::material::{Material, expected, lifetime};
 use shared_api::ConditionType::CertificatesValid;
 use shared_api::names::{self, annotation, key};
 use shared_api::reasons::judging::Validity;
-use shared_api::telemetry::IssuerChoice;
+use shared_api::telemetry::{CERT_MANAGER_GRACE, IssuerChoice};
 use shared_api::{Marks, SecretData, Verdict};
 
-use super::{CERT_MANAGER_GRACE, Judgement, bundle_reading, faulty, late, leaf_reading, source};
+use super::{Judgement, bundle_reading, faulty, late, leaf_reading, source};
 use crate::observe::Telemetry;
 use crate::rollout::Reading;
 

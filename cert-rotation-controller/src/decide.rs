@@ -17,9 +17,6 @@ use shared_api::{ConditionType, Marks, Verdict};
 use crate::observe::Seen;
 use crate::rollout::{Name, Reading, Source};
 
-/// cert-manager's issuers take their time.
-const CERT_MANAGER_GRACE: SignedDuration = SignedDuration::from_mins(15);
-
 /// What is to be said of one object, and asked for it.
 #[derive(Default)]
 pub struct Judgement {
