@@ -9,15 +9,13 @@ pub mod rollout;
 mod watch;
 
 use clap::{ArgAction, Args};
-use scaffold::Context;
+use scaffold::{ConfigName, Context};
 use shared_api::GoDuration;
-use shared_api::config::DEFAULT_CONFIG_MAP;
 
 #[derive(Args, Clone, Debug)]
 pub struct Flags {
-    /// The ConfigMap with the operator config
-    #[arg(long, env = "GRID_OPERATOR_CONFIG", default_value = DEFAULT_CONFIG_MAP)]
-    operator_config: String,
+    #[command(flatten)]
+    config: ConfigName,
 
     /// The cluster's DNS domain
     #[arg(long, default_value = "cluster.local")]

@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex};
 use jiff::{SignedDuration, Timestamp};
 use pki::{Bundle, KeyPair, Site};
 use scaffold::{Context, Gauges, Key, Next, Report, Watched, lock};
+use shared_api::Truth;
 use shared_api::grid::{GridSite, PeerTrustMode};
-use shared_api::{Component, Truth};
 use tokio::sync::Semaphore;
 
 use decide::{History, Target};
@@ -76,7 +76,6 @@ impl Peers {
             [&self.connected, &self.expiry].into_iter().for_each(|gauges| gauges.set(key.name(), None));
             return Ok(Next::Rest);
         };
-        ctx.retire(Component::Rollup, &self.sites.cache, &site).await?;
         let Some(credentials) = lock(&self.credentials).clone() else { return Ok(Next::Rest) };
         let (verdict, peer, next) = match Target::of(&site, credentials.as_deref()) {
             Err(verdict) => {

@@ -36,7 +36,7 @@ impl Watches {
             kinds.2.iter().for_each(Watched::wake_all);
         };
         let (site, trusting, secrets, ..) = tokio::join!(
-            SiteWatch::start(ctx, &flags.operator_config, on_roster),
+            SiteWatch::start(ctx, &flags.config, on_roster),
             Trusting::watch(ctx, telemetry.clone()),
             ctx.follow(Watch::of::<Secret>()),
             telemetry.cache.synced(),

@@ -23,7 +23,7 @@ service:
   annotations: {}
 
 # Every replica serves. Also taken: nodeSelector, tolerations, affinity, topologySpreadConstraints, priorityClassName,
-# podAnnotations and podLabels.
+# podAnnotations, podLabels and env.
 replicas: 1
 resources:
   requests: {cpu: 10m, memory: 32Mi}

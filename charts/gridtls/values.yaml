@@ -5,7 +5,7 @@ site:
 
 # Each of the five controllers takes `enabled`, `replicas` (more than one adds standbys), `image` (a whole reference;
 # empty for the default), `resources`, `nodeSelector`, `tolerations`, `affinity`, `topologySpreadConstraints`,
-# `priorityClassName`, `podAnnotations` and `podLabels`.
+# `priorityClassName`, `podAnnotations`, `podLabels` and `env` (a container's list of variables).
 enrollment:
   enabled: true
   replicas: 1
@@ -68,7 +68,7 @@ gridNetwork:
   # spiffe or pin.
   peerTrust: spiffe
 
-# Empty: the whole cluster. Else the controllers have rights only there and in the release's namespace.
+# Empty: the whole cluster. Else the controllers reach Secrets and workloads only there and in the release's namespace.
 watchNamespaces: []
 
 # A controller's default image is <registry>/<binary>:<tag>. An empty tag is the chart's appVersion.

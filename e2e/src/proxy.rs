@@ -26,6 +26,7 @@ pub struct Call {
     pub method: String,
     pub path: String,
     pub token: String,
+    pub accept: String,
     pub body: Bytes,
 }
 
@@ -186,11 +187,12 @@ impl Shared {
         has_identity: bool,
     ) -> Result<Response<Either<Incoming, Full<Bytes>>>> {
         let (head, body) = request.into_parts();
-        let token = head.headers.get("authorization").and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "));
+        let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let call = Call {
             method: head.method.to_string(),
             path: head.uri.to_string(),
-            token: token.unwrap_or_default().into(),
+            token: header("authorization").strip_prefix("Bearer ").unwrap_or_default().into(),
+            accept: header("accept").into(),
             body: body.collect().await?.to_bytes(),
         };
         let (shared, request) = (self.clone(), Request::from_parts(head, Full::new(call.body.clone())));

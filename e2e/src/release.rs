@@ -6,7 +6,7 @@ use std::process::Command;
 
 use crate::api::Api;
 use crate::process::{Process, free_port, output};
-use crate::{Cluster, Context, Result, Value, ensure, eventually, https, root, tools};
+use crate::{Cluster, Context, Object, Result, Value, ensure, eventually, https, root, tools};
 
 pub const ENROLLMENT: &str = "enrollment-controller";
 pub const RENEWAL: &str = "renewal-controller";
@@ -28,9 +28,8 @@ pub struct Release<'a> {
 
 /// One pod's worth. It keeps its ports when it is started again.
 pub struct Replica {
-    arguments: Vec<String>,
-    /// Variables for its next start.
-    pub environment: Vec<(&'static str, String)>,
+    /// As the Deployment has it.
+    container: Object,
     account: String,
     kubeconfig: PathBuf,
     pub http_port: u16,
@@ -78,8 +77,7 @@ impl<'a> Release<'a> {
         {
             let binary =
                 deployment["metadata"]["labels"]["app.kubernetes.io/component"].as_str().context("no component")?;
-            let arguments: Vec<String> =
-                serde_json::from_value(deployment["spec"]["template"]["spec"]["containers"][0]["args"].clone())?;
+            let container = Object(deployment["spec"]["template"]["spec"]["containers"][0].clone());
             let account = deployment.text("/spec/template/spec/serviceAccountName");
             let mut replicas = self.replicas.remove(binary).unwrap_or_default();
             replicas.truncate(deployment["spec"]["replicas"].as_u64().context("no replicas")?.try_into()?);
@@ -87,8 +85,7 @@ impl<'a> Release<'a> {
                 let kubeconfig = self.cluster.kubeconfig_of(&self.namespace, account, &self.cluster.url())?;
                 let listen_port = if replicas.is_empty() { self.signer_port } else { free_port()? };
                 replicas.push(Replica {
-                    arguments: Vec::new(),
-                    environment: Vec::new(),
+                    container: Object::default(),
                     account: account.into(),
                     kubeconfig,
                     http_port: free_port()?,
@@ -96,9 +93,9 @@ impl<'a> Release<'a> {
                     process: None,
                 });
             }
-            for replica in replicas.iter_mut().filter(|replica| replica.arguments != arguments) {
+            for replica in replicas.iter_mut().filter(|replica| replica.container.0 != container.0) {
                 replica.process.take().map(Process::stop).transpose()?;
-                replica.arguments.clone_from(&arguments);
+                replica.container.clone_from(&container);
                 replica.start(self.cluster, binary)?;
             }
             wanted.insert(binary.to_owned(), replicas);
@@ -180,9 +177,9 @@ impl Replica {
         let mut command = Command::new(tools::binary(binary)?);
         command
             .env_clear()
-            .envs(self.environment.clone())
+            .envs(self.container.items("/env").iter().map(|variable| (variable.text("/name"), variable.text("/value"))))
             .env("KUBECONFIG", &self.kubeconfig)
-            .args(&self.arguments)
+            .args(self.container.items("/args").iter().map(|argument| argument.text("")))
             .arg(format!("--http-addr=127.0.0.1:{}", self.http_port));
         if binary == SIGNER {
             command.arg(format!("--listen-addr=127.0.0.1:{}", self.listen_port));

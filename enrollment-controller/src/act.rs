@@ -12,7 +12,7 @@ use shared_api::config::OperatorConfig;
 use shared_api::grid::{GridNetwork, NetworkTls};
 use shared_api::names::key;
 use shared_api::reasons::identity::{Enrollment as Reason, IdentityEvent};
-use shared_api::{Component, Reason as _, SecretData, Verdict};
+use shared_api::{Reason as _, SecretData, Verdict};
 
 use crate::decide::{Plan, Step, decide, targets};
 use crate::inputs::Inputs;
@@ -71,7 +71,6 @@ impl Controller<'_> {
             Ok(snapshot) => snapshot,
             Err(error) => return self.unobserved(&network, error).await,
         };
-        ctx.retire(Component::Rollup, &site.networks, &network).await?;
         let Plan { accepted, resolved, enrolled, standing, step, next } = decide(&snapshot, Timestamp::now())?;
         let report = async |mut enrolled: Verdict| {
             if let Some(standing) = standing.clone().filter(|standing| *standing != enrolled) {

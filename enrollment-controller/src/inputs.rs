@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
 use pki::Bundle;
+use scaffold::material::Material;
 use shared_api::config::{SecretKeyRef, SignerUrl, Site};
 use shared_api::names::label;
 use shared_api::reasons::identity::Enrollment as Reason;
@@ -90,7 +91,7 @@ pub fn missing_bundle(snapshot: &Snapshot, site: &Site) -> Option<String> {
 fn labelled<'a>(reference: &SecretKeyRef, secret: &'a Option<Arc<Secret>>) -> Result<&'a Secret, String> {
     let name = &reference.name;
     match secret {
-        Some(secret) if secret.label(label::SIGNER_BUNDLE) == Some("true") => Ok(secret),
+        Some(secret) if secret.is_signer_bundle() => Ok(secret),
         Some(_) => Err(format!("Secret {name} is no bundle without the label {}=true. Add it.", label::SIGNER_BUNDLE)),
         None => Err(format!("Secret {name}, the signer's bundle, is missing. {APPLY}")),
     }

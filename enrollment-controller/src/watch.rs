@@ -15,7 +15,7 @@ pub struct Watches {
 impl Watches {
     /// Starts the watches, and returns once each has listed.
     pub async fn start(ctx: &Context, flags: &Flags) -> Self {
-        let site = SiteWatch::start(ctx, &flags.config.operator_config, || {}).await;
+        let site = SiteWatch::start(ctx, &flags.config.name, || {}).await;
         let subject = site.subject.clone();
         // Only a deletion matters: it may be of the cluster's own.
         let grid_sites = ctx.cache(Watch::cluster::<GridSite>(), move |_, _, new| {

@@ -6,14 +6,15 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use pki::{Bundle, Csr, Curve, PrivateKey, schedule};
 use prometheus_client::metrics::{counter::Counter, family::Family};
-use protocol::wire::{TrustReport, code};
+use protocol::wire::code;
 use protocol::{CallError, Connection, Signer};
 use scaffold::material::Material;
-use scaffold::{ConfigFlags, Context, Event, Gauges, Next, Pace, Reader, Report, lock};
+use scaffold::{ConfigFlags, Context, Event, Gauges, Next, Reader, Report, lock};
 use shared_api::names::{annotation, key};
 use shared_api::reasons::identity::IdentityEvent;
 use shared_api::{Marks, SecretData, Verdict, new_secret};
 
+use crate::decide::turn::{Checked, Memory, Turn, turn};
 use crate::decide::{Duty, Plan, decide};
 use crate::observe::{Snapshot, observe};
 use crate::outcome::Failure;
@@ -37,24 +38,6 @@ struct Controller<'a> {
     memory: Mutex<Memory>,
     expiry: Gauges,
     rotations: Family<[(&'static str, &'static str); 1], Counter>,
-}
-
-/// What a restart may forget: it then only asks again.
-#[derive(Default)]
-struct Memory {
-    pace: Pace<Verdict>,
-    checked: Option<Checked>,
-}
-
-/// The last trust check.
-struct Checked {
-    edition: String,
-    report: TrustReport,
-    at: Timestamp,
-    /// The signer has turned this identity away.
-    refusal: Option<Verdict>,
-    /// Another CA than this leaf's now signs.
-    superseded: Option<String>,
 }
 
 impl Controller<'_> {
@@ -92,38 +75,14 @@ struct Pass<'a> {
 impl Pass<'_> {
     /// Makes at most one call, after which another pass looks again. Else says how things stand.
     async fn run(&self) -> Option<(Verdict, Next)> {
-        let (duty, memory, now) = (self.duty, &self.controller.memory, Timestamp::now());
-        let (edition, leaf) = (duty.edition_of(duty.pair.leaf()), duty.pair.leaf());
-        let (check_at, refusal, is_superseded, failure) = {
-            let memory = lock(memory);
-            let checked = memory.checked.as_ref().filter(|checked| checked.edition == edition);
-            let repeated = checked.filter(|checked| checked.report == duty.report);
-            (
-                duty.check_every
-                    .map(|every| repeated.map_or(now, |last| last.at.checked_add(every).unwrap_or(Timestamp::MAX))),
-                checked.and_then(|checked| checked.refusal.clone()),
-                memory
-                    .checked
-                    .as_ref()
-                    .is_some_and(|checked| checked.superseded.as_deref() == Some(leaf.fingerprint())),
-                memory.pace.failure(&edition).map(|(said, until)| (said.clone(), until)),
-            )
-        };
-        let is_wanted = now >= duty.due || duty.is_requested || is_superseded;
-        let renew_at = if is_wanted { failure.as_ref().map_or(now, |(_, until)| *until) } else { duty.due };
-        // A report that falls due while the last one times out must not keep a renewal from its turn.
-        let is_checked = lock(memory).checked.as_ref().is_some_and(|checked| checked.edition == edition);
-        if check_at.is_some_and(|at| at <= now) && !(is_checked && renew_at <= now) {
-            self.check(edition).await;
-            return None;
+        let turn = turn(self.duty, &lock(&self.controller.memory), Timestamp::now());
+        let edition = self.duty.edition_of(self.duty.pair.leaf());
+        match turn {
+            Turn::Check => self.check(edition).await,
+            Turn::Renew => self.renew_and_count(&edition).await,
+            Turn::Wait(verdict, next) => return Some((verdict, next)),
         }
-        if renew_at <= now {
-            self.renew_and_count(&edition).await;
-            return None;
-        }
-        let failure = failure.filter(|_| is_wanted).map(|(said, _)| said);
-        let verdict = refusal.or(failure).unwrap_or_else(|| duty.on_schedule());
-        Some((verdict, Next::earliest(now, check_at.into_iter().chain([renew_at]))))
+        None
     }
 
     async fn check(&self, edition: String) {
@@ -203,8 +162,7 @@ impl Pass<'_> {
         let now = Timestamp::now();
         let granted = answer?.check(&key, &duty.site, &duty.held, now)?;
         let leaf = granted.pair.leaf();
-        // Stored, it would be renewed at once, and so would the next, each with a restart of every consumer.
-        if schedule::identity_due(leaf) <= now && now < schedule::tenth_left(duty.pair.leaf()) {
+        if schedule::is_no_better(schedule::identity_due(leaf), duty.pair.leaf(), now) {
             return Err(Failure::due_already());
         }
         self.store_bundle(granted.bundle.as_ref().unwrap_or(&duty.held)).await?;

@@ -1,5 +1,7 @@
 //! Who renews the identity, when, and whom the site trusts while it asks.
 
+pub mod turn;
+
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -151,14 +153,14 @@ mod tests {
     use super::*;
 
     const HOUR: SignedDuration = SignedDuration::from_hours(1);
-    const SIGNER: &str = "site: {name: east, signerEndpoint: {url: 'https://hub'}}";
+    pub const SIGNER: &str = "site: {name: east, signerEndpoint: {url: 'https://hub'}}";
 
     fn ca() -> Ca {
         Ca::generate("test", Curve::P256, HOUR * 1000, Timestamp::UNIX_EPOCH + HOUR).unwrap()
     }
 
     /// An identity of 90 hours that was issued in hour 10.
-    fn snapshot(config: &str, marks: &[(&str, &str)]) -> Snapshot {
+    pub fn snapshot(config: &str, marks: &[(&str, &str)]) -> Snapshot {
         let (issuer, now) = (ca(), Timestamp::UNIX_EPOCH + HOUR * 10);
         let (mut identity, mut grid_ca) = (Secret::default(), Secret::default());
         identity.put_pair(

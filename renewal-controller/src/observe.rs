@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
 use pki::Bundle;
+use scaffold::material::Material;
 use scaffold::{ConfigFlags, Context, Reader, SiteWatch, StoreError};
+use shared_api::SecretData;
 use shared_api::config::OperatorConfig;
 use shared_api::grid::GridNetwork;
-use shared_api::names::label;
-use shared_api::{Marks, SecretData};
 
 pub struct Snapshot {
     pub network: Arc<GridNetwork>,
@@ -34,7 +34,7 @@ pub async fn observe(
     let mut ca_bundle = Bundle::default();
     if let Some(reference) = config.as_ref().ok().and_then(|config| config.signer()?.ca_bundle.as_ref())
         && let Some(secret) = secrets.get(namespace, &reference.name).await?
-        && secret.label(label::SIGNER_BUNDLE) == Some("true")
+        && secret.is_signer_bundle()
     {
         ca_bundle = Bundle::from_pem(secret.bytes(&reference.key)).unwrap_or_default();
     }

@@ -4,5 +4,6 @@ mod act;
 mod decide;
 mod guest;
 mod kubeconfig;
+mod observe;
 
 pub use act::run;

@@ -46,6 +46,14 @@ impl Write {
     }
 }
 
+/// How a plan's writes went, and when to look again.
+pub enum Outcome {
+    /// Each was made or refused, so there is something to report.
+    Done(Next),
+    /// The API server is away. Unlike that of an error, this retry doesn't sleep past an expiry.
+    Unanswered(Next),
+}
+
 /// The object that things are made for.
 pub struct Owner {
     /// The value of the owner annotation.
@@ -112,7 +120,7 @@ impl Readers<'_> {
         writes: Vec<Write>,
         verdicts: &mut [Verdict],
         next: Next,
-    ) -> Result<Next, StoreError> {
+    ) -> Result<Outcome, StoreError> {
         let mut refused = Vec::new();
         for Write { change, events } in writes {
             match self.make(ctx, &change).await {
@@ -121,13 +129,16 @@ impl Readers<'_> {
                         ctx.emit(object, event).await;
                     }
                 }
-                Err(error) if error.code().is_some() && !error.is_conflict() => {
+                Err(error) if error.is_conflict() => return Err(error),
+                Err(error) => {
                     tracing::warn!("{error}");
+                    if error.code().is_none() {
+                        return Ok(Outcome::Unanswered(next.retry()));
+                    }
                     let is_bundle = matches!(change, Change::ConfigMap(_) | Change::Delete(Kind::ConfigMap, _));
                     let type_ = if is_bundle { ConditionType::BundlePublished } else { ConditionType::Issued };
                     refused.push(Verdict::fails(type_, Issuing::WriteRefused, error.summary()));
                 }
-                Err(error) => return Err(error),
             }
         }
         for verdict in verdicts {
@@ -136,7 +147,7 @@ impl Readers<'_> {
                 .find(|refusal| refusal.type_ == verdict.type_)
                 .inspect(|refusal| verdict.clone_from(refusal));
         }
-        Ok(if refused.is_empty() { next } else { next.retry() })
+        Ok(Outcome::Done(if refused.is_empty() { next } else { next.retry() }))
     }
 
     pub async fn make(&self, ctx: &Context, change: &Change) -> Result<(), StoreError> {

@@ -93,6 +93,9 @@ spec:
             {{- range $flag, $value := .flags }}
             - {{ printf "--%s=%v" $flag $value | quote }}
             {{- end }}
+          {{- with .values.env }}
+          env: {{- toYaml . | nindent 12 }}
+          {{- end }}
           ports:
             - {name: http, containerPort: 8080}
             {{- with .port }}

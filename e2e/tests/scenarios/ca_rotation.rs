@@ -14,7 +14,12 @@ const EXPORTER: &str = "Deployment shop/exporter";
 fn under_load(c: &Cluster, more: Value) -> Result<Kubelet> {
     let node = Kubelet::start(c);
     c.apply(OTEL, spec(more))?;
-    c.apply("Deployment observability/collector", workload("collector", 1, "otel-telemetry-tls"))?;
+    let mut collector = workload("collector", 1, "otel-telemetry-tls");
+    let pod = &mut collector["spec"]["template"]["spec"];
+    pod["volumes"] = json!([pod["volumes"][0], {"name": "ca", "configMap": {"name": "otel-ca-bundle"}}]);
+    pod["containers"][0]["volumeMounts"] =
+        json!([{"name": "tls", "mountPath": "/tls"}, {"name": "ca", "mountPath": "/ca"}]);
+    c.apply("Deployment observability/collector", collector)?;
     c.apply(EXPORTER, workload("exporter", 1, "observability.otel-exporter-tls"))?;
     node.load();
     until("they connect", || Ok(node.handshakes().0 > 0))?;

@@ -78,6 +78,38 @@ fn a_disabled_controller_leaves_no_condition_and_gates_nothing() -> Result<()> {
 }
 
 #[test]
+fn without_the_issuer_too_a_disabled_roll_up_leaves_no_old_ready() -> Result<()> {
+    let c = Cluster::start()?;
+    let mut site = crate::telemetry::install(&c)?;
+    c.apply(OTEL, spec(json!({})))?;
+    c.ready(OTEL)?;
+    site.stop(TELEMETRY)?;
+    site.upgrade(json!({"rollup": {"enabled": false}, "telemetryTls": {"enabled": false}}))?;
+    c.when(OTEL, |it| it.condition("Ready").is_null() && it.is("CertificatesValid"))?;
+    c.finish()
+}
+
+/// `make bench` measures what this saves among 30,000 of them.
+#[test]
+fn secrets_of_others_are_only_listed_in_pages_of_metadata() -> Result<()> {
+    let c = Cluster::start()?;
+    let (mut site, proxy) = (crate::telemetry::install(&c)?, Proxy::to_api_server(&c)?);
+    (0..250).try_for_each(|n| c.put(&format!("Secret observability/theirs-{n}"), json!({"a": "b"})).map(drop))?;
+    CONTROLLERS.iter().try_for_each(|binary| site.reroute(binary, &proxy.url()))?;
+    c.apply(OTEL, spec(json!({})))?;
+    c.ready(OTEL).and(c.finish())?;
+    let calls = proxy.take_calls();
+    let of_all: Vec<_> = calls.iter().filter(|call| call.method == "GET" && call.path.contains("/secrets?")).collect();
+    for call in &of_all {
+        let is_bounded = call.path.contains("limit=100") || call.path.contains("watch=true");
+        assert!(is_bounded && call.accept.contains("as=PartialObjectMetadata"), "{}", call.path);
+    }
+    assert!(of_all.iter().any(|call| call.path.contains("continue=")));
+    assert!(!calls.iter().any(|call| call.path.contains("/secrets/theirs")));
+    Ok(())
+}
+
+#[test]
 fn a_controller_that_is_scaled_to_zero_keeps_its_status_and_is_named() -> Result<()> {
     without_each(json!({"replicas": 0}), |c, absent, object, condition| {
         ensure!(absent == ROLLUP || c.reads(OTEL, "Degraded", "ControllerNotRunning")?.contains(absent));

@@ -8,7 +8,7 @@ use e2e::cluster::{hours, loopback, serving_pair, test_ca};
 use e2e::grid::{self, CONFIG, HELD_CA, Hub, IDENTITY, NETWORK};
 use e2e::process::{Signal, signal};
 use e2e::proxy::{Fault, Proxy};
-use e2e::release::{ENROLLMENT, RENEWAL, ROTATION};
+use e2e::release::{RENEWAL, ROTATION};
 use e2e::{Cluster, Result, json, until};
 use pki::Curve;
 
@@ -44,6 +44,18 @@ fn each_trouble_is_named_and_cleared_while_the_site_stays_ready() -> Result<()> 
     });
     proxy.pass_identity(Some(c.clone()));
     assert!(warns("RenewalFailing")?.contains("its CA is not one"));
+    let spec = pki::Site::new("east", "grid.internal").leaf_spec(jiff::SignedDuration::from_hours(24));
+    proxy.rule(move |call| {
+        let aged = serde_json::from_slice(&call.body).ok().and_then(|body| {
+            let csr = pki::Csr::from_pem(e2e::Object(body).text("/csr")).ok()?;
+            ca.issue(&spec, csr.public_key(), hours(-20)).ok()
+        });
+        aged.map_or(Fault::Pass, |leaf| {
+            Fault::Rewrite(Box::new(move |answer| answer["certificate"] = leaf.to_pem().into()))
+        })
+    });
+    c.ask(NETWORK, "certRotationRequiredAt")?;
+    c.when(NETWORK, |network| network.condition("Degraded").text("/message").contains("due already"))?;
     hub.upgrade(json!({"rotation": {"enabled": false}}))?;
     proxy.pass();
     c.ask(NETWORK, "certRotationRequiredAt")?;
@@ -135,12 +147,11 @@ fn the_signer_is_reached_through_https_proxy() -> Result<()> {
     let hub = Hub::install(&c, json!({}))?;
     // Only the tunnel knows where this name is.
     let (tunnel, port) = (TcpListener::bind("127.0.0.1:0")?, hub.signer_port);
-    let mut site = grid::site(&c, "east", "https://gridtls-signer.grid-hub.svc:8443")?;
-    for replica in site.replicas.get_mut(ENROLLMENT).into_iter().flatten() {
-        replica.environment =
-            vec![("HTTPS_PROXY", format!("http://{}", tunnel.local_addr()?)), ("NO_PROXY", "127.0.0.1".into())];
-    }
-    site.crash(ENROLLMENT).and(site.stop(RENEWAL))?;
+    let proxy = format!("http://{}", tunnel.local_addr()?);
+    let env = json!([{"name": "HTTPS_PROXY", "value": proxy}, {"name": "NO_PROXY", "value": "127.0.0.1"}]);
+    let enrollment = json!({"url": "https://gridtls-signer.grid-hub.svc:8443", "env": env});
+    let _site =
+        grid::controllers(&c, json!({"site": {"name": "east"}, "enrollment": enrollment, "renewal": {"env": env}}))?;
     thread::spawn(move || -> Result<()> {
         for mut client in tunnel.incoming().flatten() {
             let head: Vec<_> =
@@ -156,5 +167,9 @@ fn the_signer_is_reached_through_https_proxy() -> Result<()> {
         Ok(())
     });
     hub.admit("east", json!({}), &c)?;
-    c.ready(NETWORK).and(c.finish())
+    c.ready(NETWORK)?;
+    let first = c.get(IDENTITY)?.leaf()?;
+    c.ask(NETWORK, "certRotationRequiredAt")?;
+    c.new_leaf(IDENTITY, &first)?;
+    c.finish()
 }

@@ -4,7 +4,7 @@ use e2e::kubelet::{Kubelet, workload};
 use e2e::release::{ROTATION, TELEMETRY};
 use e2e::{Cluster, Result, Value, json, until};
 
-use crate::telemetry::{CLIENT, OTEL, SERVER, install, spec};
+use crate::telemetry::{BUNDLE, CA, CLIENT, OTEL, SERVER, install, spec};
 
 const HASH: &str = "gridtls.dev/tls-hash";
 const SECRET: &str = "otel-telemetry-tls";
@@ -89,6 +89,15 @@ fn each_consumer_moves_once_by_its_policy_and_a_bystander_never() -> Result<()> 
     c.apply(OTEL, spec(json!({"rollout": rollout})))?;
     c.put(SERVER, json!({"note": "theirs"}))?;
     c.patch(&format!("{OTEL} status"), json!({"status": {"workloads": null}}))?;
+    expect(1)?;
+
+    // Nor is a restore, which brings back the same bytes in new objects, without status or owner references.
+    site.stop(TELEMETRY).and(site.stop(ROTATION))?;
+    let backup = [c.get(CA)?, c.get(SERVER)?, c.get(BUNDLE)?, c.get(OTEL)?];
+    c.delete(OTEL)?;
+    backup.iter().try_for_each(|object| c.gone(&object.id()))?;
+    backup.iter().try_for_each(|object| c.apply(&object.id(), object.restored()).map(drop))?;
+    site.start(TELEMETRY).and(site.start(ROTATION))?;
     expect(1)?;
 
     // This one is: the Secret is deleted and made again while the controller is down.

@@ -23,6 +23,12 @@ pub fn tenth_left(certificate: &Certificate) -> Timestamp {
     after(certificate, certificate.not_before(), certificate.lifetime().as_secs_f64() * 0.9)
 }
 
+/// Whether to keep `current` and pass over a successor that is `due` at that time. One that is due already would be
+/// replaced at once, and so would the next, each with a restart of every consumer.
+pub fn is_no_better(due: Timestamp, current: &Certificate, now: Timestamp) -> bool {
+    due <= now && now < tenth_left(current)
+}
+
 /// Halfway between `due` and the certificate's expiry.
 pub fn halfway_to_expiry(certificate: &Certificate, due: Timestamp) -> Timestamp {
     after(certificate, due, certificate.not_after().duration_since(due).as_secs_f64() / 2.0)

@@ -31,9 +31,14 @@ impl Backoff {
 
 /// Sleeps until the wall clock reads `when`, also if it jumps on the way.
 pub async fn sleep_until(when: Timestamp) {
-    while let Ok(left) = Duration::try_from(when.duration_since(Timestamp::now())) {
-        tokio::time::sleep(left.min(CLOCK_CHECK)).await;
+    while let Some(nap) = nap(when, Timestamp::now()) {
+        tokio::time::sleep(nap).await;
     }
+}
+
+/// How long to sleep before the next look at the clock.
+fn nap(when: Timestamp, now: Timestamp) -> Option<Duration> {
+    Duration::try_from(when.duration_since(now)).ok().map(|left| left.min(CLOCK_CHECK))
 }
 
 /// Holds back calls to a server after a failure, however often a watch wakes the caller. `T` is what the failure said.
@@ -65,5 +70,18 @@ impl<T> Pace<T> {
         let asked = asked.unwrap_or_default().min(left.map_or(SignedDuration::from_hours(1), |left| left / 2));
         let until = self.backoff.fail(now, deadline).max(now.checked_add(asked).unwrap_or(now));
         self.last = Some((inputs.into(), until, failure));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_machine_that_slept_through_a_date_sees_that_within_a_minute() {
+        let day = |count: i64| Timestamp::UNIX_EPOCH + SignedDuration::from_hours(count * 24);
+        assert!(nap(day(60), day(0)).is_some_and(|nap| nap <= Duration::from_secs(60)));
+        assert_eq!(nap(day(60), day(60) - SignedDuration::from_secs(1)), Some(Duration::from_secs(1)));
+        assert_eq!(nap(day(60), day(61)), None);
     }
 }

@@ -11,12 +11,19 @@ use tracing::level_filters::LevelFilter;
 #[derive(Args, Clone, Debug)]
 pub struct NoFlags {}
 
-/// Where the operator config is, and what it may say.
+/// Where the operator config is.
 #[derive(Args, Clone, Debug)]
-pub struct ConfigFlags {
+pub struct ConfigName {
     /// The ConfigMap with the operator config
     #[arg(long, env = "GRID_OPERATOR_CONFIG", default_value = DEFAULT_CONFIG_MAP)]
-    pub operator_config: String,
+    pub(crate) operator_config: String,
+}
+
+/// That, and what the config may say.
+#[derive(Args, Clone, Debug)]
+pub struct ConfigFlags {
+    #[command(flatten)]
+    pub name: ConfigName,
 
     /// The hosts that the config may name as its signer, separated by commas [default: any]
     #[arg(long, env = "GRID_SIGNER_HOSTS", value_delimiter = ',')]
@@ -31,7 +38,7 @@ impl ConfigFlags {
 
     /// The message of a condition that tells of a refused config.
     pub fn explain(&self, refusal: &Refusal) -> String {
-        format!("ConfigMap {} is refused, at {refusal}. Edit it, or the chart's values.", self.operator_config)
+        format!("ConfigMap {} is refused, at {refusal}. Edit it, or the chart's values.", self.name.operator_config)
     }
 
     /// For a controller that calls the signer: says at its start if any host will do.

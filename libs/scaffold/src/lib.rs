@@ -29,7 +29,7 @@ pub use backoff::{Backoff, Pace, sleep_until};
 pub use cache::{Cache, Named};
 pub use context::Context;
 pub use event::Event;
-pub use flags::{ConfigFlags, NoFlags};
+pub use flags::{ConfigFlags, ConfigName, NoFlags};
 pub use followed::{Followed, Reader};
 pub use glimpsed::Glimpsed;
 pub use hosted::HostedClusters;

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use pki::{Authorities, Bundle, Certificate, Expected, Fault, KeyPair, Usages};
-use shared_api::names::{annotation, key};
+use shared_api::names::{annotation, key, label};
 use shared_api::telemetry::{Leaf, Lifetime};
 use shared_api::{Marks, SecretData};
 
@@ -26,6 +26,9 @@ pub trait Material {
 
     /// Whether it is the self-signed identity of a cluster that has joined no grid.
     fn is_placeholder(&self) -> bool;
+
+    /// Whether it is labelled as a bundle that may vouch for the signer.
+    fn is_signer_bundle(&self) -> bool;
 
     /// Sets `tls.crt` and `tls.key`.
     fn put_pair(&mut self, pair: &KeyPair, now: Timestamp);
@@ -60,6 +63,10 @@ impl Material for Secret {
 
     fn is_placeholder(&self) -> bool {
         self.annotation(annotation::PLACEHOLDER).is_some_and(|mark| self.leaf().is_ok_and(|l| l.fingerprint() == mark))
+    }
+
+    fn is_signer_bundle(&self) -> bool {
+        self.label(label::SIGNER_BUNDLE) == Some("true")
     }
 
     fn put_pair(&mut self, pair: &KeyPair, now: Timestamp) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::ConfigMap;
 use shared_api::grid::{DEFAULT_NETWORK, GridNetwork};
 
-use crate::{Cache, Context, Key, Named, Queue, Subject, Watch};
+use crate::{Cache, ConfigName, Context, Key, Named, Queue, Subject, Watch};
 
 /// The GridNetworks, the operator config and the roster. A cluster has one identity, so the queue has one subject.
 pub struct SiteWatch {
@@ -17,12 +17,12 @@ pub struct SiteWatch {
 
 impl SiteWatch {
     /// Starts the watches, and returns once each has listed. `on_roster` wakes whatever else the roster bears on.
-    pub async fn start(ctx: &Context, operator_config: &str, on_roster: impl Fn() + Send + Sync + 'static) -> Self {
+    pub async fn start(ctx: &Context, name: &ConfigName, on_roster: impl Fn() + Send + Sync + 'static) -> Self {
         let queue = Queue::default();
         let subject = queue.subject(&Key::cluster(DEFAULT_NETWORK));
         let [for_network, for_config, for_roster] = [(); 3].map(|()| subject.clone());
         let networks = ctx.cache(Watch::cluster::<GridNetwork>(), move |_, _, _| for_network.wake());
-        let config = ctx.named(operator_config, move || for_config.wake());
+        let config = ctx.named(&name.operator_config, move || for_config.wake());
         let roster = ctx.watch_roster(move || {
             for_roster.wake();
             on_roster();

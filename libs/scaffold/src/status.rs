@@ -102,6 +102,10 @@ impl Context {
         if !self.roster().serves(self.component(), &K::kind(&())) {
             return Ok(false);
         }
+        // The roll-up clears up after the others, and whoever else is left clears up after the roll-up.
+        if self.component() != Component::Signer {
+            self.retire(Component::Rollup, cache, object).await?;
+        }
         self.report_as(self.component(), cache, object, report).await
     }
 

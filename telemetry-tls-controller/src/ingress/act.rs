@@ -4,18 +4,19 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
-use scaffold::{Context, Event, HostedClusters, Key, Next, Report, StoreError, Watched, lock};
+use scaffold::{Context, Event, HostedClusters, Key, Next, Report, Watched, lock};
 use shared_api::ConditionType::{Delivered, ResolvedRefs};
 use shared_api::ingress::{IngressTLS, hosted_cluster};
 use shared_api::reasons::issuing::{Delivery, Issuing};
-use shared_api::{Component, Condition, Verdict};
+use shared_api::{Condition, Verdict};
 use tokio::task::AbortHandle;
 
-use super::decide::{Hosted, Plan, Snapshot, decide};
+use super::decide::{Plan, decide};
 use super::guest::{self, Parcel};
+use super::observe::{Hosted, observe};
 use crate::WORKERS;
 use crate::watch::Watches;
-use crate::write::{Kind, Readers};
+use crate::write::Outcome;
 
 pub async fn run(ctx: &Context, watches: &Watches) -> anyhow::Result<()> {
     let Some(objects) = &watches.ingress else { return Ok(()) };
@@ -53,14 +54,16 @@ impl Controller<'_> {
             lock(&self.couriers).remove(key);
             return Ok(Next::Rest);
         };
-        ctx.retire(Component::Rollup, &self.objects.cache, &object).await?;
         let Plan { writes, hosted_patch, mut verdicts, parcel, next } =
-            decide(&self.observe(&readers, object.clone()).await?, Timestamp::now());
+            decide(&observe(ctx, watches, &self.hosted, &readers, object.clone()).await?, Timestamp::now());
         let (delivered, events) = self.dispatch(key, parcel);
         for event in events {
             ctx.emit(&*object, event).await;
         }
-        let mut next = readers.carry_out(ctx, &*object, writes, &mut verdicts, next).await?;
+        let mut next = match readers.carry_out(ctx, &*object, writes, &mut verdicts, next).await? {
+            Outcome::Done(next) => next,
+            Outcome::Unanswered(retry) => return Ok(retry),
+        };
         if let (Some((patch, event)), Some(reference)) = (hosted_patch, &object.spec.hosted_cluster_ref) {
             match ctx.store().dynamic(&hosted_cluster(), key.namespace()).merge(&reference.name, "", &patch).await {
                 Ok(written) => {
@@ -89,25 +92,6 @@ impl Controller<'_> {
         );
         ctx.report(&self.objects.cache, &object, Report::new(verdicts).field("domain", object.domain())).await?;
         Ok(next)
-    }
-
-    async fn observe(&self, readers: &Readers<'_>, object: Arc<IngressTLS>) -> Result<Snapshot, StoreError> {
-        let (home, name) = (object.home(), object.secret_name());
-        let mut leftovers = Vec::new();
-        for (kind, key) in self.watches.owned(&object.owner()) {
-            if kind == Kind::Certificate && key.namespace() == home && key.name() != name {
-                leftovers.extend(readers.metadata(kind, &key).await?);
-            }
-        }
-        Ok(Snapshot {
-            has_cert_manager: self.watches.has_cert_manager(),
-            certificate: readers.certificates.get(home, &name).await?,
-            secret: readers.secrets.get(home, &name).await?,
-            kubeconfig: readers.secrets.get(home, &object.spec.deliver_to.kubeconfig_secret_ref.name).await?,
-            hosted: self.hosted.of(self.ctx, &object).await,
-            leftovers,
-            object,
-        })
     }
 
     /// Has the parcel kept in its guest, and returns what has come of that so far.

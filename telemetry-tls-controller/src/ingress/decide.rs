@@ -1,50 +1,20 @@
 //! The Certificate of an IngressTLS, and what there is to deliver.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Secret;
-use kube::api::{DynamicObject, ObjectMeta};
 use pki::{Expected, Usages};
 use scaffold::material::Material;
 use scaffold::{Event, Next};
 use serde_json::json;
 use shared_api::ConditionType::{Accepted, Delivered, Issued, ResolvedRefs};
-use shared_api::ingress::IngressTLS;
 use shared_api::names::{annotation, key};
 use shared_api::reasons::issuing::{Delivery, Input, IssuingEvent};
 use shared_api::{Marks, SecretData, Verdict};
 
 use super::guest::Parcel;
 use super::kubeconfig::Access;
-use crate::cert_manager::{Certificate, Order};
+use super::observe::Snapshot;
+use crate::cert_manager::Order;
 use crate::write::{Kind, Owner, Write};
-
-pub struct Snapshot {
-    pub object: Arc<IngressTLS>,
-    pub has_cert_manager: bool,
-    pub certificate: Option<Arc<Certificate>>,
-    pub secret: Option<Arc<Secret>>,
-    pub kubeconfig: Option<Arc<Secret>>,
-    pub hosted: Option<Arc<Hosted>>,
-    /// Certificates that are marked as the object's and have another name.
-    pub leftovers: Vec<ObjectMeta>,
-}
-
-/// What is kept of a HostedCluster.
-pub struct Hosted {
-    pub meta: ObjectMeta,
-    pub ingress_domain: Option<String>,
-}
-
-impl Hosted {
-    pub fn read(object: DynamicObject) -> Option<Self> {
-        let domain = object.data.pointer("/spec/configuration/ingress/domain").and_then(|domain| domain.as_str());
-        let ObjectMeta { uid, resource_version, .. } = object.metadata;
-        let meta = ObjectMeta { uid, resource_version, ..ObjectMeta::default() };
-        Some(Self { meta, ingress_domain: domain.map(Into::into) })
-    }
-}
 
 pub struct Plan {
     pub writes: Vec<Write>,

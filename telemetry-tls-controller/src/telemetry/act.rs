@@ -6,13 +6,13 @@ use std::sync::Mutex;
 use jiff::{SignedDuration, Timestamp};
 use kube::api::{ApiResource, DynamicObject};
 use scaffold::{Context, Gauges, Key, Next, Report, lock, stages};
+use shared_api::names;
 use shared_api::telemetry::TelemetryTLS;
-use shared_api::{Component, names};
 
 use super::decide::{Plan, decide, refuse};
 use super::observe::observe;
 use crate::watch::Watches;
-use crate::write::{Change, RETAIN, Readers};
+use crate::write::{Change, Outcome, RETAIN, Readers};
 use crate::{Flags, WORKERS};
 
 /// How long something that appears without its owner is kept. A restore brings Secrets back before their objects.
@@ -48,7 +48,6 @@ impl Controller<'_> {
         if object.metadata.deletion_timestamp.is_some() {
             return Ok(Next::Rest);
         }
-        ctx.retire(Component::Rollup, &watches.telemetry.cache, &object).await?;
         let Plan { writes, mut verdicts, ca_rotation, is_first_half, next } =
             match refuse(&object, &flags.cluster_domain) {
                 Some(plan) => plan,
@@ -57,13 +56,9 @@ impl Controller<'_> {
                     Timestamp::now(),
                 )?,
             };
-        let next = match readers.carry_out(ctx, &*object, writes, &mut verdicts, next).await {
-            // Unlike an error, this retry doesn't sleep past an expiry.
-            Err(error) if !error.is_conflict() => {
-                tracing::warn!("{error}");
-                return Ok(next.retry());
-            }
-            outcome => outcome?,
+        let next = match readers.carry_out(ctx, &*object, writes, &mut verdicts, next).await? {
+            Outcome::Done(next) => next,
+            Outcome::Unanswered(retry) => return Ok(retry),
         };
         if is_first_half && next == Next::Rest {
             return Ok(next);

@@ -161,10 +161,8 @@ impl Case<'_> {
             if current == offered {
                 return Ok(None);
             }
-            // cert-manager would renew it at once, and the next too, each with a restart of every consumer.
-            let is_due = self.due(offered) <= self.now
-                && self.now < schedule::tenth_left(current.leaf())
-                && self.is_from(authority, current);
+            let is_due =
+                schedule::is_no_better(self.due(offered), current.leaf(), self.now) && self.is_from(authority, current);
             if is_due {
                 let name = self.entry.leaf.issued_name();
                 let message = format!(
