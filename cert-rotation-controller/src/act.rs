@@ -8,10 +8,10 @@ use kube::api::ApiResource;
 use scaffold::{Context, Event, Gauges, Key, Next, Report, Subject};
 use serde_json::json;
 use shared_api::ConditionType::WorkloadsCurrent;
-use shared_api::Verdict;
 use shared_api::reasons::judging::{Currency, RotationEvent};
 use shared_api::telemetry::TelemetryTLS;
 use shared_api::workloads::{Rollout, WorkloadsStatus, leaf_digest};
+use shared_api::{Component, Verdict};
 
 use crate::decide::{self, Judgement};
 use crate::peers::Peers;
@@ -96,8 +96,8 @@ impl Controller<'_> {
         let Some(object) = watches.telemetry.get(key).filter(|object| object.is_managed()) else {
             return Ok(self.forget("TelemetryTLS", &subject));
         };
-        let is_new =
-            object.status.as_ref().is_none_or(|status| status.issuer.is_none() && status.conditions.is_empty());
+        let is_new = ctx.roster().has(Component::TelemetryTls)
+            && object.status.as_ref().is_none_or(|status| status.issuer.is_none() && status.conditions.is_empty());
         if let Some(later) = watches.telemetry.queue.lull(&object.metadata).filter(|_| is_new) {
             return Ok(later);
         }

@@ -124,6 +124,7 @@ fn a_watch_that_goes_silent_or_is_too_old_misses_no_change() -> Result<()> {
 fn a_late_watch_overwrites_nothing_and_a_late_report_leaves_no_old_ready() -> Result<()> {
     use crate::telemetry::{CA, CLIENT, OTEL, SERVER};
     let c = Cluster::start()?;
+    c.define("Certificate", "Namespaced")?;
     let (mut site, proxy) = (crate::telemetry::install(&c)?, Proxy::to_api_server(&c)?);
     c.apply(OTEL, crate::telemetry::spec(json!({})))?;
     c.ready(OTEL)?;
@@ -141,6 +142,14 @@ fn a_late_watch_overwrites_nothing_and_a_late_report_leaves_no_old_ready() -> Re
     for secret in &backup[..3] {
         ensure!(c.get(&secret.id())?["data"] == secret["data"], "{} was written anew", secret.id());
     }
+
+    // Nor does it have cert-manager overwrite a Secret that it has not heard of.
+    let ordered = "TelemetryTLS observability/ordered";
+    c.put("Secret observability/ordered-a-tls-issued", json!({"theirs": "yes"}))?;
+    let issuer = json!({"certManager": {"issuerRef": {"name": "corporate"}}});
+    c.apply(ordered, json!({"spec": {"issuer": issuer, "certificates": [{"name": "a"}]}}))?;
+    c.reads(ordered, "Issued", "SecretForeign")?;
+    ensure!(c.list("Certificate")?.is_empty());
 
     // It keeps its Lease, and can't report.
     proxy.rule(|call| if call.path.contains("/status") { Fault::status(503, "") } else { Fault::Pass });

@@ -138,6 +138,12 @@ impl<K: Resource<DynamicType = ()> + DeserializeOwned + Serialize> Reader<'_, K>
         Ok(object)
     }
 
+    /// [`Self::get`] for an object that someone else will write for us, so that no conflict would reveal a late watch.
+    pub async fn get_surely(&self, namespace: &str, name: &str) -> Result<Option<Arc<K>>, StoreError> {
+        lock(&self.followed.state).glimpse(&Key::new(namespace, name));
+        self.get(namespace, name).await
+    }
+
     /// When this very version of an object was written, in whole seconds by the API server's clock, if that is known.
     pub fn written_at(&self, object: &K) -> Option<Timestamp> {
         let state = lock(&self.followed.state);
@@ -229,8 +235,12 @@ impl<K> State<K> {
             Change::Seen(_) => known.version >= version,
             _ => known.version > version,
         };
-        if version == 0 || !entry.known.as_ref().is_some_and(is_old) {
+        let is_news = version == 0 || !entry.known.as_ref().is_some_and(is_old);
+        if is_news {
             self.forget(&key);
+        }
+        // One of several readers may have fetched this version ahead of the watch, and the others know nothing of it.
+        if is_news || self.readers.holders(&key).nth(1).is_some() {
             self.readers.holders(&key).for_each(Subject::wake);
         }
     }
@@ -252,6 +262,29 @@ impl<K> State<K> {
         if let Some(entry) = self.entries.get_mut(key) {
             entry.known = None;
             entry.news += 1;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Queue;
+
+    #[test]
+    fn a_version_that_was_read_ahead_of_the_watch_wakes_only_if_there_are_other_readers() {
+        for (readers, expected) in [(&["a"][..], 0), (&["a", "b"], 2)] {
+            let (queue, key) = (Queue::default(), Key::cluster("shared"));
+            let known = Some(Known::<()> { object: None, version: 2, written_at: None });
+            let entries = HashMap::from([(key.clone(), Entry { known, seen: 1, news: 0 })]);
+            let mut state = State { readers: Index::default(), entries, recent: VecDeque::new(), existed: None };
+            for name in readers {
+                state.readers.add(&queue.subject(&Key::cluster(name)), key.clone());
+            }
+            let meta =
+                ObjectMeta { name: Some("shared".into()), resource_version: Some("2".into()), ..Default::default() };
+            state.hear(&Change::Seen(&meta));
+            assert_eq!(queue.waiting(), expected);
         }
     }
 }

@@ -95,6 +95,11 @@ impl Queue {
         Subject { queue: self.clone(), key: key.clone() }
     }
 
+    #[cfg(test)]
+    pub(crate) fn waiting(&self) -> usize {
+        lock(&self.0.0).ready.len()
+    }
+
     /// Makes the passes, `workers` at a time. It never returns.
     pub async fn run(
         &self,

@@ -54,7 +54,7 @@ pub async fn observe(
     Ok(Snapshot {
         has_cert_manager: watches.has_cert_manager(),
         certificate: readers.certificates.get(home, &name).await?,
-        secret: readers.secrets.get(home, &name).await?,
+        secret: readers.secrets.get_surely(home, &name).await?,
         kubeconfig: readers.secrets.get(home, &object.spec.deliver_to.kubeconfig_secret_ref.name).await?,
         hosted: hosted.of(ctx, &object).await,
         leftovers,

@@ -63,7 +63,7 @@ pub async fn observe(
 
     let (welcome, unwelcome): (Vec<_>, _) =
         object.leaves(cluster_domain).into_iter().partition(|leaf| reach.contains(&leaf.namespace));
-    let (mut entries, mut certificates) = (Vec::new(), Vec::new());
+    let (mut entries, mut orders) = (Vec::new(), Vec::new());
     for leaf in welcome {
         let key = Key::new(home, &leaf.issued_name());
         let is_ordered = matches!(object.issuer(), IssuerChoice::CertManager(_))
@@ -72,13 +72,13 @@ pub async fn observe(
                 .any(|kind| owned.binary_search(&(kind, key.clone())).is_ok());
         entries.push(Entry {
             secret: secret(&leaf.namespace, Some(leaf.secret_name.clone())).await?,
-            issued: secret(home, is_ordered.then(|| key.name().into())).await?,
+            issued: if is_ordered { readers.secrets.get_surely(home, key.name()).await? } else { None },
             certificate: if is_ordered { readers.certificates.get(home, key.name()).await? } else { None },
             leaf,
         });
-        certificates.push((Kind::Certificate, key));
+        orders.extend([(Kind::Secret, key.clone()), (Kind::Certificate, key)]);
     }
-    named.extend(certificates);
+    named.extend(orders);
     let mut bundles = BTreeMap::new();
     for namespace in reach {
         let name = object.bundle_name(&namespace);
