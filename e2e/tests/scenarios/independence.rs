@@ -83,7 +83,7 @@ fn without_the_issuer_too_a_disabled_roll_up_leaves_no_old_ready() -> Result<()>
     let mut site = crate::telemetry::install(&c)?;
     c.apply(OTEL, spec(json!({})))?;
     c.ready(OTEL)?;
-    site.stop(TELEMETRY)?;
+    site.stop(TELEMETRY).and(site.stop(ROLLUP))?;
     site.upgrade(json!({"rollup": {"enabled": false}, "telemetryTls": {"enabled": false}}))?;
     c.when(OTEL, |it| it.condition("Ready").is_null() && it.is("CertificatesValid"))?;
     c.finish()
