@@ -8,7 +8,7 @@ use std::process::Command;
 
 use e2e::process::output;
 use e2e::tools::{found, tool};
-use e2e::{Object, Result, Value, root};
+use e2e::{Object, Result, Value, json, root};
 
 #[test]
 fn the_rules_fire_and_are_in_the_runbook() -> Result<()> {
@@ -34,7 +34,8 @@ fn the_rules_fire_and_are_in_the_runbook() -> Result<()> {
         fs::write(folder.path().join(format!("{chart}.yaml")), rules["spec"].to_string())?;
     }
     let dashboard = Object(fs::read_to_string(root().join("charts/gridtls/monitoring/dashboard.json"))?.parse()?);
-    for query in dashboard.items("/panels").iter().flat_map(|panel| panel.items("/targets")) {
+    let queries: Vec<_> = dashboard.items("/panels").iter().flat_map(|panel| panel.items("/targets")).collect();
+    for query in &queries {
         let mut metrics =
             query.text("/expr").split(|c: char| !c.is_alphabetic() && c != '_').filter(|word| word.starts_with("grid"));
         assert!(
@@ -47,6 +48,9 @@ fn the_rules_fire_and_are_in_the_runbook() -> Result<()> {
     let Some(promtool) = found("promtool") else {
         return Ok(writeln!(std::io::stderr(), "SKIPPED `promtool test rules`: promtool is not on PATH")?);
     };
+    let rules: Vec<_> = queries.iter().map(|query| json!({"record": "panel", "expr": query["expr"]})).collect();
+    fs::write(folder.path().join("panels.yaml"), json!({"groups": [{"name": "panels", "rules": rules}]}).to_string())?;
+    output(Command::new(&promtool).args(["check", "rules", "panels.yaml"]).current_dir(&folder))?;
     fs::write(folder.path().join("cases.yaml"), include_str!("cases.yaml"))?;
     output(Command::new(promtool).args(["test", "rules", "cases.yaml"]).current_dir(&folder)).map(drop)
 }
