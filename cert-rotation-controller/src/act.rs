@@ -19,7 +19,7 @@ use crate::rollout::{self, Name, Neighbour};
 use crate::watch::Watches;
 use crate::{Flags, observe};
 
-const WORKERS: usize = 16;
+const WORKERS: usize = 8;
 /// Nothing tells us when a PodDisruptionBudget has room again.
 const EVICTION_PAUSE: SignedDuration = SignedDuration::from_secs(3);
 

@@ -1,8 +1,10 @@
 //! What wakes the controller.
 
 use scaffold::{Context, HostedClusters, Key, Queue, Watch, Watched};
+use shared_api::Component;
 use shared_api::grid::{GridNetwork, GridSite};
 use shared_api::ingress::IngressTLS;
+use shared_api::ownership::Share;
 use shared_api::telemetry::TelemetryTLS;
 
 use crate::hosted::HostedCluster;
@@ -49,5 +51,11 @@ impl Watches {
 /// Drops the bulk of what a summary doesn't depend on.
 fn trim(object: &mut TelemetryTLS) {
     object.spec.certificates.clear();
-    object.status.iter_mut().flat_map(|status| &mut status.workloads).for_each(|workloads| workloads.material.clear());
+    let Some(status) = &mut object.status else { return };
+    status.workloads.iter_mut().for_each(|workloads| workloads.material.clear());
+    status.ca_rotation.iter_mut().for_each(|rotation| rotation.trusted_sha256.clear());
+    // Only trouble is ever quoted.
+    let own = Share::of(Component::Rollup, "TelemetryTLS");
+    let unquoted = status.conditions.iter_mut().filter(|it| it.is_true() && !own.has_condition(&it.type_));
+    unquoted.for_each(|condition| condition.message.clear());
 }

@@ -1,7 +1,6 @@
 //! Conditions as they are stored, and verdicts, which are what a controller decides.
 
-use std::borrow::Cow;
-
+use compact_str::CompactString;
 use jiff::Timestamp;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
@@ -15,11 +14,13 @@ use crate::reasons::Reason;
 pub struct Condition {
     /// What the condition is about.
     #[serde(rename = "type")]
-    pub type_: String,
+    #[schemars(with = "String")]
+    pub type_: CompactString,
     /// Whether it holds.
     pub status: Truth,
     /// The cause, as one word for programs.
-    pub reason: String,
+    #[schemars(with = "String")]
+    pub reason: CompactString,
     /// The cause and the fix, for people.
     #[serde(default)]
     pub message: String,
@@ -106,7 +107,7 @@ impl ConditionType {
 pub struct Verdict {
     pub type_: ConditionType,
     pub status: Truth,
-    pub reason: Cow<'static, str>,
+    pub reason: CompactString,
     pub message: String,
 }
 
@@ -133,6 +134,6 @@ impl Verdict {
 
     /// What another condition says, under this type.
     pub fn copied(type_: ConditionType, from: &Condition) -> Self {
-        Self { type_, status: from.status, reason: from.reason.clone().into(), message: from.message.clone() }
+        Self { type_, status: from.status, reason: from.reason.clone(), message: from.message.clone() }
     }
 }

@@ -12,7 +12,7 @@ use scaffold::Context;
 pub use telemetry::stages::gate;
 
 /// How many objects of one kind are worked on at once.
-const WORKERS: usize = 16;
+const WORKERS: usize = 8;
 
 #[derive(Args, Clone, Debug)]
 pub struct Flags {

@@ -9,11 +9,13 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use shared_api::Component;
 
 use crate::{Context, lock};
+
+const BUCKETS: [f64; 8] = [0.001, 0.004, 0.016, 0.064, 0.256, 1.024, 4.096, 16.384];
 
 type Fixed<const N: usize> = [(&'static str, &'static str); N];
 
@@ -28,7 +30,7 @@ impl Metrics {
         let metrics = Self {
             leader: Gauge::default(),
             reconciles: Family::default(),
-            durations: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 8))),
+            durations: Family::new_with_constructor(|| Histogram::new(BUCKETS)),
         };
         let own = registry.sub_registry_with_label(("component".into(), component.binary().into()));
         own.register("gridtls_leader", "1 while this replica holds its Lease", metrics.leader.clone());

@@ -1,5 +1,6 @@
 //! From `main` to a running program: flags, logs, the client, probes and signals.
 
+use std::mem::ManuallyDrop;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use anyhow::Context as _;
 use clap::{Args, Command, FromArgMatches};
 use shared_api::Component;
 use tokio::net::TcpListener;
-use tokio::runtime::Builder;
+use tokio::runtime::{Builder, LocalOptions, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -23,9 +24,11 @@ pub fn controller<F: Args + Clone>(
     about: &'static str,
     run: impl AsyncFn(Context, F) -> anyhow::Result<()>,
 ) -> ExitCode {
-    main(component, about, Builder::new_current_thread(), async |ctx, flags: F| {
-        ctx.lead(async |term| run(term, flags.clone()).await).await
-    })
+    let (common, flags) = parse::<F>(component, about);
+    // Unlike `build`, this links no scheduler for many threads, nor the libm that only it needs.
+    let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default());
+    let lead = async { start(component, common).await?.lead(async |term| run(term, flags.clone()).await).await };
+    exit(runtime.map(|runtime| ManuallyDrop::new(runtime).block_on(lead)))
 }
 
 /// Runs a program whose replicas all serve, on a thread for each core. It is unready until it calls
@@ -35,29 +38,25 @@ pub fn service<F: Args>(
     about: &'static str,
     run: impl AsyncFnOnce(Context, F) -> anyhow::Result<()>,
 ) -> ExitCode {
-    main(component, about, Builder::new_multi_thread(), run)
+    let (common, flags) = parse(component, about);
+    let serve = async { run(start(component, common).await?, flags).await };
+    exit(Runtime::new().map(|runtime| ManuallyDrop::new(runtime).block_on(serve)))
 }
 
-fn main<F: Args>(
-    component: Component,
-    about: &'static str,
-    mut runtime: Builder,
-    run: impl AsyncFnOnce(Context, F) -> anyhow::Result<()>,
-) -> ExitCode {
+/// Reads the flags, and starts the log that they ask for.
+fn parse<F: Args>(component: Component, about: &'static str) -> (CommonFlags, F) {
     let command = CommonFlags::augment_args(F::augment_args(Command::new(component.binary())));
     let matches =
         command.version(env!("CARGO_PKG_VERSION")).about(about).long_about(None).args_override_self(true).get_matches();
     let common = CommonFlags::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let flags = F::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     start_logging(&common);
+    (common, flags)
+}
 
-    let outcome = runtime.enable_all().build().context("cannot start the runtime").and_then(|runtime| {
-        let outcome = runtime.block_on(async { run(start(component, common).await?, flags).await });
-        // A name lookup that hangs must not hold up the exit.
-        runtime.shutdown_background();
-        outcome
-    });
-    match outcome {
+/// The runtime is never dropped, since that would wait for a name lookup that hangs.
+fn exit(ended: std::io::Result<anyhow::Result<()>>) -> ExitCode {
+    match ended.context("cannot start the runtime").flatten() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error:#}");

@@ -42,7 +42,7 @@ impl Report {
             Condition {
                 type_: verdict.type_.as_str().into(),
                 status: verdict.status,
-                reason: verdict.reason.into(),
+                reason: verdict.reason,
                 message: verdict.message.chars().take(LONGEST_MESSAGE).collect(),
                 last_transition_time: before.map_or(whole_second(now), |held| held.last_transition_time),
                 observed_generation: generation,
