@@ -10,6 +10,8 @@ use crate::load::{cpu, each, fresh, p99, pids, timed, total, writes};
 use crate::page::{Page, Run};
 
 const TUNED: &str = "--kube-api-qps=10000 --kube-api-burst=10000 --concurrent-workers=32";
+/// The same work takes a shared machine a quarter longer in some minutes, so each kind of run has its turn in each round.
+const ROUNDS: usize = 3;
 
 /// Makes `count` objects of that kind, and measures until all are ready.
 fn measure(
@@ -33,6 +35,7 @@ fn measure(
     let run = Run {
         name: name.into(),
         seconds,
+        range: (seconds, seconds),
         writes: writes(c)? - written,
         cpu: cpu(pids)? - spent,
         plane_cpu: cpu(&plane)? - served,
@@ -84,11 +87,29 @@ fn floor() -> Result<Run> {
     })
 }
 
+/// The run with the median time.
+fn median(mut runs: Vec<Run>) -> Option<Run> {
+    runs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    Some(Run { range: (runs.first()?.seconds, runs.last()?.seconds), ..runs.get(runs.len() / 2)?.clone() })
+}
+
 pub fn beside_cert_manager(page: &mut Page) -> Result<()> {
-    let floor = floor()?;
-    let grouped = ours(100, 10, |c, pids| at_rest(page, c, pids))?;
-    let single = ours(1000, 1, |_, _| Ok(()))?;
-    let (tuned, default) = (theirs("cert-manager, tuned", TUNED)?, theirs("cert-manager, defaults", "")?);
+    let mut kinds: [Vec<Run>; 6] = Default::default();
+    for round in 1..=ROUNDS {
+        eprintln!("  round {round} of {ROUNDS}");
+        let runs = [
+            Some(floor()?),
+            Some(ours(100, 10, |c, pids| if round == 1 { at_rest(page, c, pids) } else { Ok(()) })?),
+            Some(ours(1000, 1, |_, _| Ok(()))?),
+            theirs("cert-manager, tuned", TUNED)?,
+            theirs("cert-manager, defaults", "")?,
+            Some(ours(1000, 10, |_, _| Ok(()))?),
+        ];
+        kinds.iter_mut().zip(runs).for_each(|(kind, run)| kind.extend(run));
+    }
+    let [floor, Some(grouped), Some(single), tuned, default, Some(large)] = kinds.map(median) else {
+        anyhow::bail!("nothing was measured")
+    };
     for (run, shape) in [(&grouped, "100 objects of 10"), (&single, "1,000 objects of 1")] {
         let Some(tuned) = &tuned else { break };
         let (speed, share) = (tuned.seconds / run.seconds, run.peak / tuned.peak);
@@ -106,13 +127,12 @@ pub fn beside_cert_manager(page: &mut Page) -> Result<()> {
             run.peak <= 60.0 && share <= 1.0 / 3.0,
         );
     }
-    page.runs = [Some(floor), Some(grouped), Some(single), tuned, default].into_iter().flatten().collect();
+    at_scale(page, &grouped, &large);
+    page.runs = [floor, Some(grouped), Some(single), tuned, default].into_iter().flatten().collect();
     Ok(())
 }
 
-pub fn at_scale(page: &mut Page) -> Result<()> {
-    let small = page.runs.get(1).cloned().map_or_else(|| ours(100, 10, |_, _| Ok(())), Ok)?;
-    let large = ours(1000, 10, |_, _| Ok(()))?;
+fn at_scale(page: &mut Page, small: &Run, large: &Run) {
     let (time, memory) = (large.seconds / small.seconds, large.added / small.added);
     let measured = format!("{:.0} s, {time:.1} times; {:.0} MiB added, {memory:.1} times", large.seconds, large.added);
     page.row(
@@ -121,7 +141,6 @@ pub fn at_scale(page: &mut Page) -> Result<()> {
         measured,
         time <= 12.0 && memory <= 12.0,
     );
-    Ok(())
 }
 
 fn at_rest(page: &mut Page, c: &Cluster, pids: &[u32]) -> Result<()> {

@@ -18,7 +18,7 @@ struct Options {
     /// Cargo's target folder, with `release`, `image` and `images` in it
     target: PathBuf,
 
-    /// Run only these, and print their rows without writing the page: idle, issuing, scale, secrets, signer
+    /// Run only these, and print their rows without writing the page: idle, issuing, secrets, signer
     parts: Vec<String>,
 }
 
@@ -35,9 +35,6 @@ fn main() -> Result<()> {
     }
     if runs("issuing") {
         issuing::beside_cert_manager(&mut page)?;
-    }
-    if runs("scale") {
-        issuing::at_scale(&mut page)?;
     }
     if runs("secrets") {
         footprint::among_secrets(&mut page)?;

@@ -11,6 +11,8 @@ const MARK: &str = "<!-- make bench -->\n";
 pub struct Run {
     pub name: String,
     pub seconds: f64,
+    /// The least and the most seconds of any round.
+    pub range: (f64, f64),
     pub writes: f64,
     pub cpu: f64,
     /// That of the API server and etcd.
@@ -39,11 +41,11 @@ impl Page {
         let floor = self.runs.first().context("nothing was issued")?.seconds;
         let mut text = format!("\n| Measure | Target | Measured | Met |\n|---|---|---|---|\n{}\n", self.rows);
         text += "![Seconds until 1,000 certificates are ready](performance.svg)\n\n";
-        text += "| 1,000 certificates | Seconds | Times the floor | Writes for each | Control plane's CPU for each | Own CPU for each | Peak memory |\n|---|---|---|---|---|---|---|\n";
-        for Run { name, seconds, writes, cpu, plane_cpu, peak, .. } in &self.runs {
+        text += "| 1,000 certificates | Seconds (range) | Times the floor | Writes for each | Control plane's CPU for each | Own CPU for each | Peak memory |\n|---|---|---|---|---|---|---|\n";
+        for Run { name, seconds, range: (least, most), writes, cpu, plane_cpu, peak, .. } in &self.runs {
             let cost = if *peak > 0.0 { format!("{cpu:.1} ms | {peak:.0} MiB") } else { "|".into() };
             text += &format!(
-                "| {name} | {seconds:.1} | {:.1} | {:.1} | {plane_cpu:.1} ms | {cost} |\n",
+                "| {name} | {seconds:.1} ({least:.1} to {most:.1}) | {:.1} | {:.1} | {plane_cpu:.1} ms | {cost} |\n",
                 seconds / floor,
                 writes / 1000.0
             );
