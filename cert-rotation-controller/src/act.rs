@@ -242,6 +242,6 @@ impl Controller<'_> {
 }
 
 fn listing(judgement: Judgement) -> Report {
-    let earliest = judgement.certificates.iter().map(|certificate| certificate.not_after).min();
+    let earliest = judgement.earliest_expiry();
     Report::new(judgement.verdicts).field("certificates", judgement.certificates).field("earliestExpiry", earliest)
 }

@@ -32,6 +32,10 @@ pub struct Judgement {
 }
 
 impl Judgement {
+    pub fn earliest_expiry(&self) -> Option<Timestamp> {
+        self.certificates.iter().map(|certificate| certificate.not_after).min()
+    }
+
     /// Lists a certificate, and wakes at each of its dates.
     fn list(&mut self, name: &Name, home: &str, leaf: &Certificate, due_at: Timestamp) {
         self.wakes.extend([leaf.not_before(), due_at, leaf.not_after()]);

@@ -257,18 +257,11 @@ impl Enrollment<'_> {
     fn store(&self, held: &Pending, granted: &Granted) -> Step {
         let [mut grid_ca, mut identity] = targets(self.snapshot);
         grid_ca.put_bundle(&granted.bundle.clone().unwrap_or_else(|| granted.issuer.clone().into()), self.now);
-        identity.put_pair(&granted.pair, self.now);
-        [key::ROTATE_KEY, key::ROTATE_CSR].into_iter().for_each(|key| identity.remove(key));
-        let seconds = granted.trust_check_seconds.map(|seconds| seconds.to_string());
-        for (name, value) in [
-            (annotation::TOKEN_SHA256, Some(&*held.progress.token_sha256)),
-            (annotation::SIGNER_VERIFIED, held.progress.verified_url.as_deref()),
-            (annotation::TRUST_CHECK_SECONDS, seconds.as_deref()),
-            (annotation::CERT_ROTATION_SERVED, self.snapshot.network.annotation(annotation::CERT_ROTATION_REQUIRED_AT)),
-            (annotation::PLACEHOLDER, None),
-        ] {
-            identity.set_annotation(name, value);
-        }
+        let request = self.snapshot.network.annotation(annotation::CERT_ROTATION_REQUIRED_AT);
+        identity.put_identity(&granted.pair, granted.trust_check_seconds, request, self.now);
+        identity.set_annotation(annotation::TOKEN_SHA256, Some(&held.progress.token_sha256));
+        identity.set_annotation(annotation::SIGNER_VERIFIED, held.progress.verified_url.as_deref());
+        identity.set_annotation(annotation::PLACEHOLDER, None);
         let grid_ca = Some(grid_ca).filter(|wanted| self.snapshot.grid_ca.as_deref() != Some(wanted));
         let message = format!("Enrolled as site {}, until {}.", self.site.name, granted.pair.leaf().not_after());
         Step::Save(

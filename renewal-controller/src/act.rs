@@ -155,8 +155,8 @@ impl Pass<'_> {
         }
 
         let answer = self.connect(&mut identity).await?.renew(&csr).await;
-        [key::ROTATE_KEY, key::ROTATE_CSR].into_iter().for_each(|key| identity.remove(key));
         if matches!(&answer, Err(CallError::Refused { code, .. }) if code == code::KEY_REUSED) {
+            [key::ROTATE_KEY, key::ROTATE_CSR].into_iter().for_each(|key| identity.remove(key));
             self.secrets.save(&identity).await?;
         }
         let now = Timestamp::now();
@@ -166,13 +166,8 @@ impl Pass<'_> {
             return Err(Failure::due_already());
         }
         self.store_bundle(granted.bundle.as_ref().unwrap_or(&duty.held)).await?;
-        identity.put_pair(&granted.pair, now);
+        identity.put_identity(&granted.pair, granted.trust_check_seconds, duty.request.as_deref(), now);
         identity.claim(&self.snapshot.network.owner());
-        identity.set_annotation(annotation::CERT_ROTATION_SERVED, duty.request.as_deref());
-        identity.set_annotation(
-            annotation::TRUST_CHECK_SECONDS,
-            granted.trust_check_seconds.map(|s| s.to_string()).as_deref(),
-        );
         self.secrets.save(&identity).await?;
         if schedule::identity_due(leaf) <= now {
             let (edition, verdict) = (duty.edition_of(leaf), Failure::due_already().verdict(&duty.url));

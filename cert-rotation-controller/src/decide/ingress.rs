@@ -2,8 +2,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use pki::{Expected, Usages};
-use scaffold::material::{Material, lifetime};
+use scaffold::material::{Material, expected_of_ingress, lifetime};
 use shared_api::ConditionType::CertificatesValid;
 use shared_api::Verdict;
 use shared_api::ingress::IngressTLS;
@@ -16,9 +15,8 @@ use crate::observe::Seen;
 const FIX: &str = "Describe its cert-manager Certificate.";
 
 pub fn judge(object: &IngressTLS, seen: &Seen<Secret>, now: Timestamp) -> Judgement {
-    let (mut judgement, names) = (Judgement::default(), [object.wildcard()]);
-    let expected = Expected { dns_names: &names, usages: Usages::SERVER, ..Expected::default() };
-    let judged = seen.object.as_ref().map(|secret| secret.judge(&expected, now));
+    let (mut judgement, wildcard) = (Judgement::default(), object.wildcard());
+    let judged = seen.object.as_ref().map(|secret| secret.judge(&expected_of_ingress(&wildcard), now));
     judgement.verdicts.push(match judged {
         None => {
             Verdict::fails(CertificatesValid, Validity::SecretMissing, format!("{} is missing. See Issued.", seen.name))

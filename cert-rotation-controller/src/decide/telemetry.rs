@@ -73,8 +73,7 @@ pub fn judge(snapshot: &Telemetry, now: Timestamp) -> Judgement {
             judgement.sources.push(source(seen, leaf_reading(secret, judged.as_ref()), bundle));
         }
     }
-    let earliest = judgement.certificates.iter().map(|certificate| certificate.not_after).min();
-    let valid = earliest.map_or("There is no certificate to judge.".into(), |end| {
+    let valid = judgement.earliest_expiry().map_or("There is no certificate to judge.".into(), |end| {
         format!("Every certificate is valid. The first to expire does so at {end}.")
     });
     judgement.verdicts.push(troubles.into_iter().next().unwrap_or_else(|| Verdict::holds(CertificatesValid, valid)));

@@ -33,6 +33,9 @@ pub trait Material {
     /// Sets `tls.crt` and `tls.key`.
     fn put_pair(&mut self, pair: &KeyPair, now: Timestamp);
 
+    /// Stores an identity from the signer. It ends any renewal that was under way, and serves `request`.
+    fn put_identity(&mut self, pair: &KeyPair, trust_check_seconds: Option<u32>, request: Option<&str>, now: Timestamp);
+
     /// Sets `ca.crt`, or removes it for an empty bundle.
     fn put_bundle(&mut self, bundle: &Bundle, now: Timestamp);
 
@@ -74,6 +77,19 @@ impl Material for Secret {
         self.put(key::TLS_KEY, pair.key().to_pem());
     }
 
+    fn put_identity(
+        &mut self,
+        pair: &KeyPair,
+        trust_check_seconds: Option<u32>,
+        request: Option<&str>,
+        now: Timestamp,
+    ) {
+        self.put_pair(pair, now);
+        [key::ROTATE_KEY, key::ROTATE_CSR].into_iter().for_each(|key| self.remove(key));
+        self.set_annotation(annotation::TRUST_CHECK_SECONDS, trust_check_seconds.map(|it| it.to_string()).as_deref());
+        self.set_annotation(annotation::CERT_ROTATION_SERVED, request);
+    }
+
     fn put_bundle(&mut self, bundle: &Bundle, now: Timestamp) {
         match bundle.is_empty() {
             true => self.remove(key::CA_CRT),
@@ -97,8 +113,18 @@ pub fn expected<'a>(leaf: &'a Leaf, trust: &'a Bundle) -> Expected<'a> {
         trust: Some(trust).filter(|trust| !trust.is_empty()),
         dns_names: &leaf.dns_names,
         ip_addresses: &leaf.ip_addresses,
-        usages: Usages { server: leaf.server, client: leaf.client },
+        usages: usages(leaf),
     }
+}
+
+/// What an IngressTLS asks of the leaf for its wildcard. Its issuer may be a public one, so any chain will do.
+pub fn expected_of_ingress(wildcard: &String) -> Expected<'_> {
+    Expected { dns_names: std::slice::from_ref(wildcard), usages: Usages::SERVER, ..Expected::default() }
+}
+
+/// What an entry's leaf is for.
+pub fn usages(leaf: &Leaf) -> Usages {
+    Usages { server: leaf.server, client: leaf.client }
 }
 
 /// A certificate's dates.

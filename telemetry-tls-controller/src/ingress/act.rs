@@ -76,7 +76,11 @@ impl Controller<'_> {
                     verdicts.push(Verdict::fails(ResolvedRefs, Issuing::WriteRefused, error.summary()));
                     next = next.retry();
                 }
-                Err(error) => return Err(error.into()),
+                Err(error) if error.is_conflict() => return Err(error.into()),
+                Err(error) => {
+                    tracing::warn!("{error}");
+                    return Ok(next.retry());
+                }
             }
         }
 

@@ -1,8 +1,7 @@
 //! The Certificate of an IngressTLS, and what there is to deliver.
 
 use jiff::Timestamp;
-use pki::{Expected, Usages};
-use scaffold::material::Material;
+use scaffold::material::{Material, expected_of_ingress};
 use scaffold::{Event, Next};
 use serde_json::json;
 use shared_api::ConditionType::{Accepted, Delivered, Issued, ResolvedRefs};
@@ -28,22 +27,21 @@ pub struct Plan {
 
 pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
     let object = &snapshot.object;
-    let (owner, name, names) = (Owner::of(&**object, object.owner()), object.secret_name(), [object.wildcard()]);
+    let (owner, name, wildcard) = (Owner::of(&**object, object.owner()), object.secret_name(), object.wildcard());
     let order = Order {
         owner: &owner,
         namespace: object.home(),
         name: &name,
         // A common name can't pass 64 characters, and a wildcard for a hosted cluster easily does.
-        spec: json!({"issuerRef": object.spec.issuer_ref, "dnsNames": names, "commonName": null, "privateKey": {"rotationPolicy": "Always"}}),
+        spec: json!({"issuerRef": object.spec.issuer_ref, "dnsNames": [&wildcard], "commonName": null, "privateKey": {"rotationPolicy": "Always"}}),
         request: object.annotation(annotation::CERT_ROTATION_REQUIRED_AT),
         renew_for: None,
         is_installed: snapshot.has_cert_manager,
         certificate: snapshot.certificate.as_deref(),
         secret: snapshot.secret.as_deref(),
     };
-    let expected = Expected { dns_names: &names, usages: Usages::SERVER, ..Expected::default() };
     let secret = snapshot.secret.as_ref().filter(|secret| !secret.bytes(key::TLS_CRT).is_empty());
-    let judged = secret.map(|secret| secret.judge(&expected, now));
+    let judged = secret.map(|secret| secret.judge(&expected_of_ingress(&wildcard), now));
     let fault = judged.as_ref().and_then(|judged| judged.as_ref().err()).map(|fault| fault.message.clone());
     let mut pair = judged.and_then(Result::ok);
 

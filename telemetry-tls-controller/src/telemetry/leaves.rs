@@ -2,9 +2,9 @@
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
-use pki::{Authorities, Authority, Bundle, Ca, Curve, KeyPair, LeafSpec, Usages, schedule};
+use pki::{Authorities, Authority, Bundle, Ca, Curve, KeyPair, LeafSpec, schedule};
 use scaffold::Event;
-use scaffold::material::{Material, expected, lifetime};
+use scaffold::material::{Material, expected, lifetime, usages};
 use serde_json::json;
 use shared_api::ConditionType::Issued;
 use shared_api::names::{self, annotation, key};
@@ -212,7 +212,7 @@ impl Case<'_> {
             common_name: Some(leaf.name.clone()),
             dns_names: leaf.dns_names.clone(),
             ip_addresses: leaf.ip_addresses.clone(),
-            usages: Usages { server: leaf.server, client: leaf.client },
+            usages: usages(leaf),
             validity: self.snapshot.object.spec.cert_validity.get(),
             ..LeafSpec::default()
         }
