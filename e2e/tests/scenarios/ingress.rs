@@ -52,6 +52,7 @@ fn the_example_is_issued_delivered_and_healed() -> Result<()> {
     c.put(KUBECONFIG, json!({"kubeconfig": kubeconfig(&guest.url(), &guest.ca, &guest.token)}))?;
     c.reads(SHOP, "Delivered", "GuestNamespaceMissing")?;
     c.patch(SHOP, json!({"spec": {"deliverTo": {"namespace": "default"}}}))?;
+    guest.when("Secret default/ingress-serving-cert", |_| true).and(guest.rests(0))?;
     guest.namespace("openshift-ingress", &[])?;
     let foreign = guest.put(COPY, json!({"tls.crt": "theirs"}))?;
     c.patch(SHOP, json!({"spec": {"deliverTo": {"namespace": "openshift-ingress"}}}))?;
