@@ -7,6 +7,7 @@ use std::thread;
 use e2e::cluster::test_ca;
 use e2e::grid::{GRID_CA, Hub, SIGNER_CA};
 use e2e::https::{Answer, Client, exchange, new_key};
+use e2e::proxy::{Fault, Proxy};
 use e2e::release::SIGNER;
 use e2e::{Cluster, Context, Result, eventually, json, until};
 use jiff::{SignedDuration, Timestamp};
@@ -190,5 +191,26 @@ fn bad_clients_get_their_answer_and_starve_nobody() -> Result<()> {
         hub.metric(SIGNER, "gridtls_signer_requests_total{route=\"/v1alpha1/enrollments\",result=\"invalid_token\"}")?
             >= 40.0
     );
+    c.finish()
+}
+
+#[test]
+fn a_report_on_a_deleted_invite_does_not_give_its_token_to_the_next() -> Result<()> {
+    const INVITE: &str = "SiteInvite grid-hub/east";
+    let c = Cluster::start()?;
+    let (mut hub, proxy) = (Hub::install(&c, json!({}))?, Proxy::to_api_server(&c)?);
+    let mut admin = Some(c.clone());
+    proxy.rule(move |call| {
+        if let Some(admin) = admin.take_if(|_| call.path.contains("/siteinvites/east/status")) {
+            assert!(admin.delete(INVITE).and_then(|()| admin.apply(INVITE, json!({}))).is_ok());
+        }
+        Fault::Pass
+    });
+    hub.reroute(SIGNER, &proxy.url()).and(hub.wait_ready())?;
+    let revoked = c.apply(INVITE, json!({}))?;
+    let invite = c.when(INVITE, |it| it.is("Ready") && it["metadata"]["uid"] != revoked["metadata"]["uid"])?;
+    let secret = c.get("Secret grid-hub/grid-invite-east")?;
+    assert_eq!(secret.text("/metadata/ownerReferences/0/uid"), invite.text("/metadata/uid"));
+    assert_eq!(invite.text("/status/tokenSha256"), pki::sha256_hex(secret.data("token")));
     c.finish()
 }

@@ -138,7 +138,13 @@ impl Context {
             return Ok(false);
         };
         let objects = self.store().on_behalf_of(who).dynamic(&ApiResource::erase::<K>(&()), key.namespace());
-        match objects.apply(key.name(), "status", json!({"metadata": {"uid": meta.uid}, "status": status})).await {
+        // The API server ignores a UID here, so a late report could land on a new object of the same name. A shared
+        // status corrects itself at the next pass, but an invite's holds the digest of its token for good.
+        let checked = match share {
+            Share::Whole => json!({"resourceVersion": latest.meta().resource_version}),
+            Share::Part(..) => json!({}),
+        };
+        match objects.apply(key.name(), "status", json!({"metadata": checked, "status": status})).await {
             Ok(written) => cache.absorb_kept(written),
             Err(error) if error.is_not_found() => return Ok(false),
             Err(error) => return Err(error),
