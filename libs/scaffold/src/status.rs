@@ -103,9 +103,7 @@ impl Context {
             return Ok(false);
         }
         // The roll-up clears up after the others, and whoever else is left clears up after the roll-up.
-        if self.component() != Component::Signer {
-            self.retire(Component::Rollup, cache, object).await?;
-        }
+        self.retire(Component::Rollup, cache, object).await?;
         self.report_as(self.component(), cache, object, report).await
     }
 
