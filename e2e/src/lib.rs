@@ -29,7 +29,10 @@ pub use release::Release;
 pub use serde_json::{Value, json};
 
 /// Generous, because many control planes share the machine. Nothing that works waits this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+    let seconds = std::env::var("GRIDTLS_PATIENCE_SECONDS").ok().and_then(|seconds| seconds.parse().ok());
+    Duration::from_secs(seconds.unwrap_or(120))
+});
 
 /// The top of the repository.
 pub fn root() -> PathBuf {
@@ -41,7 +44,7 @@ pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let started = Instant::now();
     loop {
         match attempt() {
-            Err(_) if started.elapsed() < PATIENCE => {
+            Err(_) if started.elapsed() < *PATIENCE => {
                 std::thread::sleep((started.elapsed() / 10).clamp(ms(20), ms(200)))
             }
             outcome => return outcome.context("it never came to pass"),

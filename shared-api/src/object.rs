@@ -59,6 +59,9 @@ pub trait SecretData {
     /// The value under that key. A key that is missing reads as empty.
     fn bytes(&self, key: &str) -> &[u8];
 
+    /// Whether it is a stub for an issuer to fill: no key has a value, and nobody else has said that they write it.
+    fn is_stub(&self) -> bool;
+
     /// Sets one key, and leaves the others.
     fn put(&mut self, key: &str, value: impl AsRef<[u8]>);
 
@@ -72,6 +75,15 @@ pub trait SecretData {
 impl SecretData for Secret {
     fn bytes(&self, key: &str) -> &[u8] {
         self.data.as_ref().and_then(|data| data.get(key)).map_or(&[], |value| value.0.as_slice())
+    }
+
+    fn is_stub(&self) -> bool {
+        let is_claimed = [annotation::OWNER, annotation::CERT_MANAGER_CERTIFICATE]
+            .into_iter()
+            .any(|key| self.annotation(key).is_some());
+        let is_controlled = self.metadata.owner_references.iter().flatten().any(|owner| owner.controller == Some(true));
+        let is_empty = self.data.iter().flatten().all(|(_, value)| value.0.trim_ascii().is_empty());
+        is_empty && !is_claimed && !is_controlled
     }
 
     fn put(&mut self, key: &str, value: impl AsRef<[u8]>) {

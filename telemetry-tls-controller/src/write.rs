@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Resource;
 use kube::api::ObjectMeta;
 use scaffold::{Context, Event, Key, Next, Reader, StoreError};
+use shared_api::names::annotation;
 use shared_api::reasons::issuing::{Issuing, IssuingEvent};
 use shared_api::{ConditionType, Marks, Verdict};
 
@@ -76,13 +77,19 @@ impl Owner {
     pub fn owns(&self, object: &impl Resource) -> bool {
         let is_referred =
             object.meta().owner_references.iter().flatten().any(|held| Some(&held.uid) == self.meta.uid.as_ref());
-        object.belongs_to(&self.mark)
-            || (is_referred && object.annotation(shared_api::names::annotation::OWNER).is_none())
+        object.belongs_to(&self.mark) || (is_referred && object.annotation(annotation::OWNER).is_none())
+    }
+
+    /// Whether we wrote the object for this owner under this very name. Nothing else is ever deleted.
+    pub fn wrote(&self, meta: &ObjectMeta) -> bool {
+        is_written_for(&self.mark, meta)
     }
 
     /// Marks the object as this owner's, to go with it unless `retain`. No reference crosses a namespace.
     pub fn adopt(&self, object: &mut impl Resource, retain: bool) {
         object.claim(&self.mark);
+        let name = Key::of(object.meta()).to_string();
+        object.set_annotation(annotation::WRITTEN_AS, Some(&name));
         object.set_annotation(RETAIN, retain.then_some("true"));
         let meta = object.meta_mut();
         let wanted = self.reference.as_ref().filter(|_| !retain && meta.namespace == self.meta.namespace);
@@ -93,6 +100,12 @@ impl Owner {
         references.extend(wanted.filter(|wanted| !references.contains(wanted)).cloned());
         meta.owner_references = (!references.is_empty()).then_some(references);
     }
+}
+
+/// [`Owner::wrote`], by the value of the owner annotation.
+pub fn is_written_for(owner: &str, meta: &ObjectMeta) -> bool {
+    let value = |key: &str| meta.annotations.as_ref()?.get(key).map(String::as_str);
+    value(annotation::OWNER) == Some(owner) && value(annotation::WRITTEN_AS) == Some(&Key::of(meta).to_string())
 }
 
 /// The reads and writes of one pass.

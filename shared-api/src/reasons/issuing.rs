@@ -72,6 +72,9 @@ reasons! {
         SecretForeign,
         /// The IngressController in `deliverTo` is not in the guest yet. It is waited for.
         IngressControllerMissing,
+        /// The IngressController in `deliverTo` serves another domain than the certificate is for, so it keeps the
+        /// certificate that it has. Correct `cluster` or `domain`, or name another IngressController.
+        IngressDomainMismatch,
     }
 
     /// TelemetryTLS and IngressTLS: Events of telemetry-tls-controller

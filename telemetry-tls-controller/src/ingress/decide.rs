@@ -45,10 +45,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
     let fault = judged.as_ref().and_then(|judged| judged.as_ref().err()).map(|fault| fault.message.clone());
     let mut pair = judged.and_then(Result::ok);
 
-    let ours = snapshot
-        .leftovers
-        .iter()
-        .filter(|meta| meta.annotations.iter().any(|marks| marks.get(annotation::OWNER) == Some(&owner.mark)));
+    let ours = snapshot.leftovers.iter().filter(|meta| owner.wrote(meta));
     let mut writes: Vec<_> = ours.map(|meta| Write::delete(Kind::Certificate, meta.clone())).collect();
     let issued = match order.place() {
         Ok(write) => {

@@ -12,7 +12,7 @@ use shared_api::telemetry::TelemetryTLS;
 use super::decide::{Plan, decide, refuse};
 use super::observe::observe;
 use crate::watch::Watches;
-use crate::write::{Change, Outcome, RETAIN, Readers};
+use crate::write::{Change, Outcome, RETAIN, Readers, is_written_for};
 use crate::{Flags, WORKERS};
 
 /// How long something that appears without its owner is kept. A restore brings Secrets back before their objects.
@@ -91,7 +91,7 @@ impl Controller<'_> {
             let kept_until = created.checked_add(RESTORE_GRACE).unwrap_or(now);
             if !was_deleted && created > self.started && now < kept_until {
                 waits.push(kept_until);
-            } else if marks.get(names::annotation::OWNER) == Some(&owner) && !marks.contains_key(RETAIN) {
+            } else if is_written_for(&owner, &meta) && !marks.contains_key(RETAIN) {
                 readers.make(self.ctx, &Change::Delete(kind, meta.into())).await?;
             }
         }

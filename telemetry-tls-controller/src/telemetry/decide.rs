@@ -8,7 +8,7 @@ use pki::{AuthKey, Authorities, Bundle};
 use scaffold::material::Material;
 use scaffold::{Event, Next};
 use shared_api::ConditionType::{Accepted, BundlePublished, Issued, ResolvedRefs};
-use shared_api::names::{self, annotation, key};
+use shared_api::names::{self, key};
 use shared_api::reasons::issuing::{Input, Issuing, IssuingEvent};
 use shared_api::telemetry::{CaRotationStatus, DeletionPolicy, IssuerChoice, TelemetryTLS, trust_label};
 use shared_api::{SecretData, Verdict, new_secret};
@@ -233,14 +233,13 @@ fn leftovers(snapshot: &Snapshot, cas: &Authorities, retain: bool) -> Vec<Write>
             snapshot.entries.iter().filter_map(|entry| Some((Kind::Secret, entry.issued.as_ref()?.metadata.clone()))),
         );
     }
-    let is_ours = |meta: &kube::api::ObjectMeta| {
-        meta.annotations.as_ref().and_then(|marks| marks.get(annotation::OWNER)) == Some(&snapshot.owner.mark)
-    };
     let is_welcome = |meta: &kube::api::ObjectMeta| {
         meta.namespace.as_ref().is_some_and(|namespace| snapshot.bundles.contains_key(namespace))
     };
     all.retain(|(kind, meta)| {
-        is_ours(meta) && meta.deletion_timestamp.is_none() && !(retain && *kind == Kind::Secret && is_welcome(meta))
+        snapshot.owner.wrote(meta)
+            && meta.deletion_timestamp.is_none()
+            && !(retain && *kind == Kind::Secret && is_welcome(meta))
     });
     all.into_iter().map(|(kind, meta)| Write::delete(kind, meta)).collect()
 }
