@@ -19,7 +19,7 @@ impl Chain {
 
     /// Reads every certificate in `input`. The first is the leaf.
     pub fn from_pem(input: impl AsRef<[u8]>) -> Result<Self, Error> {
-        Self::from_der(&pem::read::<CertificateDer>(input.as_ref())?)
+        Self::from_der(&pem::certificates(input.as_ref())?)
     }
 
     /// Reads what a TLS peer presented.
@@ -108,6 +108,13 @@ impl Bundle {
     /// The CAs as PEM, ordered by fingerprint.
     pub fn to_pem(&self) -> String {
         self.iter().map(Certificate::to_pem).collect()
+    }
+
+    /// The CAs as PEM, with those that are also in `first` before the rest. Some tools, such as Java's `keytool`, read
+    /// only the first certificate of a file.
+    pub fn to_pem_with_first(&self, first: &Bundle) -> String {
+        let (front, back): (Vec<_>, Vec<_>) = self.iter().partition(|ca| first.contains(ca));
+        front.into_iter().chain(back).map(Certificate::to_pem).collect()
     }
 
     /// The SHA-256 of [`Self::to_pem`], as lower-case hex.

@@ -1,7 +1,6 @@
 use std::{net::IpAddr, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
-use rustls_pki_types::DnsName;
 use x509_cert::{
     TbsCertificate,
     attr::AttributeTypeAndValue,
@@ -24,7 +23,9 @@ use x509_cert::{
     time::{Time, Validity},
 };
 
-use crate::{Certificate, Curve, Error, KeyPair, PrivateKey, PublicKey, Usages, digest::random, sha256_hex, signing};
+use crate::{
+    Certificate, Curve, Error, KeyPair, PrivateKey, PublicKey, Usages, digest::random, is_dns_name, sha256_hex, signing,
+};
 
 /// The most that a certificate is backdated by, for peers whose clocks are behind.
 const BACKDATE: SignedDuration = SignedDuration::from_mins(5);
@@ -123,11 +124,6 @@ pub fn common_name(name: &str) -> String {
         return name.to_owned();
     }
     format!("{name:.55}-{:.8}", sha256_hex(name))
-}
-
-/// Whether a certificate can have that DNS name, which may start with `*.`.
-pub fn is_dns_name(name: &str) -> bool {
-    DnsName::try_from(name.strip_prefix("*.").unwrap_or(name)).is_ok()
 }
 
 /// Builds the name from parts and not from a string, so that a comma or `=` in a value stays text.

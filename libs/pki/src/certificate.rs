@@ -1,24 +1,28 @@
 use std::{fmt, net::IpAddr, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
-use rustls_pki_types::{CertificateDer, ServerName};
+use rustls_pki_types::CertificateDer;
 use x509_cert::{
     TbsCertificate, Version,
     der::{
         Decode, Encode,
         oid::{
             ObjectIdentifier,
-            db::{rfc4519, rfc5280},
+            db::{rfc4519, rfc5280, rfc8410},
         },
     },
     ext::pkix::{
-        BasicConstraints, ExtendedKeyUsage, KeyUsage, SubjectAltName,
+        AuthorityKeyIdentifier, BasicConstraints, ExtendedKeyUsage, KeyUsage, SubjectAltName, SubjectKeyIdentifier,
         name::{DirectoryString, GeneralName},
     },
     time::Time,
 };
 
+use crate::name::{CanonicalName, dns_matches};
 use crate::{Chain, Error, KeyAlgorithm, PrivateKey, PublicKey, ca, pem, sha256_hex, signing};
+
+/// The arc of every ECDSA signature algorithm.
+const ANSI_X9_62: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.10045");
 
 /// What a leaf may be used for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,6 +50,8 @@ struct Parsed {
     der: CertificateDer<'static>,
     x509: x509_cert::Certificate,
     fingerprint: String,
+    subject: CanonicalName,
+    issuer: CanonicalName,
     key: PublicKey,
     not_before: Timestamp,
     not_after: Timestamp,
@@ -123,6 +129,16 @@ impl Certificate {
         &self.0.uris
     }
 
+    /// Its subject, for a message. A long one is cut.
+    pub fn subject(&self) -> String {
+        format!("\"{:.120}\"", self.tbs().subject().to_string())
+    }
+
+    /// Its issuer's name, in the same form.
+    pub fn issuer(&self) -> String {
+        format!("\"{:.120}\"", self.tbs().issuer().to_string())
+    }
+
     /// The subject's first common name.
     pub fn common_name(&self) -> Option<String> {
         self.subject_values(rfc4519::COMMON_NAME).next()
@@ -160,23 +176,54 @@ impl Certificate {
 
     /// Whether `ca` is a CA and signed it directly. Dates are not looked at.
     pub fn issued_by(&self, ca: &Certificate) -> bool {
-        let x509 = &self.0.x509;
-        ca.signs_certificates()
-            && self.tbs().issuer() == ca.tbs().subject()
-            && signing::signed_part(&self.0.der)
-                .is_ok_and(|signed| ca.0.key.verifies(x509.signature_algorithm(), signed, x509.signature().raw_bytes()))
+        ca.signs_certificates() && self.names_as_issuer(ca) && self.is_signed_by(ca)
+    }
+
+    /// Whether it names itself as its issuer, so that a path ends with it. As in OpenSSL and Go, its signature on
+    /// itself is not checked.
+    pub fn is_root(&self) -> bool {
+        let signature = self.tbs().signature().oid;
+        let is_ecdsa = signature.starts_with(ANSI_X9_62);
+        let is_ed25519 = signature == rfc8410::ID_ED_25519;
+        let key_fits = match self.key_algorithm() {
+            KeyAlgorithm::P256 | KeyAlgorithm::P384 | KeyAlgorithm::P521 => is_ecdsa,
+            KeyAlgorithm::Ed25519 => is_ed25519,
+            KeyAlgorithm::Rsa => !is_ecdsa && !is_ed25519,
+            KeyAlgorithm::Other => true,
+        };
+        self.is_self_issued() && self.authority_key_id_fits(self) && key_fits
     }
 
     /// Whether a client that asks for `name` accepts it. `name` is a DNS name, an IP address, or a wildcard, which
     /// only the same wildcard covers.
     pub fn covers(&self, name: &str) -> bool {
-        if self.dns_names().iter().any(|held| held.eq_ignore_ascii_case(name)) {
-            return true;
+        match name.parse::<IpAddr>() {
+            Ok(address) => self.ip_addresses().contains(&address),
+            Err(_) => self.dns_names().iter().any(|pattern| dns_matches(pattern, name)),
         }
-        let (Ok(name), Ok(leaf)) = (ServerName::try_from(name), webpki::EndEntityCert::try_from(self.der())) else {
-            return false;
-        };
-        leaf.verify_is_valid_for_subject_name(&name).is_ok()
+    }
+
+    pub(crate) fn is_self_issued(&self) -> bool {
+        self.names_as_issuer(self)
+    }
+
+    pub(crate) fn names_as_issuer(&self, ca: &Certificate) -> bool {
+        self.0.issuer == ca.0.subject
+    }
+
+    pub(crate) fn is_signed_by(&self, ca: &Certificate) -> bool {
+        let x509 = &self.0.x509;
+        let Ok(signed) = signing::signed_part(&self.0.der) else { return false };
+        x509.signature_algorithm() == self.tbs().signature()
+            && ca.0.key.verifies(x509.signature_algorithm(), signed, x509.signature().raw_bytes())
+    }
+
+    /// Whether the key identifier and the serial number that it gives for its issuer, if any, are those of `ca`.
+    pub(crate) fn authority_key_id_fits(&self, ca: &Certificate) -> bool {
+        let Ok(Some((_, authority))) = self.tbs().get_extension::<AuthorityKeyIdentifier>() else { return true };
+        let actual = ca.tbs().get_extension::<SubjectKeyIdentifier>().ok().flatten();
+        let key_fits = authority.key_identifier.zip(actual).is_none_or(|(named, (_, actual))| named == actual.0);
+        key_fits && authority.authority_cert_serial_number.is_none_or(|serial| serial == *ca.tbs().serial_number())
     }
 
     pub(crate) fn signs_certificates(&self) -> bool {
@@ -233,6 +280,8 @@ fn parse(der: &[u8]) -> Result<Parsed, Error> {
     Ok(Parsed {
         der: der.to_vec().into(),
         fingerprint: sha256_hex(der),
+        subject: CanonicalName::new(tbs.subject()),
+        issuer: CanonicalName::new(tbs.issuer()),
         key: PublicKey::from_der(&tbs.subject_public_key_info().to_der()?)?,
         not_before: timestamp(tbs.validity().not_before),
         not_after: timestamp(tbs.validity().not_after),
@@ -246,7 +295,7 @@ fn parse(der: &[u8]) -> Result<Parsed, Error> {
     })
 }
 
-fn ip_address(octets: &[u8]) -> Option<IpAddr> {
+pub(crate) fn ip_address(octets: &[u8]) -> Option<IpAddr> {
     <[u8; 4]>::try_from(octets).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from)).ok()
 }
 

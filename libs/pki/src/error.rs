@@ -4,6 +4,20 @@
 pub enum Error {
     #[error("a PEM block is cut short or damaged")]
     BrokenPem,
+    #[error("a PEM block is cut short")]
+    PemCutShort,
+    #[error("the BEGIN line of a PEM block is missing or damaged")]
+    PemWithoutBegin,
+    #[error("a PEM block has lost its line breaks: BEGIN and END must each be on a line of their own")]
+    PemLineBreaks,
+    #[error("it holds PEM that was encoded as base64 once too often")]
+    PemEncodedTwice,
+    #[error("a certificate is in a PEM block that is not labelled CERTIFICATE")]
+    PemLabel,
+    #[error("it holds a PKCS#7 block, which `openssl pkcs7 -print_certs` turns into certificates")]
+    Pkcs7,
+    #[error("a TRUSTED CERTIFICATE block is marked as not trusted for TLS")]
+    Distrusted,
     #[error("there is no PEM certificate in it")]
     NoCertificate,
     #[error("a PEM block is not an X.509 certificate")]

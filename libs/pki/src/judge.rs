@@ -1,11 +1,10 @@
 //! Says whether stored material is fit for use, and if not, why.
 
-use std::{net::IpAddr, time::Duration};
+use std::net::IpAddr;
 
-use jiff::{SignedDuration, Timestamp};
-use rustls_pki_types::UnixTime;
+use jiff::Timestamp;
 
-use crate::{Bundle, Certificate, Chain, KeyPair, PrivateKey, Site, Usages};
+use crate::{Bundle, Chain, KeyPair, PrivateKey, Site, Usages, path, rules};
 
 /// What is wrong with a certificate.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -16,6 +15,12 @@ pub struct Fault {
     pub message: String,
 }
 
+impl Fault {
+    pub(crate) fn new(kind: FaultKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+}
+
 /// One for each `Certificate…` reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FaultKind {
@@ -23,7 +28,7 @@ pub enum FaultKind {
     Unreadable,
     /// It, or a CA that it depends on, is outside its dates.
     Expired,
-    /// No trusted CA issued it.
+    /// No trusted CA issued it, or a CA was not allowed to.
     Untrusted,
     /// An identity's URI is not the site's.
     NameMismatch,
@@ -33,14 +38,14 @@ pub enum FaultKind {
     OrganizationMismatch,
     /// The key is another certificate's.
     KeyMismatch,
-    /// It is a CA, or lacks a usage.
+    /// It or a CA lacks a usage, it has an unknown critical extension, or an identity is a CA.
     Unusable,
 }
 
 /// What a leaf must be good for. The default asks only for a current leaf with its key.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Expected<'a> {
-    /// The CAs that it must chain to. `None` skips that check, as for a public issuer.
+    /// The CAs that it must chain to. With `None`, as for a public issuer, only the chain's own CAs are checked.
     pub trust: Option<&'a Bundle>,
     /// Names that it must cover. A wildcard is covered only by itself.
     pub dns_names: &'a [String],
@@ -51,7 +56,7 @@ pub struct Expected<'a> {
 /// Reads `tls.crt` and `tls.key`, and judges them as the identity of `site`.
 pub fn judge_identity(crt: &[u8], key: &[u8], trust: &Bundle, site: &Site, now: Timestamp) -> Result<KeyPair, Fault> {
     let pair = read(crt, key)?;
-    check_identity(pair.leaf(), trust, site, now).map(|()| pair)
+    check_identity(pair.chain(), trust, site, now).map(|()| pair)
 }
 
 /// Reads `tls.crt` and `tls.key`, and judges them against `expected`.
@@ -60,12 +65,13 @@ pub fn judge_leaf(crt: &[u8], key: &[u8], expected: &Expected<'_>, now: Timestam
     check_leaf(pair.chain(), expected, now).map(|()| pair)
 }
 
-/// Judges `leaf` as the identity of `site`. Dates come last, so `Expired` means that nothing else is wrong.
-pub fn check_identity(leaf: &Certificate, trust: &Bundle, site: &Site, now: Timestamp) -> Result<(), Fault> {
-    usable(leaf, Usages::BOTH)?;
-    let Some(ca) = trust.issuer_of(leaf) else {
-        return fault(FaultKind::Untrusted, "the certificate is not issued directly by a trusted CA");
-    };
+/// Judges `chain` as the identity of `site`. Dates come last, so `Expired` means that nothing else is wrong.
+pub fn check_identity(chain: &Chain, trust: &Bundle, site: &Site, now: Timestamp) -> Result<(), Fault> {
+    let leaf = chain.leaf();
+    if leaf.is_ca() {
+        return fault(FaultKind::Unusable, "the certificate is a CA, not a leaf");
+    }
+    let path = valid_path(chain, Some(trust), Usages::BOTH, now)?;
     if leaf.uris() != [site.spiffe_id()] {
         return fault(FaultKind::NameMismatch, format!("the certificate's only URI must be {}", site.spiffe_id()));
     }
@@ -76,28 +82,47 @@ pub fn check_identity(leaf: &Certificate, trust: &Bundle, site: &Site, now: Time
         let message = format!("the certificate's only organization must be O={}", site.name);
         return fault(FaultKind::OrganizationMismatch, message);
     }
-    current("the certificate", leaf, now)?;
-    current("the certificate's CA", ca, now)
+    rules::check_dates(&path, now)
 }
 
-/// Judges `chain` against `expected`.
+/// Judges `chain` against `expected`. Dates come last, so `Expired` means that nothing else is wrong.
+///
+/// Any CA of `expected.trust` may end the path, as in Go. [`check_root`] tells whether OpenSSL agrees.
 pub fn check_leaf(chain: &Chain, expected: &Expected<'_>, now: Timestamp) -> Result<(), Fault> {
-    let leaf = chain.leaf();
-    usable(leaf, expected.usages)?;
-    let ca = expected.trust.map(|trust| anchor(chain, trust, now)).transpose()?;
+    let path = valid_path(chain, expected.trust, expected.usages, now)?;
     let addresses = expected.ip_addresses.iter().map(IpAddr::to_string);
-    if let Some(name) = expected.dns_names.iter().cloned().chain(addresses).find(|name| !leaf.covers(name)) {
+    if let Some(name) = expected.dns_names.iter().cloned().chain(addresses).find(|name| !chain.leaf().covers(name)) {
         return fault(FaultKind::DnsNameMissing, format!("the certificate does not cover {name}"));
     }
-    current("the certificate", leaf, now)?;
-    ca.map_or(Ok(()), |ca| current("the certificate's CA", ca, now))
+    rules::check_dates(&path, now)
 }
 
-impl Bundle {
-    /// The CA that `chain` leads to, through its intermediates. The dates of the leaf and of that CA are not looked at.
-    pub fn anchor_of(&self, chain: &Chain, now: Timestamp) -> Option<&Certificate> {
-        anchor(chain, self, now).ok()
-    }
+/// Fails if `chain` leads to an intermediate CA of `trust` but to no root. Go accepts such a chain and OpenSSL
+/// doesn't, so the fault is one to report, but no reason to hold back a renewal.
+pub fn check_root(chain: &Chain, trust: &Bundle, now: Timestamp) -> Result<(), Fault> {
+    let path = path::to_trusted(chain, trust, Usages::default(), now).unwrap_or_default();
+    let Some(last) = path.last().filter(|last| !last.is_root()) else { return Ok(()) };
+    let (name, issuer) = (last.subject(), last.issuer());
+    let message =
+        format!("the trusted CA {name} is an intermediate, which OpenSSL refuses without its issuer {issuer}");
+    fault(FaultKind::Untrusted, message)
+}
+
+/// The best path, if it keeps every rule but those on dates.
+fn valid_path<'a>(
+    chain: &'a Chain,
+    trust: Option<&'a Bundle>,
+    usages: Usages,
+    now: Timestamp,
+) -> Result<path::Path<'a>, Fault> {
+    rules::check_usages(&[chain.leaf()], usages)?;
+    let path = match trust {
+        Some(trust) => path::to_trusted(chain, trust, usages, now)?,
+        None => path::presented(chain, usages, now),
+    };
+    rules::check_issuers(&path)?;
+    rules::check_usages(&path, usages)?;
+    Ok(path)
 }
 
 fn read(crt: &[u8], key: &[u8]) -> Result<KeyPair, Fault> {
@@ -108,66 +133,6 @@ fn read(crt: &[u8], key: &[u8]) -> Result<KeyPair, Fault> {
     KeyPair::new(chain, key).or_else(|_| fault(FaultKind::KeyMismatch, "the key does not belong to the certificate"))
 }
 
-fn usable(leaf: &Certificate, wanted: Usages) -> Result<(), Fault> {
-    if leaf.is_ca() {
-        return fault(FaultKind::Unusable, "the certificate is a CA, not a leaf");
-    }
-    if !leaf.usages().allow(wanted) {
-        let lacking = if wanted.server && !leaf.usages().server { "server" } else { "client" };
-        return fault(FaultKind::Unusable, format!("the certificate does not allow {lacking} use"));
-    }
-    Ok(())
-}
-
-pub(crate) fn current(what: &str, certificate: &Certificate, now: Timestamp) -> Result<(), Fault> {
-    if now < certificate.not_before() {
-        return fault(FaultKind::Expired, format!("{what} is not valid before {}", certificate.not_before()));
-    }
-    if now >= certificate.not_after() {
-        return fault(FaultKind::Expired, format!("{what} expired at {}", certificate.not_after()));
-    }
-    Ok(())
-}
-
-fn anchor<'a>(chain: &Chain, trust: &'a Bundle, now: Timestamp) -> Result<&'a Certificate, Fault> {
-    let leaf = chain.leaf();
-    // The path is built at a time when the leaf is valid, so that "expired" and "untrusted" can be told apart.
-    let at =
-        now.min(leaf.not_after().saturating_sub(SignedDuration::from_secs(1)).unwrap_or(now)).max(leaf.not_before());
-    let at = UnixTime::since_unix_epoch(Duration::from_secs(at.as_second().unsigned_abs()));
-    let intermediates: Vec<_> = chain.intermediates().iter().map(|ca| ca.der().clone()).collect();
-    let verify = |ca: &Certificate| {
-        let anchors = [webpki::anchor_from_trusted_cert(ca.der())?];
-        let leaf = webpki::EndEntityCert::try_from(leaf.der())?;
-        leaf.verify_for_usage(webpki::ALL_VERIFICATION_ALGS, &anchors, &intermediates, at, AnyUsage, None, None)
-            .map(drop)
-    };
-
-    let mut candidates: Vec<_> = trust.iter().filter(|ca| ca.signs_certificates() || *ca == leaf).collect();
-    candidates.sort_by_key(|ca| !ca.is_current(now));
-    let mut lapsed = false;
-    for ca in candidates {
-        match verify(ca) {
-            Ok(()) => return Ok(ca),
-            Err(webpki::Error::CertExpired { .. } | webpki::Error::CertNotValidYet { .. }) => lapsed = true,
-            Err(_) => {}
-        }
-    }
-    if lapsed {
-        return fault(FaultKind::Expired, "an intermediate CA of the certificate is outside its dates");
-    }
-    fault(FaultKind::Untrusted, "the certificate does not chain to a trusted CA")
-}
-
-/// Usages are checked on the leaf, with a message of their own.
-struct AnyUsage;
-
-impl webpki::ExtendedKeyUsageValidator for AnyUsage {
-    fn validate(&self, _: webpki::KeyPurposeIdIter<'_, '_>) -> Result<(), webpki::Error> {
-        Ok(())
-    }
-}
-
 fn fault<T>(kind: FaultKind, message: impl Into<String>) -> Result<T, Fault> {
-    Err(Fault { kind, message: message.into() })
+    Err(Fault::new(kind, message))
 }

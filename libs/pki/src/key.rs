@@ -2,10 +2,10 @@ use std::{fmt, sync::Arc};
 
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, ECDSA_P384_SHA384_ASN1_SIGNING, EcdsaKeyPair};
 use rustls::sign::SigningKey;
-use rustls_pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer, SubjectPublicKeyInfoDer};
+use rustls_pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer, SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer};
 use x509_cert::{
     der::{
-        Decode, Encode,
+        Any, Decode,
         oid::db::{rfc5912, rfc8410},
     },
     spki::{AlgorithmIdentifierOwned, SubjectPublicKeyInfoRef},
@@ -159,15 +159,24 @@ impl PublicKey {
     /// Whether `signature` over `message` was made by this key's private half.
     pub(crate) fn verifies(&self, algorithm: &AlgorithmIdentifierOwned, message: &[u8], signature: &[u8]) -> bool {
         let der = SubjectPublicKeyInfoDer::from(self.der.as_slice());
-        let (Ok(key), Ok(id)) = (webpki::RawPublicKeyEntity::try_from(&der), algorithm.to_der()) else {
-            return false;
-        };
-        let Ok(id) = x509_cert::der::AnyRef::from_der(&id) else { return false };
-        webpki::ALL_VERIFICATION_ALGS
-            .iter()
-            .filter(|candidate| candidate.signature_alg_id().as_ref() == id.value())
-            .any(|candidate| key.verify_signature(*candidate, message, signature).is_ok())
+        let Ok(key) = webpki::RawPublicKeyEntity::try_from(&der) else { return false };
+        verifiers(algorithm).any(|verifier| key.verify_signature(verifier, message, signature).is_ok())
     }
+
+    /// Whether a signature of this key with `algorithm` can be checked at all.
+    pub(crate) fn supports(&self, algorithm: &AlgorithmIdentifierOwned) -> bool {
+        // The SubjectPublicKeyInfo of a 2048-bit RSA key has 292 bytes or more.
+        let is_short = self.algorithm == KeyAlgorithm::Rsa && self.der.len() < 292;
+        self.algorithm != KeyAlgorithm::Other && !is_short && verifiers(algorithm).next().is_some()
+    }
+}
+
+fn verifiers(
+    algorithm: &AlgorithmIdentifierOwned,
+) -> impl Iterator<Item = &'static dyn SignatureVerificationAlgorithm> {
+    let id = Any::encode_from(algorithm).ok();
+    let all = webpki::ALL_VERIFICATION_ALGS.iter().copied();
+    all.filter(move |verifier| id.as_ref().is_some_and(|id| verifier.signature_alg_id().as_ref() == id.value()))
 }
 
 impl fmt::Debug for PublicKey {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::{Bundle, Chain, Expected, Fault, FaultKind, Site, Usages, check_leaf};
+use crate::{Bundle, Certificate, Chain, Expected, Fault, FaultKind, Site, Usages, check_leaf};
 
 /// Why the other end is not accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -27,11 +27,20 @@ impl From<Fault> for PeerFault {
     }
 }
 
-/// Accepts a server whose leaf is issued directly by a CA of `trust` and has the URI of `site`.
+/// Accepts a server whose chain leads to `trust`, and whose leaf has the URI of `site`.
+///
+/// Where `trust` holds an intermediate CA, its root is there only for OpenSSL's sake. The root's other intermediates
+/// are then not the grid's, and their leaves are refused.
 pub fn check_peer(chain: &Chain, trust: &Bundle, site: &Site, now: Timestamp) -> Result<(), PeerFault> {
-    let ca = trust.issuer_of(chain.leaf()).ok_or(PeerFault::Untrusted)?;
-    check_site(chain, site, now)?;
-    ca.is_current(now).then_some(()).ok_or(PeerFault::Expired)
+    if trust.issuer_of(chain.leaf()).is_none() {
+        let path = chain.path(trust, now);
+        let is_on_path = |ca: &Certificate| path.iter().any(|it| it.public_key() == ca.public_key());
+        let branches_off = |ca: &Certificate| !is_on_path(ca) && path.iter().any(|parent| ca.issued_by(parent));
+        if trust.anchor_of(chain, now).is_none() || trust.iter().any(branches_off) {
+            return Err(PeerFault::Untrusted);
+        }
+    }
+    check_site(chain, Some(trust), site, now)
 }
 
 /// Accepts a server whose leaf has one of `fingerprints` and the URI of `site`. A fingerprint is SHA-256 in hex of
@@ -41,7 +50,7 @@ pub fn check_pinned_peer(chain: &Chain, fingerprints: &[String], site: &Site, no
     if !fingerprints.iter().any(|pin| plain(pin) == chain.leaf().fingerprint()) {
         return Err(PeerFault::Untrusted);
     }
-    check_site(chain, site, now)
+    check_site(&chain.leaf().clone().into(), None, site, now)
 }
 
 /// Accepts a server whose chain leads to `trust` and covers `host`, a DNS name or an IP address.
@@ -51,9 +60,12 @@ pub fn check_server(chain: &Chain, trust: &Bundle, host: &str, now: Timestamp) -
     Ok(check_leaf(chain, &expected, now)?)
 }
 
-fn check_site(chain: &Chain, site: &Site, now: Timestamp) -> Result<(), PeerFault> {
+fn check_site(chain: &Chain, trust: Option<&Bundle>, site: &Site, now: Timestamp) -> Result<(), PeerFault> {
     if chain.leaf().uris() != [site.spiffe_id()] {
         return Err(PeerFault::NameMismatch);
     }
-    Ok(check_leaf(chain, &Expected { usages: Usages::SERVER, ..Expected::default() }, now)?)
+    if chain.leaf().is_ca() {
+        return Err(PeerFault::Untrusted);
+    }
+    Ok(check_leaf(chain, &Expected { trust, usages: Usages::SERVER, ..Expected::default() }, now)?)
 }

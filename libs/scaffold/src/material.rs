@@ -36,8 +36,11 @@ pub trait Material {
     /// Stores an identity from the signer. It ends any renewal that was under way, and serves `request`.
     fn put_identity(&mut self, pair: &KeyPair, trust_check_seconds: Option<u32>, request: Option<&str>, now: Timestamp);
 
-    /// Sets `ca.crt`, or removes it for an empty bundle.
+    /// Sets `ca.crt`, or removes it for an empty bundle. The same CAs in another order or form are no new material.
     fn put_bundle(&mut self, bundle: &Bundle, now: Timestamp);
+
+    /// The same, with the CAs of `first` before the others.
+    fn put_bundle_with_first(&mut self, bundle: &Bundle, first: &Bundle, now: Timestamp);
 
     /// Stores the CAs with the stage of their rotation.
     fn put_authorities(&mut self, authorities: &Authorities);
@@ -91,9 +94,16 @@ impl Material for Secret {
     }
 
     fn put_bundle(&mut self, bundle: &Bundle, now: Timestamp) {
-        match bundle.is_empty() {
-            true => self.remove(key::CA_CRT),
-            false => self.put_material(key::CA_CRT, &bundle.to_pem(), now),
+        self.put_bundle_with_first(bundle, &Bundle::default(), now);
+    }
+
+    fn put_bundle_with_first(&mut self, bundle: &Bundle, first: &Bundle, now: Timestamp) {
+        if bundle.is_empty() {
+            self.remove(key::CA_CRT);
+        } else if self.bundle() == *bundle {
+            self.put(key::CA_CRT, bundle.to_pem_with_first(first));
+        } else {
+            self.put_material(key::CA_CRT, &bundle.to_pem_with_first(first), now);
         }
     }
 
@@ -130,4 +140,30 @@ pub fn usages(leaf: &Leaf) -> Usages {
 /// A certificate's dates.
 pub fn lifetime(certificate: &Certificate) -> Lifetime {
     Lifetime { not_before: certificate.not_before(), not_after: certificate.not_after() }
+}
+
+#[cfg(test)]
+mod tests {
+    use pki::{Ca, Curve};
+
+    use super::*;
+
+    #[test]
+    fn only_another_set_of_cas_is_new_material() {
+        let now = Timestamp::now();
+        let [a, b] = ["a", "b"].map(|name| {
+            let ca = Ca::generate(name, Curve::P256, jiff::SignedDuration::from_hours(1), now).unwrap();
+            Bundle::from(ca.certificate().clone())
+        });
+        let mut secret = Secret::default();
+        secret.put(key::CA_CRT, format!("# ours\n{}{}", a.to_pem(), b.to_pem()));
+        for first in [&a, &b] {
+            secret.put_bundle_with_first(&a.union(&b), first, now);
+            assert!(secret.bytes(key::CA_CRT).starts_with(first.to_pem().as_bytes()));
+        }
+        secret.put_bundle(&a.union(&b), now);
+        assert_eq!(secret.annotation(annotation::MATERIAL_CHANGED_AT), None);
+        secret.put_bundle(&a, now);
+        assert!(secret.annotation(annotation::MATERIAL_CHANGED_AT).is_some());
+    }
 }
