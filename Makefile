@@ -3,7 +3,7 @@ BINARIES := enrollment-controller renewal-controller telemetry-tls-controller ce
 # How many scenarios run at once. Each has a control plane of its own, and mostly waits.
 JOBS ?= 5
 
-.PHONY: demo test test-control-plane test-pods bench image generate
+.PHONY: demo test test-control-plane test-pods released bench image generate
 
 demo:
 	cargo build --workspace
@@ -12,7 +12,7 @@ demo:
 test: test-control-plane test-pods
 
 # Together, the scenarios open more than the usual 1,024 files.
-test-control-plane:
+test-control-plane: released
 	cargo build --workspace
 	ulimit -Sn "$$(ulimit -Hn)"; \
 	GRIDTLS_BIN=$(TARGET)/debug cargo test --workspace -- --test-threads=$(JOBS) $(ONLY)
@@ -20,6 +20,10 @@ test-control-plane:
 test-pods:
 	cargo build --workspace
 	e2e/pods/run.sh
+
+# The released commit, for the upgrade tests.
+released:
+	e2e/released.sh >/dev/null
 
 bench: image
 	cargo build --release --workspace

@@ -15,6 +15,7 @@ pub mod object;
 pub mod process;
 pub mod proxy;
 pub mod release;
+pub mod released;
 pub mod tools;
 pub mod traffic;
 

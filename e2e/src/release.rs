@@ -1,12 +1,12 @@
 //! A Helm release whose Deployments run as local processes, each under its own ServiceAccount.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::api::Api;
 use crate::process::{Process, free_port, output};
-use crate::{Cluster, Context, Object, Result, Value, ensure, eventually, https, root, tools};
+use crate::{Cluster, Context, Object, Result, Value, ensure, eventually, https, released, root, tools};
 
 pub const ENROLLMENT: &str = "enrollment-controller";
 pub const RENEWAL: &str = "renewal-controller";
@@ -38,7 +38,7 @@ pub struct Replica {
 }
 
 impl<'a> Release<'a> {
-    /// `helm install`, then its Deployments.
+    /// `helm install`, then its Deployments. With [`released::TAG`] as `image.tag`, the chart is the released one.
     pub fn install(
         cluster: &'a Cluster,
         chart: &'static str,
@@ -47,7 +47,11 @@ impl<'a> Release<'a> {
         values: Value,
     ) -> Result<Self> {
         let mut release = Self { cluster, namespace: namespace.into(), chart, replicas: BTreeMap::new(), signer_port };
-        helm(cluster, &format!("install {chart} --create-namespace"), chart, namespace, &values)?;
+        let source = match values["image"]["tag"] == released::TAG {
+            true => released::version()?.source.join("charts").join(chart),
+            false => chart_path(chart),
+        };
+        run_helm(cluster, &format!("install {chart} --create-namespace"), &source, namespace, &values)?;
         let kinds: &[_] = if chart == "gridtls" {
             &["GridNetwork", "GridSite", "TelemetryTLS", "IngressTLS"]
         } else {
@@ -58,7 +62,7 @@ impl<'a> Release<'a> {
         Ok(release)
     }
 
-    /// `helm upgrade --reuse-values`. Only a Deployment that changed is restarted.
+    /// `helm upgrade --reuse-values` to the checkout's chart. Only a Deployment that changed is restarted.
     pub fn upgrade(&mut self, values: Value) -> Result<()> {
         helm(self.cluster, &format!("upgrade {} --reuse-values", self.chart), self.chart, &self.namespace, &values)?;
         self.follow_deployments()
@@ -174,7 +178,11 @@ impl<'a> Release<'a> {
 
 impl Replica {
     fn start(&mut self, cluster: &Cluster, binary: &str) -> Result<()> {
-        let mut command = Command::new(tools::binary(binary)?);
+        let program = match self.container.text("/image").rsplit_once(':') {
+            Some((_, released::TAG)) => released::version()?.binaries.join(binary),
+            _ => tools::binary(binary)?,
+        };
+        let mut command = Command::new(program);
         command
             .env_clear()
             .envs(self.container.items("/env").iter().map(|variable| (variable.text("/name"), variable.text("/value"))))
@@ -209,12 +217,20 @@ impl Replica {
     }
 }
 
-/// Runs `helm <verb> <chart>`. `GRIDTLS_CHARTS` may name a folder of packaged charts to use instead of the checkout's.
+/// Runs `helm <verb> <chart>`.
 pub fn helm(api: &Api, verb: &str, chart: &str, namespace: &str, values: &Value) -> Result<String> {
-    let source = match std::env::var_os("GRIDTLS_CHARTS") {
+    run_helm(api, verb, &chart_path(chart), namespace, values)
+}
+
+/// `GRIDTLS_CHARTS` may name a folder of packaged charts to use instead of the checkout's.
+fn chart_path(chart: &str) -> PathBuf {
+    match std::env::var_os("GRIDTLS_CHARTS") {
         Some(folder) => PathBuf::from(folder).join(format!("{chart}-{}.tgz", env!("CARGO_PKG_VERSION"))),
         None => root().join("charts").join(chart),
-    };
+    }
+}
+
+fn run_helm(api: &Api, verb: &str, source: &Path, namespace: &str, values: &Value) -> Result<String> {
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, values.to_string())?;
     output(

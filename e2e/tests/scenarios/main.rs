@@ -21,3 +21,4 @@ mod renewal;
 mod rollouts;
 mod signer;
 mod telemetry;
+mod upgrade;
