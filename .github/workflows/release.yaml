@@ -1,24 +1,33 @@
 # A tag such as v0.1.0 publishes the images for amd64 and arm64, and both charts, to this repository's packages.
+# Nothing is published until everything has been checked and built.
 name: release
 on:
   push:
     tags: ["v*"]
 permissions:
   contents: read
-  packages: write
 env:
   BINARIES: enrollment-controller renewal-controller telemetry-tls-controller cert-rotation-controller rollup-controller signer
-  TOKEN: ${{ github.token }}
 jobs:
   check:
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
+      - run: .ci/check-version "$GITHUB_REF_NAME"
       - uses: EmbarkStudios/cargo-deny-action@v2
-      - name: The tag is the version of the workspace and of both charts
-        run: |
-          grep -qx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
-          for chart in charts/*; do grep -qx "appVersion: ${GITHUB_REF_NAME#v}" "$chart/Chart.yaml"; done
+
+  charts:
+    needs: check
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - run: |
+          for chart in gridtls gridtls-signer; do
+            sed -i "s|registry: localhost/gridtls|registry: ghcr.io/${GITHUB_REPOSITORY,,}|" "charts/$chart/values.yaml"
+            helm package "charts/$chart" --destination packaged
+          done
+      - uses: actions/upload-artifact@v4
+        with: {name: charts, path: packaged/*.tgz, if-no-files-found: error}
 
   images:
     needs: check
@@ -31,29 +40,32 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
-      - run: |
-          export REGISTRY="ghcr.io/${GITHUB_REPOSITORY,,}" TAG="${GITHUB_REF_NAME#v}-${{ matrix.arch }}"
-          make image
-          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
-          for binary in $BINARIES; do
-            docker load --input "target/images/$binary.tar"
-            docker push "$REGISTRY/$binary:$TAG"
-          done
+      - run: REGISTRY="ghcr.io/${GITHUB_REPOSITORY,,}" TAG="${GITHUB_REF_NAME#v}-${{ matrix.arch }}" make image
+      - uses: actions/upload-artifact@v4
+        with: {name: "${{ matrix.arch }}", path: target/images/*.tar, if-no-files-found: error}
 
   publish:
-    needs: images
+    needs: [charts, images]
     runs-on: ubuntu-24.04
+    permissions:
+      packages: write
+    env:
+      TOKEN: ${{ github.token }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/download-artifact@v4
+        with: {pattern: "{charts,amd64,arm64}"}
+      # The charts go last, so that none names an image that isn't there.
       - run: |
           registry="ghcr.io/${GITHUB_REPOSITORY,,}" version="${GITHUB_REF_NAME#v}"
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
+          helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
           for binary in $BINARIES; do
+            for arch in amd64 arm64; do
+              docker load --input "$arch/$binary.tar"
+              docker push "$registry/$binary:$version-$arch"
+            done
             docker buildx imagetools create --tag "$registry/$binary:$version" "$registry/$binary:$version"-{amd64,arm64}
           done
-          helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
           for chart in gridtls gridtls-signer; do
-            sed -i "s|registry: localhost/gridtls|registry: $registry|" "charts/$chart/values.yaml"
-            helm package "charts/$chart"
-            helm push "$chart-$version.tgz" "oci://$registry/charts"
+            helm push "charts/$chart-$version.tgz" "oci://$registry/charts"
           done

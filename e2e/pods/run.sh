@@ -2,6 +2,7 @@
 # Runs the real-pods tests, on a one-node cluster of their own where this machine can start one.
 #
 #   GRIDTLS_PODS=required      fail, rather than skip, where it can't
+#   GRIDTLS_PODS=if-supported  skip where the machine can't run pods at all, and fail where only a program is missing
 #   GRIDTLS_PODS_KUBECONFIG    use this throwaway cluster instead. It must have the images in target/debug/images.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -14,14 +15,20 @@ skip() {
   exit
 }
 
+missing() {
+  [[ ${GRIDTLS_PODS:-} != if-supported ]] || GRIDTLS_PODS=required
+  skip "$1 is missing"
+}
+
 [[ -z ${GRIDTLS_PODS_KUBECONFIG:-} ]] || exec "${tests[@]}"
+[[ -f /sys/fs/cgroup/memory/memory.limit_in_bytes ]] || skip "they need cgroup v1, which this machine doesn't have"
 [[ $(id -u) == 0 ]] || skip "they need root"
-[[ -d /sys/fs/cgroup/memory ]] || skip "they need cgroup v1"
-PATH=$("$target/demo" --tools):$PATH:/usr/sbin:/sbin
-for program in containerd ctr runc ip iptables unshare nsenter openssl coredns kubelet kube-proxy kube-scheduler /bin/busybox /usr/lib/cni/bridge; do
-  command -v "$program" >/dev/null || skip "$program is missing"
-done
+command -v unshare >/dev/null || missing unshare
 unshare --pid --fork --mount --net true || skip "this machine allows no private namespaces"
+PATH=$("$target/demo" --tools):$PATH:/usr/sbin:/sbin
+for program in containerd ctr runc ip iptables nsenter openssl coredns kubelet kube-proxy kube-scheduler /bin/busybox /usr/lib/cni/bridge; do
+  command -v "$program" >/dev/null || missing "$program"
+done
 
 export RUSTC_WORKSPACE_WRAPPER=$PWD/images/static-rustc.sh
 cargo build --workspace
