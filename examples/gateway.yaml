@@ -9,7 +9,8 @@ data:
       mode http
       timeout client 30s
     frontend grid
-      bind :8443 ssl crt /tls/identity.pem ca-file /tls/ca.crt verify required
+      # IPv4 and IPv6. On a kernel without IPv6, write `bind :8443`.
+      bind [::]:8443 v4v6 ssl crt /tls/identity.pem ca-file /tls/ca.crt verify required
       http-request return status 200 content-type text/plain lf-string "hello, %[ssl_c_s_dn(O)]\n"
 ---
 apiVersion: apps/v1
@@ -47,6 +48,7 @@ kind: Service
 metadata: {name: grid-gateway}
 spec:
   type: LoadBalancer
+  ipFamilyPolicy: PreferDualStack
   selector: {app: grid-gateway}
   ports: [{name: https, port: 8443}]
 ---

@@ -20,6 +20,8 @@ trustCheckInterval: 5m
 service:
   type: ClusterIP
   port: 8443
+  # Every address family that the cluster has. `ipFamilies` is taken too.
+  ipFamilyPolicy: PreferDualStack
   annotations: {}
 
 # Every replica serves. Also taken: nodeSelector, tolerations, affinity, topologySpreadConstraints, priorityClassName,

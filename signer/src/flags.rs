@@ -20,8 +20,8 @@ pub struct Flags {
     #[arg(long)]
     pub url: SignerUrl,
 
-    /// Where the protocol is served, over TLS
-    #[arg(long, default_value = "0.0.0.0:8443")]
+    /// Where the protocol is served, over TLS. `[::]` is every IPv4 and IPv6 address
+    #[arg(long, default_value = "[::]:8443")]
     pub listen_addr: SocketAddr,
 
     /// More names for the serving certificate, such as the Service's, separated by commas

@@ -18,17 +18,14 @@ mod watch;
 
 use std::sync::Arc;
 
-use anyhow::Context as _;
 use scaffold::Context;
-use tokio::net::TcpListener;
 
 pub use flags::Flags;
 
 /// Serves until the process is told to stop.
 pub async fn run(ctx: Context, flags: Flags) -> anyhow::Result<()> {
     flags.check()?;
-    let address = flags.listen_addr;
-    let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    let listener = Context::listen(flags.listen_addr)?;
     let hub = tokio::select! {
         hub = watch::Hub::start(&ctx, flags) => Arc::new(hub),
         () = ctx.stopping() => return Ok(()),

@@ -88,7 +88,7 @@ spec:
           imagePullPolicy: {{ $all.image.pullPolicy }}
           args:
             - --namespace={{ .root.Release.Namespace }}
-            - --http-addr=0.0.0.0:8080
+            - "--http-addr=[::]:8080"
             - --log-format={{ $all.logFormat }}
             - --log-level={{ $all.logLevel }}
             {{- range $flag, $value := .flags }}
@@ -167,12 +167,17 @@ spec:
   groups:
     - name: {{ .name }}
       rules:
-        {{- .root.Files.Get "monitoring/alerts.yaml" | nindent 8 }}
+        {{- /* An AlertmanagerConfig routes only the alerts with its own namespace as a label. A series about a
+        cluster-scoped object has none, so its alert gets the release's. */}}
+        {{- range .root.Files.Get "monitoring/alerts.yaml" | fromYamlArray }}
+        {{- $expr := printf `label_replace(%s, "namespace", "%s", "namespace", "")` (trim .expr) $.root.Release.Namespace }}
+        {{- set . "expr" $expr | list | toYaml | nindent 8 }}
+        {{- end }}
         {{- range .binaries }}
         - alert: GridtlsControllerDown
           expr: absent(gridtls_leader{component="{{ . }}", namespace="{{ $.root.Release.Namespace }}"} == 1)
           for: 5m
-          labels: {severity: warning, component: {{ . }}}
+          labels: {severity: warning, component: {{ . }}, namespace: {{ quote $.root.Release.Namespace }}}
           annotations:
             summary: {{ . }} has no leader.
             runbook: docs/operations.md#gridtlscontrollerdown

@@ -1,7 +1,7 @@
 {{- $service := printf "gridtls-signer.%s.svc" .Release.Namespace }}
 {{- $flags := dict
   "url" (required "url is required: where sites reach the signer, such as https://signer.example.com:8443" .Values.url)
-  "listen-addr" "0.0.0.0:8443"
+  "listen-addr" "[::]:8443"
   "server-names" (printf "gridtls-signer,gridtls-signer.%s,%s,%s.%s" .Release.Namespace $service $service .Values.clusterDomain)
   "trust-domain" .Values.trustDomain
   "identity-validity" .Values.identityValidity
@@ -21,6 +21,12 @@ metadata: {{- include "gridtls.metadata" $it | nindent 2 }}
   {{- end }}
 spec:
   type: {{ .Values.service.type }}
+  {{- with .Values.service.ipFamilyPolicy }}
+  ipFamilyPolicy: {{ . }}
+  {{- end }}
+  {{- with .Values.service.ipFamilies }}
+  ipFamilies: {{- toYaml . | nindent 4 }}
+  {{- end }}
   selector: {{- include "gridtls.selector" $it | nindent 4 }}
   ports:
     - name: https

@@ -5,19 +5,19 @@ tests:
     input_series:
       - {series: 'gridtls_certificate_due_timestamp_seconds{secret="s"}', values: 600x200}
       - {series: 'gridtls_certificate_expiry_timestamp_seconds{secret="s"}', values: 7800x200}
-      - {series: 'gridtls_rollouts_stuck{name="otel"}', values: _x50 1x150}
+      - {series: 'gridtls_rollouts_stuck{namespace="shop", name="otel"}', values: _x50 1x150}
       - {series: 'gridtls_ca_rotation_stage_since_timestamp_seconds{kind="TelemetryTLS", waiting="true"}', values: 0x200}
       - {series: 'gridtls_ca_rotation_stage_since_timestamp_seconds{kind="GridCA", waiting="true"}', values: 0x200}
       - {series: 'gridtls_ca_rotation_stage_since_timestamp_seconds{kind="TelemetryTLS", waiting="false"}', values: 0x200}
       - {series: 'gridtls_peer_connected{site="west"}', values: 1x50 0x150}
       - {series: 'gridtls_signer_site_late{site="late", state="Active"}', values: 0x50 1x150}
       - {series: 'gridtls_signer_site_late{site="copied", state="Frozen"}', values: _x50 0x150}
-      - {series: 'gridtls_leader{namespace="n", component="enrollment-controller"}', values: 1x200}
-      - {series: 'gridtls_leader{namespace="n", component="renewal-controller"}', values: 1x200}
-      - {series: 'gridtls_leader{namespace="n", component="telemetry-tls-controller"}', values: 1x200}
-      - {series: 'gridtls_leader{namespace="n", component="cert-rotation-controller"}', values: 1x50 0x150}
-      - {series: 'gridtls_leader{namespace="n", component="rollup-controller"}', values: 1x50}
-      - {series: 'gridtls_leader{namespace="n", component="signer"}', values: 1x50}
+      - {series: 'gridtls_leader{namespace="4711", component="enrollment-controller"}', values: 1x200}
+      - {series: 'gridtls_leader{namespace="4711", component="renewal-controller"}', values: 1x200}
+      - {series: 'gridtls_leader{namespace="4711", component="telemetry-tls-controller"}', values: 1x200}
+      - {series: 'gridtls_leader{namespace="4711", component="cert-rotation-controller"}', values: 1x50 0x150}
+      - {series: 'gridtls_leader{namespace="4711", component="rollup-controller"}', values: 1x50}
+      - {series: 'gridtls_leader{namespace="4711", component="signer"}', values: 1x50}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 35m, exp_samples: []}
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -34,3 +34,9 @@ tests:
           - {labels: '{alertname="GridtlsPeerDisconnected"}', value: 1}
           - {labels: '{alertname="GridtlsSiteSilent"}', value: 2}
           - {labels: '{alertname="GridtlsControllerDown"}', value: 3}
+      # An alert keeps the namespace of its object. Without one, as for the site's identity, it has the release's.
+      - expr: count by (namespace) (ALERTS{alertstate="firing"})
+        eval_time: 110m
+        exp_samples:
+          - {labels: '{namespace="shop"}', value: 1}
+          - {labels: '{namespace="4711"}', value: 10}

@@ -18,7 +18,7 @@ fn the_rules_fire_and_are_in_the_runbook() -> Result<()> {
     {
         let rendered = output(
             Command::new(tool("helm")?)
-                .args(["template", "--namespace=n", "--set", values])
+                .args(["template", "--namespace=4711", "--set", values])
                 .arg(root().join("charts").join(chart)),
         )?;
         let documents = rendered.split("\n---\n").filter(|document| document.contains("kind: PrometheusRule"));

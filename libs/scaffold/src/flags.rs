@@ -63,8 +63,8 @@ pub(crate) struct CommonFlags {
     #[arg(long, value_delimiter = ',')]
     pub watch_namespaces: Vec<String>,
 
-    /// Where /healthz, /readyz and /metrics are served
-    #[arg(long, default_value = "0.0.0.0:8080")]
+    /// Where /healthz, /readyz and /metrics are served. `[::]` is every IPv4 and IPv6 address
+    #[arg(long, default_value = "[::]:8080")]
     pub http_addr: SocketAddr,
 
     /// The form of log lines

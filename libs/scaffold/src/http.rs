@@ -1,20 +1,55 @@
-//! `/healthz`, `/readyz` and `/metrics`.
+//! Listening, and `/healthz`, `/readyz` and `/metrics`.
 
 use std::convert::Infallible;
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
+use anyhow::Context as _;
 use http::header::{CONTENT_TYPE, HeaderValue};
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use socket2::{Domain, Socket, Type};
 use tokio::net::TcpListener;
 
 use crate::{Context, lock};
 
+const BACKLOG: i32 = 1024;
 const CONNECTION_LIMIT: Duration = Duration::from_secs(10);
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+impl Context {
+    /// Listens on an address. `[::]` is every IPv4 and IPv6 address, or every IPv4 address on a kernel without IPv6.
+    pub fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
+        bind_or_fall_back(address, bind).with_context(|| format!("cannot listen on {address}"))
+    }
+}
+
+fn bind_or_fall_back<T>(address: SocketAddr, bind: impl Fn(SocketAddr) -> io::Result<T>) -> io::Result<T> {
+    match bind(address) {
+        Err(error) if address.ip() == Ipv6Addr::UNSPECIFIED && error.kind() != io::ErrorKind::AddrInUse => {
+            tracing::info!("cannot listen on {address}, so only IPv4 is served: {error}");
+            bind((Ipv4Addr::UNSPECIFIED, address.port()).into())
+        }
+        outcome => outcome,
+    }
+}
+
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        // Otherwise the sysctl net.ipv6.bindv6only would decide.
+        socket.set_only_v6(false)?;
+    }
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    TcpListener::from_std(socket.into())
+}
 
 pub(crate) fn serve(ctx: &Context, listener: TcpListener) {
     let server = ctx.clone();
@@ -61,4 +96,20 @@ fn respond(status: StatusCode, content_type: &'static str, body: String) -> Resp
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_wildcard_falls_back_to_ipv4_and_not_for_a_port_that_is_taken() {
+        let bound = |address: &str, ipv6_error: io::ErrorKind| {
+            let bind = |address: SocketAddr| if address.is_ipv6() { Err(ipv6_error.into()) } else { Ok(address) };
+            bind_or_fall_back(address.parse().unwrap(), bind).ok().map(|address| address.to_string())
+        };
+        assert_eq!(bound("[::]:80", io::ErrorKind::Unsupported).as_deref(), Some("0.0.0.0:80"));
+        assert_eq!(bound("[::]:80", io::ErrorKind::AddrInUse), None);
+        assert_eq!(bound("[::1]:80", io::ErrorKind::Unsupported), None);
+    }
 }

@@ -7,7 +7,6 @@ use std::time::Duration;
 use anyhow::Context as _;
 use clap::{Args, Command, FromArgMatches};
 use shared_api::Component;
-use tokio::net::TcpListener;
 use tokio::runtime::{Builder, LocalOptions, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
@@ -95,8 +94,7 @@ async fn start(component: Component, flags: CommonFlags) -> anyhow::Result<Conte
     // A write that is sent again behind our back would skip the check that it follows.
     config.default_retry = false;
     let namespace = flags.namespace.unwrap_or_else(|| config.default_namespace.clone());
-    let address = flags.http_addr;
-    let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    let listener = Context::listen(flags.http_addr)?;
     // No two running replicas share a host and a port, so one that restarts can take its own Lease back at once.
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_else(|_| fastrand::u64(..).to_string());
     let replica = format!("{}_{}", host.trim(), listener.local_addr()?);
