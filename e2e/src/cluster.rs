@@ -20,7 +20,7 @@ const CONTROLLERS: &str = "garbagecollector,namespace,deployment,replicaset,stat
 pub struct Cluster {
     api: Api,
     pub port: u16,
-    /// Vouches for the API server.
+    /// Vouches for the API server, and for its clients.
     pub ca: Ca,
     /// The admin's token.
     pub token: String,
@@ -45,6 +45,7 @@ impl Cluster {
         let serving = serving_pair(&ca)?;
         sandbox.write("serving.crt", serving.chain().to_pem())?;
         sandbox.write("serving.key", serving.key().to_pem())?;
+        sandbox.write("clients.crt", ca.certificate().to_pem())?;
         sandbox.write("tokens.csv", format!("{token},admin,admin,system:masters\n"))?;
         let [client, peer] = [free_port()?, free_port()?].map(|port| format!("http://127.0.0.1:{port}"));
         let flags = format!(
@@ -68,6 +69,7 @@ impl Cluster {
              --tls-cert-file=serving.crt --tls-private-key-file=serving.key --token-auth-file=tokens.csv \
              --service-account-key-file=serving.crt --service-account-signing-key-file=serving.key \
              --service-account-issuer=https://kubernetes.default.svc --service-cluster-ip-range=10.96.0.0/16 \
+             --client-ca-file=clients.crt \
              --authorization-mode=RBAC --endpoint-reconciler-type=none --disable-admission-plugins=ServiceAccount \
              --enable-admission-plugins=OwnerReferencesPermissionEnforcement",
             self.etcd.1, self.port

@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use e2e::cert_manager::{CertManager, ca_issuer};
 use e2e::cluster::{hours, kubeconfig, test_ca};
 use e2e::https::new_key;
@@ -9,6 +10,8 @@ use e2e::proxy::{Fault, Proxy};
 use e2e::{Cluster, Object, Result, Value, grid, json};
 use jiff::{SignedDuration, Timestamp};
 use pki::{Ca, Curve, KeyPair, LeafSpec, Usages};
+
+use crate::openssl;
 
 const SHOP: &str = "IngressTLS clusters/shop";
 const SOURCE: &str = "Secret clusters/shop-ingress-tls";
@@ -64,7 +67,7 @@ fn the_example_is_issued_delivered_and_healed() -> Result<()> {
     // Both kinds come later, and only one field of each is touched.
     guest.define("IngressController", "Namespaced")?;
     guest.namespace("openshift-ingress-operator", &[])?;
-    let mut router = json!({"replicas": 3, "domain": "d", "routeSelector": {"matchLabels": {"a": "b"}}, "defaultCertificate": {"name": "old"}});
+    let mut router = json!({"replicas": 3, "domain": DOMAIN, "routeSelector": {"matchLabels": {"a": "b"}}, "defaultCertificate": {"name": "old"}});
     guest.apply(ROUTER, json!({"spec": router}))?;
     c.define("HostedCluster", "Namespaced")?;
     let ingress = json!({"appsDomain": "x", "componentRoutes": [{"name": "console"}], "requiredHSTSPolicies": [{"maxAge": {}}], "loadBalancer": {"platform": {"type": "AWS"}}});
@@ -130,6 +133,7 @@ fn the_example_is_issued_delivered_and_healed() -> Result<()> {
     c.reads(SHOP, "Delivered", "AwaitingCertificate")?;
     c.finish()?;
     c.delete(SHOP)?;
+    c.gone(SOURCE)?;
     guest.stays_quiet(2)?;
     assert_eq!((guest.get(COPY)?.version(), site.pids()?), (good.version(), pids));
     guest.finish()
@@ -210,8 +214,118 @@ fn a_guest_that_hangs_or_a_kubeconfig_that_is_unsafe_harms_nothing() -> Result<(
     server.set_nonblocking(true)?;
     assert!(!ran.exists() && server.accept().is_err());
 
+    // `openssl x509 -req` made X.509 v1 until OpenSSL 3.2, and `-x509v1` has asked for it since.
+    c.sandbox.write("ca.crt", c.ca.certificate().to_pem())?;
+    c.sandbox.write("ca.key", c.ca.key().to_pem())?;
+    c.sandbox.write("v1.key", new_key()?.to_pem())?;
+    let request = "req -new -key v1.key -subj /O=system:masters/CN=admin";
+    if openssl::run(&c, &format!("{request} -x509v1 -config /dev/null -CA ca.crt -CAkey ca.key -out v1.crt")).is_err() {
+        openssl::run(&c, &format!("{request} -out v1.csr"))?;
+        openssl::run(&c, "x509 -req -in v1.csr -CA ca.crt -CAkey ca.key -set_serial 1 -out v1.crt")?;
+    }
+    assert!(openssl::run(&c, "x509 -in v1.crt -noout -text")?.contains("Version: 1 "));
+    let encoded = |file: &str| std::fs::read(c.sandbox.folder().join(file)).map(|pem| STANDARD.encode(pem));
+    let mut config: Value = kubeconfig(&c.url(), &c.ca, "").parse()?;
+    config["users"][0]["user"] =
+        json!({"client-certificate-data": encoded("v1.crt")?, "client-key-data": encoded("v1.key")?});
+    let reads = |config: &Value, reason: &str| {
+        c.put("Secret clusters/shop-kubeconfig", json!({"kubeconfig": config.to_string()}))?;
+        c.reads(SHOP, "Ready", reason)
+    };
+    reads(&config, "Ready")?;
+    config["users"][0]["user"]["as"] = "nobody".into();
+    reads(&config, "GuestRefused")?;
+    config["users"][0]["user"]["as-groups"] = json!(["system:masters"]);
+    reads(&config, "Ready")?;
+    config["clusters"][0]["cluster"]["tls-server-name"] = "another.example.com".into();
+    reads(&config, "GuestUnreachable")?;
+
     // As kubectl writes one.
     c.put("Secret clusters/shop-kubeconfig", json!({"kubeconfig": c.kubectl("config view --raw")?}))?;
     c.ready(SHOP)?;
     c.finish()
+}
+
+/// The controllers and cert-manager, on a cluster that is its own guest.
+fn own_guest(c: &Cluster) -> Result<(e2e::Release<'_>, CertManager)> {
+    c.define("IngressController", "Namespaced")?;
+    let cert_manager = CertManager::start(c, "")?;
+    let site = grid::controllers(c, json!({}))?;
+    for namespace in ["clusters", "openshift-ingress", "openshift-ingress-operator"] {
+        c.namespace(namespace, &[])?;
+    }
+    ca_issuer(c, "ClusterIssuer ca")?;
+    c.put(KUBECONFIG, json!({"kubeconfig": kubeconfig(&c.url(), &c.ca, &c.token)}))?;
+    Ok((site, cert_manager))
+}
+
+fn shop(domain: &str, router: Option<&str>) -> Value {
+    let to = json!({"kubeconfigSecretRef": {"name": "shop-admin-kubeconfig"}, "ingressController": router});
+    json!({"spec": {"domain": domain, "issuerRef": {"kind": "ClusterIssuer", "name": "ca"}, "deliverTo": to}})
+}
+
+#[test]
+fn a_router_never_gets_a_certificate_for_another_domain() -> Result<()> {
+    const SERVED: &str = "apps.shop.example.com";
+    let c = Cluster::start()?;
+    let _running = own_guest(&c)?;
+    c.apply(ROUTER, json!({"spec": {"defaultCertificate": {"name": "old"}}}))?;
+    let router = c.patch(&format!("{ROUTER} status"), json!({"status": {"domain": SERVED}}))?;
+    c.apply(SHOP, shop(DOMAIN, Some("default")))?;
+    let message = c.reads(SHOP, "Ready", "IngressDomainMismatch")?;
+    assert!(message.contains(SERVED) && message.contains(DOMAIN), "{message}");
+    assert_eq!(c.get(ROUTER)?.version(), router.version());
+
+    // The router uses the Secret from here on, whether the object still names the router or not.
+    for named in [Some("default"), None] {
+        c.apply(SHOP, shop(SERVED, named))?;
+        c.ready(SHOP)?;
+        let delivered = c.get(SOURCE)?.leaf()?;
+        c.when(COPY, |copy| copy.leaf().is_ok_and(|leaf| leaf == delivered))?;
+        assert_eq!(c.get(ROUTER)?.text("/spec/defaultCertificate/name"), "ingress-serving-cert");
+        c.apply(SHOP, shop(DOMAIN, named))?;
+        c.reads(SHOP, "Ready", "IngressDomainMismatch")?;
+        assert_eq!(c.get(COPY)?.leaf()?, delivered);
+    }
+    c.finish()
+}
+
+#[test]
+fn empty_secrets_are_filled_others_fields_stay_and_no_key_is_left_behind() -> Result<()> {
+    const CERTIFICATE: &str = "Certificate clusters/shop-ingress-tls";
+    const RENAMED: &str = "Secret clusters/renamed";
+    let c = Cluster::start()?;
+    let _running = own_guest(&c)?;
+    for id in [SOURCE, COPY] {
+        c.create(id, json!({"type": "kubernetes.io/tls", "data": {"tls.crt": "", "tls.key": ""}}))?;
+    }
+    c.apply(SHOP, shop(DOMAIN, None))?;
+    c.ready(SHOP)?;
+
+    let defaults = json!({"privateKey": {"algorithm": "ECDSA"}, "secretTemplate": {"labels": {"team": "shop"}}});
+    c.patch(CERTIFICATE, json!({"spec": defaults}))?;
+    c.rests(0)?;
+    let spec = c.get(CERTIFICATE)?["spec"].clone();
+    assert_eq!(spec["privateKey"], json!({"algorithm": "ECDSA", "rotationPolicy": "Always"}));
+    assert_eq!(spec["secretTemplate"]["labels"]["team"], "shop");
+
+    c.create("Secret clusters/backup", c.get(SOURCE)?.restored())?;
+    c.patch(SHOP, json!({"spec": {"secretName": "renamed"}}))?;
+    c.gone(CERTIFICATE)?;
+    c.gone(SOURCE)?;
+    c.ready(SHOP)?;
+    let mut late = c.when(RENAMED, |secret| secret["metadata"]["ownerReferences"].is_array())?.restored();
+    c.delete(SHOP)?;
+    c.gone("Certificate clusters/renamed")?;
+    c.gone(RENAMED)?;
+
+    // An issuance that was under way ends after the garbage collector has been.
+    if let Some(annotations) = late["metadata"]["annotations"].as_object_mut() {
+        annotations.remove("gridtls.dev/writtenAs");
+    }
+    c.create(RENAMED, late)?;
+    c.gone(RENAMED)?;
+    c.finish()?;
+    assert!(c.exists(COPY)? && c.exists("Secret clusters/backup")?);
+    Ok(())
 }

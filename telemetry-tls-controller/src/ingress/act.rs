@@ -3,25 +3,29 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use scaffold::{Context, Event, HostedClusters, Key, Next, Report, Watched, lock};
 use shared_api::ConditionType::{Delivered, ResolvedRefs};
 use shared_api::ingress::{IngressTLS, hosted_cluster};
 use shared_api::reasons::issuing::{Delivery, Issuing};
-use shared_api::{Condition, Verdict};
+use shared_api::{Condition, Verdict, names};
 use tokio::task::AbortHandle;
 
 use super::decide::{Plan, decide};
 use super::guest::{self, Parcel};
+use super::leftovers;
 use super::observe::{Hosted, observe};
 use crate::WORKERS;
 use crate::watch::Watches;
-use crate::write::Outcome;
+use crate::write::{Change, Kind, Outcome, Readers};
+
+/// How long after an object's deletion cert-manager may still finish an issuance for it.
+const LATE_ISSUANCE: SignedDuration = SignedDuration::from_mins(10);
 
 pub async fn run(ctx: &Context, watches: &Watches) -> anyhow::Result<()> {
     let Some(objects) = &watches.ingress else { return Ok(()) };
     let hosted = HostedClusters::new(objects, Hosted::read);
-    let controller = Controller { ctx, watches, objects, hosted, couriers: Mutex::default() };
+    let controller = Controller { ctx, watches, objects, hosted, couriers: Mutex::default(), seen: Mutex::default() };
     objects.queue.run(ctx, "IngressTLS", WORKERS, async |key| controller.reconcile(&key).await).await
 }
 
@@ -31,6 +35,8 @@ struct Controller<'a> {
     objects: &'a Watched<IngressTLS>,
     hosted: HostedClusters<Hosted>,
     couriers: Mutex<HashMap<Key, Courier>>,
+    /// The objects that we have seen, each with the time when we found it deleted.
+    seen: Mutex<HashMap<Key, Option<Timestamp>>>,
 }
 
 /// The task that keeps one parcel in its guest. Dropping it ends the task, and leaves the guest as it is.
@@ -52,8 +58,9 @@ impl Controller<'_> {
         let readers = watches.readers(&self.objects.queue.subject(key));
         let Some(object) = self.objects.get(key).filter(|object| object.metadata.deletion_timestamp.is_none()) else {
             lock(&self.couriers).remove(key);
-            return Ok(Next::Rest);
+            return self.sweep(&readers, key).await;
         };
+        lock(&self.seen).insert(key.clone(), None);
         let Plan { writes, hosted_patch, mut verdicts, parcel, next } =
             decide(&observe(ctx, watches, &self.hosted, &readers, object.clone()).await?, Timestamp::now());
         let (delivered, events) = self.dispatch(key, parcel);
@@ -95,6 +102,25 @@ impl Controller<'_> {
                 .unwrap_or_else(|| Verdict::unknown(Delivered, Delivery::Delivering, "Reaching the guest.")),
         );
         ctx.report(&self.objects.cache, &object, Report::new(verdicts).field("domain", object.domain())).await?;
+        Ok(next)
+    }
+
+    /// The garbage collector deletes an object's Certificate and Secret in any order, so cert-manager may write the
+    /// Secret once more. This deletes that one. An object that we never saw may be on its way back from a backup.
+    async fn sweep(&self, readers: &Readers<'_>, key: &Key) -> anyhow::Result<Next> {
+        let now = Timestamp::now();
+        let deleted_at = lock(&self.seen).get_mut(key).map(|deleted_at| *deleted_at.get_or_insert(now));
+        let Some(deleted_at) = deleted_at else { return Ok(Next::Rest) };
+        let owner = names::owner("IngressTLS", key.namespace(), key.name());
+        for leftover in leftovers::find(self.watches, readers, &owner, key.namespace(), None).await? {
+            if let Some(secret) = leftover.unadopted_secret(&owner) {
+                readers.make(self.ctx, &Change::Delete(Kind::Secret, secret.clone().into())).await?;
+            }
+        }
+        let next = Next::earliest(now, deleted_at.checked_add(LATE_ISSUANCE));
+        if next == Next::Rest {
+            lock(&self.seen).remove(key);
+        }
         Ok(next)
     }
 

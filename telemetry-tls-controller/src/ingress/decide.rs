@@ -9,11 +9,12 @@ use shared_api::names::{annotation, key};
 use shared_api::reasons::issuing::{Delivery, Input, IssuingEvent};
 use shared_api::{Marks, SecretData, Verdict};
 
+use super::access::Access;
 use super::guest::Parcel;
-use super::kubeconfig::Access;
+use super::kubeconfig;
 use super::observe::Snapshot;
 use crate::cert_manager::Order;
-use crate::write::{Kind, Owner, Write};
+use crate::write::{Owner, Write};
 
 pub struct Plan {
     pub writes: Vec<Write>,
@@ -45,11 +46,11 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
     let fault = judged.as_ref().and_then(|judged| judged.as_ref().err()).map(|fault| fault.message.clone());
     let mut pair = judged.and_then(Result::ok);
 
-    let ours = snapshot.leftovers.iter().filter(|meta| owner.wrote(meta));
-    let mut writes: Vec<_> = ours.map(|meta| Write::delete(Kind::Certificate, meta.clone())).collect();
+    let mut writes: Vec<_> = snapshot.leftovers.iter().filter_map(|leftover| leftover.deletion(&owner.mark)).collect();
     let issued = match order.place() {
         Ok(write) => {
             writes.extend(write);
+            writes.extend(order.adopt_secret());
             let done = format!("Secret {name} holds the certificate.{}", order.setback().unwrap_or_default());
             order.verdict(fault.as_deref(), pair.is_some()).unwrap_or_else(|| Verdict::holds(Issued, done))
         }
@@ -87,7 +88,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
     let next = Next::earliest(now, dates.into_iter().flat_map(|leaf| [leaf.not_before(), leaf.not_after()]));
     let parcel = match (access, pair) {
         (Ok(access), Some(pair)) => {
-            Ok(Parcel { access, pair, to: object.spec.deliver_to.clone(), owner: owner.mark.clone() })
+            Ok(Parcel { access, pair, domain, to: object.spec.deliver_to.clone(), owner: owner.mark.clone() })
         }
         (Err(_), _) => Err(Verdict::fails(
             Delivered,
@@ -113,10 +114,14 @@ fn access(snapshot: &Snapshot) -> Result<Access, Verdict> {
     let reference = &snapshot.object.spec.deliver_to.kubeconfig_secret_ref;
     let (name, key) = (&reference.name, &reference.key);
     match snapshot.kubeconfig.as_ref().map(|secret| secret.bytes(key)) {
-        None | Some([]) => Err(Verdict::fails(ResolvedRefs, Input::RefNotFound, format!("Secret {name}, the guest's kubeconfig, is missing or lacks key {key}. Create it."))),
-        Some(text) => Access::parse(text).map_err(|(reason, why)| {
-            let message = format!("The kubeconfig in Secret {name} is refused: {why}. Give one with an https server, and an inline CA and credentials.");
-            Verdict::fails(ResolvedRefs, reason, message)
+        None | Some([]) => Err(Verdict::fails(
+            ResolvedRefs,
+            Input::RefNotFound,
+            format!("Secret {name}, the guest's kubeconfig, is missing or lacks key {key}. Create it."),
+        )),
+        Some(text) => kubeconfig::parse(text).map_err(|refusal| {
+            let message = format!("The kubeconfig in Secret {name} is refused: {}", refusal.message);
+            Verdict::fails(ResolvedRefs, refusal.reason, message)
         }),
     }
 }

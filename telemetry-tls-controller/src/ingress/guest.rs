@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Namespace, Secret};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
-use pki::KeyPair;
+use pki::{Certificate, KeyPair};
 use scaffold::material::Material;
 use scaffold::{Backoff, Event, Store, StoreError, Watch, sleep_until};
 use serde_json::json;
@@ -16,9 +15,10 @@ use shared_api::reasons::issuing::{Delivery, IssuingEvent};
 use shared_api::{Component, Marks, SecretData, Verdict, names, new_secret};
 use tokio::sync::Notify;
 
-use super::kubeconfig::Access;
+use super::access::Access;
+use super::router::{OPERATOR_NAMESPACE, ROUTER_NAMESPACE, Router, has_wildcard};
+use crate::cert_manager::is_fillable;
 
-const OPERATOR_NAMESPACE: &str = "openshift-ingress-operator";
 const PASS_LIMIT: Duration = Duration::from_secs(10);
 
 /// What to deliver, and where.
@@ -26,6 +26,7 @@ const PASS_LIMIT: Duration = Duration::from_secs(10);
 pub struct Parcel {
     pub access: Access,
     pub pair: KeyPair,
+    pub domain: String,
     pub to: DeliverTo,
     pub owner: String,
 }
@@ -50,8 +51,7 @@ pub async fn keep(parcel: Parcel, tell: impl Fn(Verdict, Vec<Event>)) {
     );
     let router = async {
         let Some(name) = &to.ingress_controller else { return };
-        follow(Watch::dynamic(ingress_controller()).in_namespace(OPERATOR_NAMESPACE).named(name).optional(|_| {}))
-            .await;
+        follow(Watch::dynamic(Router::resource()).in_namespace(OPERATOR_NAMESPACE).named(name).optional(|_| {})).await;
     };
     let store = Store::new(client.clone(), Component::TelemetryTls);
     let deliver = async {
@@ -95,11 +95,17 @@ async fn deliver(store: &Store, parcel: &Parcel, events: &mut Vec<Event>) -> Res
     let DeliverTo { namespace, secret_name: name, ingress_controller: router, .. } = &parcel.to;
     let (secrets, leaf) = (store.namespaced::<Secret>(namespace), parcel.pair.leaf());
     let held = secrets.get(name).await?;
-    if held.as_ref().is_some_and(|held| !held.belongs_to(&parcel.owner)) {
+    if held.as_ref().is_some_and(|held| !held.belongs_to(&parcel.owner) && !is_fillable(held)) {
         let message = format!(
             "Secret {namespace}/{name} in the guest is someone else's. Delete it, or choose another deliverTo.secretName."
         );
         return Ok(Verdict::fails(Delivered, Delivery::SecretForeign, message));
+    }
+    // A renewal changes no name, so it harms no router, whichever domain that serves.
+    let old_leaf = held.as_ref().and_then(|held| held.leaf().ok());
+    let is_renewal = old_leaf.as_ref().is_some_and(|old| has_wildcard(old, &parcel.domain));
+    if !is_renewal && let Some(mismatch) = check_routers(store, parcel, old_leaf.as_ref()).await? {
+        return Ok(mismatch);
     }
     let mut secret = held.clone().unwrap_or_else(|| new_secret(namespace, name, names::TLS_SECRET_TYPE));
     secret.claim(&parcel.owner);
@@ -114,12 +120,15 @@ async fn deliver(store: &Store, parcel: &Parcel, events: &mut Vec<Event>) -> Res
     }
 
     if let Some(router) = router {
-        let routers = store.dynamic::<DynamicObject>(&ingress_controller(), OPERATOR_NAMESPACE);
+        let routers = store.dynamic::<Router>(&Router::resource(), OPERATOR_NAMESPACE);
         let Some(held) = routers.get(router).await? else {
             let message = format!("The guest has no IngressController {router} yet. Create it, or correct deliverTo.");
             return Ok(Verdict::fails(Delivered, Delivery::IngressControllerMissing, message));
         };
-        if held.data.pointer("/spec/defaultCertificate/name").is_none_or(|held| held != name) {
+        if let Some(mismatch) = held.mismatch(leaf, &parcel.domain) {
+            return Ok(mismatch);
+        }
+        if !held.uses(name) {
             let checked = json!({"uid": held.metadata.uid, "resourceVersion": held.metadata.resource_version});
             routers
                 .merge(router, "", &json!({"metadata": checked, "spec": {"defaultCertificate": {"name": name}}}))
@@ -134,6 +143,32 @@ async fn deliver(store: &Store, parcel: &Parcel, events: &mut Vec<Event>) -> Res
         Delivered,
         format!("Secret {namespace}/{name} in the guest holds certificate {}.", leaf.fingerprint()),
     ))
+}
+
+/// `Delivered`, if writing the Secret would hand a router that uses it a certificate for another domain.
+async fn check_routers(
+    store: &Store,
+    parcel: &Parcel,
+    old_leaf: Option<&Certificate>,
+) -> Result<Option<Verdict>, StoreError> {
+    let to = &parcel.to;
+    if to.namespace != ROUTER_NAMESPACE {
+        return Ok(None);
+    }
+    let routers = store.dynamic::<Router>(&Router::resource(), OPERATOR_NAMESPACE);
+    let mut affected = Vec::new();
+    if let Some(name) = &to.ingress_controller {
+        affected.extend(routers.get(name).await?);
+    }
+    // Someone else may have pointed a router at the Secret. A guest need not have the kind, nor let us list it.
+    if let Some(old_leaf) = old_leaf {
+        match routers.list(|router| affected.extend(router.is_served_by(old_leaf).then_some(router))).await {
+            Err(error) if !error.is_refused() => return Err(error),
+            _ => {}
+        }
+    }
+    affected.retain(|router| router.uses(&to.secret_name));
+    Ok(affected.iter().find_map(|router| router.mismatch(parcel.pair.leaf(), &parcel.domain)))
 }
 
 fn failed_by(error: &StoreError, to: &DeliverTo) -> Verdict {
@@ -160,8 +195,4 @@ fn unreachable() -> Verdict {
         Delivery::GuestUnreachable,
         "The guest's API server doesn't answer, or isn't trusted. Check it, and the kubeconfig.",
     )
-}
-
-fn ingress_controller() -> ApiResource {
-    ApiResource::from_gvk(&GroupVersionKind::gvk("operator.openshift.io", "v1", "IngressController"))
 }

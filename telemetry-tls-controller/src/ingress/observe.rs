@@ -7,9 +7,10 @@ use kube::api::{DynamicObject, ObjectMeta};
 use scaffold::{Context, HostedClusters, StoreError};
 use shared_api::ingress::IngressTLS;
 
+use super::leftovers::{self, Leftover};
 use crate::cert_manager::Certificate;
 use crate::watch::Watches;
-use crate::write::{Kind, Readers};
+use crate::write::Readers;
 
 pub struct Snapshot {
     pub object: Arc<IngressTLS>,
@@ -18,8 +19,8 @@ pub struct Snapshot {
     pub secret: Option<Arc<Secret>>,
     pub kubeconfig: Option<Arc<Secret>>,
     pub hosted: Option<Arc<Hosted>>,
-    /// Certificates that are marked as the object's and have another name.
-    pub leftovers: Vec<ObjectMeta>,
+    /// What an earlier `secretName` left.
+    pub leftovers: Vec<Leftover>,
 }
 
 /// What is kept of a HostedCluster.
@@ -45,12 +46,7 @@ pub async fn observe(
     object: Arc<IngressTLS>,
 ) -> Result<Snapshot, StoreError> {
     let (home, name) = (object.home(), object.secret_name());
-    let mut leftovers = Vec::new();
-    for (kind, key) in watches.owned(&object.owner()) {
-        if kind == Kind::Certificate && key.namespace() == home && key.name() != name {
-            leftovers.extend(readers.metadata(kind, &key).await?);
-        }
-    }
+    let leftovers = leftovers::find(watches, readers, &object.owner(), home, Some(&name)).await?;
     Ok(Snapshot {
         has_cert_manager: watches.has_cert_manager(),
         certificate: readers.certificates.get(home, &name).await?,
