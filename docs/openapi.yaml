@@ -59,7 +59,7 @@ paths:
                 type: object
                 required: [caBundle, issuerSha256, trustCheckSeconds]
                 properties:
-                  caBundle: {type: string, description: "Every CA to trust, as PEM."}
+                  caBundle: {type: string, description: "Every CA to trust, with those above it, as PEM."}
                   issuerSha256: {$ref: "#/components/schemas/Digest", description: Of the DER of the CA that signs.}
                   trustCheckSeconds: {type: integer, minimum: 1}
         "400": {$ref: "#/components/responses/Problem", description: "`invalid_request`"}
@@ -103,11 +103,11 @@ components:
             required: [id, certificate, caCertificate, spiffeId, publicKeySha256]
             properties:
               id: {type: string, description: Names the site's record.}
-              certificate: {type: string, description: PEM.}
+              certificate: {type: string, description: "The leaf, then any intermediate CAs, as PEM."}
               caCertificate: {type: string, description: "Exactly one CA, the issuer, as PEM."}
               spiffeId: {type: string, examples: ["spiffe://grid.internal/site/east"]}
               publicKeySha256: {$ref: "#/components/schemas/Digest", description: Of the key's DER SubjectPublicKeyInfo.}
-              caBundle: {type: string, description: "Every CA to trust, as PEM."}
+              caBundle: {type: string, description: "Every CA to trust, with those above it, as PEM."}
               trustCheckSeconds: {type: integer, minimum: 1, description: "How often to call `/v1alpha1/trust`."}
     Problem:
       description: Any route may also answer 408 `timeout`, 413 `invalid_csr` or 500 `internal`.

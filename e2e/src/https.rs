@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use pki::{Bundle, Certificate, Csr, Curve, KeyPair, PrivateKey};
+use pki::{Bundle, Certificate, Chain, Csr, Curve, KeyPair, PrivateKey};
 use rustls::{ClientConnection, StreamOwned};
 
 use crate::{Context, Object, Result, ensure, json};
@@ -83,7 +83,7 @@ impl Client {
                 && leaf.uris() == [answer.text("/spiffeId")]
                 && answer["id"] != ""
         );
-        Ok(Ok(KeyPair::new(leaf, key.clone())?))
+        Ok(Ok(KeyPair::new(Chain::from_pem(answer.text("/certificate"))?, key.clone())?))
     }
 }
 

@@ -256,7 +256,8 @@ impl Enrollment<'_> {
 
     fn store(&self, held: &Pending, granted: &Granted) -> Step {
         let [mut grid_ca, mut identity] = targets(self.snapshot);
-        grid_ca.put_bundle(&granted.bundle.clone().unwrap_or_else(|| granted.issuer.clone().into()), self.now);
+        let issuer = Bundle::from(granted.issuer.clone());
+        grid_ca.put_bundle_with_first(granted.bundle.as_ref().unwrap_or(&issuer), &issuer, self.now);
         let request = self.snapshot.network.annotation(annotation::CERT_ROTATION_REQUIRED_AT);
         identity.put_identity(&granted.pair, granted.trust_check_seconds, request, self.now);
         identity.set_annotation(annotation::TOKEN_SHA256, Some(&held.progress.token_sha256));

@@ -4,10 +4,10 @@ use std::sync::Mutex;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use pki::{Bundle, Csr, Curve, PrivateKey, schedule};
+use pki::{Bundle, Certificate, Csr, Curve, PrivateKey, schedule};
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use protocol::wire::code;
-use protocol::{CallError, Connection, Signer};
+use protocol::{CallError, ConnectError, Connection, Signer};
 use scaffold::material::Material;
 use scaffold::{ConfigFlags, Context, Event, Gauges, Next, Reader, Report, lock};
 use shared_api::names::{annotation, key};
@@ -113,11 +113,15 @@ impl Pass<'_> {
         let answer = self.connect(&mut identity).await?.check_trust(&duty.report).await?;
         let bundle = answer.check(leaf)?;
         identity.set_annotation(annotation::TRUST_CHECK_SECONDS, Some(&answer.trust_check_seconds.to_string()));
+        if let Some(chain) = duty.completed_chain(&bundle, Timestamp::now()) {
+            identity.put_material(key::TLS_CRT, &chain.to_pem(), Timestamp::now());
+        }
         if identity != *duty.identity {
             self.secrets.save(&identity).await?;
         }
-        self.store_bundle(&bundle).await?;
-        Ok(bundle.iter().any(|ca| ca.fingerprint() == answer.issuer_sha256 && !leaf.issued_by(ca)))
+        let signing = answer.issuer(&bundle);
+        self.store_bundle(&bundle, signing).await?;
+        Ok(signing.is_some_and(|ca| !leaf.issued_by(ca)))
     }
 
     async fn renew_and_count(&self, edition: &str) {
@@ -165,7 +169,7 @@ impl Pass<'_> {
         if schedule::is_no_better(schedule::identity_due(leaf), duty.pair.leaf(), now) {
             return Err(Failure::due_already());
         }
-        self.store_bundle(granted.bundle.as_ref().unwrap_or(&duty.held)).await?;
+        self.store_bundle(granted.bundle.as_ref().unwrap_or(&duty.held), Some(&granted.issuer)).await?;
         identity.put_identity(&granted.pair, granted.trust_check_seconds, duty.request.as_deref(), now);
         identity.claim(&self.snapshot.network.owner());
         self.secrets.save(&identity).await?;
@@ -183,22 +187,34 @@ impl Pass<'_> {
     async fn connect(&self, identity: &mut Secret) -> Result<Connection, Failure> {
         let Duty { url, trust, held, pair, .. } = self.duty;
         let signer = Connection::open(url.as_str(), trust, Some(pair)).await?;
-        if signer.server().is_some_and(|chain| pki::check_server(&chain, held, url.host(), Timestamp::now()).is_ok()) {
+        let now = Timestamp::now();
+        let is_of_grid =
+            |chain| pki::check_server(&chain, held, url.host(), now).is_ok() && pki::is_of_grid(&chain, held, now);
+        if signer.server().is_some_and(is_of_grid) {
             identity.set_annotation(annotation::SIGNER_VERIFIED, Some(url.as_str()));
+        } else if trust == held {
+            // The handshake accepts any CA under a company's root, also one that the grid has retired.
+            return Err(ConnectError::Untrusted.into());
         }
         Ok(signer)
     }
 
-    async fn store_bundle(&self, bundle: &Bundle) -> Result<(), Failure> {
+    /// Stores the CAs to trust, with the one that signs first.
+    async fn store_bundle(&self, bundle: &Bundle, signing: Option<&Certificate>) -> Result<(), Failure> {
         let (ctx, network, held) = (self.controller.ctx, &self.snapshot.network, self.snapshot.grid_ca.as_deref());
-        if held.is_some_and(|secret| secret.bundle() == *bundle) {
+        let has_same_cas = held.is_some_and(|secret| secret.bundle() == *bundle);
+        let first = held.and_then(|secret| Certificate::from_pem(secret.bytes(key::CA_CRT)).ok());
+        if has_same_cas && (signing.is_none() || signing == first.as_ref()) {
             return Ok(());
         }
         let name = &network.spec.tls.ca_secret_ref.name;
         let mut secret = held.cloned().unwrap_or_else(|| new_secret(ctx.namespace(), name, "Opaque"));
         secret.claim(&network.owner());
-        secret.put_bundle(bundle, Timestamp::now());
+        secret.put_bundle_with_first(bundle, &signing.into_iter().cloned().collect(), Timestamp::now());
         self.secrets.save(&secret).await?;
+        if has_same_cas {
+            return Ok(());
+        }
         let message = format!("Secret {name} now holds the grid's {} CA certificate(s).", bundle.len());
         ctx.emit(&**network, Event::normal(IdentityEvent::GridCaUpdated, message)).await;
         Ok(())

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
-use pki::{Bundle, Certificate, KeyPair, Site, schedule};
+use pki::{Bundle, Certificate, Chain, KeyPair, Site, schedule};
 use protocol::wire::TrustReport;
 use scaffold::Next;
 use scaffold::material::{Material, lifetime};
@@ -49,6 +49,15 @@ impl Duty {
     /// The condition while nothing has failed.
     pub fn on_schedule(&self) -> Verdict {
         Verdict::holds(RotationOnSchedule, format!("The signer at {} renews the identity at {}.", self.url, self.due))
+    }
+
+    /// The identity with its intermediate CAs, if it was issued without them and `bundle` has them up to a root.
+    pub fn completed_chain(&self, bundle: &Bundle, now: Timestamp) -> Option<Chain> {
+        let chain = self.pair.chain();
+        let path = chain.path(bundle, now);
+        let [leaf, intermediates @ .., root] = path.as_slice() else { return None };
+        let is_lacking = chain.intermediates().is_empty() && !intermediates.is_empty();
+        (is_lacking && root.is_root()).then(|| Chain::new(leaf.clone(), intermediates.to_vec()))
     }
 
     /// Changes when a call that failed is worth making again at once.

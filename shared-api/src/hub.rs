@@ -159,14 +159,14 @@ pub struct GridCASpec {}
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct GridCAStatus {
-    /// `Ready` is true while the signer can sign, and `Progressing` during a rotation.
+    /// `Ready` is true while the signer can sign and no CA is at fault, and `Progressing` during a rotation.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "Condition::list_schema")]
     pub conditions: Vec<Condition>,
     /// The SHA-256 fingerprint of the CA that signs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sha256: Option<String>,
-    /// When it expires.
+    /// When it expires, or a CA above it does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub not_after: Option<Timestamp>,
     /// The CAs that the grid trusts, and the stage of their rotation.

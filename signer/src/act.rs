@@ -87,9 +87,9 @@ impl Leader<'_> {
             None => secrets.get(key.namespace(), &invite::secret_name(key.name())).await?,
         };
         let (record, issuer) = (hub.records.get(key), lock(&hub.serving).issuer.clone());
-        let bundle = issuer.as_ref().map(|issuer| &issuer.bundle);
+        let issuer = issuer.as_deref();
         let snapshot =
-            invite::Snapshot { invite: &invite, secret: secret.as_deref(), record: record.as_deref(), bundle };
+            invite::Snapshot { invite: &invite, secret: secret.as_deref(), record: record.as_deref(), issuer };
         let (report, next) = match invite::decide(&snapshot, Timestamp::now())? {
             invite::Plan::Report(report, next) => (report, next),
             invite::Plan::Delete(stale) => {

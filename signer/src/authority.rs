@@ -1,19 +1,28 @@
 //! Whether the signer has the grid's CA. It never starts a new grid over an old one.
 
+pub mod chain;
+mod review;
+
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use pki::{Authorities, Ca};
+use pki::{Authorities, Authority, Bundle, Ca, Site};
 use scaffold::material::Material;
-use shared_api::hub::SiteEnrollment;
+use shared_api::hub::{SiteEnrollment, SiteState};
+use shared_api::names::key;
 use shared_api::reasons::hub::Authority as Reason;
 use shared_api::{Marks, SecretData};
 
+use self::chain::SigningCa;
+use self::review::{Reviewer, Reviews};
 use crate::Flags;
 
 /// On the CA's Secret: the fingerprints of the CAs that it has retired, since a site may still be on record with one.
 pub const RETIRED: &str = "gridtls.dev/retiredCas";
+
+/// In the CA's Secret: the certificates above its CAs, up to their roots.
+pub const PARENTS: &str = "parents.crt";
 
 pub struct Snapshot {
     /// The Secret with the CAs and the stage of their rotation.
@@ -24,7 +33,7 @@ pub struct Snapshot {
     pub records: Vec<Arc<SiteEnrollment>>,
 }
 
-/// Why the signer can't sign.
+/// Why the signer can't sign, or can't use a CA.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trouble(pub Reason, pub String);
 
@@ -32,39 +41,110 @@ pub struct Trouble(pub Reason, pub String);
 pub struct Held {
     /// Absent for a new grid, whose CA is yet to be made.
     pub cas: Option<Authorities>,
-    /// The CA in `--existing-ca-secret`.
+    /// The CA in `--existing-ca-secret`, unless it is refused.
     pub existing: Option<Ca>,
+    /// Why it is refused.
+    pub refusal: Option<Trouble>,
+    pub reviews: Reviews,
 }
 
 impl Snapshot {
     pub fn judge(&self, flags: &Flags, now: Timestamp) -> Result<Held, Trouble> {
-        let existing = flags.existing_ca_secret.as_deref().map(|name| match &self.existing {
-            Some(secret) => plain(secret),
-            None => {
-                Err(Trouble(Reason::CaMissing, format!("Secret {name}, the existingCaSecret, is missing. Create it.")))
-            }
-        });
-        let existing = existing.transpose()?;
-        let first = |ca: Ca| Authorities::first(ca.into(), now, None, None);
-        let secret = self.kept.as_ref().or(self.earlier.as_ref());
-        let cas = match secret {
-            // A CA that was restored by hand has no record of a rotation.
-            Some(secret) => match secret.authorities() {
-                Ok(cas) if cas.signing.signer.is_some() => Some(cas),
-                Err(error) if ["next.crt", "previous.crt"].iter().any(|key| !secret.bytes(key).is_empty()) => {
-                    return Err(unreadable(secret, &error));
-                }
-                _ => Some(first(plain(secret)?)),
-            },
-            None => existing.clone().map(first),
-        };
-
         let name = flags.existing_ca_secret.as_deref().unwrap_or(flags.ca_secret());
-        let retired = secret.and_then(|secret| secret.annotation(RETIRED)).unwrap_or_default();
-        let bundle = cas.as_ref().map(Authorities::bundle).unwrap_or_default();
+        if flags.existing_ca_secret.is_some() && self.existing.is_none() {
+            let message = format!("Secret {name}, the existingCaSecret, is missing. Create it.");
+            return Err(Trouble(Reason::CaMissing, message));
+        }
+        let (existing, refusal) = match self.existing.as_deref().map(plain).transpose() {
+            Ok(existing) => (existing, None),
+            Err(trouble) => (None, Some(trouble)),
+        };
+        let cas = self.stored_cas(now)?;
+        let reviews = self.reviewer(flags, now).review_all(cas.as_ref(), existing.as_ref());
+        let mut held = Held { cas, existing, refusal, reviews };
+
+        // A CA that the grid already depends on is reported, and not refused.
+        let new = held.existing.as_ref().filter(|ca| !self.is_in_use(ca, &held));
+        if let Some(Trouble(reason, cause)) = new.and_then(|ca| held.reviews.trouble(ca)) {
+            let message =
+                format!("The CA in Secret {name} is not used: {cause}.{} Correct that Secret.", self.damage());
+            held.refusal = Some(Trouble(*reason, message));
+            held.existing = None;
+        }
+        if held.cas.is_none() {
+            if let Some(refusal) = held.refusal {
+                return Err(refusal);
+            }
+            held.cas = held.existing.clone().map(|ca| Authorities::first(ca.into(), now, None, None));
+        }
+        self.check_records(name, held.cas.as_ref()).map(|()| held)
+    }
+
+    /// The times at which a certificate that was given with a CA turns valid, or expires.
+    pub fn dates(&self) -> Vec<Timestamp> {
+        self.given().iter().flat_map(|ca| [ca.not_before(), ca.not_after()]).collect()
+    }
+
+    /// A sentence on a `ca.crt` in the existingCaSecret that can't be read, or nothing.
+    pub fn damage(&self) -> String {
+        let pem = self.existing.as_ref().map(|secret| secret.bytes(key::CA_CRT)).filter(|pem| !pem.is_empty());
+        let error = pem.and_then(|pem| Bundle::from_pem(pem).err());
+        error.map(|error| format!(" Its ca.crt can't be read: {error}.")).unwrap_or_default()
+    }
+
+    fn secret(&self) -> Option<&Secret> {
+        self.kept.as_deref().or(self.earlier.as_deref())
+    }
+
+    fn stored_cas(&self, now: Timestamp) -> Result<Option<Authorities>, Trouble> {
+        let Some(secret) = self.secret() else { return Ok(None) };
+        match secret.authorities() {
+            Ok(cas) if cas.signing.signer.is_some() => Ok(Some(cas)),
+            Err(error) if ["next.crt", "previous.crt"].iter().any(|key| !secret.bytes(key).is_empty()) => {
+                Err(unreadable(secret, &error))
+            }
+            // A CA that was restored by hand has no record of a rotation.
+            _ => Ok(Some(Authorities::first(plain(secret)?.into(), now, None, None))),
+        }
+    }
+
+    fn given(&self) -> Bundle {
+        let Some(secret) = self.existing.as_deref().or(self.secret()) else { return Bundle::default() };
+        Bundle::from_pem(secret.bytes(key::TLS_CRT)).unwrap_or_default().union(&secret.bundle())
+    }
+
+    fn reviewer<'a>(&self, flags: &'a Flags, now: Timestamp) -> Reviewer<'a> {
+        let active = self.records.iter().filter(|site| site.spec.state != SiteState::Revoked);
+        let mut names: Vec<_> = active.filter_map(|site| site.metadata.name.as_deref()).collect();
+        names.sort_unstable();
+        if names.is_empty() {
+            names.push("any-site");
+        }
+        let stored = self.secret().and_then(|secret| Bundle::from_pem(secret.bytes(PARENTS)).ok());
+        Reviewer {
+            given: self.given(),
+            stored: stored.unwrap_or_default(),
+            sites: names.into_iter().map(|name| Site::new(name, &flags.trust_domain)).collect(),
+            host: flags.url.host(),
+            now,
+        }
+    }
+
+    fn is_in_use(&self, ca: &Ca, held: &Held) -> bool {
+        let is_ca = |authority: &Authority| authority.signer.as_ref() == Some(ca);
+        match &held.cas {
+            Some(cas) => is_ca(&cas.signing) || (cas.next.iter().any(is_ca) && !held.reviews.is_unusable(ca)),
+            None => self.records.iter().any(|site| site.spec.issuer_sha256 == ca.certificate().fingerprint()),
+        }
+    }
+
+    /// Fails if sites are on record, and none has a CA of this grid.
+    fn check_records(&self, name: &str, cas: Option<&Authorities>) -> Result<(), Trouble> {
+        let retired = self.secret().and_then(|secret| secret.annotation(RETIRED)).unwrap_or_default();
+        let bundle = cas.map(Authorities::bundle).unwrap_or_default();
         let known: Vec<_> = bundle.iter().map(|ca| ca.fingerprint()).chain(retired.split_whitespace()).collect();
         if self.records.is_empty() || self.records.iter().any(|site| known.contains(&&*site.spec.issuer_sha256)) {
-            return Ok(Held { cas, existing });
+            return Ok(());
         }
         let fix = "Restore it from a backup, or delete every SiteEnrollment to start a new grid.";
         Err(match cas {
@@ -79,10 +159,14 @@ impl Snapshot {
     }
 }
 
-/// The CA that signs, unless it has expired.
-pub fn signer(cas: &Authorities, now: Timestamp) -> Result<&Ca, Trouble> {
-    let current = cas.signing.signer.as_ref().filter(|ca| now < ca.certificate().not_after());
-    current.ok_or_else(|| Trouble(Reason::CaExpired, "The grid's CA has expired. Replace existingCaSecret.".into()))
+impl Held {
+    /// The CA of `cas` that signs, unless its chain has expired.
+    pub fn signer(&self, cas: &Authorities, now: Timestamp) -> Result<SigningCa, Trouble> {
+        let signing = cas.signing.signer.as_ref().map(|ca| self.reviews.signing(ca));
+        signing.filter(|ca| now < ca.not_after()).ok_or_else(|| {
+            Trouble(Reason::CaExpired, "The grid's CA, or one above it, has expired. Replace existingCaSecret.".into())
+        })
+    }
 }
 
 fn plain(secret: &Secret) -> Result<Ca, Trouble> {

@@ -5,7 +5,6 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Resource;
 use kube::api::ObjectMeta;
-use pki::Bundle;
 use scaffold::material::Material;
 use scaffold::{Next, Report};
 use shared_api::ConditionType::{Ready, Redeemed};
@@ -14,6 +13,8 @@ use shared_api::names::{self, key, label};
 use shared_api::reasons::hub::Invite as Reason;
 use shared_api::{Condition, Marks, SecretData, Verdict, new_secret};
 
+use crate::serving::Issuer;
+
 /// On an invite's Secret, so that a restore doesn't give the token a new lifetime.
 const EXPIRES_AT: &str = "gridtls.dev/expiresAt";
 
@@ -21,7 +22,7 @@ pub struct Snapshot<'a> {
     pub invite: &'a SiteInvite,
     pub secret: Option<&'a Secret>,
     pub record: Option<&'a SiteEnrollment>,
-    pub bundle: Option<&'a Bundle>,
+    pub issuer: Option<&'a Issuer>,
 }
 
 pub enum Plan {
@@ -43,7 +44,7 @@ pub fn is_usable(invite: &SiteInvite, now: Timestamp) -> bool {
 }
 
 pub fn decide(snapshot: &Snapshot<'_>, now: Timestamp) -> Result<Plan, pki::Error> {
-    let Snapshot { invite, secret, record, bundle } = *snapshot;
+    let Snapshot { invite, secret, record, issuer } = *snapshot;
     let (namespace, site) =
         (invite.metadata.namespace.as_deref().unwrap_or_default(), invite.metadata.name.as_deref().unwrap_or_default());
     let (name, owner) = (secret_name(site), names::owner("SiteInvite", namespace, site));
@@ -66,12 +67,12 @@ pub fn decide(snapshot: &Snapshot<'_>, now: Timestamp) -> Result<Plan, pki::Erro
         let mut wanted = secret.cloned().unwrap_or_else(|| new_secret(namespace, &name, "Opaque"));
         wanted.metadata.owner_references = Some(invite.owner_ref(&()).into_iter().collect());
         if kept.is_none() {
-            let Some(bundle) = bundle else {
+            let Some(issuer) = issuer else {
                 return waits(Reason::AwaitingCa, "The signer has no CA. Describe GridCA grid.".into());
             };
             let created = invite.metadata.creation_timestamp.as_ref().map_or(now, |time| time.0);
             wanted.claim(&owner);
-            fill(&mut wanted, site, bundle, created.checked_add(invite.spec.lifetime.get()).unwrap_or(created))?;
+            fill(&mut wanted, site, issuer, created.checked_add(invite.spec.lifetime.get()).unwrap_or(created))?;
         }
         if secret != Some(&wanted) {
             return Ok(Plan::Save(wanted.into()));
@@ -85,7 +86,7 @@ pub fn decide(snapshot: &Snapshot<'_>, now: Timestamp) -> Result<Plan, pki::Erro
         || record.is_some_and(|site| Some(&site.spec.token_sha256) == status.token_sha256.as_ref());
     let end = status.expires_at.unwrap_or_default();
     let is_pinned =
-        |bundle: &Bundle| bundle.iter().any(|ca| status.ca_sha256.iter().any(|pin| pin == ca.fingerprint()));
+        |issuer: &Issuer| issuer.issuers.iter().any(|ca| status.ca_sha256.iter().any(|pin| pin == ca.fingerprint()));
     let again = "Delete the invite and make another.";
     let ready = if redeemed {
         Verdict::fails(
@@ -95,7 +96,7 @@ pub fn decide(snapshot: &Snapshot<'_>, now: Timestamp) -> Result<Plan, pki::Erro
         )
     } else if now >= end {
         Verdict::fails(Ready, Reason::Expired, format!("The token expired at {end}. {again}"))
-    } else if !bundle.is_none_or(is_pinned) {
+    } else if !issuer.is_none_or(is_pinned) {
         Verdict::fails(Ready, Reason::Expired, format!("The CA in its join.yaml is no longer the grid's. {again}"))
     } else {
         Verdict::holds(Ready, format!("Apply key join.yaml of Secret {name} on the site, before {end}."))
@@ -113,8 +114,9 @@ fn is_redeemed(status: &SiteInviteStatus) -> bool {
     Condition::find(&status.conditions, Redeemed).is_some_and(Condition::is_true)
 }
 
-fn fill(secret: &mut Secret, site: &str, bundle: &Bundle, end: Timestamp) -> Result<(), pki::Error> {
-    let (token, cas) = (pki::random_token()?, bundle.to_pem());
+fn fill(secret: &mut Secret, site: &str, issuer: &Issuer, end: Timestamp) -> Result<(), pki::Error> {
+    let token = pki::random_token()?;
+    let cas = issuer.bundle.to_pem_with_first(&issuer.signing.ca.certificate().clone().into());
     // A site's name is a DNS label, and quoted it stays text even if it is `2024` or `no`.
     let manifest = |name: &str, label: &str, value: &str, key: &str, data: &str| {
         format!(

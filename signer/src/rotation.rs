@@ -4,19 +4,23 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use pki::rotation::{Facts, Gate, Stage};
+use pki::rotation::{Facts, Gate, Progress, Stage};
 use pki::{Authorities, Authority, Ca, Curve, schedule};
 use scaffold::material::Material;
 use scaffold::{Event, Next, Report, stages};
 use shared_api::ConditionType::{Progressing, Ready};
 use shared_api::hub::{GRID_CA, GridCA, SiteInvite, SiteState};
 use shared_api::names::{self, annotation};
-use shared_api::reasons::{hub::HubEvent, issuing::IssuingEvent, rollup::Summary};
+use shared_api::reasons::hub::HubEvent;
+use shared_api::reasons::{issuing::IssuingEvent, rollup::Summary};
 use shared_api::telemetry::CaRotationStatus;
-use shared_api::{Marks, Truth, Verdict, new_secret};
+use shared_api::{Marks, SecretData, Truth, Verdict, new_secret};
 
-use crate::authority::{self, RETIRED, Snapshot, Trouble};
-use crate::{Flags, invite, record};
+use crate::authority::{Held, PARENTS, RETIRED, Snapshot, Trouble, chain};
+use crate::{Flags, invite, record, serving};
+
+const NOT_OURS: &str =
+    "The signer did not make this CA, and never replaces it. Name its successor in existingCaSecret.";
 
 pub enum Plan {
     /// The Events follow the write, and status waits for the next pass.
@@ -33,13 +37,15 @@ pub fn decide(
 ) -> Result<Plan, pki::Error> {
     let held = match snapshot.judge(flags, now) {
         Ok(held) => held,
-        Err(trouble) => return Ok(Plan::Report(Report::new([unready(trouble)]), None, Next::Rest)),
+        Err(trouble) => {
+            return Ok(Plan::Report(Report::new([unready(trouble)]), None, Next::earliest(now, snapshot.dates())));
+        }
     };
     let (request, advance) =
         (object.annotation(annotation::CA_ROTATION_REQUIRED_AT), object.annotation(annotation::ADVANCE_CA_ROTATION));
     let successor = || match &held.existing {
         Some(ca) => Ok(Authority::from(ca.clone())),
-        None => Ca::generate("gridtls grid CA", Curve::P256, flags.ca_validity.get(), now).map(Authority::from),
+        None => Ca::generate(chain::OWN_NAME, Curve::P256, flags.ca_validity.get(), now).map(Authority::from),
     };
     let mut events = Vec::new();
     let mut cas = match held.cas.clone() {
@@ -52,34 +58,50 @@ pub fn decide(
             Authorities::first(successor()?, now, request, advance)
         }
     };
-    if held.existing.is_some() && cas.state.is_pending(request) {
+    let newest = cas.next.as_ref().unwrap_or(&cas.signing);
+    let is_ours_to_replace = flags.existing_ca_secret.is_none() && newest.certificates.iter().all(chain::is_own);
+    if !is_ours_to_replace && cas.state.is_pending(request) {
         cas.state.request = request.map(Into::into);
-        let message = "The CA is the existingCaSecret, which only its owner replaces. Put a new one there.";
+        let message = match flags.existing_ca_secret {
+            Some(_) => "The CA is the existingCaSecret, which only its owner replaces. Put a new one there.",
+            None => NOT_OURS,
+        };
         events.push(Event::warning(IssuingEvent::CaRequestIgnored, message));
     }
 
     let before = cas.bundle();
-    let Waiting { late, gate, changes_at } = waiting(&cas, flags, snapshot, invites, now);
-    let signing = cas.signing.signer.as_ref().map(Ca::certificate);
+    let Waiting { late, gate, changes_at } = waiting(&cas, &held, flags, snapshot, invites, now);
+    let signing = cas.signing.signer.as_ref().map(|ca| held.reviews.signing(ca));
+    let first_to_expire = signing.as_ref().map(|ca| chain::first_to_expire(&ca.chain));
     let facts = Facts {
         now,
         min_overlap: flags.min_overlap.get(),
         request,
         advance,
-        due: signing.filter(|_| held.existing.is_none()).map(schedule::fifth_left),
+        due: first_to_expire.filter(|_| is_ours_to_replace).map(schedule::fifth_left),
         gate,
-        trusting_deadline: signing.map(schedule::tenth_left),
+        trusting_deadline: first_to_expire.map(schedule::tenth_left),
         reissuing_deadline: cas.previous_expiry(),
     };
     let is_wanted = |ca: &Authority| held.existing.is_none() || ca.signer == held.existing;
-    let progress = cas.advance(&facts, is_wanted, successor)?;
+    // A CA that turns out to be unusable during `Trusting` must not begin to sign.
+    let is_unusable = |ca: &Ca| held.reviews.is_unusable(ca);
+    let is_held_back = cas.next.as_ref().is_some_and(|next| is_wanted(next) && next.signer.iter().any(is_unusable));
+    let progress = if is_held_back { Progress::default() } else { cas.advance(&facts, is_wanted, successor)? };
     events.extend(progress.began.into_iter().flat_map(|cause| stages::events(cas.state.stage, cause, late.as_deref())));
 
     let namespace = object.metadata.namespace.as_deref().unwrap_or_default();
     let kept = snapshot.kept.as_deref();
     let mut secret = kept.cloned().unwrap_or_else(|| new_secret(namespace, flags.ca_secret(), names::TLS_SECRET_TYPE));
     secret.claim(&names::owner("GridCA", namespace, GRID_CA));
+    if cas.state.stage != Stage::Stable {
+        keep_foreign_key(&mut secret, flags);
+    }
     secret.put_authorities(&cas);
+    match held.reviews.parents(&cas) {
+        parents if parents.is_empty() => secret.remove(PARENTS),
+        parents => secret.put(PARENTS, parents.to_pem()),
+    }
     let after = cas.bundle();
     let retired = before.iter().filter(|ca| !after.contains(ca)).map(|ca| ca.fingerprint());
     let retired: Vec<_> = retired
@@ -93,19 +115,58 @@ pub fn decide(
 
     let shown = object.status.as_ref().and_then(|status| status.ca_rotation.as_ref());
     let status = stages::status(&cas, progress, late, shown, now);
-    let signing = cas.signing.signer.as_ref().map(Ca::certificate);
-    let ready =
-        authority::signer(&cas, now).map_or_else(unready, |_| Verdict::holds(Ready, "The signer has the grid's CA."));
+    let signing = cas.signing.signer.as_ref().map(|ca| held.reviews.signing(ca));
+    let not_after = signing.as_ref().map(chain::SigningCa::not_after);
+    let ready = ready(&cas, &held, flags, snapshot, now);
     let progressing = match cas.state.stage {
         Stage::Stable => Verdict::fails(Progressing, Summary::AsExpected, "No rotation is under way."),
         _ => Verdict::new(Progressing, Truth::True, Summary::RotatingCa, status.to_string()),
     };
     let report = Report::new([ready, progressing])
-        .field("sha256", signing.map(|ca| ca.fingerprint()))
-        .field("notAfter", signing.map(|ca| ca.not_after()))
+        .field("sha256", signing.as_ref().map(|signing| signing.ca.certificate().fingerprint()))
+        .field("notAfter", not_after)
         .field("caRotation", &status);
-    let wakes = [progress.wake_at, changes_at, signing.map(|ca| ca.not_after())];
-    Ok(Plan::Report(report, Some(status), Next::earliest(now, wakes.into_iter().flatten())))
+    let wakes = [progress.wake_at, changes_at, not_after].into_iter().flatten().chain(snapshot.dates());
+    Ok(Plan::Report(report, Some(status), Next::earliest(now, wakes)))
+}
+
+/// A rotation ends by overwriting `tls.key`. If someone else put that key there, it gets an entry of its own first.
+fn keep_foreign_key(secret: &mut Secret, flags: &Flags) {
+    let Ok(pair) = secret.pair() else { return };
+    let is_our_copy = flags.existing_ca_secret.is_some() && secret.authorities().is_ok();
+    if !is_our_copy && !chain::is_own(pair.leaf()) {
+        let pem = pair.chain().to_pem() + &pair.key().to_pem();
+        secret.put(&format!("found-{:.8}.pem", pair.leaf().fingerprint()), pem);
+    }
+}
+
+fn ready(cas: &Authorities, held: &Held, flags: &Flags, snapshot: &Snapshot, now: Timestamp) -> Verdict {
+    let signing = match (held.signer(cas, now), &held.refusal) {
+        (Ok(signing), None) => signing,
+        (Err(trouble), None) => return unready(trouble),
+        (Ok(_), Some(Trouble(reason, message))) => {
+            return Verdict::fails(Ready, *reason, format!("{message} The CA in use goes on signing."));
+        }
+        (Err(Trouble(reason, expired)), Some(Trouble(_, message))) => {
+            return Verdict::fails(Ready, reason, format!("{expired} {message}"));
+        }
+    };
+    if let Some(Trouble(reason, cause)) = held.reviews.trouble(&signing.ca) {
+        let name = flags.existing_ca_secret.as_deref().unwrap_or(flags.ca_secret());
+        let message =
+            format!("The CA in use goes on signing, but {cause}. Correct Secret {name}.{}", snapshot.damage());
+        return Verdict::fails(Ready, *reason, message);
+    }
+    let mut message = "The signer has the grid's CA.".to_owned();
+    let left_out = serving::ruled_out_names(&signing, flags, now);
+    if !left_out.is_empty() {
+        let names = names::listed(&left_out);
+        message += &format!(" Its chain doesn't allow {names}, so no site can reach the signer by those names.");
+    }
+    if flags.existing_ca_secret.is_none() && cas.next.is_none() && !chain::is_own(signing.ca.certificate()) {
+        message += &format!(" {NOT_OURS}");
+    }
+    Verdict::holds(Ready, message)
 }
 
 fn unready(Trouble(reason, message): Trouble) -> Verdict {
@@ -121,6 +182,7 @@ struct Waiting {
 
 fn waiting(
     cas: &Authorities,
+    held: &Held,
     flags: &Flags,
     snapshot: &Snapshot,
     invites: &[Arc<SiteInvite>],
@@ -130,7 +192,7 @@ fn waiting(
     let is_trusting = cas.state.stage == Stage::Trusting;
     let newest =
         cas.next.as_ref().unwrap_or(&cas.signing).signer.as_ref().map_or("", |ca| ca.certificate().fingerprint());
-    let bundle = cas.bundle().sha256();
+    let bundle = held.reviews.bundle(cas).sha256();
     for site in snapshot.records.iter().filter(|_| cas.state.stage != Stage::Stable) {
         let (record, lapses) = (&site.spec, record::lapses_at(&site.spec, flags.renewal_grace.get()));
         if record.state == SiteState::Revoked || now >= lapses {
@@ -157,4 +219,65 @@ fn waiting(
     }
     let gate = if late.is_empty() { Gate::OpenSince(since) } else { Gate::Closed };
     Waiting { late: (!late.is_empty()).then(|| names::listed(&late)), gate, changes_at: ends.into_iter().min() }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+    use jiff::SignedDuration;
+
+    use super::*;
+
+    const HOUR: SignedDuration = SignedDuration::from_hours(1);
+
+    #[derive(Parser)]
+    struct Command {
+        #[command(flatten)]
+        flags: Flags,
+    }
+
+    fn holding(ca: &Ca) -> Secret {
+        let mut secret = Secret::default();
+        secret.put("tls.crt", ca.certificate().to_pem());
+        secret.put("tls.key", ca.key().to_pem());
+        secret
+    }
+
+    /// The signer's Secret after five reconciles, a day apart.
+    fn settle(kept: Secret, existing: &Ca, start: Timestamp) -> Secret {
+        let flags = Command::parse_from(["signer", "--url=https://hub", "--existing-ca-secret=company"]).flags;
+        let object = GridCA::new(GRID_CA, shared_api::hub::GridCASpec {});
+        let existing = Some(holding(existing).into());
+        let mut snapshot = Snapshot { kept: Some(kept.into()), existing, earlier: None, records: Vec::new() };
+        for day in 0..5 {
+            if let Plan::Save(secret, _) = decide(&flags, &object, &snapshot, &[], start + HOUR * 25 * day).unwrap() {
+                snapshot.kept = Some(secret.into());
+            }
+        }
+        Arc::unwrap_or_clone(snapshot.kept.unwrap())
+    }
+
+    #[test]
+    fn a_key_that_someone_else_put_in_the_signers_copy_outlasts_the_rotation() {
+        let now = Timestamp::now();
+        let [found, existing] =
+            ["found", "given"].map(|name| Ca::generate(name, Curve::P256, HOUR * 9000, now).unwrap());
+        let secret = settle(holding(&found), &existing, now);
+        assert_eq!(secret.authorities().unwrap().bundle(), existing.certificate().clone().into());
+        let kept = secret.bytes(&format!("found-{:.8}.pem", found.certificate().fingerprint()));
+        assert_eq!(Ca::from_pem(kept, kept), Ok(found));
+    }
+
+    #[test]
+    fn a_next_ca_that_no_client_accepts_never_begins_to_sign() {
+        let now = Timestamp::now();
+        let signing = Ca::generate("signing", Curve::P256, HOUR * 9000, now).unwrap();
+        let expired = Ca::generate("expired", Curve::P256, HOUR, now - HOUR * 2).unwrap();
+        let mut cas = Authorities::first(signing.into(), now, None, None);
+        cas.state.stage = Stage::Trusting;
+        cas.next = Some(expired.clone().into());
+        let mut kept = Secret::default();
+        kept.put_authorities(&cas);
+        assert_eq!(settle(kept, &expired, now).authorities(), Ok(cas));
+    }
 }

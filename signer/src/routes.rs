@@ -19,6 +19,8 @@ use crate::watch::Hub;
 /// How often a request starts over after another has changed the record first.
 const TRIES: usize = 8;
 const INTERNAL: Refusal = Refusal::new(500, code::INTERNAL, "the signer failed; its log says why");
+const RULED_OUT: Refusal =
+    Refusal::new(503, code::INTERNAL, "the grid's CA may not issue this site's identity; the signer's log says why");
 
 /// Counts answers by route and result.
 pub struct Requests(Family<[(&'static str, &'static str); 2], Counter>);
@@ -143,7 +145,7 @@ impl Route<'_> {
         }
         Ok(Trust {
             ca_bundle: self.issuer.bundle.to_pem(),
-            issuer_sha256: self.issuer.ca.certificate().fingerprint().into(),
+            issuer_sha256: self.issuer.signing.ca.certificate().fingerprint().into(),
             trust_check_seconds: self.hub.flags.trust_check_seconds(),
         })
     }
@@ -157,10 +159,19 @@ impl Route<'_> {
         now: Timestamp,
         event: HubEvent,
     ) -> Result<Issued, Failure> {
-        let (flags, ca) = (&self.hub.flags, &self.issuer.ca);
+        let (flags, ca) = (&self.hub.flags, &self.issuer.signing.ca);
         let site = Site::new(object.metadata.name.clone().unwrap_or_default(), &flags.trust_domain);
-        let leaf = ca.issue(&site.leaf_spec(flags.identity_validity.get()), csr.public_key(), now);
-        let leaf = leaf.map_err(|error| Failure::Internal(error.into()))?;
+        let chain = self.issuer.signing.issue(&site.leaf_spec(flags.identity_validity.get()), csr.public_key(), now);
+        let chain = chain.map_err(|error| Failure::Internal(error.into()))?;
+        let leaf = chain.leaf();
+        // An invite is not spent on an identity that the CA's constraints rule out.
+        if matches!(event, HubEvent::Enrolled)
+            && let Err(fault) = pki::check_identity(&chain, &self.issuer.bundle, &site, now)
+            && fault.kind != pki::FaultKind::Expired
+        {
+            tracing::warn!(site = site.name, "not enrolled: {fault}");
+            return Err(RULED_OUT.into());
+        }
         let issuer_sha256 = ca.certificate().fingerprint().into();
         object.spec = Record { issued_at: leaf.issued_at(), not_after: leaf.not_after(), issuer_sha256, ..record };
         let object = self.records.save(&object).await?;
@@ -170,7 +181,7 @@ impl Route<'_> {
         self.hub.ctx.spawn(async move { ctx.emit(&object, Event::normal(event, message)).await });
         Ok(Issued {
             id,
-            certificate: leaf.to_pem(),
+            certificate: chain.to_pem(),
             ca_certificate: ca.certificate().to_pem(),
             spiffe_id: site.spiffe_id(),
             public_key_sha256: csr.public_key().sha256(),
@@ -182,8 +193,8 @@ impl Route<'_> {
     fn caller(&self, call: &Call<'_>) -> Result<(String, Caller), Refusal> {
         let passthrough = "no client certificate arrived; TLS must reach the signer unopened";
         let leaf = call.leaf.ok_or(Refusal::new(401, code::IDENTITY_REQUIRED, passthrough))?;
-        let signing = Some(self.issuer.ca.certificate()).filter(|ca| leaf.issued_by(ca));
-        let issuer = signing.or_else(|| self.issuer.bundle.issuer_of(leaf));
+        let signing = Some(self.issuer.signing.ca.certificate()).filter(|ca| leaf.issued_by(ca));
+        let issuer = signing.or_else(|| self.issuer.issuers.issuer_of(leaf));
         let site = Site::of(leaf).filter(|site| site.trust_domain == self.hub.flags.trust_domain && !leaf.is_ca());
         let (site, issuer) = site.zip(issuer).ok_or(Refusal::identity("that is no identity of this grid"))?;
         if Timestamp::now().duration_since(leaf.not_after()) > self.hub.flags.renewal_grace.get() {

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use pki::tls::Clients;
-use pki::{Bundle, Ca, Certificate, Curve, LeafSpec, Usages, schedule};
+use pki::{Bundle, Certificate, LeafSpec, schedule};
 use rustls::ServerConfig;
 use scaffold::{Next, lock};
 
+use crate::Flags;
+use crate::authority::chain::{self, SigningCa};
 use crate::watch::Hub;
-use crate::{Flags, authority};
 
 const LONGEST_LIFE: SignedDuration = SignedDuration::from_hours(720);
 
@@ -23,7 +24,10 @@ pub struct Serving {
 
 /// The CA that signs, and all that are trusted.
 pub struct Issuer {
-    pub ca: Ca,
+    pub signing: SigningCa,
+    /// The CAs that issue the grid's identities. What their parents issue to others is no identity.
+    pub issuers: Bundle,
+    /// What sites are to trust: those CAs and their parents.
     pub bundle: Bundle,
 }
 
@@ -35,49 +39,50 @@ pub async fn keep(hub: &Hub) -> anyhow::Result<()> {
         let mut serving = lock(&hub.serving);
         let bundle = |issuer: &Option<Arc<Issuer>>| issuer.as_ref().map(|issuer| issuer.bundle.clone());
         let before = std::mem::replace(&mut serving.issuer, issuer.as_ref().ok().cloned());
-        if bundle(&before) != bundle(&serving.issuer) {
+        let is_new_bundle = bundle(&before) != bundle(&serving.issuer);
+        if is_new_bundle {
             hub.invites.keys().into_iter().for_each(|key| hub.queues.invites.wake(key));
         }
-        let ca = match issuer {
-            Ok(issuer) => issuer.ca.clone(),
+        let signing = match issuer {
+            Ok(issuer) => issuer.signing.clone(),
             Err(cause) => {
                 tracing::warn!("not ready: {cause}");
                 hub.ctx.set_ready(Err(cause));
                 return Ok(Next::Rest);
             }
         };
-        let is_good = |leaf: &Certificate| leaf.issued_by(ca.certificate()) && now < schedule::identity_due(leaf);
-        if !serving.tls.as_ref().is_some_and(|(leaf, _)| is_good(leaf)) {
-            let pair = ca.issue_pair(&spec(&hub.flags), Curve::P256, now)?;
+        let is_good =
+            |leaf: &Certificate| leaf.issued_by(signing.ca.certificate()) && now < schedule::identity_due(leaf);
+        // Other parents may allow other names, or end sooner.
+        if is_new_bundle || !serving.tls.as_ref().is_some_and(|(leaf, _)| is_good(leaf)) {
+            let pair = signing.issue_pair(&spec(&signing, &hub.flags, now), now)?;
             serving.tls = Some((pair.leaf().clone(), pki::tls::server_config(&pair, Clients::JudgedLater)?));
         }
         hub.ctx.set_ready(Ok(()));
         let due = serving.tls.as_ref().map(|(leaf, _)| schedule::identity_due(leaf));
-        Ok(Next::earliest(now, due.into_iter().chain([ca.certificate().not_after()])))
+        Ok(Next::earliest(now, due.into_iter().chain([signing.not_after()])))
     };
     hub.queues.serving.run(&hub.ctx, "ServingCertificate", 1, pass).await
 }
 
 fn issuer(hub: &Hub, now: Timestamp) -> Result<Issuer, String> {
     let held = hub.authority().judge(&hub.flags, now).map_err(|trouble| trouble.1)?;
-    let cas = held.cas.ok_or("the grid's CA is not made yet")?;
-    let ca = authority::signer(&cas, now).map_err(|trouble| trouble.1)?.clone();
-    Ok(Issuer { ca, bundle: cas.bundle() })
+    let cas = held.cas.as_ref().ok_or("the grid's CA is not made yet")?;
+    let signing = held.signer(cas, now).map_err(|trouble| trouble.1)?;
+    Ok(Issuer { signing, issuers: cas.bundle(), bundle: held.reviews.bundle(cas) })
 }
 
-fn spec(flags: &Flags) -> LeafSpec {
-    let mut spec = LeafSpec {
-        common_name: Some("gridtls signer".into()),
-        usages: Usages::SERVER,
-        validity: flags.identity_validity.get().min(LONGEST_LIFE),
-        ..LeafSpec::default()
-    };
-    for name in flags.server_names.iter().map(String::as_str).chain([flags.url.host()]) {
-        match name.parse() {
-            Ok(address) => spec.ip_addresses.push(address),
-            Err(_) if spec.dns_names.iter().any(|held| held == name) => {}
-            Err(_) => spec.dns_names.push(name.into()),
-        }
+/// Those of `--server-names` that the CA's chain doesn't allow. One such name would void the whole certificate.
+pub fn ruled_out_names(signing: &SigningCa, flags: &Flags, now: Timestamp) -> Vec<String> {
+    // If even the URL's host fails, leaving out names mends nothing.
+    if chain::is_own(signing.ca.certificate()) || signing.check_server_name(flags.url.host(), now).is_err() {
+        return Vec::new();
     }
-    spec
+    flags.server_names.iter().filter(|name| signing.check_server_name(name, now).is_err()).cloned().collect()
+}
+
+fn spec(signing: &SigningCa, flags: &Flags, now: Timestamp) -> LeafSpec {
+    let ruled_out = ruled_out_names(signing, flags, now);
+    let allowed = flags.server_names.iter().filter(|name| !ruled_out.contains(name)).map(String::as_str);
+    chain::serving_spec(allowed.chain([flags.url.host()]), flags.identity_validity.get().min(LONGEST_LIFE))
 }

@@ -4,6 +4,7 @@
 
 mod ca_rotation;
 mod chaos;
+mod company_ca;
 mod cuts;
 mod enrollment;
 mod expiry;

@@ -27,20 +27,26 @@ impl From<Fault> for PeerFault {
     }
 }
 
-/// Accepts a server whose chain leads to `trust`, and whose leaf has the URI of `site`.
-///
-/// Where `trust` holds an intermediate CA, its root is there only for OpenSSL's sake. The root's other intermediates
-/// are then not the grid's, and their leaves are refused.
+/// Accepts a server whose chain is of the grid that trusts `trust`, and whose leaf has the URI of `site`.
 pub fn check_peer(chain: &Chain, trust: &Bundle, site: &Site, now: Timestamp) -> Result<(), PeerFault> {
-    if trust.issuer_of(chain.leaf()).is_none() {
-        let path = chain.path(trust, now);
-        let is_on_path = |ca: &Certificate| path.iter().any(|it| it.public_key() == ca.public_key());
-        let branches_off = |ca: &Certificate| !is_on_path(ca) && path.iter().any(|parent| ca.issued_by(parent));
-        if trust.anchor_of(chain, now).is_none() || trust.iter().any(branches_off) {
-            return Err(PeerFault::Untrusted);
-        }
+    if !is_of_grid(chain, trust, now) {
+        return Err(PeerFault::Untrusted);
     }
     check_site(chain, Some(trust), site, now)
+}
+
+/// Whether `chain` leads to `trust` through none but the grid's own CAs.
+///
+/// Where `trust` holds an intermediate CA, its root is there only for OpenSSL's sake. The root's other intermediates,
+/// such as one that the grid has retired, are then not the grid's.
+pub fn is_of_grid(chain: &Chain, trust: &Bundle, now: Timestamp) -> bool {
+    if trust.issuer_of(chain.leaf()).is_some() {
+        return true;
+    }
+    let path = chain.path(trust, now);
+    let is_on_path = |ca: &Certificate| path.iter().any(|it| it.public_key() == ca.public_key());
+    let branches_off = |ca: &Certificate| !is_on_path(ca) && path.iter().any(|parent| ca.issued_by(parent));
+    trust.anchor_of(chain, now).is_some() && !trust.iter().any(branches_off)
 }
 
 /// Accepts a server whose leaf has one of `fingerprints` and the URI of `site`. A fingerprint is SHA-256 in hex of

@@ -27,6 +27,9 @@ impl Issued {
         if !pinned.contains(issuer) {
             return invalid("its CA is not one that this site trusts");
         }
+        if !pair.leaf().issued_by(issuer) {
+            return invalid("the certificate is not issued directly by a trusted CA");
+        }
         // A clock that is behind the signer's is no cause to throw away what an invite paid for.
         let at = now.max(pair.leaf().not_before());
         if let Err(fault) = pki::check_identity(pair.chain(), &returned, site, at) {
@@ -41,6 +44,11 @@ impl Issued {
 }
 
 impl Trust {
+    /// The CA of `bundle` that signs.
+    pub fn issuer<'a>(&self, bundle: &'a Bundle) -> Option<&'a Certificate> {
+        bundle.iter().find(|ca| ca.fingerprint() == self.issuer_sha256)
+    }
+
     /// The bundle, unless storing it would leave the site's own `leaf` untrusted.
     pub fn check(&self, leaf: &Certificate) -> Result<Bundle, CallError> {
         covering(&self.ca_bundle, leaf)

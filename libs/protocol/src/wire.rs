@@ -37,6 +37,7 @@ pub struct Request {
 pub struct Issued {
     #[serde(default)]
     pub id: String,
+    /// The leaf, then any intermediate CAs.
     pub certificate: String,
     /// Exactly one CA: the issuer.
     pub ca_certificate: String,

@@ -40,8 +40,15 @@ reasons! {
         CaUnreadable,
         /// The CA is not the one that the enrolled sites have. Restore the grid's own.
         CaMismatch,
-        /// The CA has expired. Put a new one in `existingCaSecret`; the signer's own is replaced by itself.
+        /// The CA, or one above it, is outside its dates. Put a new one in `existingCaSecret`; the signer's own is
+        /// replaced by itself.
         CaExpired,
+        /// The CA's chain rules out the sites' identities or the host of `url`: by a name constraint, an extended key
+        /// usage or a path length. Put another CA in `existingCaSecret`. The CA in use goes on signing.
+        CaUnusable,
+        /// The CA is an intermediate, and OpenSSL needs its chain up to the root. Add that to `tls.crt` or `ca.crt` of
+        /// `existingCaSecret`. The CA in use goes on signing.
+        CaRootMissing,
     }
 
     /// Events of the signer

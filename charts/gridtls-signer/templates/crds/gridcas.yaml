@@ -88,7 +88,7 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               conditions:
-                description: "`Ready` is true while the signer can sign, and `Progressing` during a rotation."
+                description: "`Ready` is true while the signer can sign and no CA is at fault, and `Progressing` during a rotation."
                 items:
                   description: One aspect of an object's state. Each is written by one controller.
                   properties:
@@ -130,7 +130,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               notAfter:
-                description: When it expires.
+                description: When it expires, or a CA above it does.
                 format: date-time
                 nullable: true
                 type: string

@@ -1,0 +1,116 @@
+//! Finds the parents of each CA, and what keeps clients from accepting its leaves.
+
+use jiff::Timestamp;
+use pki::{Authorities, Bundle, Ca, Certificate, Chain, Fault, FaultKind, Site};
+use shared_api::reasons::hub::Authority as Reason;
+
+use super::Trouble;
+use super::chain::{self, SigningCa};
+
+/// What a CA is reviewed with.
+pub struct Reviewer<'a> {
+    /// The certificates that the CA's owner has given with it.
+    pub given: Bundle,
+    /// The parents that the grid already trusts. They outlast a change of the owner's Secret.
+    pub stored: Bundle,
+    /// Not empty.
+    pub sites: Vec<Site>,
+    /// The host of the signer's URL.
+    pub host: &'a str,
+    pub now: Timestamp,
+}
+
+/// The outcome for one CA.
+struct Review {
+    /// The CA, and the parents to publish with it.
+    chain: Chain,
+    /// Its message is a clause.
+    trouble: Option<Trouble>,
+}
+
+/// The outcomes for the CAs of a grid.
+pub struct Reviews(Vec<Review>);
+
+impl Reviewer<'_> {
+    /// Reviews every CA of `cas`, and `existing`.
+    pub fn review_all(&self, cas: Option<&Authorities>, existing: Option<&Ca>) -> Reviews {
+        let authorities = || cas.into_iter().flat_map(Authorities::trusted);
+        let signers = authorities().filter_map(|authority| authority.signer.as_ref()).chain(existing);
+        let retired = authorities().flat_map(|authority| authority.certificates.iter());
+        let all = signers.map(|ca| (ca.certificate(), Some(ca))).chain(retired.map(|ca| (ca, None)));
+        let mut reviews = Reviews(Vec::new());
+        for (certificate, signer) in all {
+            if reviews.of(certificate).is_none() && !chain::is_own(certificate) {
+                reviews.0.push(self.review(certificate, signer));
+            }
+        }
+        reviews
+    }
+
+    fn review(&self, certificate: &Certificate, signer: Option<&Ca>) -> Review {
+        let mut offered = chain::build(certificate, &self.given, self.now);
+        if !chain::top(&offered).is_root() {
+            offered = chain::build(certificate, &self.given.union(&self.stored), self.now);
+        }
+        let trouble = signer.and_then(|ca| self.check(&SigningCa { ca: ca.clone(), chain: offered.clone() }).err());
+        let is_whole = chain::top(&offered).is_root() && offered.iter().all(|ca| ca.is_current(self.now));
+        // Parents that rule out the identities are not published, since they would break peers that work without them.
+        let chain = match trouble.is_none() && is_whole {
+            true => offered,
+            false => chain::build(certificate, &self.stored, self.now),
+        };
+        Review { chain, trouble }
+    }
+
+    fn check(&self, ca: &SigningCa) -> Result<(), Trouble> {
+        let refused = |what: &str, fault: Fault| {
+            let reason = if fault.kind == FaultKind::Expired { Reason::CaExpired } else { Reason::CaUnusable };
+            Trouble(reason, format!("clients would refuse {what}, because {fault}"))
+        };
+        ca.check_identities(&self.sites, self.now).map_err(|fault| refused("a site's identity", fault))?;
+        ca.check_server_name(self.host, self.now).map_err(|fault| refused("the signer's certificate", fault))?;
+        let top = chain::top(&ca.chain);
+        if top.is_root() {
+            return Ok(());
+        }
+        let (name, issuer) = (top.subject(), top.issuer());
+        let cause = format!(
+            "OpenSSL would refuse a site's identity, because CA {name} is an intermediate, and no certificate \
+             of its issuer {issuer} that fits it is in tls.crt or ca.crt"
+        );
+        Err(Trouble(Reason::CaRootMissing, cause))
+    }
+}
+
+impl Reviews {
+    /// What keeps clients from accepting the leaves of `ca`. The message is a clause.
+    pub fn trouble(&self, ca: &Ca) -> Option<&Trouble> {
+        self.of(ca.certificate())?.trouble.as_ref()
+    }
+
+    /// Whether no client accepts the leaves of `ca`. One that only lacks its root still works for some.
+    pub fn is_unusable(&self, ca: &Ca) -> bool {
+        self.trouble(ca).is_some_and(|trouble| trouble.0 != Reason::CaRootMissing)
+    }
+
+    /// `ca` with its parents.
+    pub fn signing(&self, ca: &Ca) -> SigningCa {
+        let chain = self.of(ca.certificate()).map(|review| review.chain.clone());
+        SigningCa { ca: ca.clone(), chain: chain.unwrap_or_else(|| ca.certificate().clone().into()) }
+    }
+
+    /// The parents of every CA of `cas`.
+    pub fn parents(&self, cas: &Authorities) -> Bundle {
+        let issuers = cas.bundle();
+        issuers.iter().filter_map(|ca| self.of(ca)).flat_map(|review| review.chain.intermediates()).cloned().collect()
+    }
+
+    /// What sites are to trust: the CAs and their parents.
+    pub fn bundle(&self, cas: &Authorities) -> Bundle {
+        cas.bundle().union(&self.parents(cas))
+    }
+
+    fn of(&self, ca: &Certificate) -> Option<&Review> {
+        self.0.iter().find(|review| review.chain.leaf() == ca)
+    }
+}
