@@ -7,17 +7,16 @@ use kube::Resource;
 use kube::api::ApiResource;
 use scaffold::{Context, Event, Gauges, Key, Next, Report, Subject};
 use serde_json::json;
-use shared_api::ConditionType::WorkloadsCurrent;
-use shared_api::reasons::judging::{Currency, RotationEvent};
+use shared_api::Component;
+use shared_api::reasons::judging::RotationEvent;
 use shared_api::telemetry::TelemetryTLS;
 use shared_api::workloads::{Rollout, WorkloadsStatus, leaf_digest};
-use shared_api::{Component, Verdict};
 
 use crate::decide::{self, Judgement};
 use crate::peers::Peers;
-use crate::rollout::{self, Name, Neighbour};
+use crate::rollout::{self, Name, Neighbour, TOO_MANY_REQUESTS};
 use crate::watch::Watches;
-use crate::{Flags, observe};
+use crate::{Flags, consumers, observe};
 
 const WORKERS: usize = 8;
 /// Nothing tells us when a PodDisruptionBudget has room again.
@@ -156,14 +155,18 @@ impl Controller<'_> {
         let consumers = finder.of(self.ctx, subject, own.clone()).await?;
         let used = consumers.iter().flat_map(|consumer| &consumer.pods).flat_map(|pod| &pod.uses).map(|it| &it.source);
         let others: BTreeSet<_> = used.filter(|source| !own.contains(source)).collect();
+        // Of two objects that name one Secret, the one that has it counts.
         let neighbour = |source: &Name| {
-            Some((source.clone(), finder.others(subject, source).iter().find_map(|key| self.neighbour(key, source))?))
+            let all = finder.others(subject, source).into_iter().filter_map(|key| self.neighbour(&key, source));
+            let is_displaced = |it: &Neighbour| it.record.leaf.as_ref().is_some_and(|leaf| leaf.displaced.is_some());
+            Some((source.clone(), all.min_by_key(is_displaced)?))
         };
         let leaves = &judgement.certificates;
         let snapshot = rollout::Snapshot {
             rollout,
             home,
-            material: rollout::record(&held.material, &judgement.sources, now),
+            sources: &judgement.sources,
+            material: rollout::record(&held.material, &judgement.sources, &consumers, now),
             neighbours: others.into_iter().filter_map(neighbour).collect::<BTreeMap<_, _>>(),
             consumers: &consumers,
             held: &held,
@@ -171,41 +174,35 @@ impl Controller<'_> {
             leaf_sha256: (!leaves.is_empty()).then(|| leaf_digest(leaves.iter().map(|leaf| &leaf.sha256))),
             started: self.started,
         };
-        let rollout::Plan { actions, mut status, mut verdict, mut wakes } = rollout::plan(&snapshot, now);
+        let mut plan = rollout::plan(&snapshot, now);
 
         let mut has_failed = false;
-        for (action, consumer) in
-            actions.iter().filter_map(|action| Some((action, consumers.iter().find(|it| it.name == action.workload)?)))
-        {
-            let Err(error) = finder.carry_out(self.ctx, object.object_ref(&()), consumer, action).await else {
+        // The namespaces whose free slot a retry has taken.
+        let mut taken = BTreeSet::new();
+        for action in std::mem::take(&mut plan.actions) {
+            let Some(consumer) = consumers.iter().find(|it| it.name == action.workload) else { continue };
+            if action.is_retry && taken.contains(&action.workload.namespace) {
+                plan.undo(&action, &held, None);
+                continue;
+            }
+            let Err(error) = finder.carry_out(self.ctx, object.object_ref(&()), consumer, &action).await else {
+                taken.extend(action.is_retry.then_some(action.workload.namespace));
                 continue;
             };
-            let workload = action.workload.to_string();
-            for record in status.rollouts.iter_mut().filter(|record| record.workload == workload) {
-                record.started = held
-                    .rollouts
-                    .iter()
-                    .find(|before| before.workload == workload)
-                    .and_then(|before| before.started.clone());
+            let refusal = consumers::refusal(&action, &error);
+            if refusal.as_ref().is_some_and(|refusal| refusal.code == TOO_MANY_REQUESTS) {
+                plan.wakes.extend(Timestamp::now().checked_add(EVICTION_PAUSE));
+            } else {
+                has_failed = true;
+                if !error.is_conflict() {
+                    tracing::warn!("{error}");
+                }
             }
-            if error.code() == Some(429) {
-                let message =
-                    format!("Waiting for {workload}, whose PodDisruptionBudget allows no eviction. Give it room.");
-                verdict = Verdict::fails(WorkloadsCurrent, Currency::AwaitingConsumers, message);
-                wakes.extend(Timestamp::now().checked_add(EVICTION_PAUSE));
-                continue;
-            }
-            has_failed = true;
-            if !error.is_conflict() {
-                tracing::warn!("{error}");
-            }
-            if error.is_refused() {
-                verdict = Verdict::fails(WorkloadsCurrent, Currency::RolloutRefused, error.summary());
-            }
+            plan.undo(&action, &held, refusal);
         }
-        judgement.verdicts.push(verdict);
-        let next = Next::earliest(now, wakes.into_iter().chain(judgement.wakes.iter().copied()));
-        Ok((Some(status), if has_failed { next.retry() } else { next }))
+        judgement.verdicts.push(plan.condition());
+        let next = Next::earliest(now, plan.wakes.into_iter().chain(judgement.wakes.iter().copied()));
+        Ok((Some(plan.status), if has_failed { next.retry() } else { next }))
     }
 
     /// What another object has on record for one of its sources.

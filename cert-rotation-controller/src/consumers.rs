@@ -1,6 +1,7 @@
 //! Finds the pods and workloads that use our Secrets and bundles, and keeps no others.
 
 mod moves;
+mod pod_spec;
 mod read;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -11,6 +12,8 @@ use k8s_openapi::api::core::v1 as core;
 use kube::api::{ApiResource, DynamicObject};
 use scaffold::{Cache, Context, Glimpsed, Index, Key, StoreError, Subject, Watch, lock};
 use shared_api::workloads::WorkloadsStatus;
+
+pub use moves::refusal;
 
 use crate::rollout::{Consumer, Name, Pod, Use, Workload};
 

@@ -2,20 +2,16 @@
 
 pub mod identity;
 pub mod ingress;
+mod source;
 pub mod telemetry;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Secret;
-use kube::Resource;
-use pki::{Bundle, Certificate, Fault, FaultKind, KeyPair, schedule};
-use scaffold::material::Material;
-use shared_api::names::annotation;
+use pki::{Bundle, Certificate, Chain, Fault, FaultKind};
 use shared_api::reasons::judging::{Schedule, Validity};
 use shared_api::workloads::CertificateStatus;
-use shared_api::{ConditionType, Marks, Verdict};
+use shared_api::{ConditionType, Verdict};
 
-use crate::observe::Seen;
-use crate::rollout::{Name, Reading, Source};
+use crate::rollout::{Name, Source};
 
 /// What is to be said of one object, and asked for it.
 #[derive(Default)]
@@ -36,27 +32,43 @@ impl Judgement {
         self.certificates.iter().map(|certificate| certificate.not_after).min()
     }
 
-    /// Lists a certificate, and wakes at each of its dates.
-    fn list(&mut self, name: &Name, home: &str, leaf: &Certificate, due_at: Timestamp) {
-        self.wakes.extend([leaf.not_before(), due_at, leaf.not_after()]);
+    /// Lists a certificate whose leaf is due at `leaf_due`, and wakes at each date of its chain. It expires with the
+    /// first certificate of that chain to do so, and is due as long before that as its leaf would be.
+    fn list(&mut self, listed: Listed<'_>, leaf_due: Timestamp, now: Timestamp) -> Due {
+        let Listed { name, home, chain, trust } = listed;
+        let leaf = chain.leaf();
+        let first = chain.first_to_expire(trust, now);
+        let end = first.not_after().min(leaf.not_after());
+        let at = brought_forward(leaf_due, leaf, end);
+        self.wakes.push(at);
+        self.wakes.extend(chain.iter().chain(trust.iter()).flat_map(|it| [it.not_before(), it.not_after()]));
         self.certificates.push(CertificateStatus {
             secret_name: name.name.clone(),
             namespace: Some(name.namespace.clone()).filter(|namespace| namespace != home),
-            not_after: leaf.not_after(),
-            due_at,
+            not_after: end,
+            due_at: at,
             sha256: leaf.fingerprint().into(),
         });
+        let what = match end < leaf.not_after() {
+            true => format!(
+                "CA {:?} in the chain of {name}, which expires at {end},",
+                first.common_name().unwrap_or_default()
+            ),
+            false => name.to_string(),
+        };
+        Due { what, at, end }
     }
 
-    /// `RotationOnSchedule`, from each thing that has a due time, when it counts as late, and what to do then.
-    fn schedule(&mut self, all: Vec<(String, Timestamp, Timestamp, &str)>, now: Timestamp) {
+    /// `RotationOnSchedule`. What is due counts as late after `grace`, and `fix` says what to do then.
+    fn schedule(&mut self, all: &[Due], grace: SignedDuration, fix: &str, now: Timestamp) {
         const TYPE: ConditionType = ConditionType::RotationOnSchedule;
-        self.wakes.extend(all.iter().map(|(_, _, late, _)| *late));
-        self.verdicts.push(match all.iter().find(|(_, _, late, _)| now >= *late) {
-            Some((what, due, _, fix)) => Verdict::fails(
+        let late_at = |due: &Due| late(due.at, due.end, grace);
+        self.wakes.extend(all.iter().map(late_at));
+        self.verdicts.push(match all.iter().find(|due| now >= late_at(due)) {
+            Some(Due { what, at, .. }) => Verdict::fails(
                 TYPE,
                 Schedule::RotationOverdue,
-                format!("{what} was due at {due}, and has not been replaced. {fix}"),
+                format!("{what} was due at {at}, and has not been replaced. {fix}"),
             ),
             None if all.is_empty() => {
                 Verdict::unknown(TYPE, Schedule::NotEvaluated, "There is no certificate to judge yet.")
@@ -64,6 +76,28 @@ impl Judgement {
             None => Verdict::holds(TYPE, "No certificate is overdue."),
         });
     }
+}
+
+/// The chain in a Secret, and the CAs that it may lead to.
+struct Listed<'a> {
+    name: &'a Name,
+    /// The namespace that status leaves out.
+    home: &'a str,
+    chain: &'a Chain,
+    trust: &'a Bundle,
+}
+
+/// Something that must be replaced.
+struct Due {
+    what: String,
+    at: Timestamp,
+    end: Timestamp,
+}
+
+/// A time in a leaf's life, moved so that it is as long before the `end` of its chain as it was before the leaf's own.
+fn brought_forward(time: Timestamp, leaf: &Certificate, end: Timestamp) -> Timestamp {
+    let lost = leaf.not_after().duration_since(end).max(SignedDuration::ZERO);
+    time.checked_sub(lost).unwrap_or(end).max(Timestamp::UNIX_EPOCH)
 }
 
 /// When something that is due counts as late: after `grace`, or a third of the time that it has left.
@@ -85,29 +119,8 @@ fn faulty(type_: ConditionType, name: &Name, fault: &Fault, fix: &str) -> Verdic
     Verdict::fails(type_, reason, format!("In {name}, {fault}. {fix}"))
 }
 
-fn source<K: Resource>(seen: &Seen<K>, leaf: Reading, bundle: Reading) -> Source {
-    let stamp =
-        seen.object.as_ref().and_then(|object| object.annotation(annotation::MATERIAL_CHANGED_AT)?.parse().ok());
-    Source { name: seen.name.clone(), leaf, bundle, written_at: seen.written_at, stamp }
-}
-
-fn leaf_reading(secret: Option<&Secret>, judged: Option<&Result<KeyPair, Fault>>) -> Reading {
-    match (secret, judged) {
-        (_, Some(Ok(pair))) => Reading::Good {
-            sha256: pair.leaf().fingerprint().into(),
-            urgent_at: Some(schedule::tenth_left(pair.leaf())),
-        },
-        (Some(secret), Some(Err(_))) => {
-            Reading::Bad { sha256: secret.pair().map(|pair| pair.leaf().fingerprint().into()).unwrap_or_default() }
-        }
-        _ => Reading::Missing,
-    }
-}
-
-fn bundle_reading(bundle: &Bundle, is_good: bool) -> Reading {
-    match bundle.sha256() {
-        _ if bundle.is_empty() => Reading::Missing,
-        sha256 if is_good => Reading::Good { sha256, urgent_at: None },
-        sha256 => Reading::Bad { sha256 },
-    }
+/// The fault of a `ca.crt` that has something in it and can't be read.
+fn damaged_bundle(pem: &[u8]) -> Option<Fault> {
+    let error = Bundle::from_pem(pem).err().filter(|_| !pem.trim_ascii().is_empty())?;
+    Some(Fault { kind: FaultKind::Unreadable, message: format!("ca.crt can't be read: {error}") })
 }

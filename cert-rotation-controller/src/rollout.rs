@@ -1,8 +1,9 @@
 //! Which pods run older material, and what to do about each workload. All of it is pure.
 
-mod currency;
-mod ledger;
+mod condition;
 mod plan;
+mod revisions;
+mod state;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -13,9 +14,10 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use shared_api::workloads::{MaterialRecord, Policy, Rollout};
 
-pub use ledger::{Reading, Source, record};
+pub use condition::TOO_MANY_REQUESTS;
 pub use plan::{Plan, Snapshot, plan};
-pub use step::{Action, Move};
+pub use revisions::{Content, OtherKey, Reading, Source, record};
+pub use step::{Action, Move, ReloadedPod};
 
 /// On a reloaded pod: a short digest of each part that it was refreshed for. With only the one hash, a new leaf would
 /// cast doubt on its bundle too.
@@ -52,8 +54,10 @@ impl fmt::Display for Name {
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Use {
     pub source: Name,
-    pub leaf: bool,
-    pub bundle: bool,
+    /// The one key that it takes. `None` for all of them.
+    pub key: Option<String>,
+    /// Whether the pod starts without it.
+    pub is_optional: bool,
     /// False for an environment variable or a `subPath`, which the kubelet never updates.
     pub is_refreshed: bool,
 }
@@ -68,13 +72,22 @@ pub struct Pod {
     pub owner: (String, String),
     pub uses: Vec<Use>,
     pub created: Timestamp,
+    /// When the first of its running containers started.
+    pub started: Option<Timestamp>,
+    /// Empty until it is scheduled.
+    pub node: String,
     pub hash: Option<String>,
     pub parts: String,
     /// Its own `gridtls.dev/rollout`, for a workload that we can't read.
     pub policy: Option<Policy>,
     pub is_ready: bool,
-    pub is_failing: bool,
+    /// Why a container waits, where waiting longer won't help.
+    pub failure: Option<String>,
+    /// None of its containers has ever run.
+    pub is_pending: bool,
     pub is_terminating: bool,
+    /// Its `restartPolicy` is not `Always`, so to end it would lose its work.
+    pub runs_to_completion: bool,
 }
 
 /// What is kept of a Deployment, StatefulSet or DaemonSet.
@@ -88,11 +101,25 @@ pub struct Workload {
     pub policy: Option<Policy>,
     pub wanted: i32,
     pub ready: i32,
-    /// An operator controls it, and would revert a change to its template.
+    /// An operator controls it, and may revert a change to its template.
     pub is_controlled: bool,
-    /// It is paused, or a person replaces its pods.
-    pub is_held: bool,
+    pub is_paused: bool,
+    pub strategy: Strategy,
+    /// It is a StatefulSet that updates no pod while another is not ready.
+    pub is_ordered: bool,
+    /// A pod's replacement may start before that pod is gone.
+    pub surges: bool,
     pub progress_deadline: Option<SignedDuration>,
+}
+
+/// Which pods a change of the template replaces.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Strategy {
+    #[default]
+    All,
+    /// Those from this ordinal on.
+    Partition(i32),
+    OnDelete,
 }
 
 /// A workload with its pods that use something of ours.

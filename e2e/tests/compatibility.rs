@@ -17,6 +17,9 @@ const CHARTS: [&str; 2] = ["gridtls", "gridtls-signer"];
 /// Flags whose default went from every IPv4 address to every address.
 const WIDENED: [&str; 2] = ["--http-addr", "--listen-addr"];
 
+/// Left out, it means what it did. It is no longer filled in, or nothing could tell that it was left out.
+const IMPLIED_DEFAULT: &str = "TelemetryTLS/v1alpha1.spec.certificates[].usages";
+
 /// Sentences that are true of one version.
 type Facts = BTreeSet<String>;
 
@@ -114,7 +117,7 @@ fn check_schemas(known: &str, read: fn(&Version) -> Result<Schemas>) -> Result<(
         for (path, schema) in read(version)? {
             facts.extend(listed(&schema["type"]).iter().map(|type_| format!("{path} takes type {type_}")));
             facts.extend(listed(&schema["enum"]).iter().map(|value| format!("{path} takes {value}")));
-            if let Some(default) = schema.get("default") {
+            if let Some(default) = schema.get("default").filter(|_| path != IMPLIED_DEFAULT) {
                 facts.insert(format!("{path} has a default"));
                 add_defaults(&path, default, &mut facts);
             }

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use cert_rotation_controller::rollout::{self, Consumer, Move, Name, Pod, Reading, Source, Use, Workload};
+use cert_rotation_controller::rollout::{self, Consumer, Content, Move, Name, Pod, Reading, Source, Use, Workload};
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 use pki::rotation::{Cas, Facts, Gate, Stage};
@@ -47,6 +47,7 @@ struct World {
     flaw: Flaw,
     now: Timestamp,
     rollout: Rollout,
+    rereads_leaf: bool,
     /// Secret `<object>-ca`, and how many CAs, leaves and pods have been made.
     cas: Cas<u32>,
     made: u32,
@@ -81,6 +82,7 @@ impl World {
         let secrets = [1, 2].map(|serial| (Files { issuer: 0, serial, trust: [0].into() }, now));
         let (cas, reports) = (Cas::first(0, now, None, None), vec![WorkloadsStatus::default()]);
         let mut world = Self {
+            rereads_leaf: rng.bool(),
             rng,
             flaw,
             now,
@@ -105,7 +107,7 @@ impl World {
         let pod = Pod {
             name: self.made.to_string(),
             uid: self.made.to_string(),
-            uses: vec![Use { source: name("Secret", index), leaf: true, bundle: true, is_refreshed: true }],
+            uses: vec![Use { source: name("Secret", index), is_refreshed: true, ..Use::default() }],
             created: Timestamp::from_second(self.now.as_second()).unwrap_or(self.now),
             hash: self.templates[index].clone(),
             is_ready: true,
@@ -176,12 +178,14 @@ impl World {
         let (held, trust) = (self.reports.last().cloned().unwrap_or_default(), self.trust());
         let source = |index: usize| {
             let (files, written) = &self.secrets[index];
-            let sha256 = digest(&files.trust);
-            let bundle =
-                if files.trust == trust { Reading::Good { sha256, urgent_at: None } } else { Reading::Bad { sha256 } };
-            let leaf = Reading::Good { sha256: leaf_digest(files), urgent_at: None };
-            Source { name: name("Secret", index), leaf, bundle, written_at: Some(*written), stamp: None }
+            let content = Content { sha256: digest(&files.trust), ..Content::default() };
+            let bundle = if files.trust == trust { Reading::Valid(content) } else { Reading::Invalid(content) };
+            let ca = Some(files.issuer.to_string());
+            let leaf = Reading::Valid(Content { sha256: leaf_digest(files), ca, ..Content::default() });
+            let uid = Some("uid".into());
+            Source { name: name("Secret", index), uid, leaf, bundle, written_at: Some(*written), ..Source::default() }
         };
+        let sources = [0, 1].map(source);
         let consumers = [0, 1].map(|index| Consumer {
             name: name("Deployment", index),
             workload: Some(
@@ -192,7 +196,8 @@ impl World {
         let snapshot = rollout::Snapshot {
             rollout: &self.rollout,
             home: "n",
-            material: rollout::record(&held.material, &[0, 1].map(source), self.now),
+            sources: &sources,
+            material: rollout::record(&held.material, &sources, &consumers, self.now),
             neighbours: BTreeMap::new(),
             consumers: &consumers,
             held: &held,
@@ -209,12 +214,13 @@ impl World {
                     Move::Evict { uid, .. } if pod.uid == *uid => Arc::make_mut(pod).is_terminating = true,
                     Move::Evict { .. } => {}
                     Move::Reload { pods } => {
-                        let Some([.., hash, parts]) = pods.iter().find(|[name, ..]| *name == pod.name) else {
-                            continue;
-                        };
-                        (Arc::make_mut(pod).hash, Arc::make_mut(pod).parts) = (Some(hash.clone()), parts.clone());
-                        // It rereads its leaf, and not its CA file.
-                        *loaded = Files { trust: loaded.trust.clone(), ..self.secrets[index].0.clone() };
+                        let Some(reloaded) = pods.iter().find(|it| it.name == pod.name) else { continue };
+                        Arc::make_mut(pod).hash = Some(reloaded.hash.clone());
+                        Arc::make_mut(pod).parts.clone_from(&reloaded.parts);
+                        // It never rereads its CA file, and may not reread its leaf either.
+                        if self.rereads_leaf {
+                            *loaded = Files { trust: loaded.trust.clone(), ..self.secrets[index].0.clone() };
+                        }
                     }
                 }
             }

@@ -158,7 +158,7 @@ impl View<'_> {
             ))
         });
         let down: Vec<_> = self.controllers.down.iter().map(|down| down.binary().to_owned()).collect();
-        let stuck = self.because(WorkloadsCurrent, &[Currency::RolloutStuck]);
+        let stuck = self.because(WorkloadsCurrent, &[Currency::RolloutStuck, Currency::RolloutRefused]);
         let waiting = ca_rotation.filter(|_| self.patience_ends().is_some_and(|end| self.now >= end));
         let lost = Some(lost_peers).filter(|lost| !lost.is_empty() && *kind == "GridNetwork");
 

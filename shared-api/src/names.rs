@@ -43,6 +43,8 @@ pub mod annotation {
     /// On a Secret or ConfigMap: when we last replaced its `tls.crt` or `ca.crt`. It tells a change from a first
     /// issuance where status has no earlier version to compare with.
     pub const MATERIAL_CHANGED_AT: &str = "gridtls.dev/materialChangedAt";
+    /// On a Secret: when its leaf took the place of someone else's Secret, or filled an empty one.
+    pub const CA_CHANGED_AT: &str = "gridtls.dev/caChangedAt";
     /// On a pod or pod template: the SHA-256 over the certificates and bundles that it uses.
     pub const TLS_HASH: &str = "gridtls.dev/tls-hash";
     /// On a workload: its rollout policy.

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Resource;
 use kube::api::ObjectMeta;
 
-use crate::names::{annotation, label};
+use crate::names::{TLS_SECRET_TYPE, annotation, label};
 
 /// Labels and annotations, by key.
 pub trait Marks: Resource {
@@ -37,6 +37,13 @@ pub trait Marks: Resource {
     /// Whether the object is marked as that owner's.
     fn belongs_to(&self, owner: &str) -> bool {
         self.annotation(annotation::OWNER) == Some(owner)
+    }
+
+    /// Whether no controller, of ours or another's, has said that it writes the object.
+    fn is_unclaimed(&self) -> bool {
+        let is_controlled = self.meta().owner_references.iter().flatten().any(|owner| owner.controller == Some(true));
+        let claims = [annotation::OWNER, annotation::CERT_MANAGER_CERTIFICATE];
+        !is_controlled && claims.into_iter().all(|key| self.annotation(key).is_none())
     }
 
     /// Marks the object as ours, for an owner as [`crate::names::owner`] writes it.
@@ -78,12 +85,9 @@ impl SecretData for Secret {
     }
 
     fn is_stub(&self) -> bool {
-        let is_claimed = [annotation::OWNER, annotation::CERT_MANAGER_CERTIFICATE]
-            .into_iter()
-            .any(|key| self.annotation(key).is_some());
-        let is_controlled = self.metadata.owner_references.iter().flatten().any(|owner| owner.controller == Some(true));
         let is_empty = self.data.iter().flatten().all(|(_, value)| value.0.trim_ascii().is_empty());
-        is_empty && !is_claimed && !is_controlled
+        let is_plain = matches!(self.type_.as_deref(), None | Some("Opaque" | TLS_SECRET_TYPE));
+        is_empty && is_plain && self.is_unclaimed()
     }
 
     fn put(&mut self, key: &str, value: impl AsRef<[u8]>) {

@@ -71,6 +71,9 @@ pub struct TelemetryTLSSpec {
         "x-kubernetes-validations" = [{
             "rule": "self.all(a, !has(a.secretName) || self.exists_one(b, has(b.secretName) && b.secretName == a.secretName))",
             "message": "two certificates have the same secretName",
+        }, {
+            "rule": "self.map(c, (has(c.dnsNames) ? c.dnsNames.map(n, size(n) + 3).sum() : 0) + (has(c.ipAddresses) ? size(c.ipAddresses) * 48 : 0)).sum() <= 1200000",
+            "message": "dnsNames and ipAddresses take more than 1.2 MB in all, which leaves no room for the status: split the object",
         }],
     ))]
     pub certificates: Vec<CertificateEntry>,
@@ -82,6 +85,7 @@ pub struct TelemetryTLSSpec {
     #[serde(default = "default_cert_validity")]
     pub cert_validity: GoDuration,
     /// The age at which a certificate is due to be replaced, less a jitter of up to 5%. By default, 80% of its life.
+    /// At least `4s`, or consumers could never be rolled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cert_refresh: Option<GoDuration>,
     /// How long each stage of a CA rotation goes on after every consumer has caught up. It is for clients that gridtls
@@ -134,8 +138,9 @@ pub struct CertificateEntry {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), regex(pattern = DNS_LABEL_PATTERN))]
     pub namespace: Option<String>,
-    /// What the certificate may be used as. One with no names is only ever a client.
-    #[serde(default = "default_usages")]
+    /// What the certificate must be good for. By default both are asked for, and one that an outside issuer allows only
+    /// server use is taken too. One with no names is only ever a client.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 2), extend("x-kubernetes-list-type" = "set"))]
     pub usages: Vec<Usage>,
     /// The Secret's name. By default `<object>-<name>-tls`. It has no effect on a Secret in another namespace.
@@ -306,10 +311,6 @@ fn default_cert_validity() -> GoDuration {
 
 fn default_min_overlap() -> GoDuration {
     GoDuration::from_hours(24)
-}
-
-fn default_usages() -> Vec<Usage> {
-    vec![Usage::Server, Usage::Client]
 }
 
 fn default_issuer_kind() -> String {

@@ -1,6 +1,6 @@
 //! How workloads move onto new certificates, and the report of what they run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -15,8 +15,8 @@ pub struct Rollout {
     /// `Evict` evicts its pods one at a time. `Reload` refreshes the mounted files, for programs that reread them.
     /// `None` does nothing, and nothing waits for the workload.
     pub policy: Policy,
-    /// What happens to a workload under `Reload` when the CA bundle changes. Many programs reread a leaf but not a CA
-    /// file.
+    /// What happens to a workload under `Reload` when the CA bundle changes, or its leaf comes from another CA. Many
+    /// programs reread a leaf but not a CA file.
     pub on_trust_change: Policy,
     /// How many workloads may roll at once in each namespace.
     #[schemars(range(min = 1))]
@@ -83,7 +83,7 @@ pub struct CertificateStatus {
     /// The Secret's namespace, if it is not the object's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
-    /// When the certificate expires.
+    /// When the certificate expires, or a CA of its chain if that is sooner.
     pub not_after: Timestamp,
     /// When the certificate is due to be replaced.
     pub due_at: Timestamp,
@@ -110,7 +110,8 @@ pub struct WorkloadsStatus {
     /// The workloads that still have a pod with older material, each as `<kind> <namespace>/<name>`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub waiting_for: Vec<String>,
-    /// The workloads that were rolled and did not become ready. They hold up the others in their namespace.
+    /// The workloads that were rolled and did not become ready. They hold up the others in their namespace. Also those
+    /// that can't be rolled, and whose certificate is about to expire.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stuck: Vec<String>,
     /// The consumers that want pods and have none ready, other than during a healthy restart.
@@ -148,6 +149,7 @@ pub fn leaf_digest<S: AsRef<str>>(fingerprints: impl IntoIterator<Item = S>) -> 
 
 /// What one Secret or ConfigMap last held.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct MaterialRecord {
     /// The Secret or ConfigMap, as `<kind> <namespace>/<name>`.
     pub source: String,
@@ -157,6 +159,28 @@ pub struct MaterialRecord {
     /// Its CA bundle.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bundle: Option<Version>,
+    /// Its other keys. `*` stands for all of them, where there are many.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, serde_json::Value>", extend("additionalProperties" = {"type": "object", "x-kubernetes-preserve-unknown-fields": true}))]
+    pub keys: BTreeMap<String, Version>,
+    /// A digest of its UID.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance: Option<String>,
+    /// True if it is immutable.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub immutable: Option<bool>,
+    /// Present while a kubelet may hold an immutable one that had this name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_cache: Option<NodeCache>,
+}
+
+/// A kubelet keeps an immutable Secret or ConfigMap for as long as any pod on its node uses that name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeCache {
+    /// When the immutable one was replaced.
+    pub since: Timestamp,
+    /// The node of each pod that may have the old one, by the pod's UID.
+    pub pods: BTreeMap<String, String>,
 }
 
 /// The last material that passed its checks.
@@ -177,6 +201,39 @@ pub struct Version {
     /// True while something else is in its place, which is not rolled out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub displaced: Option<bool>,
+    /// When it first appeared. A pod for which it is optional may have started without it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub added_at: Option<Timestamp>,
+    /// When it was issued, if a pod was running before that and no earlier material is on record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub issued_at: Option<Timestamp>,
+    /// Stands for it in a pod's hash, once it has changed. The same material has another one each time that it returns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    /// A digest of the certificates after a leaf.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chain: Option<String>,
+    /// A digest of the key of a leaf's root CA.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca: Option<String>,
+    /// When a leaf last came from another CA than the one before it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca_changed_at: Option<Timestamp>,
+    /// The latest times when it was missing or damaged. A pod that started then didn't get it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outages: Vec<Outage>,
+}
+
+/// A time when material was missing or damaged.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Outage {
+    /// When it began.
+    pub from: Timestamp,
+    /// When it ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
+    /// Whether the object was missing throughout, so that only a pod for which it is optional could start.
+    pub missing: bool,
 }
 
 /// A workload on its way to new material.
@@ -191,6 +248,18 @@ pub struct RolloutRecord {
     /// Absent while it waits for its turn.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub started: Option<RolloutStart>,
+    /// Why the API server refused the last restart, eviction or reload.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<Refusal>,
+}
+
+/// The API server's answer to a restart, an eviction or a reload.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Refusal {
+    /// The HTTP status. 429 is a PodDisruptionBudget that has no room.
+    pub code: i32,
+    /// The cause and the fix.
+    pub message: String,
 }
 
 /// How a workload's rollout began.
@@ -205,6 +274,9 @@ pub struct RolloutStart {
     pub pods: i32,
     /// Whether any of them was ready.
     pub was_ready: bool,
+    /// How many of them were ready.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ready: Option<i32>,
     /// The UID of the pod that was evicted last.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evicted: Option<String>,

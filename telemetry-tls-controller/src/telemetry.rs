@@ -2,6 +2,7 @@
 
 mod act;
 mod bundle;
+mod ca_secret;
 mod decide;
 mod leaves;
 mod observe;

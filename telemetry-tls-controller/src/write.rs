@@ -108,6 +108,14 @@ pub fn is_written_for(owner: &str, meta: &ObjectMeta) -> bool {
     value(annotation::OWNER) == Some(owner) && value(annotation::WRITTEN_AS) == Some(&Key::of(meta).to_string())
 }
 
+/// Whether two objects have the same metadata, but for the note of their name, which an older release didn't write.
+pub fn has_same_metadata(existing: &impl Resource, wanted: &impl Resource) -> bool {
+    let mut existing = existing.meta().clone();
+    let name = Key::of(&existing).to_string();
+    existing.annotations.get_or_insert_default().entry(annotation::WRITTEN_AS.into()).or_insert(name);
+    existing == *wanted.meta()
+}
+
 /// The reads and writes of one pass.
 pub struct Readers<'a> {
     pub secrets: Reader<'a, Secret>,

@@ -6,9 +6,10 @@ use scaffold::{Context, Event, StoreError};
 use serde_json::json;
 use shared_api::names::annotation::TLS_HASH;
 use shared_api::reasons::judging::RotationEvent;
+use shared_api::workloads::Refusal;
 
 use super::Consumers;
-use crate::rollout::{Action, Consumer, Move, TLS_PARTS};
+use crate::rollout::{Action, Consumer, Move, ReloadedPod, TLS_PARTS, TOO_MANY_REQUESTS};
 
 impl Consumers {
     /// Makes the move, and tells of it on the workload and on `object`.
@@ -42,7 +43,7 @@ impl Consumers {
                 (RotationEvent::Evicting, "Evicting the pods of")
             }
             Move::Reload { pods: stale } => {
-                for [pod, uid, hash, parts] in stale {
+                for ReloadedPod { name: pod, uid, hash, parts } in stale {
                     let patch = json!({"metadata": {"uid": uid, "annotations": {TLS_HASH: hash, TLS_PARTS: parts}}});
                     gone_is_done(pods.merge(pod, "", &patch).await.map(|written| self.pods.absorb_kept(written)))?;
                 }
@@ -66,6 +67,21 @@ impl Consumers {
         }
         Ok(())
     }
+}
+
+/// What to say of a move that failed, unless it only needs another try.
+pub fn refusal(action: &Action, error: &StoreError) -> Option<Refusal> {
+    let code = i32::from(error.code().filter(|_| !error.is_conflict())?);
+    let message = match (&action.move_, code) {
+        (Move::Evict { pod, .. }, TOO_MANY_REQUESTS) => {
+            format!("A PodDisruptionBudget allows no eviction of pod {pod}. Give it room.")
+        }
+        (_, TOO_MANY_REQUESTS) => return None,
+        // A pod under two PodDisruptionBudgets gets a 500, and only its message says so.
+        (Move::Evict { pod, .. }, 500) => format!("The eviction of pod {pod} is refused: {}", error.detail()),
+        _ => error.summary(),
+    };
+    Some(Refusal { code, message })
 }
 
 fn gone_is_done(outcome: Result<(), StoreError>) -> Result<(), StoreError> {

@@ -1,23 +1,29 @@
 //! The few fields of a pod or workload that a rollout needs.
 
-use jiff::SignedDuration;
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::DynamicObject;
-use serde_json::Value;
+use serde::Deserialize;
 use shared_api::Marks;
-use shared_api::names::{annotation, key};
+use shared_api::names::annotation;
 use shared_api::workloads::Policy;
 
-use crate::rollout::{Name, Pod, TLS_PARTS, Use, Workload};
+use super::pod_spec::PodSpec;
+use crate::rollout::{Name, Pod, Strategy, TLS_PARTS, Workload};
 
 /// Why a container waits, where waiting longer won't help.
 const FAILING: [&str; 4] = ["CrashLoopBackOff", "ImagePullBackOff", "CreateContainerConfigError", "RunContainerError"];
 
 /// Nothing, for one that has ended.
 pub fn pod(object: &DynamicObject) -> Option<Pod> {
-    let (meta, data) = (&object.metadata, &object.data);
-    let (namespace, name) = (meta.namespace.as_deref()?, meta.name.as_deref()?);
-    if matches!(text(data, "/status/phase"), Some("Succeeded" | "Failed")) {
+    let meta = &object.metadata;
+    let namespace = meta.namespace.as_deref()?;
+    let name = meta.name.as_deref()?;
+    let PodFields { spec, status } = PodFields::deserialize(&object.data).ok()?;
+    if matches!(status.phase.as_str(), "Succeeded" | "Failed") {
         return None;
     }
     let deployment =
@@ -29,94 +35,62 @@ pub fn pod(object: &DynamicObject) -> Option<Pod> {
         Some(owner) if owner.kind != "Node" => Name::new(&owner.kind, namespace, &owner.name),
         _ => Name::new("Pod", namespace, name),
     };
-    let mut containers = list(data, "/status/containerStatuses").chain(list(data, "/status/initContainerStatuses"));
+    let states = || status.container_statuses.iter().chain(&status.init_container_statuses).map(|it| &it.state);
+    let started = states().filter_map(|state| state.running.as_ref()?.started_at).min();
+    let mut waits = states().filter_map(|state| Some(&state.waiting.as_ref()?.reason));
     Some(Pod {
         name: name.into(),
         uid: meta.uid.clone()?,
         workload,
         owner: controller(object)
             .map_or(("v1".into(), meta.uid.clone()?), |it| (it.api_version.clone(), it.uid.clone())),
-        uses: uses(namespace, data.get("spec")?),
+        uses: spec.uses(namespace),
         created: meta.creation_timestamp.as_ref()?.0,
+        started,
         hash: object.annotation(annotation::TLS_HASH).map(Into::into),
         parts: object.annotation(TLS_PARTS).unwrap_or_default().into(),
         policy: policy(object),
-        is_ready: list(data, "/status/conditions")
-            .any(|it| text(it, "/type") == Some("Ready") && text(it, "/status") == Some("True")),
-        is_failing: containers
-            .any(|it| text(it, "/state/waiting/reason").is_some_and(|reason| FAILING.contains(&reason))),
+        is_ready: status.conditions.iter().any(|it| it.type_ == "Ready" && it.status == "True"),
+        failure: waits.find(|reason| FAILING.contains(&reason.as_str())).cloned(),
+        is_pending: status.phase == "Pending" && started.is_none(),
         is_terminating: meta.deletion_timestamp.is_some(),
+        runs_to_completion: matches!(spec.restart_policy.as_str(), "Never" | "OnFailure"),
+        node: spec.node_name,
     })
 }
 
 pub fn workload(kind: &str, object: &DynamicObject) -> Option<Workload> {
-    let (meta, data) = (&object.metadata, &object.data);
-    let number = |path| data.pointer(path).and_then(Value::as_i64).and_then(|number| i32::try_from(number).ok());
-    let template_hash =
-        data.pointer("/spec/template/metadata/annotations").and_then(|marks| marks.get(annotation::TLS_HASH)?.as_str());
-    let wanted = number("/spec/replicas")
-        .or(number("/status/desiredNumberScheduled"))
-        .filter(|_| meta.deletion_timestamp.is_none());
+    let meta = &object.metadata;
+    let namespace = meta.namespace.as_deref()?;
+    let WorkloadFields { mut spec, status } = WorkloadFields::deserialize(&object.data).ok()?;
+    let wanted = spec.replicas.or(status.desired_number_scheduled).filter(|_| meta.deletion_timestamp.is_none());
+    let UpdateStrategy { type_, rolling_update } = &spec.update_strategy;
+    let has_surge = match &rolling_update.max_surge {
+        None | Some(IntOrString::Int(0)) => false,
+        Some(IntOrString::Int(_)) => true,
+        Some(IntOrString::String(share)) => share != "0%",
+    };
     Some(Workload {
-        name: Name::new(kind, meta.namespace.as_deref()?, meta.name.as_deref()?),
+        name: Name::new(kind, namespace, meta.name.as_deref()?),
         uid: meta.uid.clone()?,
         resource_version: meta.resource_version.clone()?,
-        uses: uses(meta.namespace.as_deref()?, data.pointer("/spec/template/spec")?),
-        template_hash: template_hash.map(Into::into),
+        uses: spec.template.spec.uses(namespace),
+        template_hash: spec.template.metadata.annotations.remove(annotation::TLS_HASH),
         policy: policy(object),
         wanted: wanted.unwrap_or(0),
-        ready: number("/status/readyReplicas").or(number("/status/numberReady")).unwrap_or(0),
+        ready: status.ready_replicas.or(status.number_ready).unwrap_or(0),
         is_controlled: controller(object).is_some(),
-        is_held: data.pointer("/spec/paused").is_some_and(|paused| *paused == true)
-            || text(data, "/spec/updateStrategy/type") == Some("OnDelete")
-            || number("/spec/updateStrategy/rollingUpdate/partition").is_some_and(|partition| partition > 0),
-        progress_deadline: number("/spec/progressDeadlineSeconds")
-            .map(|seconds| SignedDuration::from_secs(seconds.into())),
+        is_paused: spec.paused,
+        strategy: match rolling_update.partition {
+            _ if type_ == "OnDelete" => Strategy::OnDelete,
+            0 => Strategy::All,
+            first => Strategy::Partition(first),
+        },
+        is_ordered: spec.pod_management_policy == "OrderedReady",
+        // Even with no `maxSurge`, a ReplicaSet replaces a pod while that is still terminating.
+        surges: if kind == "Deployment" { type_ != "Recreate" } else { has_surge },
+        progress_deadline: spec.progress_deadline_seconds.map(SignedDuration::from_secs),
     })
-}
-
-/// Every Secret and ConfigMap that a pod's spec takes in, with the parts of it that it takes.
-fn uses(namespace: &str, spec: &Value) -> Vec<Use> {
-    let containers =
-        || ["/containers", "/initContainers", "/ephemeralContainers"].into_iter().flat_map(|path| list(spec, path));
-    let mut uses = Vec::new();
-    let mut add = |kind: &str, name: Option<&str>, keys: Vec<&str>, is_refreshed| {
-        let takes = |wanted: &[&str]| keys.is_empty() || keys.iter().any(|key| wanted.contains(key));
-        let (leaf, bundle) =
-            (takes(&[key::TLS_CRT, key::TLS_KEY, key::PRIVATE_KEY, key::PUBLIC_KEY]), takes(&[key::CA_CRT]));
-        if let Some(name) = name.filter(|name| (leaf || bundle) && *name != "kube-root-ca.crt") {
-            uses.push(Use { source: Name::new(kind, namespace, name), leaf, bundle, is_refreshed });
-        }
-    };
-    for volume in list(spec, "/volumes") {
-        let mut mounts = containers()
-            .flat_map(|it| list(it, "/volumeMounts"))
-            .filter(|mount| mount.get("name") == volume.get("name"));
-        let is_refreshed = !mounts.any(|mount| {
-            ["/subPath", "/subPathExpr"].iter().any(|path| text(mount, path).is_some_and(|it| !it.is_empty()))
-        });
-        for holder in list(volume, "/projected/sources").chain([volume]) {
-            for (kind, source) in [("Secret", holder.get("secret")), ("ConfigMap", holder.get("configMap"))] {
-                let Some(source) = source else { continue };
-                let keys = list(source, "/items").filter_map(|item| text(item, "/key")).collect();
-                add(kind, text(source, "/secretName").or(text(source, "/name")), keys, is_refreshed);
-            }
-        }
-    }
-    for container in containers() {
-        for (kind, whole, one) in [
-            ("Secret", "/secretRef/name", "/valueFrom/secretKeyRef"),
-            ("ConfigMap", "/configMapRef/name", "/valueFrom/configMapKeyRef"),
-        ] {
-            list(container, "/envFrom").for_each(|source| add(kind, text(source, whole), Vec::new(), false));
-            for source in list(container, "/env").filter_map(|variable| variable.pointer(one)) {
-                add(kind, text(source, "/name"), text(source, "/key").into_iter().collect(), false);
-            }
-        }
-    }
-    uses.sort();
-    uses.dedup();
-    uses
 }
 
 fn policy(object: &DynamicObject) -> Option<Policy> {
@@ -127,44 +101,106 @@ fn controller(object: &DynamicObject) -> Option<&OwnerReference> {
     object.metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
 }
 
-fn text<'a>(value: &'a Value, path: &str) -> Option<&'a str> {
-    value.pointer(path)?.as_str()
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodFields {
+    spec: PodSpec,
+    status: PodStatus,
 }
 
-fn list<'a>(value: &'a Value, path: &str) -> std::slice::Iter<'a, Value> {
-    value.pointer(path).and_then(Value::as_array).map(|items| items.iter()).unwrap_or_default()
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodStatus {
+    phase: String,
+    conditions: Vec<PodCondition>,
+    container_statuses: Vec<ContainerStatus>,
+    init_container_statuses: Vec<ContainerStatus>,
 }
 
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodCondition {
+    #[serde(rename = "type")]
+    type_: String,
+    status: String,
+}
 
-    use super::*;
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerStatus {
+    state: ContainerState,
+}
 
-    #[test]
-    fn every_way_to_take_in_a_source_is_found() {
-        let spec = json!({
-            "volumes": [
-                {"name": "a", "secret": {"secretName": "whole"}},
-                {"name": "b", "projected": {"sources": [{"configMap": {"name": "ca", "items": [{"key": "ca.crt"}]}}]}},
-                {"name": "c", "configMap": {"name": "endpoint", "items": [{"key": "otel.endpoint"}]}},
-                {"name": "d", "secret": {"secretName": "sub"}},
-            ],
-            "containers": [{"volumeMounts": [{"name": "d", "subPath": "tls.crt"}], "envFrom": [{"secretRef": {"name": "env"}}]}],
-            "initContainers": [{"env": [{"valueFrom": {"secretKeyRef": {"name": "key", "key": "tls.key"}}}]}],
-        });
-        let found: Vec<_> =
-            uses("n", &spec).into_iter().map(|it| (it.source.name, it.leaf, it.bundle, it.is_refreshed)).collect();
-        let expected = [
-            ("ca", false, true, true),
-            ("env", true, true, false),
-            ("key", true, false, false),
-            ("sub", true, true, false),
-            ("whole", true, true, true),
-        ];
-        assert_eq!(
-            found,
-            expected.map(|(name, leaf, bundle, is_refreshed)| (name.to_owned(), leaf, bundle, is_refreshed))
-        );
-    }
+#[derive(Default, Deserialize)]
+struct ContainerState {
+    running: Option<Running>,
+    waiting: Option<Waiting>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Running {
+    started_at: Option<Timestamp>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Waiting {
+    reason: String,
+}
+
+/// A Deployment, a StatefulSet or a DaemonSet.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WorkloadFields {
+    spec: WorkloadSpec,
+    status: WorkloadStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WorkloadSpec {
+    replicas: Option<i32>,
+    template: Template,
+    paused: bool,
+    #[serde(alias = "strategy")]
+    update_strategy: UpdateStrategy,
+    pod_management_policy: String,
+    progress_deadline_seconds: Option<i64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Template {
+    metadata: TemplateMetadata,
+    spec: PodSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct TemplateMetadata {
+    annotations: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct UpdateStrategy {
+    #[serde(rename = "type")]
+    type_: String,
+    rolling_update: RollingUpdate,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RollingUpdate {
+    partition: i32,
+    max_surge: Option<IntOrString>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WorkloadStatus {
+    desired_number_scheduled: Option<i32>,
+    ready_replicas: Option<i32>,
+    number_ready: Option<i32>,
 }

@@ -1,7 +1,7 @@
 //! The site's identity.
 
 use jiff::Timestamp;
-use pki::{Fault, FaultKind, Site, schedule};
+use pki::{Chain, Fault, FaultKind, Site, schedule};
 use scaffold::material::{Material, lifetime};
 use shared_api::ConditionType::{Enrolled, IdentityValid};
 use shared_api::names::{annotation, key};
@@ -10,7 +10,8 @@ use shared_api::reasons::judging::Validity;
 use shared_api::telemetry::cert_manager_default_due;
 use shared_api::{Component, Marks, Roster, SecretData, Verdict};
 
-use super::{Judgement, bundle_reading, faulty, leaf_reading, source};
+use super::source::{bundle_reading, leaf_reading, source};
+use super::{Judgement, Listed, damaged_bundle, faulty};
 use crate::observe::Identity;
 use crate::peers::Credentials;
 use crate::rollout::Reading;
@@ -19,10 +20,10 @@ pub fn judge(snapshot: &Identity, roster: &Roster, now: Timestamp) -> (Judgement
     let Identity { network, identity, grid_ca, .. } = snapshot;
     let trust = grid_ca.object.as_ref().map(|secret| secret.bundle()).unwrap_or_default();
     let secret = identity.object.as_deref().filter(|secret| !secret.bytes(key::TLS_CRT).is_empty());
-    let leaf = secret.and_then(|secret| secret.leaf().ok());
+    let chain = secret.and_then(|secret| Chain::from_pem(secret.bytes(key::TLS_CRT)).ok());
+    let leaf = chain.as_ref().map(Chain::leaf);
     // Where the config names no site, the identity does.
-    let name =
-        snapshot.site.clone().or_else(|| Some(Site::of(leaf.as_ref()?)?.name)).unwrap_or_else(|| "<site>".into());
+    let name = snapshot.site.clone().or_else(|| Some(Site::of(leaf?)?.name)).unwrap_or_else(|| "<site>".into());
     let site = Site::new(name, &network.spec.trust_domain);
     let judged = secret
         .map(|secret| pki::judge_identity(secret.bytes(key::TLS_CRT), secret.bytes(key::TLS_KEY), &trust, &site, now));
@@ -30,15 +31,19 @@ pub fn judge(snapshot: &Identity, roster: &Roster, now: Timestamp) -> (Judgement
     let mut judgement =
         Judgement { bundle_sha256: (!trust.is_empty()).then(|| trust.sha256()), ..Judgement::default() };
     let certificate = secret.and_then(|secret| secret.annotation(annotation::CERT_MANAGER_CERTIFICATE));
-    if let Some(leaf) = &leaf {
+    if let Some(chain) = &chain {
+        let leaf = chain.leaf();
         let due =
             if certificate.is_some() { cert_manager_default_due(lifetime(leaf)) } else { schedule::identity_due(leaf) };
-        judgement.list(&identity.name, &identity.name.namespace, leaf, due);
-        judgement.wakes.extend(trust.issuer_of(leaf).map(|ca| ca.not_after()));
+        judgement.list(Listed { name: &identity.name, home: &identity.name.namespace, chain, trust: &trust }, due, now);
     }
     let is_first = roster.has(Component::Enrollment)
         && network.condition(Enrolled).is_none_or(|said| said.is_because(Enrollment::Enrolling));
+    let damage = grid_ca.object.as_ref().and_then(|secret| damaged_bundle(secret.bytes(key::CA_CRT)));
     judgement.verdicts.push(match &judged {
+        Some(_) if let Some(damage) = &damage => {
+            faulty(IdentityValid, &grid_ca.name, damage, "Restore it, or delete it.")
+        }
         None if is_first => {
             Verdict::unknown(IdentityValid, Validity::AwaitingFirstAttempt, "There is no identity yet.")
         }
@@ -48,7 +53,8 @@ pub fn judge(snapshot: &Identity, roster: &Roster, now: Timestamp) -> (Judgement
             format!("{} holds no identity. Enroll, or write one there.", identity.name),
         ),
         Some(Ok(pair)) => {
-            let (end, fingerprint) = (pair.leaf().not_after(), pair.leaf().fingerprint());
+            let end = judgement.earliest_expiry().unwrap_or(pair.leaf().not_after());
+            let fingerprint = pair.leaf().fingerprint();
             Verdict::holds(
                 IdentityValid,
                 format!("{} is valid until {end}. Its SHA-256 fingerprint is {fingerprint}.", site.spiffe_id()),
@@ -57,7 +63,9 @@ pub fn judge(snapshot: &Identity, roster: &Roster, now: Timestamp) -> (Judgement
         Some(Err(fault)) => faulty(IdentityValid, &identity.name, fault, &fix(fault, snapshot, certificate)),
     });
 
-    let (leaf, bundle) = (leaf_reading(secret, judged.as_ref()), bundle_reading(&trust, true));
+    let valid = chain.as_ref().filter(|_| matches!(judged, Some(Ok(_))));
+    let leaf = leaf_reading(secret, valid, &trust, now);
+    let bundle = bundle_reading(&trust, true);
     judgement.sources = match identity.name == grid_ca.name {
         true => vec![source(identity, leaf, bundle)],
         false => vec![source(identity, leaf, Reading::Unused), source(grid_ca, Reading::Unused, bundle)],

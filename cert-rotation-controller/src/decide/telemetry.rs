@@ -3,75 +3,44 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use pki::rotation::Stage;
-use pki::{AuthKey, Bundle};
+use pki::{AuthKey, Authorities, Bundle, Chain};
 use scaffold::material::{Material, expected, lifetime};
 use shared_api::ConditionType::CertificatesValid;
 use shared_api::names::{self, annotation, key};
 use shared_api::reasons::judging::Validity;
-use shared_api::telemetry::{CERT_MANAGER_GRACE, IssuerChoice};
+use shared_api::telemetry::{CERT_MANAGER_GRACE, IssuerChoice, Leaf};
 use shared_api::{Marks, SecretData, Verdict};
 
-use super::{Judgement, bundle_reading, faulty, late, leaf_reading, source};
-use crate::observe::Telemetry;
-use crate::rollout::Reading;
+use super::source::{bundle_reading, leaf_reading, source};
+use super::{Due, Judgement, Listed, damaged_bundle, faulty};
+use crate::observe::{Seen, Telemetry};
+use crate::rollout::{Content, Reading, Source};
 
 /// Our own issuer answers a request in well under a second.
 const BUILT_IN_GRACE: SignedDuration = SignedDuration::from_secs(30);
 
 pub fn judge(snapshot: &Telemetry, now: Timestamp) -> Judgement {
-    let (object, owner, mut judgement) = (&snapshot.object, snapshot.object.owner(), Judgement::default());
+    let object = &snapshot.object;
+    let owner = object.owner();
     let (grace, fix) = match object.issuer() {
         IssuerChoice::BuiltIn(_) => (BUILT_IN_GRACE, "Check telemetry-tls-controller, and see Issued."),
         IssuerChoice::CertManager(_) => (CERT_MANAGER_GRACE, "Describe its cert-manager Certificate, and see Issued."),
         IssuerChoice::Provided(_) => (SignedDuration::ZERO, "Write a good certificate and key there."),
     };
-    let is_provided = matches!(object.issuer(), IssuerChoice::Provided(_));
     let cas =
         snapshot.ca.as_ref().filter(|secret| secret.belongs_to(&owner)).and_then(|secret| secret.authorities().ok());
-    let published = cas.as_ref().map(|cas| cas.bundle()).filter(|bundle| !bundle.is_empty());
-    judgement.bundle_sha256 = published.as_ref().map(Bundle::sha256);
-    let request = object.annotation(annotation::CERT_ROTATION_REQUIRED_AT);
+    let published = cas.as_ref().map(Authorities::bundle).unwrap_or_default();
+    let is_reissuing = cas.as_ref().is_some_and(|cas| cas.state.stage == Stage::Reissuing);
+    let validator = Validator { snapshot, owner, published, is_reissuing, fix, now };
 
-    let (mut troubles, mut dues, mut is_outstanding) = (Vec::new(), Vec::new(), false);
+    let mut judgement = Judgement::default();
+    judgement.bundle_sha256 = (!validator.published.is_empty()).then(|| validator.published.sha256());
+    let mut troubles = Vec::new();
+    let mut dues = Vec::new();
     for (leaf, seen) in &snapshot.leaves {
-        let secret = seen.object.as_deref().filter(|secret| is_provided || secret.belongs_to(&owner));
-        let given = secret.map(Secret::bundle).unwrap_or_default();
-        let trust = match &published {
-            _ if is_provided => provided_trust(snapshot, &given).union(&published.clone().unwrap_or_default()),
-            Some(published) => published.clone(),
-            None => given.clone(),
-        };
-        let expected = expected(leaf, &trust);
-        let judged = secret.map(|secret| secret.judge(&expected, now));
-        match &judged {
-            None => {
-                let fix = if is_provided { "Create it." } else { "See Issued." };
-                troubles.push(Verdict::fails(
-                    CertificatesValid,
-                    Validity::SecretMissing,
-                    format!("{} is missing, or not this object's. {fix}", seen.name),
-                ));
-            }
-            Some(Err(fault)) => troubles.push(faulty(CertificatesValid, &seen.name, fault, fix)),
-            Some(Ok(_)) => {}
-        }
-        if let Some(certificate) = secret.and_then(|secret| secret.leaf().ok()) {
-            let ca_end = trust.issuer_of(&certificate).map(|ca| ca.not_after());
-            let due = object.leaf_due(lifetime(&certificate), certificate.fingerprint(), ca_end);
-            judgement.list(&seen.name, object.home(), &certificate, due);
-            judgement.wakes.extend(ca_end);
-            dues.push((seen.name.to_string(), due, late(due, certificate.not_after(), grace), fix));
-        }
-        is_outstanding |= secret
-            .is_some_and(|secret| names::is_requested(request, secret.annotation(annotation::CERT_ROTATION_SERVED)));
-        if seen.object.is_none() || secret.is_some() {
-            let bundle = match &published {
-                _ if is_provided && secret.is_some() && given.is_empty() => Reading::Unused,
-                Some(published) if !is_provided => bundle_reading(&given, given == *published),
-                _ => bundle_reading(&given, is_provided),
-            };
-            judgement.sources.push(source(seen, leaf_reading(secret, judged.as_ref()), bundle));
-        }
+        let (trouble, due) = validator.leaf(leaf, seen, &mut judgement);
+        troubles.extend(trouble);
+        dues.extend(due);
     }
     let valid = judgement.earliest_expiry().map_or("There is no certificate to judge.".into(), |end| {
         format!("Every certificate is valid. The first to expire does so at {end}.")
@@ -79,53 +48,147 @@ pub fn judge(snapshot: &Telemetry, now: Timestamp) -> Judgement {
     judgement.verdicts.push(troubles.into_iter().next().unwrap_or_else(|| Verdict::holds(CertificatesValid, valid)));
 
     // The value is the due time, so a pass that repeats asks for nothing new.
-    let first_due = dues.iter().min_by_key(|(_, due, ..)| *due).filter(|(_, due, ..)| now >= *due);
-    if let (Some((name, due, ..)), IssuerChoice::BuiltIn(_), false) = (first_due, object.issuer(), is_outstanding) {
-        judgement.requests.push((annotation::CERT_ROTATION_REQUIRED_AT, *due, name.clone()));
+    if let Some(due) = dues.iter().filter(|due| now >= due.at).min_by_key(|due| due.at)
+        && matches!(object.issuer(), IssuerChoice::BuiltIn(_))
+        && !validator.has_open_request()
+    {
+        judgement.requests.push((annotation::CERT_ROTATION_REQUIRED_AT, due.at, due.what.clone()));
     }
     if let Some(cas) = cas.filter(|cas| cas.state.stage == Stage::Stable)
         && let Some(ca) = cas.signing.signer.as_ref().map(|ca| ca.certificate())
         && let Some(due) = object.ca_due(lifetime(ca))
     {
         judgement.wakes.push(due);
-        dues.push(("The CA".into(), due, late(due, ca.not_after(), grace), fix));
+        dues.push(Due { what: "The CA".into(), at: due, end: ca.not_after() });
         if now >= due && !cas.state.is_pending(object.annotation(annotation::CA_ROTATION_REQUIRED_AT)) {
             judgement.requests.push((annotation::CA_ROTATION_REQUIRED_AT, due, "The CA".into()));
         }
     }
     judgement.requests.retain(|(key, due, _)| object.annotation(key) != Some(&due.to_string()));
-    judgement.schedule(dues, now);
-    other_sources(snapshot, published.as_ref(), &mut judgement);
+    judgement.schedule(&dues, grace, fix, now);
+    judgement.sources.extend(validator.bundles().chain(validator.auth_key()));
     judgement
 }
 
-fn provided_trust(snapshot: &Telemetry, given: &Bundle) -> Bundle {
-    match (snapshot.object.issuer().ca_secret_ref(), &snapshot.outside_ca) {
-        (Some(reference), Some(secret)) => Bundle::from_pem(secret.bytes(&reference.key)).unwrap_or_default(),
-        _ => given.clone(),
-    }
+struct Validator<'a> {
+    snapshot: &'a Telemetry,
+    owner: String,
+    /// The CAs that the issuer keeps. Empty if they are not known.
+    published: Bundle,
+    is_reissuing: bool,
+    fix: &'a str,
+    now: Timestamp,
 }
 
-/// The bundles and the auth key. A bundle that is not what the issuer keeps is damaged, or about to be rewritten.
-fn other_sources(snapshot: &Telemetry, published: Option<&Bundle>, judgement: &mut Judgement) {
-    let owner = snapshot.object.owner();
-    for seen in snapshot.bundles.iter().filter(|seen| seen.object.as_ref().is_none_or(|held| held.belongs_to(&owner))) {
-        let pem = seen.object.as_ref().and_then(|held| held.data.as_ref()?.get(key::CA_CRT));
-        let bundle = pem.and_then(|pem| Bundle::from_pem(pem).ok()).unwrap_or_default();
-        judgement.sources.push(source(seen, Reading::Unused, bundle_reading(&bundle, published == Some(&bundle))));
+impl Validator<'_> {
+    fn is_provided(&self) -> bool {
+        matches!(self.snapshot.object.issuer(), IssuerChoice::Provided(_))
     }
-    if let Some(seen) =
-        snapshot.auth.as_ref().filter(|seen| seen.object.as_ref().is_none_or(|held| held.belongs_to(&owner)))
-    {
-        let key = seen.object.as_ref().and_then(|secret| {
-            AuthKey::from_pem(secret.bytes(key::PRIVATE_KEY))
-                .ok()
-                .filter(|key| key.matches_public_pem(secret.bytes(key::PUBLIC_KEY)))
+
+    /// The Secret, unless it is someone else's.
+    fn own<'a>(&self, seen: &'a Seen<Secret>) -> Option<&'a Secret> {
+        seen.object.as_deref().filter(|secret| self.is_provided() || secret.belongs_to(&self.owner))
+    }
+
+    /// Lists one entry's certificate and its Secret. Returns what is wrong with it, and when it is due.
+    fn leaf(&self, leaf: &Leaf, seen: &Seen<Secret>, judgement: &mut Judgement) -> (Option<Verdict>, Option<Due>) {
+        let given = seen.object.as_deref().map(Secret::bundle).unwrap_or_default();
+        let trust = self.trust(&given);
+        let Some(secret) = self.own(seen) else {
+            // What pods read from someone else's Secret is on record, so that ours is known to replace it.
+            let leaf = leaf_reading(seen.object.as_deref(), None, &trust, self.now);
+            judgement.sources.push(source(seen, leaf, bundle_reading(&given, false)));
+            let fix = if self.is_provided() { "Create it." } else { "See Issued." };
+            let message = format!("{} is missing, or not this object's. {fix}", seen.name);
+            return (Some(Verdict::fails(CertificatesValid, Validity::SecretMissing, message)), None);
+        };
+
+        let damage = damaged_bundle(secret.bytes(key::CA_CRT)).filter(|_| self.is_provided());
+        let judged = secret.judge(&expected(leaf, &trust), self.now);
+        let trouble = match (&damage, &judged) {
+            (Some(fault), _) => Some(faulty(CertificatesValid, &seen.name, fault, "Write the whole CA there, as PEM.")),
+            (None, Err(fault)) => Some(faulty(CertificatesValid, &seen.name, fault, self.fix)),
+            (None, Ok(_)) if matches!(self.snapshot.object.issuer(), IssuerChoice::BuiltIn(_)) => None,
+            // Go accepts such a chain, so it is still rolled out.
+            (None, Ok(pair)) => pki::check_root(pair.chain(), &trust, self.now).err().map(|fault| {
+                faulty(CertificatesValid, &seen.name, &fault, "Add that root to ca.crt, or to the caSecretRef.")
+            }),
+        };
+        let bundle = match self.is_provided() {
+            true if given.is_empty() && damage.is_none() => Reading::Unused,
+            true => bundle_reading(&given, true),
+            false => self.issued_bundle(&given),
+        };
+        let valid = judged.as_ref().ok().map(|pair| pair.chain());
+        let source = source(seen, leaf_reading(Some(secret), valid, &trust, self.now), bundle);
+        judgement.sources.push(Source { is_reissuing: self.is_reissuing, ..source });
+
+        let due = Chain::from_pem(secret.bytes(key::TLS_CRT)).ok().map(|chain| {
+            let object = &self.snapshot.object;
+            let ca_end = trust.issuer_of(chain.leaf()).map(|ca| ca.not_after());
+            let due = object.leaf_due(lifetime(chain.leaf()), chain.leaf().fingerprint(), ca_end);
+            judgement.list(
+                Listed { name: &seen.name, home: object.home(), chain: &chain, trust: &trust },
+                due,
+                self.now,
+            )
         });
-        let reading = key.map_or(Reading::Missing, |key| Reading::Good {
-            sha256: pki::sha256_hex(key.public_pem()),
-            urgent_at: None,
+        (trouble, due)
+    }
+
+    /// The CAs that a leaf must chain to, where `given` are those beside it. With none, any chain will do.
+    fn trust(&self, given: &Bundle) -> Bundle {
+        if !self.is_provided() {
+            return if self.published.is_empty() { given.clone() } else { self.published.clone() };
+        }
+        if let (Some(reference), Some(secret)) =
+            (self.snapshot.object.issuer().ca_secret_ref(), &self.snapshot.outside_ca)
+        {
+            return Bundle::from_pem(secret.bytes(&reference.key)).unwrap_or_default().union(&self.published);
+        }
+        // The CAs of Secrets that have all been replaced say nothing of their successors.
+        let mut secrets = self.snapshot.leaves.iter().filter_map(|(_, seen)| seen.object.as_ref());
+        let names_no_ca = self.snapshot.object.issuer().ca_secret_ref().is_none()
+            && secrets.all(|secret| secret.bytes(key::CA_CRT).trim_ascii().is_empty());
+        if names_no_ca { Bundle::default() } else { given.union(&self.published) }
+    }
+
+    /// A bundle that is not what the issuer keeps is damaged, or about to be rewritten.
+    fn issued_bundle(&self, given: &Bundle) -> Reading {
+        let has_no_ca = self.published.is_empty() && given.is_empty();
+        if has_no_ca && self.snapshot.ca.is_some() && !matches!(self.snapshot.object.issuer(), IssuerChoice::BuiltIn(_))
+        {
+            return Reading::Unused;
+        }
+        bundle_reading(given, *given == self.published)
+    }
+
+    fn has_open_request(&self) -> bool {
+        let request = self.snapshot.object.annotation(annotation::CERT_ROTATION_REQUIRED_AT);
+        let mut secrets = self.snapshot.leaves.iter().filter_map(|(_, seen)| self.own(seen));
+        secrets.any(|secret| names::is_requested(request, secret.annotation(annotation::CERT_ROTATION_SERVED)))
+    }
+
+    fn bundles(&self) -> impl Iterator<Item = Source> {
+        self.snapshot.bundles.iter().map(|seen| {
+            let pem = seen.object.as_ref().and_then(|existing| existing.data.as_ref()?.get(key::CA_CRT));
+            let given = pem.and_then(|pem| Bundle::from_pem(pem).ok()).unwrap_or_default();
+            let is_ours = seen.object.as_ref().is_some_and(|existing| existing.belongs_to(&self.owner));
+            let bundle = if is_ours { self.issued_bundle(&given) } else { bundle_reading(&given, false) };
+            source(seen, Reading::Unused, bundle)
+        })
+    }
+
+    fn auth_key(&self) -> Option<Source> {
+        let seen = self.snapshot.auth.as_ref()?;
+        let secret = seen.object.as_ref();
+        let key = secret.and_then(|secret| {
+            let key = AuthKey::from_pem(secret.bytes(key::PRIVATE_KEY)).ok()?;
+            key.matches_public_pem(secret.bytes(key::PUBLIC_KEY)).then_some(key)
         });
-        judgement.sources.push(source(seen, reading, Reading::Unused));
+        let is_valid = key.is_some() && secret.is_some_and(|secret| secret.belongs_to(&self.owner));
+        let sha256 = key.map(|key| pki::sha256_hex(key.public_pem())).unwrap_or_default();
+        let content = Content { sha256, ..Content::default() };
+        Some(source(seen, if is_valid { Reading::Valid(content) } else { Reading::Invalid(content) }, Reading::Unused))
     }
 }

@@ -3,14 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
-use shared_api::ConditionType::WorkloadsCurrent;
-use shared_api::reasons::judging::Currency;
-use shared_api::workloads::{MaterialRecord, Policy, Rollout, RolloutRecord, Version, WorkloadsStatus};
-use shared_api::{Verdict, names};
+use shared_api::workloads::{MaterialRecord, Policy, Refusal, Rollout, RolloutRecord, Version, WorkloadsStatus};
 
-use super::currency::Standing;
-use super::ledger::next_second;
-use super::{Action, Consumer, Name, Neighbour};
+use super::condition::{Findings, Progress};
+use super::revisions::next_second;
+use super::state::{PartKind, RolloutState};
+use super::{Action, Consumer, Name, Neighbour, Source};
 
 /// Changes this close together are one restart.
 const DEBOUNCE: SignedDuration = SignedDuration::from_secs(2);
@@ -19,7 +17,8 @@ pub struct Snapshot<'a> {
     pub rollout: &'a Rollout,
     /// The namespace that an override means if it names none.
     pub home: &'a str,
-    /// This object's sources, as [`super::record`] has just brought them up to date.
+    pub sources: &'a [Source],
+    /// Their records, as [`super::record`] has just brought them up to date.
     pub material: Vec<MaterialRecord>,
     pub neighbours: BTreeMap<Name, Neighbour>,
     pub consumers: &'a [Consumer],
@@ -32,128 +31,200 @@ pub struct Snapshot<'a> {
     pub started: Timestamp,
 }
 
+#[derive(Default)]
 pub struct Plan {
     pub actions: Vec<Action>,
     /// As it will be once the actions are taken.
     pub status: WorkloadsStatus,
-    pub verdict: Verdict,
     pub wakes: Vec<Timestamp>,
+    pub(super) findings: Findings,
+}
+
+impl Plan {
+    /// Takes back an action that was not carried out. `held` is the last report.
+    pub fn undo(&mut self, action: &Action, held: &WorkloadsStatus, refusal: Option<Refusal>) {
+        let workload = action.workload.to_string();
+        let before = held.rollouts.iter().find(|record| record.workload == workload);
+        let planned = self.status.rollouts.iter().position(|record| record.workload == workload);
+        let record = RolloutRecord {
+            urgent_at: planned.and_then(|index| self.status.rollouts.remove(index).urgent_at),
+            started: before.and_then(|record| record.started.clone()),
+            refusal: refusal.or_else(|| before?.refusal.clone()),
+            workload,
+        };
+        self.status.rollouts.push(record);
+        self.status.rollouts.sort_by(|a, b| a.workload.cmp(&b.workload));
+    }
 }
 
 pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> Plan {
     let own: BTreeMap<_, _> =
         snapshot.material.iter().filter_map(|record| Some((Name::parse(&record.source)?, record))).collect();
-    let standings: Vec<_> = snapshot.consumers.iter().map(|consumer| Standing::of(snapshot, &own, consumer)).collect();
-    let mut status = WorkloadsStatus { material: snapshot.material.clone(), ..WorkloadsStatus::default() };
-    let (mut actions, mut wakes, mut awaited, mut unfit) = (Vec::new(), Vec::new(), Vec::new(), None);
+    let states: Vec<_> = snapshot.consumers.iter().map(|consumer| RolloutState::of(snapshot, &own, consumer)).collect();
+    let mut rollouts: Vec<_> = states.iter().map(|state| (state, carried_over(snapshot.held, state, now))).collect();
+    let sources = snapshot.sources.iter().map(|source| (&source.name, source)).collect();
+    let mut planner = Planner { snapshot, sources, now, free_slots: HashMap::new(), plan: Plan::default() };
 
-    // Those that are rolling already hold their namespace's places.
-    let mut records: Vec<_> = standings.iter().map(|standing| carried_over(snapshot.held, standing, now)).collect();
-    let mut places: HashMap<&str, i32> = HashMap::new();
-    for (standing, record) in standings.iter().zip(&records) {
-        let Some(start) = record.started.as_ref().filter(|_| !standing.is_held()) else { continue };
-        let free = places.entry(&standing.consumer.name.namespace).or_insert(snapshot.rollout.max_concurrent);
-        *free -= 1;
-        wakes.push(standing.stuck_at(start));
-        if now >= standing.stuck_at(start) {
-            *free = 0;
-            status.stuck.push(record.workload.clone());
-        }
+    for (state, record) in &rollouts {
+        planner.count_slot(state, record);
+    }
+    // A workload that the API server refuses to move goes last, so that it holds up no other.
+    rollouts.sort_by_key(|(_, record)| record.refusal.is_some());
+    for (state, record) in rollouts {
+        planner.add(state, record);
     }
 
-    for (standing, record) in standings.iter().zip(&mut records) {
-        let wants_pods = standing
-            .consumer
-            .workload
-            .as_ref()
-            .map_or(!matches!(&*standing.consumer.name.kind, "Pod" | "Job"), |it| it.wanted > 0);
-        let is_restarting = record.started.as_ref().is_some_and(|start| start.was_ready)
-            && !standing.is_held()
-            && !status.stuck.contains(&record.workload);
-        if wants_pods && !standing.is_available() && !is_restarting {
-            status.unavailable.push(record.workload.clone());
+    let mut plan = planner.plan;
+    plan.status.material.clone_from(&snapshot.material);
+    plan.status.rollouts.sort_by(|a, b| a.workload.cmp(&b.workload));
+    for list in [&mut plan.status.waiting_for, &mut plan.status.stuck, &mut plan.status.unavailable] {
+        list.sort();
+    }
+    running(snapshot, &states, &mut plan.status, now);
+    plan
+}
+
+struct Planner<'a> {
+    snapshot: &'a Snapshot<'a>,
+    sources: BTreeMap<&'a Name, &'a Source>,
+    now: Timestamp,
+    /// How many more workloads may roll in each namespace.
+    free_slots: HashMap<String, i32>,
+    plan: Plan,
+}
+
+impl Planner<'_> {
+    fn slots(&mut self, state: &RolloutState<'_>) -> &mut i32 {
+        self.free_slots.entry(state.consumer.name.namespace.clone()).or_insert(self.snapshot.rollout.max_concurrent)
+    }
+
+    /// A workload that is rolling takes a slot of its namespace, and one that is stuck takes them all.
+    fn count_slot(&mut self, state: &RolloutState<'_>, record: &RolloutRecord) {
+        let Some(start) = record.started.as_ref().filter(|start| state.holds_slot(start)) else { return };
+        let is_stuck = self.now >= state.stuck_at(start);
+        let free = self.slots(state);
+        *free = if is_stuck { 0 } else { *free - 1 };
+    }
+
+    fn add(&mut self, state: &RolloutState<'_>, mut record: RolloutRecord) {
+        let workload = record.workload.clone();
+        let was_refused = record.refusal.is_some();
+        let rolling = record.started.clone();
+        let stuck_at = rolling.as_ref().map(|start| state.stuck_at(start));
+        let is_late = stuck_at.is_some_and(|time| self.now >= time);
+        let holds_slot = rolling.as_ref().is_some_and(|start| state.holds_slot(start));
+
+        let progress = match self.advance(state, &mut record) {
+            _ if is_late && holds_slot => Some(Progress::Stuck(state.delay())),
+            Some(Progress::Moving) if is_late => Some(Progress::Delayed(state.delay())),
+            progress => progress,
+        };
+        let is_expiring = record.urgent_at.is_some_and(|time| self.now >= time)
+            && (was_refused || progress.as_ref().is_some_and(|progress| *progress != Progress::Moving));
+        let is_stuck = matches!(progress, Some(Progress::Stuck(_)));
+        let is_restarting = rolling.is_some_and(|start| start.was_ready) && holds_slot && !is_stuck;
+
+        let Plan { status, findings, wakes, .. } = &mut self.plan;
+        wakes.extend(stuck_at.into_iter().chain(record.urgent_at));
+        if is_stuck || is_expiring {
+            status.stuck.push(workload.clone());
         }
-        let Some(changed) = standing.last_change() else { continue };
-        status.waiting_for.push(record.workload.clone());
-        let settled = changed.max(snapshot.started).checked_add(DEBOUNCE).unwrap_or(changed);
-        wakes.extend([settled].into_iter().chain(record.urgent_at));
-        if standing.is_untouchable() || standing.is_held() {
-            awaited.push(record.workload.clone());
+        if state.wants_pods() && !state.is_available() && !is_restarting {
+            status.unavailable.push(workload.clone());
         }
-        if let Some(source) = standing.unfit() {
+        if !state.stale.is_empty() {
+            status.waiting_for.push(workload.clone());
+        }
+        if record.started.is_some() || record.urgent_at.is_some() || record.refusal.is_some() {
+            status.rollouts.push(record);
+        }
+        findings.note(workload, state, progress);
+    }
+
+    /// Plans the workload's next move. `None` if it has no stale pod.
+    fn advance(&mut self, state: &RolloutState<'_>, record: &mut RolloutRecord) -> Option<Progress> {
+        let refusal = record.refusal.take();
+        let changed = state.last_change()?;
+        let settled = changed.max(self.snapshot.started).checked_add(DEBOUNCE).unwrap_or(changed);
+        self.plan.wakes.push(settled);
+        if let Some(blocker) = state.blocker() {
+            return Some(Progress::Blocked(blocker));
+        }
+        let invalid = self.invalid_source(state);
+        if invalid.as_ref().is_some_and(|source| !self.sources.contains_key(source)) {
             // No watch of this object tells when another's source is repaired.
-            wakes.extend(now.checked_add(DEBOUNCE).ok().filter(|_| !own.contains_key(source)));
-            // While an issuer writes one Secret after another, the rest look unfit for a moment.
-            unfit = unfit.or((now >= settled).then(|| (record.workload.clone(), source)));
-        } else if now < settled || standing.is_untouchable() {
-        } else if standing.policy == Policy::Reload {
-            actions.extend(standing.reload());
-        } else {
-            let free = places.entry(&standing.consumer.name.namespace).or_insert(snapshot.rollout.max_concurrent);
-            let needs_place = record.started.is_none() && !standing.is_held();
-            if !needs_place || *free > 0 || record.urgent_at.is_some_and(|urgent| now >= urgent) {
-                *free -= i32::from(needs_place);
-                let (start, action) = standing.replace(record.started.as_ref(), now);
-                record.started = Some(start);
-                actions.extend(action);
-            }
+            self.plan.wakes.extend(self.now.checked_add(DEBOUNCE));
         }
-    }
-    records.retain(|record| {
-        record.started.is_some() || (record.urgent_at.is_some() && status.waiting_for.contains(&record.workload))
-    });
-    status.rollouts = records;
-    running(snapshot, &standings, &mut status, now);
+        // While an issuer writes one Secret after another, the rest look invalid for a moment.
+        if self.now < settled {
+            record.refusal = refusal;
+            return Some(Progress::Moving);
+        }
+        if let Some(source) = invalid {
+            return Some(Progress::Invalid(source));
+        }
+        if state.policy == Policy::Reload {
+            self.plan.actions.extend(state.reload());
+            return Some(Progress::Moving);
+        }
 
-    let fails = |reason, message: String| Verdict::fails(WorkloadsCurrent, reason, message);
-    let waiting = names::listed(&status.waiting_for);
-    let verdict = match unfit {
-        _ if status.waiting_for.is_empty() => Verdict::holds(WorkloadsCurrent, "No pod runs older material."),
-        _ if !status.stuck.is_empty() => fails(
-            Currency::RolloutStuck,
-            format!(
-                "{} did not become ready on new material. Repair it, or give it the policy None. Still on older material: {waiting}.",
-                names::listed(&status.stuck)
-            ),
-        ),
-        Some((workload, source)) => fails(
-            Currency::MaterialInvalid,
-            format!("{workload} is not rolled while {source} is missing or fails its checks. Repair that."),
-        ),
-        None if awaited.len() == status.waiting_for.len() => fails(
-            Currency::AwaitingConsumers,
-            format!("Waiting for {waiting}, whose pods gridtls doesn't replace. Let it finish, resume or restart it."),
-        ),
-        None => fails(Currency::RollingOut, format!("Moving onto new material: {waiting}.")),
-    };
-    Plan { actions, status, verdict, wakes }
+        let needs_slot = record.started.is_none() && !record.urgent_at.is_some_and(|urgent| self.now >= urgent);
+        let is_retry = needs_slot && refusal.is_some();
+        let free = self.slots(state);
+        if needs_slot && *free <= 0 {
+            record.refusal = refusal;
+            return Some(Progress::Moving);
+        }
+        if record.started.is_none() && !is_retry {
+            *free -= 1;
+        }
+        let (start, action) = state.replace(record.started.as_ref(), self.now);
+        self.plan.wakes.push(state.stuck_at(&start));
+        self.plan.actions.extend(action.map(|action| Action { is_retry, ..action }));
+        record.started = Some(start);
+        Some(Progress::Moving)
+    }
+
+    /// A source that new pods would get, and that fails its checks or lacks a key that they can't start without.
+    fn invalid_source(&self, state: &RolloutState<'_>) -> Option<Name> {
+        let mut parts = state.stale.iter().flat_map(|stale| &stale.parts);
+        if let Some(part) = parts.find(|part| part.version.displaced.is_some()) {
+            return Some(part.used.source.clone());
+        }
+        let mut required = state.stale.iter().flat_map(|stale| &stale.pod.uses).filter(|used| !used.is_optional);
+        let lacking = required.find(|used| {
+            let source = self.sources.get(&used.source);
+            source.zip(used.key.as_ref()).is_some_and(|(source, key)| !source.keys.contains(key))
+        });
+        lacking.map(|used| used.source.clone())
+    }
 }
 
 /// A workload's record, without a rollout that has ended.
-fn carried_over(held: &WorkloadsStatus, standing: &Standing<'_>, now: Timestamp) -> RolloutRecord {
-    let workload = standing.consumer.name.to_string();
+fn carried_over(held: &WorkloadsStatus, state: &RolloutState<'_>, now: Timestamp) -> RolloutRecord {
+    let workload = state.consumer.name.to_string();
     let before = held.rollouts.iter().find(|record| record.workload == workload);
-    let is_running = |start: &_| standing.policy != Policy::None && !standing.is_done(start);
-    let urgent = standing.missed().filter_map(|part| part.version.replaced_urgent_at);
+    let is_running = |start: &_| state.policy != Policy::None && !state.is_done(start);
+    let started = before.and_then(|record| record.started.clone());
+    let urgent = state.missed().filter_map(|part| part.version.replaced_urgent_at);
+    let urgent_before = before.and_then(|record| record.urgent_at).filter(|_| !state.stale.is_empty());
     RolloutRecord {
-        urgent_at: urgent
-            .chain(before.and_then(|record| record.urgent_at).filter(|_| !standing.stale.is_empty()))
-            .min(),
-        started: before
-            .and_then(|record| record.started.clone())
-            .map(|start| standing.resized(start, now))
-            .filter(is_running),
+        urgent_at: urgent.chain(urgent_before).min(),
+        started: started.map(|start| state.resized(start, now)).filter(is_running),
+        refusal: before.and_then(|record| record.refusal.clone()),
         workload,
     }
 }
 
 /// Fills in the digests that every consumer runs. One that turns out not to be run after all is taken back.
-fn running(snapshot: &Snapshot<'_>, standings: &[Standing<'_>], status: &mut WorkloadsStatus, now: Timestamp) {
-    let (held, now) = (snapshot.held, next_second(now));
+fn running(snapshot: &Snapshot<'_>, states: &[RolloutState<'_>], status: &mut WorkloadsStatus, now: Timestamp) {
+    let held = snapshot.held;
+    let now = next_second(now);
     let digest = |is_bundle: bool, wanted: &Option<String>, held: &Option<String>| {
         let is_displaced =
             |version: &Option<Version>| version.as_ref().is_some_and(|version| version.displaced.is_some());
-        let is_missed = standings.iter().flat_map(Standing::missed).any(|part| part.is_bundle == is_bundle);
+        let is_missed =
+            states.iter().flat_map(RolloutState::missed).any(|part| (part.kind == PartKind::Bundle) == is_bundle);
         let is_settled =
             !snapshot.material.iter().any(|record| is_displaced(if is_bundle { &record.bundle } else { &record.leaf }));
         match wanted {

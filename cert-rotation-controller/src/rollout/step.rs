@@ -1,11 +1,13 @@
-//! The next move for one workload.
+//! The next move for one workload, or what keeps it from moving.
+
+use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
-use shared_api::whole_second;
 use shared_api::workloads::{Policy, RolloutStart};
+use shared_api::{names, whole_second};
 
-use super::Name;
-use super::currency::{Standing, hash, shorts};
+use super::state::{RolloutState, hash, short_revisions};
+use super::{Name, Pod, Strategy, Workload};
 
 /// How long a workload may go without a new pod before it counts as stuck, unless its own deadline is shorter.
 const PATIENCE: SignedDuration = SignedDuration::from_mins(5);
@@ -20,10 +22,18 @@ pub enum Move {
         pod: String,
         uid: String,
     },
-    /// Annotates each pod, given by name and UID, with its hash and parts.
     Reload {
-        pods: Vec<[String; 4]>,
+        pods: Vec<ReloadedPod>,
     },
+}
+
+/// A pod, and the values of the two annotations that it is to get.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReloadedPod {
+    pub name: String,
+    pub uid: String,
+    pub hash: String,
+    pub parts: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -32,40 +42,110 @@ pub struct Action {
     pub move_: Move,
     /// What changed, for the Event. Absent for a later move of the same rollout.
     pub cause: Option<String>,
+    /// It would begin a rollout that was refused before. One free slot lets all of those try, until one succeeds.
+    pub is_retry: bool,
 }
 
-impl Standing<'_> {
-    /// Whether its pods are ones that are never killed.
-    pub fn is_untouchable(&self) -> bool {
-        self.policy != Policy::Reload && matches!(self.consumer.name.kind.as_str(), "Pod" | "Job")
+/// Why gridtls makes no move on a workload that has stale pods.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Blocker {
+    /// Its pods would not come back, or would lose their work.
+    RunsToCompletion,
+    Paused,
+    OnDelete,
+    Partition,
+    /// A StatefulSet waits for this pod.
+    UnreadyPod(String),
+    /// New pods get the old material too, on these nodes.
+    NodeCache {
+        source: Name,
+        nodes: Vec<String>,
+    },
+}
+
+impl RolloutState<'_> {
+    pub fn blocker(&self) -> Option<Blocker> {
+        if self.policy == Policy::Reload || self.stale.is_empty() {
+            return None;
+        }
+        if self.replaceable().next().is_none() {
+            let is_left_to_finish = self.stale.iter().any(|stale| !self.comes_back(stale.pod));
+            return self.node_cache().or(is_left_to_finish.then_some(Blocker::RunsToCompletion));
+        }
+        let workload = self.template_owner()?;
+        let has_hash = workload.template_hash.as_ref() == Some(&self.hash);
+        match workload.strategy {
+            _ if workload.is_paused => Some(Blocker::Paused),
+            Strategy::OnDelete => Some(Blocker::OnDelete),
+            Strategy::Partition(first) if has_hash || first >= workload.wanted => Some(Blocker::Partition),
+            _ if workload.is_ordered => {
+                self.replaceable().find(|pod| !pod.is_ready).map(|pod| Blocker::UnreadyPod(pod.name.clone()))
+            }
+            _ => None,
+        }
     }
 
-    /// Whether a restart of it waits for a person.
-    pub fn is_held(&self) -> bool {
-        self.policy == Policy::Restart
-            && self.consumer.workload.as_ref().is_some_and(|workload| workload.is_held && !workload.is_controlled)
+    pub fn node_cache(&self) -> Option<Blocker> {
+        let mut source = None;
+        let mut nodes = BTreeSet::new();
+        for stale in &self.stale {
+            if let Some(missed) = stale.missed.iter().find(|missed| missed.is_withheld) {
+                source = Some(missed.part.used.source.clone());
+                nodes.insert(stale.pod.node.clone());
+            }
+        }
+        Some(Blocker::NodeCache { source: source?, nodes: nodes.into_iter().filter(|node| !node.is_empty()).collect() })
+    }
+
+    pub fn wants_pods(&self) -> bool {
+        match &self.consumer.workload {
+            Some(workload) => workload.wanted > 0,
+            None => self.consumer.pods.iter().any(|pod| self.comes_back(pod)),
+        }
     }
 
     pub fn is_available(&self) -> bool {
-        let workload = self.consumer.workload.as_ref();
-        workload.is_some_and(|workload| workload.ready > 0)
-            || self.consumer.pods.iter().any(|pod| pod.is_ready && !pod.is_terminating)
+        self.consumer.workload.as_ref().is_some_and(|workload| workload.ready > 0) || self.ready_pods() > 0
     }
 
-    /// Whether every pod that it wants is new and ready.
+    /// Whether every pod is new, and as many are ready as before.
     pub fn is_done(&self, start: &RolloutStart) -> bool {
-        self.stale.is_empty() && self.count(|is_ready| is_ready) >= self.wanted(start)
+        self.stale.is_empty() && self.is_as_ready(start)
+    }
+
+    /// Whether the rollout counts against `maxConcurrent`. One that can do no more harm doesn't.
+    pub fn holds_slot(&self, start: &RolloutStart) -> bool {
+        match self.blocker() {
+            Some(Blocker::Paused | Blocker::OnDelete | Blocker::Partition) => false,
+            Some(_) => !self.is_as_ready(start),
+            None => !self.is_as_ready(start) || self.stale.iter().any(|stale| stale.pod.is_ready),
+        }
     }
 
     /// When a rollout that gets no further counts as stuck.
     pub fn stuck_at(&self, start: &RolloutStart) -> Timestamp {
-        let fresh = || self.consumer.pods.iter().filter(|pod| !self.stale.iter().any(|stale| stale.pod.uid == pod.uid));
-        if fresh().any(|pod| pod.is_failing && !pod.is_ready) {
+        let is_failing = |pod: &Pod| pod.failure.is_some() && !pod.is_ready;
+        let unready_before = start.pods - start.ready.unwrap_or(start.pods);
+        if self.new_pods().any(is_failing) && self.count(is_failing) > unready_before {
             return start.at;
         }
         let deadline = self.consumer.workload.as_ref().and_then(|workload| workload.progress_deadline);
-        let progress = fresh().map(|pod| pod.created).fold(start.at, Timestamp::max);
+        let progress = self.new_pods().map(|pod| pod.created).fold(start.at, Timestamp::max);
         progress.checked_add(deadline.unwrap_or(PATIENCE).min(PATIENCE)).unwrap_or(progress)
+    }
+
+    /// What a rollout that gets no further is waiting for, as a clause.
+    pub fn delay(&self) -> String {
+        if let Some((pod, failure)) = self.new_pods().find_map(|pod| Some((&pod.name, pod.failure.as_ref()?))) {
+            return format!("its new pod {pod} is in {failure}");
+        }
+        if let Some(pod) = self.new_pods().find(|pod| !pod.is_ready && !pod.is_terminating) {
+            return format!("its new pod {} is not ready", pod.name);
+        }
+        match self.consumer.pods.iter().find(|pod| pod.is_terminating) {
+            Some(pod) => format!("its pod {} has not terminated", pod.name),
+            None => "no new pod has been created".into(),
+        }
     }
 
     /// We can't see how many pods a workload of another kind wants. If no more come, it has scaled down.
@@ -78,67 +158,116 @@ impl Standing<'_> {
     }
 
     pub fn reload(&self) -> Option<Action> {
-        let live = self.stale.iter().filter(|stale| !stale.pod.is_terminating);
-        let pods: Vec<_> =
-            live.map(|it| [it.pod.name.clone(), it.pod.uid.clone(), hash(&it.parts), shorts(&it.parts)]).collect();
+        let mut pods = Vec::new();
+        for stale in self.stale.iter().filter(|stale| !stale.pod.is_terminating) {
+            pods.push(ReloadedPod {
+                name: stale.pod.name.clone(),
+                uid: stale.pod.uid.clone(),
+                hash: hash(&stale.parts),
+                parts: short_revisions(&stale.parts),
+            });
+        }
         (!pods.is_empty()).then(|| self.action(Move::Reload { pods }, true))
     }
 
     /// Replaces its pods, or goes on with that. `before` is the rollout so far.
     pub fn replace(&self, before: Option<&RolloutStart>, now: Timestamp) -> (RolloutStart, Option<Action>) {
         let same = before.filter(|start| start.hash == self.hash);
-        let mut start = same.cloned().unwrap_or_else(|| RolloutStart {
-            at: whole_second(now),
-            hash: self.hash.clone(),
-            pods: before.map_or_else(|| self.count(|_| true), |start| start.pods),
-            was_ready: before.map_or(self.is_available(), |start| start.was_ready),
-            evicted: before
-                .and_then(|start| start.evicted.clone())
-                .filter(|uid| self.consumer.pods.iter().any(|pod| pod.uid == *uid)),
-        });
-        let live = || self.stale.iter().map(|stale| stale.pod).filter(|pod| !pod.is_terminating);
-        let template = self
-            .consumer
-            .workload
-            .as_ref()
-            .filter(|workload| self.policy == Policy::Restart && !workload.is_controlled);
-        match template.map(|workload| workload.template_hash.as_ref() == Some(&self.hash)) {
-            _ if live().next().is_none() => return (start, None),
-            Some(true) => return (start, None),
-            Some(false) if same.is_none() => {
+        let mut start = same.cloned().unwrap_or_else(|| self.begin(before, now));
+        if self.replaceable().next().is_none() {
+            return (start, None);
+        }
+        if let Some(workload) = self.template_owner() {
+            if workload.template_hash.as_ref() == Some(&self.hash) {
+                return (start, None);
+            }
+            if same.is_none() {
                 return (start, Some(self.action(Move::Restart { hash: self.hash.clone() }, true)));
             }
-            // Someone has taken our hash off the template. Putting it back would be a fight, so its pods are evicted.
-            Some(false) if self.is_held() => return (start, None),
-            Some(false) | None => {}
+            // Someone has taken our hash off the template. Putting it back would be a fight, so its pods are evicted,
+            // unless a partition keeps them as they are.
+            if workload.strategy != Strategy::All {
+                return (start, None);
+            }
         }
-
-        let pods = &self.consumer.pods;
-        let is_leaving = pods.iter().any(|pod| pod.is_terminating || Some(&pod.uid) == start.evicted.as_ref());
-        let is_starting = pods.iter().any(|pod| !pod.is_ready && !live().any(|stale| stale.uid == pod.uid));
-        let is_short = start.evicted.is_some() && self.count(|_| true) < self.wanted(&start);
-        let Some(pod) =
-            live().min_by_key(|pod| (pod.is_ready, &pod.name)).filter(|_| !is_leaving && !is_starting && !is_short)
-        else {
-            return (start, None);
-        };
+        let Some(pod) = self.next_to_evict(&start) else { return (start, None) };
         let is_first = start.evicted.replace(pod.uid.clone()).is_none();
         let action = self.action(Move::Evict { pod: pod.name.clone(), uid: pod.uid.clone() }, is_first);
         (start, Some(action))
+    }
+
+    fn begin(&self, before: Option<&RolloutStart>, now: Timestamp) -> RolloutStart {
+        let Some(before) = before else {
+            return RolloutStart {
+                at: whole_second(now),
+                hash: self.hash.clone(),
+                pods: self.count(|_| true),
+                was_ready: self.is_available(),
+                ready: Some(self.ready_pods()),
+                evicted: None,
+            };
+        };
+        let evicted = before.evicted.clone().filter(|uid| self.consumer.pods.iter().any(|pod| pod.uid == *uid));
+        RolloutStart { at: whole_second(now), hash: self.hash.clone(), evicted, ..before.clone() }
+    }
+
+    fn next_to_evict(&self, start: &RolloutStart) -> Option<&Pod> {
+        let is_leaving = |pod: &Pod| match pod.is_terminating {
+            true => !pod.is_pending,
+            false => Some(&pod.uid) == start.evicted.as_ref(),
+        };
+        let is_short = start.evicted.is_some() && self.count(|_| true) < self.wanted(start);
+        if is_short || self.consumer.pods.iter().any(|pod| is_leaving(pod)) {
+            return None;
+        }
+        let pod = self.replaceable().min_by_key(|pod| (pod.is_ready, &pod.name))?;
+        let is_starting = self.new_pods().any(|pod| !pod.is_ready && !pod.is_terminating);
+        let is_last_ready = pod.is_ready && self.ready_pods() == 1;
+        (!is_starting || (self.is_as_ready(start) && !is_last_ready)).then_some(pod)
+    }
+
+    /// The workload, if its template is the way to replace its pods. An operator that has switched rolling updates off
+    /// would never act on ours.
+    fn template_owner(&self) -> Option<&Workload> {
+        let workload = self.consumer.workload.as_deref().filter(|_| self.policy == Policy::Restart)?;
+        (!workload.is_controlled || workload.strategy == Strategy::All).then_some(workload)
+    }
+
+    fn comes_back(&self, pod: &Pod) -> bool {
+        !pod.runs_to_completion && !matches!(self.consumer.name.kind.as_str(), "Pod" | "Job")
+    }
+
+    /// The stale pods that may be ended, and whose successors would be better.
+    fn replaceable(&self) -> impl Iterator<Item = &Pod> {
+        let stale = self.stale.iter().filter(|stale| !stale.missed.iter().all(|missed| missed.is_only_withheld));
+        stale.map(|stale| stale.pod).filter(|pod| !pod.is_terminating && self.comes_back(pod))
+    }
+
+    fn new_pods(&self) -> impl Iterator<Item = &Pod> {
+        let stale: BTreeSet<_> = self.stale.iter().map(|stale| &stale.pod.uid).collect();
+        self.consumer.pods.iter().map(|pod| &**pod).filter(move |pod| !stale.contains(&pod.uid))
+    }
+
+    fn is_as_ready(&self, start: &RolloutStart) -> bool {
+        self.ready_pods() >= self.wanted(start).min(start.ready.unwrap_or(i32::MAX))
     }
 
     fn wanted(&self, start: &RolloutStart) -> i32 {
         self.consumer.workload.as_ref().map_or(start.pods, |workload| workload.wanted)
     }
 
-    fn count(&self, by_readiness: impl Fn(bool) -> bool) -> i32 {
-        let counted = self.consumer.pods.iter().filter(|pod| !pod.is_terminating && by_readiness(pod.is_ready));
+    fn ready_pods(&self) -> i32 {
+        self.count(|pod| pod.is_ready)
+    }
+
+    fn count(&self, is_counted: impl Fn(&Pod) -> bool) -> i32 {
+        let counted = self.consumer.pods.iter().filter(|pod| !pod.is_terminating && is_counted(pod));
         counted.count().try_into().unwrap_or(i32::MAX)
     }
 
     fn action(&self, move_: Move, is_first: bool) -> Action {
-        let sources: std::collections::BTreeSet<_> = self.missed().map(|part| part.source.to_string()).collect();
-        let cause = is_first.then(|| shared_api::names::listed(&Vec::from_iter(sources)));
-        Action { workload: self.consumer.name.clone(), move_, cause }
+        let sources: BTreeSet<_> = self.missed().map(|part| part.used.source.to_string()).collect();
+        let cause = is_first.then(|| names::listed(&Vec::from_iter(sources)));
+        Action { workload: self.consumer.name.clone(), move_, cause, is_retry: false }
     }
 }

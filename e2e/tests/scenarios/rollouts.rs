@@ -20,7 +20,7 @@ pub fn rotate(api: &e2e::api::Api, object: &str) -> Result<()> {
         .map(drop)
 }
 
-fn with(mut fields: Value, pointer: &str, key: &str, value: Value) -> Value {
+pub fn with(mut fields: Value, pointer: &str, key: &str, value: Value) -> Value {
     fields.pointer_mut(pointer).into_iter().for_each(|parent| parent[key] = value.clone());
     fields
 }
@@ -75,12 +75,12 @@ fn each_consumer_moves_once_by_its_policy_and_a_bystander_never() -> Result<()> 
     expect(1)?;
     assert_eq!(c.get(OTEL)?.condition("Available")["lastTransitionTime"], available["lastTransitionTime"]);
     for (app, reason) in
-        [("restart", "Restarting"), ("evict", "Evicting"), ("operated", "Evicting"), ("reload", "Reloading")]
+        [("restart", "Restarting"), ("evict", "Evicting"), ("operated", "Restarting"), ("reload", "Reloading")]
     {
         let events = c.events(&format!("Deployment observability/{app}"), reason)?;
         assert!(events.len() == 1 && events[0].contains(SECRET), "{app}: {events:?}");
     }
-    assert!(c.get("Deployment observability/operated")?["spec"]["template"]["metadata"]["annotations"].is_null());
+    assert!(c.events("Deployment observability/operated", "Evicting")?.is_empty());
     assert!(c.list("Pod?labelSelector=app=reload")?.iter().all(|pod| pod.annotation(HASH).len() == 64));
 
     // None of these is a change: a restart of ours, a GitOps sync, another key, a lost status.

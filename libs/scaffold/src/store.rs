@@ -199,6 +199,11 @@ impl StoreError {
         self.code
     }
 
+    /// The API server's own message. It may differ from try to try.
+    pub fn detail(&self) -> &str {
+        &self.detail
+    }
+
     /// Someone else changed or created the object first. Look again.
     pub fn is_conflict(&self) -> bool {
         self.code == Some(409)

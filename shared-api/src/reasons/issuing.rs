@@ -10,7 +10,7 @@ reasons! {
         SpecInvalid,
         /// A Secret or HostedCluster that the spec names is missing, or lacks its key. Create it.
         RefNotFound,
-        /// The Secret in `caSecretRef` holds no certificate under its key. Put the CA there, as PEM.
+        /// The Secret in `caSecretRef`, or the `ca.crt` of a provided Secret, can't be read. Put the whole CA there, as PEM.
         CaUnreadable,
         /// A certificate is meant for a namespace that has not opted in. Label that namespace
         /// `trust.gridtls.dev/<source namespace>=true`.
@@ -28,7 +28,8 @@ reasons! {
     pub enum Issuing {
         /// The object is not accepted, so nothing was looked at. See `Accepted`.
         NotEvaluated,
-        /// A Secret of that name belongs to someone else, and is left as it is. Delete it, or choose another name.
+        /// A Secret of that name belongs to someone else, or holds a key that gridtls didn't make, and is left as it
+        /// is. Choose another name, or delete it, which changes its pods' CA in one step.
         SecretForeign,
         /// A ConfigMap with the bundle's name belongs to someone else, and is left as it is. Delete it, or rename the
         /// object.

@@ -9,7 +9,7 @@ reasons! {
         IdentityMissing,
         /// A certificate's Secret does not exist. `Issued` says why; a provided Secret is yours to create.
         SecretMissing,
-        /// `tls.crt` or `tls.key` is absent or is not PEM that can be read. Replace the pair.
+        /// `tls.crt` or `tls.key` is absent, or one of them or `ca.crt` is not PEM that can be read. Replace it.
         CertificateUnreadable,
         /// The certificate has expired, or its dates have not begun. Have it replaced, or correct the clock.
         CertificateExpired,
@@ -34,8 +34,8 @@ reasons! {
     pub enum Schedule {
         /// There is no certificate to judge yet. `CertificatesValid` says why.
         NotEvaluated,
-        /// A certificate or the CA is past its due time and has not been replaced. Check telemetry-tls-controller or the
-        /// cert-manager Certificate; a provided Secret is yours to replace.
+        /// A certificate or a CA of its chain is past its due time and has not been replaced. Check
+        /// telemetry-tls-controller or the cert-manager Certificate; a provided Secret is yours to replace.
         RotationOverdue,
     }
 
@@ -44,16 +44,18 @@ reasons! {
         /// Workloads are moving onto new material. Nothing to do.
         RollingOut,
         /// A workload did not become ready on its new material, and holds up the rest of its namespace until a tenth of
-        /// their leaf's life is left. Repair it, or give it the policy `None`.
+        /// their leaf's life is left. Or one that can't be rolled runs a certificate that is about to expire. Repair it,
+        /// or give it the policy `None`.
         RolloutStuck,
-        /// A pod with older material is one that gridtls doesn't replace: a Job's, a bare pod, or one of a workload that
-        /// is paused, updated by hand, or held by its PodDisruptionBudget. Let it finish, restart it, or give it the policy `None`.
+        /// gridtls can't replace a pod that has older material. The message gives the cause and the fix: the pod runs to
+        /// completion or is not ready, its node holds an immutable Secret, or its workload is paused, updated by hand
+        /// or held by its PodDisruptionBudget.
         AwaitingConsumers,
         /// A workload's new pods would get a Secret or bundle that is missing or fails its checks, so it is not rolled.
         /// Repair what the message names.
         MaterialInvalid,
-        /// The API server refused to restart, evict or reload a workload. Retried: lift the policy or missing right that
-        /// the message names.
+        /// The API server refused to restart, evict or reload a workload. Retried: lift the policy, the missing right or
+        /// the second PodDisruptionBudget that the message names.
         RolloutRefused,
     }
 

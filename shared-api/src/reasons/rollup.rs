@@ -26,7 +26,7 @@ reasons! {
         RotationOverdue,
         /// An enabled controller's Lease has lapsed. Check its Deployment.
         ControllerNotRunning,
-        /// A workload did not become ready on its new certificate, and holds up the rest. Repair that workload.
+        /// A workload did not become ready on its new certificate, or can't be rolled. The message gives the cause.
         RolloutStuck,
         /// A CA rotation has waited over an hour for a consumer. Restart it, or set `gridtls.dev/advanceCaRotation`.
         CaRotationWaiting,

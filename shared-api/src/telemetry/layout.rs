@@ -60,8 +60,10 @@ pub struct Leaf {
     pub ip_addresses: Vec<IpAddr>,
     /// Whether it may be used by a server.
     pub server: bool,
-    /// Whether it may be used by a client.
+    /// Whether it must allow client use.
     pub client: bool,
+    /// Whether its issuer is asked to allow client use. A public CA won't, and that is a fault only under `client`.
+    pub client_if_possible: bool,
     /// `host:port`, for the bundle.
     pub endpoint: Option<String>,
 }
@@ -146,14 +148,16 @@ impl TelemetryTLS {
         let ip_addresses = distinct(entry.ip_addresses.iter().filter_map(|address| address.parse().ok()));
 
         let named = !dns_names.is_empty() || !ip_addresses.is_empty();
+        let client = !named || entry.usages.contains(&Usage::Client);
         Leaf {
             name: entry.name.clone(),
             namespace: namespace.to_owned(),
             secret_name,
             dns_names,
             ip_addresses,
-            server: named && entry.usages.contains(&Usage::Server),
-            client: !named || entry.usages.contains(&Usage::Client),
+            server: named && (entry.usages.is_empty() || entry.usages.contains(&Usage::Server)),
+            client,
+            client_if_possible: client || entry.usages.is_empty(),
             endpoint,
         }
     }

@@ -4,20 +4,23 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
-use pki::Bundle;
+use pki::{Authorities, Bundle};
+use scaffold::material::Material;
 use shared_api::ConditionType::BundlePublished;
 use shared_api::names::{annotation, key};
 use shared_api::reasons::issuing::Issuing;
 use shared_api::{Condition, Marks, Verdict};
 
 use super::observe::Snapshot;
-use crate::write::{Change, Write};
+use crate::write::{Change, Write, has_same_metadata};
 
 /// On a bundle: the endpoint keys that are ours, so that one can go without touching what others added.
 const ENDPOINTS: &str = "gridtls.dev/endpoints";
 
-pub fn publish(snapshot: &Snapshot, trust: &Bundle, now: Timestamp) -> (Vec<Write>, Verdict) {
-    let (object, pem) = (&snapshot.object, trust.to_pem());
+pub fn publish(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> (Vec<Write>, Verdict) {
+    let object = &snapshot.object;
+    let trust = &cas.bundle();
+    let pem = trust.to_pem_with_first(&signing_cas(snapshot, cas, now));
     let endpoints: BTreeMap<_, _> = snapshot
         .entries
         .iter()
@@ -26,7 +29,7 @@ pub fn publish(snapshot: &Snapshot, trust: &Bundle, now: Timestamp) -> (Vec<Writ
     let (mut writes, mut foreign) = (Vec::new(), None);
     for (namespace, held) in &snapshot.bundles {
         let (held, name) = (held.as_deref(), format!("ConfigMap {namespace}/{}", object.bundle_name(namespace)));
-        if held.is_some_and(|held| !snapshot.owner.owns(held)) {
+        if held.is_some_and(|held| !may_write(snapshot, held)) {
             foreign.get_or_insert(name);
             continue;
         }
@@ -38,7 +41,8 @@ pub fn publish(snapshot: &Snapshot, trust: &Bundle, now: Timestamp) -> (Vec<Writ
         wanted.annotation(ENDPOINTS).unwrap_or_default().split_whitespace().for_each(|old| drop(data.remove(old)));
         wanted.set_annotation(ENDPOINTS, Some(&endpoints.keys().cloned().collect::<Vec<_>>().join(" ")));
         data.extend(endpoints.clone());
-        if data.remove(key::CA_CRT).is_some_and(|old| old != pem) {
+        data.remove(key::CA_CRT);
+        if held.is_some_and(|held| cas_in(held) != *trust) {
             wanted.set_annotation(annotation::MATERIAL_CHANGED_AT, Some(&now.to_string()));
         }
         data.extend((!trust.is_empty()).then(|| (key::CA_CRT.into(), pem.clone())));
@@ -49,7 +53,7 @@ pub fn publish(snapshot: &Snapshot, trust: &Bundle, now: Timestamp) -> (Vec<Writ
         // A namespace that has only just opted in has lost nothing.
         let said = object.status.as_ref().and_then(|status| Condition::find(&status.conditions, BundlePublished));
         let was_there = held.is_some() || said.is_some_and(|said| said.message == published(snapshot));
-        let event = snapshot.healed(&name, trust).filter(|_| was_there);
+        let event = snapshot.healed(&name, trust).filter(|_| was_there && !is_intact(held, &wanted));
         writes.push(Write::new(Change::ConfigMap(wanted.into()), event));
     }
 
@@ -58,6 +62,14 @@ pub fn publish(snapshot: &Snapshot, trust: &Bundle, now: Timestamp) -> (Vec<Writ
             BundlePublished,
             Issuing::ConfigMapForeign,
             format!("{name} is someone else's, and is left as it is. Delete it."),
+        ),
+        None if let Some(damage) = snapshot.damaged_ca() => {
+            Verdict::fails(BundlePublished, Issuing::AwaitingCa, format!("{damage} Its CA is not in the bundle."))
+        }
+        None if !trust.is_empty() && has_no_ca(snapshot, trust, now) => Verdict::fails(
+            BundlePublished,
+            Issuing::AwaitingCa,
+            "The provided Secrets have no ca.crt, and the bundle still holds only an earlier CA. Add ca.crt, or set caSecretRef.",
         ),
         None if trust.is_empty() => {
             let source = object
@@ -80,9 +92,44 @@ pub fn publish(snapshot: &Snapshot, trust: &Bundle, now: Timestamp) -> (Vec<Writ
 /// The bundles of ours that don't hold `trust` yet.
 pub fn outdated(snapshot: &Snapshot, trust: &Bundle) -> Vec<String> {
     let is_outdated =
-        |held: Option<&ConfigMap>| held.is_none_or(|held| snapshot.owner.owns(held) && cas_in(held) != *trust);
+        |held: Option<&ConfigMap>| held.is_none_or(|held| may_write(snapshot, held) && cas_in(held) != *trust);
     let outdated = snapshot.bundles.iter().filter(|(_, held)| is_outdated(held.as_deref()));
     outdated.map(|(namespace, _)| format!("ConfigMap {namespace}/{}", snapshot.object.bundle_name(namespace))).collect()
+}
+
+/// The CAs that go first in the bundle, for programs that read only one. An outside issuer may give several, of which
+/// only some have signed our leaves.
+fn signing_cas(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> Bundle {
+    let all = &cas.signing.certificates;
+    if all.len() <= 1 {
+        return all.clone();
+    }
+    let pairs = snapshot.entries.iter().filter_map(|entry| snapshot.held(entry)?.pair().ok());
+    let used: Bundle = pairs.filter_map(|pair| all.anchor_of(pair.chain(), now).cloned()).collect();
+    if used.is_empty() { all.clone() } else { used }
+}
+
+/// Whether a provided leaf comes from a CA that nobody has given us.
+fn has_no_ca(snapshot: &Snapshot, trust: &Bundle, now: Timestamp) -> bool {
+    let secrets = || snapshot.entries.iter().filter_map(|entry| entry.secret.as_deref());
+    snapshot.is_provided()
+        && snapshot.object.issuer().ca_secret_ref().is_none()
+        && secrets().all(|secret| secret.bundle().is_empty())
+        && secrets().filter_map(|secret| secret.pair().ok()).any(|pair| trust.anchor_of(pair.chain(), now).is_none())
+}
+
+/// Whether it is ours, or is an empty one for us to fill.
+fn may_write(snapshot: &Snapshot, held: &ConfigMap) -> bool {
+    let is_empty = held.binary_data.is_none() && held.data.iter().flatten().all(|(_, value)| value.trim().is_empty());
+    snapshot.owner.owns(held) || (is_empty && held.is_unclaimed())
+}
+
+/// Whether it differs from what is wanted only in the order of its CAs.
+fn is_intact(held: Option<&ConfigMap>, wanted: &ConfigMap) -> bool {
+    let rest = |it: &ConfigMap| it.data.clone().into_iter().flatten().filter(|(name, _)| name != key::CA_CRT);
+    held.is_some_and(|held| {
+        has_same_metadata(held, wanted) && cas_in(held) == cas_in(wanted) && rest(held).eq(rest(wanted))
+    })
 }
 
 fn cas_in(held: &ConfigMap) -> Bundle {

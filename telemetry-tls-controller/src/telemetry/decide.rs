@@ -11,11 +11,15 @@ use shared_api::ConditionType::{Accepted, BundlePublished, Issued, ResolvedRefs}
 use shared_api::names::{self, key};
 use shared_api::reasons::issuing::{Input, Issuing, IssuingEvent};
 use shared_api::telemetry::{CaRotationStatus, DeletionPolicy, IssuerChoice, TelemetryTLS, trust_label};
-use shared_api::{SecretData, Verdict, new_secret};
+use shared_api::workloads::{Policy, Rollout};
+use shared_api::{GoDuration, Marks, SecretData, Verdict, new_secret};
 
 use super::observe::Snapshot;
-use super::{bundle, leaves, stages};
-use crate::write::{Change, Kind, Write};
+use super::{bundle, ca_secret, leaves, stages};
+use crate::write::{Change, Kind, Write, has_same_metadata};
+
+/// A rollout waits for up to three seconds after a change, in case another follows.
+const SHORTEST_REFRESH: GoDuration = GoDuration::from_secs(4);
 
 pub struct Plan {
     pub writes: Vec<Write>,
@@ -47,12 +51,13 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
     let (named, resolved) = resolve(snapshot);
     let waits = |type_| Verdict::unknown(type_, Issuing::NotEvaluated, "The CAs are not stored yet. See Issued.");
     let mut plan = Plan::of(object, vec![Verdict::holds(Accepted, "The spec is valid."), resolved]);
-    if snapshot.ca.as_deref().is_some_and(|secret| !snapshot.owner.owns(secret)) {
-        plan.verdicts.extend([leaves::foreign(&format!("Secret {}", object.ca_secret_name())), waits(BundlePublished)]);
+    if let Some(refusal) = refuse_ca_secret(snapshot, now) {
+        plan.verdicts.extend([refusal, waits(BundlePublished)]);
         return Ok(plan);
     }
 
-    let stages::Settled { cas, progress, waiting_for, events } = stages::settle(snapshot, named.as_ref(), now)?;
+    let stages::Settled { cas, lost_ca, progress, waiting_for, events } =
+        stages::settle(snapshot, named.as_ref(), now)?;
     let retain = object.spec.deletion_policy == DeletionPolicy::Retain;
     let mut secret = snapshot
         .ca
@@ -61,19 +66,22 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
         .unwrap_or_else(|| new_secret(object.home(), &object.ca_secret_name(), names::TLS_SECRET_TYPE));
     snapshot.owner.adopt(&mut secret, retain);
     secret.put_authorities(&cas);
+    secret.set_annotation(ca_secret::LOST_CA, lost_ca.as_deref());
     if snapshot.ca.as_deref() != Some(&secret) {
-        let is_unmarked = snapshot.ca.as_ref().is_none_or(|held| held.metadata != secret.metadata);
+        let is_unmarked = snapshot.ca.as_ref().is_none_or(|held| !has_same_metadata(&**held, &secret));
         let healed = snapshot.healed(&format!("Secret {}", object.ca_secret_name()), &cas.bundle());
-        let events = events.into_iter().chain(healed.filter(|_| is_unmarked));
+        let healed = healed.filter(|_| is_unmarked && events.is_empty());
+        let events = events.into_iter().chain(healed);
         plan.writes.push(Write::new(Change::Secret(secret.into()), events));
         plan.verdicts.extend([waits(Issued), waits(BundlePublished)]);
         return Ok(Plan { is_first_half: true, ..plan });
     }
 
     let trust = cas.bundle();
-    let (writes, published) = bundle::publish(snapshot, &trust, now);
+    let (writes, published) = bundle::publish(snapshot, &cas, now);
     plan.writes = writes;
     let (mut troubles, mut notes, mut wakes) = (Vec::new(), String::new(), Vec::from_iter(progress.wake_at));
+    wakes.extend(outside_dates(snapshot, &trust));
     for entry in &snapshot.entries {
         let needs = leaves::keep(snapshot, entry, &cas, &trust, now)?;
         plan.writes.extend(needs.writes);
@@ -107,6 +115,35 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
     Ok(Plan { next: Next::earliest(now, wakes), ..plan })
 }
 
+/// `Issued`, if Secret `<object>-ca` must not be written.
+fn refuse_ca_secret(snapshot: &Snapshot, now: Timestamp) -> Option<Verdict> {
+    let secret = snapshot.ca.as_deref()?;
+    let name = format!("Secret {}", snapshot.object.ca_secret_name());
+    if !snapshot.may_write(secret) {
+        return Some(leaves::foreign(&name, "Delete it, or rename this object."));
+    }
+    ca_secret::foreign_key(snapshot, secret, now).map(|key| foreign_key(&name, key))
+}
+
+fn foreign_key(name: &str, key: &str) -> Verdict {
+    let message = format!(
+        "{name} holds a private key in {key} that gridtls didn't make, and is left as it is. Keep that key elsewhere, then delete the Secret."
+    );
+    Verdict::fails(Issued, Issuing::SecretForeign, message)
+}
+
+/// When each certificate that someone else issued turns valid or expires. No watch tells of either.
+fn outside_dates(snapshot: &Snapshot, trust: &Bundle) -> Vec<Timestamp> {
+    let mut certificates = trust.clone();
+    for entry in &snapshot.entries {
+        let outside = if snapshot.is_provided() { &entry.secret } else { &entry.issued };
+        let Some(secret) = outside else { continue };
+        certificates = certificates.union(&secret.bundle());
+        certificates = certificates.union(&Bundle::from_pem(secret.bytes(key::TLS_CRT)).unwrap_or_default());
+    }
+    certificates.iter().flat_map(|certificate| [certificate.not_before(), certificate.not_after()]).collect()
+}
+
 impl Plan {
     fn of(object: &TelemetryTLS, verdicts: Vec<Verdict>) -> Self {
         let ca_rotation = object.status.as_ref().and_then(|status| status.ca_rotation.clone());
@@ -116,6 +153,14 @@ impl Plan {
 
 /// What the API server can't see to be wrong.
 fn mistake(object: &TelemetryTLS, cluster_domain: &str) -> Option<String> {
+    let Rollout { policy, overrides, .. } = &object.spec.rollout;
+    let is_rolled = *policy != Policy::None || overrides.iter().any(|it| it.policy != Policy::None);
+    let is_issued = !matches!(object.issuer(), IssuerChoice::Provided(_));
+    if is_rolled && is_issued && object.spec.cert_refresh.is_some_and(|refresh| refresh < SHORTEST_REFRESH) {
+        return Some(format!(
+            "certRefresh is so short that each certificate would be replaced before its consumers are rolled. Make it at least {SHORTEST_REFRESH}."
+        ));
+    }
     for entry in &object.spec.certificates {
         if let Some(address) = entry.ip_addresses.iter().find(|address| address.parse::<IpAddr>().is_err()) {
             return Some(format!(
@@ -178,10 +223,15 @@ fn resolve(snapshot: &Snapshot) -> (Option<Bundle>, Verdict) {
         );
         Verdict::fails(ResolvedRefs, Input::NamespaceNotTrusting, message)
     });
+    let damaged = snapshot.damaged_ca().map(|damage| {
+        Verdict::fails(ResolvedRefs, Input::CaUnreadable, format!("{damage} Write the whole CA there, as PEM."))
+    });
     match named.transpose() {
         Ok(named) => (
             named,
-            unwelcome.unwrap_or_else(|| Verdict::holds(ResolvedRefs, "Everything that the spec names is there.")),
+            damaged
+                .or(unwelcome)
+                .unwrap_or_else(|| Verdict::holds(ResolvedRefs, "Everything that the spec names is there.")),
         ),
         Err(verdict) => (None, verdict),
     }
@@ -191,14 +241,17 @@ fn auth_key(snapshot: &Snapshot, trust: &Bundle, retain: bool) -> Result<Result<
     let (Some(name), held) = (snapshot.object.auth_secret_name(), snapshot.auth.as_deref()) else {
         return Ok(Ok(None));
     };
-    if held.is_some_and(|held| !snapshot.owner.owns(held)) {
-        return Ok(Err(leaves::foreign(&format!("Secret {name}"))));
+    if held.is_some_and(|held| !snapshot.may_write(held)) {
+        return Ok(Err(leaves::foreign(&format!("Secret {name}"), "Delete it, or choose another name.")));
     }
     let mut secret = held.cloned().unwrap_or_else(|| new_secret(snapshot.object.home(), &name, "Opaque"));
     snapshot.owner.adopt(&mut secret, retain);
     let mut event = None;
     let key = match AuthKey::from_pem(secret.bytes(key::PRIVATE_KEY)) {
         Ok(key) => key,
+        Err(pki::Error::NotEd25519 | pki::Error::EncryptedKey) => {
+            return Ok(Err(foreign_key(&format!("Secret {name}"), key::PRIVATE_KEY)));
+        }
         Err(_) => {
             let key = AuthKey::generate()?;
             secret.put(key::PRIVATE_KEY, key.private_pem());
@@ -213,7 +266,8 @@ fn auth_key(snapshot: &Snapshot, trust: &Bundle, retain: bool) -> Result<Result<
             format!("The public key in Secret {name} has been put right."),
         ));
     }
-    let event = event.or_else(|| snapshot.healed(&format!("Secret {name}"), trust));
+    let is_unmarked = held.is_none_or(|held| !has_same_metadata(held, &secret));
+    let event = event.or_else(|| snapshot.healed(&format!("Secret {name}"), trust).filter(|_| is_unmarked));
     Ok(Ok((held != Some(&secret)).then(|| Write::new(Change::Secret(secret.into()), event))))
 }
 

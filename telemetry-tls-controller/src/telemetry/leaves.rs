@@ -2,9 +2,9 @@
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
-use pki::{Authorities, Authority, Bundle, Ca, Curve, KeyPair, LeafSpec, schedule};
+use pki::{Authorities, Authority, Bundle, Ca, Curve, KeyPair, LeafSpec, Usages, schedule};
 use scaffold::Event;
-use scaffold::material::{Material, expected, lifetime, usages};
+use scaffold::material::{Material, expected, lifetime};
 use serde_json::json;
 use shared_api::ConditionType::Issued;
 use shared_api::names::{self, annotation, key};
@@ -12,9 +12,9 @@ use shared_api::reasons::issuing::{Issuing, IssuingEvent};
 use shared_api::telemetry::{CertManagerIssuer, DeletionPolicy, IssuerChoice, KeyAlgorithm, TelemetryTLS};
 use shared_api::{Marks, SecretData, Verdict, new_secret};
 
-use super::observe::{Entry, Snapshot};
+use super::observe::{Entry, Snapshot, damaged_ca};
 use crate::cert_manager::Order;
-use crate::write::{Change, Write};
+use crate::write::{Change, Write, has_same_metadata};
 
 /// What one entry needs.
 #[derive(Default)]
@@ -56,16 +56,18 @@ pub fn keep(
         if let Some(held) = held.filter(|held| snapshot.owner.owns(*held)) {
             let mut secret = held.clone();
             snapshot.owner.adopt(&mut secret, true);
+            secret.set_annotation(annotation::WRITTEN_AS, None);
             needs.writes.extend((secret != *held).then(|| Write::new(Change::Secret(secret.into()), None)));
         }
         return Ok(needs);
     }
-    if entry.secret.is_some() && held.is_none() {
-        needs.trouble = Some(foreign(&name));
+    if let Some(theirs) = entry.secret.as_deref().filter(|_| held.is_none()) {
+        needs.trouble = Some(foreign(&name, &handover(snapshot, theirs, trust, now)));
         return Ok(needs);
     }
 
-    let judged = held.map(|secret| secret.judge(&expected(leaf, trust), now));
+    let is_new = held.is_none_or(|secret| secret.is_stub());
+    let judged = held.filter(|_| !is_new).map(|secret| secret.judge(&expected(leaf, trust), now));
     let current = judged.as_ref().and_then(|judged| judged.as_ref().ok());
     let case = Case { snapshot, entry, cas, trust, current, now };
     let mut secret =
@@ -74,6 +76,14 @@ pub fn keep(
     let renewal = case.renewal(&mut needs)?;
     if let Some((pair, why)) = &renewal {
         secret.put_pair(pair, now);
+        // cert-rotation-controller may not have seen what pods were running on until now.
+        let is_takeover = is_new && (held.is_some() || snapshot.follows_foreign_secret());
+        if is_takeover {
+            secret.set_annotation(annotation::CA_CHANGED_AT, Some(&now.to_string()));
+        }
+        if is_takeover || held.is_some() {
+            secret.set_annotation(annotation::MATERIAL_CHANGED_AT, Some(&now.to_string()));
+        }
         secret
             .set_annotation(annotation::CERT_ROTATION_SERVED, object.annotation(annotation::CERT_ROTATION_REQUIRED_AT));
         let until = pair.leaf().not_after();
@@ -86,7 +96,7 @@ pub fn keep(
             Some(Err(fault)) => {
                 Event::normal(IssuingEvent::Healed, format!("{name} has a new certificate, until {until}: {fault}."))
             }
-            None if had_one => Event::normal(
+            None if had_one && held.is_none() => Event::normal(
                 IssuingEvent::Healed,
                 format!("{name} was deleted, and has a new certificate, until {until}."),
             ),
@@ -107,25 +117,37 @@ pub fn keep(
     if let IssuerChoice::CertManager(issuer) = object.issuer() {
         case.order(issuer, pair.is_some(), &mut needs);
     }
-    if pair.is_none() && held.is_none() {
+    if pair.is_none() && is_new {
         return Ok(needs);
     }
 
     snapshot.owner.adopt(&mut secret, object.spec.deletion_policy == DeletionPolicy::Retain);
-    secret.put_bundle(trust, now);
-    if events.is_empty() {
+    let anchor = pair.filter(|_| trust.len() > 1).and_then(|pair| trust.anchor_of(pair.chain(), now));
+    // In `Reissuing` the new CA comes first, though this leaf may still be waiting for it.
+    let first = anchor.filter(|ca| cas.signing.certificates.contains(ca)).cloned().map(Bundle::from);
+    secret.put_bundle_with_first(trust, first.as_ref().unwrap_or(&cas.signing.certificates), now);
+    let is_intact = held.is_some_and(|held| has_same_metadata(held, &secret) && held.bundle() == *trust);
+    if events.is_empty() && !is_intact {
         events.extend(snapshot.healed(&name, trust));
     }
     needs.writes.extend((held != Some(&secret)).then(|| Write::new(Change::Secret(secret.into()), events)));
     Ok(needs)
 }
 
-pub fn foreign(name: &str) -> Verdict {
-    Verdict::fails(
-        Issued,
-        Issuing::SecretForeign,
-        format!("{name} is someone else's, and is left as it is. Delete it, or choose another name."),
-    )
+pub fn foreign(name: &str, fix: &str) -> Verdict {
+    Verdict::fails(Issued, Issuing::SecretForeign, format!("{name} is someone else's, and is left as it is. {fix}"))
+}
+
+/// How someone else's leaf Secret can become ours, and what that does to the pods that use it.
+fn handover(snapshot: &Snapshot, theirs: &Secret, trust: &Bundle, now: Timestamp) -> String {
+    let is_trusted = theirs.pair().is_ok_and(|pair| trust.anchor_of(pair.chain(), now).is_some());
+    if is_trusted && theirs.is_unclaimed() {
+        let mark = format!("{}={}", annotation::OWNER, snapshot.owner.mark);
+        return format!(
+            "Annotate it {mark}, and its pods move to the new CA in stages. If you delete it instead, the CA changes at once, and handshakes fail until every pod has restarted."
+        );
+    }
+    "Choose another name, or delete it. If you delete it, its pods are restarted onto another CA, and handshakes fail until all of them and their peers trust that CA.".into()
 }
 
 struct Case<'a> {
@@ -212,7 +234,7 @@ impl Case<'_> {
             common_name: Some(leaf.name.clone()),
             dns_names: leaf.dns_names.clone(),
             ip_addresses: leaf.ip_addresses.clone(),
-            usages: usages(leaf),
+            usages: Usages { server: leaf.server, client: leaf.client_if_possible },
             validity: self.snapshot.object.spec.cert_validity.get(),
             ..LeafSpec::default()
         }
@@ -226,7 +248,8 @@ impl Case<'_> {
         let signing = &self.cas.signing;
         let is_superseded =
             |pair: KeyPair| !self.is_from(signing, &pair) && self.cas.next.is_none() && signing.signer.is_none();
-        let usages = [("digital signature", true), ("server auth", leaf.server), ("client auth", leaf.client)];
+        let usages =
+            [("digital signature", true), ("server auth", leaf.server), ("client auth", leaf.client_if_possible)];
         let is_nameless = leaf.dns_names.is_empty() && leaf.ip_addresses.is_empty();
         let order = Order {
             owner,
@@ -262,6 +285,10 @@ impl Case<'_> {
         }
         let fault = judged.as_ref().and_then(|judged| judged.as_ref().err());
         let has_no_ca = issuer.ca_secret_ref.is_none() && secret.is_some_and(|secret| secret.bundle().is_empty());
+        if let Some(damage) = secret.and_then(damaged_ca).filter(|_| has_no_ca) {
+            let message = format!("{damage} Repair the issuer, or set caSecretRef.");
+            return needs.trouble = Some(Verdict::fails(Issued, Issuing::AwaitingCa, message));
+        }
         if has_no_ca && fault.is_some_and(|fault| fault.kind == pki::FaultKind::Untrusted) {
             let message =
                 format!("Secret {} has no ca.crt, so its CA can't be brought in. Set caSecretRef.", order.name);
@@ -272,7 +299,11 @@ impl Case<'_> {
         let is_served = is_good || (has_pair && fault.is_none() && signing.signer.is_none());
         needs.trouble =
             needs.trouble.take().or_else(|| order.verdict(fault.map(|fault| fault.message.as_str()), is_served));
-        needs.note = order.setback();
+        let is_server_only =
+            judged.iter().flatten().any(|pair| leaf.client_if_possible && !pair.leaf().usages().client);
+        let server_only =
+            is_server_only.then(|| format!(" The issuer allows certificate {} no client use.", leaf.name));
+        needs.note = order.setback().or(server_only);
     }
 }
 

@@ -8,9 +8,10 @@ use kube::api::ObjectMeta;
 use pki::Bundle;
 use scaffold::{Context, Event, Key, StoreError};
 use shared_api::ConditionType::{BundlePublished, Issued};
-use shared_api::reasons::issuing::IssuingEvent;
+use shared_api::names::key;
+use shared_api::reasons::issuing::{Issuing, IssuingEvent};
 use shared_api::telemetry::{IssuerChoice, Leaf, TelemetryTLS};
-use shared_api::{Condition, Roster};
+use shared_api::{Condition, Roster, SecretData};
 
 use crate::cert_manager::Certificate;
 use crate::watch::Watches;
@@ -113,7 +114,18 @@ impl Snapshot {
 
     /// An entry's Secret, unless it is someone else's.
     pub fn held<'a>(&self, entry: &'a Entry) -> Option<&'a Secret> {
-        entry.secret.as_deref().filter(|secret| self.is_provided() || self.owner.owns(*secret))
+        entry.secret.as_deref().filter(|secret| self.is_provided() || self.may_write(secret))
+    }
+
+    /// Whether status still says that someone else's Secret is in the way.
+    pub fn follows_foreign_secret(&self) -> bool {
+        let issued = self.object.status.as_ref().and_then(|status| Condition::find(&status.conditions, Issued));
+        issued.is_some_and(|issued| issued.is_because(Issuing::SecretForeign))
+    }
+
+    /// Whether a Secret is ours, or is an empty one for us to fill.
+    pub fn may_write(&self, secret: &Secret) -> bool {
+        self.owner.owns(secret) || secret.is_stub()
     }
 
     /// The Event for a write that nothing but damage explains: status says that all was done, for this very spec and
@@ -129,8 +141,17 @@ impl Snapshot {
         (is_same && is_done(Issued) && is_done(BundlePublished)).then(|| Event::normal(IssuingEvent::Healed, message))
     }
 
-    /// The entries whose Secret is ours, or can be.
-    pub fn free_entries(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().filter(|entry| entry.secret.is_none() || self.held(entry).is_some())
+    /// The first provided `ca.crt` that has something in it and can't be read, as a sentence.
+    pub fn damaged_ca(&self) -> Option<String> {
+        let mut secrets =
+            self.entries.iter().filter(|_| self.is_provided()).filter_map(|entry| entry.secret.as_deref());
+        secrets.find_map(damaged_ca)
     }
+}
+
+/// What is wrong with a `ca.crt` that has something in it and can't be read, as a sentence.
+pub fn damaged_ca(secret: &Secret) -> Option<String> {
+    let pem = secret.bytes(key::CA_CRT);
+    let error = Bundle::from_pem(pem).err().filter(|_| !pem.trim_ascii().is_empty())?;
+    Some(format!("Key ca.crt of Secret {} can't be read: {error}.", Key::of(&secret.metadata)))
 }

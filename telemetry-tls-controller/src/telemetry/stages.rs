@@ -10,14 +10,16 @@ use shared_api::names::{self, annotation};
 use shared_api::reasons::issuing::IssuingEvent;
 use shared_api::telemetry::IssuerChoice;
 use shared_api::workloads::{WorkloadsStatus, leaf_digest};
-use shared_api::{Component, Marks};
+use shared_api::{Component, Marks, SecretData};
 
 use super::observe::Snapshot;
-use super::{bundle, leaves};
+use super::{bundle, ca_secret, leaves};
 
 /// The CAs as they are to be stored.
 pub struct Settled {
     pub cas: Authorities,
+    /// The fingerprint of a CA whose key is gone.
+    pub lost_ca: Option<String>,
     pub progress: Progress,
     pub waiting_for: Option<String>,
     pub events: Vec<Event>,
@@ -42,23 +44,28 @@ pub fn settle(snapshot: &Snapshot, named: Option<&Bundle>, now: Timestamp) -> Re
     let (request, advance) =
         (object.annotation(annotation::CA_ROTATION_REQUIRED_AT), object.annotation(annotation::ADVANCE_CA_ROTATION));
     let mut events = Vec::new();
-    let mut cas = snapshot.ca.as_ref().and_then(|secret| secret.authorities().ok()).unwrap_or_else(|| {
-        let recovered = recover(snapshot, now);
-        if !recovered.is_empty() && matches!(object.issuer(), IssuerChoice::BuiltIn(_)) {
+    let stored = snapshot.ca.as_ref().and_then(|secret| secret.authorities().ok());
+    let is_lost = stored.is_none();
+    let mut cas =
+        stored.unwrap_or_else(|| Authorities::first(ca_secret::recover(snapshot, now).into(), now, request, advance));
+    if matches!(object.issuer(), IssuerChoice::BuiltIn(_)) {
+        let lost_ca = ca_secret::keyless(object, &cas).map(Certificate::fingerprint);
+        let told = snapshot.ca.as_ref().and_then(|secret| secret.annotation(ca_secret::LOST_CA));
+        let had_one = !cas.bundle().is_empty() || snapshot.ca.as_ref().is_some_and(|secret| !secret.is_stub());
+        if (is_lost && had_one) || names::is_requested(lost_ca, told) {
             let message = format!(
                 "Secret {} was deleted or damaged. Its CA stays trusted until a new one has taken over.",
                 object.ca_secret_name()
             );
             events.push(Event::warning(IssuingEvent::CaLost, message));
         }
-        Authorities::first(recovered.into(), now, request, advance)
-    });
+    }
 
     let built_in = if let IssuerChoice::BuiltIn(issuer) = object.issuer() { Some(issuer) } else { None };
     let outside = named.cloned().unwrap_or_else(|| offered(snapshot, &cas, now));
     let successor = || match built_in {
         Some(issuer) => {
-            let name = format!("{}/{} CA", object.home(), object.metadata.name.as_deref().unwrap_or_default());
+            let name = ca_secret::ca_name(object);
             Ca::generate(&name, leaves::curve(object), issuer.ca_validity.get(), now).map(Authority::from)
         }
         None => Ok(outside.clone().into()),
@@ -103,24 +110,8 @@ pub fn settle(snapshot: &Snapshot, named: Option<&Bundle>, now: Timestamp) -> Re
     events.extend(
         progress.began.into_iter().flat_map(|cause| stages::events(cas.state.stage, cause, waiting_for.as_deref())),
     );
-    Ok(Settled { cas, progress, waiting_for, events })
-}
-
-/// The CAs that the leaves in use were given. Whoever can edit a Secret in another namespace must not add one, so
-/// a CA counts only if status lists it, or it issued a leaf here.
-fn recover(snapshot: &Snapshot, now: Timestamp) -> Bundle {
-    let rotation = snapshot.object.status.as_ref().and_then(|status| status.ca_rotation.as_ref());
-    let is_listed =
-        |ca: &Certificate| rotation.is_some_and(|it| it.trusted_sha256.iter().any(|listed| listed == ca.fingerprint()));
-    let mut recovered = Vec::new();
-    for entry in snapshot.entries.iter().filter(|_| !snapshot.is_provided()) {
-        let Some(secret) = snapshot.held(entry) else { continue };
-        let (given, is_here) = (secret.bundle(), entry.leaf.namespace == snapshot.object.home());
-        recovered.extend(given.iter().filter(|ca| is_listed(ca)).cloned());
-        let pair = secret.pair().ok().filter(|_| is_here);
-        recovered.extend(pair.and_then(|pair| given.anchor_of(pair.chain(), now).cloned()));
-    }
-    recovered.into_iter().collect()
+    let lost_ca = built_in.and(ca_secret::keyless(object, &cas)).map(|ca| ca.fingerprint().to_owned());
+    Ok(Settled { cas, lost_ca, progress, waiting_for, events })
 }
 
 /// The outside CA, by the `ca.crt` of the Secrets whose leaves it vouches for.
@@ -198,8 +189,14 @@ fn wait(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> (Gate, Option
         return (Gate::Closed, None);
     }
     let (mut unwritten, mut fingerprints) = (bundle::outdated(snapshot, &trust), Vec::new());
-    for entry in snapshot.free_entries() {
+    for entry in &snapshot.entries {
         let secret = snapshot.held(entry);
+        if entry.secret.is_some() && secret.is_none() {
+            // Its pods get neither the new CA nor a new leaf.
+            unwritten
+                .push(format!("Secret {}/{}, which is someone else's", entry.leaf.namespace, entry.leaf.secret_name));
+            continue;
+        }
         let is_given = snapshot.is_provided() || secret.is_none_or(|secret| secret.bundle() == trust);
         let pair = secret
             .and_then(|secret| secret.pair().ok())

@@ -83,8 +83,8 @@ spec:
                   onTrustChange:
                     default: Restart
                     description: |-
-                      What happens to a workload under `Reload` when the CA bundle changes. Many programs reread a leaf but not a CA
-                      file.
+                      What happens to a workload under `Reload` when the CA bundle changes, or its leaf comes from another CA. Many
+                      programs reread a leaf but not a CA file.
                     enum:
                     - None
                     - Reload
@@ -253,7 +253,7 @@ spec:
                     nullable: true
                     type: string
                   notAfter:
-                    description: When the certificate expires.
+                    description: When the certificate expires, or a CA of its chain if that is sooner.
                     format: date-time
                     type: string
                   secretName:
@@ -309,6 +309,26 @@ spec:
                           description: Its CA bundle.
                           nullable: true
                           properties:
+                            addedAt:
+                              description: >-
+                                When it first appeared. A pod for which it is optional may have started without
+                                it.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            ca:
+                              description: A digest of the key of a leaf's root CA.
+                              nullable: true
+                              type: string
+                            caChangedAt:
+                              description: When a leaf last came from another CA than the one before it.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            chain:
+                              description: A digest of the certificates after a leaf.
+                              nullable: true
+                              type: string
                             changedAt:
                               description: When it replaced other material. Absent after a first issuance.
                               format: date-time
@@ -318,9 +338,48 @@ spec:
                               description: True while something else is in its place, which is not rolled out.
                               nullable: true
                               type: boolean
+                            issuedAt:
+                              description: >-
+                                When it was issued, if a pod was running before that and no earlier material is
+                                on record.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            outages:
+                              description: >-
+                                The latest times when it was missing or damaged. A pod that started then didn't
+                                get it.
+                              items:
+                                description: A time when material was missing or damaged.
+                                properties:
+                                  from:
+                                    description: When it began.
+                                    format: date-time
+                                    type: string
+                                  missing:
+                                    description: >-
+                                      Whether the object was missing throughout, so that only a pod for which it is
+                                      optional could start.
+                                    type: boolean
+                                  until:
+                                    description: When it ended.
+                                    format: date-time
+                                    nullable: true
+                                    type: string
+                                required:
+                                - from
+                                - missing
+                                type: object
+                              type: array
                             replacedUrgentAt:
                               description: When the leaf that it replaced has a tenth of its life left.
                               format: date-time
+                              nullable: true
+                              type: string
+                            revision:
+                              description: >-
+                                Stands for it in a pod's hash, once it has changed. The same material has
+                                another one each time that it returns.
                               nullable: true
                               type: string
                             sha256:
@@ -334,10 +393,44 @@ spec:
                           required:
                           - sha256
                           type: object
+                        immutable:
+                          description: True if it is immutable.
+                          nullable: true
+                          type: boolean
+                        instance:
+                          description: A digest of its UID.
+                          nullable: true
+                          type: string
+                        keys:
+                          additionalProperties:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: Its other keys. `*` stands for all of them, where there are many.
+                          type: object
                         leaf:
                           description: Its certificate and key.
                           nullable: true
                           properties:
+                            addedAt:
+                              description: >-
+                                When it first appeared. A pod for which it is optional may have started without
+                                it.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            ca:
+                              description: A digest of the key of a leaf's root CA.
+                              nullable: true
+                              type: string
+                            caChangedAt:
+                              description: When a leaf last came from another CA than the one before it.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            chain:
+                              description: A digest of the certificates after a leaf.
+                              nullable: true
+                              type: string
                             changedAt:
                               description: When it replaced other material. Absent after a first issuance.
                               format: date-time
@@ -347,9 +440,48 @@ spec:
                               description: True while something else is in its place, which is not rolled out.
                               nullable: true
                               type: boolean
+                            issuedAt:
+                              description: >-
+                                When it was issued, if a pod was running before that and no earlier material is
+                                on record.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            outages:
+                              description: >-
+                                The latest times when it was missing or damaged. A pod that started then didn't
+                                get it.
+                              items:
+                                description: A time when material was missing or damaged.
+                                properties:
+                                  from:
+                                    description: When it began.
+                                    format: date-time
+                                    type: string
+                                  missing:
+                                    description: >-
+                                      Whether the object was missing throughout, so that only a pod for which it is
+                                      optional could start.
+                                    type: boolean
+                                  until:
+                                    description: When it ended.
+                                    format: date-time
+                                    nullable: true
+                                    type: string
+                                required:
+                                - from
+                                - missing
+                                type: object
+                              type: array
                             replacedUrgentAt:
                               description: When the leaf that it replaced has a tenth of its life left.
                               format: date-time
+                              nullable: true
+                              type: string
+                            revision:
+                              description: >-
+                                Stands for it in a pod's hash, once it has changed. The same material has
+                                another one each time that it returns.
                               nullable: true
                               type: string
                             sha256:
@@ -362,6 +494,23 @@ spec:
                               type: string
                           required:
                           - sha256
+                          type: object
+                        nodeCache:
+                          description: Present while a kubelet may hold an immutable one that had this name.
+                          nullable: true
+                          properties:
+                            pods:
+                              additionalProperties:
+                                type: string
+                              description: The node of each pod that may have the old one, by the pod's UID.
+                              type: object
+                            since:
+                              description: When the immutable one was replaced.
+                              format: date-time
+                              type: string
+                          required:
+                          - pods
+                          - since
                           type: object
                         source:
                           description: The Secret or ConfigMap, as `<kind> <namespace>/<name>`.
@@ -375,6 +524,21 @@ spec:
                     items:
                       description: A workload on its way to new material.
                       properties:
+                        refusal:
+                          description: Why the API server refused the last restart, eviction or reload.
+                          nullable: true
+                          properties:
+                            code:
+                              description: The HTTP status. 429 is a PodDisruptionBudget that has no room.
+                              format: int32
+                              type: integer
+                            message:
+                              description: The cause and the fix.
+                              type: string
+                          required:
+                          - code
+                          - message
+                          type: object
                         started:
                           description: Absent while it waits for its turn.
                           nullable: true
@@ -393,6 +557,11 @@ spec:
                             pods:
                               description: How many pods it had.
                               format: int32
+                              type: integer
+                            ready:
+                              description: How many of them were ready.
+                              format: int32
+                              nullable: true
                               type: integer
                             wasReady:
                               description: Whether any of them was ready.
@@ -418,9 +587,9 @@ spec:
                       type: object
                     type: array
                   stuck:
-                    description: >-
-                      The workloads that were rolled and did not become ready. They hold up the
-                      others in their namespace.
+                    description: |-
+                      The workloads that were rolled and did not become ready. They hold up the others in their namespace. Also those
+                      that can't be rolled, and whose certificate is about to expire.
                     items:
                       type: string
                     type: array

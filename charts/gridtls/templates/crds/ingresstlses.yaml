@@ -194,7 +194,7 @@ spec:
                       nullable: true
                       type: string
                     notAfter:
-                      description: When the certificate expires.
+                      description: When the certificate expires, or a CA of its chain if that is sooner.
                       format: date-time
                       type: string
                     secretName:

@@ -1,0 +1,124 @@
+//! A Secret or ConfigMap, as the pods that use it would read it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::Resource;
+use pki::{Bundle, Certificate, Chain, schedule};
+use scaffold::material::Material;
+use shared_api::Marks;
+use shared_api::names::{self, annotation, key};
+
+use crate::observe::Seen;
+use crate::rollout::{Content, OtherKey, Reading, Source};
+
+/// A Secret or a ConfigMap.
+pub trait Mountable: Resource {
+    fn data(&self) -> BTreeMap<&str, &[u8]>;
+
+    fn is_immutable(&self) -> bool;
+
+    /// Goes into the digest of each other key, so that status doesn't let anyone test a guess at a password.
+    fn salt(&self) -> &str;
+}
+
+impl Mountable for Secret {
+    fn data(&self) -> BTreeMap<&str, &[u8]> {
+        self.data.iter().flatten().map(|(name, value)| (name.as_str(), value.0.as_slice())).collect()
+    }
+
+    fn is_immutable(&self) -> bool {
+        self.immutable == Some(true)
+    }
+
+    fn salt(&self) -> &str {
+        self.metadata.uid.as_deref().unwrap_or_default()
+    }
+}
+
+impl Mountable for ConfigMap {
+    fn data(&self) -> BTreeMap<&str, &[u8]> {
+        let text = self.data.iter().flatten().map(|(name, value)| (name.as_str(), value.as_bytes()));
+        let binary = self.binary_data.iter().flatten().map(|(name, value)| (name.as_str(), value.0.as_slice()));
+        text.chain(binary).collect()
+    }
+
+    fn is_immutable(&self) -> bool {
+        self.immutable == Some(true)
+    }
+
+    fn salt(&self) -> &str {
+        ""
+    }
+}
+
+/// The keys that `leaf` and `bundle` don't stand for are its other keys.
+pub fn source<K: Mountable>(seen: &Seen<K>, leaf: Reading, bundle: Reading) -> Source {
+    let Some(object) = seen.object.as_deref() else {
+        let missing = |reading| if reading == Reading::Unused { Reading::Unused } else { Reading::Missing };
+        return Source { name: seen.name.clone(), leaf: missing(leaf), bundle: missing(bundle), ..Source::default() };
+    };
+    let data = object.data();
+    let pair = match data.contains_key(key::TLS_CRT) {
+        true => [key::TLS_CRT, key::TLS_KEY],
+        false => [key::PRIVATE_KEY, key::PUBLIC_KEY],
+    };
+    let is_other = |name: &str| match name {
+        key::CA_CRT => bundle == Reading::Unused,
+        // A renewal that is under way keeps these, and no pod has a use for them.
+        key::ROTATE_KEY | key::ROTATE_CSR => false,
+        _ => leaf == Reading::Unused || !pair.contains(&name),
+    };
+    let mut other_keys = BTreeMap::new();
+    for (name, value) in data.iter().filter(|(name, _)| is_other(name)) {
+        let digest = names::digest(&format!("{} {}", object.salt(), pki::sha256_hex(value)));
+        let holds_leaf = matches!(&leaf, Reading::Valid(leaf)
+            if Certificate::from_pem(value).is_ok_and(|first| first.fingerprint() == leaf.sha256));
+        other_keys.insert((*name).to_owned(), OtherKey { digest, holds_leaf });
+    }
+    Source {
+        name: seen.name.clone(),
+        uid: object.meta().uid.clone(),
+        keys: data.into_keys().map(Into::into).collect(),
+        other_keys,
+        leaf,
+        bundle,
+        is_immutable: object.is_immutable(),
+        is_reissuing: false,
+        created_at: object.meta().creation_timestamp.as_ref().map(|time| time.0),
+        written_at: seen.written_at,
+        stamp: object.annotation(annotation::MATERIAL_CHANGED_AT).and_then(|time| time.parse().ok()),
+        ca_stamp: object.annotation(annotation::CA_CHANGED_AT).and_then(|time| time.parse().ok()),
+    }
+}
+
+/// `valid` is the Secret's chain, if it passes its checks.
+pub fn leaf_reading(secret: Option<&Secret>, valid: Option<&Chain>, trust: &Bundle, now: Timestamp) -> Reading {
+    let content = |chain: &Chain, trust: &Bundle| {
+        let leaf = chain.leaf();
+        let rest: String = chain.intermediates().iter().map(Certificate::fingerprint).collect();
+        let end = chain.first_to_expire(trust, now).not_after();
+        Content {
+            sha256: leaf.fingerprint().into(),
+            chain: (!rest.is_empty()).then(|| names::digest(&rest)),
+            ca: trust.anchor_of(chain, now).map(|ca| names::digest(&ca.public_key().sha256())),
+            issued_at: Some(leaf.issued_at()),
+            urgent_at: Some(super::brought_forward(schedule::tenth_left(leaf), leaf, end)),
+        }
+    };
+    if let Some(chain) = valid {
+        return Reading::Valid(content(chain, trust));
+    }
+    let invalid = secret.and_then(|secret| Some(content(secret.pair().ok()?.chain(), &trust.union(&secret.bundle()))));
+    Reading::Invalid(invalid.unwrap_or_default())
+}
+
+pub fn bundle_reading(bundle: &Bundle, is_valid: bool) -> Reading {
+    if bundle.is_empty() {
+        return Reading::Invalid(Content::default());
+    }
+    let issued_at = bundle.iter().map(Certificate::issued_at).max();
+    let content = Content { sha256: bundle.sha256(), issued_at, ..Content::default() };
+    if is_valid { Reading::Valid(content) } else { Reading::Invalid(content) }
+}

@@ -1,0 +1,163 @@
+//! `WorkloadsCurrent`: who runs older material, and why.
+
+use std::collections::BTreeMap;
+
+use shared_api::ConditionType::WorkloadsCurrent;
+use shared_api::reasons::judging::Currency;
+use shared_api::workloads::Refusal;
+use shared_api::{Verdict, names};
+
+use super::state::RolloutState;
+use super::step::Blocker;
+use super::{Name, Plan};
+
+/// The API server's answer when a PodDisruptionBudget has no room.
+pub const TOO_MANY_REQUESTS: i32 = 429;
+/// How many workloads get a sentence of their own.
+const MOST_CAUSES: usize = 5;
+
+/// How a workload's rollout stands.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Progress {
+    /// It is rolling, or waiting for its turn.
+    Moving,
+    Blocked(Blocker),
+    /// Its new pods would get this source, which they can't use.
+    Invalid(Name),
+    /// It gets no further, for this cause. It is as ready as before, so it holds up no other.
+    Delayed(String),
+    /// It gets no further, for this cause, and holds up the rest of its namespace.
+    Stuck(String),
+}
+
+/// What the condition says beyond the status.
+#[derive(Default)]
+pub struct Findings {
+    progress: BTreeMap<String, Progress>,
+    left_alone: Vec<String>,
+    /// Some pod has neither the new CA nor a leaf of it.
+    is_ca_unstaged: bool,
+}
+
+impl Findings {
+    pub fn note(&mut self, workload: String, state: &RolloutState<'_>, progress: Option<Progress>) {
+        self.is_ca_unstaged |= state.is_cut_off();
+        if state.is_left_alone {
+            self.left_alone.push(workload.clone());
+        }
+        if let Some(progress) = progress {
+            self.progress.insert(workload, progress);
+        }
+    }
+}
+
+impl Plan {
+    /// `WorkloadsCurrent`, once the actions have been taken or undone.
+    pub fn condition(&self) -> Verdict {
+        let left_alone = match self.findings.left_alone.as_slice() {
+            [] => None,
+            some => Some(format!("Left alone on older material, under the policy None: {}.", names::listed(some))),
+        };
+        if self.status.waiting_for.is_empty() {
+            return Verdict::holds(
+                WorkloadsCurrent,
+                left_alone.unwrap_or_else(|| "No pod runs older material.".into()),
+            );
+        }
+
+        let records = self.status.rollouts.iter();
+        let refusals: BTreeMap<_, _> =
+            records.filter_map(|record| Some((&record.workload, record.refusal.as_ref()?))).collect();
+        let mut causes = Vec::new();
+        let mut moving = Vec::new();
+        for (workload, progress) in &self.findings.progress {
+            let refusal = refusals.get(workload).copied();
+            let Some((mut reason, mut sentence)) = cause(workload, progress, refusal) else {
+                moving.push(workload.clone());
+                continue;
+            };
+            if self.status.stuck.contains(workload) && reason != Currency::RolloutStuck {
+                reason = Currency::RolloutStuck;
+                sentence += " Its certificate is about to expire.";
+            }
+            causes.push((reason, sentence));
+        }
+        if !moving.is_empty() {
+            causes.push((Currency::RollingOut, format!("Moving onto new material: {}.", names::listed(&moving))));
+        }
+        causes.sort_by_key(|(reason, _)| severity(*reason));
+
+        let reason = causes.first().map_or(Currency::RollingOut, |(reason, _)| *reason);
+        let is_cut_short = causes.len() > MOST_CAUSES;
+        let mut sentences: Vec<_> = causes.into_iter().take(MOST_CAUSES).map(|(_, sentence)| sentence).collect();
+        if is_cut_short {
+            sentences.push("status.workloads.waitingFor lists them all.".into());
+        }
+        if self.findings.is_ca_unstaged {
+            sentences.push("The CA has changed in one step, so old and new pods refuse each other meanwhile.".into());
+        }
+        sentences.extend(left_alone);
+        Verdict::fails(WorkloadsCurrent, reason, sentences.join(" "))
+    }
+}
+
+/// The worst comes first.
+fn severity(reason: Currency) -> u8 {
+    match reason {
+        Currency::RolloutStuck => 0,
+        Currency::RolloutRefused => 1,
+        Currency::MaterialInvalid => 2,
+        Currency::AwaitingConsumers => 3,
+        Currency::RollingOut => 4,
+    }
+}
+
+/// Why a workload is not moving, unless it is.
+fn cause(workload: &str, progress: &Progress, refusal: Option<&Refusal>) -> Option<(Currency, String)> {
+    if let Some(Refusal { code, message }) = refusal {
+        return Some(match (progress, *code) {
+            (Progress::Stuck(_), _) => (Currency::RolloutStuck, format!("{workload} is stuck. {message}")),
+            (_, TOO_MANY_REQUESTS) => (Currency::AwaitingConsumers, format!("Waiting for {workload}. {message}")),
+            _ => (Currency::RolloutRefused, format!("{workload} is not rolled. {message}")),
+        });
+    }
+    Some(match progress {
+        Progress::Moving => return None,
+        Progress::Stuck(delay) => (
+            Currency::RolloutStuck,
+            format!("{workload} did not become ready on new material: {delay}. Repair it, or give it the policy None."),
+        ),
+        Progress::Delayed(delay) => (
+            Currency::AwaitingConsumers,
+            format!("Waiting for {workload}, whose old pod is not ready, and {delay}. Repair it, or delete that pod."),
+        ),
+        Progress::Invalid(source) => (
+            Currency::MaterialInvalid,
+            format!(
+                "{workload} is not rolled while {source} is missing, fails its checks or lacks a key that the pods need. Repair that."
+            ),
+        ),
+        Progress::Blocked(blocker) => {
+            (Currency::AwaitingConsumers, format!("Waiting for {workload}, {}", why(blocker)))
+        }
+    })
+}
+
+fn why(blocker: &Blocker) -> String {
+    match blocker {
+        Blocker::RunsToCompletion => "whose pods gridtls never ends. Let it finish, or restart it.".into(),
+        Blocker::Paused => "which is paused. Resume it.".into(),
+        Blocker::OnDelete => "whose update strategy is OnDelete. Delete its pods.".into(),
+        Blocker::Partition => "whose partition keeps some pods as they are. Lower it, or delete those pods.".into(),
+        Blocker::UnreadyPod(pod) => {
+            format!("which updates no pod while its old pod {pod} is not ready. Repair or delete that pod.")
+        }
+        Blocker::NodeCache { source, nodes } => {
+            let nodes = if nodes.is_empty() { "each node".into() } else { names::listed(nodes) };
+            format!(
+                "whose pods may have the old {source}: that was immutable, and a node keeps it while any pod there uses it. \
+                 A rolling restart doesn't help. Stop all its users on {nodes} at once, by a drain or a scale to zero, or give it a new name."
+            )
+        }
+    }
+}
