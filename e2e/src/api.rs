@@ -17,7 +17,7 @@ use crate::{Context, Object, Result, Value, block_on, ensure, eventually, json};
 
 /// The kinds of each API version. A plural is the kind in lower case, with `s` or `es`.
 const KINDS: [(&str, &str); 12] = [
-    ("v1", "Secret ConfigMap Namespace Pod Service ServiceAccount Event ResourceQuota"),
+    ("v1", "Secret ConfigMap Namespace Node Pod Service ServiceAccount Event ResourceQuota"),
     ("apps/v1", "Deployment StatefulSet DaemonSet ReplicaSet"),
     ("batch/v1", "Job"),
     ("policy/v1", "PodDisruptionBudget"),

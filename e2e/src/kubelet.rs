@@ -12,6 +12,9 @@ use crate::api::Api;
 use crate::traffic::{Loaded, handshake};
 use crate::{Object, Result, Value, json, lock, ms};
 
+/// Where a DaemonSet's pod names its node.
+const NODE: &str = "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms/0/matchFields/0/values/0";
+
 pub struct Kubelet(Arc<Mutex<Node>>);
 
 #[derive(Default)]
@@ -21,6 +24,7 @@ struct Node {
     /// How many pods each app has had started.
     starts: BTreeMap<String, usize>,
     broken: BTreeSet<String>,
+    never_rereads: BTreeSet<String>,
     is_loaded: bool,
     made: usize,
     failures: Vec<String>,
@@ -47,7 +51,7 @@ impl Kubelet {
         lock(&self.0).starts.get(app).copied().unwrap_or(0)
     }
 
-    /// While an app is broken, its new pods don't start.
+    /// While an app or a DaemonSet's node is broken, its new pods don't start.
     pub fn set_broken(&self, app: &str, is_broken: bool) {
         let broken = &mut lock(&self.0).broken;
         if is_broken {
@@ -55,6 +59,11 @@ impl Kubelet {
         } else {
             broken.remove(app)
         };
+    }
+
+    /// The pods of that app keep the leaf that they started with, as nginx does.
+    pub fn never_rereads(&self, app: &str) {
+        lock(&self.0).never_rereads.insert(app.into());
     }
 
     /// Has the pods connect to each other from now on.
@@ -77,19 +86,20 @@ fn sync(api: &Api, node: &Mutex<Node>) -> Result<()> {
             (pod.text("/metadata/uid"), pod.text("/metadata/labels/app"), pod.annotation("gridtls.dev/tls-hash"));
         let held = lock(node).running.get(uid).cloned();
         if held.as_ref().is_some_and(|(_, loaded_for)| loaded_for == hash)
-            || (held.is_none() && lock(node).broken.contains(app))
+            || (held.is_none() && [app, pod.text(NODE)].iter().any(|name| lock(node).broken.contains(*name)))
         {
             continue;
         }
         let Ok(mut loaded) = load(api, pod) else { continue };
         match held {
+            Some((before, _)) if lock(node).never_rereads.contains(app) => loaded = before,
             Some((before, _)) => loaded = loaded.zip(before).map(|(now, before)| Loaded { pair: now.pair, ..before }),
             None => {
                 let ready = json!([{"type": "Ready", "status": "True", "lastTransitionTime": pod["metadata"]["creationTimestamp"]}]);
-                api.patch(
-                    &format!("{} status", pod.id()),
-                    json!({"metadata": {"uid": uid}, "status": {"phase": "Running", "conditions": ready}}),
-                )?;
+                let running = json!({"running": {"startedAt": format!("{:.0}", jiff::Timestamp::now())}});
+                let containers = json!([{"name": "app", "image": "none", "imageID": "", "ready": true, "restartCount": 0, "state": running}]);
+                let status = json!({"phase": "Running", "conditions": ready, "containerStatuses": containers});
+                api.patch(&format!("{} status", pod.id()), json!({"metadata": {"uid": uid}, "status": status}))?;
                 *lock(node).starts.entry(app.into()).or_default() += 1;
             }
         }
@@ -98,10 +108,18 @@ fn sync(api: &Api, node: &Mutex<Node>) -> Result<()> {
     Ok(())
 }
 
-/// An error while its Secret is missing, as a pod then waits.
+/// An error while its Secret is missing and not optional, as a pod then waits.
 fn load(api: &Api, pod: &Object) -> Result<Option<Loaded>> {
-    let Some(name) = pod["spec"]["volumes"][0]["secret"]["secretName"].as_str() else { return Ok(None) };
-    let secret = api.get(&format!("Secret {}/{name}", pod.text("/metadata/namespace")))?;
+    if let Some(name) = pod["spec"]["containers"][0]["envFrom"][0]["secretRef"]["name"].as_str() {
+        api.get(&format!("Secret {}/{name}", pod.text("/metadata/namespace")))?;
+    }
+    let volume = &pod["spec"]["volumes"][0]["secret"];
+    let Some(name) = volume["secretName"].as_str() else { return Ok(None) };
+    let id = format!("Secret {}/{name}", pod.text("/metadata/namespace"));
+    if volume["optional"] == true && !api.exists(&id)? {
+        return Ok(None);
+    }
+    let secret = api.get(&id)?;
     Ok(secret.pair().ok().zip(secret.bundle().ok()).map(|(pair, trust)| Loaded { pair, trust }))
 }
 

@@ -2,11 +2,14 @@
 
 use e2e::api::Api;
 use e2e::cert_manager::{CertManager, ca_issuer};
+use e2e::cluster::test_ca;
 use e2e::kubelet::{Kubelet, workload};
 use e2e::release::{ROTATION, TELEMETRY};
 use e2e::{Cluster, Object, Result, Value, ensure, json, until};
-use pki::Bundle;
+use jiff::Timestamp;
+use pki::{Bundle, Curve, LeafSpec, Usages};
 
+use crate::cases::collector;
 use crate::telemetry::{BUNDLE, CA, CLIENT, OTEL, SERVER, install, spec};
 
 const EXPORTER: &str = "Deployment shop/exporter";
@@ -150,5 +153,50 @@ fn no_handshake_fails_when_the_issuer_or_its_ca_changes() -> Result<()> {
     c.gone("Certificate observability/otel-telemetry-tls-issued")?;
     c.ready(OTEL)?;
     assert!(c.events(OTEL, "IssuedEarly")?.is_empty() && c.events(OTEL, "CaRotationForced")?.is_empty());
+    no_failure(&node).and(c.finish())
+}
+
+#[test]
+fn a_server_that_never_rereads_is_restarted_onto_the_new_ca() -> Result<()> {
+    let c = Cluster::start()?;
+    let _site = install(&c)?;
+    let node = under_load(&c, json!({"minOverlap": "0s", "rollout": {"policy": "Reload"}}))?;
+    node.never_rereads("collector");
+    let old = c.get(BUNDLE)?.bundle()?;
+    c.ask(OTEL, "caRotationRequiredAt")?;
+    retired(&c, OTEL, &old)?;
+    assert_eq!((node.starts("collector"), c.events(OTEL, "Reloading")?), (4, Vec::new()));
+    no_failure(&node).and(c.finish())
+}
+
+#[test]
+fn a_move_from_provided_secrets_waits_until_they_are_handed_over() -> Result<()> {
+    let c = Cluster::start()?;
+    let _site = install(&c)?;
+    let ca = test_ca()?;
+    let client = LeafSpec {
+        common_name: Some("exporter".into()),
+        usages: Usages::CLIENT,
+        dns_names: Vec::new(),
+        ..collector("observability")
+    };
+    for (id, leaf) in [(SERVER, collector("observability")), (CLIENT, client)] {
+        c.put_pair(id, &ca.issue_pair(&leaf, Curve::P256, Timestamp::now())?, ca.certificate())?;
+    }
+    let node = under_load(&c, json!({"minOverlap": "0s", "issuer": {"provided": {}}}))?;
+
+    c.patch(OTEL, json!({"spec": {"issuer": null}}))?;
+    let advice = c.reads(OTEL, "Issued", "SecretForeign")?;
+    c.rests(3)?;
+    let rotation = &c.get(OTEL)?["status"]["caRotation"];
+    assert_eq!(rotation["stage"], "Trusting");
+    assert!(rotation["waitingFor"].to_string().contains("otel-telemetry-tls, which is someone else's"), "{rotation}");
+
+    let owner = "TelemetryTLS/observability/otel";
+    assert!(advice.contains(&format!("gridtls.dev/owner={owner}")), "{advice}");
+    for id in [SERVER, CLIENT] {
+        c.patch(id, json!({"metadata": {"annotations": {"gridtls.dev/owner": owner}}}))?;
+    }
+    retired(&c, OTEL, &ca.certificate().clone().into())?;
     no_failure(&node).and(c.finish())
 }

@@ -5,9 +5,10 @@ use e2e::cluster::{hours, test_ca};
 use e2e::https::new_key;
 use e2e::kubelet::{Kubelet, workload};
 use e2e::{Cluster, Result, json, until};
-use jiff::{SignedDuration, Timestamp};
-use pki::{Ca, Curve, KeyPair, LeafSpec, Usages};
+use jiff::Timestamp;
+use pki::{Ca, Curve, KeyPair};
 
+use crate::cases::collector;
 use crate::rollouts::rotate;
 use crate::telemetry::{BUNDLE, CLIENT, OTEL, SERVER, install, spec};
 
@@ -16,14 +17,7 @@ const CERTIFICATE: &str = "Certificate observability/otel-telemetry-tls-issued";
 
 /// A leaf of 10 hours for the collector.
 fn leaf(ca: &Ca, issued: Timestamp) -> Result<KeyPair> {
-    let dns_names = ["", ".observability", ".observability.svc", ".observability.svc.cluster.local"]
-        .map(|rest| format!("otel-collector{rest}"))
-        .into();
-    Ok(ca.issue_pair(
-        &LeafSpec { dns_names, usages: Usages::BOTH, validity: SignedDuration::from_hours(10), ..LeafSpec::default() },
-        Curve::P256,
-        issued,
-    )?)
+    Ok(ca.issue_pair(&collector("observability"), Curve::P256, issued)?)
 }
 
 #[test]

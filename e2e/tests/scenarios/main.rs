@@ -2,7 +2,9 @@
 
 #![allow(clippy::indexing_slicing, reason = "indexing JSON gives null, and never panics")]
 
+mod blocked_rollouts;
 mod ca_rotation;
+mod cases;
 mod chaos;
 mod company_ca;
 mod cuts;
@@ -15,11 +17,14 @@ mod ingress;
 mod issuers;
 mod joining;
 mod openssl;
+mod other_owners;
+mod outside_certificates;
 mod outside_identity;
 mod peers;
 mod pods;
 mod renewal;
 mod rollouts;
 mod signer;
+mod stale_pods;
 mod telemetry;
 mod upgrade;
