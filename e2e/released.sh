@@ -15,7 +15,7 @@ exec 9>"$folder/lock"
 flock 9
 
 if [[ ! -d $folder/source ]]; then
-  if ! git cat-file -e "$commit^{commit}" 2>/dev/null; then
+  if ! git cat-file -e "$commit^{commit}"; then
     echo "The upgrade tests need commit $commit, which is not in this checkout's history." >&2
     echo "In a shallow clone, run: git fetch --unshallow" >&2
     exit 1

@@ -119,7 +119,8 @@ fn check_schemas(known: &str, read: fn(&Version) -> Result<Schemas>) -> Result<(
             facts.extend(listed(&schema["enum"]).iter().map(|value| format!("{path} takes {value}")));
             if let Some(default) = schema.get("default").filter(|_| path != IMPLIED_DEFAULT) {
                 facts.insert(format!("{path} has a default"));
-                add_defaults(&path, default, &mut facts);
+                // A parent's default must not stand in for the field's own.
+                add_defaults(&format!("({path})"), default, &mut facts);
             }
             facts.insert(path);
         }

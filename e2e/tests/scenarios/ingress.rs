@@ -269,12 +269,15 @@ fn a_router_never_gets_a_certificate_for_another_domain() -> Result<()> {
     const SERVED: &str = "apps.shop.example.com";
     let c = Cluster::start()?;
     let _running = own_guest(&c)?;
-    c.apply(ROUTER, json!({"spec": {"defaultCertificate": {"name": "old"}}}))?;
-    let router = c.patch(&format!("{ROUTER} status"), json!({"status": {"domain": SERVED}}))?;
     c.apply(SHOP, shop(DOMAIN, Some("default")))?;
+    c.reads(SHOP, "Ready", "IngressControllerMissing")?;
+    c.apply(ROUTER, json!({"spec": {"defaultCertificate": {"name": "old"}}}))?;
+    c.when(SHOP, |it| it.condition("Delivered").text("/message").contains("no domain yet"))?;
+    let router = c.patch(&format!("{ROUTER} status"), json!({"status": {"domain": SERVED}}))?;
     let message = c.reads(SHOP, "Ready", "IngressDomainMismatch")?;
     assert!(message.contains(SERVED) && message.contains(DOMAIN), "{message}");
     assert_eq!(c.get(ROUTER)?.version(), router.version());
+    assert_eq!(router.text("/spec/defaultCertificate/name"), "old");
 
     // The router uses the Secret from here on, whether the object still names the router or not.
     for named in [Some("default"), None] {

@@ -31,7 +31,8 @@ pub struct Parcel {
     pub owner: String,
 }
 
-/// Delivers and heals until it is dropped. `tell` gets the outcome of each try, which quotes nothing that the guest said.
+/// Delivers and heals until it is dropped. `tell` gets the outcome of each try, which quotes nothing that the
+/// guest said but a router's name and domain.
 pub async fn keep(parcel: Parcel, tell: impl Fn(Verdict, Vec<Event>)) {
     let client = match parcel.access.client() {
         Ok(client) => client,
@@ -129,6 +130,10 @@ async fn deliver(store: &Store, parcel: &Parcel, events: &mut Vec<Event>) -> Res
             return Ok(mismatch);
         }
         if !held.uses(name) {
+            if held.awaits_domain(Timestamp::now()) {
+                let message = format!("IngressController {router} in the guest has no domain yet. It is waited for.");
+                return Ok(Verdict::fails(Delivered, Delivery::IngressControllerMissing, message));
+            }
             let checked = json!({"uid": held.metadata.uid, "resourceVersion": held.metadata.resource_version});
             routers
                 .merge(router, "", &json!({"metadata": checked, "spec": {"defaultCertificate": {"name": name}}}))

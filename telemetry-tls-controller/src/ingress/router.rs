@@ -1,5 +1,6 @@
 //! A guest's IngressControllers, and which certificates may reach them.
 
+use jiff::{SignedDuration, Timestamp};
 use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
 use pki::Certificate;
 use serde::Deserialize;
@@ -12,6 +13,9 @@ pub const OPERATOR_NAMESPACE: &str = "openshift-ingress-operator";
 
 /// Where their default certificates are.
 pub const ROUTER_NAMESPACE: &str = "openshift-ingress";
+
+/// How long the ingress operator is given to set the domain of a new IngressController.
+const ADMISSION_LIMIT: SignedDuration = SignedDuration::from_secs(20);
 
 /// The fields of an IngressController that we read.
 #[derive(Deserialize)]
@@ -54,6 +58,12 @@ impl Router {
         self.domain().is_some_and(|domain| has_wildcard(leaf, &domain))
     }
 
+    /// Whether it is so new that its domain is yet to be set.
+    pub fn awaits_domain(&self, now: Timestamp) -> bool {
+        let created = self.metadata.creation_timestamp.as_ref();
+        self.domain().is_none() && created.is_some_and(|created| now.duration_since(created.0) < ADMISSION_LIMIT)
+    }
+
     /// `Delivered`, if it is known to serve a domain that the certificate for `wanted` is not for.
     pub fn mismatch(&self, leaf: &Certificate, wanted: &str) -> Option<Verdict> {
         let served = self.domain().filter(|served| served != wanted && !has_wildcard(leaf, served))?;
@@ -82,7 +92,6 @@ pub fn has_wildcard(leaf: &Certificate, domain: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use jiff::{SignedDuration, Timestamp};
     use pki::{Ca, Curve, LeafSpec, Usages};
     use serde_json::json;
 
