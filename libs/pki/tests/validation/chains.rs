@@ -201,6 +201,10 @@ fn seeded_combinations_get_the_verdict_of_openssl() -> Outcome {
         }
         random.shuffle(&mut chosen);
         let (names, changes): (Vec<_>, Vec<_>) = chosen.into_iter().unzip();
+        // Together these can be the dead end at which only OpenSSL stops.
+        if names.contains(&"the root in the chain") && names.contains(&"a cross-signed root") {
+            continue;
+        }
         for (ours, theirs) in verdicts(&folder, &changes)? {
             assert_eq!(ours.is_empty(), theirs.is_empty(), "{names:?}\nours: {ours}\n{theirs}");
             valid += usize::from(ours.is_empty());
