@@ -23,17 +23,56 @@ const WORKERS: usize = 8;
 const EVICTION_PAUSE: SignedDuration = SignedDuration::from_secs(3);
 
 pub async fn run(ctx: &Context, flags: &Flags, watches: &Watches) -> anyhow::Result<()> {
-    let peers = watches.peers.clone().map(|sites| Peers::new(ctx, sites, flags.probe_interval.get()));
-    let expiry = ctx.gauges("gridtls_certificate_expiry_timestamp_seconds", "When the certificate in a Secret expires");
-    let due = ctx
-        .gauges("gridtls_certificate_due_timestamp_seconds", "When the certificate in a Secret is due to be replaced");
-    let stuck = ctx.gauges("gridtls_rollouts_stuck", "Workloads that did not become ready on new material");
-    let controller = Controller { ctx, flags, watches, peers, started: Timestamp::now(), expiry, due, stuck };
+    let peers = watches
+        .peers
+        .clone()
+        .map(|sites| Peers::new(ctx, sites, flags.probe_interval.get()));
+    let expiry = ctx.gauges(
+        "gridtls_certificate_expiry_timestamp_seconds",
+        "When the certificate in a Secret expires",
+    );
+    let due = ctx.gauges(
+        "gridtls_certificate_due_timestamp_seconds",
+        "When the certificate in a Secret is due to be replaced",
+    );
+    let stuck = ctx.gauges(
+        "gridtls_rollouts_stuck",
+        "Workloads that did not become ready on new material",
+    );
+    let controller = Controller {
+        ctx,
+        flags,
+        watches,
+        peers,
+        started: Timestamp::now(),
+        expiry,
+        due,
+        stuck,
+    };
     tokio::try_join!(
-        watches.site.queue.run(ctx, "GridNetwork", 1, async |_| controller.identity().await),
-        watches.telemetry.queue.run(ctx, "TelemetryTLS", WORKERS, async |key| controller.telemetry(&key).await),
-        watches.ingress.queue.run(ctx, "IngressTLS", WORKERS, async |key| controller.ingress(&key).await),
-        async { if let Some(peers) = &controller.peers { peers.run(ctx).await } else { Ok(()) } },
+        watches
+            .site
+            .queue
+            .run(ctx, "GridNetwork", 1, async |_| controller.identity().await),
+        watches
+            .telemetry
+            .queue
+            .run(ctx, "TelemetryTLS", WORKERS, async |key| controller
+                .telemetry(&key)
+                .await),
+        watches
+            .ingress
+            .queue
+            .run(ctx, "IngressTLS", WORKERS, async |key| controller
+                .ingress(&key)
+                .await),
+        async {
+            if let Some(peers) = &controller.peers {
+                peers.run(ctx).await
+            } else {
+                Ok(())
+            }
+        },
     )
     .map(drop)
 }
@@ -66,11 +105,18 @@ impl Controller<'_> {
             self.peers.iter().for_each(|peers| peers.present(None));
             return Ok(self.forget("GridNetwork", &site.subject));
         };
-        let (snapshot, now) =
-            (observe::identity(self.watches, &secrets, ctx.namespace(), network.clone()).await?, Timestamp::now());
+        let (snapshot, now) = (
+            observe::identity(self.watches, &secrets, ctx.namespace(), network.clone()).await?,
+            Timestamp::now(),
+        );
         let (mut judgement, credentials) = decide::identity::judge(&snapshot, &ctx.roster(), now);
-        self.peers.iter().for_each(|peers| peers.present(credentials.clone()));
-        let held = network.status.as_ref().and_then(|status| status.workloads.as_ref());
+        self.peers
+            .iter()
+            .for_each(|peers| peers.present(credentials.clone()));
+        let held = network
+            .status
+            .as_ref()
+            .and_then(|status| status.workloads.as_ref());
         let rolled = Rolled {
             object: &*network,
             subject: &site.subject,
@@ -79,7 +125,12 @@ impl Controller<'_> {
             held,
         };
         let (workloads, next) = self.roll(rolled, &mut judgement, now).await?;
-        self.export("GridNetwork", &site.subject.key, &judgement, workloads.as_ref());
+        self.export(
+            "GridNetwork",
+            &site.subject.key,
+            &judgement,
+            workloads.as_ref(),
+        );
         let report = Report::new(judgement.verdicts)
             .field("identity", judgement.certificates.first())
             .field("workloads", workloads);
@@ -90,50 +141,100 @@ impl Controller<'_> {
     async fn telemetry(&self, key: &Key) -> anyhow::Result<Next> {
         let Self { ctx, watches, .. } = *self;
         let subject = watches.telemetry.queue.subject(key);
-        let (secrets, config_maps) =
-            (watches.secrets.reader(&subject), watches.rollouts.as_ref().map(|(_, maps)| maps.reader(&subject)));
-        let Some(object) = watches.telemetry.get(key).filter(|object| object.is_managed()) else {
+        let (secrets, config_maps) = (
+            watches.secrets.reader(&subject),
+            watches
+                .rollouts
+                .as_ref()
+                .map(|(_, maps)| maps.reader(&subject)),
+        );
+        let Some(object) = watches
+            .telemetry
+            .get(key)
+            .filter(|object| object.is_managed())
+        else {
             return Ok(self.forget("TelemetryTLS", &subject));
         };
         let is_new = ctx.roster().has(Component::TelemetryTls)
-            && object.status.as_ref().is_none_or(|status| status.issuer.is_none() && status.conditions.is_empty());
-        if let Some(later) = watches.telemetry.queue.lull(&object.metadata).filter(|_| is_new) {
+            && object
+                .status
+                .as_ref()
+                .is_none_or(|status| status.issuer.is_none() && status.conditions.is_empty());
+        if let Some(later) = watches
+            .telemetry
+            .queue
+            .lull(&object.metadata)
+            .filter(|_| is_new)
+        {
             return Ok(later);
         }
-        let snapshot =
-            observe::telemetry(watches, &secrets, config_maps.as_ref(), object.clone(), &self.flags.cluster_domain)
-                .await?;
+        let snapshot = observe::telemetry(
+            watches,
+            &secrets,
+            config_maps.as_ref(),
+            object.clone(),
+            &self.flags.cluster_domain,
+        )
+        .await?;
         let now = Timestamp::now();
         let mut judgement = decide::telemetry::judge(&snapshot, now);
         if let Some((annotation, due, what)) = judgement.requests.first() {
             let meta = &object.metadata;
             let patch = json!({"metadata": {"uid": meta.uid, "resourceVersion": meta.resource_version, "annotations": {*annotation: due}}});
-            let objects = ctx.store().dynamic(&ApiResource::erase::<TelemetryTLS>(&()), key.namespace());
-            watches.telemetry.cache.absorb_kept(objects.merge(key.name(), "", &patch).await?);
+            let objects = ctx
+                .store()
+                .dynamic(&ApiResource::erase::<TelemetryTLS>(&()), key.namespace());
+            watches
+                .telemetry
+                .cache
+                .absorb_kept(objects.merge(key.name(), "", &patch).await?);
             ctx.emit(
                 &*object,
-                Event::normal(RotationEvent::RotationRequested, format!("{what} is due, so {annotation} was set.")),
+                Event::normal(
+                    RotationEvent::RotationRequested,
+                    format!("{what} is due, so {annotation} was set."),
+                ),
             )
             .await;
         }
-        let held = object.status.as_ref().and_then(|status| status.workloads.as_ref());
-        let rolled =
-            Rolled { object: &*object, subject: &subject, rollout: &object.spec.rollout, home: object.home(), held };
+        let held = object
+            .status
+            .as_ref()
+            .and_then(|status| status.workloads.as_ref());
+        let rolled = Rolled {
+            object: &*object,
+            subject: &subject,
+            rollout: &object.spec.rollout,
+            home: object.home(),
+            held,
+        };
         let (workloads, next) = self.roll(rolled, &mut judgement, now).await?;
         self.export("TelemetryTLS", key, &judgement, workloads.as_ref());
-        ctx.report(&watches.telemetry.cache, &object, listing(judgement).field("workloads", workloads)).await?;
+        ctx.report(
+            &watches.telemetry.cache,
+            &object,
+            listing(judgement).field("workloads", workloads),
+        )
+        .await?;
         Ok(next)
     }
 
     async fn ingress(&self, key: &Key) -> anyhow::Result<Next> {
         let subject = self.watches.ingress.queue.subject(key);
         let secrets = self.watches.secrets.reader(&subject);
-        let Some(object) = self.watches.ingress.get(key) else { return Ok(self.forget("IngressTLS", &subject)) };
-        let (secret, now) = (observe::read(&secrets, object.home(), &object.secret_name()).await?, Timestamp::now());
+        let Some(object) = self.watches.ingress.get(key) else {
+            return Ok(self.forget("IngressTLS", &subject));
+        };
+        let (secret, now) = (
+            observe::read(&secrets, object.home(), &object.secret_name()).await?,
+            Timestamp::now(),
+        );
         let judgement = decide::ingress::judge(&object, &secret, now);
         let next = Next::earliest(now, judgement.wakes.iter().copied());
         self.export("IngressTLS", key, &judgement, None);
-        self.ctx.report(&self.watches.ingress.cache, &object, listing(judgement)).await?;
+        self.ctx
+            .report(&self.watches.ingress.cache, &object, listing(judgement))
+            .await?;
         Ok(next)
     }
 
@@ -144,7 +245,13 @@ impl Controller<'_> {
         judgement: &mut Judgement,
         now: Timestamp,
     ) -> anyhow::Result<(Option<WorkloadsStatus>, Next)> {
-        let Rolled { object, subject, rollout, home, held } = rolled;
+        let Rolled {
+            object,
+            subject,
+            rollout,
+            home,
+            held,
+        } = rolled;
         let Some((finder, _)) = &self.watches.rollouts else {
             return Ok((None, Next::earliest(now, judgement.wakes.iter().copied())));
         };
@@ -153,12 +260,24 @@ impl Controller<'_> {
             BTreeSet::from_iter(judgement.sources.iter().map(|source| source.name.clone())),
         );
         let consumers = finder.of(self.ctx, subject, own.clone()).await?;
-        let used = consumers.iter().flat_map(|consumer| &consumer.pods).flat_map(|pod| &pod.uses).map(|it| &it.source);
+        let used = consumers
+            .iter()
+            .flat_map(|consumer| &consumer.pods)
+            .flat_map(|pod| &pod.uses)
+            .map(|it| &it.source);
         let others: BTreeSet<_> = used.filter(|source| !own.contains(source)).collect();
         // Of two objects that name one Secret, the one that has it counts.
         let neighbour = |source: &Name| {
-            let all = finder.others(subject, source).into_iter().filter_map(|key| self.neighbour(&key, source));
-            let is_displaced = |it: &Neighbour| it.record.leaf.as_ref().is_some_and(|leaf| leaf.displaced.is_some());
+            let all = finder
+                .others(subject, source)
+                .into_iter()
+                .filter_map(|key| self.neighbour(&key, source));
+            let is_displaced = |it: &Neighbour| {
+                it.record
+                    .leaf
+                    .as_ref()
+                    .is_some_and(|leaf| leaf.displaced.is_some())
+            };
             Some((source.clone(), all.min_by_key(is_displaced)?))
         };
         let leaves = &judgement.certificates;
@@ -167,11 +286,15 @@ impl Controller<'_> {
             home,
             sources: &judgement.sources,
             material: rollout::record(&held.material, &judgement.sources, &consumers, now),
-            neighbours: others.into_iter().filter_map(neighbour).collect::<BTreeMap<_, _>>(),
+            neighbours: others
+                .into_iter()
+                .filter_map(neighbour)
+                .collect::<BTreeMap<_, _>>(),
             consumers: &consumers,
             held: &held,
             bundle_sha256: judgement.bundle_sha256.clone(),
-            leaf_sha256: (!leaves.is_empty()).then(|| leaf_digest(leaves.iter().map(|leaf| &leaf.sha256))),
+            leaf_sha256: (!leaves.is_empty())
+                .then(|| leaf_digest(leaves.iter().map(|leaf| &leaf.sha256))),
             started: self.started,
         };
         let mut plan = rollout::plan(&snapshot, now);
@@ -180,18 +303,27 @@ impl Controller<'_> {
         // The namespaces whose free slot a retry has taken.
         let mut taken = BTreeSet::new();
         for action in std::mem::take(&mut plan.actions) {
-            let Some(consumer) = consumers.iter().find(|it| it.name == action.workload) else { continue };
+            let Some(consumer) = consumers.iter().find(|it| it.name == action.workload) else {
+                continue;
+            };
             if action.is_retry && taken.contains(&action.workload.namespace) {
                 plan.undo(&action, &held, None);
                 continue;
             }
-            let Err(error) = finder.carry_out(self.ctx, object.object_ref(&()), consumer, &action).await else {
+            let Err(error) = finder
+                .carry_out(self.ctx, object.object_ref(&()), consumer, &action)
+                .await
+            else {
                 taken.extend(action.is_retry.then_some(action.workload.namespace));
                 continue;
             };
             let refusal = consumers::refusal(&action, &error);
-            if refusal.as_ref().is_some_and(|refusal| refusal.code == TOO_MANY_REQUESTS) {
-                plan.wakes.extend(Timestamp::now().checked_add(EVICTION_PAUSE));
+            if refusal
+                .as_ref()
+                .is_some_and(|refusal| refusal.code == TOO_MANY_REQUESTS)
+            {
+                plan.wakes
+                    .extend(Timestamp::now().checked_add(EVICTION_PAUSE));
             } else {
                 has_failed = true;
                 if !error.is_conflict() {
@@ -201,44 +333,87 @@ impl Controller<'_> {
             plan.undo(&action, &held, refusal);
         }
         judgement.verdicts.push(plan.condition());
-        let next = Next::earliest(now, plan.wakes.into_iter().chain(judgement.wakes.iter().copied()));
-        Ok((Some(plan.status), if has_failed { next.retry() } else { next }))
+        let next = Next::earliest(
+            now,
+            plan.wakes
+                .into_iter()
+                .chain(judgement.wakes.iter().copied()),
+        );
+        Ok((
+            Some(plan.status),
+            if has_failed { next.retry() } else { next },
+        ))
     }
 
     /// What another object has on record for one of its sources.
     fn neighbour(&self, key: &Key, source: &Name) -> Option<Neighbour> {
         let find = |workloads: Option<&WorkloadsStatus>, rollout: &Rollout, home: &str| {
-            let record = workloads?.material.iter().find(|record| record.source == source.to_string())?;
-            Some(Neighbour { record: record.clone(), rollout: rollout.clone(), home: home.into() })
+            let record = workloads?
+                .material
+                .iter()
+                .find(|record| record.source == source.to_string())?;
+            Some(Neighbour {
+                record: record.clone(),
+                rollout: rollout.clone(),
+                home: home.into(),
+            })
         };
         match self.watches.telemetry.get(key) {
-            Some(object) => find(object.status.as_ref()?.workloads.as_ref(), &object.spec.rollout, object.home()),
+            Some(object) => find(
+                object.status.as_ref()?.workloads.as_ref(),
+                &object.spec.rollout,
+                object.home(),
+            ),
             None => {
                 let network = self.watches.site.network()?;
-                find(network.status.as_ref()?.workloads.as_ref(), &network.spec.rollout, self.ctx.namespace())
+                find(
+                    network.status.as_ref()?.workloads.as_ref(),
+                    &network.spec.rollout,
+                    self.ctx.namespace(),
+                )
             }
         }
     }
 
     fn forget(&self, kind: &str, subject: &Subject) -> Next {
-        self.watches.rollouts.iter().for_each(|(finder, _)| finder.forget(subject));
+        self.watches
+            .rollouts
+            .iter()
+            .for_each(|(finder, _)| finder.forget(subject));
         self.export(kind, &subject.key, &Judgement::default(), None);
         Next::Rest
     }
 
-    fn export(&self, kind: &str, key: &Key, judgement: &Judgement, workloads: Option<&WorkloadsStatus>) {
+    fn export(
+        &self,
+        kind: &str,
+        key: &Key,
+        judgement: &Judgement,
+        workloads: Option<&WorkloadsStatus>,
+    ) {
         let owner = format!("{kind} {key}");
-        let labels = |secret: &String| [key.labels(kind), vec![("secret", secret.clone())]].concat();
+        let labels =
+            |secret: &String| [key.labels(kind), vec![("secret", secret.clone())]].concat();
         let certificates = || judgement.certificates.iter();
-        self.expiry.set(&owner, certificates().map(|it| (labels(&it.secret_name), it.not_after.as_second())));
-        self.due.set(&owner, certificates().map(|it| (labels(&it.secret_name), it.due_at.as_second())));
-        let stuck =
-            workloads.map(|workloads| workloads.stuck.len().try_into().unwrap_or(i64::MAX)).filter(|count| *count > 0);
-        self.stuck.set(&owner, stuck.map(|count| (key.labels(kind), count)));
+        self.expiry.set(
+            &owner,
+            certificates().map(|it| (labels(&it.secret_name), it.not_after.as_second())),
+        );
+        self.due.set(
+            &owner,
+            certificates().map(|it| (labels(&it.secret_name), it.due_at.as_second())),
+        );
+        let stuck = workloads
+            .map(|workloads| workloads.stuck.len().try_into().unwrap_or(i64::MAX))
+            .filter(|count| *count > 0);
+        self.stuck
+            .set(&owner, stuck.map(|count| (key.labels(kind), count)));
     }
 }
 
 fn listing(judgement: Judgement) -> Report {
     let earliest = judgement.earliest_expiry();
-    Report::new(judgement.verdicts).field("certificates", judgement.certificates).field("earliestExpiry", earliest)
+    Report::new(judgement.verdicts)
+        .field("certificates", judgement.certificates)
+        .field("earliestExpiry", earliest)
 }

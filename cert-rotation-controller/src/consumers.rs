@@ -35,14 +35,24 @@ struct Wanted {
 }
 
 impl Wanted {
-    fn readers<'a>(&'a self, uses: &'a [Use], workload: &'a Name) -> impl Iterator<Item = &'a Subject> {
-        uses.iter().map(|it| &it.source).chain([workload]).flat_map(|name| self.names.holders(name))
+    fn readers<'a>(
+        &'a self,
+        uses: &'a [Use],
+        workload: &'a Name,
+    ) -> impl Iterator<Item = &'a Subject> {
+        uses.iter()
+            .map(|it| &it.source)
+            .chain([workload])
+            .flat_map(|name| self.names.holders(name))
     }
 
     fn admits(&mut self, uses: &[Use], workload: &Name) -> bool {
         let is_wanted = self.readers(uses, workload).next().is_some();
         if !is_wanted {
-            uses.iter().map(|it| &it.source).chain([workload]).for_each(|name| self.unwanted.add(name));
+            uses.iter()
+                .map(|it| &it.source)
+                .chain([workload])
+                .for_each(|name| self.unwanted.add(name));
         }
         is_wanted
     }
@@ -50,10 +60,17 @@ impl Wanted {
 
 impl Consumers {
     /// Starts the watches. The sources in `known` are wanted from the first list on, so a restart lists nothing twice.
-    pub async fn watch(ctx: &Context, known: impl Iterator<Item = (Subject, WorkloadsStatus)>) -> Self {
+    pub async fn watch(
+        ctx: &Context,
+        known: impl Iterator<Item = (Subject, WorkloadsStatus)>,
+    ) -> Self {
         let wanted = Arc::new(Mutex::new(Wanted::default()));
         for (subject, status) in known {
-            for name in status.material.iter().filter_map(|record| Name::parse(&record.source)) {
+            for name in status
+                .material
+                .iter()
+                .filter_map(|record| Name::parse(&record.source))
+            {
                 lock(&wanted).names.add(&subject, name);
             }
         }
@@ -74,14 +91,21 @@ impl Consumers {
             let read = move |object: DynamicObject| read::workload(&kind, &object);
             (
                 resource.clone(),
-                sieve(ctx, Watch::dynamic(resource), &wanted, read, |workload| (&workload.uses, &workload.name)),
+                sieve(ctx, Watch::dynamic(resource), &wanted, read, |workload| {
+                    (&workload.uses, &workload.name)
+                }),
             )
         });
         pods.synced().await;
         for (_, cache) in &workloads {
             cache.synced().await;
         }
-        Self { wanted, pods, workloads, sifting: tokio::sync::Mutex::default() }
+        Self {
+            wanted,
+            pods,
+            workloads,
+            sifting: tokio::sync::Mutex::default(),
+        }
     }
 
     /// The consumers of `sources`, by name. From now on `subject` is woken when they change.
@@ -94,8 +118,17 @@ impl Consumers {
         self.want(ctx, subject, &sources).await?;
         let uses_any = |uses: &[Use]| uses.iter().any(|it| sources.contains(&it.source));
         let mut found: BTreeMap<Name, Vec<Arc<Pod>>> = BTreeMap::new();
-        for namespace in sources.iter().map(|source| &source.namespace).collect::<BTreeSet<_>>() {
-            for pod in self.pods.in_namespace(namespace).into_iter().filter(|pod| uses_any(&pod.uses)) {
+        for namespace in sources
+            .iter()
+            .map(|source| &source.namespace)
+            .collect::<BTreeSet<_>>()
+        {
+            for pod in self
+                .pods
+                .in_namespace(namespace)
+                .into_iter()
+                .filter(|pod| uses_any(&pod.uses))
+            {
                 found.entry(pod.workload.clone()).or_default().push(pod);
             }
             for workload in self
@@ -107,12 +140,27 @@ impl Consumers {
                 found.entry(workload.name.clone()).or_default();
             }
         }
-        let by_template = |name: &Name| self.workload(name).is_some_and(|workload| uses_any(&workload.uses));
-        let injected: BTreeSet<_> =
-            found.keys().filter(|name| self.cache_of(name).is_some() && !by_template(name)).cloned().collect();
+        let by_template = |name: &Name| {
+            self.workload(name)
+                .is_some_and(|workload| uses_any(&workload.uses))
+        };
+        let injected: BTreeSet<_> = found
+            .keys()
+            .filter(|name| self.cache_of(name).is_some() && !by_template(name))
+            .cloned()
+            .collect();
         self.want(ctx, subject, &injected).await?;
-        lock(&self.wanted).names.retain(subject, |name| sources.contains(name) || injected.contains(name));
-        Ok(found.into_iter().map(|(name, pods)| Consumer { workload: self.workload(&name), name, pods }).collect())
+        lock(&self.wanted).names.retain(subject, |name| {
+            sources.contains(name) || injected.contains(name)
+        });
+        Ok(found
+            .into_iter()
+            .map(|(name, pods)| Consumer {
+                workload: self.workload(&name),
+                name,
+                pods,
+            })
+            .collect())
     }
 
     /// The other objects that have this source.
@@ -130,7 +178,12 @@ impl Consumers {
         lock(&self.wanted).names.retain(subject, |_| false);
     }
 
-    async fn want(&self, ctx: &Context, subject: &Subject, names: &BTreeSet<Name>) -> Result<(), StoreError> {
+    async fn want(
+        &self,
+        ctx: &Context,
+        subject: &Subject,
+        names: &BTreeSet<Name>,
+    ) -> Result<(), StoreError> {
         for name in names {
             let mut wanted = lock(&self.wanted);
             if wanted.names.add(subject, name.clone()) && wanted.unwanted.may_have(name) {
@@ -152,21 +205,31 @@ impl Consumers {
     }
 
     async fn sift(&self, ctx: &Context, namespace: &str) -> Result<(), StoreError> {
-        let pods = ctx.store().dynamic(&ApiResource::erase::<core::Pod>(&()), namespace);
-        let workloads = self
-            .workloads
-            .iter()
-            .map(async |(kind, cache)| cache.sift_again(&ctx.store().dynamic(kind, namespace)).await);
-        let (pods, workloads) = tokio::join!(self.pods.sift_again(&pods), futures::future::join_all(workloads));
+        let pods = ctx
+            .store()
+            .dynamic(&ApiResource::erase::<core::Pod>(&()), namespace);
+        let workloads = self.workloads.iter().map(async |(kind, cache)| {
+            cache
+                .sift_again(&ctx.store().dynamic(kind, namespace))
+                .await
+        });
+        let (pods, workloads) = tokio::join!(
+            self.pods.sift_again(&pods),
+            futures::future::join_all(workloads)
+        );
         workloads.into_iter().fold(pods, Result::and)
     }
 
     fn cache_of(&self, name: &Name) -> Option<&(ApiResource, Cache<Workload>)> {
-        self.workloads.iter().find(|(resource, _)| resource.kind == name.kind)
+        self.workloads
+            .iter()
+            .find(|(resource, _)| resource.kind == name.kind)
     }
 
     fn workload(&self, name: &Name) -> Option<Arc<Workload>> {
-        self.cache_of(name)?.1.get(&Key::new(&name.namespace, &name.name))
+        self.cache_of(name)?
+            .1
+            .get(&Key::new(&name.namespace, &name.name))
     }
 }
 
@@ -179,9 +242,15 @@ fn sieve<T: PartialEq + Send + Sync + 'static>(
     names: fn(&T) -> (&Vec<Use>, &Name),
 ) -> Cache<T> {
     let (filter, waker) = (wanted.clone(), wanted.clone());
-    let keep = move |object| read(object).filter(|it| lock(&filter).admits(names(it).0, names(it).1));
+    let keep =
+        move |object| read(object).filter(|it| lock(&filter).admits(names(it).0, names(it).1));
     ctx.cache_with(watch, keep, move |_, old, new| {
-        for (uses, workload) in [old, new].into_iter().flatten().filter(|_| old != new).map(names) {
+        for (uses, workload) in [old, new]
+            .into_iter()
+            .flatten()
+            .filter(|_| old != new)
+            .map(names)
+        {
             lock(&waker).readers(uses, workload).for_each(Subject::wake);
         }
     })

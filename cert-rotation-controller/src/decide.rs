@@ -29,19 +29,32 @@ pub struct Judgement {
 
 impl Judgement {
     pub fn earliest_expiry(&self) -> Option<Timestamp> {
-        self.certificates.iter().map(|certificate| certificate.not_after).min()
+        self.certificates
+            .iter()
+            .map(|certificate| certificate.not_after)
+            .min()
     }
 
     /// Lists a certificate whose leaf is due at `leaf_due`, and wakes at each date of its chain. It expires with the
     /// first certificate of that chain to do so, and is due as long before that as its leaf would be.
     fn list(&mut self, listed: Listed<'_>, leaf_due: Timestamp, now: Timestamp) -> Due {
-        let Listed { name, home, chain, trust } = listed;
+        let Listed {
+            name,
+            home,
+            chain,
+            trust,
+        } = listed;
         let leaf = chain.leaf();
         let first = chain.first_to_expire(trust, now);
         let end = first.not_after().min(leaf.not_after());
         let at = brought_forward(leaf_due, leaf, end);
         self.wakes.push(at);
-        self.wakes.extend(chain.iter().chain(trust.iter()).flat_map(|it| [it.not_before(), it.not_after()]));
+        self.wakes.extend(
+            chain
+                .iter()
+                .chain(trust.iter())
+                .flat_map(|it| [it.not_before(), it.not_after()]),
+        );
         self.certificates.push(CertificateStatus {
             secret_name: name.name.clone(),
             namespace: Some(name.namespace.clone()).filter(|namespace| namespace != home),
@@ -64,17 +77,20 @@ impl Judgement {
         const TYPE: ConditionType = ConditionType::RotationOnSchedule;
         let late_at = |due: &Due| late(due.at, due.end, grace);
         self.wakes.extend(all.iter().map(late_at));
-        self.verdicts.push(match all.iter().find(|due| now >= late_at(due)) {
-            Some(Due { what, at, .. }) => Verdict::fails(
-                TYPE,
-                Schedule::RotationOverdue,
-                format!("{what} was due at {at}, and has not been replaced. {fix}"),
-            ),
-            None if all.is_empty() => {
-                Verdict::unknown(TYPE, Schedule::NotEvaluated, "There is no certificate to judge yet.")
-            }
-            None => Verdict::holds(TYPE, "No certificate is overdue."),
-        });
+        self.verdicts
+            .push(match all.iter().find(|due| now >= late_at(due)) {
+                Some(Due { what, at, .. }) => Verdict::fails(
+                    TYPE,
+                    Schedule::RotationOverdue,
+                    format!("{what} was due at {at}, and has not been replaced. {fix}"),
+                ),
+                None if all.is_empty() => Verdict::unknown(
+                    TYPE,
+                    Schedule::NotEvaluated,
+                    "There is no certificate to judge yet.",
+                ),
+                None => Verdict::holds(TYPE, "No certificate is overdue."),
+            });
     }
 }
 
@@ -96,13 +112,19 @@ struct Due {
 
 /// A time in a leaf's life, moved so that it is as long before the `end` of its chain as it was before the leaf's own.
 fn brought_forward(time: Timestamp, leaf: &Certificate, end: Timestamp) -> Timestamp {
-    let lost = leaf.not_after().duration_since(end).max(SignedDuration::ZERO);
-    time.checked_sub(lost).unwrap_or(end).max(Timestamp::UNIX_EPOCH)
+    let lost = leaf
+        .not_after()
+        .duration_since(end)
+        .max(SignedDuration::ZERO);
+    time.checked_sub(lost)
+        .unwrap_or(end)
+        .max(Timestamp::UNIX_EPOCH)
 }
 
 /// When something that is due counts as late: after `grace`, or a third of the time that it has left.
 fn late(due: Timestamp, end: Timestamp, grace: SignedDuration) -> Timestamp {
-    due.checked_add(grace.min(end.duration_since(due) / 3)).unwrap_or(due)
+    due.checked_add(grace.min(end.duration_since(due) / 3))
+        .unwrap_or(due)
 }
 
 fn faulty(type_: ConditionType, name: &Name, fault: &Fault, fix: &str) -> Verdict {
@@ -121,6 +143,11 @@ fn faulty(type_: ConditionType, name: &Name, fault: &Fault, fix: &str) -> Verdic
 
 /// The fault of a `ca.crt` that has something in it and can't be read.
 fn damaged_bundle(pem: &[u8]) -> Option<Fault> {
-    let error = Bundle::from_pem(pem).err().filter(|_| !pem.trim_ascii().is_empty())?;
-    Some(Fault { kind: FaultKind::Unreadable, message: format!("ca.crt can't be read: {error}") })
+    let error = Bundle::from_pem(pem)
+        .err()
+        .filter(|_| !pem.trim_ascii().is_empty())?;
+    Some(Fault {
+        kind: FaultKind::Unreadable,
+        message: format!("ca.crt can't be read: {error}"),
+    })
 }

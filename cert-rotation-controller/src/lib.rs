@@ -36,6 +36,9 @@ pub struct Flags {
 
 /// Runs for as long as this replica leads.
 pub async fn run(ctx: Context, flags: Flags) -> anyhow::Result<()> {
-    anyhow::ensure!(flags.probe_interval >= GoDuration::from_secs(1), "--probe-interval must be at least 1s");
+    anyhow::ensure!(
+        flags.probe_interval >= GoDuration::from_secs(1),
+        "--probe-interval must be at least 1s"
+    );
     act::run(&ctx, &flags, &watch::Watches::start(&ctx, &flags).await).await
 }

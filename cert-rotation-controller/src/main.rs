@@ -4,5 +4,9 @@ use shared_api::Component;
 
 fn main() -> ExitCode {
     let about = "Judges certificates, and moves workloads onto new ones";
-    scaffold::controller(Component::CertRotation, about, cert_rotation_controller::run)
+    scaffold::controller(
+        Component::CertRotation,
+        about,
+        cert_rotation_controller::run,
+    )
 }

@@ -22,13 +22,21 @@ pub struct Seen<K> {
     pub written_at: Option<Timestamp>,
 }
 
-pub async fn read<K>(reader: &Reader<'_, K>, namespace: &str, name: &str) -> Result<Seen<K>, StoreError>
+pub async fn read<K>(
+    reader: &Reader<'_, K>,
+    namespace: &str,
+    name: &str,
+) -> Result<Seen<K>, StoreError>
 where
     K: Resource<DynamicType = ()> + Serialize + DeserializeOwned,
 {
     let object = reader.get(namespace, name).await?;
     let written_at = object.as_ref().and_then(|object| reader.written_at(object));
-    Ok(Seen { name: Name::new(&K::kind(&()), namespace, name), object, written_at })
+    Ok(Seen {
+        name: Name::new(&K::kind(&()), namespace, name),
+        object,
+        written_at,
+    })
 }
 
 pub struct Identity {
@@ -74,7 +82,11 @@ pub async fn telemetry(
 ) -> Result<Telemetry, StoreError> {
     let (home, reach) = (object.home(), watches.trusting.reach(object.home()));
     let (mut leaves, mut bundles, mut auth, mut outside_ca) = (Vec::new(), Vec::new(), None, None);
-    for leaf in object.leaves(cluster_domain).into_iter().filter(|leaf| reach.contains(&leaf.namespace)) {
+    for leaf in object
+        .leaves(cluster_domain)
+        .into_iter()
+        .filter(|leaf| reach.contains(&leaf.namespace))
+    {
         let secret = read(secrets, &leaf.namespace, &leaf.secret_name).await?;
         leaves.push((leaf, secret));
     }
@@ -91,5 +103,12 @@ pub async fn telemetry(
     }
     // Last, as it is written first: it is then never older than what comes from it.
     let ca = secrets.get(home, &object.ca_secret_name()).await?;
-    Ok(Telemetry { object, leaves, ca, outside_ca, auth, bundles })
+    Ok(Telemetry {
+        object,
+        leaves,
+        ca,
+        outside_ca,
+        auth,
+        bundles,
+    })
 }

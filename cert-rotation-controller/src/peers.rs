@@ -49,9 +49,14 @@ impl Peers {
             credentials: Mutex::default(),
             histories: Mutex::default(),
             lanes: [Semaphore::new(LANE), Semaphore::new(LANE)],
-            connected: ctx.gauges("gridtls_peer_connected", "1 for a peer that is connected, 0 for one that is not"),
-            expiry: ctx
-                .gauges("gridtls_peer_certificate_expiry_timestamp_seconds", "When a peer's certificate expires"),
+            connected: ctx.gauges(
+                "gridtls_peer_connected",
+                "1 for a peer that is connected, 0 for one that is not",
+            ),
+            expiry: ctx.gauges(
+                "gridtls_peer_certificate_expiry_timestamp_seconds",
+                "When a peer's certificate expires",
+            ),
         }
     }
 
@@ -59,24 +64,38 @@ impl Peers {
     pub fn present(&self, credentials: Option<Credentials>) {
         let rules = |it: &Credentials| (it.site.clone(), it.trust.clone(), it.mode);
         let now = Some(credentials.as_ref().map(rules));
-        if lock(&self.credentials).replace(credentials.map(Arc::new)).map(|before| before.as_deref().map(rules)) != now
+        if lock(&self.credentials)
+            .replace(credentials.map(Arc::new))
+            .map(|before| before.as_deref().map(rules))
+            != now
         {
-            lock(&self.histories).values_mut().for_each(|history| history.due = Timestamp::UNIX_EPOCH);
+            lock(&self.histories)
+                .values_mut()
+                .for_each(|history| history.due = Timestamp::UNIX_EPOCH);
             self.sites.wake_all();
         }
     }
 
     pub async fn run(&self, ctx: &Context) -> anyhow::Result<()> {
-        self.sites.queue.run(ctx, "GridSite", WORKERS, async |key| self.reconcile(ctx, &key).await).await
+        self.sites
+            .queue
+            .run(ctx, "GridSite", WORKERS, async |key| {
+                self.reconcile(ctx, &key).await
+            })
+            .await
     }
 
     async fn reconcile(&self, ctx: &Context, key: &Key) -> anyhow::Result<Next> {
         let Some(site) = self.sites.get(key) else {
             lock(&self.histories).remove(key);
-            [&self.connected, &self.expiry].into_iter().for_each(|gauges| gauges.set(key.name(), None));
+            [&self.connected, &self.expiry]
+                .into_iter()
+                .for_each(|gauges| gauges.set(key.name(), None));
             return Ok(Next::Rest);
         };
-        let Some(credentials) = lock(&self.credentials).clone() else { return Ok(Next::Rest) };
+        let Some(credentials) = lock(&self.credentials).clone() else {
+            return Ok(Next::Rest);
+        };
         let (verdict, peer, next) = match Target::of(&site, credentials.as_deref()) {
             Err(verdict) => {
                 lock(&self.histories).remove(key);
@@ -86,7 +105,13 @@ impl Peers {
                 let mut history = History::resume(lock(&self.histories).get(key), &site);
                 if history.due <= Timestamp::now() {
                     let [answering, silent] = &self.lanes;
-                    let _place = if history.failures == 0 { answering } else { silent }.acquire().await?;
+                    let _place = if history.failures == 0 {
+                        answering
+                    } else {
+                        silent
+                    }
+                    .acquire()
+                    .await?;
                     let wait = self.interval.mul_f64(0.9 + fastrand::f64() / 5.0);
                     history.due = Timestamp::now().checked_add(wait)?;
                     history.note(&target, probe::probe(&target).await);
@@ -98,10 +123,20 @@ impl Peers {
         let labels = || vec![("site", key.name().into())];
         self.connected.set(
             key.name(),
-            (verdict.status != Truth::Unknown).then(|| (labels(), (verdict.status == Truth::True).into())),
+            (verdict.status != Truth::Unknown)
+                .then(|| (labels(), (verdict.status == Truth::True).into())),
         );
-        self.expiry.set(key.name(), peer.as_ref().map(|peer| (labels(), peer.not_after.as_second())));
-        ctx.report(&self.sites.cache, &site, Report::new([verdict]).field("peer", peer)).await?;
+        self.expiry.set(
+            key.name(),
+            peer.as_ref()
+                .map(|peer| (labels(), peer.not_after.as_second())),
+        );
+        ctx.report(
+            &self.sites.cache,
+            &site,
+            Report::new([verdict]).field("peer", peer),
+        )
+        .await?;
         Ok(next)
     }
 }

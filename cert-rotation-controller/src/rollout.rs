@@ -33,13 +33,18 @@ pub struct Name {
 
 impl Name {
     pub fn new(kind: &str, namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.into(), kind: kind.into(), name: name.into() }
+        Self {
+            namespace: namespace.into(),
+            kind: kind.into(),
+            name: name.into(),
+        }
     }
 
     /// Reads what `Display` wrote.
     pub fn parse(text: &str) -> Option<Self> {
-        let (kind, (namespace, name)) =
-            text.split_once(' ').and_then(|(kind, rest)| Some((kind, rest.split_once('/')?)))?;
+        let (kind, (namespace, name)) = text
+            .split_once(' ')
+            .and_then(|(kind, rest)| Some((kind, rest.split_once('/')?)))?;
         Some(Self::new(kind, namespace, name))
     }
 }

@@ -28,7 +28,9 @@ impl Watches {
             scaffold::concerns(Component::CertRotation, old, new)
         });
         let ingress = Watched::whole(ctx, Watch::of::<IngressTLS>());
-        let peers = flags.peers.then(|| Watched::whole(ctx, Watch::cluster::<GridSite>()));
+        let peers = flags
+            .peers
+            .then(|| Watched::whole(ctx, Watch::cluster::<GridSite>()));
         let kinds = (telemetry.clone(), ingress.clone(), peers.clone());
         let on_roster = move || {
             kinds.0.wake_all();
@@ -48,21 +50,37 @@ impl Watches {
 
         let mut rollouts = None;
         if flags.rollouts {
-            let network =
-                site.network().and_then(|network| Some((site.subject.clone(), network.status.clone()?.workloads?)));
-            let objects = telemetry.cache.all().into_iter().filter_map(|object| {
-                Some((telemetry.queue.subject(&Key::of(&object.metadata)), object.status.as_ref()?.workloads.clone()?))
+            let network = site.network().and_then(|network| {
+                Some((site.subject.clone(), network.status.clone()?.workloads?))
             });
-            rollouts =
-                Some(tokio::join!(Consumers::watch(ctx, objects.chain(network)), ctx.follow(Watch::of::<ConfigMap>())));
+            let objects = telemetry.cache.all().into_iter().filter_map(|object| {
+                Some((
+                    telemetry.queue.subject(&Key::of(&object.metadata)),
+                    object.status.as_ref()?.workloads.clone()?,
+                ))
+            });
+            rollouts = Some(tokio::join!(
+                Consumers::watch(ctx, objects.chain(network)),
+                ctx.follow(Watch::of::<ConfigMap>())
+            ));
         }
-        Self { site, telemetry, ingress, peers, trusting, secrets, rollouts }
+        Self {
+            site,
+            telemetry,
+            ingress,
+            peers,
+            trusting,
+            secrets,
+            rollouts,
+        }
     }
 }
 
 /// Drops the bulk of what the others report.
 fn trim(object: &mut TelemetryTLS) {
-    let Some(status) = &mut object.status else { return };
+    let Some(status) = &mut object.status else {
+        return;
+    };
     scaffold::keep_own::<TelemetryTLS>(Component::CertRotation, &mut status.conditions);
     status.ca_rotation = None;
 }

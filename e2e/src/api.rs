@@ -17,14 +17,23 @@ use crate::{Context, Object, Result, Value, block_on, ensure, eventually, json};
 
 /// The kinds of each API version. A plural is the kind in lower case, with `s` or `es`.
 const KINDS: [(&str, &str); 12] = [
-    ("v1", "Secret ConfigMap Namespace Node Pod Service ServiceAccount Event ResourceQuota"),
+    (
+        "v1",
+        "Secret ConfigMap Namespace Node Pod Service ServiceAccount Event ResourceQuota",
+    ),
     ("apps/v1", "Deployment StatefulSet DaemonSet ReplicaSet"),
     ("batch/v1", "Job"),
     ("policy/v1", "PodDisruptionBudget"),
     ("coordination.k8s.io/v1", "Lease"),
-    ("rbac.authorization.k8s.io/v1", "Role RoleBinding ClusterRole ClusterRoleBinding"),
+    (
+        "rbac.authorization.k8s.io/v1",
+        "Role RoleBinding ClusterRole ClusterRoleBinding",
+    ),
     ("apiextensions.k8s.io/v1", "CustomResourceDefinition"),
-    ("gridtls.dev/v1alpha1", "GridNetwork GridSite TelemetryTLS IngressTLS SiteInvite SiteEnrollment GridCA"),
+    (
+        "gridtls.dev/v1alpha1",
+        "GridNetwork GridSite TelemetryTLS IngressTLS SiteInvite SiteEnrollment GridCA",
+    ),
     ("cert-manager.io/v1", "Certificate Issuer ClusterIssuer"),
     ("hypershift.openshift.io/v1beta1", "HostedCluster"),
     ("monitoring.coreos.com/v1", "PodMonitor PrometheusRule"),
@@ -41,20 +50,38 @@ pub struct Api {
 impl Api {
     pub fn connect(kubeconfig: &Path) -> Result<Self> {
         let client = block_on(async {
-            let mut config =
-                kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig)?, &KubeConfigOptions::default())
-                    .await?;
+            let mut config = kube::Config::from_custom_kubeconfig(
+                Kubeconfig::read_from(kubeconfig)?,
+                &KubeConfigOptions::default(),
+            )
+            .await?;
             config.proxy_url = None;
             Ok(kube::Client::try_from(config)?)
         })?;
-        Ok(Self { client, kubeconfig: kubeconfig.into() })
+        Ok(Self {
+            client,
+            kubeconfig: kubeconfig.into(),
+        })
     }
 
     /// Any request. An error has the API server's message.
-    pub fn request(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<String> {
-        let body = if body.is_null() { Vec::new() } else { body.to_string().into() };
-        let request =
-            http::Request::builder().method(method).uri(path).header("content-type", content_type).body(body)?;
+    pub fn request(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: &Value,
+    ) -> Result<String> {
+        let body = if body.is_null() {
+            Vec::new()
+        } else {
+            body.to_string().into()
+        };
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path)
+            .header("content-type", content_type)
+            .body(body)?;
         block_on(async { Ok(self.client.request_text(request).await?) })
     }
 
@@ -85,7 +112,8 @@ impl Api {
         let list = parsed(self.text(&format!("{}?{query}", path(id)?)))?;
         let mut items = list.items("/items");
         for item in &mut items {
-            (item.0["kind"], item.0["apiVersion"]) = (id.split(' ').next().into(), list["apiVersion"].clone());
+            (item.0["kind"], item.0["apiVersion"]) =
+                (id.split(' ').next().into(), list["apiVersion"].clone());
         }
         Ok(items)
     }
@@ -93,27 +121,52 @@ impl Api {
     /// Applies `fields` as the object `id`, on the server.
     pub fn apply(&self, id: &str, fields: Value) -> Result<Object> {
         let fields = named(id, fields)?;
-        let path = format!("{}?fieldManager=test&force=true&fieldValidation=Strict", path(id)?);
-        parsed(self.request(Method::PATCH, &path, "application/apply-patch+yaml", &fields))
-            .with_context(|| format!("applying {id}"))
+        let path = format!(
+            "{}?fieldManager=test&force=true&fieldValidation=Strict",
+            path(id)?
+        );
+        parsed(self.request(
+            Method::PATCH,
+            &path,
+            "application/apply-patch+yaml",
+            &fields,
+        ))
+        .with_context(|| format!("applying {id}"))
     }
 
     /// Creates `fields` as the object `id`.
     pub fn create(&self, id: &str, fields: Value) -> Result<Object> {
-        self.post(path(id)?.rsplit_once('/').context("no name")?.0, &named(id, fields)?)
+        self.post(
+            path(id)?.rsplit_once('/').context("no name")?.0,
+            &named(id, fields)?,
+        )
     }
 
     /// Watches a kind until `count` of its objects have been seen to be as `holds` wants.
-    pub fn watch_until(&self, kind: &str, count: usize, holds: impl Fn(&Object) -> bool) -> Result<()> {
+    pub fn watch_until(
+        &self,
+        kind: &str,
+        count: usize,
+        holds: impl Fn(&Object) -> bool,
+    ) -> Result<()> {
         let (group, version) = version(kind)?.rsplit_once('/').unwrap_or(("", "v1"));
-        let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), &plural(kind));
+        let resource = ApiResource::from_gvk_with_plural(
+            &GroupVersionKind::gvk(group, version, kind),
+            &plural(kind),
+        );
         block_on(async {
             let objects = kube::Api::<DynamicObject>::all_with(self.client.clone(), &resource);
-            let (mut changes, mut seen) =
-                (watcher(objects, Default::default()).applied_objects().boxed(), HashSet::new());
+            let (mut changes, mut seen) = (
+                watcher(objects, Default::default())
+                    .applied_objects()
+                    .boxed(),
+                HashSet::new(),
+            );
             while seen.len() < count {
                 // A watch that fell behind starts again by itself.
-                let Ok(object) = changes.next().await.context("the watch ended")? else { continue };
+                let Ok(object) = changes.next().await.context("the watch ended")? else {
+                    continue;
+                };
                 seen.extend(holds(&Object(object.data)).then_some(object.metadata.uid));
             }
             Ok(())
@@ -153,14 +206,22 @@ impl Api {
     }
 
     pub fn delete(&self, id: &str) -> Result<()> {
-        self.request(Method::DELETE, &path(id)?, "", &Value::Null).map(drop).with_context(|| format!("deleting {id}"))
+        self.request(Method::DELETE, &path(id)?, "", &Value::Null)
+            .map(drop)
+            .with_context(|| format!("deleting {id}"))
     }
 
     /// Makes a namespace that takes what the `trusted` ones publish.
     pub fn namespace(&self, name: &str, trusted: &[&str]) -> Result<()> {
-        let labels: serde_json::Map<_, _> =
-            trusted.iter().map(|source| (format!("trust.gridtls.dev/{source}"), "true".into())).collect();
-        self.apply(&format!("Namespace {name}"), json!({"metadata": {"labels": labels}})).map(drop)
+        let labels: serde_json::Map<_, _> = trusted
+            .iter()
+            .map(|source| (format!("trust.gridtls.dev/{source}"), "true".into()))
+            .collect();
+        self.apply(
+            &format!("Namespace {name}"),
+            json!({"metadata": {"labels": labels}}),
+        )
+        .map(drop)
     }
 
     /// Sets keys of a Secret, and creates it if need be.
@@ -194,7 +255,8 @@ impl Api {
     pub fn reads(&self, id: &str, type_: &str, reason: &str) -> Result<String> {
         let is_so = |object: &Object| {
             let condition = object.condition(type_);
-            condition["reason"] == reason && condition["observedGeneration"] == object["metadata"]["generation"]
+            condition["reason"] == reason
+                && condition["observedGeneration"] == object["metadata"]["generation"]
         };
         Ok(self
             .when(id, is_so)
@@ -210,7 +272,8 @@ impl Api {
 
     /// Waits until a Secret has another leaf than `old`, and returns it.
     pub fn new_leaf(&self, id: &str, old: &Certificate) -> Result<Certificate> {
-        self.when(id, |secret| secret.leaf().is_ok_and(|leaf| leaf != *old))?.leaf()
+        self.when(id, |secret| secret.leaf().is_ok_and(|leaf| leaf != *old))?
+            .leaf()
     }
 
     pub fn gone(&self, id: &str) -> Result<()> {
@@ -223,18 +286,32 @@ impl Api {
         let events = self.list(&format!(
             "Event?fieldSelector=involvedObject.kind={kind},involvedObject.name={name},reason={reason}"
         ))?;
-        Ok(events.iter().map(|event| event.text("/message").into()).collect())
+        Ok(events
+            .iter()
+            .map(|event| event.text("/message").into())
+            .collect())
     }
 
     /// Waits for the first such Event.
     pub fn told(&self, id: &str, reason: &str) -> Result<String> {
-        eventually(|| self.events(id, reason)?.pop().with_context(|| format!("{id} has no Event {reason}")))
+        eventually(|| {
+            self.events(id, reason)?
+                .pop()
+                .with_context(|| format!("{id} has no Event {reason}"))
+        })
     }
 
     /// Runs `kubectl`, or `helm`, against this cluster and no other.
     pub fn command(&self, program: &str) -> Result<Command> {
-        let (mut command, home) = (Command::new(tool(program)?), self.kubeconfig.parent().context("no folder")?);
-        command.env_clear().env("KUBECONFIG", &self.kubeconfig).env("HOME", home).current_dir(crate::root());
+        let (mut command, home) = (
+            Command::new(tool(program)?),
+            self.kubeconfig.parent().context("no folder")?,
+        );
+        command
+            .env_clear()
+            .env("KUBECONFIG", &self.kubeconfig)
+            .env("HOME", home)
+            .current_dir(crate::root());
         Ok(command)
     }
 
@@ -256,17 +333,30 @@ impl Api {
 /// The URL path of an object, or of a collection.
 pub fn path(id: &str) -> Result<String> {
     let (kind, namespace, name) = split(id);
-    let (version, scope) =
-        (version(kind)?, if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") });
-    Ok(format!("/{}/{version}{scope}/{}/{name}", if version == "v1" { "api" } else { "apis" }, plural(kind))
-        .trim_end_matches('/')
-        .into())
+    let (version, scope) = (
+        version(kind)?,
+        if namespace.is_empty() {
+            String::new()
+        } else {
+            format!("/namespaces/{namespace}")
+        },
+    );
+    Ok(format!(
+        "/{}/{version}{scope}/{}/{name}",
+        if version == "v1" { "api" } else { "apis" },
+        plural(kind)
+    )
+    .trim_end_matches('/')
+    .into())
 }
 
 fn named(id: &str, mut fields: Value) -> Result<Value> {
     let (kind, _, name) = split(id);
-    (fields["apiVersion"], fields["kind"], fields["metadata"]["name"]) =
-        (version(kind)?.into(), kind.into(), name.into());
+    (
+        fields["apiVersion"],
+        fields["kind"],
+        fields["metadata"]["name"],
+    ) = (version(kind)?.into(), kind.into(), name.into());
     Ok(fields)
 }
 

@@ -23,10 +23,20 @@ impl CertManager {
     /// Installs its CRDs, from the folder in `CERT_MANAGER_CRDS` if there is one.
     pub fn define(api: &Api) -> Result<()> {
         let Some(folder) = env::var_os("CERT_MANAGER_CRDS") else {
-            let kinds = [("Certificate", "Namespaced"), ("Issuer", "Namespaced"), ("ClusterIssuer", "Cluster")];
-            return kinds.into_iter().try_for_each(|(kind, scope)| api.define(kind, scope));
+            let kinds = [
+                ("Certificate", "Namespaced"),
+                ("Issuer", "Namespaced"),
+                ("ClusterIssuer", "Cluster"),
+            ];
+            return kinds
+                .into_iter()
+                .try_for_each(|(kind, scope)| api.define(kind, scope));
         };
-        output(api.command("kubectl")?.args(["apply", "--server-side", "--filename"]).arg(folder))?;
+        output(
+            api.command("kubectl")?
+                .args(["apply", "--server-side", "--filename"])
+                .arg(folder),
+        )?;
         ["Certificate", "Issuer", "ClusterIssuer"]
             .into_iter()
             .try_for_each(|kind| eventually(|| api.list(kind)).map(drop))
@@ -63,7 +73,12 @@ impl CertManager {
             free_port()?
         );
         Ok(Self::Real(
-            cluster.sandbox.spawn("cert-manager", Command::new(program).env_clear().args(flags.split_whitespace()))?,
+            cluster.sandbox.spawn(
+                "cert-manager",
+                Command::new(program)
+                    .env_clear()
+                    .args(flags.split_whitespace()),
+            )?,
         ))
     }
 }
@@ -71,20 +86,33 @@ impl CertManager {
 /// Makes `Issuer <namespace>/<name>` or `ClusterIssuer <name>` with a new CA, or gives it another.
 pub fn ca_issuer(api: &Api, id: &str) -> Result<Ca> {
     let ca = test_ca()?;
-    api.put(&ca_secret(id), json!({"tls.crt": ca.certificate().to_pem(), "tls.key": ca.key().to_pem()}))?;
+    api.put(
+        &ca_secret(id),
+        json!({"tls.crt": ca.certificate().to_pem(), "tls.key": ca.key().to_pem()}),
+    )?;
     api.apply(id, json!({"spec": {"ca": {"secretName": "issuer-key"}}}))?;
     Ok(ca)
 }
 
 fn ca_secret(issuer: &str) -> String {
-    let namespace = issuer.strip_prefix("Issuer ").and_then(|key| key.split('/').next());
+    let namespace = issuer
+        .strip_prefix("Issuer ")
+        .and_then(|key| key.split('/').next());
     format!("Secret {}/issuer-key", namespace.unwrap_or("cert-manager"))
 }
 
 fn issue(api: &Api, certificate: &Object) -> Result<()> {
-    let (namespace, generation) = (certificate.text("/metadata/namespace"), &certificate["metadata"]["generation"]);
-    let (secret, ready) =
-        (format!("Secret {namespace}/{}", certificate.text("/spec/secretName")), certificate.condition("Ready"));
+    let (namespace, generation) = (
+        certificate.text("/metadata/namespace"),
+        &certificate["metadata"]["generation"],
+    );
+    let (secret, ready) = (
+        format!(
+            "Secret {namespace}/{}",
+            certificate.text("/spec/secretName")
+        ),
+        certificate.condition("Ready"),
+    );
     if certificate.is("Ready")
         && ready["observedGeneration"] == *generation
         && !certificate.is("Issuing")
@@ -94,33 +122,63 @@ fn issue(api: &Api, certificate: &Object) -> Result<()> {
     }
     let report = |status: &str, reason: &str| {
         let ready = json!({"type": "Ready", "status": status, "reason": reason, "message": "said by the stand-in", "observedGeneration": generation});
-        api.patch(&format!("{} status", certificate.id()), json!({"status": {"conditions": [ready]}})).map(drop)
+        api.patch(
+            &format!("{} status", certificate.id()),
+            json!({"status": {"conditions": [ready]}}),
+        )
+        .map(drop)
     };
-    let issuer = match (certificate.text("/spec/issuerRef/kind"), certificate.text("/spec/issuerRef/name")) {
+    let issuer = match (
+        certificate.text("/spec/issuerRef/kind"),
+        certificate.text("/spec/issuerRef/name"),
+    ) {
         ("ClusterIssuer", name) => format!("ClusterIssuer {name}"),
         (_, name) => format!("Issuer {namespace}/{name}"),
     };
     if !api.exists(&issuer)? {
-        return if ready["reason"] == "DoesNotExist" { Ok(()) } else { report("False", "DoesNotExist") };
+        return if ready["reason"] == "DoesNotExist" {
+            Ok(())
+        } else {
+            report("False", "DoesNotExist")
+        };
     }
-    let texts = |pointer| certificate.items(pointer).iter().map(|item| item.text("").to_owned()).collect::<Vec<_>>();
+    let texts = |pointer| {
+        certificate
+            .items(pointer)
+            .iter()
+            .map(|item| item.text("").to_owned())
+            .collect::<Vec<_>>()
+    };
     let allows = |usage: &str| texts("/spec/usages").iter().any(|listed| listed == usage);
     let spec = LeafSpec {
         common_name: certificate["spec"]["commonName"].as_str().map(Into::into),
         organization: texts("/spec/subject/organizations").pop(),
         dns_names: texts("/spec/dnsNames"),
         uris: texts("/spec/uris"),
-        usages: Usages { server: allows("server auth"), client: allows("client auth") },
-        validity: certificate.text("/spec/duration").parse().unwrap_or(SignedDuration::from_hours(2160)),
+        usages: Usages {
+            server: allows("server auth"),
+            client: allows("client auth"),
+        },
+        validity: certificate
+            .text("/spec/duration")
+            .parse()
+            .unwrap_or(SignedDuration::from_hours(2160)),
         ..LeafSpec::default()
     };
     let ca = Ca::new(api.get(&ca_secret(&issuer))?.pair()?)?;
     let pair = ca.issue_pair(&spec, Curve::P256, Timestamp::now())?;
-    let mut metadata = certificate["spec"].get("secretTemplate").cloned().unwrap_or_default();
-    metadata["annotations"]["cert-manager.io/certificate-name"] =
-        certificate["metadata"].get("name").context("no name")?.clone();
-    let data =
-        json!({"tls.crt": pair.chain().to_pem(), "tls.key": pair.key().to_pem(), "ca.crt": ca.certificate().to_pem()});
-    api.apply(&secret, json!({"metadata": metadata, "type": "kubernetes.io/tls", "stringData": data}))?;
+    let mut metadata = certificate["spec"]
+        .get("secretTemplate")
+        .cloned()
+        .unwrap_or_default();
+    metadata["annotations"]["cert-manager.io/certificate-name"] = certificate["metadata"]
+        .get("name")
+        .context("no name")?
+        .clone();
+    let data = json!({"tls.crt": pair.chain().to_pem(), "tls.key": pair.key().to_pem(), "ca.crt": ca.certificate().to_pem()});
+    api.apply(
+        &secret,
+        json!({"metadata": metadata, "type": "kubernetes.io/tls", "stringData": data}),
+    )?;
     report("True", "Ready")
 }

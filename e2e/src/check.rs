@@ -3,18 +3,31 @@
 use crate::api::Api;
 use crate::{Cluster, Object, Result, ensure, eventually, throughout};
 
-const KINDS: [&str; 7] =
-    ["GridNetwork", "GridSite", "TelemetryTLS", "IngressTLS", "SiteInvite", "SiteEnrollment", "GridCA"];
+const KINDS: [&str; 7] = [
+    "GridNetwork",
+    "GridSite",
+    "TelemetryTLS",
+    "IngressTLS",
+    "SiteInvite",
+    "SiteEnrollment",
+    "GridCA",
+];
 
 pub fn rules(cluster: &Cluster) -> Result<()> {
     eventually(|| cluster.stays_quiet(2))?;
-    let objects: Vec<_> = KINDS.iter().flat_map(|kind| cluster.list(kind).unwrap_or_default()).collect();
+    let objects: Vec<_> = KINDS
+        .iter()
+        .flat_map(|kind| cluster.list(kind).unwrap_or_default())
+        .collect();
     objects.iter().try_for_each(one_writer_each)?;
 
     let mut secrets = vec!["PRIVATE KEY-----".to_owned()];
     for secret in cluster.list("Secret")? {
         for key in ["tls.key", "next.key", "rotate.key", "privateKey", "token"] {
-            let (plain, encoded) = (secret.data(key), secret["data"][key].as_str().unwrap_or_default().to_owned());
+            let (plain, encoded) = (
+                secret.data(key),
+                secret["data"][key].as_str().unwrap_or_default().to_owned(),
+            );
             // Later lines hold the public key, which certificates have too.
             secrets.extend(
                 plain
@@ -34,9 +47,16 @@ pub fn rules(cluster: &Cluster) -> Result<()> {
         .filter(|(name, _)| name.ends_with("controller") || name == "signer")
         .collect();
     let readable = [objects, cluster.list("Event")?, cluster.list("ConfigMap")?].concat();
-    public.extend(readable.iter().map(|object| (object.id(), object.to_string())));
+    public.extend(
+        readable
+            .iter()
+            .map(|object| (object.id(), object.to_string())),
+    );
     for (name, text) in public {
-        ensure!(!secrets.iter().any(|secret| text.contains(secret)), "{name} holds a key or a token");
+        ensure!(
+            !secrets.iter().any(|secret| text.contains(secret)),
+            "{name} holds a key or a token"
+        );
         ensure!(!text.contains("panicked"), "{name} panicked");
     }
     Ok(())
@@ -48,10 +68,14 @@ fn writer(kind: &str, condition: &str) -> &'static str {
         ("SiteInvite" | "SiteEnrollment" | "GridCA", _) => "gridtls-signer",
         ("GridNetwork", "Accepted" | "ResolvedRefs" | "Enrolled") => "gridtls-enrollment",
         ("GridNetwork", "RotationOnSchedule") => "gridtls-renewal",
-        (_, "Accepted" | "ResolvedRefs" | "Issued" | "BundlePublished" | "Delivered") => "gridtls-telemetry-tls",
-        (_, "IdentityValid" | "CertificatesValid" | "WorkloadsCurrent" | "Connected" | "RotationOnSchedule") => {
-            "gridtls-cert-rotation"
+        (_, "Accepted" | "ResolvedRefs" | "Issued" | "BundlePublished" | "Delivered") => {
+            "gridtls-telemetry-tls"
         }
+        (
+            _,
+            "IdentityValid" | "CertificatesValid" | "WorkloadsCurrent" | "Connected"
+            | "RotationOnSchedule",
+        ) => "gridtls-cert-rotation",
         _ => "gridtls-rollup",
     }
 }
@@ -59,10 +83,19 @@ fn writer(kind: &str, condition: &str) -> &'static str {
 fn one_writer_each(object: &Object) -> Result<()> {
     let managed = object.items("/metadata/managedFields");
     for condition in object.items("/status/conditions") {
-        let (type_, key) = (condition.text("/type"), format!("k:{{\"type\":{}}}", condition["type"]));
-        let owning = managed.iter().filter(|entry| !entry["fieldsV1"]["f:status"]["f:conditions"][&key].is_null());
+        let (type_, key) = (
+            condition.text("/type"),
+            format!("k:{{\"type\":{}}}", condition["type"]),
+        );
+        let owning = managed
+            .iter()
+            .filter(|entry| !entry["fieldsV1"]["f:status"]["f:conditions"][&key].is_null());
         let owners: Vec<_> = owning.map(|entry| entry.text("/manager")).collect();
-        ensure!(owners == [writer(object.text("/kind"), type_)], "{type_} of {} is owned by {owners:?}", object.id());
+        ensure!(
+            owners == [writer(object.text("/kind"), type_)],
+            "{type_} of {} is owned by {owners:?}",
+            object.id()
+        );
     }
     Ok(())
 }
@@ -72,10 +105,18 @@ impl Api {
     pub fn writes(&self) -> Result<Vec<String>> {
         let metrics = self.text("/metrics")?;
         let is_write = |line: &&str| {
-            ["POST", "PUT", "PATCH", "APPLY", "DELETE"].iter().any(|verb| line.contains(&format!("verb=\"{verb}\"")))
+            ["POST", "PUT", "PATCH", "APPLY", "DELETE"]
+                .iter()
+                .any(|verb| line.contains(&format!("verb=\"{verb}\"")))
         };
-        let counted = metrics.lines().filter(|line| line.starts_with("apiserver_request_total{")).filter(is_write);
-        Ok(counted.filter(|line| !line.contains("resource=\"leases\"")).map(Into::into).collect())
+        let counted = metrics
+            .lines()
+            .filter(|line| line.starts_with("apiserver_request_total{"))
+            .filter(is_write);
+        Ok(counted
+            .filter(|line| !line.contains("resource=\"leases\""))
+            .map(Into::into)
+            .collect())
     }
 
     /// Fails if anything but a Lease is written in that time.
@@ -83,7 +124,11 @@ impl Api {
         let before = self.writes()?;
         ensure!(!before.is_empty(), "the API server counts no writes at all");
         throughout(seconds, || Ok(()))?;
-        let more: Vec<_> = self.writes()?.into_iter().filter(|line| !before.contains(line)).collect();
+        let more: Vec<_> = self
+            .writes()?
+            .into_iter()
+            .filter(|line| !before.contains(line))
+            .collect();
         ensure!(more.is_empty(), "it is not quiet: {more:#?}");
         Ok(())
     }

@@ -41,22 +41,49 @@ impl Deref for Cluster {
 
 impl Cluster {
     pub fn start() -> Result<Self> {
-        let (sandbox, port, ca, token) = (Sandbox::new()?, free_port()?, test_ca()?, pki::random_token()?);
+        let (sandbox, port, ca, token) = (
+            Sandbox::new()?,
+            free_port()?,
+            test_ca()?,
+            pki::random_token()?,
+        );
         let serving = serving_pair(&ca)?;
         sandbox.write("serving.crt", serving.chain().to_pem())?;
         sandbox.write("serving.key", serving.key().to_pem())?;
         sandbox.write("clients.crt", ca.certificate().to_pem())?;
-        sandbox.write("tokens.csv", format!("{token},admin,admin,system:masters\n"))?;
-        let [client, peer] = [free_port()?, free_port()?].map(|port| format!("http://127.0.0.1:{port}"));
+        sandbox.write(
+            "tokens.csv",
+            format!("{token},admin,admin,system:masters\n"),
+        )?;
+        let [client, peer] =
+            [free_port()?, free_port()?].map(|port| format!("http://127.0.0.1:{port}"));
         let flags = format!(
             "--data-dir=etcd --unsafe-no-fsync --listen-client-urls={client} --advertise-client-urls={client} \
              --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
         );
-        let etcd = (sandbox.spawn("etcd", Command::new(tool("etcd")?).args(flags.split_whitespace()))?, client);
-        let admin = sandbox.write("admin.kubeconfig", kubeconfig(&format!("https://127.0.0.1:{port}"), &ca, &token))?;
+        let etcd = (
+            sandbox.spawn(
+                "etcd",
+                Command::new(tool("etcd")?).args(flags.split_whitespace()),
+            )?,
+            client,
+        );
+        let admin = sandbox.write(
+            "admin.kubeconfig",
+            kubeconfig(&format!("https://127.0.0.1:{port}"), &ca, &token),
+        )?;
         let (api_server, manager, has_passed) = Default::default();
-        let cluster =
-            Self { api: Api::connect(&admin)?, port, ca, token, api_server, manager, etcd, has_passed, sandbox };
+        let cluster = Self {
+            api: Api::connect(&admin)?,
+            port,
+            ca,
+            token,
+            api_server,
+            manager,
+            etcd,
+            has_passed,
+            sandbox,
+        };
         cluster.start_api_server()?;
         Ok(cluster)
     }
@@ -76,8 +103,13 @@ impl Cluster {
         );
         let mut command = Command::new(tool("kube-apiserver")?);
         *lock(&self.api_server) = Some(
-            self.sandbox
-                .spawn("kube-apiserver", command.args(flags.split_whitespace()).env_clear().env("GOGC", "300"))?,
+            self.sandbox.spawn(
+                "kube-apiserver",
+                command
+                    .args(flags.split_whitespace())
+                    .env_clear()
+                    .env("GOGC", "300"),
+            )?,
         );
         eventually(|| self.text("/readyz").and(self.get("Namespace default"))).map(drop)
     }
@@ -99,14 +131,21 @@ impl Cluster {
                 "--controllers",
                 CONTROLLERS,
             ]);
-            *manager = Some(self.sandbox.spawn("kube-controller-manager", command.env_clear())?);
+            *manager = Some(
+                self.sandbox
+                    .spawn("kube-controller-manager", command.env_clear())?,
+            );
         }
         Ok(())
     }
 
     /// The processes of the API server and etcd.
     pub fn pids(&self) -> Vec<u32> {
-        lock(&self.api_server).iter().chain([&self.etcd.0]).map(Process::id).collect()
+        lock(&self.api_server)
+            .iter()
+            .chain([&self.etcd.0])
+            .map(Process::id)
+            .collect()
     }
 
     pub fn url(&self) -> String {
@@ -116,8 +155,10 @@ impl Cluster {
     /// A kubeconfig file for a ServiceAccount, with `server` as the API server's URL.
     pub fn kubeconfig_of(&self, namespace: &str, account: &str, server: &str) -> Result<PathBuf> {
         let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": 86_400}});
-        let granted =
-            self.post(&format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"), &request)?;
+        let granted = self.post(
+            &format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"),
+            &request,
+        )?;
         self.sandbox.write(
             &format!("{account}-{:x}.kubeconfig", fastrand::u32(..)),
             kubeconfig(server, &self.ca, granted.text("/status/token")),
@@ -139,11 +180,21 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        let is_started = lock(&self.api_server).as_mut().is_some_and(Process::is_running);
-        for (name, log) in self.sandbox.logs().into_iter().filter(|_| !self.has_passed.load(Ordering::Relaxed)) {
+        let is_started = lock(&self.api_server)
+            .as_mut()
+            .is_some_and(Process::is_running);
+        for (name, log) in self
+            .sandbox
+            .logs()
+            .into_iter()
+            .filter(|_| !self.has_passed.load(Ordering::Relaxed))
+        {
             if !is_started || !(name.starts_with("kube-") || name == "etcd") {
                 let lines: Vec<_> = log.lines().collect();
-                eprintln!("--- the end of {name}.log\n{}", lines[lines.len().saturating_sub(12)..].join("\n"));
+                eprintln!(
+                    "--- the end of {name}.log\n{}",
+                    lines[lines.len().saturating_sub(12)..].join("\n")
+                );
             }
         }
     }
@@ -164,7 +215,12 @@ pub fn kubeconfig(server: &str, ca: &Ca, token: &str) -> String {
 
 /// A CA that began a day ago, so that it can issue a leaf that has expired.
 pub fn test_ca() -> Result<Ca> {
-    Ok(Ca::generate("test", Curve::P256, SignedDuration::from_hours(24_000), hours(-24))?)
+    Ok(Ca::generate(
+        "test",
+        Curve::P256,
+        SignedDuration::from_hours(24_000),
+        hours(-24),
+    )?)
 }
 
 /// That many hours from now.
@@ -175,7 +231,12 @@ pub fn hours(hours: i64) -> Timestamp {
 /// What a server on loopback needs, for 12 hours.
 pub fn loopback() -> LeafSpec {
     let (ip_addresses, validity) = (vec![[127, 0, 0, 1].into()], SignedDuration::from_hours(12));
-    LeafSpec { ip_addresses, usages: Usages::SERVER, validity, ..LeafSpec::default() }
+    LeafSpec {
+        ip_addresses,
+        usages: Usages::SERVER,
+        validity,
+        ..LeafSpec::default()
+    }
 }
 
 pub fn serving_pair(ca: &Ca) -> Result<KeyPair> {

@@ -38,12 +38,20 @@ impl<'a> Hub<'a> {
     pub fn install(cluster: &'a Cluster, mut values: Value) -> Result<Self> {
         let port = free_port()?;
         values["url"] = format!("https://127.0.0.1:{port}").into();
-        let hub = Self(Release::install(cluster, "gridtls-signer", "grid-hub", port, values)?);
+        let hub = Self(Release::install(
+            cluster,
+            "gridtls-signer",
+            "grid-hub",
+            port,
+            values,
+        )?);
         hub.wait_ready().map(|()| hub)
     }
 
     pub fn wait_ready(&self) -> Result<()> {
-        self.replicas[SIGNER].iter().try_for_each(|replica| replica.wait_ready())
+        self.replicas[SIGNER]
+            .iter()
+            .try_for_each(|replica| replica.wait_ready())
     }
 
     pub fn url(&self) -> String {
@@ -58,7 +66,8 @@ impl<'a> Hub<'a> {
         }
         self.cluster.apply(&id, json!({"spec": spec}))?;
         self.cluster.ready(&id)?;
-        self.cluster.get(&format!("Secret grid-hub/grid-invite-{site}"))
+        self.cluster
+            .get(&format!("Secret grid-hub/grid-invite-{site}"))
     }
 
     /// Invites a site, and applies its `join.yaml` there.
@@ -95,5 +104,8 @@ pub fn controllers(cluster: &Cluster, values: Value) -> Result<Release<'_>> {
 
 /// Installs the controllers as the site of that name.
 pub fn site<'a>(cluster: &'a Cluster, name: &str, url: &str) -> Result<Release<'a>> {
-    controllers(cluster, json!({"site": {"name": name}, "enrollment": {"url": url}}))
+    controllers(
+        cluster,
+        json!({"site": {"name": name}, "enrollment": {"url": url}}),
+    )
 }

@@ -14,12 +14,21 @@ pub fn exchange(mut stream: impl Read + Write, request: impl AsRef<[u8]>) -> Res
     stream.write_all(request.as_ref())?;
     let (mut stream, mut head) = (BufReader::new(stream), String::new());
     while !head.ends_with("\r\n\r\n") {
-        ensure!(stream.read_line(&mut head)? > 0, "the answer ends after {head:?}");
+        ensure!(
+            stream.read_line(&mut head)? > 0,
+            "the answer ends after {head:?}"
+        );
     }
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap_or("0");
+    let length = head
+        .lines()
+        .find_map(|line| line.strip_prefix("content-length: "))
+        .unwrap_or("0");
     let mut body = vec![0; length.parse()?];
     stream.read_exact(&mut body)?;
-    Ok((head.split(' ').nth(1).context("no status")?.parse()?, String::from_utf8(body)?))
+    Ok((
+        head.split(' ').nth(1).context("no status")?.parse()?,
+        String::from_utf8(body)?,
+    ))
 }
 
 #[derive(Clone)]
@@ -32,20 +41,35 @@ pub struct Client {
 pub type Answer = std::result::Result<KeyPair, String>;
 
 impl Client {
-    pub fn connect(&self, identity: Option<&KeyPair>) -> Result<StreamOwned<ClientConnection, TcpStream>> {
+    pub fn connect(
+        &self,
+        identity: Option<&KeyPair>,
+    ) -> Result<StreamOwned<ClientConnection, TcpStream>> {
         let mut tcp = TcpStream::connect(("127.0.0.1", self.port))?;
         tcp.set_read_timeout(Some(Duration::from_secs(60)))?;
         tcp.set_nodelay(true)?;
-        let mut tls = ClientConnection::new(pki::tls::client_config(&self.trust, identity)?, "127.0.0.1".try_into()?)?;
+        let mut tls = ClientConnection::new(
+            pki::tls::client_config(&self.trust, identity)?,
+            "127.0.0.1".try_into()?,
+        )?;
         tls.complete_io(&mut tcp)?;
         Ok(StreamOwned::new(tls, tcp))
     }
 
     pub fn serving_certificate(&self) -> Result<Certificate> {
-        Ok(pki::tls::peer_chain(&self.connect(None)?.conn).context("no certificate")?.leaf().clone())
+        Ok(pki::tls::peer_chain(&self.connect(None)?.conn)
+            .context("no certificate")?
+            .leaf()
+            .clone())
     }
 
-    pub fn post(&self, route: &str, token: &str, identity: Option<&KeyPair>, body: &str) -> Result<(u16, Object)> {
+    pub fn post(
+        &self,
+        route: &str,
+        token: &str,
+        identity: Option<&KeyPair>,
+        body: &str,
+    ) -> Result<(u16, Object)> {
         let head = format!(
             "POST /v1alpha1/{route} HTTP/1.1\r\nHost: hub\r\nAuthorization: Bearer {token}\r\nContent-Length: {}",
             body.len()
@@ -70,20 +94,32 @@ impl Client {
         key: &PrivateKey,
         success: u16,
     ) -> Result<Answer> {
-        let (status, answer) =
-            self.post(route, token, identity, &json!({"csr": Csr::new(key, "any")?.to_pem()}).to_string())?;
+        let (status, answer) = self.post(
+            route,
+            token,
+            identity,
+            &json!({"csr": Csr::new(key, "any")?.to_pem()}).to_string(),
+        )?;
         if status != success {
             return Ok(Err(format!("{status} {}", answer.text("/error"))));
         }
-        let (leaf, ca) =
-            (Certificate::from_pem(answer.text("/certificate"))?, Bundle::from_pem(answer.text("/caCertificate"))?);
-        ensure!(ca.len() == 1 && ca.issuer_of(&leaf).is_some(), "caCertificate is not the one issuer");
+        let (leaf, ca) = (
+            Certificate::from_pem(answer.text("/certificate"))?,
+            Bundle::from_pem(answer.text("/caCertificate"))?,
+        );
+        ensure!(
+            ca.len() == 1 && ca.issuer_of(&leaf).is_some(),
+            "caCertificate is not the one issuer"
+        );
         ensure!(
             answer["publicKeySha256"] == key.public_key().sha256()
                 && leaf.uris() == [answer.text("/spiffeId")]
                 && answer["id"] != ""
         );
-        Ok(Ok(KeyPair::new(Chain::from_pem(answer.text("/certificate"))?, key.clone())?))
+        Ok(Ok(KeyPair::new(
+            Chain::from_pem(answer.text("/certificate"))?,
+            key.clone(),
+        )?))
     }
 }
 

@@ -80,26 +80,47 @@ impl Kubelet {
 
 fn sync(api: &Api, node: &Mutex<Node>) -> Result<()> {
     let pods = api.list("Pod?labelSelector=app")?;
-    lock(node).running.retain(|uid, _| pods.iter().any(|pod| pod.text("/metadata/uid") == uid));
+    lock(node)
+        .running
+        .retain(|uid, _| pods.iter().any(|pod| pod.text("/metadata/uid") == uid));
     for pod in &pods {
-        let (uid, app, hash) =
-            (pod.text("/metadata/uid"), pod.text("/metadata/labels/app"), pod.annotation("gridtls.dev/tls-hash"));
+        let (uid, app, hash) = (
+            pod.text("/metadata/uid"),
+            pod.text("/metadata/labels/app"),
+            pod.annotation("gridtls.dev/tls-hash"),
+        );
         let held = lock(node).running.get(uid).cloned();
-        if held.as_ref().is_some_and(|(_, loaded_for)| loaded_for == hash)
-            || (held.is_none() && [app, pod.text(NODE)].iter().any(|name| lock(node).broken.contains(*name)))
+        if held
+            .as_ref()
+            .is_some_and(|(_, loaded_for)| loaded_for == hash)
+            || (held.is_none()
+                && [app, pod.text(NODE)]
+                    .iter()
+                    .any(|name| lock(node).broken.contains(*name)))
         {
             continue;
         }
-        let Ok(mut loaded) = load(api, pod) else { continue };
+        let Ok(mut loaded) = load(api, pod) else {
+            continue;
+        };
         match held {
             Some((before, _)) if lock(node).never_rereads.contains(app) => loaded = before,
-            Some((before, _)) => loaded = loaded.zip(before).map(|(now, before)| Loaded { pair: now.pair, ..before }),
+            Some((before, _)) => {
+                loaded = loaded.zip(before).map(|(now, before)| Loaded {
+                    pair: now.pair,
+                    ..before
+                })
+            }
             None => {
                 let ready = json!([{"type": "Ready", "status": "True", "lastTransitionTime": pod["metadata"]["creationTimestamp"]}]);
-                let running = json!({"running": {"startedAt": format!("{:.0}", jiff::Timestamp::now())}});
+                let running =
+                    json!({"running": {"startedAt": format!("{:.0}", jiff::Timestamp::now())}});
                 let containers = json!([{"name": "app", "image": "none", "imageID": "", "ready": true, "restartCount": 0, "state": running}]);
                 let status = json!({"phase": "Running", "conditions": ready, "containerStatuses": containers});
-                api.patch(&format!("{} status", pod.id()), json!({"metadata": {"uid": uid}, "status": status}))?;
+                api.patch(
+                    &format!("{} status", pod.id()),
+                    json!({"metadata": {"uid": uid}, "status": status}),
+                )?;
                 *lock(node).starts.entry(app.into()).or_default() += 1;
             }
         }
@@ -111,28 +132,47 @@ fn sync(api: &Api, node: &Mutex<Node>) -> Result<()> {
 /// An error while its Secret is missing and not optional, as a pod then waits.
 fn load(api: &Api, pod: &Object) -> Result<Option<Loaded>> {
     if let Some(name) = pod["spec"]["containers"][0]["envFrom"][0]["secretRef"]["name"].as_str() {
-        api.get(&format!("Secret {}/{name}", pod.text("/metadata/namespace")))?;
+        api.get(&format!(
+            "Secret {}/{name}",
+            pod.text("/metadata/namespace")
+        ))?;
     }
     let volume = &pod["spec"]["volumes"][0]["secret"];
-    let Some(name) = volume["secretName"].as_str() else { return Ok(None) };
+    let Some(name) = volume["secretName"].as_str() else {
+        return Ok(None);
+    };
     let id = format!("Secret {}/{name}", pod.text("/metadata/namespace"));
     if volume["optional"] == true && !api.exists(&id)? {
         return Ok(None);
     }
     let secret = api.get(&id)?;
-    Ok(secret.pair().ok().zip(secret.bundle().ok()).map(|(pair, trust)| Loaded { pair, trust }))
+    Ok(secret
+        .pair()
+        .ok()
+        .zip(secret.bundle().ok())
+        .map(|(pair, trust)| Loaded { pair, trust }))
 }
 
 fn connect(node: &Mutex<Node>) {
     let all: Vec<_> = {
         let node = lock(node);
-        node.running.values().filter(|_| node.is_loaded).filter_map(|(loaded, _)| loaded.clone()).collect()
+        node.running
+            .values()
+            .filter(|_| node.is_loaded)
+            .filter_map(|(loaded, _)| loaded.clone())
+            .collect()
     };
-    let (servers, clients): (Vec<_>, Vec<_>) = all.iter().partition(|loaded| loaded.pair.leaf().usages().server);
-    for (client, server) in clients.iter().flat_map(|client| servers.iter().map(move |server| (client, server))) {
+    let (servers, clients): (Vec<_>, Vec<_>) = all
+        .iter()
+        .partition(|loaded| loaded.pair.leaf().usages().server);
+    for (client, server) in clients
+        .iter()
+        .flat_map(|client| servers.iter().map(move |server| (client, server)))
+    {
         let (outcome, mut node) = (handshake(client, server), lock(node));
         node.made += 1;
-        node.failures.extend(outcome.err().map(|error| format!("{error:#}")));
+        node.failures
+            .extend(outcome.err().map(|error| format!("{error:#}")));
     }
 }
 

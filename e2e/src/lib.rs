@@ -2,7 +2,10 @@
 //!
 //! Everything here blocks, so that a scenario reads from top to bottom. An object is named as `Kind namespace/name`.
 
-#![allow(clippy::indexing_slicing, reason = "indexing JSON gives null, and never panics")]
+#![allow(
+    clippy::indexing_slicing,
+    reason = "indexing JSON gives null, and never panics"
+)]
 
 pub mod api;
 pub mod cert_manager;
@@ -31,7 +34,9 @@ pub use serde_json::{Value, json};
 
 /// Generous, because many control planes share the machine. Nothing that works waits this long.
 static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
-    let seconds = std::env::var("GRIDTLS_PATIENCE_SECONDS").ok().and_then(|seconds| seconds.parse().ok());
+    let seconds = std::env::var("GRIDTLS_PATIENCE_SECONDS")
+        .ok()
+        .and_then(|seconds| seconds.parse().ok());
     Duration::from_secs(seconds.unwrap_or(120))
 });
 
@@ -55,7 +60,11 @@ pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
 
 /// Waits until `holds`.
 pub fn until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
-    eventually(|| holds()?.then_some(()).with_context(|| format!("waiting until {what}")))
+    eventually(|| {
+        holds()?
+            .then_some(())
+            .with_context(|| format!("waiting until {what}"))
+    })
 }
 
 /// Fails as soon as `check` does, within that time.
@@ -83,5 +92,8 @@ fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         tokio::runtime::Runtime::new()
     });
-    RUNTIME.as_ref().map_err(|error| anyhow::anyhow!("no runtime: {error}"))?.block_on(future)
+    RUNTIME
+        .as_ref()
+        .map_err(|error| anyhow::anyhow!("no runtime: {error}"))?
+        .block_on(future)
 }

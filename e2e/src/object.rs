@@ -37,21 +37,34 @@ impl Object {
 
     /// The string at a JSON pointer, or an empty one.
     pub fn text(&self, pointer: &str) -> &str {
-        self.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+        self.pointer(pointer)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
     }
 
     /// The items of the list at a JSON pointer.
     pub fn items(&self, pointer: &str) -> Vec<Object> {
-        self.pointer(pointer).and_then(Value::as_array).into_iter().flatten().cloned().map(Object).collect()
+        self.pointer(pointer)
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten()
+            .cloned()
+            .map(Object)
+            .collect()
     }
 
     pub fn annotation(&self, key: &str) -> &str {
-        self["metadata"]["annotations"][key].as_str().unwrap_or_default()
+        self["metadata"]["annotations"][key]
+            .as_str()
+            .unwrap_or_default()
     }
 
     /// A condition. One that is missing reads as empty.
     pub fn condition(&self, type_: &str) -> Object {
-        self.items("/status/conditions").into_iter().find(|condition| condition["type"] == type_).unwrap_or_default()
+        self.items("/status/conditions")
+            .into_iter()
+            .find(|condition| condition["type"] == type_)
+            .unwrap_or_default()
     }
 
     pub fn is(&self, type_: &str) -> bool {
@@ -68,7 +81,10 @@ impl Object {
     }
 
     pub fn pair(&self) -> Result<KeyPair> {
-        Ok(KeyPair::from_pem(self.data("tls.crt"), self.data("tls.key"))?)
+        Ok(KeyPair::from_pem(
+            self.data("tls.crt"),
+            self.data("tls.key"),
+        )?)
     }
 
     pub fn leaf(&self) -> Result<Certificate> {
@@ -86,7 +102,11 @@ impl Object {
         copy["metadata"]
             .as_object_mut()
             .into_iter()
-            .for_each(|meta| meta.retain(|key, _| ["name", "namespace", "labels", "annotations"].contains(&&**key)));
+            .for_each(|meta| {
+                meta.retain(|key, _| {
+                    ["name", "namespace", "labels", "annotations"].contains(&&**key)
+                })
+            });
         copy
     }
 }

@@ -55,7 +55,13 @@ impl Fault {
     }
 
     pub fn status(status: u16, code: &str) -> Self {
-        Self::Answer(status, Vec::new(), json!({"error": code, "message": "said by the proxy"}).to_string().into())
+        Self::Answer(
+            status,
+            Vec::new(),
+            json!({"error": code, "message": "said by the proxy"})
+                .to_string()
+                .into(),
+        )
     }
 }
 
@@ -111,7 +117,11 @@ impl Proxy {
                     connections.spawn(serving.clone().converse(stream));
                 }
             });
-            Ok(Self { port, shared, task: task.abort_handle() })
+            Ok(Self {
+                port,
+                shared,
+                task: task.abort_handle(),
+            })
         })
     }
 
@@ -150,7 +160,10 @@ impl Proxy {
     }
 
     pub fn count(&self, path: &str) -> usize {
-        lock(&self.shared.calls).iter().filter(|call| call.path.contains(path)).count()
+        lock(&self.shared.calls)
+            .iter()
+            .filter(|call| call.path.contains(path))
+            .count()
     }
 }
 
@@ -163,14 +176,18 @@ impl Drop for Proxy {
 
 impl Shared {
     async fn converse(self: Arc<Self>, stream: TcpStream) -> Result<()> {
-        let config =
-            pki::tls::server_config(lock(&self.front).as_ref().context("the proxy is down")?, Clients::JudgedLater)?;
+        let config = pki::tls::server_config(
+            lock(&self.front).as_ref().context("the proxy is down")?,
+            Clients::JudgedLater,
+        )?;
         stream.set_nodelay(true)?;
         let stream = TlsAcceptor::from(config).accept(stream).await?;
         let has_identity = stream.get_ref().1.peer_certificates().is_some();
         let service = service_fn(|request| self.clone().relay(request, has_identity));
-        let mut connection =
-            Box::pin(hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+        let mut connection = Box::pin(
+            hyper::server::conn::http1::Builder::new()
+                .serve_connection(TokioIo::new(stream), service),
+        );
         let mut is_stalled = self.is_stalled.subscribe();
         loop {
             is_stalled.wait_for(|is_stalled| !is_stalled).await?;
@@ -187,15 +204,26 @@ impl Shared {
         has_identity: bool,
     ) -> Result<Response<Either<Incoming, Full<Bytes>>>> {
         let (head, body) = request.into_parts();
-        let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let header = |name| {
+            head.headers
+                .get(name)
+                .and_then(|value| value.to_str().ok())
+                .unwrap_or_default()
+        };
         let call = Call {
             method: head.method.to_string(),
             path: head.uri.to_string(),
-            token: header("authorization").strip_prefix("Bearer ").unwrap_or_default().into(),
+            token: header("authorization")
+                .strip_prefix("Bearer ")
+                .unwrap_or_default()
+                .into(),
             accept: header("accept").into(),
             body: body.collect().await?.to_bytes(),
         };
-        let (shared, request) = (self.clone(), Request::from_parts(head, Full::new(call.body.clone())));
+        let (shared, request) = (
+            self.clone(),
+            Request::from_parts(head, Full::new(call.body.clone())),
+        );
         let (fault, identity) = spawn_blocking(move || {
             let site = lock(&shared.site).clone().filter(|_| has_identity);
             let identity = site.and_then(|site| site.get(IDENTITY).ok()?.pair().ok());
@@ -210,7 +238,8 @@ impl Shared {
             let tls = TlsConnector::from(pki::tls::client_config(&self.trust, identity.as_ref())?)
                 .connect("127.0.0.1".try_into()?, tcp)
                 .await?;
-            let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(tls)).await?;
+            let (mut sender, connection) =
+                hyper::client::conn::http1::handshake(TokioIo::new(tls)).await?;
             tokio::spawn(connection);
             anyhow::Ok(sender.send_request(request).await?)
         };
@@ -235,9 +264,10 @@ impl Shared {
                 (status, Vec::new(), body.to_string().into())
             }
         };
-        let response = headers
-            .into_iter()
-            .fold(Response::builder().status(status), |response, (name, value)| response.header(name, value));
+        let response = headers.into_iter().fold(
+            Response::builder().status(status),
+            |response, (name, value)| response.header(name, value),
+        );
         Ok(response.body(Either::Right(Full::new(body.into())))?)
     }
 }

@@ -6,7 +6,9 @@ use std::process::Command;
 
 use crate::api::Api;
 use crate::process::{Process, free_port, output};
-use crate::{Cluster, Context, Object, Result, Value, ensure, eventually, https, released, root, tools};
+use crate::{
+    Cluster, Context, Object, Result, Value, ensure, eventually, https, released, root, tools,
+};
 
 pub const ENROLLMENT: &str = "enrollment-controller";
 pub const RENEWAL: &str = "renewal-controller";
@@ -46,48 +48,86 @@ impl<'a> Release<'a> {
         signer_port: u16,
         values: Value,
     ) -> Result<Self> {
-        let mut release = Self { cluster, namespace: namespace.into(), chart, replicas: BTreeMap::new(), signer_port };
+        let mut release = Self {
+            cluster,
+            namespace: namespace.into(),
+            chart,
+            replicas: BTreeMap::new(),
+            signer_port,
+        };
         let source = match values["image"]["tag"] == released::TAG {
             true => released::version()?.source.join("charts").join(chart),
             false => chart_path(chart),
         };
-        run_helm(cluster, &format!("install {chart} --create-namespace"), &source, namespace, &values)?;
+        run_helm(
+            cluster,
+            &format!("install {chart} --create-namespace"),
+            &source,
+            namespace,
+            &values,
+        )?;
         let kinds: &[_] = if chart == "gridtls" {
             &["GridNetwork", "GridSite", "TelemetryTLS", "IngressTLS"]
         } else {
             &["SiteInvite", "SiteEnrollment", "GridCA"]
         };
-        kinds.iter().try_for_each(|kind| eventually(|| cluster.list(kind)).map(drop))?;
+        kinds
+            .iter()
+            .try_for_each(|kind| eventually(|| cluster.list(kind)).map(drop))?;
         release.follow_deployments()?;
         Ok(release)
     }
 
     /// `helm upgrade --reuse-values` to the checkout's chart. Only a Deployment that changed is restarted.
     pub fn upgrade(&mut self, values: Value) -> Result<()> {
-        helm(self.cluster, &format!("upgrade {} --reuse-values", self.chart), self.chart, &self.namespace, &values)?;
+        helm(
+            self.cluster,
+            &format!("upgrade {} --reuse-values", self.chart),
+            self.chart,
+            &self.namespace,
+            &values,
+        )?;
         self.follow_deployments()
     }
 
     pub fn uninstall(mut self) -> Result<()> {
         self.replicas.clear();
-        output(self.cluster.command("helm")?.args(["uninstall", self.chart, "--namespace", &self.namespace])).map(drop)
+        output(self.cluster.command("helm")?.args([
+            "uninstall",
+            self.chart,
+            "--namespace",
+            &self.namespace,
+        ]))
+        .map(drop)
     }
 
     fn follow_deployments(&mut self) -> Result<()> {
         let mut wanted = BTreeMap::new();
-        for deployment in self
-            .cluster
-            .list(&format!("Deployment {}/?labelSelector=app.kubernetes.io/instance={}", self.namespace, self.chart))?
-        {
-            let binary =
-                deployment["metadata"]["labels"]["app.kubernetes.io/component"].as_str().context("no component")?;
+        for deployment in self.cluster.list(&format!(
+            "Deployment {}/?labelSelector=app.kubernetes.io/instance={}",
+            self.namespace, self.chart
+        ))? {
+            let binary = deployment["metadata"]["labels"]["app.kubernetes.io/component"]
+                .as_str()
+                .context("no component")?;
             let container = Object(deployment["spec"]["template"]["spec"]["containers"][0].clone());
             let account = deployment.text("/spec/template/spec/serviceAccountName");
             let mut replicas = self.replicas.remove(binary).unwrap_or_default();
-            replicas.truncate(deployment["spec"]["replicas"].as_u64().context("no replicas")?.try_into()?);
+            replicas.truncate(
+                deployment["spec"]["replicas"]
+                    .as_u64()
+                    .context("no replicas")?
+                    .try_into()?,
+            );
             while deployment["spec"]["replicas"] != replicas.len() {
-                let kubeconfig = self.cluster.kubeconfig_of(&self.namespace, account, &self.cluster.url())?;
-                let listen_port = if replicas.is_empty() { self.signer_port } else { free_port()? };
+                let kubeconfig =
+                    self.cluster
+                        .kubeconfig_of(&self.namespace, account, &self.cluster.url())?;
+                let listen_port = if replicas.is_empty() {
+                    self.signer_port
+                } else {
+                    free_port()?
+                };
                 replicas.push(Replica {
                     container: Object::default(),
                     account: account.into(),
@@ -97,7 +137,10 @@ impl<'a> Release<'a> {
                     process: None,
                 });
             }
-            for replica in replicas.iter_mut().filter(|replica| replica.container.0 != container.0) {
+            for replica in replicas
+                .iter_mut()
+                .filter(|replica| replica.container.0 != container.0)
+            {
                 replica.process.take().map(Process::stop).transpose()?;
                 replica.container.clone_from(&container);
                 replica.start(self.cluster, binary)?;
@@ -109,7 +152,9 @@ impl<'a> Release<'a> {
     }
 
     fn of(&mut self, binary: &str) -> Result<&mut Vec<Replica>> {
-        self.replicas.get_mut(binary).with_context(|| format!("{binary} is not deployed"))
+        self.replicas
+            .get_mut(binary)
+            .with_context(|| format!("{binary} is not deployed"))
     }
 
     /// Starts those of its replicas that don't run.
@@ -124,12 +169,17 @@ impl<'a> Release<'a> {
 
     /// SIGTERM.
     pub fn stop(&mut self, binary: &str) -> Result<()> {
-        self.of(binary)?.iter_mut().filter_map(|replica| replica.process.take()).try_for_each(Process::stop)
+        self.of(binary)?
+            .iter_mut()
+            .filter_map(|replica| replica.process.take())
+            .try_for_each(Process::stop)
     }
 
     /// SIGKILL.
     pub fn kill(&mut self, binary: &str) -> Result<()> {
-        self.of(binary)?.iter_mut().for_each(|replica| replica.process = None);
+        self.of(binary)?
+            .iter_mut()
+            .for_each(|replica| replica.process = None);
         Ok(())
     }
 
@@ -150,7 +200,10 @@ impl<'a> Release<'a> {
     pub fn pids(&mut self) -> Result<BTreeMap<String, u32>> {
         let mut pids = BTreeMap::new();
         for (binary, replicas) in &mut self.replicas {
-            if let Some(process) = replicas.first_mut().and_then(|replica| replica.process.as_mut()) {
+            if let Some(process) = replicas
+                .first_mut()
+                .and_then(|replica| replica.process.as_mut())
+            {
                 ensure!(process.is_running(), "{binary} has ended");
                 pids.insert(binary.clone(), process.id());
             }
@@ -185,9 +238,19 @@ impl Replica {
         let mut command = Command::new(program);
         command
             .env_clear()
-            .envs(self.container.items("/env").iter().map(|variable| (variable.text("/name"), variable.text("/value"))))
+            .envs(
+                self.container
+                    .items("/env")
+                    .iter()
+                    .map(|variable| (variable.text("/name"), variable.text("/value"))),
+            )
             .env("KUBECONFIG", &self.kubeconfig)
-            .args(self.container.items("/args").iter().map(|argument| argument.text("")))
+            .args(
+                self.container
+                    .items("/args")
+                    .iter()
+                    .map(|argument| argument.text("")),
+            )
             .arg(format!("--http-addr=127.0.0.1:{}", self.http_port));
         if binary == SIGNER {
             command.arg(format!("--listen-addr=127.0.0.1:{}", self.listen_port));
@@ -205,14 +268,19 @@ impl Replica {
     }
 
     pub fn wait_ready(&self) -> Result<()> {
-        eventually(|| self.probe("/readyz").and_then(|(status, body)| (status == 200).then_some(()).context(body)))
+        eventually(|| {
+            self.probe("/readyz")
+                .and_then(|(status, body)| (status == 200).then_some(()).context(body))
+        })
     }
 
     /// The value of the first series that starts so.
     pub fn metric(&self, series: &str) -> Result<f64> {
         let (_, metrics) = self.probe("/metrics")?;
-        let line =
-            metrics.lines().find(|line| line.starts_with(series)).with_context(|| format!("there is no {series}"))?;
+        let line = metrics
+            .lines()
+            .find(|line| line.starts_with(series))
+            .with_context(|| format!("there is no {series}"))?;
         Ok(line.rsplit(' ').next().unwrap_or_default().parse()?)
     }
 }
@@ -225,12 +293,20 @@ pub fn helm(api: &Api, verb: &str, chart: &str, namespace: &str, values: &Value)
 /// `GRIDTLS_CHARTS` may name a folder of packaged charts to use instead of the checkout's.
 fn chart_path(chart: &str) -> PathBuf {
     match std::env::var_os("GRIDTLS_CHARTS") {
-        Some(folder) => PathBuf::from(folder).join(format!("{chart}-{}.tgz", env!("CARGO_PKG_VERSION"))),
+        Some(folder) => {
+            PathBuf::from(folder).join(format!("{chart}-{}.tgz", env!("CARGO_PKG_VERSION")))
+        }
         None => root().join("charts").join(chart),
     }
 }
 
-fn run_helm(api: &Api, verb: &str, source: &Path, namespace: &str, values: &Value) -> Result<String> {
+fn run_helm(
+    api: &Api,
+    verb: &str,
+    source: &Path,
+    namespace: &str,
+    values: &Value,
+) -> Result<String> {
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, values.to_string())?;
     output(

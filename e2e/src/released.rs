@@ -20,11 +20,20 @@ pub struct Version {
 /// The released version. It is built first, unless `make released` has done that.
 pub fn version() -> Result<Version> {
     static BUILT: OnceLock<Result<Version, String>> = OnceLock::new();
-    BUILT.get_or_init(|| build().map_err(|error| format!("{error:#}"))).clone().map_err(anyhow::Error::msg)
+    BUILT
+        .get_or_init(|| build().map_err(|error| format!("{error:#}")))
+        .clone()
+        .map_err(anyhow::Error::msg)
 }
 
 fn build() -> Result<Version> {
     let printed = output(&mut Command::new(root().join("e2e/released.sh")))?;
-    let (source, binaries) = printed.trim_end().split_once('\n').context("released.sh named no folders")?;
-    Ok(Version { source: source.into(), binaries: binaries.into() })
+    let (source, binaries) = printed
+        .trim_end()
+        .split_once('\n')
+        .context("released.sh named no folders")?;
+    Ok(Version {
+        source: source.into(),
+        binaries: binaries.into(),
+    })
 }

@@ -10,7 +10,13 @@ use std::sync::{Mutex, OnceLock};
 use crate::process::output;
 use crate::{Context, Result, ensure, lock, root};
 
-const PROGRAMS: [&str; 5] = ["etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "helm"];
+const PROGRAMS: [&str; 5] = [
+    "etcd",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kubectl",
+    "helm",
+];
 const KUBERNETES: &str = "1.34.3";
 const HELM: &str = "4.2.0";
 /// conda-forge has no newer one.
@@ -20,8 +26,12 @@ const ETCD: &str = "3.6.5";
 /// The path of one of Kubernetes' programs, `etcd` or `helm`.
 pub fn tool(name: &str) -> Result<PathBuf> {
     static INSTALLED: OnceLock<Result<PathBuf, String>> = OnceLock::new();
-    let is_chosen = env::var_os("GRIDTLS_KUBERNETES").or(env::var_os("GRIDTLS_HELM")).is_some();
-    if let Some(path) = found(name).filter(|_| !is_chosen && PROGRAMS.iter().all(|program| found(program).is_some())) {
+    let is_chosen = env::var_os("GRIDTLS_KUBERNETES")
+        .or(env::var_os("GRIDTLS_HELM"))
+        .is_some();
+    if let Some(path) = found(name)
+        .filter(|_| !is_chosen && PROGRAMS.iter().all(|program| found(program).is_some()))
+    {
         return Ok(path);
     }
     let folder = INSTALLED.get_or_init(|| install().map_err(|error| format!("{error:#}")));
@@ -38,18 +48,37 @@ pub fn use_binaries(folder: PathBuf) {
 /// The path of one of our own binaries, which is built first unless `GRIDTLS_BIN` names their folder.
 pub fn binary(name: &str) -> Result<PathBuf> {
     static BUILT: OnceLock<Result<String, String>> = OnceLock::new();
-    if let Some(folder) = lock(&BINARIES).clone().or_else(|| env::var_os("GRIDTLS_BIN").map(PathBuf::from)) {
+    if let Some(folder) = lock(&BINARIES)
+        .clone()
+        .or_else(|| env::var_os("GRIDTLS_BIN").map(PathBuf::from))
+    {
         return Ok(folder.join(name));
     }
-    let build = || output(Command::new(env!("CARGO")).args(["build", "--workspace", "--bins"]).current_dir(root()));
-    BUILT.get_or_init(|| build().map_err(|error| format!("{error:#}"))).clone().map_err(anyhow::Error::msg)?;
+    let build = || {
+        output(
+            Command::new(env!("CARGO"))
+                .args(["build", "--workspace", "--bins"])
+                .current_dir(root()),
+        )
+    };
+    BUILT
+        .get_or_init(|| build().map_err(|error| format!("{error:#}")))
+        .clone()
+        .map_err(anyhow::Error::msg)?;
     let own = env::current_exe()?;
-    Ok(own.ancestors().skip(1).find(|folder| !folder.ends_with("deps")).context("no target folder")?.join(name))
+    Ok(own
+        .ancestors()
+        .skip(1)
+        .find(|folder| !folder.ends_with("deps"))
+        .context("no target folder")?
+        .join(name))
 }
 
 /// A program in `KUBEBUILDER_ASSETS` or on `PATH`.
 pub fn found(name: &str) -> Option<PathBuf> {
-    let folders = ["KUBEBUILDER_ASSETS", "PATH"].into_iter().filter_map(env::var_os);
+    let folders = ["KUBEBUILDER_ASSETS", "PATH"]
+        .into_iter()
+        .filter_map(env::var_os);
     folders
         .flat_map(|list| env::split_paths(&list).collect::<Vec<_>>())
         .map(|folder| folder.join(name))
@@ -58,9 +87,16 @@ pub fn found(name: &str) -> Option<PathBuf> {
 
 fn install() -> Result<PathBuf> {
     let version = |variable, default: &str| env::var(variable).unwrap_or_else(|_| default.into());
-    let (kubernetes, helm) = (version("GRIDTLS_KUBERNETES", KUBERNETES), version("GRIDTLS_HELM", HELM));
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
-    let cache = cache.context("neither XDG_CACHE_HOME nor HOME is set")?.join("gridtls");
+    let (kubernetes, helm) = (
+        version("GRIDTLS_KUBERNETES", KUBERNETES),
+        version("GRIDTLS_HELM", HELM),
+    );
+    let cache = env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(env::home_dir()?.join(".cache")));
+    let cache = cache
+        .context("neither XDG_CACHE_HOME nor HOME is set")?
+        .join("gridtls");
     fs::create_dir_all(&cache)?;
     let turn = File::create(cache.join("lock"))?;
     turn.lock()?;
@@ -69,7 +105,10 @@ fn install() -> Result<PathBuf> {
     if complete.exists() {
         return Ok(bin);
     }
-    eprintln!("Installing Kubernetes {kubernetes}, etcd and Helm {helm} into {}", folder.display());
+    eprintln!(
+        "Installing Kubernetes {kubernetes}, etcd and Helm {helm} into {}",
+        folder.display()
+    );
     if folder.exists() {
         fs::remove_dir_all(&folder)?;
     }
@@ -78,10 +117,25 @@ fn install() -> Result<PathBuf> {
             let packages = format!(
                 "kubernetes-server={kubernetes} kubernetes-client={kubernetes} kubernetes-helm={helm} etcd={CONDA_ETCD} coredns"
             );
-            let create = ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"];
-            output(Command::new(conda).args(create).arg(&folder).args(packages.split(' ')))?;
+            let create = [
+                "create",
+                "--yes",
+                "--quiet",
+                "--override-channels",
+                "--channel",
+                "conda-forge",
+                "--prefix",
+            ];
+            output(
+                Command::new(conda)
+                    .args(create)
+                    .arg(&folder)
+                    .args(packages.split(' ')),
+            )?;
         }
-        None => releases(&kubernetes, &helm).iter().try_for_each(|release| release.download(&bin))?,
+        None => releases(&kubernetes, &helm)
+            .iter()
+            .try_for_each(|release| release.download(&bin))?,
     }
     File::create(complete)?;
     Ok(bin)
@@ -98,7 +152,14 @@ pub struct Download {
 }
 
 fn releases(kubernetes: &str, helm: &str) -> Vec<Download> {
-    let platform = format!("linux-{}", if env::consts::ARCH == "aarch64" { "arm64" } else { "amd64" });
+    let platform = format!(
+        "linux-{}",
+        if env::consts::ARCH == "aarch64" {
+            "arm64"
+        } else {
+            "amd64"
+        }
+    );
     let release = |program: &str| {
         let (url, sums_url, member) = match program {
             "etcd" => {
@@ -106,19 +167,34 @@ fn releases(kubernetes: &str, helm: &str) -> Vec<Download> {
                     format!("https://github.com/etcd-io/etcd/releases/download/v{ETCD}"),
                     format!("etcd-v{ETCD}-{platform}"),
                 );
-                (format!("{base}/{name}.tar.gz"), format!("{base}/SHA256SUMS"), Some(format!("{name}/etcd")))
+                (
+                    format!("{base}/{name}.tar.gz"),
+                    format!("{base}/SHA256SUMS"),
+                    Some(format!("{name}/etcd")),
+                )
             }
             "helm" => {
                 let url = format!("https://get.helm.sh/helm-v{helm}-{platform}.tar.gz");
-                (url.clone(), url + ".sha256sum", Some(format!("{platform}/helm")))
+                (
+                    url.clone(),
+                    url + ".sha256sum",
+                    Some(format!("{platform}/helm")),
+                )
             }
             _ => {
-                let url =
-                    format!("https://dl.k8s.io/release/v{kubernetes}/bin/{}/{program}", platform.replace('-', "/"));
+                let url = format!(
+                    "https://dl.k8s.io/release/v{kubernetes}/bin/{}/{program}",
+                    platform.replace('-', "/")
+                );
                 (url.clone(), url + ".sha256", None)
             }
         };
-        Download { program: program.into(), url, sums_url, member }
+        Download {
+            program: program.into(),
+            url,
+            sums_url,
+            member,
+        }
     };
     PROGRAMS.map(release).into()
 }
@@ -131,20 +207,43 @@ impl Download {
         let curl = |url: &str, to: &Path| {
             output(
                 Command::new("curl")
-                    .args(["--fail", "--silent", "--show-error", "--location", "--retry", "2", url, "--output"])
+                    .args([
+                        "--fail",
+                        "--silent",
+                        "--show-error",
+                        "--location",
+                        "--retry",
+                        "2",
+                        url,
+                        "--output",
+                    ])
                     .arg(to),
             )
         };
         let (mut file, sums) = (scratch.path().join("file"), scratch.path().join("sums"));
         curl(&self.url, &file)?;
         curl(&self.sums_url, &sums)?;
-        let (sum, name) = (pki::sha256_hex(fs::read(&file)?), self.url.rsplit('/').next().unwrap_or_default());
+        let (sum, name) = (
+            pki::sha256_hex(fs::read(&file)?),
+            self.url.rsplit('/').next().unwrap_or_default(),
+        );
         let vouches = |line: &str| {
-            line.strip_prefix(&sum).is_some_and(|rest| rest.trim().is_empty() || rest.trim().ends_with(name))
+            line.strip_prefix(&sum)
+                .is_some_and(|rest| rest.trim().is_empty() || rest.trim().ends_with(name))
         };
-        ensure!(fs::read_to_string(sums)?.lines().any(vouches), "{} doesn't match its checksum", self.url);
+        ensure!(
+            fs::read_to_string(sums)?.lines().any(vouches),
+            "{} doesn't match its checksum",
+            self.url
+        );
         if let Some(member) = &self.member {
-            output(Command::new("tar").arg("-xzf").arg(&file).arg(member).current_dir(scratch.path()))?;
+            output(
+                Command::new("tar")
+                    .arg("-xzf")
+                    .arg(&file)
+                    .arg(member)
+                    .current_dir(scratch.path()),
+            )?;
             file = scratch.path().join(member);
         }
         fs::set_permissions(&file, fs::Permissions::from_mode(0o755))?;

@@ -20,7 +20,10 @@ pub struct Loaded {
 
 impl Loaded {
     pub fn server(&self) -> Result<Arc<ServerConfig>> {
-        Ok(pki::tls::server_config(&self.pair, Clients::IssuedBy(&self.trust))?)
+        Ok(pki::tls::server_config(
+            &self.pair,
+            Clients::IssuedBy(&self.trust),
+        )?)
     }
 
     pub fn client(&self) -> Result<Arc<ClientConfig>> {
@@ -38,18 +41,36 @@ pub fn answer(config: Arc<ServerConfig>, tcp: TcpStream) -> Result<()> {
 
 /// The server's leaf, if each end accepts the other.
 pub fn call(config: Arc<ClientConfig>, tcp: TcpStream, name: &str) -> Result<Certificate> {
-    let mut stream = StreamOwned::new(ClientConnection::new(config, name.to_owned().try_into()?)?, prompt(tcp)?);
+    let mut stream = StreamOwned::new(
+        ClientConnection::new(config, name.to_owned().try_into()?)?,
+        prompt(tcp)?,
+    );
     stream.read_exact(&mut [0])?;
-    Ok(pki::tls::peer_chain(&stream.conn).context("no certificate")?.leaf().clone())
+    Ok(pki::tls::peer_chain(&stream.conn)
+        .context("no certificate")?
+        .leaf()
+        .clone())
 }
 
 /// One connection over loopback, to the first name in the server's leaf.
 pub fn handshake(client: &Loaded, server: &Loaded) -> Result<Certificate> {
     let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
-    let (tcp, (accepted, _), config) =
-        (TcpStream::connect(listener.local_addr()?)?, listener.accept()?, server.server()?);
+    let (tcp, (accepted, _), config) = (
+        TcpStream::connect(listener.local_addr()?)?,
+        listener.accept()?,
+        server.server()?,
+    );
     std::thread::spawn(move || answer(config, accepted));
-    call(client.client()?, tcp, server.pair.leaf().dns_names().first().context("the server has no name")?)
+    call(
+        client.client()?,
+        tcp,
+        server
+            .pair
+            .leaf()
+            .dns_names()
+            .first()
+            .context("the server has no name")?,
+    )
 }
 
 fn prompt(tcp: TcpStream) -> Result<TcpStream> {

@@ -1,6 +1,9 @@
 //! Nothing that was released is gone. Each test lists the same thing in the released commit and in the checkout.
 
-#![allow(clippy::indexing_slicing, reason = "indexing JSON gives null, and never panics")]
+#![allow(
+    clippy::indexing_slicing,
+    reason = "indexing JSON gives null, and never panics"
+)]
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -28,26 +31,45 @@ type Schemas = BTreeMap<String, Value>;
 
 fn checkout() -> Result<Version> {
     let binaries = tools::binary(SIGNER)?.parent().context("no folder")?.into();
-    Ok(Version { source: root(), binaries })
+    Ok(Version {
+        source: root(),
+        binaries,
+    })
 }
 
 /// Fails if a fact of the release is no longer true. `known` is one of them, to show that the list was read.
 fn check_kept(known: &str, list: impl Fn(&Version) -> Result<Facts>) -> Result<()> {
     let released = list(&released::version()?)?;
-    ensure!(released.contains(known), "{known} is not among {released:#?}");
+    ensure!(
+        released.contains(known),
+        "{known} is not among {released:#?}"
+    );
     let current = list(&checkout()?)?;
     let gone: Vec<_> = released.difference(&current).collect();
-    ensure!(gone.is_empty(), "these were released, and are gone: {gone:#?}");
+    ensure!(
+        gone.is_empty(),
+        "these were released, and are gone: {gone:#?}"
+    );
     Ok(())
 }
 
 /// The objects of that kind in both charts.
 fn rendered(version: &Version, kind: &str) -> Result<Vec<Object>> {
     let mut objects = Vec::new();
-    for (chart, values) in CHARTS.into_iter().zip(["alerts.enabled=true", "alerts.enabled=true,url=https://hub"]) {
+    for (chart, values) in CHARTS
+        .into_iter()
+        .zip(["alerts.enabled=true", "alerts.enabled=true,url=https://hub"])
+    {
         let chart = version.source.join("charts").join(chart);
-        let yaml = output(Command::new(tools::tool("helm")?).args(["template", "--set", values]).arg(chart))?;
-        for document in yaml.split("\n---\n").filter(|document| document.contains(&format!("\nkind: {kind}\n"))) {
+        let yaml = output(
+            Command::new(tools::tool("helm")?)
+                .args(["template", "--set", values])
+                .arg(chart),
+        )?;
+        for document in yaml
+            .split("\n---\n")
+            .filter(|document| document.contains(&format!("\nkind: {kind}\n")))
+        {
             objects.push(Object(serde_saphyr::from_str(document)?));
         }
     }
@@ -57,16 +79,27 @@ fn rendered(version: &Version, kind: &str) -> Result<Vec<Object>> {
 /// Adds a schema and every schema within it, by path.
 fn flatten(path: String, schema: &Value, root: &Value, all: &mut Schemas) {
     let mut schema = schema.clone();
-    while let Some(target) = schema["$ref"].as_str().and_then(|to| root.pointer(to.trim_start_matches('#'))) {
+    while let Some(target) = schema["$ref"]
+        .as_str()
+        .and_then(|to| root.pointer(to.trim_start_matches('#')))
+    {
         let siblings = std::mem::replace(&mut schema, target.clone());
-        for (key, value) in siblings.as_object().into_iter().flatten().filter(|(key, _)| *key != "$ref") {
+        for (key, value) in siblings
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(key, _)| *key != "$ref")
+        {
             schema[key] = value.clone();
         }
     }
     for (name, field) in schema["properties"].as_object().into_iter().flatten() {
         flatten(format!("{path}.{name}"), field, root, all);
     }
-    for key in ["items", "additionalProperties"].into_iter().filter(|key| schema[key].is_object()) {
+    for key in ["items", "additionalProperties"]
+        .into_iter()
+        .filter(|key| schema[key].is_object())
+    {
         flatten(format!("{path}[]"), &schema[key], root, all);
     }
     all.insert(path, schema);
@@ -75,9 +108,18 @@ fn flatten(path: String, schema: &Value, root: &Value, all: &mut Schemas) {
 fn crd_schemas(version: &Version) -> Result<Schemas> {
     let mut all = Schemas::new();
     for crd in rendered(version, "CustomResourceDefinition")? {
-        for served in crd.items("/spec/versions").iter().filter(|it| it["served"] == true) {
+        for served in crd
+            .items("/spec/versions")
+            .iter()
+            .filter(|it| it["served"] == true)
+        {
             let schema = &served["schema"]["openAPIV3Schema"];
-            flatten(format!("{}/{}", crd.text("/spec/names/kind"), served.text("/name")), schema, schema, &mut all);
+            flatten(
+                format!("{}/{}", crd.text("/spec/names/kind"), served.text("/name")),
+                schema,
+                schema,
+                &mut all,
+            );
         }
     }
     Ok(all)
@@ -86,7 +128,11 @@ fn crd_schemas(version: &Version) -> Result<Schemas> {
 fn value_schemas(version: &Version) -> Result<Schemas> {
     let mut all = Schemas::new();
     for chart in CHARTS {
-        let file = version.source.join("charts").join(chart).join("values.schema.json");
+        let file = version
+            .source
+            .join("charts")
+            .join(chart)
+            .join("values.schema.json");
         let schema = fs::read_to_string(file)?.parse()?;
         flatten(chart.into(), &schema, &schema, &mut all);
     }
@@ -105,7 +151,9 @@ fn listed(value: &Value) -> Vec<&Value> {
 /// Adds each value within `value` that has no fields of its own.
 fn add_defaults(path: &str, value: &Value, facts: &mut Facts) {
     match value.as_object() {
-        Some(fields) => fields.iter().for_each(|(name, value)| add_defaults(&format!("{path}.{name}"), value, facts)),
+        Some(fields) => fields
+            .iter()
+            .for_each(|(name, value)| add_defaults(&format!("{path}.{name}"), value, facts)),
         None => drop(facts.insert(format!("{path} defaults to {value}"))),
     }
 }
@@ -115,8 +163,16 @@ fn check_schemas(known: &str, read: fn(&Version) -> Result<Schemas>) -> Result<(
     check_kept(known, |version| {
         let mut facts = Facts::new();
         for (path, schema) in read(version)? {
-            facts.extend(listed(&schema["type"]).iter().map(|type_| format!("{path} takes type {type_}")));
-            facts.extend(listed(&schema["enum"]).iter().map(|value| format!("{path} takes {value}")));
+            facts.extend(
+                listed(&schema["type"])
+                    .iter()
+                    .map(|type_| format!("{path} takes type {type_}")),
+            );
+            facts.extend(
+                listed(&schema["enum"])
+                    .iter()
+                    .map(|value| format!("{path} takes {value}")),
+            );
             if let Some(default) = schema.get("default").filter(|_| path != IMPLIED_DEFAULT) {
                 facts.insert(format!("{path} has a default"));
                 // A parent's default must not stand in for the field's own.
@@ -130,16 +186,25 @@ fn check_schemas(known: &str, read: fn(&Version) -> Result<Schemas>) -> Result<(
     for (path, released) in read(&released::version()?)? {
         let schema = current.get(&path).context("a field is gone")?;
         for field in listed(&schema["required"]) {
-            ensure!(listed(&released["required"]).contains(&field), "{path} now requires {field}");
+            ensure!(
+                listed(&released["required"]).contains(&field),
+                "{path} now requires {field}"
+            );
         }
-        ensure!(schema["enum"].is_null() || !released["enum"].is_null(), "{path} now takes only some values");
+        ensure!(
+            schema["enum"].is_null() || !released["enum"].is_null(),
+            "{path} now takes only some values"
+        );
     }
     Ok(())
 }
 
 #[test]
 fn every_crd_field_is_kept() -> Result<()> {
-    check_schemas(r#"TelemetryTLS/v1alpha1.spec.rollout.policy takes "Reload""#, crd_schemas)
+    check_schemas(
+        r#"TelemetryTLS/v1alpha1.spec.rollout.policy takes "Reload""#,
+        crd_schemas,
+    )
 }
 
 #[test]
@@ -150,10 +215,18 @@ fn every_crd_keeps_its_names_and_columns() -> Result<()> {
             let name = crd.name();
             facts.insert(format!("{name} has scope {}", crd.text("/spec/scope")));
             for (key, value) in crd["spec"]["names"].as_object().into_iter().flatten() {
-                facts.extend(listed(value).iter().map(|value| format!("{name} has {key} {value}")));
+                facts.extend(
+                    listed(value)
+                        .iter()
+                        .map(|value| format!("{name} has {key} {value}")),
+                );
             }
             let columns = crd.items("/spec/versions/0/additionalPrinterColumns");
-            facts.extend(columns.iter().map(|column| format!("{name} has column {}", column["name"])));
+            facts.extend(
+                columns
+                    .iter()
+                    .map(|column| format!("{name} has column {}", column["name"])),
+            );
         }
         Ok(facts)
     })
@@ -161,11 +234,20 @@ fn every_crd_keeps_its_names_and_columns() -> Result<()> {
 
 #[test]
 fn every_chart_value_is_kept_with_its_default() -> Result<()> {
-    check_schemas(r#"gridtls-signer.minOverlap takes type "string""#, value_schemas)?;
+    check_schemas(
+        r#"gridtls-signer.minOverlap takes type "string""#,
+        value_schemas,
+    )?;
     check_kept("gridtls.renewal.replicas defaults to 1", |version| {
         let mut facts = Facts::new();
         for chart in CHARTS {
-            let values = fs::read_to_string(version.source.join("charts").join(chart).join("values.yaml"))?;
+            let values = fs::read_to_string(
+                version
+                    .source
+                    .join("charts")
+                    .join(chart)
+                    .join("values.yaml"),
+            )?;
             add_defaults(chart, &serde_saphyr::from_str(&values)?, &mut facts);
         }
         Ok(facts)
@@ -177,20 +259,35 @@ fn every_flag_is_kept_with_its_default_and_its_variable() -> Result<()> {
     check_kept("signer --min-overlap default: 24h", |version| {
         let mut facts = Facts::new();
         for binary in CONTROLLERS.into_iter().chain([SIGNER]) {
-            let help = output(Command::new(version.binaries.join(binary)).arg("--help").env_clear())?;
+            let help = output(
+                Command::new(version.binaries.join(binary))
+                    .arg("--help")
+                    .env_clear(),
+            )?;
             let mut flag = "";
             for line in help.lines().map(str::trim) {
                 if line.starts_with('-') {
-                    flag = line.split(' ').find(|word| word.starts_with("--")).unwrap_or_default();
+                    flag = line
+                        .split(' ')
+                        .find(|word| word.starts_with("--"))
+                        .unwrap_or_default();
                     facts.insert(format!("{binary} {flag}"));
                 }
-                for note in line.split(" [").skip(1).map(|note| note.trim_end_matches(']')) {
+                for note in line
+                    .split(" [")
+                    .skip(1)
+                    .map(|note| note.trim_end_matches(']'))
+                {
                     let (what, values) = note.split_once(": ").unwrap_or_default();
                     // A default with a space in it is a description.
                     if what == "default" && (values.contains(' ') || WIDENED.contains(&flag)) {
                         continue;
                     }
-                    facts.extend(values.split(", ").map(|value| format!("{binary} {flag} {what}: {value}")));
+                    facts.extend(
+                        values
+                            .split(", ")
+                            .map(|value| format!("{binary} {flag} {what}: {value}")),
+                    );
                 }
             }
         }
@@ -221,39 +318,60 @@ fn every_condition_and_reason_is_kept() -> Result<()> {
 
 #[test]
 fn every_alert_is_kept() -> Result<()> {
-    check_kept("gridtls-signer has GridtlsSiteSilent as a warning", |version| {
-        let mut facts = Facts::new();
-        for rules in rendered(version, "PrometheusRule")? {
-            for rule in rules.items("/spec/groups").iter().flat_map(|group| group.items("/rules")) {
-                facts.insert(format!(
-                    "{} has {} as a {}",
-                    rules.name(),
-                    rule.text("/alert"),
-                    rule.text("/labels/severity")
-                ));
+    check_kept(
+        "gridtls-signer has GridtlsSiteSilent as a warning",
+        |version| {
+            let mut facts = Facts::new();
+            for rules in rendered(version, "PrometheusRule")? {
+                for rule in rules
+                    .items("/spec/groups")
+                    .iter()
+                    .flat_map(|group| group.items("/rules"))
+                {
+                    facts.insert(format!(
+                        "{} has {} as a {}",
+                        rules.name(),
+                        rule.text("/alert"),
+                        rule.text("/labels/severity")
+                    ));
+                }
             }
-        }
-        Ok(facts)
-    })
+            Ok(facts)
+        },
+    )
 }
 
 /// Adds the string literals with one of these prefixes, from the programs' code under `path`.
 fn add_literals(path: &Path, prefixes: &[&str], facts: &mut Facts) -> Result<()> {
-    let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    let name = path
+        .file_name()
+        .and_then(|name| name.to_str())
+        .unwrap_or_default();
     if name.starts_with('.') || ["target", "e2e", "tests", "tests.rs"].contains(&name) {
         return Ok(());
     }
     if path.is_dir() {
-        return fs::read_dir(path)?.try_for_each(|entry| add_literals(&entry?.path(), prefixes, facts));
+        return fs::read_dir(path)?
+            .try_for_each(|entry| add_literals(&entry?.path(), prefixes, facts));
     }
     if !name.ends_with(".rs") {
         return Ok(());
     }
     let text = fs::read_to_string(path)?;
-    let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap_or_default();
-    for line in code.lines().filter(|line| !line.trim_start().starts_with("//")) {
+    let code = text
+        .split("#[cfg(test)]\nmod tests {")
+        .next()
+        .unwrap_or_default();
+    for line in code
+        .lines()
+        .filter(|line| !line.trim_start().starts_with("//"))
+    {
         let names = line.split('"').filter(|text| !text.contains(' '));
-        facts.extend(names.filter(|text| prefixes.iter().any(|prefix| text.starts_with(prefix))).map(String::from));
+        facts.extend(
+            names
+                .filter(|text| prefixes.iter().any(|prefix| text.starts_with(prefix)))
+                .map(String::from),
+        );
     }
     Ok(())
 }
@@ -270,7 +388,10 @@ fn check_literals(known: &str, prefixes: &[&str]) -> Result<()> {
 
 #[test]
 fn every_label_and_annotation_is_kept() -> Result<()> {
-    check_literals("gridtls.dev/tls-parts", &["gridtls.dev/", "trust.gridtls.dev/", "grid.praxis.fast/"])
+    check_literals(
+        "gridtls.dev/tls-parts",
+        &["gridtls.dev/", "trust.gridtls.dev/", "grid.praxis.fast/"],
+    )
 }
 
 /// The upgrade scenario compares the labels too, of the series that it sees.

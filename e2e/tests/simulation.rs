@@ -10,7 +10,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use cert_rotation_controller::rollout::{self, Consumer, Content, Move, Name, Pod, Reading, Source, Use, Workload};
+use cert_rotation_controller::rollout::{
+    self, Consumer, Content, Move, Name, Pod, Reading, Source, Use, Workload,
+};
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 use pki::rotation::{Cas, Facts, Gate, Stage};
@@ -78,9 +80,25 @@ impl World {
     fn new(seed: u64, flaw: Flaw) -> Self {
         let (mut rng, now) = (Rng::with_seed(seed), Timestamp::UNIX_EPOCH);
         let policy = [Policy::Restart, Policy::Evict, Policy::Reload][rng.usize(..3)];
-        let rollout = Rollout { policy, max_concurrent: rng.i32(1..=2), ..Rollout::default() };
-        let secrets = [1, 2].map(|serial| (Files { issuer: 0, serial, trust: [0].into() }, now));
-        let (cas, reports) = (Cas::first(0, now, None, None), vec![WorkloadsStatus::default()]);
+        let rollout = Rollout {
+            policy,
+            max_concurrent: rng.i32(1..=2),
+            ..Rollout::default()
+        };
+        let secrets = [1, 2].map(|serial| {
+            (
+                Files {
+                    issuer: 0,
+                    serial,
+                    trust: [0].into(),
+                },
+                now,
+            )
+        });
+        let (cas, reports) = (
+            Cas::first(0, now, None, None),
+            vec![WorkloadsStatus::default()],
+        );
         let mut world = Self {
             rereads_leaf: rng.bool(),
             rng,
@@ -107,7 +125,11 @@ impl World {
         let pod = Pod {
             name: self.made.to_string(),
             uid: self.made.to_string(),
-            uses: vec![Use { source: name("Secret", index), is_refreshed: true, ..Use::default() }],
+            uses: vec![Use {
+                source: name("Secret", index),
+                is_refreshed: true,
+                ..Use::default()
+            }],
             created: Timestamp::from_second(self.now.as_second()).unwrap_or(self.now),
             hash: self.templates[index].clone(),
             is_ready: true,
@@ -123,10 +145,19 @@ impl World {
 
     /// One step of a workload's own controller: a new pod first, and the old one later.
     fn run_workload(&mut self, index: usize) {
-        let is_wanted = |it: &Running| !it.pod.is_terminating && it.template == self.templates[index];
-        if !self.pods.iter().any(|it| it.index == index && is_wanted(it)) {
+        let is_wanted =
+            |it: &Running| !it.pod.is_terminating && it.template == self.templates[index];
+        if !self
+            .pods
+            .iter()
+            .any(|it| it.index == index && is_wanted(it))
+        {
             self.start_pod(index);
-        } else if let Some(place) = self.pods.iter().position(|it| it.index == index && !is_wanted(it)) {
+        } else if let Some(place) = self
+            .pods
+            .iter()
+            .position(|it| it.index == index && !is_wanted(it))
+        {
             self.pods.remove(place);
         }
     }
@@ -136,14 +167,20 @@ impl World {
     }
 
     fn leaves(&self) -> String {
-        self.secrets.iter().map(|(files, _)| leaf_digest(files)).collect()
+        self.secrets
+            .iter()
+            .map(|(files, _)| leaf_digest(files))
+            .collect()
     }
 
     /// One write of the issuer. It keeps nothing between two, as if it crashed after each.
     fn issue(&mut self) {
         self.seen = self.rng.usize(self.seen..self.reports.len());
         let (trust, stage) = (self.trust(), self.cas.state.stage);
-        let is_reissued = self.secrets.iter().all(|(files, _)| files.issuer == self.cas.signing);
+        let is_reissued = self
+            .secrets
+            .iter()
+            .all(|(files, _)| files.issuer == self.cas.signing);
         let gate = match self.flaw {
             Flaw::NoGate(flawed) if flawed == stage => Gate::OpenSince(self.cas.state.since),
             _ => telemetry_tls_controller::gate(
@@ -165,33 +202,77 @@ impl World {
             reissuing_deadline: None,
         };
         self.made += 1;
-        let Ok(_) = self.cas.advance(&facts, |_| true, || Ok::<_, Infallible>(self.made));
+        let Ok(_) = self
+            .cas
+            .advance(&facts, |_| true, || Ok::<_, Infallible>(self.made));
         let (files, written) = &mut self.secrets[self.rng.usize(..SECRETS)];
         if self.cas == before && (files.trust != trust || files.issuer != self.cas.signing) {
-            let serial = if files.issuer == self.cas.signing { files.serial } else { self.made };
-            (*files, *written) = (Files { issuer: self.cas.signing, serial, trust }, self.now);
+            let serial = if files.issuer == self.cas.signing {
+                files.serial
+            } else {
+                self.made
+            };
+            (*files, *written) = (
+                Files {
+                    issuer: self.cas.signing,
+                    serial,
+                    trust,
+                },
+                self.now,
+            );
         }
     }
 
     /// One pass of cert-rotation-controller, which may crash after any of its writes.
     fn judge(&mut self, may_crash: bool) {
-        let (held, trust) = (self.reports.last().cloned().unwrap_or_default(), self.trust());
+        let (held, trust) = (
+            self.reports.last().cloned().unwrap_or_default(),
+            self.trust(),
+        );
         let source = |index: usize| {
             let (files, written) = &self.secrets[index];
-            let content = Content { sha256: digest(&files.trust), ..Content::default() };
-            let bundle = if files.trust == trust { Reading::Valid(content) } else { Reading::Invalid(content) };
+            let content = Content {
+                sha256: digest(&files.trust),
+                ..Content::default()
+            };
+            let bundle = if files.trust == trust {
+                Reading::Valid(content)
+            } else {
+                Reading::Invalid(content)
+            };
             let ca = Some(files.issuer.to_string());
-            let leaf = Reading::Valid(Content { sha256: leaf_digest(files), ca, ..Content::default() });
+            let leaf = Reading::Valid(Content {
+                sha256: leaf_digest(files),
+                ca,
+                ..Content::default()
+            });
             let uid = Some("uid".into());
-            Source { name: name("Secret", index), uid, leaf, bundle, written_at: Some(*written), ..Source::default() }
+            Source {
+                name: name("Secret", index),
+                uid,
+                leaf,
+                bundle,
+                written_at: Some(*written),
+                ..Source::default()
+            }
         };
         let sources = [0, 1].map(source);
         let consumers = [0, 1].map(|index| Consumer {
             name: name("Deployment", index),
             workload: Some(
-                Workload { template_hash: self.templates[index].clone(), wanted: 1, ..Workload::default() }.into(),
+                Workload {
+                    template_hash: self.templates[index].clone(),
+                    wanted: 1,
+                    ..Workload::default()
+                }
+                .into(),
             ),
-            pods: self.pods.iter().filter(|it| it.index == index).map(|it| it.pod.clone()).collect(),
+            pods: self
+                .pods
+                .iter()
+                .filter(|it| it.index == index)
+                .map(|it| it.pod.clone())
+                .collect(),
         });
         let snapshot = rollout::Snapshot {
             rollout: &self.rollout,
@@ -211,15 +292,22 @@ impl World {
             for Running { pod, loaded, .. } in self.pods.iter_mut().filter(|it| it.index == index) {
                 match &action.move_ {
                     Move::Restart { hash } => self.templates[index] = Some(hash.clone()),
-                    Move::Evict { uid, .. } if pod.uid == *uid => Arc::make_mut(pod).is_terminating = true,
+                    Move::Evict { uid, .. } if pod.uid == *uid => {
+                        Arc::make_mut(pod).is_terminating = true
+                    }
                     Move::Evict { .. } => {}
                     Move::Reload { pods } => {
-                        let Some(reloaded) = pods.iter().find(|it| it.name == pod.name) else { continue };
+                        let Some(reloaded) = pods.iter().find(|it| it.name == pod.name) else {
+                            continue;
+                        };
                         Arc::make_mut(pod).hash = Some(reloaded.hash.clone());
                         Arc::make_mut(pod).parts.clone_from(&reloaded.parts);
                         // It never rereads its CA file, and may not reread its leaf either.
                         if self.rereads_leaf {
-                            *loaded = Files { trust: loaded.trust.clone(), ..self.secrets[index].0.clone() };
+                            *loaded = Files {
+                                trust: loaded.trust.clone(),
+                                ..self.secrets[index].0.clone()
+                            };
                         }
                     }
                 }
@@ -228,19 +316,27 @@ impl World {
                 return self.started = self.now;
             }
         }
-        self.reports.extend((plan.status != held).then_some(plan.status));
+        self.reports
+            .extend((plan.status != held).then_some(plan.status));
     }
 
     fn check(&self) -> Result<(), String> {
-        let refused = self
-            .pods
-            .iter()
-            .find(|client| self.pods.iter().any(|server| !client.loaded.trust.contains(&server.loaded.issuer)));
-        refused.map_or(Ok(()), |client| Err(format!("in {:?}, {:?} refuses a server", self.cas, client.loaded)))
+        let refused = self.pods.iter().find(|client| {
+            self.pods
+                .iter()
+                .any(|server| !client.loaded.trust.contains(&server.loaded.issuer))
+        });
+        refused.map_or(Ok(()), |client| {
+            Err(format!(
+                "in {:?}, {:?} refuses a server",
+                self.cas, client.loaded
+            ))
+        })
     }
 
     fn is_done(&self) -> bool {
-        let is_current = |files: &Files| files.issuer == self.cas.signing && files.trust == self.trust();
+        let is_current =
+            |files: &Files| files.issuer == self.cas.signing && files.trust == self.trust();
         self.cas.state.stage == Stage::Stable
             && !self.cas.state.is_pending(self.request.as_deref())
             && self.pods.iter().all(|it| is_current(&it.loaded))
@@ -251,8 +347,12 @@ impl World {
 /// `Trusting` before the calm.
 fn run(seed: u64, flaw: Flaw) -> Result<bool, String> {
     let mut world = World::new(seed, flaw);
-    let (never, chaos, mut requests, mut is_far) =
-        (world.rng.usize(..SECRETS * 3), world.rng.u32(20..110), world.rng.u8(..2), false);
+    let (never, chaos, mut requests, mut is_far) = (
+        world.rng.usize(..SECRETS * 3),
+        world.rng.u32(20..110),
+        world.rng.u8(..2),
+        false,
+    );
     world.request = Some("first".into());
     for tick in 0..2_000 {
         let (is_chaos, index) = (tick < chaos, world.rng.usize(..SECRETS));
@@ -263,28 +363,51 @@ fn run(seed: u64, flaw: Flaw) -> Result<bool, String> {
             6..9 => world.judge(is_chaos),
             9..16 if is_chaos && index == never => {}
             9..16 => world.run_workload(index),
-            16 if requests > 0 => (world.request, requests) = (Some(format!("tick {tick}")), requests - 1),
+            16 if requests > 0 => {
+                (world.request, requests) = (Some(format!("tick {tick}")), requests - 1)
+            }
             // A pod that is lost with its node, and a routine renewal.
-            17 if world.rng.u8(..4) == 0 && index != never => world.pods.retain(|it| it.index != index),
+            17 if world.rng.u8(..4) == 0 && index != never => {
+                world.pods.retain(|it| it.index != index)
+            }
             18 if world.rng.u8(..4) == 0 => {
                 world.made += 1;
-                world.secrets[index] =
-                    (Files { issuer: world.cas.signing, serial: world.made, trust: world.trust() }, world.now);
+                world.secrets[index] = (
+                    Files {
+                        issuer: world.cas.signing,
+                        serial: world.made,
+                        trust: world.trust(),
+                    },
+                    world.now,
+                );
             }
             _ => {}
         }
-        world.check().map_err(|failure| format!("seed {seed}, tick {tick}: {failure}"))?;
+        world
+            .check()
+            .map_err(|failure| format!("seed {seed}, tick {tick}: {failure}"))?;
         is_far |= is_chaos && world.cas.signing != 0;
         if !is_chaos && world.is_done() {
-            return if world.cas.signing == 0 { Err(format!("seed {seed} kept its first CA")) } else { Ok(is_far) };
+            return if world.cas.signing == 0 {
+                Err(format!("seed {seed} kept its first CA"))
+            } else {
+                Ok(is_far)
+            };
         }
     }
-    Err(format!("seed {seed} never finished: {:?} {:?}", world.cas, world.reports.last()))
+    Err(format!(
+        "seed {seed} never finished: {:?} {:?}",
+        world.cas,
+        world.reports.last()
+    ))
 }
 
 #[test]
-fn every_client_trusts_every_server_at_every_step_of_ten_thousand_schedules() -> Result<(), String> {
-    let far = (0..10_000).map(|seed| run(seed, Flaw::None).map(usize::from)).sum::<Result<usize, _>>()?;
+fn every_client_trusts_every_server_at_every_step_of_ten_thousand_schedules() -> Result<(), String>
+{
+    let far = (0..10_000)
+        .map(|seed| run(seed, Flaw::None).map(usize::from))
+        .sum::<Result<usize, _>>()?;
     assert!(far > 1_000, "chaos reached only {far} later stages");
     Ok(())
 }
@@ -292,8 +415,9 @@ fn every_client_trusts_every_server_at_every_step_of_ten_thousand_schedules() ->
 #[test]
 fn without_either_gate_a_client_refuses_a_server() {
     for stage in [Stage::Trusting, Stage::Reissuing] {
-        let is_caught =
-            (0..200).any(|seed| run(seed, Flaw::NoGate(stage)).is_err_and(|failure| failure.contains("refuses")));
+        let is_caught = (0..200).any(|seed| {
+            run(seed, Flaw::NoGate(stage)).is_err_and(|failure| failure.contains("refuses"))
+        });
         assert!(is_caught, "the gate of {stage} makes no difference");
     }
 }

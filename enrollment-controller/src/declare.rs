@@ -24,11 +24,18 @@ pub fn network(
 }
 
 /// A GridNetwork that we made, with the chart's values applied, if it has others.
-pub fn corrected(flags: &Flags, config: &Result<OperatorConfig, String>, held: &GridNetwork) -> Option<GridNetwork> {
+pub fn corrected(
+    flags: &Flags,
+    config: &Result<OperatorConfig, String>,
+    held: &GridNetwork,
+) -> Option<GridNetwork> {
     let mut network = held.clone();
     apply(flags, &mut network);
     let names_site = config.as_ref().is_ok_and(|config| config.site.is_some());
-    (flags.create_grid_network && names_site && held.belongs_to(&held.owner()) && network.spec != held.spec)
+    (flags.create_grid_network
+        && names_site
+        && held.belongs_to(&held.owner())
+        && network.spec != held.spec)
         .then_some(network)
 }
 
@@ -45,5 +52,10 @@ fn apply(flags: &Flags, network: &mut GridNetwork) {
 }
 
 fn site_of(identity: Option<&Secret>) -> Option<pki::Site> {
-    pki::Site::of(&identity.filter(|secret| !secret.is_placeholder())?.leaf().ok()?)
+    pki::Site::of(
+        &identity
+            .filter(|secret| !secret.is_placeholder())?
+            .leaf()
+            .ok()?,
+    )
 }

@@ -40,11 +40,20 @@ pub enum Lack {
 }
 
 pub fn read(snapshot: &Snapshot, site: &Site) -> Result<Inputs, Lack> {
-    let (Some(signer), Some(invite_ref)) = (&site.signer, &site.invite) else { return Err(Lack::NotConfigured) };
+    let (Some(signer), Some(invite_ref)) = (&site.signer, &site.invite) else {
+        return Err(Lack::NotConfigured);
+    };
     let (Some(trust_ref), Some(pinned_ref)) = (&signer.ca_bundle, &signer.grid_ca_bundle) else {
         return Err(Lack::NotConfigured);
     };
-    distinct_roles(snapshot, [("the invite", invite_ref), ("a bundle", trust_ref), ("a bundle", pinned_ref)])?;
+    distinct_roles(
+        snapshot,
+        [
+            ("the invite", invite_ref),
+            ("a bundle", trust_ref),
+            ("a bundle", pinned_ref),
+        ],
+    )?;
 
     let name = &invite_ref.name;
     let invite = snapshot
@@ -59,17 +68,31 @@ pub fn read(snapshot: &Snapshot, site: &Site) -> Result<Inputs, Lack> {
         );
         return Err(Lack::Wrong(Reason::NameMismatch, message));
     }
-    let (trust, pinned) = (bundle(trust_ref, &snapshot.ca_bundle)?, bundle(pinned_ref, &snapshot.pinned_bundle)?);
+    let (trust, pinned) = (
+        bundle(trust_ref, &snapshot.ca_bundle)?,
+        bundle(pinned_ref, &snapshot.pinned_bundle)?,
+    );
     let token = String::from_utf8_lossy(invite.bytes(&invite_ref.key));
     let token = token.trim_start_matches('\u{feff}').trim().to_owned();
     if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        let message = format!("Secret {name} holds no token under key {}. {APPLY}", invite_ref.key);
+        let message = format!(
+            "Secret {name} holds no token under key {}. {APPLY}",
+            invite_ref.key
+        );
         return Err(Lack::Wrong(Reason::Misconfigured, message));
     }
 
     let trust_domain = &snapshot.network.spec.trust_domain;
-    let secrets = [&snapshot.invite, &snapshot.ca_bundle, &snapshot.pinned_bundle];
-    let versions = secrets.map(|secret| secret.as_ref().and_then(|secret| secret.metadata.resource_version.as_deref()));
+    let secrets = [
+        &snapshot.invite,
+        &snapshot.ca_bundle,
+        &snapshot.pinned_bundle,
+    ];
+    let versions = secrets.map(|secret| {
+        secret
+            .as_ref()
+            .and_then(|secret| secret.metadata.resource_version.as_deref())
+    });
     Ok(Inputs {
         url: signer.url.clone(),
         site: pki::Site::new(&site.name, trust_domain),
@@ -84,23 +107,44 @@ pub fn read(snapshot: &Snapshot, site: &Site) -> Result<Inputs, Lack> {
 /// The first bundle that the config names and that is missing or unlabelled.
 pub fn missing_bundle(snapshot: &Snapshot, site: &Site) -> Option<String> {
     let signer = site.signer.as_ref()?;
-    let bundles = [(&signer.ca_bundle, &snapshot.ca_bundle), (&signer.grid_ca_bundle, &snapshot.pinned_bundle)];
-    bundles.into_iter().find_map(|(reference, secret)| labelled(reference.as_ref()?, secret).err())
+    let bundles = [
+        (&signer.ca_bundle, &snapshot.ca_bundle),
+        (&signer.grid_ca_bundle, &snapshot.pinned_bundle),
+    ];
+    bundles
+        .into_iter()
+        .find_map(|(reference, secret)| labelled(reference.as_ref()?, secret).err())
 }
 
-fn labelled<'a>(reference: &SecretKeyRef, secret: &'a Option<Arc<Secret>>) -> Result<&'a Secret, String> {
+fn labelled<'a>(
+    reference: &SecretKeyRef,
+    secret: &'a Option<Arc<Secret>>,
+) -> Result<&'a Secret, String> {
     let name = &reference.name;
     match secret {
         Some(secret) if secret.is_signer_bundle() => Ok(secret),
-        Some(_) => Err(format!("Secret {name} is no bundle without the label {}=true. Add it.", label::SIGNER_BUNDLE)),
-        None => Err(format!("Secret {name}, the signer's bundle, is missing. {APPLY}")),
+        Some(_) => Err(format!(
+            "Secret {name} is no bundle without the label {}=true. Add it.",
+            label::SIGNER_BUNDLE
+        )),
+        None => Err(format!(
+            "Secret {name}, the signer's bundle, is missing. {APPLY}"
+        )),
     }
 }
 
 fn bundle(reference: &SecretKeyRef, secret: &Option<Arc<Secret>>) -> Result<Bundle, Lack> {
     let SecretKeyRef { name, key } = reference;
-    Bundle::from_pem(labelled(reference, secret).map_err(Lack::Missing)?.bytes(key)).map_err(|error| {
-        Lack::Wrong(Reason::Misconfigured, format!("Key {key} of Secret {name} is no bundle: {error}. {APPLY}"))
+    Bundle::from_pem(
+        labelled(reference, secret)
+            .map_err(Lack::Missing)?
+            .bytes(key),
+    )
+    .map_err(|error| {
+        Lack::Wrong(
+            Reason::Misconfigured,
+            format!("Key {key} of Secret {name} is no bundle: {error}. {APPLY}"),
+        )
     })
 }
 
@@ -112,10 +156,15 @@ fn distinct_roles(snapshot: &Snapshot, read: [(&str, &SecretKeyRef); 3]) -> Resu
         ("the grid CA", &tls.ca_secret_ref.name),
         ("the pending Secret", &pending),
     ];
-    let all: Vec<_> = written.into_iter().chain(read.map(|(role, reference)| (role, &reference.name))).collect();
+    let all: Vec<_> = written
+        .into_iter()
+        .chain(read.map(|(role, reference)| (role, &reference.name)))
+        .collect();
     for (place, (role, name)) in written.into_iter().enumerate() {
         if let Some((other, _)) = all.iter().skip(place + 1).find(|(_, other)| *other == name) {
-            let message = format!("Secret {name} is named as both {role} and {other}. Give each its own name.");
+            let message = format!(
+                "Secret {name} is named as both {role} and {other}. Give each its own name."
+            );
             return Err(Lack::Wrong(Reason::Misconfigured, message));
         }
     }

@@ -17,14 +17,18 @@ pub fn unconnected(error: &ConnectError, url: &SignerUrl) -> (Reason, String) {
     match error {
         ConnectError::Unreachable(_) => (
             Reason::SignerUnreachable,
-            format!("The signer at {url} can't be reached. Check the URL, the network and the signer."),
+            format!(
+                "The signer at {url} can't be reached. Check the URL, the network and the signer."
+            ),
         ),
-        ConnectError::Untrusted => {
-            (Reason::SignerUntrusted, format!("No token was sent to {url}: {error}. Check the URL and caBundleRef."))
-        }
-        ConnectError::Lapsed => {
-            (Reason::SignerLapsed, format!("No token was sent to {url}: {error}. Check both clocks."))
-        }
+        ConnectError::Untrusted => (
+            Reason::SignerUntrusted,
+            format!("No token was sent to {url}: {error}. Check the URL and caBundleRef."),
+        ),
+        ConnectError::Lapsed => (
+            Reason::SignerLapsed,
+            format!("No token was sent to {url}: {error}. Check both clocks."),
+        ),
     }
 }
 
@@ -35,15 +39,21 @@ pub fn failed(error: &CallError, url: &SignerUrl, lost_before: bool) -> Outcome 
         CallError::Refused { status, code, .. } => (*status, code.as_str()),
         CallError::NoAnswer(_) => (500, ""),
         CallError::Invalid(why) => {
-            let message =
-                format!("The answer of {url} was not stored: {why}. Check the URL, gridCaBundleRef and trustDomain.");
-            return Outcome { reason: Reason::InvalidResponse, message, maybe_spent: true };
+            let message = format!(
+                "The answer of {url} was not stored: {why}. Check the URL, gridCaBundleRef and trustDomain."
+            );
+            return Outcome {
+                reason: Reason::InvalidResponse,
+                message,
+                maybe_spent: true,
+            };
         }
     };
     let (reason, message) = match (status, code) {
-        (408 | 429 | 503, _) => {
-            (Reason::SignerUnreachable, format!("The signer at {url} is busy or not ready. This is retried."))
-        }
+        (408 | 429 | 503, _) => (
+            Reason::SignerUnreachable,
+            format!("The signer at {url} is busy or not ready. This is retried."),
+        ),
         (500.., _) => (
             Reason::InviteMaybeSpent,
             format!(
@@ -60,15 +70,24 @@ pub fn failed(error: &CallError, url: &SignerUrl, lost_before: bool) -> Outcome 
                 "The signer at {url} refuses the token: it is wrong, expired, revoked or used. Apply a new invite."
             ),
         ),
-        (409, code::NAME_TAKEN) => {
-            (Reason::NameTaken, format!("The signer at {url} has a site of this name. {replace}"))
-        }
-        (409, code::NAME_DELETED) => {
-            (Reason::NameDeleted, format!("The signer at {url} has revoked this name. {replace}"))
-        }
-        _ => (Reason::Refused, format!("The signer at {url} refuses the request: {error}. Check the URL and its log.")),
+        (409, code::NAME_TAKEN) => (
+            Reason::NameTaken,
+            format!("The signer at {url} has a site of this name. {replace}"),
+        ),
+        (409, code::NAME_DELETED) => (
+            Reason::NameDeleted,
+            format!("The signer at {url} has revoked this name. {replace}"),
+        ),
+        _ => (
+            Reason::Refused,
+            format!("The signer at {url} refuses the request: {error}. Check the URL and its log."),
+        ),
     };
-    Outcome { reason, message, maybe_spent: reason == Reason::InviteMaybeSpent }
+    Outcome {
+        reason,
+        message,
+        maybe_spent: reason == Reason::InviteMaybeSpent,
+    }
 }
 
 #[cfg(test)]
@@ -79,16 +98,30 @@ mod tests {
     fn each_status_has_its_reason() {
         let cases = [
             (401, "invalid_token", false, Reason::InviteInvalid),
-            (401, "invalid_token", true, Reason::InviteRefusedAfterLostAnswer),
+            (
+                401,
+                "invalid_token",
+                true,
+                Reason::InviteRefusedAfterLostAnswer,
+            ),
             (409, "name_taken", false, Reason::NameTaken),
-            (409, "name_taken", true, Reason::InviteRefusedAfterLostAnswer),
+            (
+                409,
+                "name_taken",
+                true,
+                Reason::InviteRefusedAfterLostAnswer,
+            ),
             (409, "name_deleted", true, Reason::NameDeleted),
             (404, "", true, Reason::Refused),
             (429, "", false, Reason::SignerUnreachable),
             (502, "", false, Reason::InviteMaybeSpent),
         ];
         for (status, code, lost_before, expected) in cases {
-            let error = CallError::Refused { status, code: code.into(), retry_after: None };
+            let error = CallError::Refused {
+                status,
+                code: code.into(),
+                retry_after: None,
+            };
             assert_eq!(
                 failed(&error, &"https://hub".parse().unwrap(), lost_before).reason,
                 expected,

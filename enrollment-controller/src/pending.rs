@@ -50,7 +50,11 @@ pub struct Refused {
 }
 
 pub fn name(network: &GridNetwork) -> String {
-    names::derived(&network.spec.tls.site_secret_ref.name, "-pending", names::MAX_NAME)
+    names::derived(
+        &network.spec.tls.site_secret_ref.name,
+        "-pending",
+        names::MAX_NAME,
+    )
 }
 
 pub fn is_ours(secret: &Secret) -> bool {
@@ -60,15 +64,25 @@ pub fn is_ours(secret: &Secret) -> bool {
 impl Pending {
     pub fn new(progress: Progress) -> Result<Self, pki::Error> {
         let key = PrivateKey::generate(Curve::P256)?;
-        Ok(Self { csr: Csr::new(&key, &progress.site)?, key, progress })
+        Ok(Self {
+            csr: Csr::new(&key, &progress.site)?,
+            key,
+            progress,
+        })
     }
 
     /// Nothing, if the Secret is empty or beyond use. A key is worth keeping even if its request is damaged.
     pub fn read(secret: &Secret) -> Option<Self> {
         let key = PrivateKey::from_pem(secret.bytes(KEY)).ok()?;
         let progress: Progress = serde_json::from_slice(secret.bytes(PROGRESS)).ok()?;
-        let csr = Csr::from_pem(secret.bytes(CSR)).ok().filter(|csr| csr.public_key() == key.public_key());
-        Some(Self { csr: csr.or_else(|| Csr::new(&key, &progress.site).ok())?, key, progress })
+        let csr = Csr::from_pem(secret.bytes(CSR))
+            .ok()
+            .filter(|csr| csr.public_key() == key.public_key());
+        Some(Self {
+            csr: csr.or_else(|| Csr::new(&key, &progress.site).ok())?,
+            key,
+            progress,
+        })
     }
 
     /// Whether the signer may have admitted this key.
@@ -90,6 +104,8 @@ pub fn emptied(snapshot: &Snapshot) -> Secret {
     let new = || new_secret(&snapshot.namespace, &name(&snapshot.network), TYPE);
     let mut secret = snapshot.pending.as_deref().cloned().unwrap_or_else(new);
     secret.claim(&snapshot.network.owner());
-    [KEY, CSR, PROGRESS].into_iter().for_each(|key| secret.remove(key));
+    [KEY, CSR, PROGRESS]
+        .into_iter()
+        .for_each(|key| secret.remove(key));
     secret
 }

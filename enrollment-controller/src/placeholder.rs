@@ -18,7 +18,10 @@ const LIFETIME: SignedDuration = SignedDuration::from_hours(87_600);
 /// Whether it may be made: not over anything that someone else put there, nor while a real one may be on its way.
 pub fn is_wanted(snapshot: &Snapshot) -> bool {
     let owner = snapshot.network.owner();
-    let is_free = [&snapshot.identity, &snapshot.grid_ca].into_iter().flatten().all(|secret| secret.belongs_to(&owner));
+    let is_free = [&snapshot.identity, &snapshot.grid_ca]
+        .into_iter()
+        .flatten()
+        .all(|secret| secret.belongs_to(&owner));
     snapshot.network.spec.tls.self_signed && snapshot.pending.is_none() && is_free
 }
 

@@ -22,6 +22,12 @@ impl Watches {
             new.is_none().then(|| subject.wake());
         });
         grid_sites.synced().await;
-        Self { site, secrets: ctx.follow(Watch::of::<Secret>().in_namespace(ctx.namespace())).await, grid_sites }
+        Self {
+            site,
+            secrets: ctx
+                .follow(Watch::of::<Secret>().in_namespace(ctx.namespace()))
+                .await,
+            grid_sites,
+        }
     }
 }

@@ -21,14 +21,33 @@ use crate::outcome::Failure;
 use crate::watch::Watches;
 
 pub async fn run(ctx: &Context, flags: &ConfigFlags, watches: &Watches) -> anyhow::Result<()> {
-    let rotations: Family<_, Counter> =
-        ctx.metric("grid_site_identity_rotations", "Renewals, by result", Family::default());
+    let rotations: Family<_, Counter> = ctx.metric(
+        "grid_site_identity_rotations",
+        "Renewals, by result",
+        Family::default(),
+    );
     for result in ["rotated", "refused", "failed", "expired"] {
         rotations.get_or_create(&[("result", result)]).inc_by(0);
     }
-    let expiry = ctx.gauges("grid_site_identity_expiry_timestamp_seconds", "When the site's identity expires");
-    let controller = Controller { ctx, flags, watches, memory: Mutex::default(), expiry, rotations };
-    watches.site.queue.run(ctx, "GridNetwork", 1, async |_| controller.reconcile().await).await
+    let expiry = ctx.gauges(
+        "grid_site_identity_expiry_timestamp_seconds",
+        "When the site's identity expires",
+    );
+    let controller = Controller {
+        ctx,
+        flags,
+        watches,
+        memory: Mutex::default(),
+        expiry,
+        rotations,
+    };
+    watches
+        .site
+        .queue
+        .run(ctx, "GridNetwork", 1, async |_| {
+            controller.reconcile().await
+        })
+        .await
 }
 
 struct Controller<'a> {
@@ -45,13 +64,28 @@ impl Controller<'_> {
         let Watches { site, secrets } = self.watches;
         let secrets = secrets.reader(&site.subject);
         let snapshot = observe(self.ctx, site, self.flags, &secrets).await?;
-        let leaf = snapshot.as_ref().and_then(|snapshot| snapshot.identity.as_ref()?.leaf().ok());
-        self.expiry.set("", leaf.map(|leaf| (Vec::new(), leaf.not_after().as_second())));
-        let Some(snapshot) = snapshot else { return Ok(Next::Rest) };
+        let leaf = snapshot
+            .as_ref()
+            .and_then(|snapshot| snapshot.identity.as_ref()?.leaf().ok());
+        self.expiry.set(
+            "",
+            leaf.map(|leaf| (Vec::new(), leaf.not_after().as_second())),
+        );
+        let Some(snapshot) = snapshot else {
+            return Ok(Next::Rest);
+        };
         let (verdict, next) = match decide(&snapshot, Timestamp::now()) {
             Plan::Judge(verdict, next) => (verdict, next),
             Plan::Keep(duty) => {
-                match (Pass { controller: self, secrets: &secrets, snapshot: &snapshot, duty: &duty }).run().await {
+                match (Pass {
+                    controller: self,
+                    secrets: &secrets,
+                    snapshot: &snapshot,
+                    duty: &duty,
+                })
+                .run()
+                .await
+                {
                     Some(outcome) => outcome,
                     None => {
                         site.subject.wake();
@@ -60,7 +94,9 @@ impl Controller<'_> {
                 }
             }
         };
-        self.ctx.report(&site.networks, &snapshot.network, Report::new([verdict])).await?;
+        self.ctx
+            .report(&site.networks, &snapshot.network, Report::new([verdict]))
+            .await?;
         Ok(next)
     }
 }
@@ -86,7 +122,10 @@ impl Pass<'_> {
     }
 
     async fn check(&self, edition: String) {
-        let outcome = self.check_trust().await.inspect_err(|failure| tracing::warn!("{failure}"));
+        let outcome = self
+            .check_trust()
+            .await
+            .inspect_err(|failure| tracing::warn!("{failure}"));
         let refusal = match &outcome {
             Err(failure) if failure.is_refusal() => Some(failure.verdict(&self.duty.url)),
             // A signer that is away has not changed its mind.
@@ -97,8 +136,16 @@ impl Pass<'_> {
                 .and_then(|last| last.refusal),
             Ok(_) => None,
         };
-        let superseded = outcome.unwrap_or(false).then(|| self.duty.pair.leaf().fingerprint().to_owned());
-        let checked = Checked { edition, report: self.duty.report.clone(), at: Timestamp::now(), refusal, superseded };
+        let superseded = outcome
+            .unwrap_or(false)
+            .then(|| self.duty.pair.leaf().fingerprint().to_owned());
+        let checked = Checked {
+            edition,
+            report: self.duty.report.clone(),
+            at: Timestamp::now(),
+            refusal,
+            superseded,
+        };
         let verdict = checked.refusal.clone();
         lock(&self.controller.memory).checked = Some(checked);
         if let Some(verdict) = verdict {
@@ -110,9 +157,16 @@ impl Pass<'_> {
     async fn check_trust(&self) -> Result<bool, Failure> {
         let (duty, leaf) = (self.duty, self.duty.pair.leaf());
         let mut identity = (*duty.identity).clone();
-        let answer = self.connect(&mut identity).await?.check_trust(&duty.report).await?;
+        let answer = self
+            .connect(&mut identity)
+            .await?
+            .check_trust(&duty.report)
+            .await?;
         let bundle = answer.check(leaf)?;
-        identity.set_annotation(annotation::TRUST_CHECK_SECONDS, Some(&answer.trust_check_seconds.to_string()));
+        identity.set_annotation(
+            annotation::TRUST_CHECK_SECONDS,
+            Some(&answer.trust_check_seconds.to_string()),
+        );
         if let Some(chain) = duty.completed_chain(&bundle, Timestamp::now()) {
             identity.put_material(key::TLS_CRT, &chain.to_pem(), Timestamp::now());
         }
@@ -133,14 +187,22 @@ impl Pass<'_> {
             Err(failure) if failure.is_refusal() => "refused",
             Err(_) => "failed",
         };
-        controller.rotations.get_or_create(&[("result", result)]).inc();
+        controller
+            .rotations
+            .get_or_create(&[("result", result)])
+            .inc();
         let Err(failure) = outcome else { return };
         tracing::warn!("{failure}");
         let verdict = match &failure {
             Failure::Store(error) if error.is_conflict() => self.duty.on_schedule(),
             _ => failure.verdict(&self.duty.url),
         };
-        lock(&controller.memory).pace.fail(edition, verdict.clone(), failure.retry_after(), Some(leaf.not_after()));
+        lock(&controller.memory).pace.fail(
+            edition,
+            verdict.clone(),
+            failure.retry_after(),
+            Some(leaf.not_after()),
+        );
         self.tell(verdict).await;
     }
 
@@ -148,7 +210,9 @@ impl Pass<'_> {
         let duty = self.duty;
         let mut identity = (*duty.identity).clone();
         // The signer may have admitted the key of an earlier try, and then takes no other.
-        let kept = PrivateKey::from_pem(identity.bytes(key::ROTATE_KEY)).ok().filter(|key| key != duty.pair.key());
+        let kept = PrivateKey::from_pem(identity.bytes(key::ROTATE_KEY))
+            .ok()
+            .filter(|key| key != duty.pair.key());
         let is_new = kept.is_none();
         let key = kept.map_or_else(|| PrivateKey::generate(Curve::P256), Ok)?;
         let csr = Csr::new(&key, &duty.site.name)?;
@@ -160,7 +224,9 @@ impl Pass<'_> {
 
         let answer = self.connect(&mut identity).await?.renew(&csr).await;
         if matches!(&answer, Err(CallError::Refused { code, .. }) if code == code::KEY_REUSED) {
-            [key::ROTATE_KEY, key::ROTATE_CSR].into_iter().for_each(|key| identity.remove(key));
+            [key::ROTATE_KEY, key::ROTATE_CSR]
+                .into_iter()
+                .for_each(|key| identity.remove(key));
             self.secrets.save(&identity).await?;
         }
         let now = Timestamp::now();
@@ -169,27 +235,61 @@ impl Pass<'_> {
         if schedule::is_no_better(schedule::identity_due(leaf), duty.pair.leaf(), now) {
             return Err(Failure::due_already());
         }
-        self.store_bundle(granted.bundle.as_ref().unwrap_or(&duty.held), Some(&granted.issuer)).await?;
-        identity.put_identity(&granted.pair, granted.trust_check_seconds, duty.request.as_deref(), now);
+        self.store_bundle(
+            granted.bundle.as_ref().unwrap_or(&duty.held),
+            Some(&granted.issuer),
+        )
+        .await?;
+        identity.put_identity(
+            &granted.pair,
+            granted.trust_check_seconds,
+            duty.request.as_deref(),
+            now,
+        );
         identity.claim(&self.snapshot.network.owner());
         self.secrets.save(&identity).await?;
         if schedule::identity_due(leaf) <= now {
-            let (edition, verdict) = (duty.edition_of(leaf), Failure::due_already().verdict(&duty.url));
+            let (edition, verdict) = (
+                duty.edition_of(leaf),
+                Failure::due_already().verdict(&duty.url),
+            );
             let left = leaf.not_after().duration_since(now);
-            lock(&self.controller.memory).pace.fail(&edition, verdict, Some(left), Some(leaf.not_after()));
+            lock(&self.controller.memory).pace.fail(
+                &edition,
+                verdict,
+                Some(left),
+                Some(leaf.not_after()),
+            );
         }
-        let message = format!("Renewed the identity with a new key, until {}.", leaf.not_after());
-        self.controller.ctx.emit(&*self.snapshot.network, Event::normal(IdentityEvent::Renewed, message)).await;
+        let message = format!(
+            "Renewed the identity with a new key, until {}.",
+            leaf.not_after()
+        );
+        self.controller
+            .ctx
+            .emit(
+                &*self.snapshot.network,
+                Event::normal(IdentityEvent::Renewed, message),
+            )
+            .await;
         Ok(())
     }
 
     /// Connects, and marks `identity` if the grid's own CA is what vouches for the signer.
     async fn connect(&self, identity: &mut Secret) -> Result<Connection, Failure> {
-        let Duty { url, trust, held, pair, .. } = self.duty;
+        let Duty {
+            url,
+            trust,
+            held,
+            pair,
+            ..
+        } = self.duty;
         let signer = Connection::open(url.as_str(), trust, Some(pair)).await?;
         let now = Timestamp::now();
-        let is_of_grid =
-            |chain| pki::check_server(&chain, held, url.host(), now).is_ok() && pki::is_of_grid(&chain, held, now);
+        let is_of_grid = |chain| {
+            pki::check_server(&chain, held, url.host(), now).is_ok()
+                && pki::is_of_grid(&chain, held, now)
+        };
         if signer.server().is_some_and(is_of_grid) {
             identity.set_annotation(annotation::SIGNER_VERIFIED, Some(url.as_str()));
         } else if trust == held {
@@ -200,30 +300,58 @@ impl Pass<'_> {
     }
 
     /// Stores the CAs to trust, with the one that signs first.
-    async fn store_bundle(&self, bundle: &Bundle, signing: Option<&Certificate>) -> Result<(), Failure> {
-        let (ctx, network, held) = (self.controller.ctx, &self.snapshot.network, self.snapshot.grid_ca.as_deref());
+    async fn store_bundle(
+        &self,
+        bundle: &Bundle,
+        signing: Option<&Certificate>,
+    ) -> Result<(), Failure> {
+        let (ctx, network, held) = (
+            self.controller.ctx,
+            &self.snapshot.network,
+            self.snapshot.grid_ca.as_deref(),
+        );
         let has_same_cas = held.is_some_and(|secret| secret.bundle() == *bundle);
         let first = held.and_then(|secret| Certificate::from_pem(secret.bytes(key::CA_CRT)).ok());
         if has_same_cas && (signing.is_none() || signing == first.as_ref()) {
             return Ok(());
         }
         let name = &network.spec.tls.ca_secret_ref.name;
-        let mut secret = held.cloned().unwrap_or_else(|| new_secret(ctx.namespace(), name, "Opaque"));
+        let mut secret = held
+            .cloned()
+            .unwrap_or_else(|| new_secret(ctx.namespace(), name, "Opaque"));
         secret.claim(&network.owner());
-        secret.put_bundle_with_first(bundle, &signing.into_iter().cloned().collect(), Timestamp::now());
+        secret.put_bundle_with_first(
+            bundle,
+            &signing.into_iter().cloned().collect(),
+            Timestamp::now(),
+        );
         self.secrets.save(&secret).await?;
         if has_same_cas {
             return Ok(());
         }
-        let message = format!("Secret {name} now holds the grid's {} CA certificate(s).", bundle.len());
-        ctx.emit(&**network, Event::normal(IdentityEvent::GridCaUpdated, message)).await;
+        let message = format!(
+            "Secret {name} now holds the grid's {} CA certificate(s).",
+            bundle.len()
+        );
+        ctx.emit(
+            &**network,
+            Event::normal(IdentityEvent::GridCaUpdated, message),
+        )
+        .await;
         Ok(())
     }
 
     /// Says at once what went wrong, since the next call may be due before a pass is free to report.
     async fn tell(&self, verdict: Verdict) {
         let Controller { ctx, watches, .. } = self.controller;
-        if let Err(error) = ctx.report(&watches.site.networks, &self.snapshot.network, Report::new([verdict])).await {
+        if let Err(error) = ctx
+            .report(
+                &watches.site.networks,
+                &self.snapshot.network,
+                Report::new([verdict]),
+            )
+            .await
+        {
             tracing::warn!("{error}");
         }
     }

@@ -48,39 +48,68 @@ pub struct Duty {
 impl Duty {
     /// The condition while nothing has failed.
     pub fn on_schedule(&self) -> Verdict {
-        Verdict::holds(RotationOnSchedule, format!("The signer at {} renews the identity at {}.", self.url, self.due))
+        Verdict::holds(
+            RotationOnSchedule,
+            format!(
+                "The signer at {} renews the identity at {}.",
+                self.url, self.due
+            ),
+        )
     }
 
     /// The identity with its intermediate CAs, if it was issued without them and `bundle` has them up to a root.
     pub fn completed_chain(&self, bundle: &Bundle, now: Timestamp) -> Option<Chain> {
         let chain = self.pair.chain();
         let path = chain.path(bundle, now);
-        let [leaf, intermediates @ .., root] = path.as_slice() else { return None };
+        let [leaf, intermediates @ .., root] = path.as_slice() else {
+            return None;
+        };
         let is_lacking = chain.intermediates().is_empty() && !intermediates.is_empty();
         (is_lacking && root.is_root()).then(|| Chain::new(leaf.clone(), intermediates.to_vec()))
     }
 
     /// Changes when a call that failed is worth making again at once.
     pub fn edition_of(&self, leaf: &Certificate) -> String {
-        format!("{} {} {} {:?}", self.url, leaf.fingerprint(), self.trust.sha256(), self.request)
+        format!(
+            "{} {} {} {:?}",
+            self.url,
+            leaf.fingerprint(),
+            self.trust.sha256(),
+            self.request
+        )
     }
 }
 
 pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
     let spec = &snapshot.network.spec;
     let name = &spec.tls.site_secret_ref.name;
-    let Some((identity, leaf)) = snapshot.identity.as_ref().and_then(|secret| Some((secret, secret.leaf().ok()?)))
+    let Some((identity, leaf)) = snapshot
+        .identity
+        .as_ref()
+        .and_then(|secret| Some((secret, secret.leaf().ok()?)))
     else {
         let message = format!("Secret {name} holds no identity to renew. See Enrolled.");
-        return Plan::Judge(Verdict::unknown(RotationOnSchedule, Reason::NotEvaluated, message), Next::Rest);
+        return Plan::Judge(
+            Verdict::unknown(RotationOnSchedule, Reason::NotEvaluated, message),
+            Next::Rest,
+        );
     };
     let due = schedule::identity_due(&leaf);
     let nobody = |why: &str| {
-        judge(&leaf, due, now, &format!("Nobody renews it: {why}."), &format!("Change that, or replace Secret {name}."))
+        judge(
+            &leaf,
+            due,
+            now,
+            &format!("Nobody renews it: {why}."),
+            &format!("Change that, or replace Secret {name}."),
+        )
     };
     if let Some(certificate) = identity.annotation(annotation::CERT_MANAGER_CERTIFICATE) {
         let due = cert_manager_default_due(lifetime(&leaf));
-        let late = due.checked_add(CERT_MANAGER_GRACE).unwrap_or(due).min(leaf.not_after());
+        let late = due
+            .checked_add(CERT_MANAGER_GRACE)
+            .unwrap_or(due)
+            .min(leaf.not_after());
         return judge(
             &leaf,
             late,
@@ -92,7 +121,10 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
     let site = match &snapshot.config {
         Ok(config) => config.site.as_ref(),
         Err(refusal) if now < due => {
-            return Plan::Judge(Verdict::unknown(RotationOnSchedule, Reason::NotEvaluated, refusal), Next::At(due));
+            return Plan::Judge(
+                Verdict::unknown(RotationOnSchedule, Reason::NotEvaluated, refusal),
+                Next::At(due),
+            );
         }
         Err(refusal) => return judge(&leaf, due, now, "Nothing renews it.", refusal),
     };
@@ -110,26 +142,55 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
     };
 
     // If the grid CA's Secret is lost, the CA of our own leaf is one that can't have been retired.
-    let stored = snapshot.grid_ca.as_ref().map(|secret| secret.bundle()).filter(|bundle| !bundle.is_empty());
-    let held = stored.unwrap_or_else(|| snapshot.ca_bundle.issuer_of(&leaf).into_iter().cloned().collect());
+    let stored = snapshot
+        .grid_ca
+        .as_ref()
+        .map(|secret| secret.bundle())
+        .filter(|bundle| !bundle.is_empty());
+    let held = stored.unwrap_or_else(|| {
+        snapshot
+            .ca_bundle
+            .issuer_of(&leaf)
+            .into_iter()
+            .cloned()
+            .collect()
+    });
     let is_verified = identity.annotation(annotation::SIGNER_VERIFIED) == Some(signer.url.as_str());
     let report = match snapshot.has_rollouts {
         true => {
-            let running =
-                snapshot.network.status.as_ref().and_then(|status| status.workloads.clone()).unwrap_or_default();
+            let running = snapshot
+                .network
+                .status
+                .as_ref()
+                .and_then(|status| status.workloads.clone())
+                .unwrap_or_default();
             TrustReport {
                 held_sha256: running.bundle_sha256.unwrap_or_default(),
                 leaf_sha256: running.leaf_sha256.unwrap_or_default(),
             }
         }
-        false => TrustReport { held_sha256: held.sha256(), leaf_sha256: leaf.fingerprint().into() },
+        false => TrustReport {
+            held_sha256: held.sha256(),
+            leaf_sha256: leaf.fingerprint().into(),
+        },
     };
-    let request = snapshot.network.annotation(annotation::CERT_ROTATION_REQUIRED_AT);
-    let seconds = identity.annotation(annotation::TRUST_CHECK_SECONDS).and_then(|seconds| seconds.parse::<u32>().ok());
+    let request = snapshot
+        .network
+        .annotation(annotation::CERT_ROTATION_REQUIRED_AT);
+    let seconds = identity
+        .annotation(annotation::TRUST_CHECK_SECONDS)
+        .and_then(|seconds| seconds.parse::<u32>().ok());
     Plan::Keep(Box::new(Duty {
         url: signer.url.clone(),
-        trust: if is_verified { held.clone() } else { held.union(&snapshot.ca_bundle) },
-        is_requested: names::is_requested(request, identity.annotation(annotation::CERT_ROTATION_SERVED)),
+        trust: if is_verified {
+            held.clone()
+        } else {
+            held.union(&snapshot.ca_bundle)
+        },
+        is_requested: names::is_requested(
+            request,
+            identity.annotation(annotation::CERT_ROTATION_SERVED),
+        ),
         request: request.map(Into::into),
         check_every: seconds.map(|seconds| SignedDuration::from_secs(seconds.max(1).into())),
         identity: identity.clone(),
@@ -145,12 +206,18 @@ fn judge(leaf: &Certificate, late: Timestamp, now: Timestamp, who: &str, fix: &s
     let end = leaf.not_after();
     if now < late {
         return Plan::Judge(
-            Verdict::holds(RotationOnSchedule, format!("The identity ends at {end}. {who}")),
+            Verdict::holds(
+                RotationOnSchedule,
+                format!("The identity ends at {end}. {who}"),
+            ),
             Next::At(late),
         );
     }
     let message = format!("The identity is overdue, and ends at {end}. {who} {fix}");
-    Plan::Judge(Verdict::fails(RotationOnSchedule, Reason::RotationOverdue, message), Next::Rest)
+    Plan::Judge(
+        Verdict::fails(RotationOnSchedule, Reason::RotationOverdue, message),
+        Next::Rest,
+    )
 }
 
 #[cfg(test)]
@@ -165,7 +232,13 @@ mod tests {
     pub const SIGNER: &str = "site: {name: east, signerEndpoint: {url: 'https://hub'}}";
 
     fn ca() -> Ca {
-        Ca::generate("test", Curve::P256, HOUR * 1000, Timestamp::UNIX_EPOCH + HOUR).unwrap()
+        Ca::generate(
+            "test",
+            Curve::P256,
+            HOUR * 1000,
+            Timestamp::UNIX_EPOCH + HOUR,
+        )
+        .unwrap()
     }
 
     /// An identity of 90 hours that was issued in hour 10.
@@ -173,10 +246,18 @@ mod tests {
         let (issuer, now) = (ca(), Timestamp::UNIX_EPOCH + HOUR * 10);
         let (mut identity, mut grid_ca) = (Secret::default(), Secret::default());
         identity.put_pair(
-            &issuer.issue_pair(&Site::new("east", "grid.internal").leaf_spec(HOUR * 90), Curve::P256, now).unwrap(),
+            &issuer
+                .issue_pair(
+                    &Site::new("east", "grid.internal").leaf_spec(HOUR * 90),
+                    Curve::P256,
+                    now,
+                )
+                .unwrap(),
             now,
         );
-        marks.iter().for_each(|(key, value)| identity.set_annotation(key, Some(value)));
+        marks
+            .iter()
+            .for_each(|(key, value)| identity.set_annotation(key, Some(value)));
         grid_ca.put_bundle(&issuer.certificate().clone().into(), now);
         Snapshot {
             network: GridNetwork::new("grid", Default::default()).into(),
@@ -196,13 +277,20 @@ mod tests {
             ("", &[], 70 * 60, "RotationOverdue"),
             ("site: 1", &[], 60 * 60, "NotEvaluated"),
             ("site: 1", &[], 70 * 60, "RotationOverdue"),
-            ("site: {name: west, signerEndpoint: {url: 'https://hub'}}", &[], 70 * 60, "RotationOverdue"),
+            (
+                "site: {name: west, signerEndpoint: {url: 'https://hub'}}",
+                &[],
+                70 * 60,
+                "RotationOverdue",
+            ),
             (SIGNER, &cert_manager, 70 * 60 + 10, "RotationOnSchedule"),
             (SIGNER, &cert_manager, 70 * 60 + 20, "RotationOverdue"),
         ];
         for (config, marks, minute, expected) in cases {
             let now = Timestamp::UNIX_EPOCH + SignedDuration::from_mins(minute);
-            let Plan::Judge(verdict, _) = decide(&snapshot(config, marks), now) else { panic!("{config} renews") };
+            let Plan::Judge(verdict, _) = decide(&snapshot(config, marks), now) else {
+                panic!("{config} renews")
+            };
             assert_eq!(verdict.reason, expected, "{config:?} in minute {minute}");
         }
     }
@@ -210,8 +298,13 @@ mod tests {
     #[test]
     fn the_joining_bundle_stops_counting_once_the_grid_ca_has_verified_that_url() {
         for (verified, expected) in [("https://other", 2), ("https://hub", 1)] {
-            let plan = decide(&snapshot(SIGNER, &[(annotation::SIGNER_VERIFIED, verified)]), Timestamp::UNIX_EPOCH);
-            let Plan::Keep(duty) = plan else { panic!("it is not renewed") };
+            let plan = decide(
+                &snapshot(SIGNER, &[(annotation::SIGNER_VERIFIED, verified)]),
+                Timestamp::UNIX_EPOCH,
+            );
+            let Plan::Keep(duty) = plan else {
+                panic!("it is not renewed")
+            };
             assert_eq!(duty.trust.len(), expected);
         }
     }

@@ -28,19 +28,30 @@ pub async fn observe(
     flags: &ConfigFlags,
     secrets: &Reader<'_, Secret>,
 ) -> Result<Option<Snapshot>, StoreError> {
-    let Some(network) = site.network() else { return Ok(None) };
+    let Some(network) = site.network() else {
+        return Ok(None);
+    };
     let namespace = ctx.namespace();
-    let config = flags.read(site.config.get().as_deref(), &network.spec.trust_domain).map_err(|no| flags.explain(&no));
+    let config = flags
+        .read(site.config.get().as_deref(), &network.spec.trust_domain)
+        .map_err(|no| flags.explain(&no));
     let mut ca_bundle = Bundle::default();
-    if let Some(reference) = config.as_ref().ok().and_then(|config| config.signer()?.ca_bundle.as_ref())
+    if let Some(reference) = config
+        .as_ref()
+        .ok()
+        .and_then(|config| config.signer()?.ca_bundle.as_ref())
         && let Some(secret) = secrets.get(namespace, &reference.name).await?
         && secret.is_signer_bundle()
     {
         ca_bundle = Bundle::from_pem(secret.bytes(&reference.key)).unwrap_or_default();
     }
     Ok(Some(Snapshot {
-        identity: secrets.get(namespace, &network.spec.tls.site_secret_ref.name).await?,
-        grid_ca: secrets.get(namespace, &network.spec.tls.ca_secret_ref.name).await?,
+        identity: secrets
+            .get(namespace, &network.spec.tls.site_secret_ref.name)
+            .await?,
+        grid_ca: secrets
+            .get(namespace, &network.spec.tls.ca_secret_ref.name)
+            .await?,
         has_rollouts: ctx.roster().has_rollouts(),
         network,
         config,

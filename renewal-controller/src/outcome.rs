@@ -27,7 +27,11 @@ impl Failure {
     }
 
     pub fn retry_after(&self) -> Option<SignedDuration> {
-        if let Self::Call(error) = self { error.retry_after() } else { None }
+        if let Self::Call(error) = self {
+            error.retry_after()
+        } else {
+            None
+        }
     }
 
     /// Whether the signer has turned this identity away.
@@ -40,18 +44,25 @@ impl Failure {
         let (reason, message) = match self {
             Self::Connect(error @ ConnectError::Untrusted) => (
                 Reason::SignerUntrusted,
-                format!("The server at {url} is not the signer: {error}. Check the URL and the grid CA's Secret."),
+                format!(
+                    "The server at {url} is not the signer: {error}. Check the URL and the grid CA's Secret."
+                ),
             ),
-            Self::Connect(error @ ConnectError::Lapsed) => {
-                (Reason::SignerLapsed, format!("The signer at {url} can't be used: {error}. Check both clocks."))
-            }
+            Self::Connect(error @ ConnectError::Lapsed) => (
+                Reason::SignerLapsed,
+                format!("The signer at {url} can't be used: {error}. Check both clocks."),
+            ),
             Self::Connect(_) | Self::Call(CallError::NoAnswer(_)) => (
                 Reason::RenewalFailing,
-                format!("The signer at {url} doesn't answer. Check the URL, the network and the signer."),
+                format!(
+                    "The signer at {url} doesn't answer. Check the URL, the network and the signer."
+                ),
             ),
             Self::Call(CallError::Refused { code, .. }) if code == code::IDENTITY_REQUIRED => (
                 Reason::RenewalNeedsPassthrough,
-                format!("The signer at {url} saw no client certificate. Let TLS pass through to it unopened."),
+                format!(
+                    "The signer at {url} saw no client certificate. Let TLS pass through to it unopened."
+                ),
             ),
             Self::Call(error) if self.is_refusal() => (
                 Reason::RenewalRefused,
@@ -59,16 +70,19 @@ impl Failure {
                     "The signer at {url} refuses this identity: {error}. Apply a new invite made with replace: true."
                 ),
             ),
-            Self::Call(error @ CallError::Invalid(_)) => {
-                (Reason::RenewalFailing, format!("The answer of {url} can't be used: {error}. Check the signer."))
-            }
-            Self::Call(error) => {
-                (Reason::RenewalFailing, format!("The signer at {url} did not renew: {error}. Check the signer."))
-            }
+            Self::Call(error @ CallError::Invalid(_)) => (
+                Reason::RenewalFailing,
+                format!("The answer of {url} can't be used: {error}. Check the signer."),
+            ),
+            Self::Call(error) => (
+                Reason::RenewalFailing,
+                format!("The signer at {url} did not renew: {error}. Check the signer."),
+            ),
             Self::Store(error) => (Reason::RenewalFailing, error.summary()),
-            Self::Key(error) => {
-                (Reason::RenewalFailing, format!("No key can be made: {error}. Check the controller's log."))
-            }
+            Self::Key(error) => (
+                Reason::RenewalFailing,
+                format!("No key can be made: {error}. Check the controller's log."),
+            ),
         };
         Verdict::fails(RotationOnSchedule, reason, message)
     }

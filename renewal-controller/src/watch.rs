@@ -12,6 +12,11 @@ impl Watches {
     /// Starts the watches, and returns once each has listed.
     pub async fn start(ctx: &Context, flags: &ConfigFlags) -> Self {
         let site = SiteWatch::start(ctx, &flags.name, || {}).await;
-        Self { site, secrets: ctx.follow(Watch::of::<Secret>().in_namespace(ctx.namespace())).await }
+        Self {
+            site,
+            secrets: ctx
+                .follow(Watch::of::<Secret>().in_namespace(ctx.namespace()))
+                .await,
+        }
     }
 }

@@ -15,23 +15,48 @@ use crate::observe::{Controllers, Snapshot};
 /// How long a CA rotation may wait for a consumer before that is worth a warning.
 const PATIENCE: SignedDuration = SignedDuration::from_hours(1);
 
-pub fn decide(snapshot: &Snapshot<'_>, controllers: &Controllers, now: Timestamp) -> (Vec<Verdict>, Next) {
-    let view = View { snapshot, controllers, now };
+pub fn decide(
+    snapshot: &Snapshot<'_>,
+    controllers: &Controllers,
+    now: Timestamp,
+) -> (Vec<Verdict>, Next) {
+    let view = View {
+        snapshot,
+        controllers,
+        now,
+    };
     let ready = view.ready();
     let workloads = view.workloads_ready();
-    let holds_back =
-        workloads.as_ref().filter(|workloads| ready.status == Truth::True && workloads.status != Truth::True);
+    let holds_back = workloads
+        .as_ref()
+        .filter(|workloads| ready.status == Truth::True && workloads.status != Truth::True);
     let available = match holds_back.unwrap_or(&ready) {
         verdict if verdict.status == Truth::True => Verdict::holds(Available, &ready.message),
-        verdict => Verdict { type_: Available, ..verdict.clone() },
+        verdict => Verdict {
+            type_: Available,
+            ..verdict.clone()
+        },
     };
     let calm = |type_, message| Verdict::fails(type_, Summary::AsExpected, message);
-    let progressing = view.progressing().unwrap_or_else(|| calm(Progressing, "Nothing is under way."));
-    let degraded = view.degraded().unwrap_or_else(|| calm(Degraded, "There is nothing to warn of."));
+    let progressing = view
+        .progressing()
+        .unwrap_or_else(|| calm(Progressing, "Nothing is under way."));
+    let degraded = view
+        .degraded()
+        .unwrap_or_else(|| calm(Degraded, "There is nothing to warn of."));
 
-    let dates = snapshot.certificates.iter().flat_map(|certificate| [certificate.due_at, certificate.not_after]);
+    let dates = snapshot
+        .certificates
+        .iter()
+        .flat_map(|certificate| [certificate.due_at, certificate.not_after]);
     let next = Next::earliest(now, dates.chain(view.patience_ends()));
-    ([ready, available, progressing, degraded].into_iter().chain(workloads).collect(), next)
+    (
+        [ready, available, progressing, degraded]
+            .into_iter()
+            .chain(workloads)
+            .collect(),
+        next,
+    )
 }
 
 struct View<'a> {
@@ -55,7 +80,8 @@ impl View<'_> {
     }
 
     fn because<R: Reason>(&self, type_: ConditionType, reasons: &[R]) -> Option<&Condition> {
-        self.condition(type_).filter(|condition| reasons.iter().any(|reason| condition.is_because(*reason)))
+        self.condition(type_)
+            .filter(|condition| reasons.iter().any(|reason| condition.is_because(*reason)))
     }
 
     /// The dates of an object that nobody keeps say nothing.
@@ -64,7 +90,13 @@ impl View<'_> {
     }
 
     fn ready(&self) -> Verdict {
-        let gates: Vec<_> = self.snapshot.gates.iter().copied().filter(|gate| self.is_enabled(*gate)).collect();
+        let gates: Vec<_> = self
+            .snapshot
+            .gates
+            .iter()
+            .copied()
+            .filter(|gate| self.is_enabled(*gate))
+            .collect();
         if gates.is_empty() {
             return Verdict::unknown(
                 Ready,
@@ -73,14 +105,24 @@ impl View<'_> {
             );
         }
         for gate in gates {
-            match self.condition(gate).filter(|condition| condition.observed_generation == self.snapshot.generation) {
-                Some(condition) if condition.is_because(Peer::EgressOnly) || condition.is_because(Peer::LocalSite) => {
-                    return Verdict { status: Truth::True, ..Verdict::copied(Ready, condition) };
+            match self
+                .condition(gate)
+                .filter(|condition| condition.observed_generation == self.snapshot.generation)
+            {
+                Some(condition)
+                    if condition.is_because(Peer::EgressOnly)
+                        || condition.is_because(Peer::LocalSite) =>
+                {
+                    return Verdict {
+                        status: Truth::True,
+                        ..Verdict::copied(Ready, condition)
+                    };
                 }
                 Some(condition) if condition.is_true() => {}
                 Some(condition) => return Verdict::copied(Ready, condition),
                 None => {
-                    let writer = ownership::writer(self.snapshot.kind, gate).map_or("", |writer| writer.binary());
+                    let writer = ownership::writer(self.snapshot.kind, gate)
+                        .map_or("", |writer| writer.binary());
                     return Verdict::unknown(
                         Ready,
                         Summary::Pending,
@@ -104,50 +146,109 @@ impl View<'_> {
         if !self.snapshot.follows_workloads || !self.is_enabled(WorkloadsCurrent) {
             return None;
         }
-        Some(match self.snapshot.workloads.map(|workloads| workloads.unavailable.as_slice()) {
-            None => Verdict::unknown(
-                WorkloadsReady,
-                Summary::Pending,
-                "Waiting for cert-rotation-controller to find the consumers.",
-            ),
-            Some([]) => Verdict::holds(WorkloadsReady, "Every consumer that wants pods has one ready."),
-            Some(down) => {
-                let message = format!("No pod is ready of {}. Describe its pods.", names::listed(down));
-                Verdict::fails(WorkloadsReady, Summary::WorkloadsNotReady, message)
-            }
-        })
+        Some(
+            match self
+                .snapshot
+                .workloads
+                .map(|workloads| workloads.unavailable.as_slice())
+            {
+                None => Verdict::unknown(
+                    WorkloadsReady,
+                    Summary::Pending,
+                    "Waiting for cert-rotation-controller to find the consumers.",
+                ),
+                Some([]) => Verdict::holds(
+                    WorkloadsReady,
+                    "Every consumer that wants pods has one ready.",
+                ),
+                Some(down) => {
+                    let message = format!(
+                        "No pod is ready of {}. Describe its pods.",
+                        names::listed(down)
+                    );
+                    Verdict::fails(WorkloadsReady, Summary::WorkloadsNotReady, message)
+                }
+            },
+        )
     }
 
     fn progressing(&self) -> Option<Verdict> {
         use Enrollment::*;
-        let under_way = |reason: Summary, message: String| Verdict::new(Progressing, Truth::True, reason, message);
-        let quoting = |reason, condition: Option<&Condition>| Some(under_way(reason, condition?.message.clone()));
-        let retried =
-            [SignerUnreachable, SignerUntrusted, SignerLapsed, InviteMaybeSpent, StoreUnavailable, IdentityNotStored];
+        let under_way = |reason: Summary, message: String| {
+            Verdict::new(Progressing, Truth::True, reason, message)
+        };
+        let quoting = |reason, condition: Option<&Condition>| {
+            Some(under_way(reason, condition?.message.clone()))
+        };
+        let retried = [
+            SignerUnreachable,
+            SignerUntrusted,
+            SignerLapsed,
+            InviteMaybeSpent,
+            StoreUnavailable,
+            IdentityNotStored,
+        ];
         let retrying = self
             .because(Enrolled, &retried)
             .or(self.because(
                 RotationOnSchedule,
-                &[Renewal::RenewalFailing, Renewal::SignerUntrusted, Renewal::SignerLapsed],
+                &[
+                    Renewal::RenewalFailing,
+                    Renewal::SignerUntrusted,
+                    Renewal::SignerLapsed,
+                ],
             ))
             .or(self.because(Issued, &[Issuing::WriteRefused]))
-            .or(self.because(Delivered, &[Delivery::GuestUnreachable, Delivery::GuestRefused]));
-        let is_on_schedule = self.condition(RotationOnSchedule).is_some_and(Condition::is_true);
-        let due =
-            self.snapshot.certificates.iter().find(|certificate| is_on_schedule && self.now >= certificate.due_at);
-        let stage = self.snapshot.ca_rotation.filter(|rotation| rotation.stage != CaStage::Stable);
+            .or(self.because(
+                Delivered,
+                &[Delivery::GuestUnreachable, Delivery::GuestRefused],
+            ));
+        let is_on_schedule = self
+            .condition(RotationOnSchedule)
+            .is_some_and(Condition::is_true);
+        let due = self
+            .snapshot
+            .certificates
+            .iter()
+            .find(|certificate| is_on_schedule && self.now >= certificate.due_at);
+        let stage = self
+            .snapshot
+            .ca_rotation
+            .filter(|rotation| rotation.stage != CaStage::Stable);
         quoting(Summary::Enrolling, self.because(Enrolled, &[Enrolling]))
             .or_else(|| quoting(Summary::Retrying, retrying))
             .or_else(|| stage.map(|stage| under_way(Summary::RotatingCa, stage.to_string())))
-            .or_else(|| due.map(|due| under_way(Summary::Rotating, format!("Secret {} is due.", due.secret_name))))
-            .or_else(|| quoting(Summary::RollingOut, self.because(WorkloadsCurrent, &[Currency::RollingOut])))
+            .or_else(|| {
+                due.map(|due| {
+                    under_way(
+                        Summary::Rotating,
+                        format!("Secret {} is due.", due.secret_name),
+                    )
+                })
+            })
+            .or_else(|| {
+                quoting(
+                    Summary::RollingOut,
+                    self.because(WorkloadsCurrent, &[Currency::RollingOut]),
+                )
+            })
             .filter(|_| !self.is_unmanaged())
     }
 
     fn degraded(&self) -> Option<Verdict> {
-        let warn = |reason: Summary, message: String| Verdict::new(Degraded, Truth::True, reason, message);
-        let Snapshot { kind, certificates, renewer, lost_peers, ca_rotation, .. } = self.snapshot;
-        let schedule = self.condition(RotationOnSchedule).filter(|schedule| schedule.is_false());
+        let warn =
+            |reason: Summary, message: String| Verdict::new(Degraded, Truth::True, reason, message);
+        let Snapshot {
+            kind,
+            certificates,
+            renewer,
+            lost_peers,
+            ca_rotation,
+            ..
+        } = self.snapshot;
+        let schedule = self
+            .condition(RotationOnSchedule)
+            .filter(|schedule| schedule.is_false());
         let unrenewed = renewer.filter(|renewer| !self.controllers.roster.has(*renewer)).and_then(|renewer| {
             let due = certificates.iter().find(|certificate| self.now >= certificate.due_at)?;
             Some(format!(
@@ -157,13 +258,25 @@ impl View<'_> {
                 renewer.binary()
             ))
         });
-        let down: Vec<_> = self.controllers.down.iter().map(|down| down.binary().to_owned()).collect();
-        let stuck = self.because(WorkloadsCurrent, &[Currency::RolloutStuck, Currency::RolloutRefused]);
-        let waiting = ca_rotation.filter(|_| self.patience_ends().is_some_and(|end| self.now >= end));
+        let down: Vec<_> = self
+            .controllers
+            .down
+            .iter()
+            .map(|down| down.binary().to_owned())
+            .collect();
+        let stuck = self.because(
+            WorkloadsCurrent,
+            &[Currency::RolloutStuck, Currency::RolloutRefused],
+        );
+        let waiting =
+            ca_rotation.filter(|_| self.patience_ends().is_some_and(|end| self.now >= end));
         let lost = Some(lost_peers).filter(|lost| !lost.is_empty() && *kind == "GridNetwork");
 
         schedule
-            .map(|schedule| Verdict { status: Truth::True, ..Verdict::copied(Degraded, schedule) })
+            .map(|schedule| Verdict {
+                status: Truth::True,
+                ..Verdict::copied(Degraded, schedule)
+            })
             .or_else(|| unrenewed.map(|message| warn(Summary::RotationOverdue, message)))
             .or_else(|| {
                 let message = format!("Not running: {}. Check its Deployment.", down.join(", "));
@@ -180,7 +293,11 @@ impl View<'_> {
             })
             .or_else(|| {
                 let message = |lost: &[String]| {
-                    format!("{} not connected: {}. See kubectl get gridsites.", peers(lost.len()), names::listed(lost))
+                    format!(
+                        "{} not connected: {}. See kubectl get gridsites.",
+                        peers(lost.len()),
+                        names::listed(lost)
+                    )
                 };
                 lost.map(|lost| warn(Summary::PeersUnreachable, message(lost)))
             })
@@ -188,12 +305,20 @@ impl View<'_> {
     }
 
     fn patience_ends(&self) -> Option<Timestamp> {
-        self.snapshot.ca_rotation?.waiting_since?.checked_add(PATIENCE).ok()
+        self.snapshot
+            .ca_rotation?
+            .waiting_since?
+            .checked_add(PATIENCE)
+            .ok()
     }
 }
 
 fn peers(count: usize) -> String {
-    if count == 1 { "1 peer is".into() } else { format!("{count} peers are") }
+    if count == 1 {
+        "1 peer is".into()
+    } else {
+        format!("{count} peers are")
+    }
 }
 
 #[cfg(test)]
@@ -215,15 +340,22 @@ mod tests {
             let (_, status, reason, generation) = changed.iter().copied().find(|it| it.0 == type_).unwrap_or((type_, "True", type_, 2));
             serde_json::json!({"type": type_, "status": status, "reason": reason, "observedGeneration": generation, "lastTransitionTime": at(0)})
         });
-        let identity = serde_json::json!({"secretName": "s", "dueAt": at(6), "notAfter": at(9), "sha256": ""});
+        let identity =
+            serde_json::json!({"secretName": "s", "dueAt": at(6), "notAfter": at(9), "sha256": ""});
         let object = serde_json::json!({"metadata": {"generation": 2}, "spec": {}, "status": {"conditions": all, "identity": identity}});
         serde_json::from_value(object).unwrap()
     }
 
     fn reasons(snapshot: &Snapshot<'_>, controllers: &Controllers, hour: i64) -> [String; 3] {
         let (verdicts, _) = decide(snapshot, controllers, at(hour));
-        [Ready, Progressing, Degraded]
-            .map(|type_| verdicts.iter().find(|it| it.type_ == type_).unwrap().reason.to_string())
+        [Ready, Progressing, Degraded].map(|type_| {
+            verdicts
+                .iter()
+                .find(|it| it.type_ == type_)
+                .unwrap()
+                .reason
+                .to_string()
+        })
     }
 
     #[test]
@@ -232,43 +364,76 @@ mod tests {
             (&[], 1, ["Ready", "AsExpected", "AsExpected"]),
             (&[], 7, ["Ready", "Rotating", "AsExpected"]),
             (&[], 9, ["ExpiryPassed", "Rotating", "AsExpected"]),
-            (&[("ResolvedRefs", "True", "ResolvedRefs", 1)], 1, ["Pending", "AsExpected", "AsExpected"]),
             (
-                &[("Enrolled", "False", "SignerLapsed", 2), ("IdentityValid", "False", "X", 2)],
+                &[("ResolvedRefs", "True", "ResolvedRefs", 1)],
+                1,
+                ["Pending", "AsExpected", "AsExpected"],
+            ),
+            (
+                &[
+                    ("Enrolled", "False", "SignerLapsed", 2),
+                    ("IdentityValid", "False", "X", 2),
+                ],
                 1,
                 ["SignerLapsed", "Retrying", "AsExpected"],
             ),
-            (&[("RotationOnSchedule", "False", "RenewalRefused", 2)], 7, ["Ready", "AsExpected", "RenewalRefused"]),
+            (
+                &[("RotationOnSchedule", "False", "RenewalRefused", 2)],
+                7,
+                ["Ready", "AsExpected", "RenewalRefused"],
+            ),
         ];
         for (changed, hour, expected) in cases {
-            assert_eq!(reasons(&network(changed).observe(), &Controllers::default(), hour), expected, "{changed:?}");
+            assert_eq!(
+                reasons(&network(changed).observe(), &Controllers::default(), hour),
+                expected,
+                "{changed:?}"
+            );
         }
     }
 
     #[test]
     fn a_disabled_controller_gates_nothing() {
-        let only = |list| Controllers { roster: Roster::parse(list), down: Vec::new() };
+        let only = |list| Controllers {
+            roster: Roster::parse(list),
+            down: Vec::new(),
+        };
         let broken = network(&[("Enrolled", "False", "NameTaken", 2)]);
         assert_eq!(
             reasons(&broken.observe(), &only("cert-rotation-controller"), 7),
             ["Ready", "AsExpected", "RotationOverdue"]
         );
-        assert_eq!(reasons(&broken.observe(), &only("renewal-controller"), 1)[0], "NoGates");
+        assert_eq!(
+            reasons(&broken.observe(), &only("renewal-controller"), 1)[0],
+            "NoGates"
+        );
     }
 
     #[test]
     fn degraded_gives_the_first_warning() {
         let stuck = network(&[("WorkloadsCurrent", "False", "RolloutStuck", 2)]);
         let calm = network(&[]);
-        let stage = CaRotationStatus { stage: CaStage::Trusting, waiting_since: Some(at(1)), ..Default::default() };
+        let stage = CaRotationStatus {
+            stage: CaStage::Trusting,
+            waiting_since: Some(at(1)),
+            ..Default::default()
+        };
         let waiting = |network: &'static GridNetwork| Snapshot {
             ca_rotation: Some(&stage),
             lost_peers: vec!["west".into()],
             ..network.observe()
         };
-        let (stuck, calm) = (waiting(Box::leak(stuck.into())), waiting(Box::leak(calm.into())));
-        let (all, down) =
-            (Controllers::default(), Controllers { down: vec![Component::Renewal], ..Controllers::default() });
+        let (stuck, calm) = (
+            waiting(Box::leak(stuck.into())),
+            waiting(Box::leak(calm.into())),
+        );
+        let (all, down) = (
+            Controllers::default(),
+            Controllers {
+                down: vec![Component::Renewal],
+                ..Controllers::default()
+            },
+        );
         assert_eq!(reasons(&stuck, &down, 2)[2], "ControllerNotRunning");
         assert_eq!(reasons(&stuck, &all, 2)[2], "RolloutStuck");
         assert_eq!(reasons(&calm, &all, 2)[2], "CaRotationWaiting");

@@ -24,13 +24,21 @@ pub struct Leases {
 impl Leases {
     pub fn watch(ctx: &Context, subject: Subject) -> Self {
         let lapse = |lease: DynamicObject| {
-            let renewed =
-                lease.data.pointer("/spec/renewTime").and_then(|time| time.as_str()?.parse::<Timestamp>().ok());
-            let is_old = renewed.is_none_or(|time| Timestamp::now().duration_since(time) > LONG_AGO);
+            let renewed = lease
+                .data
+                .pointer("/spec/renewTime")
+                .and_then(|time| time.as_str()?.parse::<Timestamp>().ok());
+            let is_old =
+                renewed.is_none_or(|time| Timestamp::now().duration_since(time) > LONG_AGO);
             Some(Instant::now() + if is_old { Duration::ZERO } else { SILENCE })
         };
-        let watch = Watch::of::<Lease>().in_namespace(ctx.namespace()).labels(shared_api::names::label::OURS);
-        Self { lapses: ctx.cache_with(watch, lapse, move |_, _, _| subject.wake()), namespace: ctx.namespace().into() }
+        let watch = Watch::of::<Lease>()
+            .in_namespace(ctx.namespace())
+            .labels(shared_api::names::label::OURS);
+        Self {
+            lapses: ctx.cache_with(watch, lapse, move |_, _, _| subject.wake()),
+            namespace: ctx.namespace().into(),
+        }
     }
 
     pub async fn synced(&self) {
@@ -41,9 +49,17 @@ impl Leases {
     /// last seen to change.
     pub fn down(&self, roster: &Roster, enabled_at: Instant) -> (Vec<Component>, Option<Duration>) {
         let (mut down, mut waits, now) = (Vec::new(), Vec::new(), Instant::now());
-        for component in Component::CONTROLLERS.into_iter().filter(|&it| it != Component::Rollup && roster.has(it)) {
-            let lapse = self.lapses.get(&Key::new(&self.namespace, component.manager()));
-            match lapse.map_or(enabled_at + START_UP, |lapse| *lapse).checked_duration_since(now) {
+        for component in Component::CONTROLLERS
+            .into_iter()
+            .filter(|&it| it != Component::Rollup && roster.has(it))
+        {
+            let lapse = self
+                .lapses
+                .get(&Key::new(&self.namespace, component.manager()));
+            match lapse
+                .map_or(enabled_at + START_UP, |lapse| *lapse)
+                .checked_duration_since(now)
+            {
                 Some(wait) if !wait.is_zero() => waits.push(wait),
                 _ => down.push(component),
             }

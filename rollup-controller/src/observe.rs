@@ -61,7 +61,13 @@ impl Observed for TelemetryTLS {
         Snapshot {
             kind: "TelemetryTLS",
             generation: self.metadata.generation,
-            gates: &[Accepted, ResolvedRefs, Issued, BundlePublished, CertificatesValid],
+            gates: &[
+                Accepted,
+                ResolvedRefs,
+                Issued,
+                BundlePublished,
+                CertificatesValid,
+            ],
             conditions: status.map_or(&[], |status| &status.conditions),
             certificates: status.map_or(&[], |status| &status.certificates),
             workloads: status.and_then(|status| status.workloads.as_ref()),
@@ -92,7 +98,10 @@ impl Observed for GridSite {
             kind: "GridSite",
             generation: self.metadata.generation,
             gates: &[Connected],
-            conditions: self.status.as_ref().map_or(&[], |status| &status.conditions),
+            conditions: self
+                .status
+                .as_ref()
+                .map_or(&[], |status| &status.conditions),
             ..Snapshot::default()
         }
     }
@@ -101,7 +110,10 @@ impl Observed for GridSite {
 impl Snapshot<'_> {
     /// The earliest expiry in status, and the Secret that has it.
     pub fn expiry(&self) -> Option<(Timestamp, &str)> {
-        self.certificates.iter().map(|certificate| (certificate.not_after, certificate.secret_name.as_str())).min()
+        self.certificates
+            .iter()
+            .map(|certificate| (certificate.not_after, certificate.secret_name.as_str()))
+            .min()
     }
 }
 

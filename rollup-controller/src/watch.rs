@@ -41,21 +41,45 @@ impl Watches {
         let everyone = controllers.subject(&Key::cluster("controllers"));
         everyone.wake();
         let leases = Leases::watch(ctx, everyone.clone());
-        tokio::join!(networks.cache.synced(), sites.cache.synced(), telemetry.cache.synced(), ingress.cache.synced());
+        tokio::join!(
+            networks.cache.synced(),
+            sites.cache.synced(),
+            telemetry.cache.synced(),
+            ingress.cache.synced()
+        );
         tokio::join!(ctx.watch_roster(move || everyone.wake()), leases.synced());
         let hosted = HostedClusters::new(&ingress, HostedCluster::read);
-        Self { networks, sites, telemetry, ingress, hosted, leases, controllers }
+        Self {
+            networks,
+            sites,
+            telemetry,
+            ingress,
+            hosted,
+            leases,
+            controllers,
+        }
     }
 }
 
 /// Drops the bulk of what a summary doesn't depend on.
 fn trim(object: &mut TelemetryTLS) {
     object.spec.certificates.clear();
-    let Some(status) = &mut object.status else { return };
-    status.workloads.iter_mut().for_each(|workloads| workloads.material.clear());
-    status.ca_rotation.iter_mut().for_each(|rotation| rotation.trusted_sha256.clear());
+    let Some(status) = &mut object.status else {
+        return;
+    };
+    status
+        .workloads
+        .iter_mut()
+        .for_each(|workloads| workloads.material.clear());
+    status
+        .ca_rotation
+        .iter_mut()
+        .for_each(|rotation| rotation.trusted_sha256.clear());
     // Only trouble is ever quoted.
     let own = Share::of(Component::Rollup, "TelemetryTLS");
-    let unquoted = status.conditions.iter_mut().filter(|it| it.is_true() && !own.has_condition(&it.type_));
+    let unquoted = status
+        .conditions
+        .iter_mut()
+        .filter(|it| it.is_true() && !own.has_condition(&it.type_));
     unquoted.for_each(|condition| condition.message.clear());
 }

@@ -15,8 +15,13 @@ pub enum Component {
 
 impl Component {
     /// The five that run on a site.
-    pub const CONTROLLERS: [Self; 5] =
-        [Self::Enrollment, Self::Renewal, Self::TelemetryTls, Self::CertRotation, Self::Rollup];
+    pub const CONTROLLERS: [Self; 5] = [
+        Self::Enrollment,
+        Self::Renewal,
+        Self::TelemetryTls,
+        Self::CertRotation,
+        Self::Rollup,
+    ];
 
     /// The name of its binary.
     pub fn binary(self) -> &'static str {
@@ -55,12 +60,17 @@ impl Roster {
 
     /// Reads the ConfigMap's key `enabled`.
     pub fn read(config_map: Option<&ConfigMap>) -> Self {
-        config_map.and_then(|map| map.data.as_ref()?.get("enabled")).map(|list| Self::parse(list)).unwrap_or_default()
+        config_map
+            .and_then(|map| map.data.as_ref()?.get("enabled"))
+            .map(|list| Self::parse(list))
+            .unwrap_or_default()
     }
 
     /// Reads binary names, and the parts `rollouts`, `peers` and `ingress`, separated by white space.
     pub fn parse(list: &str) -> Self {
-        Self { listed: Some(list.split_whitespace().map(str::to_owned).collect()) }
+        Self {
+            listed: Some(list.split_whitespace().map(str::to_owned).collect()),
+        }
     }
 
     /// Whether that controller is enabled. It may still be down.
@@ -84,6 +94,8 @@ impl Roster {
     }
 
     fn lists(&self, name: &str) -> bool {
-        self.listed.as_ref().is_none_or(|listed| listed.iter().any(|entry| entry == name))
+        self.listed
+            .as_ref()
+            .is_none_or(|listed| listed.iter().any(|entry| entry == name))
     }
 }

@@ -34,7 +34,9 @@ pub struct Condition {
 impl Condition {
     /// The condition of that type, if the list has it.
     pub fn find(conditions: &[Self], type_: ConditionType) -> Option<&Self> {
-        conditions.iter().find(|condition| condition.type_ == type_.as_str())
+        conditions
+            .iter()
+            .find(|condition| condition.type_ == type_.as_str())
     }
 
     /// Whether its status is `True`.
@@ -114,7 +116,12 @@ pub struct Verdict {
 impl Verdict {
     /// True, with the type as its reason.
     pub fn holds(type_: ConditionType, message: impl Into<String>) -> Self {
-        Self { type_, status: Truth::True, reason: type_.as_str().into(), message: message.into() }
+        Self {
+            type_,
+            status: Truth::True,
+            reason: type_.as_str().into(),
+            message: message.into(),
+        }
     }
 
     /// False. The message names the object, the cause and the fix.
@@ -128,12 +135,27 @@ impl Verdict {
     }
 
     /// Any status with one of our reasons.
-    pub fn new(type_: ConditionType, status: Truth, reason: impl Reason, message: impl Into<String>) -> Self {
-        Self { type_, status, reason: reason.as_str().into(), message: message.into() }
+    pub fn new(
+        type_: ConditionType,
+        status: Truth,
+        reason: impl Reason,
+        message: impl Into<String>,
+    ) -> Self {
+        Self {
+            type_,
+            status,
+            reason: reason.as_str().into(),
+            message: message.into(),
+        }
     }
 
     /// What another condition says, under this type.
     pub fn copied(type_: ConditionType, from: &Condition) -> Self {
-        Self { type_, status: from.status, reason: from.reason.clone(), message: from.message.clone() }
+        Self {
+            type_,
+            status: from.status,
+            reason: from.reason.clone(),
+            message: from.message.clone(),
+        }
     }
 }

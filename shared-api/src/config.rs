@@ -64,16 +64,25 @@ pub struct Refusal {
 impl OperatorConfig {
     /// Reads the ConfigMap. None at all is a config without a site.
     pub fn read(config_map: Option<&ConfigMap>) -> Result<Self, Refusal> {
-        let Some(config_map) = config_map else { return Ok(Self::default()) };
+        let Some(config_map) = config_map else {
+            return Ok(Self::default());
+        };
         let data = config_map.data.as_ref();
         if let Some(text) = data.and_then(|data| data.get(KEY)) {
             return Self::parse(text);
         }
-        if config_map.binary_data.as_ref().is_some_and(|data| data.contains_key(KEY)) {
+        if config_map
+            .binary_data
+            .as_ref()
+            .is_some_and(|data| data.contains_key(KEY))
+        {
             return Err(Refusal::new(KEY, "it is not UTF-8 text; save it as UTF-8"));
         }
         match data.and_then(|data| data.keys().next()) {
-            Some(other) => Err(Refusal::new(KEY, format!("there is no such key, but there is {other:?}; rename it"))),
+            Some(other) => Err(Refusal::new(
+                KEY,
+                format!("there is no such key, but there is {other:?}; rename it"),
+            )),
             None => Ok(Self::default()),
         }
     }
@@ -86,7 +95,10 @@ impl OperatorConfig {
     /// Refuses a signer that a token must not go to. An empty `signer_hosts` allows any host.
     pub fn confined(self, trust_domain: &str, signer_hosts: &[String]) -> Result<Self, Refusal> {
         if let Some(signer) = self.signer() {
-            signer.url.confine(trust_domain, signer_hosts).map_err(|problem| Refusal::new(file::URL, problem))?;
+            signer
+                .url
+                .confine(trust_domain, signer_hosts)
+                .map_err(|problem| Refusal::new(file::URL, problem))?;
         }
         Ok(self)
     }
@@ -100,7 +112,15 @@ impl OperatorConfig {
 impl Refusal {
     /// Both parts can quote the file, so both are kept short and on one line.
     fn new(field: impl AsRef<str>, problem: impl AsRef<str>) -> Self {
-        let brief = |text: &str| text.chars().map(|c| if c.is_control() { ' ' } else { c }).take(300).collect();
-        Self { field: brief(field.as_ref()), problem: brief(problem.as_ref()) }
+        let brief = |text: &str| {
+            text.chars()
+                .map(|c| if c.is_control() { ' ' } else { c })
+                .take(300)
+                .collect()
+        };
+        Self {
+            field: brief(field.as_ref()),
+            problem: brief(problem.as_ref()),
+        }
     }
 }

@@ -49,14 +49,22 @@ impl FromStr for GoDuration {
         loop {
             let unit_onward = rest.trim_start_matches(is_number);
             let after = unit_onward.trim_start_matches(|c| !is_number(c));
-            if !matches!(unit_onward.strip_suffix(after), Some("h" | "m" | "s" | "ms")) {
+            if !matches!(
+                unit_onward.strip_suffix(after),
+                Some("h" | "m" | "s" | "ms")
+            ) {
                 return Err(InvalidDuration);
             }
-            let term = rest.strip_suffix(after).and_then(|term| term.parse().ok()).ok_or(InvalidDuration)?;
+            let term = rest
+                .strip_suffix(after)
+                .and_then(|term| term.parse().ok())
+                .ok_or(InvalidDuration)?;
             total = total.checked_add(term).ok_or(InvalidDuration)?;
             rest = after;
             if rest.is_empty() {
-                return i64::try_from(total.as_nanos()).map(|_| Self(total)).map_err(|_| InvalidDuration);
+                return i64::try_from(total.as_nanos())
+                    .map(|_| Self(total))
+                    .map_err(|_| InvalidDuration);
             }
         }
     }
@@ -64,7 +72,11 @@ impl FromStr for GoDuration {
 
 impl fmt::Display for GoDuration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (hours, minutes, seconds) = (self.0.as_hours(), self.0.as_mins() % 60, self.0.as_secs() % 60);
+        let (hours, minutes, seconds) = (
+            self.0.as_hours(),
+            self.0.as_mins() % 60,
+            self.0.as_secs() % 60,
+        );
         if hours > 0 {
             write!(f, "{hours}h")?;
         }
@@ -74,7 +86,11 @@ impl fmt::Display for GoDuration {
         match self.0.subsec_nanos() {
             0 if seconds == 0 && !self.0.is_zero() => Ok(()),
             0 => write!(f, "{seconds}s"),
-            nanos => write!(f, "{seconds}.{}s", format!("{nanos:09}").trim_end_matches('0')),
+            nanos => write!(
+                f,
+                "{seconds}.{}s",
+                format!("{nanos:09}").trim_end_matches('0')
+            ),
         }
     }
 }

@@ -57,7 +57,11 @@ impl Default for GridNetworkSpec {
 impl GridNetwork {
     /// The value of the owner annotation on everything that is made for it.
     pub fn owner(&self) -> String {
-        crate::names::owner("GridNetwork", "", self.metadata.name.as_deref().unwrap_or_default())
+        crate::names::owner(
+            "GridNetwork",
+            "",
+            self.metadata.name.as_deref().unwrap_or_default(),
+        )
     }
 
     /// Its condition of that type.
@@ -75,7 +79,18 @@ pub struct PeerTrust {
 }
 
 /// The two ways to trust a peer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::EnumString)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::EnumString,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum PeerTrustMode {
@@ -99,8 +114,12 @@ pub struct NetworkTls {
 impl Default for NetworkTls {
     fn default() -> Self {
         Self {
-            site_secret_ref: SecretRef { name: "grid-site-identity".into() },
-            ca_secret_ref: SecretRef { name: "grid-ca".into() },
+            site_secret_ref: SecretRef {
+                name: "grid-site-identity".into(),
+            },
+            ca_secret_ref: SecretRef {
+                name: "grid-ca".into(),
+            },
             self_signed: false,
         }
     }
@@ -163,7 +182,10 @@ pub struct GridSiteSpec {
 #[serde(rename_all = "camelCase")]
 pub struct GatewayEndpoint {
     /// `host:port`, with an IPv6 address in brackets.
-    #[schemars(length(max = 261), regex(pattern = r"^([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]):[0-9]{1,5}$"))]
+    #[schemars(
+        length(max = 261),
+        regex(pattern = r"^([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]):[0-9]{1,5}$")
+    )]
     pub address: String,
     /// The name to ask for (SNI). By default `<site>.<trustDomain>`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -176,7 +198,10 @@ pub struct GatewayEndpoint {
 pub struct SiteTrust {
     /// SHA-256 fingerprints of its leaf, in hex of either case, with or without colons.
     #[serde(default)]
-    #[schemars(length(max = 16), inner(regex(pattern = r"^[0-9A-Fa-f]{2}(:?[0-9A-Fa-f]{2}){31}$")))]
+    #[schemars(
+        length(max = 16),
+        inner(regex(pattern = r"^[0-9A-Fa-f]{2}(:?[0-9A-Fa-f]{2}){31}$"))
+    )]
     pub fingerprints: Vec<String>,
 }
 

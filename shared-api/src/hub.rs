@@ -44,7 +44,10 @@ pub struct SiteInviteSpec {
 
 impl Default for SiteInviteSpec {
     fn default() -> Self {
-        Self { lifetime: GoDuration::from_hours(24), replace: false }
+        Self {
+            lifetime: GoDuration::from_hours(24),
+            replace: false,
+        }
     }
 }
 
@@ -108,7 +111,9 @@ pub struct SiteEnrollmentSpec {
 }
 
 /// Whether a site may renew.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display,
+)]
 pub enum SiteState {
     #[default]
     Active,

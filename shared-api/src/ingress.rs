@@ -12,7 +12,8 @@ use crate::telemetry::{DATA_KEY_PATTERN, IssuerRef};
 use crate::workloads::CertificateStatus;
 
 /// A DNS name whose labels have at most 63 characters.
-const DOMAIN_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?(\.[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*$";
+const DOMAIN_PATTERN: &str =
+    r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?(\.[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*$";
 
 /// The domain, who issues its wildcard certificate, and where that is delivered.
 #[derive(CustomResource, JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,7 +66,10 @@ pub struct Cluster {
     #[schemars(length(max = 63), regex(pattern = DNS_LABEL_PATTERN))]
     pub name: String,
     /// The cluster's ID. Its first four characters must make a DNS label.
-    #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9][-a-z0-9]{2}[a-z0-9][-a-z0-9]*$"))]
+    #[schemars(
+        length(max = 253),
+        regex(pattern = r"^[a-z0-9][-a-z0-9]{2}[a-z0-9][-a-z0-9]*$")
+    )]
     pub id: String,
     /// The domain that the platform's clusters are under.
     #[schemars(length(max = 174), regex(pattern = DOMAIN_PATTERN))]
@@ -145,7 +149,11 @@ pub struct IngressTLSStatus {
 impl IngressTLS {
     /// The value of the owner annotation on everything that is made for it, in the guest too.
     pub fn owner(&self) -> String {
-        names::owner(&Self::kind(&()), self.home(), self.metadata.name.as_deref().unwrap_or_default())
+        names::owner(
+            &Self::kind(&()),
+            self.home(),
+            self.metadata.name.as_deref().unwrap_or_default(),
+        )
     }
 
     /// Its namespace.
@@ -156,14 +164,21 @@ impl IngressTLS {
     /// The ingress domain.
     pub fn domain(&self) -> String {
         match &self.spec.cluster {
-            Some(Cluster { name, id, base_domain }) => format!("apps.in.{name}.{id:.4}.{base_domain}"),
+            Some(Cluster {
+                name,
+                id,
+                base_domain,
+            }) => format!("apps.in.{name}.{id:.4}.{base_domain}"),
             None => self.spec.domain.clone().unwrap_or_default(),
         }
     }
 
     /// Whether `hostedClusterRef` has that name.
     pub fn names_hosted_cluster(&self, name: &str) -> bool {
-        self.spec.hosted_cluster_ref.as_ref().is_some_and(|hosted| hosted.name == name)
+        self.spec
+            .hosted_cluster_ref
+            .as_ref()
+            .is_some_and(|hosted| hosted.name == name)
     }
 
     /// The name that the certificate must have.
@@ -174,13 +189,20 @@ impl IngressTLS {
     /// The Secret that cert-manager writes, and the name of its Certificate.
     pub fn secret_name(&self) -> String {
         let name = self.metadata.name.as_deref().unwrap_or_default();
-        self.spec.secret_name.clone().unwrap_or_else(|| derived(name, "-ingress-tls", MAX_NAME))
+        self.spec
+            .secret_name
+            .clone()
+            .unwrap_or_else(|| derived(name, "-ingress-tls", MAX_NAME))
     }
 }
 
 /// HyperShift's kind.
 pub fn hosted_cluster() -> ApiResource {
-    ApiResource::from_gvk(&GroupVersionKind::gvk("hypershift.openshift.io", "v1beta1", "HostedCluster"))
+    ApiResource::from_gvk(&GroupVersionKind::gvk(
+        "hypershift.openshift.io",
+        "v1beta1",
+        "HostedCluster",
+    ))
 }
 
 fn default_guest_namespace() -> String {

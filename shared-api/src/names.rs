@@ -86,7 +86,8 @@ pub const MAX_LABEL: usize = 63;
 pub const DNS_LABEL_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 
 /// The schema pattern of a DNS name, and so of most objects' names.
-pub const DNS_NAME_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+pub const DNS_NAME_PATTERN: &str =
+    r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 
 /// The value of [`annotation::OWNER`]. The namespace of a cluster-scoped owner is empty.
 pub fn owner(kind: &str, namespace: &str, name: &str) -> String {
@@ -113,7 +114,9 @@ pub fn derived(stem: &str, suffix: &str, max: usize) -> String {
     }
     let digest = digest(stem);
     let room = max.saturating_sub(suffix.len() + digest.len() + 1);
-    let kept = stem.get(..stem.floor_char_boundary(room)).unwrap_or_default();
+    let kept = stem
+        .get(..stem.floor_char_boundary(room))
+        .unwrap_or_default();
     format!("{}-{digest}{suffix}", kept.trim_end_matches(['-', '.']))
 }
 
@@ -133,6 +136,8 @@ pub fn is_object_name(text: &str) -> bool {
 }
 
 fn is_name_part(text: &str) -> bool {
-    let allowed = text.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-');
+    let allowed = text
+        .bytes()
+        .all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-');
     allowed && !text.is_empty() && !text.starts_with('-') && !text.ends_with('-')
 }

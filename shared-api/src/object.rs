@@ -17,20 +17,31 @@ pub trait Marks: Resource {
 
     /// The annotation's value.
     fn annotation(&self, key: &str) -> Option<&str> {
-        self.meta().annotations.as_ref()?.get(key).map(String::as_str)
+        self.meta()
+            .annotations
+            .as_ref()?
+            .get(key)
+            .map(String::as_str)
     }
 
     /// Sets one label.
     fn set_label(&mut self, key: &str, value: &str) {
-        self.meta_mut().labels.get_or_insert_default().insert(key.into(), value.into());
+        self.meta_mut()
+            .labels
+            .get_or_insert_default()
+            .insert(key.into(), value.into());
     }
 
     /// Sets one annotation, or removes it.
     fn set_annotation(&mut self, key: &str, value: Option<&str>) {
         let annotations = &mut self.meta_mut().annotations;
         match value {
-            Some(value) => annotations.get_or_insert_default().insert(key.into(), value.into()),
-            None => annotations.as_mut().and_then(|annotations| annotations.remove(key)),
+            Some(value) => annotations
+                .get_or_insert_default()
+                .insert(key.into(), value.into()),
+            None => annotations
+                .as_mut()
+                .and_then(|annotations| annotations.remove(key)),
         };
     }
 
@@ -41,7 +52,12 @@ pub trait Marks: Resource {
 
     /// Whether no controller, of ours or another's, has said that it writes the object.
     fn is_unclaimed(&self) -> bool {
-        let is_controlled = self.meta().owner_references.iter().flatten().any(|owner| owner.controller == Some(true));
+        let is_controlled = self
+            .meta()
+            .owner_references
+            .iter()
+            .flatten()
+            .any(|owner| owner.controller == Some(true));
         let claims = [annotation::OWNER, annotation::CERT_MANAGER_CERTIFICATE];
         !is_controlled && claims.into_iter().all(|key| self.annotation(key).is_none())
     }
@@ -57,8 +73,16 @@ impl<K: Resource> Marks for K {}
 
 /// An empty Secret that is yet to be created.
 pub fn new_secret(namespace: &str, name: &str, type_: &str) -> Secret {
-    let metadata = ObjectMeta { namespace: Some(namespace.into()), name: Some(name.into()), ..ObjectMeta::default() };
-    Secret { metadata, type_: Some(type_.into()), ..Secret::default() }
+    let metadata = ObjectMeta {
+        namespace: Some(namespace.into()),
+        name: Some(name.into()),
+        ..ObjectMeta::default()
+    };
+    Secret {
+        metadata,
+        type_: Some(type_.into()),
+        ..Secret::default()
+    }
 }
 
 /// A Secret's data, by key.
@@ -81,17 +105,29 @@ pub trait SecretData {
 
 impl SecretData for Secret {
     fn bytes(&self, key: &str) -> &[u8] {
-        self.data.as_ref().and_then(|data| data.get(key)).map_or(&[], |value| value.0.as_slice())
+        self.data
+            .as_ref()
+            .and_then(|data| data.get(key))
+            .map_or(&[], |value| value.0.as_slice())
     }
 
     fn is_stub(&self) -> bool {
-        let is_empty = self.data.iter().flatten().all(|(_, value)| value.0.trim_ascii().is_empty());
-        let is_plain = matches!(self.type_.as_deref(), None | Some("Opaque" | TLS_SECRET_TYPE));
+        let is_empty = self
+            .data
+            .iter()
+            .flatten()
+            .all(|(_, value)| value.0.trim_ascii().is_empty());
+        let is_plain = matches!(
+            self.type_.as_deref(),
+            None | Some("Opaque" | TLS_SECRET_TYPE)
+        );
         is_empty && is_plain && self.is_unclaimed()
     }
 
     fn put(&mut self, key: &str, value: impl AsRef<[u8]>) {
-        self.data.get_or_insert_default().insert(key.into(), ByteString(value.as_ref().to_vec()));
+        self.data
+            .get_or_insert_default()
+            .insert(key.into(), ByteString(value.as_ref().to_vec()));
     }
 
     fn put_material(&mut self, key: &str, value: &str, now: Timestamp) {

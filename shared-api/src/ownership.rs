@@ -23,7 +23,10 @@ impl Share {
                 &[Accepted, ResolvedRefs, Issued, BundlePublished, Delivered],
                 &["caRotation", "domain", "issuer"],
             ),
-            (CertRotation, "GridNetwork") => Self::Part(&[IdentityValid, WorkloadsCurrent], &["identity", "workloads"]),
+            (CertRotation, "GridNetwork") => Self::Part(
+                &[IdentityValid, WorkloadsCurrent],
+                &["identity", "workloads"],
+            ),
             (CertRotation, "GridSite") => Self::Part(&[Connected], &["peer"]),
             (CertRotation, "TelemetryTLS" | "IngressTLS") => Self::Part(
                 &[CertificatesValid, RotationOnSchedule, WorkloadsCurrent],
@@ -65,5 +68,7 @@ impl Share {
 
 /// The controller that writes that condition on objects of `kind`.
 pub fn writer(kind: &str, type_: ConditionType) -> Option<Component> {
-    Component::CONTROLLERS.into_iter().find(|&component| Share::of(component, kind).has_condition(type_.as_str()))
+    Component::CONTROLLERS
+        .into_iter()
+        .find(|&component| Share::of(component, kind).has_condition(type_.as_str()))
 }

@@ -50,6 +50,12 @@ pub mod rollup;
 
 /// Every table, in the order of the docs.
 pub fn tables() -> impl Iterator<Item = &'static Table> {
-    let modules = [rollup::TABLES, identity::TABLES, issuing::TABLES, judging::TABLES, hub::TABLES];
+    let modules = [
+        rollup::TABLES,
+        identity::TABLES,
+        issuing::TABLES,
+        judging::TABLES,
+        hub::TABLES,
+    ];
     modules.into_iter().flatten()
 }

@@ -17,7 +17,8 @@ use crate::names::{DNS_LABEL_PATTERN, DNS_NAME_PATTERN};
 use crate::workloads::Rollout;
 
 /// A DNS name whose labels have at most 63 characters, and whose first may be `*`.
-const SAN_PATTERN: &str = r"^(\*\.)?[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?(\.[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*$";
+const SAN_PATTERN: &str =
+    r"^(\*\.)?[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?(\.[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*$";
 
 /// The schema pattern of a key of a Secret.
 pub(crate) const DATA_KEY_PATTERN: &str = r"^[-._a-zA-Z0-9]+$";
@@ -215,7 +216,10 @@ pub struct BuiltInIssuer {
 
 impl Default for BuiltInIssuer {
     fn default() -> Self {
-        Self { ca_validity: GoDuration::from_hours(43830), ca_refresh: None }
+        Self {
+            ca_validity: GoDuration::from_hours(43830),
+            ca_refresh: None,
+        }
     }
 }
 

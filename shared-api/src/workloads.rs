@@ -29,7 +29,12 @@ pub struct Rollout {
 
 impl Default for Rollout {
     fn default() -> Self {
-        Self { policy: Policy::Restart, on_trust_change: Policy::Restart, max_concurrent: 1, overrides: Vec::new() }
+        Self {
+            policy: Policy::Restart,
+            on_trust_change: Policy::Restart,
+            max_concurrent: 1,
+            overrides: Vec::new(),
+        }
     }
 }
 
@@ -128,19 +133,24 @@ pub struct WorkloadsStatus {
 impl WorkloadsStatus {
     /// Since when every consumer has run the bundle with this digest, if they all do.
     pub fn runs_bundle_since(&self, bundle_sha256: &str) -> Option<Timestamp> {
-        self.bundle_since.filter(|_| self.bundle_sha256.as_deref() == Some(bundle_sha256))
+        self.bundle_since
+            .filter(|_| self.bundle_sha256.as_deref() == Some(bundle_sha256))
     }
 
     /// Since when every consumer has run both this bundle and the leaves with this [`leaf_digest`], if they all do.
     pub fn runs_since(&self, bundle_sha256: &str, leaf_sha256: &str) -> Option<Timestamp> {
         self.runs_bundle_since(bundle_sha256)?;
-        self.current_since.filter(|_| self.leaf_sha256.as_deref() == Some(leaf_sha256))
+        self.current_since
+            .filter(|_| self.leaf_sha256.as_deref() == Some(leaf_sha256))
     }
 }
 
 /// The digest of an object's leaves, from their fingerprints in any order. One leaf's digest is its fingerprint.
 pub fn leaf_digest<S: AsRef<str>>(fingerprints: impl IntoIterator<Item = S>) -> String {
-    let sorted: BTreeSet<String> = fingerprints.into_iter().map(|each| each.as_ref().to_owned()).collect();
+    let sorted: BTreeSet<String> = fingerprints
+        .into_iter()
+        .map(|each| each.as_ref().to_owned())
+        .collect();
     match Vec::from_iter(sorted).as_slice() {
         [only] => only.clone(),
         all => hex::encode(Sha256::digest(all.join("\n"))),

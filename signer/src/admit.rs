@@ -16,12 +16,25 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    pub const INVALID_TOKEN: Self = Self::new(401, code::INVALID_TOKEN, "the token is unknown, expired or used");
-    pub const STALE_KEY: Self = Self::identity("a newer key of this site is in use; it needs an invite with replace");
-    const KEY_REUSED: Self = Self::new(409, code::KEY_REUSED, "the site has had this key before; make a new one");
+    pub const INVALID_TOKEN: Self = Self::new(
+        401,
+        code::INVALID_TOKEN,
+        "the token is unknown, expired or used",
+    );
+    pub const STALE_KEY: Self =
+        Self::identity("a newer key of this site is in use; it needs an invite with replace");
+    const KEY_REUSED: Self = Self::new(
+        409,
+        code::KEY_REUSED,
+        "the site has had this key before; make a new one",
+    );
 
     pub const fn new(status: u16, code: &'static str, message: &'static str) -> Self {
-        Self { status, code, message }
+        Self {
+            status,
+            code,
+            message,
+        }
     }
 
     pub const fn identity(message: &'static str) -> Self {
@@ -59,38 +72,63 @@ pub fn enroll(
 ) -> Result<Record, Refusal> {
     if let Some(record) = record.filter(|record| record.token_sha256 == token) {
         let is_retry = record.key_sha256 == key && record.state == SiteState::Active;
-        return is_retry.then(|| record.clone()).ok_or(Refusal::INVALID_TOKEN);
+        return is_retry
+            .then(|| record.clone())
+            .ok_or(Refusal::INVALID_TOKEN);
     }
     let invite = invite.filter(|invite| tokens::digest(invite).is_some_and(|held| held == token));
-    let invite = invite.filter(|invite| invite::is_usable(invite, now)).ok_or(Refusal::INVALID_TOKEN)?;
+    let invite = invite
+        .filter(|invite| invite::is_usable(invite, now))
+        .ok_or(Refusal::INVALID_TOKEN)?;
     match record {
         Some(record) if !invite.spec.replace && record.state == SiteState::Revoked => {
-            Err(Refusal::new(409, code::NAME_DELETED, "this name is revoked; it needs an invite with replace"))
+            Err(Refusal::new(
+                409,
+                code::NAME_DELETED,
+                "this name is revoked; it needs an invite with replace",
+            ))
         }
-        Some(_) if !invite.spec.replace => {
-            Err(Refusal::new(409, code::NAME_TAKEN, "this name is enrolled; it needs an invite with replace"))
-        }
+        Some(_) if !invite.spec.replace => Err(Refusal::new(
+            409,
+            code::NAME_TAKEN,
+            "this name is enrolled; it needs an invite with replace",
+        )),
         Some(record) if has_had(record, key) => Err(Refusal::KEY_REUSED),
-        _ => Ok(Record { token_sha256: token.into(), key_sha256: key.into(), enrolled_at: now, ..Record::default() }),
+        _ => Ok(Record {
+            token_sha256: token.into(),
+            key_sha256: key.into(),
+            enrolled_at: now,
+            ..Record::default()
+        }),
     }
 }
 
 /// Renews the caller's identity for `key`. A record that comes back `Frozen` is to be stored, and the caller refused.
 pub fn renew(record: &Record, caller: &Caller, key: &str) -> Result<Record, Refusal> {
     match standing(record, caller)? {
-        Standing::Current if key == caller.key_sha256 || has_had(record, key) => Err(Refusal::KEY_REUSED),
+        Standing::Current if key == caller.key_sha256 || has_had(record, key) => {
+            Err(Refusal::KEY_REUSED)
+        }
         Standing::Current => Ok(Record {
             key_sha256: key.into(),
             previous_key_sha256: Some(caller.key_sha256.clone()),
             ..record.clone()
         }),
         Standing::Previous if key == record.key_sha256 => Ok(record.clone()),
-        Standing::Previous | Standing::Stale => Ok(Record { state: SiteState::Frozen, ..record.clone() }),
+        Standing::Previous | Standing::Stale => Ok(Record {
+            state: SiteState::Frozen,
+            ..record.clone()
+        }),
     }
 }
 
 /// Notes what the caller's workloads run. A leaf other than the one that calls is an earlier one, which says nothing new.
-pub fn report(record: &Record, caller: &Caller, said: &TrustReport, now: Timestamp) -> Result<Record, Refusal> {
+pub fn report(
+    record: &Record,
+    caller: &Caller,
+    said: &TrustReport,
+    now: Timestamp,
+) -> Result<Record, Refusal> {
     let mut record = record.clone();
     match standing(&record, caller)? {
         Standing::Stale => return Err(Refusal::STALE_KEY),
@@ -98,10 +136,17 @@ pub fn report(record: &Record, caller: &Caller, said: &TrustReport, now: Timesta
         Standing::Previous => {}
     }
     let before = record.report.clone().unwrap_or_default();
-    let issuer = if said.leaf_sha256 == caller.leaf_sha256 { &caller.issuer_sha256 } else { &before.issuer_sha256 };
+    let issuer = if said.leaf_sha256 == caller.leaf_sha256 {
+        &caller.issuer_sha256
+    } else {
+        &before.issuer_sha256
+    };
     if (&said.held_sha256, issuer) != (&before.held_sha256, &before.issuer_sha256) {
-        record.report =
-            Some(SiteReport { held_sha256: said.held_sha256.clone(), issuer_sha256: issuer.clone(), at: now });
+        record.report = Some(SiteReport {
+            held_sha256: said.held_sha256.clone(),
+            issuer_sha256: issuer.clone(),
+            at: now,
+        });
     }
     Ok(record)
 }
@@ -114,12 +159,20 @@ enum Standing {
 
 fn standing(record: &Record, caller: &Caller) -> Result<Standing, Refusal> {
     match record.state {
-        SiteState::Frozen => Err(Refusal::identity("this site is frozen; it needs an invite with replace")),
+        SiteState::Frozen => Err(Refusal::identity(
+            "this site is frozen; it needs an invite with replace",
+        )),
         SiteState::Revoked => Err(Refusal::identity("this site is revoked")),
         // A leaf that is newer than the record means that the hub was restored from a backup.
-        _ if caller.key_sha256 == record.key_sha256 || caller.issued_at > record.issued_at => Ok(Standing::Current),
-        _ if caller.issued_at < record.enrolled_at => Err(Refusal::identity("the site has enrolled again since")),
-        _ if record.previous_key_sha256.as_ref() == Some(&caller.key_sha256) => Ok(Standing::Previous),
+        _ if caller.key_sha256 == record.key_sha256 || caller.issued_at > record.issued_at => {
+            Ok(Standing::Current)
+        }
+        _ if caller.issued_at < record.enrolled_at => {
+            Err(Refusal::identity("the site has enrolled again since"))
+        }
+        _ if record.previous_key_sha256.as_ref() == Some(&caller.key_sha256) => {
+            Ok(Standing::Previous)
+        }
         _ => Ok(Standing::Stale),
     }
 }
@@ -138,12 +191,27 @@ mod tests {
 
     fn record(state: SiteState) -> Record {
         let (key_sha256, previous_key_sha256) = ("k3".into(), Some("k2".into()));
-        let base = Record { token_sha256: "t".into(), enrolled_at: at(100), issued_at: at(300), ..Record::default() };
-        Record { state, key_sha256, previous_key_sha256, ..base }
+        let base = Record {
+            token_sha256: "t".into(),
+            enrolled_at: at(100),
+            issued_at: at(300),
+            ..Record::default()
+        };
+        Record {
+            state,
+            key_sha256,
+            previous_key_sha256,
+            ..base
+        }
     }
 
     fn caller(key: &str, issued: i64) -> Caller {
-        Caller { key_sha256: key.into(), issued_at: at(issued), leaf_sha256: "leaf".into(), issuer_sha256: "ca".into() }
+        Caller {
+            key_sha256: key.into(),
+            issued_at: at(issued),
+            leaf_sha256: "leaf".into(),
+            issuer_sha256: "ca".into(),
+        }
     }
 
     #[test]
@@ -163,7 +231,10 @@ mod tests {
         ];
         for (state, asks, issued, wanted, expected) in cases {
             let outcome = renew(&record(state), &caller(asks, issued), wanted);
-            let found = outcome.as_ref().map(|new| (new.state, new.key_sha256.as_str())).map_err(|no| no.status);
+            let found = outcome
+                .as_ref()
+                .map(|new| (new.state, new.key_sha256.as_str()))
+                .map_err(|no| no.status);
             assert_eq!(found, expected, "{state}: {asks} asks for {wanted}");
         }
     }
@@ -172,16 +243,32 @@ mod tests {
     fn a_used_token_serves_only_the_current_key_of_an_active_site() {
         let ask = |state, key| enroll(None, Some(&record(state)), "t", key, at(999)).is_ok();
         assert!(ask(SiteState::Active, "k3"));
-        assert!(!ask(SiteState::Active, "k2") && !ask(SiteState::Active, "k9") && !ask(SiteState::Revoked, "k3"));
+        assert!(
+            !ask(SiteState::Active, "k2")
+                && !ask(SiteState::Active, "k9")
+                && !ask(SiteState::Revoked, "k3")
+        );
     }
 
     #[test]
     fn a_report_changes_the_record_only_when_it_is_news() {
-        let said = |leaf: &str| TrustReport { held_sha256: "bundle".into(), leaf_sha256: leaf.into() };
-        let lagging = report(&record(SiteState::Active), &caller("k3", 300), &said("older"), at(1)).unwrap();
+        let said = |leaf: &str| TrustReport {
+            held_sha256: "bundle".into(),
+            leaf_sha256: leaf.into(),
+        };
+        let lagging = report(
+            &record(SiteState::Active),
+            &caller("k3", 300),
+            &said("older"),
+            at(1),
+        )
+        .unwrap();
         assert_eq!(lagging.report.as_ref().unwrap().issuer_sha256, "");
         let current = report(&lagging, &caller("k3", 300), &said("leaf"), at(2)).unwrap();
         assert_eq!(current.report.as_ref().unwrap().issuer_sha256, "ca");
-        assert_eq!(report(&current, &caller("k3", 300), &said("leaf"), at(3)).unwrap(), current);
+        assert_eq!(
+            report(&current, &caller("k3", 300), &said("leaf"), at(3)).unwrap(),
+            current
+        );
     }
 }

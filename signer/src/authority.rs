@@ -50,7 +50,10 @@ pub struct Held {
 
 impl Snapshot {
     pub fn judge(&self, flags: &Flags, now: Timestamp) -> Result<Held, Trouble> {
-        let name = flags.existing_ca_secret.as_deref().unwrap_or(flags.ca_secret());
+        let name = flags
+            .existing_ca_secret
+            .as_deref()
+            .unwrap_or(flags.ca_secret());
         if flags.existing_ca_secret.is_some() && self.existing.is_none() {
             let message = format!("Secret {name}, the existingCaSecret, is missing. Create it.");
             return Err(Trouble(Reason::CaMissing, message));
@@ -60,14 +63,26 @@ impl Snapshot {
             Err(trouble) => (None, Some(trouble)),
         };
         let cas = self.stored_cas(now)?;
-        let reviews = self.reviewer(flags, now).review_all(cas.as_ref(), existing.as_ref());
-        let mut held = Held { cas, existing, refusal, reviews };
+        let reviews = self
+            .reviewer(flags, now)
+            .review_all(cas.as_ref(), existing.as_ref());
+        let mut held = Held {
+            cas,
+            existing,
+            refusal,
+            reviews,
+        };
 
         // A CA that the grid already depends on is reported, and not refused.
-        let new = held.existing.as_ref().filter(|ca| !self.is_in_use(ca, &held));
+        let new = held
+            .existing
+            .as_ref()
+            .filter(|ca| !self.is_in_use(ca, &held));
         if let Some(Trouble(reason, cause)) = new.and_then(|ca| held.reviews.trouble(ca)) {
-            let message =
-                format!("The CA in Secret {name} is not used: {cause}.{} Correct that Secret.", self.damage());
+            let message = format!(
+                "The CA in Secret {name} is not used: {cause}.{} Correct that Secret.",
+                self.damage()
+            );
             held.refusal = Some(Trouble(*reason, message));
             held.existing = None;
         }
@@ -75,21 +90,33 @@ impl Snapshot {
             if let Some(refusal) = held.refusal {
                 return Err(refusal);
             }
-            held.cas = held.existing.clone().map(|ca| Authorities::first(ca.into(), now, None, None));
+            held.cas = held
+                .existing
+                .clone()
+                .map(|ca| Authorities::first(ca.into(), now, None, None));
         }
         self.check_records(name, held.cas.as_ref()).map(|()| held)
     }
 
     /// The times at which a certificate that was given with a CA turns valid, or expires.
     pub fn dates(&self) -> Vec<Timestamp> {
-        self.given().iter().flat_map(|ca| [ca.not_before(), ca.not_after()]).collect()
+        self.given()
+            .iter()
+            .flat_map(|ca| [ca.not_before(), ca.not_after()])
+            .collect()
     }
 
     /// A sentence on a `ca.crt` in the existingCaSecret that can't be read, or nothing.
     pub fn damage(&self) -> String {
-        let pem = self.existing.as_ref().map(|secret| secret.bytes(key::CA_CRT)).filter(|pem| !pem.is_empty());
+        let pem = self
+            .existing
+            .as_ref()
+            .map(|secret| secret.bytes(key::CA_CRT))
+            .filter(|pem| !pem.is_empty());
         let error = pem.and_then(|pem| Bundle::from_pem(pem).err());
-        error.map(|error| format!(" Its ca.crt can't be read: {error}.")).unwrap_or_default()
+        error
+            .map(|error| format!(" Its ca.crt can't be read: {error}."))
+            .unwrap_or_default()
     }
 
     fn secret(&self) -> Option<&Secret> {
@@ -97,34 +124,59 @@ impl Snapshot {
     }
 
     fn stored_cas(&self, now: Timestamp) -> Result<Option<Authorities>, Trouble> {
-        let Some(secret) = self.secret() else { return Ok(None) };
+        let Some(secret) = self.secret() else {
+            return Ok(None);
+        };
         match secret.authorities() {
             Ok(cas) if cas.signing.signer.is_some() => Ok(Some(cas)),
-            Err(error) if ["next.crt", "previous.crt"].iter().any(|key| !secret.bytes(key).is_empty()) => {
+            Err(error)
+                if ["next.crt", "previous.crt"]
+                    .iter()
+                    .any(|key| !secret.bytes(key).is_empty()) =>
+            {
                 Err(unreadable(secret, &error))
             }
             // A CA that was restored by hand has no record of a rotation.
-            _ => Ok(Some(Authorities::first(plain(secret)?.into(), now, None, None))),
+            _ => Ok(Some(Authorities::first(
+                plain(secret)?.into(),
+                now,
+                None,
+                None,
+            ))),
         }
     }
 
     fn given(&self) -> Bundle {
-        let Some(secret) = self.existing.as_deref().or(self.secret()) else { return Bundle::default() };
-        Bundle::from_pem(secret.bytes(key::TLS_CRT)).unwrap_or_default().union(&secret.bundle())
+        let Some(secret) = self.existing.as_deref().or(self.secret()) else {
+            return Bundle::default();
+        };
+        Bundle::from_pem(secret.bytes(key::TLS_CRT))
+            .unwrap_or_default()
+            .union(&secret.bundle())
     }
 
     fn reviewer<'a>(&self, flags: &'a Flags, now: Timestamp) -> Reviewer<'a> {
-        let active = self.records.iter().filter(|site| site.spec.state != SiteState::Revoked);
-        let mut names: Vec<_> = active.filter_map(|site| site.metadata.name.as_deref()).collect();
+        let active = self
+            .records
+            .iter()
+            .filter(|site| site.spec.state != SiteState::Revoked);
+        let mut names: Vec<_> = active
+            .filter_map(|site| site.metadata.name.as_deref())
+            .collect();
         names.sort_unstable();
         if names.is_empty() {
             names.push("any-site");
         }
-        let stored = self.secret().and_then(|secret| Bundle::from_pem(secret.bytes(PARENTS)).ok());
+        let stored = self
+            .secret()
+            .and_then(|secret| Bundle::from_pem(secret.bytes(PARENTS)).ok());
         Reviewer {
             given: self.given(),
             stored: stored.unwrap_or_default(),
-            sites: names.into_iter().map(|name| Site::new(name, &flags.trust_domain)).collect(),
+            sites: names
+                .into_iter()
+                .map(|name| Site::new(name, &flags.trust_domain))
+                .collect(),
             host: flags.url.host(),
             now,
         }
@@ -133,17 +185,34 @@ impl Snapshot {
     fn is_in_use(&self, ca: &Ca, held: &Held) -> bool {
         let is_ca = |authority: &Authority| authority.signer.as_ref() == Some(ca);
         match &held.cas {
-            Some(cas) => is_ca(&cas.signing) || (cas.next.iter().any(is_ca) && !held.reviews.is_unusable(ca)),
-            None => self.records.iter().any(|site| site.spec.issuer_sha256 == ca.certificate().fingerprint()),
+            Some(cas) => {
+                is_ca(&cas.signing) || (cas.next.iter().any(is_ca) && !held.reviews.is_unusable(ca))
+            }
+            None => self
+                .records
+                .iter()
+                .any(|site| site.spec.issuer_sha256 == ca.certificate().fingerprint()),
         }
     }
 
     /// Fails if sites are on record, and none has a CA of this grid.
     fn check_records(&self, name: &str, cas: Option<&Authorities>) -> Result<(), Trouble> {
-        let retired = self.secret().and_then(|secret| secret.annotation(RETIRED)).unwrap_or_default();
+        let retired = self
+            .secret()
+            .and_then(|secret| secret.annotation(RETIRED))
+            .unwrap_or_default();
         let bundle = cas.map(Authorities::bundle).unwrap_or_default();
-        let known: Vec<_> = bundle.iter().map(|ca| ca.fingerprint()).chain(retired.split_whitespace()).collect();
-        if self.records.is_empty() || self.records.iter().any(|site| known.contains(&&*site.spec.issuer_sha256)) {
+        let known: Vec<_> = bundle
+            .iter()
+            .map(|ca| ca.fingerprint())
+            .chain(retired.split_whitespace())
+            .collect();
+        if self.records.is_empty()
+            || self
+                .records
+                .iter()
+                .any(|site| known.contains(&&*site.spec.issuer_sha256))
+        {
             return Ok(());
         }
         let fix = "Restore it from a backup, or delete every SiteEnrollment to start a new grid.";
@@ -152,9 +221,10 @@ impl Snapshot {
                 Reason::CaMismatch,
                 format!("Secret {name} holds another CA than the enrolled sites have. {fix}"),
             ),
-            None => {
-                Trouble(Reason::CaMissing, format!("Secret {name} is gone, and sites are enrolled with its CA. {fix}"))
-            }
+            None => Trouble(
+                Reason::CaMissing,
+                format!("Secret {name} is gone, and sites are enrolled with its CA. {fix}"),
+            ),
         })
     }
 }
@@ -162,18 +232,29 @@ impl Snapshot {
 impl Held {
     /// The CA of `cas` that signs, unless its chain has expired.
     pub fn signer(&self, cas: &Authorities, now: Timestamp) -> Result<SigningCa, Trouble> {
-        let signing = cas.signing.signer.as_ref().map(|ca| self.reviews.signing(ca));
+        let signing = cas
+            .signing
+            .signer
+            .as_ref()
+            .map(|ca| self.reviews.signing(ca));
         signing.filter(|ca| now < ca.not_after()).ok_or_else(|| {
-            Trouble(Reason::CaExpired, "The grid's CA, or one above it, has expired. Replace existingCaSecret.".into())
+            Trouble(
+                Reason::CaExpired,
+                "The grid's CA, or one above it, has expired. Replace existingCaSecret.".into(),
+            )
         })
     }
 }
 
 fn plain(secret: &Secret) -> Result<Ca, Trouble> {
-    Ca::from_pem(secret.bytes("tls.crt"), secret.bytes("tls.key")).map_err(|error| unreadable(secret, &error))
+    Ca::from_pem(secret.bytes("tls.crt"), secret.bytes("tls.key"))
+        .map_err(|error| unreadable(secret, &error))
 }
 
 fn unreadable(secret: &Secret, error: &pki::Error) -> Trouble {
     let name = secret.metadata.name.as_deref().unwrap_or_default();
-    Trouble(Reason::CaUnreadable, format!("Secret {name} holds no CA to sign with: {error}. Restore it."))
+    Trouble(
+        Reason::CaUnreadable,
+        format!("Secret {name} holds no CA to sign with: {error}. Restore it."),
+    )
 }

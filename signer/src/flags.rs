@@ -64,21 +64,46 @@ pub struct Flags {
 impl Flags {
     /// Refuses settings that no site could work with.
     pub(crate) fn check(&self) -> anyhow::Result<()> {
-        for (flag, lifetime) in [("--identity-validity", self.identity_validity), ("--ca-validity", self.ca_validity)] {
-            ensure!(lifetime >= GoDuration::SHORTEST_LIFETIME, "{flag} must be at least 10s");
+        for (flag, lifetime) in [
+            ("--identity-validity", self.identity_validity),
+            ("--ca-validity", self.ca_validity),
+        ] {
+            ensure!(
+                lifetime >= GoDuration::SHORTEST_LIFETIME,
+                "{flag} must be at least 10s"
+            );
         }
-        ensure!(self.trust_check_interval >= GoDuration::from_secs(1), "--trust-check-interval must be at least 1s");
-        ensure!(self.trust_domain.split('.').all(pki::Site::is_name), "--trust-domain must be a lower-case DNS name");
-        ensure!(self.existing_ca_secret.as_deref() != Some(CA_IN_USE), "{CA_IN_USE} is the name of the signer's copy");
-        self.url.confine(&self.trust_domain, &[]).map_err(|problem| anyhow::anyhow!("--url: {problem}"))
+        ensure!(
+            self.trust_check_interval >= GoDuration::from_secs(1),
+            "--trust-check-interval must be at least 1s"
+        );
+        ensure!(
+            self.trust_domain.split('.').all(pki::Site::is_name),
+            "--trust-domain must be a lower-case DNS name"
+        );
+        ensure!(
+            self.existing_ca_secret.as_deref() != Some(CA_IN_USE),
+            "{CA_IN_USE} is the name of the signer's copy"
+        );
+        self.url
+            .confine(&self.trust_domain, &[])
+            .map_err(|problem| anyhow::anyhow!("--url: {problem}"))
     }
 
     /// The Secret with the CAs and the stage of their rotation.
     pub(crate) fn ca_secret(&self) -> &'static str {
-        if self.existing_ca_secret.is_some() { CA_IN_USE } else { OWN_CA }
+        if self.existing_ca_secret.is_some() {
+            CA_IN_USE
+        } else {
+            OWN_CA
+        }
     }
 
     pub(crate) fn trust_check_seconds(&self) -> u32 {
-        self.trust_check_interval.get().as_secs().try_into().unwrap_or(u32::MAX)
+        self.trust_check_interval
+            .get()
+            .as_secs()
+            .try_into()
+            .unwrap_or(u32::MAX)
     }
 }

@@ -39,54 +39,102 @@ pub fn secret_name(site: &str) -> String {
 
 /// Whether its token may still admit a key.
 pub fn is_usable(invite: &SiteInvite, now: Timestamp) -> bool {
-    let is_open = |status: &SiteInviteStatus| status.expires_at.is_some_and(|end| now < end) && !is_redeemed(status);
+    let is_open = |status: &SiteInviteStatus| {
+        status.expires_at.is_some_and(|end| now < end) && !is_redeemed(status)
+    };
     invite.status.as_ref().is_some_and(is_open)
 }
 
 pub fn decide(snapshot: &Snapshot<'_>, now: Timestamp) -> Result<Plan, pki::Error> {
-    let Snapshot { invite, secret, record, issuer } = *snapshot;
-    let (namespace, site) =
-        (invite.metadata.namespace.as_deref().unwrap_or_default(), invite.metadata.name.as_deref().unwrap_or_default());
-    let (name, owner) = (secret_name(site), names::owner("SiteInvite", namespace, site));
+    let Snapshot {
+        invite,
+        secret,
+        record,
+        issuer,
+    } = *snapshot;
+    let (namespace, site) = (
+        invite.metadata.namespace.as_deref().unwrap_or_default(),
+        invite.metadata.name.as_deref().unwrap_or_default(),
+    );
+    let (name, owner) = (
+        secret_name(site),
+        names::owner("SiteInvite", namespace, site),
+    );
     let mut status = invite.status.clone().unwrap_or_default();
-    let waits =
-        |reason, message: String| Ok(Plan::Report(Report::new([Verdict::fails(Ready, reason, message)]), Next::Rest));
+    let waits = |reason, message: String| {
+        Ok(Plan::Report(
+            Report::new([Verdict::fails(Ready, reason, message)]),
+            Next::Rest,
+        ))
+    };
 
     if status.token_sha256.is_none() {
         if secret.is_some_and(|secret| !secret.belongs_to(&owner)) {
-            return waits(Reason::SecretForeign, format!("Secret {name} is someone else's. Rename or delete it."));
+            return waits(
+                Reason::SecretForeign,
+                format!("Secret {name} is someone else's. Rename or delete it."),
+            );
         }
         // One with another invite's UID holds a revoked token. One with none was restored from a backup.
         let owners = |secret: &Secret| secret.metadata.owner_references.clone().unwrap_or_default();
-        let is_ours =
-            |secret: &&Secret| owners(secret).iter().all(|held| Some(&held.uid) == invite.metadata.uid.as_ref());
+        let is_ours = |secret: &&Secret| {
+            owners(secret)
+                .iter()
+                .all(|held| Some(&held.uid) == invite.metadata.uid.as_ref())
+        };
         if let Some(stale) = secret.filter(|secret| !is_ours(secret)) {
             return Ok(Plan::Delete(stale.metadata.clone().into()));
         }
         let kept = secret.filter(|secret| !secret.bytes(key::TOKEN).is_empty());
-        let mut wanted = secret.cloned().unwrap_or_else(|| new_secret(namespace, &name, "Opaque"));
+        let mut wanted = secret
+            .cloned()
+            .unwrap_or_else(|| new_secret(namespace, &name, "Opaque"));
         wanted.metadata.owner_references = Some(invite.owner_ref(&()).into_iter().collect());
         if kept.is_none() {
             let Some(issuer) = issuer else {
-                return waits(Reason::AwaitingCa, "The signer has no CA. Describe GridCA grid.".into());
+                return waits(
+                    Reason::AwaitingCa,
+                    "The signer has no CA. Describe GridCA grid.".into(),
+                );
             };
-            let created = invite.metadata.creation_timestamp.as_ref().map_or(now, |time| time.0);
+            let created = invite
+                .metadata
+                .creation_timestamp
+                .as_ref()
+                .map_or(now, |time| time.0);
             wanted.claim(&owner);
-            fill(&mut wanted, site, issuer, created.checked_add(invite.spec.lifetime.get()).unwrap_or(created))?;
+            fill(
+                &mut wanted,
+                site,
+                issuer,
+                created
+                    .checked_add(invite.spec.lifetime.get())
+                    .unwrap_or(created),
+            )?;
         }
         if secret != Some(&wanted) {
             return Ok(Plan::Save(wanted.into()));
         }
         status.token_sha256 = Some(pki::sha256_hex(wanted.bytes(key::TOKEN)));
-        status.expires_at = wanted.annotation(EXPIRES_AT).and_then(|time| time.parse().ok());
-        status.ca_sha256 = wanted.bundle().iter().map(|ca| ca.fingerprint().to_owned()).collect();
+        status.expires_at = wanted
+            .annotation(EXPIRES_AT)
+            .and_then(|time| time.parse().ok());
+        status.ca_sha256 = wanted
+            .bundle()
+            .iter()
+            .map(|ca| ca.fingerprint().to_owned())
+            .collect();
     }
 
     let redeemed = is_redeemed(&status)
         || record.is_some_and(|site| Some(&site.spec.token_sha256) == status.token_sha256.as_ref());
     let end = status.expires_at.unwrap_or_default();
-    let is_pinned =
-        |issuer: &Issuer| issuer.issuers.iter().any(|ca| status.ca_sha256.iter().any(|pin| pin == ca.fingerprint()));
+    let is_pinned = |issuer: &Issuer| {
+        issuer
+            .issuers
+            .iter()
+            .any(|ca| status.ca_sha256.iter().any(|pin| pin == ca.fingerprint()))
+    };
     let again = "Delete the invite and make another.";
     let ready = if redeemed {
         Verdict::fails(
@@ -95,28 +143,54 @@ pub fn decide(snapshot: &Snapshot<'_>, now: Timestamp) -> Result<Plan, pki::Erro
             format!("Site {site} has enrolled with this invite, which can be deleted."),
         )
     } else if now >= end {
-        Verdict::fails(Ready, Reason::Expired, format!("The token expired at {end}. {again}"))
+        Verdict::fails(
+            Ready,
+            Reason::Expired,
+            format!("The token expired at {end}. {again}"),
+        )
     } else if !issuer.is_none_or(is_pinned) {
-        Verdict::fails(Ready, Reason::Expired, format!("The CA in its join.yaml is no longer the grid's. {again}"))
+        Verdict::fails(
+            Ready,
+            Reason::Expired,
+            format!("The CA in its join.yaml is no longer the grid's. {again}"),
+        )
     } else {
-        Verdict::holds(Ready, format!("Apply key join.yaml of Secret {name} on the site, before {end}."))
+        Verdict::holds(
+            Ready,
+            format!("Apply key join.yaml of Secret {name} on the site, before {end}."),
+        )
     };
     let used = match redeemed {
         true => Verdict::holds(Redeemed, format!("See SiteEnrollment {site}.")),
-        false => Verdict::fails(Redeemed, Reason::Unused, "No site has enrolled with this invite."),
+        false => Verdict::fails(
+            Redeemed,
+            Reason::Unused,
+            "No site has enrolled with this invite.",
+        ),
     };
-    let report =
-        Report::new([ready, used]).field("tokenSha256", status.token_sha256).field("expiresAt", status.expires_at);
-    Ok(Plan::Report(report.field("caSha256", status.ca_sha256), Next::earliest(now, [end])))
+    let report = Report::new([ready, used])
+        .field("tokenSha256", status.token_sha256)
+        .field("expiresAt", status.expires_at);
+    Ok(Plan::Report(
+        report.field("caSha256", status.ca_sha256),
+        Next::earliest(now, [end]),
+    ))
 }
 
 fn is_redeemed(status: &SiteInviteStatus) -> bool {
     Condition::find(&status.conditions, Redeemed).is_some_and(Condition::is_true)
 }
 
-fn fill(secret: &mut Secret, site: &str, issuer: &Issuer, end: Timestamp) -> Result<(), pki::Error> {
+fn fill(
+    secret: &mut Secret,
+    site: &str,
+    issuer: &Issuer,
+    end: Timestamp,
+) -> Result<(), pki::Error> {
     let token = pki::random_token()?;
-    let cas = issuer.bundle.to_pem_with_first(&issuer.signing.ca.certificate().clone().into());
+    let cas = issuer
+        .bundle
+        .to_pem_with_first(&issuer.signing.ca.certificate().clone().into());
     // A site's name is a DNS label, and quoted it stays text even if it is `2024` or `no`.
     let manifest = |name: &str, label: &str, value: &str, key: &str, data: &str| {
         format!(
@@ -125,7 +199,13 @@ fn fill(secret: &mut Secret, site: &str, issuer: &Issuer, end: Timestamp) -> Res
         )
     };
     let join = [
-        manifest("grid-ca-bundle", label::SIGNER_BUNDLE, "true", key::CA_CRT, &cas),
+        manifest(
+            "grid-ca-bundle",
+            label::SIGNER_BUNDLE,
+            "true",
+            key::CA_CRT,
+            &cas,
+        ),
         manifest(&secret_name(site), label::SITE, site, key::TOKEN, &token),
     ];
     secret.put("join.yaml", join.join("---\n"));

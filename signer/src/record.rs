@@ -10,15 +10,26 @@ use shared_api::reasons::hub::Site as Reason;
 /// When the site counts as late: it was due with a third of its identity's life left, and now a quarter is.
 pub fn late_at(record: &Record) -> Timestamp {
     let life = record.not_after.duration_since(record.issued_at);
-    record.not_after.checked_sub(life / 4).unwrap_or(record.not_after)
+    record
+        .not_after
+        .checked_sub(life / 4)
+        .unwrap_or(record.not_after)
 }
 
 /// When it can no longer renew.
 pub fn lapses_at(record: &Record, grace: SignedDuration) -> Timestamp {
-    record.not_after.checked_add(grace).unwrap_or(Timestamp::MAX)
+    record
+        .not_after
+        .checked_add(grace)
+        .unwrap_or(Timestamp::MAX)
 }
 
-pub fn decide(site: &str, record: &Record, grace: SignedDuration, now: Timestamp) -> ([Verdict; 2], Next) {
+pub fn decide(
+    site: &str,
+    record: &Record,
+    grace: SignedDuration,
+    now: Timestamp,
+) -> ([Verdict; 2], Next) {
     let replace = "Invite it again with replace: true.";
     let end = record.not_after;
     let ready = match record.state {
@@ -34,22 +45,33 @@ pub fn decide(site: &str, record: &Record, grace: SignedDuration, now: Timestamp
         ),
         SiteState::Active if now >= end => {
             let until = lapses_at(record, grace);
-            let fix = if now < until { format!("It can still renew until {until}.") } else { replace.into() };
+            let fix = if now < until {
+                format!("It can still renew until {until}.")
+            } else {
+                replace.into()
+            };
             Verdict::fails(
                 Ready,
                 Reason::CertificateExpired,
                 format!("The identity of site {site} expired at {end}. {fix}"),
             )
         }
-        SiteState::Active => Verdict::holds(Ready, "The site is active, and its identity is current."),
+        SiteState::Active => {
+            Verdict::holds(Ready, "The site is active, and its identity is current.")
+        }
     };
     let schedule = match now >= late_at(record) && record.state != SiteState::Revoked {
         true => Verdict::fails(
             RotationOnSchedule,
             Reason::RotationOverdue,
-            format!("Site {site} has not renewed its identity, which ends at {end}. Describe its GridNetwork."),
+            format!(
+                "Site {site} has not renewed its identity, which ends at {end}. Describe its GridNetwork."
+            ),
         ),
         false => Verdict::holds(RotationOnSchedule, "No renewal is overdue."),
     };
-    ([ready, schedule], Next::earliest(now, [late_at(record), end, lapses_at(record, grace)]))
+    (
+        [ready, schedule],
+        Next::earliest(now, [late_at(record), end, lapses_at(record, grace)]),
+    )
 }

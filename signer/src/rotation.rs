@@ -19,8 +19,7 @@ use shared_api::{Marks, SecretData, Truth, Verdict, new_secret};
 use crate::authority::{Held, PARENTS, RETIRED, Snapshot, Trouble, chain};
 use crate::{Flags, invite, record, serving};
 
-const NOT_OURS: &str =
-    "The signer did not make this CA, and never replaces it. Name its successor in existingCaSecret.";
+const NOT_OURS: &str = "The signer did not make this CA, and never replaces it. Name its successor in existingCaSecret.";
 
 pub enum Plan {
     /// The Events follow the write, and status waits for the next pass.
@@ -38,14 +37,21 @@ pub fn decide(
     let held = match snapshot.judge(flags, now) {
         Ok(held) => held,
         Err(trouble) => {
-            return Ok(Plan::Report(Report::new([unready(trouble)]), None, Next::earliest(now, snapshot.dates())));
+            return Ok(Plan::Report(
+                Report::new([unready(trouble)]),
+                None,
+                Next::earliest(now, snapshot.dates()),
+            ));
         }
     };
-    let (request, advance) =
-        (object.annotation(annotation::CA_ROTATION_REQUIRED_AT), object.annotation(annotation::ADVANCE_CA_ROTATION));
+    let (request, advance) = (
+        object.annotation(annotation::CA_ROTATION_REQUIRED_AT),
+        object.annotation(annotation::ADVANCE_CA_ROTATION),
+    );
     let successor = || match &held.existing {
         Some(ca) => Ok(Authority::from(ca.clone())),
-        None => Ca::generate(chain::OWN_NAME, Curve::P256, flags.ca_validity.get(), now).map(Authority::from),
+        None => Ca::generate(chain::OWN_NAME, Curve::P256, flags.ca_validity.get(), now)
+            .map(Authority::from),
     };
     let mut events = Vec::new();
     let mut cas = match held.cas.clone() {
@@ -59,26 +65,39 @@ pub fn decide(
         }
     };
     let newest = cas.next.as_ref().unwrap_or(&cas.signing);
-    let is_ours_to_replace = flags.existing_ca_secret.is_none() && newest.certificates.iter().all(chain::is_own);
+    let is_ours_to_replace =
+        flags.existing_ca_secret.is_none() && newest.certificates.iter().all(chain::is_own);
     if !is_ours_to_replace && cas.state.is_pending(request) {
         cas.state.request = request.map(Into::into);
         let message = match flags.existing_ca_secret {
-            Some(_) => "The CA is the existingCaSecret, which only its owner replaces. Put a new one there.",
+            Some(_) => {
+                "The CA is the existingCaSecret, which only its owner replaces. Put a new one there."
+            }
             None => NOT_OURS,
         };
         events.push(Event::warning(IssuingEvent::CaRequestIgnored, message));
     }
 
     let before = cas.bundle();
-    let Waiting { late, gate, changes_at } = waiting(&cas, &held, flags, snapshot, invites, now);
-    let signing = cas.signing.signer.as_ref().map(|ca| held.reviews.signing(ca));
+    let Waiting {
+        late,
+        gate,
+        changes_at,
+    } = waiting(&cas, &held, flags, snapshot, invites, now);
+    let signing = cas
+        .signing
+        .signer
+        .as_ref()
+        .map(|ca| held.reviews.signing(ca));
     let first_to_expire = signing.as_ref().map(|ca| chain::first_to_expire(&ca.chain));
     let facts = Facts {
         now,
         min_overlap: flags.min_overlap.get(),
         request,
         advance,
-        due: first_to_expire.filter(|_| is_ours_to_replace).map(schedule::fifth_left),
+        due: first_to_expire
+            .filter(|_| is_ours_to_replace)
+            .map(schedule::fifth_left),
         gate,
         trusting_deadline: first_to_expire.map(schedule::tenth_left),
         reissuing_deadline: cas.previous_expiry(),
@@ -86,13 +105,27 @@ pub fn decide(
     let is_wanted = |ca: &Authority| held.existing.is_none() || ca.signer == held.existing;
     // A CA that turns out to be unusable during `Trusting` must not begin to sign.
     let is_unusable = |ca: &Ca| held.reviews.is_unusable(ca);
-    let is_held_back = cas.next.as_ref().is_some_and(|next| is_wanted(next) && next.signer.iter().any(is_unusable));
-    let progress = if is_held_back { Progress::default() } else { cas.advance(&facts, is_wanted, successor)? };
-    events.extend(progress.began.into_iter().flat_map(|cause| stages::events(cas.state.stage, cause, late.as_deref())));
+    let is_held_back = cas
+        .next
+        .as_ref()
+        .is_some_and(|next| is_wanted(next) && next.signer.iter().any(is_unusable));
+    let progress = if is_held_back {
+        Progress::default()
+    } else {
+        cas.advance(&facts, is_wanted, successor)?
+    };
+    events.extend(
+        progress
+            .began
+            .into_iter()
+            .flat_map(|cause| stages::events(cas.state.stage, cause, late.as_deref())),
+    );
 
     let namespace = object.metadata.namespace.as_deref().unwrap_or_default();
     let kept = snapshot.kept.as_deref();
-    let mut secret = kept.cloned().unwrap_or_else(|| new_secret(namespace, flags.ca_secret(), names::TLS_SECRET_TYPE));
+    let mut secret = kept
+        .cloned()
+        .unwrap_or_else(|| new_secret(namespace, flags.ca_secret(), names::TLS_SECRET_TYPE));
     secret.claim(&names::owner("GridCA", namespace, GRID_CA));
     if cas.state.stage != Stage::Stable {
         keep_foreign_key(&mut secret, flags);
@@ -103,31 +136,71 @@ pub fn decide(
         parents => secret.put(PARENTS, parents.to_pem()),
     }
     let after = cas.bundle();
-    let retired = before.iter().filter(|ca| !after.contains(ca)).map(|ca| ca.fingerprint());
+    let retired = before
+        .iter()
+        .filter(|ca| !after.contains(ca))
+        .map(|ca| ca.fingerprint());
     let retired: Vec<_> = retired
-        .chain(kept.and_then(|kept| kept.annotation(RETIRED)).unwrap_or_default().split_whitespace())
+        .chain(
+            kept.and_then(|kept| kept.annotation(RETIRED))
+                .unwrap_or_default()
+                .split_whitespace(),
+        )
         .take(32)
         .collect();
-    secret.set_annotation(RETIRED, Some(retired.join(" ")).filter(|list| !list.is_empty()).as_deref());
+    secret.set_annotation(
+        RETIRED,
+        Some(retired.join(" "))
+            .filter(|list| !list.is_empty())
+            .as_deref(),
+    );
     if kept != Some(&secret) {
         return Ok(Plan::Save(secret.into(), events));
     }
 
-    let shown = object.status.as_ref().and_then(|status| status.ca_rotation.as_ref());
+    let shown = object
+        .status
+        .as_ref()
+        .and_then(|status| status.ca_rotation.as_ref());
     let status = stages::status(&cas, progress, late, shown, now);
-    let signing = cas.signing.signer.as_ref().map(|ca| held.reviews.signing(ca));
+    let signing = cas
+        .signing
+        .signer
+        .as_ref()
+        .map(|ca| held.reviews.signing(ca));
     let not_after = signing.as_ref().map(chain::SigningCa::not_after);
     let ready = ready(&cas, &held, flags, snapshot, now);
     let progressing = match cas.state.stage {
-        Stage::Stable => Verdict::fails(Progressing, Summary::AsExpected, "No rotation is under way."),
-        _ => Verdict::new(Progressing, Truth::True, Summary::RotatingCa, status.to_string()),
+        Stage::Stable => Verdict::fails(
+            Progressing,
+            Summary::AsExpected,
+            "No rotation is under way.",
+        ),
+        _ => Verdict::new(
+            Progressing,
+            Truth::True,
+            Summary::RotatingCa,
+            status.to_string(),
+        ),
     };
     let report = Report::new([ready, progressing])
-        .field("sha256", signing.as_ref().map(|signing| signing.ca.certificate().fingerprint()))
+        .field(
+            "sha256",
+            signing
+                .as_ref()
+                .map(|signing| signing.ca.certificate().fingerprint()),
+        )
         .field("notAfter", not_after)
         .field("caRotation", &status);
-    let wakes = [progress.wake_at, changes_at, not_after].into_iter().flatten().chain(snapshot.dates());
-    Ok(Plan::Report(report, Some(status), Next::earliest(now, wakes)))
+    let wakes = [progress.wake_at, changes_at, not_after]
+        .into_iter()
+        .flatten()
+        .chain(snapshot.dates());
+    Ok(Plan::Report(
+        report,
+        Some(status),
+        Next::earliest(now, wakes),
+    ))
 }
 
 /// A rotation ends by overwriting `tls.key`. If someone else put that key there, it gets an entry of its own first.
@@ -140,30 +213,50 @@ fn keep_foreign_key(secret: &mut Secret, flags: &Flags) {
     }
 }
 
-fn ready(cas: &Authorities, held: &Held, flags: &Flags, snapshot: &Snapshot, now: Timestamp) -> Verdict {
+fn ready(
+    cas: &Authorities,
+    held: &Held,
+    flags: &Flags,
+    snapshot: &Snapshot,
+    now: Timestamp,
+) -> Verdict {
     let signing = match (held.signer(cas, now), &held.refusal) {
         (Ok(signing), None) => signing,
         (Err(trouble), None) => return unready(trouble),
         (Ok(_), Some(Trouble(reason, message))) => {
-            return Verdict::fails(Ready, *reason, format!("{message} The CA in use goes on signing."));
+            return Verdict::fails(
+                Ready,
+                *reason,
+                format!("{message} The CA in use goes on signing."),
+            );
         }
         (Err(Trouble(reason, expired)), Some(Trouble(_, message))) => {
             return Verdict::fails(Ready, reason, format!("{expired} {message}"));
         }
     };
     if let Some(Trouble(reason, cause)) = held.reviews.trouble(&signing.ca) {
-        let name = flags.existing_ca_secret.as_deref().unwrap_or(flags.ca_secret());
-        let message =
-            format!("The CA in use goes on signing, but {cause}. Correct Secret {name}.{}", snapshot.damage());
+        let name = flags
+            .existing_ca_secret
+            .as_deref()
+            .unwrap_or(flags.ca_secret());
+        let message = format!(
+            "The CA in use goes on signing, but {cause}. Correct Secret {name}.{}",
+            snapshot.damage()
+        );
         return Verdict::fails(Ready, *reason, message);
     }
     let mut message = "The signer has the grid's CA.".to_owned();
     let left_out = serving::ruled_out_names(&signing, flags, now);
     if !left_out.is_empty() {
         let names = names::listed(&left_out);
-        message += &format!(" Its chain doesn't allow {names}, so no site can reach the signer by those names.");
+        message += &format!(
+            " Its chain doesn't allow {names}, so no site can reach the signer by those names."
+        );
     }
-    if flags.existing_ca_secret.is_none() && cas.next.is_none() && !chain::is_own(signing.ca.certificate()) {
+    if flags.existing_ca_secret.is_none()
+        && cas.next.is_none()
+        && !chain::is_own(signing.ca.certificate())
+    {
         message += &format!(" {NOT_OURS}");
     }
     Verdict::holds(Ready, message)
@@ -190,35 +283,71 @@ fn waiting(
 ) -> Waiting {
     let (mut late, mut ends, mut since) = (Vec::new(), Vec::new(), cas.state.since);
     let is_trusting = cas.state.stage == Stage::Trusting;
-    let newest =
-        cas.next.as_ref().unwrap_or(&cas.signing).signer.as_ref().map_or("", |ca| ca.certificate().fingerprint());
+    let newest = cas
+        .next
+        .as_ref()
+        .unwrap_or(&cas.signing)
+        .signer
+        .as_ref()
+        .map_or("", |ca| ca.certificate().fingerprint());
     let bundle = held.reviews.bundle(cas).sha256();
-    for site in snapshot.records.iter().filter(|_| cas.state.stage != Stage::Stable) {
-        let (record, lapses) = (&site.spec, record::lapses_at(&site.spec, flags.renewal_grace.get()));
+    for site in snapshot
+        .records
+        .iter()
+        .filter(|_| cas.state.stage != Stage::Stable)
+    {
+        let (record, lapses) = (
+            &site.spec,
+            record::lapses_at(&site.spec, flags.renewal_grace.get()),
+        );
         if record.state == SiteState::Revoked || now >= lapses {
             continue;
         }
-        let report = record.report.as_ref().filter(|report| report.held_sha256 == bundle);
-        match report.filter(|report| is_trusting || (report.issuer_sha256 == newest && record.issuer_sha256 == newest))
-        {
+        let report = record
+            .report
+            .as_ref()
+            .filter(|report| report.held_sha256 == bundle);
+        match report.filter(|report| {
+            is_trusting || (report.issuer_sha256 == newest && record.issuer_sha256 == newest)
+        }) {
             // Sites that join during the stage must not start its overlap again, or a growing grid would never finish.
             Some(report) if record.enrolled_at < cas.state.since => since = since.max(report.at),
             Some(_) => {}
             None => {
-                late.push(format!("site {}", site.metadata.name.as_deref().unwrap_or_default()));
+                late.push(format!(
+                    "site {}",
+                    site.metadata.name.as_deref().unwrap_or_default()
+                ));
                 ends.push(lapses);
             }
         }
     }
-    for invite in invites.iter().filter(|invite| is_trusting && invite::is_usable(invite, now)) {
-        if let Some(status) = invite.status.as_ref().filter(|status| !status.ca_sha256.iter().any(|pin| pin == newest))
+    for invite in invites
+        .iter()
+        .filter(|invite| is_trusting && invite::is_usable(invite, now))
+    {
+        if let Some(status) = invite
+            .status
+            .as_ref()
+            .filter(|status| !status.ca_sha256.iter().any(|pin| pin == newest))
         {
-            late.push(format!("invite {}", invite.metadata.name.as_deref().unwrap_or_default()));
+            late.push(format!(
+                "invite {}",
+                invite.metadata.name.as_deref().unwrap_or_default()
+            ));
             ends.extend(status.expires_at);
         }
     }
-    let gate = if late.is_empty() { Gate::OpenSince(since) } else { Gate::Closed };
-    Waiting { late: (!late.is_empty()).then(|| names::listed(&late)), gate, changes_at: ends.into_iter().min() }
+    let gate = if late.is_empty() {
+        Gate::OpenSince(since)
+    } else {
+        Gate::Closed
+    };
+    Waiting {
+        late: (!late.is_empty()).then(|| names::listed(&late)),
+        gate,
+        changes_at: ends.into_iter().min(),
+    }
 }
 
 #[cfg(test)]
@@ -245,12 +374,24 @@ mod tests {
 
     /// The signer's Secret after five reconciles, a day apart.
     fn settle(kept: Secret, existing: &Ca, start: Timestamp) -> Secret {
-        let flags = Command::parse_from(["signer", "--url=https://hub", "--existing-ca-secret=company"]).flags;
+        let flags = Command::parse_from([
+            "signer",
+            "--url=https://hub",
+            "--existing-ca-secret=company",
+        ])
+        .flags;
         let object = GridCA::new(GRID_CA, shared_api::hub::GridCASpec {});
         let existing = Some(holding(existing).into());
-        let mut snapshot = Snapshot { kept: Some(kept.into()), existing, earlier: None, records: Vec::new() };
+        let mut snapshot = Snapshot {
+            kept: Some(kept.into()),
+            existing,
+            earlier: None,
+            records: Vec::new(),
+        };
         for day in 0..5 {
-            if let Plan::Save(secret, _) = decide(&flags, &object, &snapshot, &[], start + HOUR * 25 * day).unwrap() {
+            if let Plan::Save(secret, _) =
+                decide(&flags, &object, &snapshot, &[], start + HOUR * 25 * day).unwrap()
+            {
                 snapshot.kept = Some(secret.into());
             }
         }
@@ -260,11 +401,17 @@ mod tests {
     #[test]
     fn a_key_that_someone_else_put_in_the_signers_copy_outlasts_the_rotation() {
         let now = Timestamp::now();
-        let [found, existing] =
-            ["found", "given"].map(|name| Ca::generate(name, Curve::P256, HOUR * 9000, now).unwrap());
+        let [found, existing] = ["found", "given"]
+            .map(|name| Ca::generate(name, Curve::P256, HOUR * 9000, now).unwrap());
         let secret = settle(holding(&found), &existing, now);
-        assert_eq!(secret.authorities().unwrap().bundle(), existing.certificate().clone().into());
-        let kept = secret.bytes(&format!("found-{:.8}.pem", found.certificate().fingerprint()));
+        assert_eq!(
+            secret.authorities().unwrap().bundle(),
+            existing.certificate().clone().into()
+        );
+        let kept = secret.bytes(&format!(
+            "found-{:.8}.pem",
+            found.certificate().fingerprint()
+        ));
         assert_eq!(Ca::from_pem(kept, kept), Ok(found));
     }
 

@@ -19,19 +19,28 @@ use crate::watch::Hub;
 /// How often a request starts over after another has changed the record first.
 const TRIES: usize = 8;
 const INTERNAL: Refusal = Refusal::new(500, code::INTERNAL, "the signer failed; its log says why");
-const RULED_OUT: Refusal =
-    Refusal::new(503, code::INTERNAL, "the grid's CA may not issue this site's identity; the signer's log says why");
+const RULED_OUT: Refusal = Refusal::new(
+    503,
+    code::INTERNAL,
+    "the grid's CA may not issue this site's identity; the signer's log says why",
+);
 
 /// Counts answers by route and result.
 pub struct Requests(Family<[(&'static str, &'static str); 2], Counter>);
 
 impl Requests {
     pub fn register(ctx: &Context) -> Self {
-        Self(ctx.metric("gridtls_signer_requests", "Requests, by route and by `ok` or error code", Family::default()))
+        Self(ctx.metric(
+            "gridtls_signer_requests",
+            "Requests, by route and by `ok` or error code",
+            Family::default(),
+        ))
     }
 
     pub fn count(&self, route: &'static str, result: &'static str) {
-        self.0.get_or_create(&[("route", route), ("result", result)]).inc();
+        self.0
+            .get_or_create(&[("route", route), ("result", result)])
+            .inc();
     }
 }
 
@@ -49,7 +58,11 @@ impl From<Refusal> for Failure {
 
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
-        if error.is_conflict() { Self::Conflict } else { Self::Internal(error.into()) }
+        if error.is_conflict() {
+            Self::Conflict
+        } else {
+            Self::Internal(error.into())
+        }
     }
 }
 
@@ -65,8 +78,16 @@ pub struct Call<'a> {
 /// The body of the answer.
 pub async fn answer(hub: &Hub, call: &Call<'_>) -> Result<Value, Refusal> {
     let issuer = lock(&hub.serving).issuer.clone();
-    let issuer = issuer.ok_or(Refusal::new(503, code::INTERNAL, "the signer has no CA; its GridCA says why"))?;
-    let route = Route { hub, issuer, records: hub.ctx.store().namespaced(hub.ctx.namespace()) };
+    let issuer = issuer.ok_or(Refusal::new(
+        503,
+        code::INTERNAL,
+        "the signer has no CA; its GridCA says why",
+    ))?;
+    let route = Route {
+        hub,
+        issuer,
+        records: hub.ctx.store().namespaced(hub.ctx.namespace()),
+    };
     for _ in 0..TRIES {
         let outcome = match call.route {
             wire::ENROLLMENTS => route.enroll(call).await.map(|issued| json!(issued)),
@@ -97,20 +118,39 @@ impl Route<'_> {
         let token = pki::sha256_hex(call.token.ok_or(Refusal::INVALID_TOKEN)?);
         let csr = csr(call.body)?;
         let ctx = &self.hub.ctx;
-        let site = self.hub.tokens.site(ctx, &token).await.map_err(Failure::Internal)?.ok_or(Refusal::INVALID_TOKEN)?;
+        let site = self
+            .hub
+            .tokens
+            .site(ctx, &token)
+            .await
+            .map_err(Failure::Internal)?
+            .ok_or(Refusal::INVALID_TOKEN)?;
         let invites = ctx.store().namespaced::<SiteInvite>(ctx.namespace());
         let (invite, held) = tokio::try_join!(invites.get(&site), self.records.get(&site))?;
-        let (before, key) = (held.as_ref().map(|held| &held.spec), csr.public_key().sha256());
+        let (before, key) = (
+            held.as_ref().map(|held| &held.spec),
+            csr.public_key().sha256(),
+        );
         let now = after(before);
         let record = admit::enroll(invite.as_ref(), before, &token, &key, now)?;
         let mut object = held.unwrap_or_else(|| SiteEnrollment::new(&site, Record::default()));
-        object.claim(&names::owner("GridCA", ctx.namespace(), shared_api::hub::GRID_CA));
-        self.grant(object, record, &csr, now, HubEvent::Enrolled).await
+        object.claim(&names::owner(
+            "GridCA",
+            ctx.namespace(),
+            shared_api::hub::GRID_CA,
+        ));
+        self.grant(object, record, &csr, now, HubEvent::Enrolled)
+            .await
     }
 
     async fn renew(&self, call: &Call<'_>) -> Result<Issued, Failure> {
         if !self.hub.flags.rotation {
-            return Err(Refusal::new(503, code::ROTATION_DISABLED, "this signer renews no identity").into());
+            return Err(Refusal::new(
+                503,
+                code::ROTATION_DISABLED,
+                "this signer renews no identity",
+            )
+            .into());
         }
         let (site, caller) = self.caller(call)?;
         let csr = csr(call.body)?;
@@ -126,17 +166,25 @@ impl Route<'_> {
             "The old key {} asked to renew, so a copy of it is in use. Find the copy, then invite the site again with replace: true.",
             caller.key_sha256
         );
-        self.hub.ctx.emit(&frozen, Event::warning(reasons::Site::Frozen, message)).await;
+        self.hub
+            .ctx
+            .emit(&frozen, Event::warning(reasons::Site::Frozen, message))
+            .await;
         Err(Refusal::STALE_KEY.into())
     }
 
     async fn trust(&self, call: &Call<'_>) -> Result<Trust, Failure> {
         let (site, caller) = self.caller(call)?;
-        let is_digest = |text: &String| matches!(text.len(), 0 | 64) && text.bytes().all(|b| b.is_ascii_hexdigit());
+        let is_digest = |text: &String| {
+            matches!(text.len(), 0 | 64) && text.bytes().all(|b| b.is_ascii_hexdigit())
+        };
         let said = serde_json::from_slice::<TrustReport>(call.body).ok();
         let said = said.filter(|said| is_digest(&said.held_sha256) && is_digest(&said.leaf_sha256));
-        let said =
-            said.ok_or(Refusal::new(400, code::INVALID_REQUEST, "expected heldSha256 and leafSha256, in hex"))?;
+        let said = said.ok_or(Refusal::new(
+            400,
+            code::INVALID_REQUEST,
+            "expected heldSha256 and leafSha256, in hex",
+        ))?;
         let mut held = self.record(&site).await?;
         let record = admit::report(&held.spec, &caller, &said, Timestamp::now())?;
         if record != held.spec {
@@ -160,8 +208,15 @@ impl Route<'_> {
         event: HubEvent,
     ) -> Result<Issued, Failure> {
         let (flags, ca) = (&self.hub.flags, &self.issuer.signing.ca);
-        let site = Site::new(object.metadata.name.clone().unwrap_or_default(), &flags.trust_domain);
-        let chain = self.issuer.signing.issue(&site.leaf_spec(flags.identity_validity.get()), csr.public_key(), now);
+        let site = Site::new(
+            object.metadata.name.clone().unwrap_or_default(),
+            &flags.trust_domain,
+        );
+        let chain = self.issuer.signing.issue(
+            &site.leaf_spec(flags.identity_validity.get()),
+            csr.public_key(),
+            now,
+        );
         let chain = chain.map_err(|error| Failure::Internal(error.into()))?;
         let leaf = chain.leaf();
         // An invite is not spent on an identity that the CA's constraints rule out.
@@ -173,12 +228,26 @@ impl Route<'_> {
             return Err(RULED_OUT.into());
         }
         let issuer_sha256 = ca.certificate().fingerprint().into();
-        object.spec = Record { issued_at: leaf.issued_at(), not_after: leaf.not_after(), issuer_sha256, ..record };
+        object.spec = Record {
+            issued_at: leaf.issued_at(),
+            not_after: leaf.not_after(),
+            issuer_sha256,
+            ..record
+        };
         let object = self.records.save(&object).await?;
         self.hub.records.absorb(object.clone());
-        let (ctx, id) = (self.hub.ctx.clone(), object.metadata.uid.clone().unwrap_or_default());
-        let message = format!("Issued identity {}, valid until {}.", leaf.fingerprint(), leaf.not_after());
-        self.hub.ctx.spawn(async move { ctx.emit(&object, Event::normal(event, message)).await });
+        let (ctx, id) = (
+            self.hub.ctx.clone(),
+            object.metadata.uid.clone().unwrap_or_default(),
+        );
+        let message = format!(
+            "Issued identity {}, valid until {}.",
+            leaf.fingerprint(),
+            leaf.not_after()
+        );
+        self.hub
+            .ctx
+            .spawn(async move { ctx.emit(&object, Event::normal(event, message)).await });
         Ok(Issued {
             id,
             certificate: chain.to_pem(),
@@ -192,25 +261,35 @@ impl Route<'_> {
 
     fn caller(&self, call: &Call<'_>) -> Result<(String, Caller), Refusal> {
         let passthrough = "no client certificate arrived; TLS must reach the signer unopened";
-        let leaf = call.leaf.ok_or(Refusal::new(401, code::IDENTITY_REQUIRED, passthrough))?;
+        let leaf = call
+            .leaf
+            .ok_or(Refusal::new(401, code::IDENTITY_REQUIRED, passthrough))?;
         let signing = Some(self.issuer.signing.ca.certificate()).filter(|ca| leaf.issued_by(ca));
         let issuer = signing.or_else(|| self.issuer.issuers.issuer_of(leaf));
-        let site = Site::of(leaf).filter(|site| site.trust_domain == self.hub.flags.trust_domain && !leaf.is_ca());
-        let (site, issuer) = site.zip(issuer).ok_or(Refusal::identity("that is no identity of this grid"))?;
+        let site = Site::of(leaf)
+            .filter(|site| site.trust_domain == self.hub.flags.trust_domain && !leaf.is_ca());
+        let (site, issuer) = site
+            .zip(issuer)
+            .ok_or(Refusal::identity("that is no identity of this grid"))?;
         if Timestamp::now().duration_since(leaf.not_after()) > self.hub.flags.renewal_grace.get() {
-            return Err(Refusal::identity("the identity expired too long ago; it needs an invite with replace"));
+            return Err(Refusal::identity(
+                "the identity expired too long ago; it needs an invite with replace",
+            ));
         }
         Ok((site.name, Caller::new(leaf, issuer)))
     }
 
     async fn record(&self, site: &str) -> Result<SiteEnrollment, Failure> {
-        Ok(self.records.get(site).await?.ok_or(Refusal::identity("this site is not on record; it needs an invite"))?)
+        Ok(self.records.get(site).await?.ok_or(Refusal::identity(
+            "this site is not on record; it needs an invite",
+        ))?)
     }
 }
 
 fn csr(body: &[u8]) -> Result<Csr, Refusal> {
     let invalid = |message| Refusal::new(400, code::INVALID_CSR, message);
-    let request: wire::Request = serde_json::from_slice(body).map_err(|_| invalid("expected JSON with a csr"))?;
+    let request: wire::Request =
+        serde_json::from_slice(body).map_err(|_| invalid("expected JSON with a csr"))?;
     if request.csr.len() > wire::MAX_CSR {
         return Err(invalid("the csr is larger than 16 KiB"));
     }
@@ -228,5 +307,6 @@ fn after(record: Option<&Record>) -> Timestamp {
 }
 
 fn later(time: Timestamp) -> Timestamp {
-    time.checked_add(SignedDuration::from_micros(1)).unwrap_or(time)
+    time.checked_add(SignedDuration::from_micros(1))
+        .unwrap_or(time)
 }

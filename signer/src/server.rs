@@ -91,37 +91,94 @@ impl Open {
 async fn converse(hub: Arc<Hub>, stream: TcpStream) -> Option<()> {
     let config = lock(&hub.serving).tls.as_ref()?.1.clone();
     stream.set_nodelay(true).ok()?;
-    let mut stream = timeout(STEP_LIMIT, TlsAcceptor::from(config).accept(stream)).await.ok()?.ok()?;
+    let mut stream = timeout(STEP_LIMIT, TlsAcceptor::from(config).accept(stream))
+        .await
+        .ok()?
+        .ok()?;
     let leaf = pki::tls::peer_chain(stream.get_ref().1).map(|chain| chain.leaf().clone());
-    let service = service_fn(|request| async { Ok::<_, Infallible>(respond(&hub, leaf.as_ref(), request).await) });
+    let service = service_fn(|request| async {
+        Ok::<_, Infallible>(respond(&hub, leaf.as_ref(), request).await)
+    });
     let mut builder = http1::Builder::new();
-    builder.keep_alive(false).timer(TokioTimer::new()).header_read_timeout(STEP_LIMIT).max_buf_size(wire::MAX_REQUEST);
-    builder.serve_connection(TokioIo::new(&mut stream), service).await.ok()?;
+    builder
+        .keep_alive(false)
+        .timer(TokioTimer::new())
+        .header_read_timeout(STEP_LIMIT)
+        .max_buf_size(wire::MAX_REQUEST);
+    builder
+        .serve_connection(TokioIo::new(&mut stream), service)
+        .await
+        .ok()?;
     // Closing with input unread would reset the connection, and the client might never see its 4xx.
     stream.shutdown().await.ok()?;
-    timeout(LINGER, tokio::io::copy(stream.get_mut().0, &mut tokio::io::sink())).await.ok()?.ok().map(drop)
+    timeout(
+        LINGER,
+        tokio::io::copy(stream.get_mut().0, &mut tokio::io::sink()),
+    )
+    .await
+    .ok()?
+    .ok()
+    .map(drop)
 }
 
-async fn respond(hub: &Hub, leaf: Option<&Certificate>, request: Request<Incoming>) -> Response<String> {
+async fn respond(
+    hub: &Hub,
+    leaf: Option<&Certificate>,
+    request: Request<Incoming>,
+) -> Response<String> {
     // TLS passes through unopened, so nothing on the way can take a prefix off.
     let path = request.uri().path();
-    let path = path.strip_prefix(hub.flags.url.path()).filter(|rest| rest.starts_with('/')).unwrap_or(path);
-    let route = [wire::ENROLLMENTS, wire::ROTATIONS, wire::TRUST].into_iter().find(|route| *route == path);
+    let path = path
+        .strip_prefix(hub.flags.url.path())
+        .filter(|rest| rest.starts_with('/'))
+        .unwrap_or(path);
+    let route = [wire::ENROLLMENTS, wire::ROTATIONS, wire::TRUST]
+        .into_iter()
+        .find(|route| *route == path);
     let outcome = match (route, path) {
-        (Some(route), _) if request.method() == Method::POST => call(hub, route, leaf, request).await,
+        (Some(route), _) if request.method() == Method::POST => {
+            call(hub, route, leaf, request).await
+        }
         (Some(_), _) => Err(Refusal::new(405, code::INVALID_REQUEST, "use POST")),
-        (None, "/readyz") if lock(&hub.serving).issuer.is_none() => Err(Refusal::new(503, code::INTERNAL, "no CA")),
+        (None, "/readyz") if lock(&hub.serving).issuer.is_none() => {
+            Err(Refusal::new(503, code::INTERNAL, "no CA"))
+        }
         (None, "/healthz" | "/readyz") => Ok(json!({"status": "ok"})),
-        (None, _) => Err(Refusal::new(404, code::INVALID_REQUEST, "there is no such route")),
+        (None, _) => Err(Refusal::new(
+            404,
+            code::INVALID_REQUEST,
+            "there is no such route",
+        )),
     };
-    hub.requests.count(route.unwrap_or("other"), outcome.as_ref().map_or_else(|refusal| refusal.code, |_| "ok"));
+    hub.requests.count(
+        route.unwrap_or("other"),
+        outcome
+            .as_ref()
+            .map_or_else(|refusal| refusal.code, |_| "ok"),
+    );
     let (status, body) = match outcome {
-        Ok(body) => (if route == Some(wire::ENROLLMENTS) { 201 } else { 200 }, body),
-        Err(no) => (no.status, json!(Problem { error: no.code.into(), message: no.message.into() })),
+        Ok(body) => (
+            if route == Some(wire::ENROLLMENTS) {
+                201
+            } else {
+                200
+            },
+            body,
+        ),
+        Err(no) => (
+            no.status,
+            json!(Problem {
+                error: no.code.into(),
+                message: no.message.into()
+            }),
+        ),
     };
     let mut response = Response::new(body.to_string());
-    *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    *response.status_mut() =
+        StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response
 }
 
@@ -131,7 +188,8 @@ async fn call(
     leaf: Option<&Certificate>,
     request: Request<Incoming>,
 ) -> Result<Value, Refusal> {
-    const TOO_LARGE: Refusal = Refusal::new(413, code::INVALID_CSR, "the request is larger than 32 KiB");
+    const TOO_LARGE: Refusal =
+        Refusal::new(413, code::INVALID_CSR, "the request is larger than 32 KiB");
     let (head, body) = request.into_parts();
     if body.size_hint().lower() > wire::MAX_REQUEST as u64 {
         return Err(TOO_LARGE);
@@ -139,11 +197,36 @@ async fn call(
     let body = match timeout(STEP_LIMIT, Limited::new(body, wire::MAX_REQUEST).collect()).await {
         Ok(Ok(body)) => body.to_bytes(),
         Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(TOO_LARGE),
-        Ok(Err(_)) => return Err(Refusal::new(400, code::INVALID_REQUEST, "the body is cut short")),
-        Err(_) => return Err(Refusal::new(408, code::TIMEOUT, "the body did not arrive in time")),
+        Ok(Err(_)) => {
+            return Err(Refusal::new(
+                400,
+                code::INVALID_REQUEST,
+                "the body is cut short",
+            ));
+        }
+        Err(_) => {
+            return Err(Refusal::new(
+                408,
+                code::TIMEOUT,
+                "the body did not arrive in time",
+            ));
+        }
     };
-    let authorization = head.headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok()?.split_once(' '));
-    let token =
-        authorization.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer")).map(|(_, token)| token.trim());
-    routes::answer(hub, &Call { route, token, leaf, body: &body }).await
+    let authorization = head
+        .headers
+        .get(AUTHORIZATION)
+        .and_then(|header| header.to_str().ok()?.split_once(' '));
+    let token = authorization
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer"))
+        .map(|(_, token)| token.trim());
+    routes::answer(
+        hub,
+        &Call {
+            route,
+            token,
+            leaf,
+            body: &body,
+        },
+    )
+    .await
 }

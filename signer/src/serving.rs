@@ -37,11 +37,15 @@ pub async fn keep(hub: &Hub) -> anyhow::Result<()> {
         let now = Timestamp::now();
         let issuer = issuer(hub, now).map(Arc::new);
         let mut serving = lock(&hub.serving);
-        let bundle = |issuer: &Option<Arc<Issuer>>| issuer.as_ref().map(|issuer| issuer.bundle.clone());
+        let bundle =
+            |issuer: &Option<Arc<Issuer>>| issuer.as_ref().map(|issuer| issuer.bundle.clone());
         let before = std::mem::replace(&mut serving.issuer, issuer.as_ref().ok().cloned());
         let is_new_bundle = bundle(&before) != bundle(&serving.issuer);
         if is_new_bundle {
-            hub.invites.keys().into_iter().for_each(|key| hub.queues.invites.wake(key));
+            hub.invites
+                .keys()
+                .into_iter()
+                .for_each(|key| hub.queues.invites.wake(key));
         }
         let signing = match issuer {
             Ok(issuer) => issuer.signing.clone(),
@@ -51,38 +55,72 @@ pub async fn keep(hub: &Hub) -> anyhow::Result<()> {
                 return Ok(Next::Rest);
             }
         };
-        let is_good =
-            |leaf: &Certificate| leaf.issued_by(signing.ca.certificate()) && now < schedule::identity_due(leaf);
+        let is_good = |leaf: &Certificate| {
+            leaf.issued_by(signing.ca.certificate()) && now < schedule::identity_due(leaf)
+        };
         // Other parents may allow other names, or end sooner.
         if is_new_bundle || !serving.tls.as_ref().is_some_and(|(leaf, _)| is_good(leaf)) {
             let pair = signing.issue_pair(&spec(&signing, &hub.flags, now), now)?;
-            serving.tls = Some((pair.leaf().clone(), pki::tls::server_config(&pair, Clients::JudgedLater)?));
+            serving.tls = Some((
+                pair.leaf().clone(),
+                pki::tls::server_config(&pair, Clients::JudgedLater)?,
+            ));
         }
         hub.ctx.set_ready(Ok(()));
-        let due = serving.tls.as_ref().map(|(leaf, _)| schedule::identity_due(leaf));
-        Ok(Next::earliest(now, due.into_iter().chain([signing.not_after()])))
+        let due = serving
+            .tls
+            .as_ref()
+            .map(|(leaf, _)| schedule::identity_due(leaf));
+        Ok(Next::earliest(
+            now,
+            due.into_iter().chain([signing.not_after()]),
+        ))
     };
-    hub.queues.serving.run(&hub.ctx, "ServingCertificate", 1, pass).await
+    hub.queues
+        .serving
+        .run(&hub.ctx, "ServingCertificate", 1, pass)
+        .await
 }
 
 fn issuer(hub: &Hub, now: Timestamp) -> Result<Issuer, String> {
-    let held = hub.authority().judge(&hub.flags, now).map_err(|trouble| trouble.1)?;
+    let held = hub
+        .authority()
+        .judge(&hub.flags, now)
+        .map_err(|trouble| trouble.1)?;
     let cas = held.cas.as_ref().ok_or("the grid's CA is not made yet")?;
     let signing = held.signer(cas, now).map_err(|trouble| trouble.1)?;
-    Ok(Issuer { signing, issuers: cas.bundle(), bundle: held.reviews.bundle(cas) })
+    Ok(Issuer {
+        signing,
+        issuers: cas.bundle(),
+        bundle: held.reviews.bundle(cas),
+    })
 }
 
 /// Those of `--server-names` that the CA's chain doesn't allow. One such name would void the whole certificate.
 pub fn ruled_out_names(signing: &SigningCa, flags: &Flags, now: Timestamp) -> Vec<String> {
     // If even the URL's host fails, leaving out names mends nothing.
-    if chain::is_own(signing.ca.certificate()) || signing.check_server_name(flags.url.host(), now).is_err() {
+    if chain::is_own(signing.ca.certificate())
+        || signing.check_server_name(flags.url.host(), now).is_err()
+    {
         return Vec::new();
     }
-    flags.server_names.iter().filter(|name| signing.check_server_name(name, now).is_err()).cloned().collect()
+    flags
+        .server_names
+        .iter()
+        .filter(|name| signing.check_server_name(name, now).is_err())
+        .cloned()
+        .collect()
 }
 
 fn spec(signing: &SigningCa, flags: &Flags, now: Timestamp) -> LeafSpec {
     let ruled_out = ruled_out_names(signing, flags, now);
-    let allowed = flags.server_names.iter().filter(|name| !ruled_out.contains(name)).map(String::as_str);
-    chain::serving_spec(allowed.chain([flags.url.host()]), flags.identity_validity.get().min(LONGEST_LIFE))
+    let allowed = flags
+        .server_names
+        .iter()
+        .filter(|name| !ruled_out.contains(name))
+        .map(String::as_str);
+    chain::serving_spec(
+        allowed.chain([flags.url.host()]),
+        flags.identity_validity.get().min(LONGEST_LIFE),
+    )
 }

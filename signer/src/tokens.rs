@@ -34,15 +34,27 @@ impl Tokens {
         self.set((key.name().into(), true), invite.and_then(digest));
     }
 
-    pub fn record_changed(&self, key: &Key, _: Option<&SiteEnrollment>, record: Option<&SiteEnrollment>) {
-        self.set((key.name().into(), false), record.map(|record| &record.spec.token_sha256));
+    pub fn record_changed(
+        &self,
+        key: &Key,
+        _: Option<&SiteEnrollment>,
+        record: Option<&SiteEnrollment>,
+    ) {
+        self.set(
+            (key.name().into(), false),
+            record.map(|record| &record.spec.token_sha256),
+        );
     }
 
     /// The site whose invite or record has that token.
     ///
     /// A site never sends a refused token again, so a watch that lags must not be the cause of a refusal. An unknown
     /// token therefore waits for a fresh list, which all that wait share.
-    pub async fn site(&self, ctx: &Context, token_sha256: &String) -> anyhow::Result<Option<String>> {
+    pub async fn site(
+        &self,
+        ctx: &Context,
+        token_sha256: &String,
+    ) -> anyhow::Result<Option<String>> {
         if let Some((site, _)) = lock(&self.0.watched).holders(token_sha256).next() {
             return Ok(Some(site.clone()));
         }
@@ -51,12 +63,22 @@ impl Tokens {
         if listed.as_ref().is_none_or(|listed| listed.began < arrived) {
             tokio::time::sleep_until(listed.as_ref().map_or(arrived, |listed| listed.next)).await;
             let began = Instant::now();
-            let sites = list(ctx).await.inspect_err(|error| tracing::warn!("{error}")).ok();
+            let sites = list(ctx)
+                .await
+                .inspect_err(|error| tracing::warn!("{error}"))
+                .ok();
             let pause = (began.elapsed() * 10).clamp(LIST_PAUSE, LIST_PAUSE * 25);
-            *listed = Some(Listed { began, next: began + pause, sites });
+            *listed = Some(Listed {
+                began,
+                next: began + pause,
+                sites,
+            });
         }
         let sites = listed.as_ref().and_then(|listed| listed.sites.as_ref());
-        Ok(sites.ok_or_else(|| anyhow::anyhow!("the invites can't be listed"))?.get(token_sha256).cloned())
+        Ok(sites
+            .ok_or_else(|| anyhow::anyhow!("the invites can't be listed"))?
+            .get(token_sha256)
+            .cloned())
     }
 
     fn set(&self, holder: (String, bool), digest: Option<&String>) {
@@ -74,6 +96,8 @@ pub fn digest(invite: &SiteInvite) -> Option<&String> {
 async fn list(ctx: &Context) -> Result<HashMap<String, String>, StoreError> {
     let mut sites = HashMap::new();
     let invites = ctx.store().namespaced::<SiteInvite>(ctx.namespace());
-    invites.list(|invite| sites.extend(digest(&invite).cloned().zip(invite.metadata.name))).await?;
+    invites
+        .list(|invite| sites.extend(digest(&invite).cloned().zip(invite.metadata.name)))
+        .await?;
     Ok(sites)
 }

@@ -47,37 +47,65 @@ impl Hub {
         let (serving, rotation) = (queues.serving.subject(&key), queues.rotation.subject(&key));
 
         let (all, known, stage) = (queues.clone(), tokens.clone(), rotation.clone());
-        let invites = ctx.cache(Watch::of::<SiteInvite>().in_namespace(here), move |key, old, new| {
-            known.invite_changed(key, old, new);
-            all.invites.wake(key.clone());
-            if !all.is_stable.load(Ordering::Relaxed) {
-                stage.wake();
-            }
-        });
-        let (all, known, stage, guard) = (queues.clone(), tokens.clone(), rotation.clone(), serving.clone());
-        let records = ctx.cache(Watch::of::<SiteEnrollment>().in_namespace(here), move |key, old, new| {
-            known.record_changed(key, old, new);
-            let issuer = |record: Option<&SiteEnrollment>| record.map(|record| record.spec.issuer_sha256.clone());
-            if issuer(old) != issuer(new) {
-                guard.wake();
-                stage.wake();
-            }
-            all.records.wake(key.clone());
-            all.invites.wake(key.clone());
-            if !all.is_stable.load(Ordering::Relaxed) {
-                stage.wake();
-            }
-        });
+        let invites = ctx.cache(
+            Watch::of::<SiteInvite>().in_namespace(here),
+            move |key, old, new| {
+                known.invite_changed(key, old, new);
+                all.invites.wake(key.clone());
+                if !all.is_stable.load(Ordering::Relaxed) {
+                    stage.wake();
+                }
+            },
+        );
+        let (all, known, stage, guard) = (
+            queues.clone(),
+            tokens.clone(),
+            rotation.clone(),
+            serving.clone(),
+        );
+        let records = ctx.cache(
+            Watch::of::<SiteEnrollment>().in_namespace(here),
+            move |key, old, new| {
+                known.record_changed(key, old, new);
+                let issuer = |record: Option<&SiteEnrollment>| {
+                    record.map(|record| record.spec.issuer_sha256.clone())
+                };
+                if issuer(old) != issuer(new) {
+                    guard.wake();
+                    stage.wake();
+                }
+                all.records.wake(key.clone());
+                all.invites.wake(key.clone());
+                if !all.is_stable.load(Ordering::Relaxed) {
+                    stage.wake();
+                }
+            },
+        );
         let stage = rotation.clone();
-        let grid_ca = ctx.cache(Watch::of::<GridCA>().in_namespace(here).named(GRID_CA), move |_, _, _| stage.wake());
+        let grid_ca = ctx.cache(
+            Watch::of::<GridCA>().in_namespace(here).named(GRID_CA),
+            move |_, _, _| stage.wake(),
+        );
         let secret = |name: &str| {
             let (serving, rotation) = (serving.clone(), rotation.clone());
-            ctx.named::<Secret>(name, move || [&serving, &rotation].into_iter().for_each(|subject| subject.wake()))
+            ctx.named::<Secret>(name, move || {
+                [&serving, &rotation]
+                    .into_iter()
+                    .for_each(|subject| subject.wake())
+            })
         };
         let ca_secret = secret(flags.ca_secret());
-        let existing = flags.existing_ca_secret.as_deref().map(|name| (secret(name), secret(OWN_CA)));
+        let existing = flags
+            .existing_ca_secret
+            .as_deref()
+            .map(|name| (secret(name), secret(OWN_CA)));
 
-        tokio::join!(invites.synced(), records.synced(), grid_ca.synced(), ca_secret.synced());
+        tokio::join!(
+            invites.synced(),
+            records.synced(),
+            grid_ca.synced(),
+            ca_secret.synced()
+        );
         if let Some((existing, own)) = &existing {
             tokio::join!(existing.synced(), own.synced());
         }
@@ -102,7 +130,10 @@ impl Hub {
     pub fn authority(&self) -> Snapshot {
         Snapshot {
             kept: self.ca_secret.get(),
-            existing: self.existing.as_ref().and_then(|(existing, _)| existing.get()),
+            existing: self
+                .existing
+                .as_ref()
+                .and_then(|(existing, _)| existing.get()),
             earlier: self.existing.as_ref().and_then(|(_, own)| own.get()),
             records: self.records.all(),
         }

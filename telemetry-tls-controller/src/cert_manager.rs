@@ -65,16 +65,24 @@ impl Resource for Certificate {
 
 impl Certificate {
     fn conditions(&self) -> impl Iterator<Item = &Value> {
-        self.status.get("conditions").and_then(Value::as_array).into_iter().flatten()
+        self.status
+            .get("conditions")
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten()
     }
 
     fn condition(&self, type_: &str, status: &str) -> Option<&Value> {
-        self.conditions().find(|condition| text(condition, "type") == type_ && text(condition, "status") == status)
+        self.conditions().find(|condition| {
+            text(condition, "type") == type_ && text(condition, "status") == status
+        })
     }
 
     /// cert-manager's reason and message, if its last try failed or it has no certificate.
     fn trouble(&self) -> Option<(&str, &str)> {
-        let said = self.condition("Issuing", "False").or(self.condition("Ready", "False"))?;
+        let said = self
+            .condition("Issuing", "False")
+            .or(self.condition("Ready", "False"))?;
         Some((text(said, "reason"), text(said, "message"))).filter(|(reason, _)| !reason.is_empty())
     }
 }
@@ -98,7 +106,12 @@ pub struct Order<'a> {
 impl Order<'_> {
     /// The write that the Certificate needs, if any. An error is `Issued`.
     pub fn place(&self) -> Result<Option<Write>, Verdict> {
-        let Self { owner, name, certificate: held, .. } = *self;
+        let Self {
+            owner,
+            name,
+            certificate: held,
+            ..
+        } = *self;
         let fails = |reason, message: String| Err(Verdict::fails(Issued, reason, message));
         if !self.is_installed {
             return fails(
@@ -109,7 +122,9 @@ impl Order<'_> {
         if held.is_some_and(|held| !owner.owns(held)) {
             return fails(
                 Issuing::CertificateForeign,
-                format!("Certificate {name} is someone else's. Delete it, or choose another secretName."),
+                format!(
+                    "Certificate {name} is someone else's. Delete it, or choose another secretName."
+                ),
             );
         }
         // cert-manager would overwrite it, with a right that the object's author may not have.
@@ -121,7 +136,9 @@ impl Order<'_> {
         if held.is_none() && self.secret.is_some_and(is_foreign) {
             return fails(
                 Issuing::SecretForeign,
-                format!("Secret {name} is someone else's. Delete it, or choose another secretName."),
+                format!(
+                    "Secret {name} is someone else's. Delete it, or choose another secretName."
+                ),
             );
         }
 
@@ -141,15 +158,18 @@ impl Order<'_> {
         if wanted.condition("Issuing", "True").is_some() {
             return Ok(None);
         }
-        for (mark, request) in
-            [(annotation::CERT_ROTATION_SERVED, self.request), (RENEWED_FOR, self.renew_for.as_deref())]
-        {
+        for (mark, request) in [
+            (annotation::CERT_ROTATION_SERVED, self.request),
+            (RENEWED_FOR, self.renew_for.as_deref()),
+        ] {
             if names::is_requested(request, wanted.annotation(mark)) {
                 wanted.set_annotation(mark, request);
             }
         }
-        let event =
-            Event::normal(IssuingEvent::RenewalRequested, format!("Asked cert-manager to renew Certificate {name}."));
+        let event = Event::normal(
+            IssuingEvent::RenewalRequested,
+            format!("Asked cert-manager to renew Certificate {name}."),
+        );
         Ok((held != Some(&wanted)).then(|| Write::new(Change::Renew(wanted.into()), [event])))
     }
 
@@ -165,12 +185,21 @@ impl Order<'_> {
     pub fn verdict(&self, fault: Option<&str>, has_good_pair: bool) -> Option<Verdict> {
         let name = self.name;
         let overrides = self.overrides().unwrap_or_default();
-        let is_ready = self.certificate.is_some_and(|certificate| certificate.condition("Ready", "True").is_some());
+        let is_ready = self
+            .certificate
+            .is_some_and(|certificate| certificate.condition("Ready", "True").is_some());
         match (self.certificate.and_then(Certificate::trouble), fault) {
             (Some((reason, message)), _) if !is_ready || !has_good_pair => {
-                let message =
-                    format!("Certificate {name} is not ready: {}. Describe it.", message.trim_end_matches('.'));
-                Some(Verdict { type_: Issued, status: Truth::False, reason: reason.to_owned().into(), message })
+                let message = format!(
+                    "Certificate {name} is not ready: {}. Describe it.",
+                    message.trim_end_matches('.')
+                );
+                Some(Verdict {
+                    type_: Issued,
+                    status: Truth::False,
+                    reason: reason.to_owned().into(),
+                    message,
+                })
             }
             (_, Some(fault)) => {
                 let message = format!(
@@ -191,17 +220,17 @@ impl Order<'_> {
     /// What is amiss while the certificate is still good, as a sentence.
     pub fn setback(&self) -> Option<String> {
         match self.certificate?.trouble() {
-            Some((reason, message)) => {
-                Some(format!(" The renewal of Certificate {} fails ({reason}): {message}", self.name))
-            }
+            Some((reason, message)) => Some(format!(
+                " The renewal of Certificate {} fails ({reason}): {message}",
+                self.name
+            )),
             None => self.overrides(),
         }
     }
 
     /// The fields of the spec that are ours. Whoever else writes the Certificate may add any others, at any depth.
     fn own_fields(&self) -> Map<String, Value> {
-        let template =
-            json!({"labels": {label::MANAGED_BY: label::GRIDTLS}, "annotations": {annotation::OWNER: self.owner.mark}});
+        let template = json!({"labels": {label::MANAGED_BY: label::GRIDTLS}, "annotations": {annotation::OWNER: self.owner.mark}});
         let mut fields = self.spec.as_object().cloned().unwrap_or_default();
         fields.insert("secretName".into(), self.name.into());
         fields.insert("secretTemplate".into(), template);
@@ -218,14 +247,17 @@ impl Order<'_> {
     }
 
     fn correction(&self, certificate: &Certificate) -> String {
-        let ObjectMeta { uid, generation, .. } = &certificate.metadata;
+        let ObjectMeta {
+            uid, generation, ..
+        } = &certificate.metadata;
         names::digest(&json!([uid, generation, self.own_fields()]).to_string())
     }
 
     /// Whether we have written these very fields, and the generation didn't move. Admission undid the write then, and
     /// would undo it again.
     fn is_overridden(&self) -> bool {
-        self.certificate.is_some_and(|held| held.annotation(CORRECTED) == Some(&self.correction(held)))
+        self.certificate
+            .is_some_and(|held| held.annotation(CORRECTED) == Some(&self.correction(held)))
     }
 
     /// The fields to which admission gives other values than ours, as a sentence.
@@ -238,7 +270,11 @@ impl Order<'_> {
         if fields.is_empty() {
             return None;
         }
-        Some(format!(" An admission policy overrides {} of Certificate {}.", fields.join(", "), self.name))
+        Some(format!(
+            " An admission policy overrides {} of Certificate {}.",
+            fields.join(", "),
+            self.name
+        ))
     }
 
     fn blank(&self) -> Certificate {
@@ -247,7 +283,8 @@ impl Order<'_> {
             kind: Certificate::kind(&()).into(),
             ..Certificate::default()
         };
-        (blank.metadata.namespace, blank.metadata.name) = (Some(self.namespace.into()), Some(self.name.into()));
+        (blank.metadata.namespace, blank.metadata.name) =
+            (Some(self.namespace.into()), Some(self.name.into()));
         blank.set_annotation(annotation::CERT_ROTATION_SERVED, self.request);
         blank
     }
@@ -255,7 +292,10 @@ impl Order<'_> {
 
 /// Whether someone made the Secret empty, for an issuer to fill, and it can be filled.
 pub fn is_fillable(secret: &Secret) -> bool {
-    let is_for_tls = matches!(secret.type_.as_deref(), None | Some("Opaque" | names::TLS_SECRET_TYPE));
+    let is_for_tls = matches!(
+        secret.type_.as_deref(),
+        None | Some("Opaque" | names::TLS_SECRET_TYPE)
+    );
     secret.is_stub() && is_for_tls && secret.immutable != Some(true)
 }
 
@@ -264,7 +304,9 @@ fn set_fields(target: &mut Map<String, Value>, fields: &Map<String, Value>) {
     for (name, value) in fields {
         if value.is_null() || value.as_array().is_some_and(Vec::is_empty) {
             target.remove(name);
-        } else if let (Some(Value::Object(inner)), Value::Object(fields)) = (target.get_mut(name), value) {
+        } else if let (Some(Value::Object(inner)), Value::Object(fields)) =
+            (target.get_mut(name), value)
+        {
             set_fields(inner, fields);
         } else {
             target.insert(name.clone(), value.clone());
@@ -282,8 +324,14 @@ pub fn issuing(certificate: &Certificate, now: Timestamp) -> Value {
         "lastTransitionTime": format!("{now:.0}"),
         "observedGeneration": certificate.metadata.generation,
     });
-    let others = certificate.conditions().filter(|condition| text(condition, "type") != "Issuing");
-    let ObjectMeta { uid, resource_version, .. } = &certificate.metadata;
+    let others = certificate
+        .conditions()
+        .filter(|condition| text(condition, "type") != "Issuing");
+    let ObjectMeta {
+        uid,
+        resource_version,
+        ..
+    } = &certificate.metadata;
     json!({
         "metadata": {"uid": uid, "resourceVersion": resource_version},
         "status": {"conditions": others.chain([&issuing]).collect::<Vec<_>>()},
@@ -291,7 +339,10 @@ pub fn issuing(certificate: &Certificate, now: Timestamp) -> Value {
 }
 
 fn text<'a>(condition: &'a Value, field: &str) -> &'a str {
-    condition.get(field).and_then(Value::as_str).unwrap_or_default()
+    condition
+        .get(field)
+        .and_then(Value::as_str)
+        .unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -310,8 +361,16 @@ mod tests {
 
     impl Server {
         fn new(policy: Value) -> Self {
-            let owner = Owner::of(&new_secret("n", "owner", "Opaque"), "IngressTLS/n/owner".into());
-            Self { owner, certificate: None, secret: None, policy }
+            let owner = Owner::of(
+                &new_secret("n", "owner", "Opaque"),
+                "IngressTLS/n/owner".into(),
+            );
+            Self {
+                owner,
+                certificate: None,
+                secret: None,
+                policy,
+            }
         }
 
         fn order<'a>(&'a self, request: &'a str) -> Order<'a> {
@@ -341,7 +400,11 @@ mod tests {
             if let Some(value) = self.policy["managedBy"].as_str() {
                 certificate.set_label(label::MANAGED_BY, value);
             }
-            if self.certificate.as_ref().is_none_or(|held| held.spec != certificate.spec) {
+            if self
+                .certificate
+                .as_ref()
+                .is_none_or(|held| held.spec != certificate.spec)
+            {
                 *certificate.metadata.generation.get_or_insert(0) += 1;
             }
             self.certificate = Some(certificate);
@@ -384,14 +447,18 @@ mod tests {
     fn what_a_policy_overrides_is_tried_once_and_named() {
         let policies = [
             (json!({"commonName": "a", "ipAddresses": ["::1"]}), None),
-            (json!({"privateKey": {"rotationPolicy": "Never"}}), Some("spec.privateKey")),
+            (
+                json!({"privateKey": {"rotationPolicy": "Never"}}),
+                Some("spec.privateKey"),
+            ),
             (json!({"dnsNames": ["a", "b"]}), Some("spec.dnsNames")),
         ];
         for (spec, named) in policies {
             let mut server = Server::new(json!({"spec": spec}));
             assert_eq!(server.settle("1"), ["write", "write"]);
             assert_eq!(server.settle("2"), ["renew"]);
-            let expected = named.map(|field| format!(" An admission policy overrides {field} of Certificate tls."));
+            let expected = named
+                .map(|field| format!(" An admission policy overrides {field} of Certificate tls."));
             assert_eq!(server.order("2").setback(), expected);
         }
     }
@@ -406,7 +473,10 @@ mod tests {
                 edited.spec.insert("dnsNames".into(), json!(["edited"]));
                 server.store(edited);
                 server.settle("1");
-                assert_eq!(server.certificate.as_ref().unwrap().spec["dnsNames"], json!(["a"]));
+                assert_eq!(
+                    server.certificate.as_ref().unwrap().spec["dnsNames"],
+                    json!(["a"])
+                );
             }
         }
     }
@@ -417,10 +487,21 @@ mod tests {
         stub.put("tls.crt", "");
         let mut used = stub.clone();
         used.put("tls.key", "theirs");
-        let immutable = Secret { immutable: Some(true), ..stub.clone() };
+        let immutable = Secret {
+            immutable: Some(true),
+            ..stub.clone()
+        };
         let token = new_secret("n", "tls", "kubernetes.io/service-account-token");
-        for (secret, is_filled) in [(stub, true), (used, false), (immutable, false), (token, false)] {
-            let server = Server { secret: Some(secret), ..Server::new(json!({})) };
+        for (secret, is_filled) in [
+            (stub, true),
+            (used, false),
+            (immutable, false),
+            (token, false),
+        ] {
+            let server = Server {
+                secret: Some(secret),
+                ..Server::new(json!({}))
+            };
             assert_eq!(server.order("1").place().is_ok(), is_filled);
         }
     }

@@ -28,5 +28,9 @@ pub struct Flags {
 /// Runs for as long as this replica leads.
 pub async fn run(ctx: Context, flags: Flags) -> anyhow::Result<()> {
     let watches = watch::Watches::start(&ctx, &flags).await;
-    tokio::try_join!(telemetry::run(&ctx, &flags, &watches), ingress::run(&ctx, &watches)).map(drop)
+    tokio::try_join!(
+        telemetry::run(&ctx, &flags, &watches),
+        ingress::run(&ctx, &watches)
+    )
+    .map(drop)
 }

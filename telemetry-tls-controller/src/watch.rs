@@ -29,7 +29,9 @@ impl Watches {
     /// Starts the watches, and returns once each has listed.
     pub async fn start(ctx: &Context, flags: &Flags) -> Self {
         let telemetry = Watched::new(ctx, Watch::of::<TelemetryTLS>(), trim, matters);
-        let ingress = flags.ingress.then(|| Watched::whole(ctx, Watch::of::<IngressTLS>()));
+        let ingress = flags
+            .ingress
+            .then(|| Watched::whole(ctx, Watch::of::<IngressTLS>()));
         let kinds = (telemetry.clone(), ingress.clone());
         let roster = ctx.watch_roster(move || {
             kinds.0.wake_all();
@@ -38,10 +40,18 @@ impl Watches {
 
         let has_cert_manager = Arc::new(AtomicBool::new(false));
         let installed = has_cert_manager.clone();
-        let certificates = Watch::of::<Certificate>().optional(move |now| installed.store(now, Ordering::Relaxed));
-        let queues = ingress.iter().map(|ingress| ("IngressTLS", ingress.queue.clone()));
-        let queues = queues.chain([("TelemetryTLS", telemetry.queue.clone())]).collect();
-        let owned = Arc::new(Owned { things: Mutex::default(), queues });
+        let certificates =
+            Watch::of::<Certificate>().optional(move |now| installed.store(now, Ordering::Relaxed));
+        let queues = ingress
+            .iter()
+            .map(|ingress| ("IngressTLS", ingress.queue.clone()));
+        let queues = queues
+            .chain([("TelemetryTLS", telemetry.queue.clone())])
+            .collect();
+        let owned = Arc::new(Owned {
+            things: Mutex::default(),
+            queues,
+        });
         let (trusting, secrets, config_maps, certificates, ..) = tokio::join!(
             Trusting::watch(ctx, telemetry.clone()),
             owned.follow(ctx, Kind::Secret, Watch::of::<Secret>()),
@@ -53,7 +63,16 @@ impl Watches {
         if let Some(ingress) = &ingress {
             ingress.cache.synced().await;
         }
-        Self { telemetry, ingress, trusting, secrets, config_maps, certificates, has_cert_manager, owned }
+        Self {
+            telemetry,
+            ingress,
+            trusting,
+            secrets,
+            config_maps,
+            certificates,
+            has_cert_manager,
+            owned,
+        }
     }
 
     /// Begins a pass over one object.
@@ -73,7 +92,9 @@ impl Watches {
     pub fn owned(&self, owner: &str) -> Vec<(Kind, Key)> {
         let things = lock(&self.owned.things);
         let from = things.range((owner.into(), Kind::Certificate, Key::default())..);
-        from.take_while(|(mark, ..)| **mark == *owner).map(|(_, kind, key)| (*kind, key.clone())).collect()
+        from.take_while(|(mark, ..)| **mark == *owner)
+            .map(|(_, kind, key)| (*kind, key.clone()))
+            .collect()
     }
 }
 
@@ -110,9 +131,14 @@ impl Owned {
 
 /// Drops the bulk of what the others report.
 fn trim(object: &mut TelemetryTLS) {
-    let Some(status) = &mut object.status else { return };
+    let Some(status) = &mut object.status else {
+        return;
+    };
     scaffold::keep_own::<TelemetryTLS>(Component::TelemetryTls, &mut status.conditions);
-    status.workloads.iter_mut().for_each(|workloads| workloads.material.clear());
+    status
+        .workloads
+        .iter_mut()
+        .for_each(|workloads| workloads.material.clear());
 }
 
 /// Only a stage of a CA rotation waits on what another controller reports.

@@ -38,12 +38,21 @@ pub struct Write {
 
 impl Write {
     pub fn new(change: Change, events: impl IntoIterator<Item = Event>) -> Self {
-        Self { change, events: events.into_iter().collect() }
+        Self {
+            change,
+            events: events.into_iter().collect(),
+        }
     }
 
     pub fn delete(kind: Kind, meta: ObjectMeta) -> Self {
-        let message = format!("Deleted {kind:?} {}, which is no longer asked for.", Key::of(&meta));
-        Self::new(Change::Delete(kind, meta.into()), [Event::normal(IssuingEvent::Removed, message)])
+        let message = format!(
+            "Deleted {kind:?} {}, which is no longer asked for.",
+            Key::of(&meta)
+        );
+        Self::new(
+            Change::Delete(kind, meta.into()),
+            [Event::normal(IssuingEvent::Removed, message)],
+        )
     }
 }
 
@@ -70,14 +79,23 @@ impl Owner {
             uid: object.meta().uid.clone(),
             ..ObjectMeta::default()
         };
-        Self { mark, meta, reference: object.owner_ref(&()) }
+        Self {
+            mark,
+            meta,
+            reference: object.owner_ref(&()),
+        }
     }
 
     /// Whether the object is this owner's. Its owner reference vouches for one whose annotations were wiped.
     pub fn owns(&self, object: &impl Resource) -> bool {
-        let is_referred =
-            object.meta().owner_references.iter().flatten().any(|held| Some(&held.uid) == self.meta.uid.as_ref());
-        object.belongs_to(&self.mark) || (is_referred && object.annotation(annotation::OWNER).is_none())
+        let is_referred = object
+            .meta()
+            .owner_references
+            .iter()
+            .flatten()
+            .any(|held| Some(&held.uid) == self.meta.uid.as_ref());
+        object.belongs_to(&self.mark)
+            || (is_referred && object.annotation(annotation::OWNER).is_none())
     }
 
     /// Whether we wrote the object for this owner under this very name. Nothing else is ever deleted.
@@ -92,12 +110,22 @@ impl Owner {
         object.set_annotation(annotation::WRITTEN_AS, Some(&name));
         object.set_annotation(RETAIN, retain.then_some("true"));
         let meta = object.meta_mut();
-        let wanted = self.reference.as_ref().filter(|_| !retain && meta.namespace == self.meta.namespace);
+        let wanted = self
+            .reference
+            .as_ref()
+            .filter(|_| !retain && meta.namespace == self.meta.namespace);
         let mut references = meta.owner_references.take().unwrap_or_default();
-        let is_to_us =
-            |kind: &str, name: &str| self.reference.as_ref().is_some_and(|us| us.kind == kind && us.name == name);
+        let is_to_us = |kind: &str, name: &str| {
+            self.reference
+                .as_ref()
+                .is_some_and(|us| us.kind == kind && us.name == name)
+        };
         references.retain(|held| !is_to_us(&held.kind, &held.name) || Some(held) == wanted);
-        references.extend(wanted.filter(|wanted| !references.contains(wanted)).cloned());
+        references.extend(
+            wanted
+                .filter(|wanted| !references.contains(wanted))
+                .cloned(),
+        );
         meta.owner_references = (!references.is_empty()).then_some(references);
     }
 }
@@ -105,14 +133,19 @@ impl Owner {
 /// [`Owner::wrote`], by the value of the owner annotation.
 pub fn is_written_for(owner: &str, meta: &ObjectMeta) -> bool {
     let value = |key: &str| meta.annotations.as_ref()?.get(key).map(String::as_str);
-    value(annotation::OWNER) == Some(owner) && value(annotation::WRITTEN_AS) == Some(&Key::of(meta).to_string())
+    value(annotation::OWNER) == Some(owner)
+        && value(annotation::WRITTEN_AS) == Some(&Key::of(meta).to_string())
 }
 
 /// Whether two objects have the same metadata, but for the note of their name, which an older release didn't write.
 pub fn has_same_metadata(existing: &impl Resource, wanted: &impl Resource) -> bool {
     let mut existing = existing.meta().clone();
     let name = Key::of(&existing).to_string();
-    existing.annotations.get_or_insert_default().entry(annotation::WRITTEN_AS.into()).or_insert(name);
+    existing
+        .annotations
+        .get_or_insert_default()
+        .entry(annotation::WRITTEN_AS.into())
+        .or_insert(name);
     existing == *wanted.meta()
 }
 
@@ -127,9 +160,21 @@ impl Readers<'_> {
     pub async fn metadata(&self, kind: Kind, key: &Key) -> Result<Option<ObjectMeta>, StoreError> {
         let (namespace, name) = (key.namespace(), key.name());
         Ok(match kind {
-            Kind::Secret => self.secrets.get(namespace, name).await?.map(|it| it.metadata.clone()),
-            Kind::ConfigMap => self.config_maps.get(namespace, name).await?.map(|it| it.metadata.clone()),
-            Kind::Certificate => self.certificates.get(namespace, name).await?.map(|it| it.metadata.clone()),
+            Kind::Secret => self
+                .secrets
+                .get(namespace, name)
+                .await?
+                .map(|it| it.metadata.clone()),
+            Kind::ConfigMap => self
+                .config_maps
+                .get(namespace, name)
+                .await?
+                .map(|it| it.metadata.clone()),
+            Kind::Certificate => self
+                .certificates
+                .get(namespace, name)
+                .await?
+                .map(|it| it.metadata.clone()),
         })
     }
 
@@ -156,9 +201,20 @@ impl Readers<'_> {
                     if error.code().is_none() {
                         return Ok(Outcome::Unanswered(next.retry()));
                     }
-                    let is_bundle = matches!(change, Change::ConfigMap(_) | Change::Delete(Kind::ConfigMap, _));
-                    let type_ = if is_bundle { ConditionType::BundlePublished } else { ConditionType::Issued };
-                    refused.push(Verdict::fails(type_, Issuing::WriteRefused, error.summary()));
+                    let is_bundle = matches!(
+                        change,
+                        Change::ConfigMap(_) | Change::Delete(Kind::ConfigMap, _)
+                    );
+                    let type_ = if is_bundle {
+                        ConditionType::BundlePublished
+                    } else {
+                        ConditionType::Issued
+                    };
+                    refused.push(Verdict::fails(
+                        type_,
+                        Issuing::WriteRefused,
+                        error.summary(),
+                    ));
                 }
             }
         }
@@ -168,7 +224,11 @@ impl Readers<'_> {
                 .find(|refusal| refusal.type_ == verdict.type_)
                 .inspect(|refusal| verdict.clone_from(refusal));
         }
-        Ok(Outcome::Done(if refused.is_empty() { next } else { next.retry() }))
+        Ok(Outcome::Done(if refused.is_empty() {
+            next
+        } else {
+            next.retry()
+        }))
     }
 
     pub async fn make(&self, ctx: &Context, change: &Change) -> Result<(), StoreError> {
@@ -180,11 +240,16 @@ impl Readers<'_> {
                 let key = Key::of(&certificate.metadata);
                 let certificates = ctx.store().namespaced::<Certificate>(key.namespace());
                 let asked = certificates
-                    .merge(key.name(), "status", &cert_manager::issuing(certificate, Timestamp::now()))
+                    .merge(
+                        key.name(),
+                        "status",
+                        &cert_manager::issuing(certificate, Timestamp::now()),
+                    )
                     .await?;
                 // cert-manager is at work on it by now, so its resourceVersion is no condition to write on.
                 let marks = serde_json::json!({"metadata": {"uid": asked.metadata.uid, "annotations": certificate.metadata.annotations}});
-                self.certificates.absorb(certificates.merge(key.name(), "", &marks).await?);
+                self.certificates
+                    .absorb(certificates.merge(key.name(), "", &marks).await?);
                 Ok(())
             }
             Change::Delete(Kind::Secret, meta) => self.secrets.delete(meta).await,

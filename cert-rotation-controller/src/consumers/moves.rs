@@ -20,16 +20,31 @@ impl Consumers {
         consumer: &Consumer,
         action: &Action,
     ) -> Result<(), StoreError> {
-        let (name, workload) = (&consumer.name, consumer.workload.as_ref().zip(self.cache_of(&consumer.name)));
-        let pods = ctx.store().dynamic(&ApiResource::erase::<core::Pod>(&()), &name.namespace);
+        let (name, workload) = (
+            &consumer.name,
+            consumer
+                .workload
+                .as_ref()
+                .zip(self.cache_of(&consumer.name)),
+        );
+        let pods = ctx
+            .store()
+            .dynamic(&ApiResource::erase::<core::Pod>(&()), &name.namespace);
         let (reason, doing) = match &action.move_ {
             Move::Restart { hash } => {
-                let Some((workload, (resource, cache))) = workload else { return Ok(()) };
+                let Some((workload, (resource, cache))) = workload else {
+                    return Ok(());
+                };
                 let patch = json!({
                     "metadata": {"uid": workload.uid, "resourceVersion": workload.resource_version},
                     "spec": {"template": {"metadata": {"annotations": {TLS_HASH: hash}}}},
                 });
-                cache.absorb_kept(ctx.store().dynamic(resource, &name.namespace).merge(&name.name, "", &patch).await?);
+                cache.absorb_kept(
+                    ctx.store()
+                        .dynamic(resource, &name.namespace)
+                        .merge(&name.name, "", &patch)
+                        .await?,
+                );
                 (RotationEvent::Restarting, "Restarting")
             }
             Move::Evict { pod, uid } => {
@@ -43,24 +58,46 @@ impl Consumers {
                 (RotationEvent::Evicting, "Evicting the pods of")
             }
             Move::Reload { pods: stale } => {
-                for ReloadedPod { name: pod, uid, hash, parts } in stale {
+                for ReloadedPod {
+                    name: pod,
+                    uid,
+                    hash,
+                    parts,
+                } in stale
+                {
                     let patch = json!({"metadata": {"uid": uid, "annotations": {TLS_HASH: hash, TLS_PARTS: parts}}});
-                    gone_is_done(pods.merge(pod, "", &patch).await.map(|written| self.pods.absorb_kept(written)))?;
+                    gone_is_done(
+                        pods.merge(pod, "", &patch)
+                            .await
+                            .map(|written| self.pods.absorb_kept(written)),
+                    )?;
                 }
                 (RotationEvent::Reloading, "Refreshing the files of")
             }
         };
 
-        let Some(cause) = &action.cause else { return Ok(()) };
+        let Some(cause) = &action.cause else {
+            return Ok(());
+        };
         let event = Event::normal(reason, format!("{doing} {name}, because {cause} changed."));
         ctx.emit_on(object, event.clone()).await;
         if let Some((api_version, uid)) = consumer.pods.first().map(|pod| &pod.owner) {
-            let (api_version, uid) =
-                workload.map_or((api_version, uid), |(workload, (resource, _))| (&resource.api_version, &workload.uid));
+            let (api_version, uid) = workload
+                .map_or((api_version, uid), |(workload, (resource, _))| {
+                    (&resource.api_version, &workload.uid)
+                });
             let [api_version, uid, kind, namespace, name] =
-                [api_version, uid, &name.kind, &name.namespace, &name.name].map(|text| Some(text.clone()));
+                [api_version, uid, &name.kind, &name.namespace, &name.name]
+                    .map(|text| Some(text.clone()));
             ctx.emit_on(
-                ObjectReference { api_version, uid, kind, namespace, name, ..ObjectReference::default() },
+                ObjectReference {
+                    api_version,
+                    uid,
+                    kind,
+                    namespace,
+                    name,
+                    ..ObjectReference::default()
+                },
                 event,
             )
             .await;
@@ -78,12 +115,20 @@ pub fn refusal(action: &Action, error: &StoreError) -> Option<Refusal> {
         }
         (_, TOO_MANY_REQUESTS) => return None,
         // A pod under two PodDisruptionBudgets gets a 500, and only its message says so.
-        (Move::Evict { pod, .. }, 500) => format!("The eviction of pod {pod} is refused: {}", error.detail()),
+        (Move::Evict { pod, .. }, 500) => {
+            format!("The eviction of pod {pod} is refused: {}", error.detail())
+        }
         _ => error.summary(),
     };
     Some(Refusal { code, message })
 }
 
 fn gone_is_done(outcome: Result<(), StoreError>) -> Result<(), StoreError> {
-    outcome.or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })
+    outcome.or_else(|error| {
+        if error.is_not_found() {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
 }

@@ -18,17 +18,29 @@ pub struct PodSpec {
 impl PodSpec {
     /// Every way in which it takes in a Secret or a ConfigMap.
     pub fn uses(&self, namespace: &str) -> Vec<Use> {
-        let containers = || self.containers.iter().chain(&self.init_containers).chain(&self.ephemeral_containers);
+        let containers = || {
+            self.containers
+                .iter()
+                .chain(&self.init_containers)
+                .chain(&self.ephemeral_containers)
+        };
         let mut uses = Vec::new();
         for volume in &self.volumes {
-            let mut mounts = containers().flat_map(|it| &it.volume_mounts).filter(|mount| mount.name == volume.name);
-            let is_refreshed = mounts.all(|mount| mount.sub_path.is_empty() && mount.sub_path_expr.is_empty());
+            let mut mounts = containers()
+                .flat_map(|it| &it.volume_mounts)
+                .filter(|mount| mount.name == volume.name);
+            let is_refreshed =
+                mounts.all(|mount| mount.sub_path.is_empty() && mount.sub_path_expr.is_empty());
             for sources in volume.projected.sources.iter().chain([&volume.direct]) {
                 uses.extend(sources.uses(namespace, is_refreshed));
             }
         }
         for container in containers() {
-            for sources in container.env_from.iter().chain(container.env.iter().map(|it| &it.value_from)) {
+            for sources in container
+                .env_from
+                .iter()
+                .chain(container.env.iter().map(|it| &it.value_from))
+            {
                 uses.extend(sources.uses(namespace, false));
             }
         }
@@ -106,9 +118,19 @@ impl Sources {
         let mut uses = Vec::new();
         for (kind, reference) in [("Secret", &self.secret), ("ConfigMap", &self.config_map)] {
             // Nearly every pod has this one.
-            let Some(reference) = reference.as_ref().filter(|it| it.name != "kube-root-ca.crt") else { continue };
+            let Some(reference) = reference
+                .as_ref()
+                .filter(|it| it.name != "kube-root-ca.crt")
+            else {
+                continue;
+            };
             let source = Name::new(kind, namespace, &reference.name);
-            let with = |key| Use { source: source.clone(), key, is_optional: reference.optional, is_refreshed };
+            let with = |key| Use {
+                source: source.clone(),
+                key,
+                is_optional: reference.optional,
+                is_refreshed,
+            };
             match reference.items.as_slice() {
                 [] => uses.push(with(reference.key.clone())),
                 items => uses.extend(items.iter().map(|item| with(Some(item.key.clone())))),
@@ -119,7 +141,9 @@ impl Sources {
 }
 
 /// The API server writes a projected volume that has no sources with `sources: null`.
-fn null_as_empty<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Sources>, D::Error> {
+fn null_as_empty<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<Sources>, D::Error> {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
@@ -144,8 +168,17 @@ mod tests {
             "initContainers": [{"env": [{"value": "x"}, {"valueFrom": {"secretKeyRef": {"name": "key", "key": "tls.key"}}}]}],
         });
         let uses = PodSpec::deserialize(spec).unwrap().uses("n");
-        let found: Vec<_> =
-            uses.iter().map(|it| (&*it.source.name, it.key.as_deref(), it.is_optional, it.is_refreshed)).collect();
+        let found: Vec<_> = uses
+            .iter()
+            .map(|it| {
+                (
+                    &*it.source.name,
+                    it.key.as_deref(),
+                    it.is_optional,
+                    it.is_refreshed,
+                )
+            })
+            .collect();
         let expected = [
             ("ca", Some("ca.crt"), false, true),
             ("endpoint", Some("otel.endpoint"), false, true),

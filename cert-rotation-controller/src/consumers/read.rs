@@ -15,7 +15,12 @@ use super::pod_spec::PodSpec;
 use crate::rollout::{Name, Pod, Strategy, TLS_PARTS, Workload};
 
 /// Why a container waits, where waiting longer won't help.
-const FAILING: [&str; 4] = ["CrashLoopBackOff", "ImagePullBackOff", "CreateContainerConfigError", "RunContainerError"];
+const FAILING: [&str; 4] = [
+    "CrashLoopBackOff",
+    "ImagePullBackOff",
+    "CreateContainerConfigError",
+    "RunContainerError",
+];
 
 /// Nothing, for one that has ended.
 pub fn pod(object: &DynamicObject) -> Option<Pod> {
@@ -26,32 +31,53 @@ pub fn pod(object: &DynamicObject) -> Option<Pod> {
     if matches!(status.phase.as_str(), "Succeeded" | "Failed") {
         return None;
     }
-    let deployment =
-        |set: &str| Some(set.strip_suffix(object.label("pod-template-hash")?)?.strip_suffix('-')?.to_owned());
+    let deployment = |set: &str| {
+        Some(
+            set.strip_suffix(object.label("pod-template-hash")?)?
+                .strip_suffix('-')?
+                .to_owned(),
+        )
+    };
     let workload = match controller(object) {
         Some(owner) if owner.kind == "ReplicaSet" => deployment(&owner.name)
-            .map_or(Name::new(&owner.kind, namespace, &owner.name), |name| Name::new("Deployment", namespace, &name)),
+            .map_or(Name::new(&owner.kind, namespace, &owner.name), |name| {
+                Name::new("Deployment", namespace, &name)
+            }),
         // A static pod is the node's, and can't be evicted.
         Some(owner) if owner.kind != "Node" => Name::new(&owner.kind, namespace, &owner.name),
         _ => Name::new("Pod", namespace, name),
     };
-    let states = || status.container_statuses.iter().chain(&status.init_container_statuses).map(|it| &it.state);
-    let started = states().filter_map(|state| state.running.as_ref()?.started_at).min();
+    let states = || {
+        status
+            .container_statuses
+            .iter()
+            .chain(&status.init_container_statuses)
+            .map(|it| &it.state)
+    };
+    let started = states()
+        .filter_map(|state| state.running.as_ref()?.started_at)
+        .min();
     let mut waits = states().filter_map(|state| Some(&state.waiting.as_ref()?.reason));
     Some(Pod {
         name: name.into(),
         uid: meta.uid.clone()?,
         workload,
-        owner: controller(object)
-            .map_or(("v1".into(), meta.uid.clone()?), |it| (it.api_version.clone(), it.uid.clone())),
+        owner: controller(object).map_or(("v1".into(), meta.uid.clone()?), |it| {
+            (it.api_version.clone(), it.uid.clone())
+        }),
         uses: spec.uses(namespace),
         created: meta.creation_timestamp.as_ref()?.0,
         started,
         hash: object.annotation(annotation::TLS_HASH).map(Into::into),
         parts: object.annotation(TLS_PARTS).unwrap_or_default().into(),
         policy: policy(object),
-        is_ready: status.conditions.iter().any(|it| it.type_ == "Ready" && it.status == "True"),
-        failure: waits.find(|reason| FAILING.contains(&reason.as_str())).cloned(),
+        is_ready: status
+            .conditions
+            .iter()
+            .any(|it| it.type_ == "Ready" && it.status == "True"),
+        failure: waits
+            .find(|reason| FAILING.contains(&reason.as_str()))
+            .cloned(),
         is_pending: status.phase == "Pending" && started.is_none(),
         is_terminating: meta.deletion_timestamp.is_some(),
         runs_to_completion: matches!(spec.restart_policy.as_str(), "Never" | "OnFailure"),
@@ -63,8 +89,14 @@ pub fn workload(kind: &str, object: &DynamicObject) -> Option<Workload> {
     let meta = &object.metadata;
     let namespace = meta.namespace.as_deref()?;
     let WorkloadFields { mut spec, status } = WorkloadFields::deserialize(&object.data).ok()?;
-    let wanted = spec.replicas.or(status.desired_number_scheduled).filter(|_| meta.deletion_timestamp.is_none());
-    let UpdateStrategy { type_, rolling_update } = &spec.update_strategy;
+    let wanted = spec
+        .replicas
+        .or(status.desired_number_scheduled)
+        .filter(|_| meta.deletion_timestamp.is_none());
+    let UpdateStrategy {
+        type_,
+        rolling_update,
+    } = &spec.update_strategy;
     let has_surge = match &rolling_update.max_surge {
         None | Some(IntOrString::Int(0)) => false,
         Some(IntOrString::Int(_)) => true,
@@ -75,7 +107,11 @@ pub fn workload(kind: &str, object: &DynamicObject) -> Option<Workload> {
         uid: meta.uid.clone()?,
         resource_version: meta.resource_version.clone()?,
         uses: spec.template.spec.uses(namespace),
-        template_hash: spec.template.metadata.annotations.remove(annotation::TLS_HASH),
+        template_hash: spec
+            .template
+            .metadata
+            .annotations
+            .remove(annotation::TLS_HASH),
         policy: policy(object),
         wanted: wanted.unwrap_or(0),
         ready: status.ready_replicas.or(status.number_ready).unwrap_or(0),
@@ -88,8 +124,14 @@ pub fn workload(kind: &str, object: &DynamicObject) -> Option<Workload> {
         },
         is_ordered: spec.pod_management_policy == "OrderedReady",
         // Even with no `maxSurge`, a ReplicaSet replaces a pod while that is still terminating.
-        surges: if kind == "Deployment" { type_ != "Recreate" } else { has_surge },
-        progress_deadline: spec.progress_deadline_seconds.map(SignedDuration::from_secs),
+        surges: if kind == "Deployment" {
+            type_ != "Recreate"
+        } else {
+            has_surge
+        },
+        progress_deadline: spec
+            .progress_deadline_seconds
+            .map(SignedDuration::from_secs),
     })
 }
 
@@ -98,7 +140,12 @@ fn policy(object: &DynamicObject) -> Option<Policy> {
 }
 
 fn controller(object: &DynamicObject) -> Option<&OwnerReference> {
-    object.metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
+    object
+        .metadata
+        .owner_references
+        .iter()
+        .flatten()
+        .find(|owner| owner.controller == Some(true))
 }
 
 #[derive(Default, Deserialize)]

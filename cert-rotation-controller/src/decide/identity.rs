@@ -16,51 +16,116 @@ use crate::observe::Identity;
 use crate::peers::Credentials;
 use crate::rollout::Reading;
 
-pub fn judge(snapshot: &Identity, roster: &Roster, now: Timestamp) -> (Judgement, Option<Credentials>) {
-    let Identity { network, identity, grid_ca, .. } = snapshot;
-    let trust = grid_ca.object.as_ref().map(|secret| secret.bundle()).unwrap_or_default();
-    let secret = identity.object.as_deref().filter(|secret| !secret.bytes(key::TLS_CRT).is_empty());
+pub fn judge(
+    snapshot: &Identity,
+    roster: &Roster,
+    now: Timestamp,
+) -> (Judgement, Option<Credentials>) {
+    let Identity {
+        network,
+        identity,
+        grid_ca,
+        ..
+    } = snapshot;
+    let trust = grid_ca
+        .object
+        .as_ref()
+        .map(|secret| secret.bundle())
+        .unwrap_or_default();
+    let secret = identity
+        .object
+        .as_deref()
+        .filter(|secret| !secret.bytes(key::TLS_CRT).is_empty());
     let chain = secret.and_then(|secret| Chain::from_pem(secret.bytes(key::TLS_CRT)).ok());
     let leaf = chain.as_ref().map(Chain::leaf);
     // Where the config names no site, the identity does.
-    let name = snapshot.site.clone().or_else(|| Some(Site::of(leaf?)?.name)).unwrap_or_else(|| "<site>".into());
+    let name = snapshot
+        .site
+        .clone()
+        .or_else(|| Some(Site::of(leaf?)?.name))
+        .unwrap_or_else(|| "<site>".into());
     let site = Site::new(name, &network.spec.trust_domain);
-    let judged = secret
-        .map(|secret| pki::judge_identity(secret.bytes(key::TLS_CRT), secret.bytes(key::TLS_KEY), &trust, &site, now));
+    let judged = secret.map(|secret| {
+        pki::judge_identity(
+            secret.bytes(key::TLS_CRT),
+            secret.bytes(key::TLS_KEY),
+            &trust,
+            &site,
+            now,
+        )
+    });
 
-    let mut judgement =
-        Judgement { bundle_sha256: (!trust.is_empty()).then(|| trust.sha256()), ..Judgement::default() };
-    let certificate = secret.and_then(|secret| secret.annotation(annotation::CERT_MANAGER_CERTIFICATE));
+    let mut judgement = Judgement {
+        bundle_sha256: (!trust.is_empty()).then(|| trust.sha256()),
+        ..Judgement::default()
+    };
+    let certificate =
+        secret.and_then(|secret| secret.annotation(annotation::CERT_MANAGER_CERTIFICATE));
     if let Some(chain) = &chain {
         let leaf = chain.leaf();
-        let due =
-            if certificate.is_some() { cert_manager_default_due(lifetime(leaf)) } else { schedule::identity_due(leaf) };
-        judgement.list(Listed { name: &identity.name, home: &identity.name.namespace, chain, trust: &trust }, due, now);
+        let due = if certificate.is_some() {
+            cert_manager_default_due(lifetime(leaf))
+        } else {
+            schedule::identity_due(leaf)
+        };
+        judgement.list(
+            Listed {
+                name: &identity.name,
+                home: &identity.name.namespace,
+                chain,
+                trust: &trust,
+            },
+            due,
+            now,
+        );
     }
     let is_first = roster.has(Component::Enrollment)
-        && network.condition(Enrolled).is_none_or(|said| said.is_because(Enrollment::Enrolling));
-    let damage = grid_ca.object.as_ref().and_then(|secret| damaged_bundle(secret.bytes(key::CA_CRT)));
+        && network
+            .condition(Enrolled)
+            .is_none_or(|said| said.is_because(Enrollment::Enrolling));
+    let damage = grid_ca
+        .object
+        .as_ref()
+        .and_then(|secret| damaged_bundle(secret.bytes(key::CA_CRT)));
     judgement.verdicts.push(match &judged {
-        Some(_) if let Some(damage) = &damage => {
-            faulty(IdentityValid, &grid_ca.name, damage, "Restore it, or delete it.")
-        }
-        None if is_first => {
-            Verdict::unknown(IdentityValid, Validity::AwaitingFirstAttempt, "There is no identity yet.")
-        }
+        Some(_) if let Some(damage) = &damage => faulty(
+            IdentityValid,
+            &grid_ca.name,
+            damage,
+            "Restore it, or delete it.",
+        ),
+        None if is_first => Verdict::unknown(
+            IdentityValid,
+            Validity::AwaitingFirstAttempt,
+            "There is no identity yet.",
+        ),
         None => Verdict::fails(
             IdentityValid,
             Validity::IdentityMissing,
-            format!("{} holds no identity. Enroll, or write one there.", identity.name),
+            format!(
+                "{} holds no identity. Enroll, or write one there.",
+                identity.name
+            ),
         ),
         Some(Ok(pair)) => {
-            let end = judgement.earliest_expiry().unwrap_or(pair.leaf().not_after());
+            let end = judgement
+                .earliest_expiry()
+                .unwrap_or(pair.leaf().not_after());
             let fingerprint = pair.leaf().fingerprint();
             Verdict::holds(
                 IdentityValid,
-                format!("{} is valid until {end}. Its SHA-256 fingerprint is {fingerprint}.", site.spiffe_id()),
+                format!(
+                    "{} is valid until {end}. Its SHA-256 fingerprint is {fingerprint}.",
+                    site.spiffe_id()
+                ),
             )
         }
-        Some(Err(fault)) => faulty(IdentityValid, &identity.name, fault, &fix(fault, snapshot, certificate)),
+        Some(Err(fault)) => faulty(
+            IdentityValid,
+            &identity.name,
+            fault,
+            &fix(fault, snapshot, certificate),
+        ),
     });
 
     let valid = chain.as_ref().filter(|_| matches!(judged, Some(Ok(_))));
@@ -68,21 +133,38 @@ pub fn judge(snapshot: &Identity, roster: &Roster, now: Timestamp) -> (Judgement
     let bundle = bundle_reading(&trust, true);
     judgement.sources = match identity.name == grid_ca.name {
         true => vec![source(identity, leaf, bundle)],
-        false => vec![source(identity, leaf, Reading::Unused), source(grid_ca, Reading::Unused, bundle)],
+        false => vec![
+            source(identity, leaf, Reading::Unused),
+            source(grid_ca, Reading::Unused, bundle),
+        ],
     };
-    let credentials =
-        judged.and_then(Result::ok).map(|pair| Credentials { site, pair, trust, mode: network.spec.peer_trust.mode });
+    let credentials = judged.and_then(Result::ok).map(|pair| Credentials {
+        site,
+        pair,
+        trust,
+        mode: network.spec.peer_trust.mode,
+    });
     (judgement, credentials)
 }
 
 fn fix(fault: &Fault, snapshot: &Identity, certificate: Option<&str>) -> String {
     match (fault.kind, certificate) {
         (FaultKind::Untrusted, _) => {
-            format!("Put its CA in key ca.crt of {}, or replace the identity.", snapshot.grid_ca.name)
+            format!(
+                "Put its CA in key ca.crt of {}, or replace the identity.",
+                snapshot.grid_ca.name
+            )
         }
         (_, Some(certificate)) => format!("Correct cert-manager's Certificate {certificate}."),
-        (FaultKind::Expired, None) => "See RotationOnSchedule, or apply an invite made with replace: true.".into(),
-        (FaultKind::NameMismatch, None) => "Correct site.name or trustDomain, or replace the identity.".into(),
-        (_, None) => "Restore or replace it, or delete it and apply an invite made with replace: true.".into(),
+        (FaultKind::Expired, None) => {
+            "See RotationOnSchedule, or apply an invite made with replace: true.".into()
+        }
+        (FaultKind::NameMismatch, None) => {
+            "Correct site.name or trustDomain, or replace the identity.".into()
+        }
+        (_, None) => {
+            "Restore or replace it, or delete it and apply an invite made with replace: true."
+                .into()
+        }
     }
 }

@@ -18,20 +18,37 @@ const FIX: &str = "Describe its cert-manager Certificate.";
 
 pub fn judge(object: &IngressTLS, seen: &Seen<Secret>, now: Timestamp) -> Judgement {
     let (mut judgement, wildcard) = (Judgement::default(), object.wildcard());
-    let judged = seen.object.as_ref().map(|secret| secret.judge(&expected_of_ingress(&wildcard), now));
+    let judged = seen
+        .object
+        .as_ref()
+        .map(|secret| secret.judge(&expected_of_ingress(&wildcard), now));
     let due = seen.object.as_ref().and_then(|secret| {
         let chain = Chain::from_pem(secret.bytes(key::TLS_CRT)).ok()?;
-        let listed = Listed { name: &seen.name, home: object.home(), chain: &chain, trust: &secret.bundle() };
-        Some(judgement.list(listed, cert_manager_default_due(lifetime(chain.leaf())), now))
+        let listed = Listed {
+            name: &seen.name,
+            home: object.home(),
+            chain: &chain,
+            trust: &secret.bundle(),
+        };
+        Some(judgement.list(
+            listed,
+            cert_manager_default_due(lifetime(chain.leaf())),
+            now,
+        ))
     });
     judgement.verdicts.push(match judged {
-        None => {
-            Verdict::fails(CertificatesValid, Validity::SecretMissing, format!("{} is missing. See Issued.", seen.name))
-        }
+        None => Verdict::fails(
+            CertificatesValid,
+            Validity::SecretMissing,
+            format!("{} is missing. See Issued.", seen.name),
+        ),
         Some(Err(fault)) => faulty(CertificatesValid, &seen.name, &fault, FIX),
         Some(Ok(_)) => {
             let end = due.as_ref().map(|due| due.end).unwrap_or_default();
-            Verdict::holds(CertificatesValid, format!("The certificate is valid until {end}."))
+            Verdict::holds(
+                CertificatesValid,
+                format!("The certificate is valid until {end}."),
+            )
         }
     });
     judgement.schedule(due.as_slice(), CERT_MANAGER_GRACE, FIX, now);

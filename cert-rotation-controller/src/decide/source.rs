@@ -25,7 +25,11 @@ pub trait Mountable: Resource {
 
 impl Mountable for Secret {
     fn data(&self) -> BTreeMap<&str, &[u8]> {
-        self.data.iter().flatten().map(|(name, value)| (name.as_str(), value.0.as_slice())).collect()
+        self.data
+            .iter()
+            .flatten()
+            .map(|(name, value)| (name.as_str(), value.0.as_slice()))
+            .collect()
     }
 
     fn is_immutable(&self) -> bool {
@@ -39,8 +43,16 @@ impl Mountable for Secret {
 
 impl Mountable for ConfigMap {
     fn data(&self) -> BTreeMap<&str, &[u8]> {
-        let text = self.data.iter().flatten().map(|(name, value)| (name.as_str(), value.as_bytes()));
-        let binary = self.binary_data.iter().flatten().map(|(name, value)| (name.as_str(), value.0.as_slice()));
+        let text = self
+            .data
+            .iter()
+            .flatten()
+            .map(|(name, value)| (name.as_str(), value.as_bytes()));
+        let binary = self
+            .binary_data
+            .iter()
+            .flatten()
+            .map(|(name, value)| (name.as_str(), value.0.as_slice()));
         text.chain(binary).collect()
     }
 
@@ -56,8 +68,19 @@ impl Mountable for ConfigMap {
 /// The keys that `leaf` and `bundle` don't stand for are its other keys.
 pub fn source<K: Mountable>(seen: &Seen<K>, leaf: Reading, bundle: Reading) -> Source {
     let Some(object) = seen.object.as_deref() else {
-        let missing = |reading| if reading == Reading::Unused { Reading::Unused } else { Reading::Missing };
-        return Source { name: seen.name.clone(), leaf: missing(leaf), bundle: missing(bundle), ..Source::default() };
+        let missing = |reading| {
+            if reading == Reading::Unused {
+                Reading::Unused
+            } else {
+                Reading::Missing
+            }
+        };
+        return Source {
+            name: seen.name.clone(),
+            leaf: missing(leaf),
+            bundle: missing(bundle),
+            ..Source::default()
+        };
     };
     let data = object.data();
     let pair = match data.contains_key(key::TLS_CRT) {
@@ -88,29 +111,53 @@ pub fn source<K: Mountable>(seen: &Seen<K>, leaf: Reading, bundle: Reading) -> S
         is_reissuing: false,
         created_at: object.meta().creation_timestamp.as_ref().map(|time| time.0),
         written_at: seen.written_at,
-        stamp: object.annotation(annotation::MATERIAL_CHANGED_AT).and_then(|time| time.parse().ok()),
-        ca_stamp: object.annotation(annotation::CA_CHANGED_AT).and_then(|time| time.parse().ok()),
+        stamp: object
+            .annotation(annotation::MATERIAL_CHANGED_AT)
+            .and_then(|time| time.parse().ok()),
+        ca_stamp: object
+            .annotation(annotation::CA_CHANGED_AT)
+            .and_then(|time| time.parse().ok()),
     }
 }
 
 /// `valid` is the Secret's chain, if it passes its checks.
-pub fn leaf_reading(secret: Option<&Secret>, valid: Option<&Chain>, trust: &Bundle, now: Timestamp) -> Reading {
+pub fn leaf_reading(
+    secret: Option<&Secret>,
+    valid: Option<&Chain>,
+    trust: &Bundle,
+    now: Timestamp,
+) -> Reading {
     let content = |chain: &Chain, trust: &Bundle| {
         let leaf = chain.leaf();
-        let rest: String = chain.intermediates().iter().map(Certificate::fingerprint).collect();
+        let rest: String = chain
+            .intermediates()
+            .iter()
+            .map(Certificate::fingerprint)
+            .collect();
         let end = chain.first_to_expire(trust, now).not_after();
         Content {
             sha256: leaf.fingerprint().into(),
             chain: (!rest.is_empty()).then(|| names::digest(&rest)),
-            ca: trust.anchor_of(chain, now).map(|ca| names::digest(&ca.public_key().sha256())),
+            ca: trust
+                .anchor_of(chain, now)
+                .map(|ca| names::digest(&ca.public_key().sha256())),
             issued_at: Some(leaf.issued_at()),
-            urgent_at: Some(super::brought_forward(schedule::tenth_left(leaf), leaf, end)),
+            urgent_at: Some(super::brought_forward(
+                schedule::tenth_left(leaf),
+                leaf,
+                end,
+            )),
         }
     };
     if let Some(chain) = valid {
         return Reading::Valid(content(chain, trust));
     }
-    let invalid = secret.and_then(|secret| Some(content(secret.pair().ok()?.chain(), &trust.union(&secret.bundle()))));
+    let invalid = secret.and_then(|secret| {
+        Some(content(
+            secret.pair().ok()?.chain(),
+            &trust.union(&secret.bundle()),
+        ))
+    });
     Reading::Invalid(invalid.unwrap_or_default())
 }
 
@@ -119,6 +166,14 @@ pub fn bundle_reading(bundle: &Bundle, is_valid: bool) -> Reading {
         return Reading::Invalid(Content::default());
     }
     let issued_at = bundle.iter().map(Certificate::issued_at).max();
-    let content = Content { sha256: bundle.sha256(), issued_at, ..Content::default() };
-    if is_valid { Reading::Valid(content) } else { Reading::Invalid(content) }
+    let content = Content {
+        sha256: bundle.sha256(),
+        issued_at,
+        ..Content::default()
+    };
+    if is_valid {
+        Reading::Valid(content)
+    } else {
+        Reading::Invalid(content)
+    }
 }

@@ -23,18 +23,40 @@ pub fn judge(snapshot: &Telemetry, now: Timestamp) -> Judgement {
     let object = &snapshot.object;
     let owner = object.owner();
     let (grace, fix) = match object.issuer() {
-        IssuerChoice::BuiltIn(_) => (BUILT_IN_GRACE, "Check telemetry-tls-controller, and see Issued."),
-        IssuerChoice::CertManager(_) => (CERT_MANAGER_GRACE, "Describe its cert-manager Certificate, and see Issued."),
-        IssuerChoice::Provided(_) => (SignedDuration::ZERO, "Write a good certificate and key there."),
+        IssuerChoice::BuiltIn(_) => (
+            BUILT_IN_GRACE,
+            "Check telemetry-tls-controller, and see Issued.",
+        ),
+        IssuerChoice::CertManager(_) => (
+            CERT_MANAGER_GRACE,
+            "Describe its cert-manager Certificate, and see Issued.",
+        ),
+        IssuerChoice::Provided(_) => (
+            SignedDuration::ZERO,
+            "Write a good certificate and key there.",
+        ),
     };
-    let cas =
-        snapshot.ca.as_ref().filter(|secret| secret.belongs_to(&owner)).and_then(|secret| secret.authorities().ok());
+    let cas = snapshot
+        .ca
+        .as_ref()
+        .filter(|secret| secret.belongs_to(&owner))
+        .and_then(|secret| secret.authorities().ok());
     let published = cas.as_ref().map(Authorities::bundle).unwrap_or_default();
-    let is_reissuing = cas.as_ref().is_some_and(|cas| cas.state.stage == Stage::Reissuing);
-    let validator = Validator { snapshot, owner, published, is_reissuing, fix, now };
+    let is_reissuing = cas
+        .as_ref()
+        .is_some_and(|cas| cas.state.stage == Stage::Reissuing);
+    let validator = Validator {
+        snapshot,
+        owner,
+        published,
+        is_reissuing,
+        fix,
+        now,
+    };
 
     let mut judgement = Judgement::default();
-    judgement.bundle_sha256 = (!validator.published.is_empty()).then(|| validator.published.sha256());
+    judgement.bundle_sha256 =
+        (!validator.published.is_empty()).then(|| validator.published.sha256());
     let mut troubles = Vec::new();
     let mut dues = Vec::new();
     for (leaf, seen) in &snapshot.leaves {
@@ -42,31 +64,59 @@ pub fn judge(snapshot: &Telemetry, now: Timestamp) -> Judgement {
         troubles.extend(trouble);
         dues.extend(due);
     }
-    let valid = judgement.earliest_expiry().map_or("There is no certificate to judge.".into(), |end| {
-        format!("Every certificate is valid. The first to expire does so at {end}.")
-    });
-    judgement.verdicts.push(troubles.into_iter().next().unwrap_or_else(|| Verdict::holds(CertificatesValid, valid)));
+    let valid = judgement
+        .earliest_expiry()
+        .map_or("There is no certificate to judge.".into(), |end| {
+            format!("Every certificate is valid. The first to expire does so at {end}.")
+        });
+    judgement.verdicts.push(
+        troubles
+            .into_iter()
+            .next()
+            .unwrap_or_else(|| Verdict::holds(CertificatesValid, valid)),
+    );
 
     // The value is the due time, so a pass that repeats asks for nothing new.
-    if let Some(due) = dues.iter().filter(|due| now >= due.at).min_by_key(|due| due.at)
+    if let Some(due) = dues
+        .iter()
+        .filter(|due| now >= due.at)
+        .min_by_key(|due| due.at)
         && matches!(object.issuer(), IssuerChoice::BuiltIn(_))
         && !validator.has_open_request()
     {
-        judgement.requests.push((annotation::CERT_ROTATION_REQUIRED_AT, due.at, due.what.clone()));
+        judgement.requests.push((
+            annotation::CERT_ROTATION_REQUIRED_AT,
+            due.at,
+            due.what.clone(),
+        ));
     }
     if let Some(cas) = cas.filter(|cas| cas.state.stage == Stage::Stable)
         && let Some(ca) = cas.signing.signer.as_ref().map(|ca| ca.certificate())
         && let Some(due) = object.ca_due(lifetime(ca))
     {
         judgement.wakes.push(due);
-        dues.push(Due { what: "The CA".into(), at: due, end: ca.not_after() });
-        if now >= due && !cas.state.is_pending(object.annotation(annotation::CA_ROTATION_REQUIRED_AT)) {
-            judgement.requests.push((annotation::CA_ROTATION_REQUIRED_AT, due, "The CA".into()));
+        dues.push(Due {
+            what: "The CA".into(),
+            at: due,
+            end: ca.not_after(),
+        });
+        if now >= due
+            && !cas
+                .state
+                .is_pending(object.annotation(annotation::CA_ROTATION_REQUIRED_AT))
+        {
+            judgement
+                .requests
+                .push((annotation::CA_ROTATION_REQUIRED_AT, due, "The CA".into()));
         }
     }
-    judgement.requests.retain(|(key, due, _)| object.annotation(key) != Some(&due.to_string()));
+    judgement
+        .requests
+        .retain(|(key, due, _)| object.annotation(key) != Some(&due.to_string()));
     judgement.schedule(&dues, grace, fix, now);
-    judgement.sources.extend(validator.bundles().chain(validator.auth_key()));
+    judgement
+        .sources
+        .extend(validator.bundles().chain(validator.auth_key()));
     judgement
 }
 
@@ -87,32 +137,72 @@ impl Validator<'_> {
 
     /// The Secret, unless it is someone else's.
     fn own<'a>(&self, seen: &'a Seen<Secret>) -> Option<&'a Secret> {
-        seen.object.as_deref().filter(|secret| self.is_provided() || secret.belongs_to(&self.owner))
+        seen.object
+            .as_deref()
+            .filter(|secret| self.is_provided() || secret.belongs_to(&self.owner))
     }
 
     /// Lists one entry's certificate and its Secret. Returns what is wrong with it, and when it is due.
-    fn leaf(&self, leaf: &Leaf, seen: &Seen<Secret>, judgement: &mut Judgement) -> (Option<Verdict>, Option<Due>) {
-        let given = seen.object.as_deref().map(Secret::bundle).unwrap_or_default();
+    fn leaf(
+        &self,
+        leaf: &Leaf,
+        seen: &Seen<Secret>,
+        judgement: &mut Judgement,
+    ) -> (Option<Verdict>, Option<Due>) {
+        let given = seen
+            .object
+            .as_deref()
+            .map(Secret::bundle)
+            .unwrap_or_default();
         let trust = self.trust(&given);
         let Some(secret) = self.own(seen) else {
             // What pods read from someone else's Secret is on record, so that ours is known to replace it.
             let leaf = leaf_reading(seen.object.as_deref(), None, &trust, self.now);
-            judgement.sources.push(source(seen, leaf, bundle_reading(&given, false)));
-            let fix = if self.is_provided() { "Create it." } else { "See Issued." };
+            judgement
+                .sources
+                .push(source(seen, leaf, bundle_reading(&given, false)));
+            let fix = if self.is_provided() {
+                "Create it."
+            } else {
+                "See Issued."
+            };
             let message = format!("{} is missing, or not this object's. {fix}", seen.name);
-            return (Some(Verdict::fails(CertificatesValid, Validity::SecretMissing, message)), None);
+            return (
+                Some(Verdict::fails(
+                    CertificatesValid,
+                    Validity::SecretMissing,
+                    message,
+                )),
+                None,
+            );
         };
 
         let damage = damaged_bundle(secret.bytes(key::CA_CRT)).filter(|_| self.is_provided());
         let judged = secret.judge(&expected(leaf, &trust), self.now);
         let trouble = match (&damage, &judged) {
-            (Some(fault), _) => Some(faulty(CertificatesValid, &seen.name, fault, "Write the whole CA there, as PEM.")),
+            (Some(fault), _) => Some(faulty(
+                CertificatesValid,
+                &seen.name,
+                fault,
+                "Write the whole CA there, as PEM.",
+            )),
             (None, Err(fault)) => Some(faulty(CertificatesValid, &seen.name, fault, self.fix)),
-            (None, Ok(_)) if matches!(self.snapshot.object.issuer(), IssuerChoice::BuiltIn(_)) => None,
+            (None, Ok(_)) if matches!(self.snapshot.object.issuer(), IssuerChoice::BuiltIn(_)) => {
+                None
+            }
             // Go accepts such a chain, so it is still rolled out.
-            (None, Ok(pair)) => pki::check_root(pair.chain(), &trust, self.now).err().map(|fault| {
-                faulty(CertificatesValid, &seen.name, &fault, "Add that root to ca.crt, or to the caSecretRef.")
-            }),
+            (None, Ok(pair)) => {
+                pki::check_root(pair.chain(), &trust, self.now)
+                    .err()
+                    .map(|fault| {
+                        faulty(
+                            CertificatesValid,
+                            &seen.name,
+                            &fault,
+                            "Add that root to ca.crt, or to the caSecretRef.",
+                        )
+                    })
+            }
         };
         let bundle = match self.is_provided() {
             true if given.is_empty() && damage.is_none() => Reading::Unused,
@@ -120,43 +210,75 @@ impl Validator<'_> {
             false => self.issued_bundle(&given),
         };
         let valid = judged.as_ref().ok().map(|pair| pair.chain());
-        let source = source(seen, leaf_reading(Some(secret), valid, &trust, self.now), bundle);
-        judgement.sources.push(Source { is_reissuing: self.is_reissuing, ..source });
-
-        let due = Chain::from_pem(secret.bytes(key::TLS_CRT)).ok().map(|chain| {
-            let object = &self.snapshot.object;
-            let ca_end = trust.issuer_of(chain.leaf()).map(|ca| ca.not_after());
-            let due = object.leaf_due(lifetime(chain.leaf()), chain.leaf().fingerprint(), ca_end);
-            judgement.list(
-                Listed { name: &seen.name, home: object.home(), chain: &chain, trust: &trust },
-                due,
-                self.now,
-            )
+        let source = source(
+            seen,
+            leaf_reading(Some(secret), valid, &trust, self.now),
+            bundle,
+        );
+        judgement.sources.push(Source {
+            is_reissuing: self.is_reissuing,
+            ..source
         });
+
+        let due = Chain::from_pem(secret.bytes(key::TLS_CRT))
+            .ok()
+            .map(|chain| {
+                let object = &self.snapshot.object;
+                let ca_end = trust.issuer_of(chain.leaf()).map(|ca| ca.not_after());
+                let due =
+                    object.leaf_due(lifetime(chain.leaf()), chain.leaf().fingerprint(), ca_end);
+                judgement.list(
+                    Listed {
+                        name: &seen.name,
+                        home: object.home(),
+                        chain: &chain,
+                        trust: &trust,
+                    },
+                    due,
+                    self.now,
+                )
+            });
         (trouble, due)
     }
 
     /// The CAs that a leaf must chain to, where `given` are those beside it. With none, any chain will do.
     fn trust(&self, given: &Bundle) -> Bundle {
         if !self.is_provided() {
-            return if self.published.is_empty() { given.clone() } else { self.published.clone() };
+            return if self.published.is_empty() {
+                given.clone()
+            } else {
+                self.published.clone()
+            };
         }
-        if let (Some(reference), Some(secret)) =
-            (self.snapshot.object.issuer().ca_secret_ref(), &self.snapshot.outside_ca)
-        {
-            return Bundle::from_pem(secret.bytes(&reference.key)).unwrap_or_default().union(&self.published);
+        if let (Some(reference), Some(secret)) = (
+            self.snapshot.object.issuer().ca_secret_ref(),
+            &self.snapshot.outside_ca,
+        ) {
+            return Bundle::from_pem(secret.bytes(&reference.key))
+                .unwrap_or_default()
+                .union(&self.published);
         }
         // The CAs of Secrets that have all been replaced say nothing of their successors.
-        let mut secrets = self.snapshot.leaves.iter().filter_map(|(_, seen)| seen.object.as_ref());
+        let mut secrets = self
+            .snapshot
+            .leaves
+            .iter()
+            .filter_map(|(_, seen)| seen.object.as_ref());
         let names_no_ca = self.snapshot.object.issuer().ca_secret_ref().is_none()
             && secrets.all(|secret| secret.bytes(key::CA_CRT).trim_ascii().is_empty());
-        if names_no_ca { Bundle::default() } else { given.union(&self.published) }
+        if names_no_ca {
+            Bundle::default()
+        } else {
+            given.union(&self.published)
+        }
     }
 
     /// A bundle that is not what the issuer keeps is damaged, or about to be rewritten.
     fn issued_bundle(&self, given: &Bundle) -> Reading {
         let has_no_ca = self.published.is_empty() && given.is_empty();
-        if has_no_ca && self.snapshot.ca.is_some() && !matches!(self.snapshot.object.issuer(), IssuerChoice::BuiltIn(_))
+        if has_no_ca
+            && self.snapshot.ca.is_some()
+            && !matches!(self.snapshot.object.issuer(), IssuerChoice::BuiltIn(_))
         {
             return Reading::Unused;
         }
@@ -164,17 +286,38 @@ impl Validator<'_> {
     }
 
     fn has_open_request(&self) -> bool {
-        let request = self.snapshot.object.annotation(annotation::CERT_ROTATION_REQUIRED_AT);
-        let mut secrets = self.snapshot.leaves.iter().filter_map(|(_, seen)| self.own(seen));
-        secrets.any(|secret| names::is_requested(request, secret.annotation(annotation::CERT_ROTATION_SERVED)))
+        let request = self
+            .snapshot
+            .object
+            .annotation(annotation::CERT_ROTATION_REQUIRED_AT);
+        let mut secrets = self
+            .snapshot
+            .leaves
+            .iter()
+            .filter_map(|(_, seen)| self.own(seen));
+        secrets.any(|secret| {
+            names::is_requested(request, secret.annotation(annotation::CERT_ROTATION_SERVED))
+        })
     }
 
     fn bundles(&self) -> impl Iterator<Item = Source> {
         self.snapshot.bundles.iter().map(|seen| {
-            let pem = seen.object.as_ref().and_then(|existing| existing.data.as_ref()?.get(key::CA_CRT));
-            let given = pem.and_then(|pem| Bundle::from_pem(pem).ok()).unwrap_or_default();
-            let is_ours = seen.object.as_ref().is_some_and(|existing| existing.belongs_to(&self.owner));
-            let bundle = if is_ours { self.issued_bundle(&given) } else { bundle_reading(&given, false) };
+            let pem = seen
+                .object
+                .as_ref()
+                .and_then(|existing| existing.data.as_ref()?.get(key::CA_CRT));
+            let given = pem
+                .and_then(|pem| Bundle::from_pem(pem).ok())
+                .unwrap_or_default();
+            let is_ours = seen
+                .object
+                .as_ref()
+                .is_some_and(|existing| existing.belongs_to(&self.owner));
+            let bundle = if is_ours {
+                self.issued_bundle(&given)
+            } else {
+                bundle_reading(&given, false)
+            };
             source(seen, Reading::Unused, bundle)
         })
     }
@@ -184,11 +327,25 @@ impl Validator<'_> {
         let secret = seen.object.as_ref();
         let key = secret.and_then(|secret| {
             let key = AuthKey::from_pem(secret.bytes(key::PRIVATE_KEY)).ok()?;
-            key.matches_public_pem(secret.bytes(key::PUBLIC_KEY)).then_some(key)
+            key.matches_public_pem(secret.bytes(key::PUBLIC_KEY))
+                .then_some(key)
         });
         let is_valid = key.is_some() && secret.is_some_and(|secret| secret.belongs_to(&self.owner));
-        let sha256 = key.map(|key| pki::sha256_hex(key.public_pem())).unwrap_or_default();
-        let content = Content { sha256, ..Content::default() };
-        Some(source(seen, if is_valid { Reading::Valid(content) } else { Reading::Invalid(content) }, Reading::Unused))
+        let sha256 = key
+            .map(|key| pki::sha256_hex(key.public_pem()))
+            .unwrap_or_default();
+        let content = Content {
+            sha256,
+            ..Content::default()
+        };
+        Some(source(
+            seen,
+            if is_valid {
+                Reading::Valid(content)
+            } else {
+                Reading::Invalid(content)
+            },
+            Reading::Unused,
+        ))
     }
 }

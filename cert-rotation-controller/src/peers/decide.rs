@@ -24,24 +24,34 @@ impl<'a> Target<'a> {
     /// An error is `Connected`, for a site that is not probed.
     pub fn of(object: &'a GridSite, credentials: Option<&'a Credentials>) -> Result<Self, Verdict> {
         let unprobed = |reason, message: &str| Verdict::unknown(Connected, reason, message);
-        let endpoint = object
-            .spec
-            .gateway_endpoint
-            .as_ref()
-            .ok_or_else(|| unprobed(Reason::EgressOnly, "The site has no gateway, and is not probed."))?;
+        let endpoint = object.spec.gateway_endpoint.as_ref().ok_or_else(|| {
+            unprobed(
+                Reason::EgressOnly,
+                "The site has no gateway, and is not probed.",
+            )
+        })?;
         let credentials = credentials.ok_or_else(|| {
             unprobed(
                 Reason::IdentityUnavailable,
                 "This cluster has no valid identity to probe with. Describe its GridNetwork.",
             )
         })?;
-        let site = Site::new(object.metadata.name.clone().unwrap_or_default(), &credentials.site.trust_domain);
+        let site = Site::new(
+            object.metadata.name.clone().unwrap_or_default(),
+            &credentials.site.trust_domain,
+        );
         if site == credentials.site {
-            return Err(unprobed(Reason::LocalSite, "This is the cluster's own site, which is no peer."));
+            return Err(unprobed(
+                Reason::LocalSite,
+                "This is the cluster's own site, which is no peer.",
+            ));
         }
         Ok(Self {
             address: &endpoint.address,
-            server_name: endpoint.server_name.clone().unwrap_or_else(|| site.dns_name()),
+            server_name: endpoint
+                .server_name
+                .clone()
+                .unwrap_or_else(|| site.dns_name()),
             fingerprints: object.spec.trust.clone().unwrap_or_default().fingerprints,
             site,
             credentials,
@@ -67,13 +77,32 @@ impl History {
             return held.clone();
         }
         let status = object.status.clone().unwrap_or_default();
-        let said = Condition::find(&status.conditions, Connected)
-            .filter(|said| said.observed_generation == spec.1 && (said.is_true() || said.is_false()));
-        let probing = || Verdict::unknown(Connected, Reason::Probing, "The gateway has not answered yet.");
-        let (verdict, peer) =
-            said.map_or_else(|| (probing(), None), |said| (Verdict::copied(Connected, said), status.peer.clone()));
-        let failures = if said.is_some_and(Condition::is_false) { 1 } else { 0 };
-        Self { spec, failures, due: Timestamp::UNIX_EPOCH, verdict, peer }
+        let said = Condition::find(&status.conditions, Connected).filter(|said| {
+            said.observed_generation == spec.1 && (said.is_true() || said.is_false())
+        });
+        let probing = || {
+            Verdict::unknown(
+                Connected,
+                Reason::Probing,
+                "The gateway has not answered yet.",
+            )
+        };
+        let (verdict, peer) = said.map_or_else(
+            || (probing(), None),
+            |said| (Verdict::copied(Connected, said), status.peer.clone()),
+        );
+        let failures = if said.is_some_and(Condition::is_false) {
+            1
+        } else {
+            0
+        };
+        Self {
+            spec,
+            failures,
+            due: Timestamp::UNIX_EPOCH,
+            verdict,
+            peer,
+        }
     }
 
     pub fn note(&mut self, target: &Target<'_>, outcome: Result<Certificate, Reason>) {
@@ -81,8 +110,14 @@ impl History {
         let reason = match outcome {
             Ok(leaf) => {
                 self.failures = 0;
-                self.peer = Some(PeerStatus { not_after: leaf.not_after(), sha256: leaf.fingerprint().into() });
-                self.verdict = Verdict::holds(Connected, format!("{address} is site {name}, and accepts this site."));
+                self.peer = Some(PeerStatus {
+                    not_after: leaf.not_after(),
+                    sha256: leaf.fingerprint().into(),
+                });
+                self.verdict = Verdict::holds(
+                    Connected,
+                    format!("{address} is site {name}, and accepts this site."),
+                );
                 return;
             }
             Err(reason) => reason,
@@ -93,15 +128,21 @@ impl History {
                 "The certificate at {address} is not the grid's, or not pinned. Have it mount the identity, or correct trust.fingerprints."
             ),
             Reason::PeerNameMismatch => {
-                format!("The certificate at {address} is not that of site {name}. Correct the address or the name.")
+                format!(
+                    "The certificate at {address} is not that of site {name}. Correct the address or the name."
+                )
             }
             Reason::PeerCertificateExpired => format!(
                 "The certificate at {address} is outside its dates. Check renewal on site {name}, and that its gateway reloads."
             ),
             Reason::PeerRefusedIdentity => {
-                format!("{address} refuses this site's certificate. Have it trust the grid CA, or pin this site.")
+                format!(
+                    "{address} refuses this site's certificate. Have it trust the grid CA, or pin this site."
+                )
             }
-            _ => format!("{address} doesn't answer over TLS. Check the address, the network and the gateway."),
+            _ => format!(
+                "{address} doesn't answer over TLS. Check the address, the network and the gateway."
+            ),
         };
         if self.failures >= STRIKES {
             self.verdict = Verdict::fails(Connected, reason, message);

@@ -21,20 +21,38 @@ const LISTEN: Duration = Duration::from_secs(1);
 
 /// The peer's leaf, if each end accepts the other.
 pub async fn probe(target: &Target<'_>) -> Result<Certificate, Reason> {
-    let Target { site, address, fingerprints, credentials, .. } = target;
-    let (site, fingerprints, trust, mode) =
-        (site.clone(), fingerprints.clone(), credentials.trust.clone(), credentials.mode);
-    let config = pki::tls::client_config_checking(Some(&credentials.pair), move |chain, _, now| match mode {
-        PeerTrustMode::Spiffe => pki::check_peer(chain, &trust, &site, now),
-        PeerTrustMode::Pin => pki::check_pinned_peer(chain, &fingerprints, &site, now),
-    });
+    let Target {
+        site,
+        address,
+        fingerprints,
+        credentials,
+        ..
+    } = target;
+    let (site, fingerprints, trust, mode) = (
+        site.clone(),
+        fingerprints.clone(),
+        credentials.trust.clone(),
+        credentials.mode,
+    );
+    let config =
+        pki::tls::client_config_checking(
+            Some(&credentials.pair),
+            move |chain, _, now| match mode {
+                PeerTrustMode::Spiffe => pki::check_peer(chain, &trust, &site, now),
+                PeerTrustMode::Pin => pki::check_pinned_peer(chain, &fingerprints, &site, now),
+            },
+        );
     let started = Instant::now();
     let handshake = async {
         let name = ServerName::try_from(target.server_name.clone()).map_err(io::Error::other)?;
-        TlsConnector::from(config.map_err(io::Error::other)?).connect(name, TcpStream::connect(address).await?).await
+        TlsConnector::from(config.map_err(io::Error::other)?)
+            .connect(name, TcpStream::connect(address).await?)
+            .await
     };
-    let mut stream =
-        timeout(HANDSHAKE_LIMIT, handshake).await.unwrap_or_else(|late| Err(late.into())).map_err(|error| {
+    let mut stream = timeout(HANDSHAKE_LIMIT, handshake)
+        .await
+        .unwrap_or_else(|late| Err(late.into()))
+        .map_err(|error| {
             tracing::debug!("{address}: {error}");
             match pki::tls::peer_fault(&error) {
                 Some(PeerFault::Untrusted) => Reason::PeerUntrusted,
@@ -44,7 +62,10 @@ pub async fn probe(target: &Target<'_>) -> Result<Certificate, Reason> {
                 None => Reason::PeerUnreachable,
             }
         })?;
-    let leaf = pki::tls::peer_chain(stream.get_ref().1).ok_or(Reason::PeerUntrusted)?.leaf().clone();
+    let leaf = pki::tls::peer_chain(stream.get_ref().1)
+        .ok_or(Reason::PeerUntrusted)?
+        .leaf()
+        .clone();
 
     // Under TLS 1.3 our handshake is over before the peer has seen our certificate, so its refusal comes after.
     if stream.get_ref().1.protocol_version() == Some(ProtocolVersion::TLSv1_3)

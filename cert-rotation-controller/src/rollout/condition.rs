@@ -56,7 +56,10 @@ impl Plan {
     pub fn condition(&self) -> Verdict {
         let left_alone = match self.findings.left_alone.as_slice() {
             [] => None,
-            some => Some(format!("Left alone on older material, under the policy None: {}.", names::listed(some))),
+            some => Some(format!(
+                "Left alone on older material, under the policy None: {}.",
+                names::listed(some)
+            )),
         };
         if self.status.waiting_for.is_empty() {
             return Verdict::holds(
@@ -66,8 +69,9 @@ impl Plan {
         }
 
         let records = self.status.rollouts.iter();
-        let refusals: BTreeMap<_, _> =
-            records.filter_map(|record| Some((&record.workload, record.refusal.as_ref()?))).collect();
+        let refusals: BTreeMap<_, _> = records
+            .filter_map(|record| Some((&record.workload, record.refusal.as_ref()?)))
+            .collect();
         let mut causes = Vec::new();
         let mut moving = Vec::new();
         for (workload, progress) in &self.findings.progress {
@@ -83,18 +87,30 @@ impl Plan {
             causes.push((reason, sentence));
         }
         if !moving.is_empty() {
-            causes.push((Currency::RollingOut, format!("Moving onto new material: {}.", names::listed(&moving))));
+            causes.push((
+                Currency::RollingOut,
+                format!("Moving onto new material: {}.", names::listed(&moving)),
+            ));
         }
         causes.sort_by_key(|(reason, _)| severity(*reason));
 
-        let reason = causes.first().map_or(Currency::RollingOut, |(reason, _)| *reason);
+        let reason = causes
+            .first()
+            .map_or(Currency::RollingOut, |(reason, _)| *reason);
         let is_cut_short = causes.len() > MOST_CAUSES;
-        let mut sentences: Vec<_> = causes.into_iter().take(MOST_CAUSES).map(|(_, sentence)| sentence).collect();
+        let mut sentences: Vec<_> = causes
+            .into_iter()
+            .take(MOST_CAUSES)
+            .map(|(_, sentence)| sentence)
+            .collect();
         if is_cut_short {
             sentences.push("status.workloads.waitingFor lists them all.".into());
         }
         if self.findings.is_ca_unstaged {
-            sentences.push("The CA has changed in one step, so old and new pods refuse each other meanwhile.".into());
+            sentences.push(
+                "The CA has changed in one step, so old and new pods refuse each other meanwhile."
+                    .into(),
+            );
         }
         sentences.extend(left_alone);
         Verdict::fails(WorkloadsCurrent, reason, sentences.join(" "))
@@ -113,23 +129,40 @@ fn severity(reason: Currency) -> u8 {
 }
 
 /// Why a workload is not moving, unless it is.
-fn cause(workload: &str, progress: &Progress, refusal: Option<&Refusal>) -> Option<(Currency, String)> {
+fn cause(
+    workload: &str,
+    progress: &Progress,
+    refusal: Option<&Refusal>,
+) -> Option<(Currency, String)> {
     if let Some(Refusal { code, message }) = refusal {
         return Some(match (progress, *code) {
-            (Progress::Stuck(_), _) => (Currency::RolloutStuck, format!("{workload} is stuck. {message}")),
-            (_, TOO_MANY_REQUESTS) => (Currency::AwaitingConsumers, format!("Waiting for {workload}. {message}")),
-            _ => (Currency::RolloutRefused, format!("{workload} is not rolled. {message}")),
+            (Progress::Stuck(_), _) => (
+                Currency::RolloutStuck,
+                format!("{workload} is stuck. {message}"),
+            ),
+            (_, TOO_MANY_REQUESTS) => (
+                Currency::AwaitingConsumers,
+                format!("Waiting for {workload}. {message}"),
+            ),
+            _ => (
+                Currency::RolloutRefused,
+                format!("{workload} is not rolled. {message}"),
+            ),
         });
     }
     Some(match progress {
         Progress::Moving => return None,
         Progress::Stuck(delay) => (
             Currency::RolloutStuck,
-            format!("{workload} did not become ready on new material: {delay}. Repair it, or give it the policy None."),
+            format!(
+                "{workload} did not become ready on new material: {delay}. Repair it, or give it the policy None."
+            ),
         ),
         Progress::Delayed(delay) => (
             Currency::AwaitingConsumers,
-            format!("Waiting for {workload}, whose old pod is not ready, and {delay}. Repair it, or delete that pod."),
+            format!(
+                "Waiting for {workload}, whose old pod is not ready, and {delay}. Repair it, or delete that pod."
+            ),
         ),
         Progress::Invalid(source) => (
             Currency::MaterialInvalid,
@@ -137,23 +170,34 @@ fn cause(workload: &str, progress: &Progress, refusal: Option<&Refusal>) -> Opti
                 "{workload} is not rolled while {source} is missing, fails its checks or lacks a key that the pods need. Repair that."
             ),
         ),
-        Progress::Blocked(blocker) => {
-            (Currency::AwaitingConsumers, format!("Waiting for {workload}, {}", why(blocker)))
-        }
+        Progress::Blocked(blocker) => (
+            Currency::AwaitingConsumers,
+            format!("Waiting for {workload}, {}", why(blocker)),
+        ),
     })
 }
 
 fn why(blocker: &Blocker) -> String {
     match blocker {
-        Blocker::RunsToCompletion => "whose pods gridtls never ends. Let it finish, or restart it.".into(),
+        Blocker::RunsToCompletion => {
+            "whose pods gridtls never ends. Let it finish, or restart it.".into()
+        }
         Blocker::Paused => "which is paused. Resume it.".into(),
         Blocker::OnDelete => "whose update strategy is OnDelete. Delete its pods.".into(),
-        Blocker::Partition => "whose partition keeps some pods as they are. Lower it, or delete those pods.".into(),
+        Blocker::Partition => {
+            "whose partition keeps some pods as they are. Lower it, or delete those pods.".into()
+        }
         Blocker::UnreadyPod(pod) => {
-            format!("which updates no pod while its old pod {pod} is not ready. Repair or delete that pod.")
+            format!(
+                "which updates no pod while its old pod {pod} is not ready. Repair or delete that pod."
+            )
         }
         Blocker::NodeCache { source, nodes } => {
-            let nodes = if nodes.is_empty() { "each node".into() } else { names::listed(nodes) };
+            let nodes = if nodes.is_empty() {
+                "each node".into()
+            } else {
+                names::listed(nodes)
+            };
             format!(
                 "whose pods may have the old {source}: that was immutable, and a node keeps it while any pod there uses it. \
                  A rolling restart doesn't help. Stop all its users on {nodes} at once, by a drain or a scale to zero, or give it a new name."

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
-use shared_api::workloads::{MaterialRecord, Policy, Refusal, Rollout, RolloutRecord, Version, WorkloadsStatus};
+use shared_api::workloads::{
+    MaterialRecord, Policy, Refusal, Rollout, RolloutRecord, Version, WorkloadsStatus,
+};
 
 use super::condition::{Findings, Progress};
 use super::revisions::next_second;
@@ -44,8 +46,15 @@ impl Plan {
     /// Takes back an action that was not carried out. `held` is the last report.
     pub fn undo(&mut self, action: &Action, held: &WorkloadsStatus, refusal: Option<Refusal>) {
         let workload = action.workload.to_string();
-        let before = held.rollouts.iter().find(|record| record.workload == workload);
-        let planned = self.status.rollouts.iter().position(|record| record.workload == workload);
+        let before = held
+            .rollouts
+            .iter()
+            .find(|record| record.workload == workload);
+        let planned = self
+            .status
+            .rollouts
+            .iter()
+            .position(|record| record.workload == workload);
         let record = RolloutRecord {
             urgent_at: planned.and_then(|index| self.status.rollouts.remove(index).urgent_at),
             started: before.and_then(|record| record.started.clone()),
@@ -53,17 +62,39 @@ impl Plan {
             workload,
         };
         self.status.rollouts.push(record);
-        self.status.rollouts.sort_by(|a, b| a.workload.cmp(&b.workload));
+        self.status
+            .rollouts
+            .sort_by(|a, b| a.workload.cmp(&b.workload));
     }
 }
 
 pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> Plan {
-    let own: BTreeMap<_, _> =
-        snapshot.material.iter().filter_map(|record| Some((Name::parse(&record.source)?, record))).collect();
-    let states: Vec<_> = snapshot.consumers.iter().map(|consumer| RolloutState::of(snapshot, &own, consumer)).collect();
-    let mut rollouts: Vec<_> = states.iter().map(|state| (state, carried_over(snapshot.held, state, now))).collect();
-    let sources = snapshot.sources.iter().map(|source| (&source.name, source)).collect();
-    let mut planner = Planner { snapshot, sources, now, free_slots: HashMap::new(), plan: Plan::default() };
+    let own: BTreeMap<_, _> = snapshot
+        .material
+        .iter()
+        .filter_map(|record| Some((Name::parse(&record.source)?, record)))
+        .collect();
+    let states: Vec<_> = snapshot
+        .consumers
+        .iter()
+        .map(|consumer| RolloutState::of(snapshot, &own, consumer))
+        .collect();
+    let mut rollouts: Vec<_> = states
+        .iter()
+        .map(|state| (state, carried_over(snapshot.held, state, now)))
+        .collect();
+    let sources = snapshot
+        .sources
+        .iter()
+        .map(|source| (&source.name, source))
+        .collect();
+    let mut planner = Planner {
+        snapshot,
+        sources,
+        now,
+        free_slots: HashMap::new(),
+        plan: Plan::default(),
+    };
 
     for (state, record) in &rollouts {
         planner.count_slot(state, record);
@@ -76,8 +107,14 @@ pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> Plan {
 
     let mut plan = planner.plan;
     plan.status.material.clone_from(&snapshot.material);
-    plan.status.rollouts.sort_by(|a, b| a.workload.cmp(&b.workload));
-    for list in [&mut plan.status.waiting_for, &mut plan.status.stuck, &mut plan.status.unavailable] {
+    plan.status
+        .rollouts
+        .sort_by(|a, b| a.workload.cmp(&b.workload));
+    for list in [
+        &mut plan.status.waiting_for,
+        &mut plan.status.stuck,
+        &mut plan.status.unavailable,
+    ] {
         list.sort();
     }
     running(snapshot, &states, &mut plan.status, now);
@@ -95,12 +132,20 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     fn slots(&mut self, state: &RolloutState<'_>) -> &mut i32 {
-        self.free_slots.entry(state.consumer.name.namespace.clone()).or_insert(self.snapshot.rollout.max_concurrent)
+        self.free_slots
+            .entry(state.consumer.name.namespace.clone())
+            .or_insert(self.snapshot.rollout.max_concurrent)
     }
 
     /// A workload that is rolling takes a slot of its namespace, and one that is stuck takes them all.
     fn count_slot(&mut self, state: &RolloutState<'_>, record: &RolloutRecord) {
-        let Some(start) = record.started.as_ref().filter(|start| state.holds_slot(start)) else { return };
+        let Some(start) = record
+            .started
+            .as_ref()
+            .filter(|start| state.holds_slot(start))
+        else {
+            return;
+        };
         let is_stuck = self.now >= state.stuck_at(start);
         let free = self.slots(state);
         *free = if is_stuck { 0 } else { *free - 1 };
@@ -112,7 +157,9 @@ impl Planner<'_> {
         let rolling = record.started.clone();
         let stuck_at = rolling.as_ref().map(|start| state.stuck_at(start));
         let is_late = stuck_at.is_some_and(|time| self.now >= time);
-        let holds_slot = rolling.as_ref().is_some_and(|start| state.holds_slot(start));
+        let holds_slot = rolling
+            .as_ref()
+            .is_some_and(|start| state.holds_slot(start));
 
         let progress = match self.advance(state, &mut record) {
             _ if is_late && holds_slot => Some(Progress::Stuck(state.delay())),
@@ -120,11 +167,19 @@ impl Planner<'_> {
             progress => progress,
         };
         let is_expiring = record.urgent_at.is_some_and(|time| self.now >= time)
-            && (was_refused || progress.as_ref().is_some_and(|progress| *progress != Progress::Moving));
+            && (was_refused
+                || progress
+                    .as_ref()
+                    .is_some_and(|progress| *progress != Progress::Moving));
         let is_stuck = matches!(progress, Some(Progress::Stuck(_)));
         let is_restarting = rolling.is_some_and(|start| start.was_ready) && holds_slot && !is_stuck;
 
-        let Plan { status, findings, wakes, .. } = &mut self.plan;
+        let Plan {
+            status,
+            findings,
+            wakes,
+            ..
+        } = &mut self.plan;
         wakes.extend(stuck_at.into_iter().chain(record.urgent_at));
         if is_stuck || is_expiring {
             status.stuck.push(workload.clone());
@@ -142,16 +197,26 @@ impl Planner<'_> {
     }
 
     /// Plans the workload's next move. `None` if it has no stale pod.
-    fn advance(&mut self, state: &RolloutState<'_>, record: &mut RolloutRecord) -> Option<Progress> {
+    fn advance(
+        &mut self,
+        state: &RolloutState<'_>,
+        record: &mut RolloutRecord,
+    ) -> Option<Progress> {
         let refusal = record.refusal.take();
         let changed = state.last_change()?;
-        let settled = changed.max(self.snapshot.started).checked_add(DEBOUNCE).unwrap_or(changed);
+        let settled = changed
+            .max(self.snapshot.started)
+            .checked_add(DEBOUNCE)
+            .unwrap_or(changed);
         self.plan.wakes.push(settled);
         if let Some(blocker) = state.blocker() {
             return Some(Progress::Blocked(blocker));
         }
         let invalid = self.invalid_source(state);
-        if invalid.as_ref().is_some_and(|source| !self.sources.contains_key(source)) {
+        if invalid
+            .as_ref()
+            .is_some_and(|source| !self.sources.contains_key(source))
+        {
             // No watch of this object tells when another's source is repaired.
             self.plan.wakes.extend(self.now.checked_add(DEBOUNCE));
         }
@@ -168,7 +233,8 @@ impl Planner<'_> {
             return Some(Progress::Moving);
         }
 
-        let needs_slot = record.started.is_none() && !record.urgent_at.is_some_and(|urgent| self.now >= urgent);
+        let needs_slot =
+            record.started.is_none() && !record.urgent_at.is_some_and(|urgent| self.now >= urgent);
         let is_retry = needs_slot && refusal.is_some();
         let free = self.slots(state);
         if needs_slot && *free <= 0 {
@@ -180,7 +246,9 @@ impl Planner<'_> {
         }
         let (start, action) = state.replace(record.started.as_ref(), self.now);
         self.plan.wakes.push(state.stuck_at(&start));
-        self.plan.actions.extend(action.map(|action| Action { is_retry, ..action }));
+        self.plan
+            .actions
+            .extend(action.map(|action| Action { is_retry, ..action }));
         record.started = Some(start);
         Some(Progress::Moving)
     }
@@ -191,10 +259,16 @@ impl Planner<'_> {
         if let Some(part) = parts.find(|part| part.version.displaced.is_some()) {
             return Some(part.used.source.clone());
         }
-        let mut required = state.stale.iter().flat_map(|stale| &stale.pod.uses).filter(|used| !used.is_optional);
+        let mut required = state
+            .stale
+            .iter()
+            .flat_map(|stale| &stale.pod.uses)
+            .filter(|used| !used.is_optional);
         let lacking = required.find(|used| {
             let source = self.sources.get(&used.source);
-            source.zip(used.key.as_ref()).is_some_and(|(source, key)| !source.keys.contains(key))
+            source
+                .zip(used.key.as_ref())
+                .is_some_and(|(source, key)| !source.keys.contains(key))
         });
         lacking.map(|used| used.source.clone())
     }
@@ -203,30 +277,54 @@ impl Planner<'_> {
 /// A workload's record, without a rollout that has ended.
 fn carried_over(held: &WorkloadsStatus, state: &RolloutState<'_>, now: Timestamp) -> RolloutRecord {
     let workload = state.consumer.name.to_string();
-    let before = held.rollouts.iter().find(|record| record.workload == workload);
+    let before = held
+        .rollouts
+        .iter()
+        .find(|record| record.workload == workload);
     let is_running = |start: &_| state.policy != Policy::None && !state.is_done(start);
     let started = before.and_then(|record| record.started.clone());
-    let urgent = state.missed().filter_map(|part| part.version.replaced_urgent_at);
-    let urgent_before = before.and_then(|record| record.urgent_at).filter(|_| !state.stale.is_empty());
+    let urgent = state
+        .missed()
+        .filter_map(|part| part.version.replaced_urgent_at);
+    let urgent_before = before
+        .and_then(|record| record.urgent_at)
+        .filter(|_| !state.stale.is_empty());
     RolloutRecord {
         urgent_at: urgent.chain(urgent_before).min(),
-        started: started.map(|start| state.resized(start, now)).filter(is_running),
+        started: started
+            .map(|start| state.resized(start, now))
+            .filter(is_running),
         refusal: before.and_then(|record| record.refusal.clone()),
         workload,
     }
 }
 
 /// Fills in the digests that every consumer runs. One that turns out not to be run after all is taken back.
-fn running(snapshot: &Snapshot<'_>, states: &[RolloutState<'_>], status: &mut WorkloadsStatus, now: Timestamp) {
+fn running(
+    snapshot: &Snapshot<'_>,
+    states: &[RolloutState<'_>],
+    status: &mut WorkloadsStatus,
+    now: Timestamp,
+) {
     let held = snapshot.held;
     let now = next_second(now);
     let digest = |is_bundle: bool, wanted: &Option<String>, held: &Option<String>| {
-        let is_displaced =
-            |version: &Option<Version>| version.as_ref().is_some_and(|version| version.displaced.is_some());
-        let is_missed =
-            states.iter().flat_map(RolloutState::missed).any(|part| (part.kind == PartKind::Bundle) == is_bundle);
-        let is_settled =
-            !snapshot.material.iter().any(|record| is_displaced(if is_bundle { &record.bundle } else { &record.leaf }));
+        let is_displaced = |version: &Option<Version>| {
+            version
+                .as_ref()
+                .is_some_and(|version| version.displaced.is_some())
+        };
+        let is_missed = states
+            .iter()
+            .flat_map(RolloutState::missed)
+            .any(|part| (part.kind == PartKind::Bundle) == is_bundle);
+        let is_settled = !snapshot.material.iter().any(|record| {
+            is_displaced(if is_bundle {
+                &record.bundle
+            } else {
+                &record.leaf
+            })
+        });
         match wanted {
             _ if is_missed => held.clone().filter(|_| held != wanted),
             Some(_) if is_settled => wanted.clone(),
@@ -237,7 +335,12 @@ fn running(snapshot: &Snapshot<'_>, states: &[RolloutState<'_>], status: &mut Wo
     status.leaf_sha256 = digest(false, &snapshot.leaf_sha256, &held.leaf_sha256);
     let same_bundle = status.bundle_sha256 == held.bundle_sha256;
     let same_both = same_bundle && status.leaf_sha256 == held.leaf_sha256;
-    status.bundle_since =
-        status.bundle_sha256.as_ref().map(|_| held.bundle_since.filter(|_| same_bundle).unwrap_or(now));
-    status.current_since = status.leaf_sha256.as_ref().map(|_| held.current_since.filter(|_| same_both).unwrap_or(now));
+    status.bundle_since = status
+        .bundle_sha256
+        .as_ref()
+        .map(|_| held.bundle_since.filter(|_| same_bundle).unwrap_or(now));
+    status.current_since = status
+        .leaf_sha256
+        .as_ref()
+        .map(|_| held.current_since.filter(|_| same_both).unwrap_or(now));
 }

@@ -79,28 +79,51 @@ pub fn record(
     consumers: &[Consumer],
     now: Timestamp,
 ) -> Vec<MaterialRecord> {
-    let existing: BTreeMap<_, _> = existing.iter().map(|record| (record.source.as_str(), record)).collect();
+    let existing: BTreeMap<_, _> = existing
+        .iter()
+        .map(|record| (record.source.as_str(), record))
+        .collect();
     let mut users: BTreeMap<&Name, Vec<User<'_>>> = BTreeMap::new();
     for consumer in consumers {
-        let surges = consumer.workload.as_ref().is_none_or(|workload| workload.surges);
+        let surges = consumer
+            .workload
+            .as_ref()
+            .is_none_or(|workload| workload.surges);
         for pod in &consumer.pods {
-            for source in pod.uses.iter().map(|it| &it.source).collect::<BTreeSet<_>>() {
+            for source in pod
+                .uses
+                .iter()
+                .map(|it| &it.source)
+                .collect::<BTreeSet<_>>()
+            {
                 users.entry(source).or_default().push(User { pod, surges });
             }
         }
     }
     let record = |source: &Source| {
         let before = existing.get(source.name.to_string().as_str()).copied();
-        let users = users.get(&source.name).map(Vec::as_slice).unwrap_or_default();
+        let users = users
+            .get(&source.name)
+            .map(Vec::as_slice)
+            .unwrap_or_default();
         let written_at = next_second(source.written_at.unwrap_or(now));
-        Update { source, before, users, written_at, now }.record()
+        Update {
+            source,
+            before,
+            users,
+            written_at,
+            now,
+        }
+        .record()
     };
     sources.iter().filter_map(record).collect()
 }
 
 /// Pods are dated to the second, so one from the second of a change may have started before it.
 pub(super) fn next_second(time: Timestamp) -> Timestamp {
-    whole_second(time).checked_add(SignedDuration::from_secs(1)).unwrap_or(time)
+    whole_second(time)
+        .checked_add(SignedDuration::from_secs(1))
+        .unwrap_or(time)
 }
 
 /// A pod that uses the source.
@@ -125,8 +148,14 @@ impl Update<'_> {
         if self.before.is_none() && source.uid.is_none() {
             return None;
         }
-        let leaf = self.part(self.before.and_then(|record| record.leaf.as_ref()), &source.leaf);
-        let bundle = self.part(self.before.and_then(|record| record.bundle.as_ref()), &source.bundle);
+        let leaf = self.part(
+            self.before.and_then(|record| record.leaf.as_ref()),
+            &source.leaf,
+        );
+        let bundle = self.part(
+            self.before.and_then(|record| record.bundle.as_ref()),
+            &source.bundle,
+        );
         let mut record = MaterialRecord {
             source: source.name.to_string(),
             keys: self.other_keys(leaf.as_ref()),
@@ -150,33 +179,44 @@ impl Update<'_> {
 
     fn is_recreated(&self) -> bool {
         let before = self.before.and_then(|record| record.instance.as_ref());
-        before.zip(self.source.uid.as_deref()).is_some_and(|(before, uid)| *before != names::digest(uid))
+        before
+            .zip(self.source.uid.as_deref())
+            .is_some_and(|(before, uid)| *before != names::digest(uid))
     }
 
     fn part(&self, before: Option<&Version>, reading: &Reading) -> Option<Version> {
         let Some(before) = before else {
             return match reading {
                 Reading::Unused | Reading::Missing => None,
-                Reading::Invalid(content) => Some(Version { displaced: Some(true), ..self.first(content) }),
+                Reading::Invalid(content) => Some(Version {
+                    displaced: Some(true),
+                    ..self.first(content)
+                }),
                 // Pods could start while the object lacked it.
-                Reading::Valid(content) if self.before.is_some() => Some(self.changed(&Version::default(), content)),
+                Reading::Valid(content) if self.before.is_some() => {
+                    Some(self.changed(&Version::default(), content))
+                }
                 Reading::Valid(content) => Some(self.first(content)),
             };
         };
         Some(match reading {
             Reading::Unused => return None,
             Reading::Missing => self.interrupted(before, true),
-            Reading::Invalid(content) if self.is_same(before, content) => {
-                Version { displaced: Some(true), ..self.resumed(before, content) }
-            }
+            Reading::Invalid(content) if self.is_same(before, content) => Version {
+                displaced: Some(true),
+                ..self.resumed(before, content)
+            },
             Reading::Invalid(_) => self.interrupted(before, false),
-            Reading::Valid(content) if self.is_same(before, content) => self.resumed(before, content),
+            Reading::Valid(content) if self.is_same(before, content) => {
+                self.resumed(before, content)
+            }
             Reading::Valid(content) => self.changed(before, content),
         })
     }
 
     fn is_same(&self, before: &Version, content: &Content) -> bool {
-        before.sha256 == content.sha256 && (before.chain == content.chain || !self.has_full_record())
+        before.sha256 == content.sha256
+            && (before.chain == content.chain || !self.has_full_record())
     }
 
     /// Material that is not on record. Only its issuer can say whether it replaced other material.
@@ -184,13 +224,20 @@ impl Update<'_> {
         let source = self.source;
         let changed_at = source.stamp.map(next_second);
         let reissued_at = changed_at.filter(|_| source.is_reissuing);
-        let issued_at =
-            content.issued_at.zip(source.written_at).map(|(issued, written)| whole_second(issued).min(written));
-        let has_older_pod =
-            |time: &Timestamp| self.users.iter().any(|user| user.pod.started.is_some_and(|start| start < *time));
+        let issued_at = content
+            .issued_at
+            .zip(source.written_at)
+            .map(|(issued, written)| whole_second(issued).min(written));
+        let has_older_pod = |time: &Timestamp| {
+            self.users
+                .iter()
+                .any(|user| user.pod.started.is_some_and(|start| start < *time))
+        };
         Version {
             changed_at,
-            ca_changed_at: reissued_at.or(source.ca_stamp.map(next_second)).filter(|_| content.ca.is_some()),
+            ca_changed_at: reissued_at
+                .or(source.ca_stamp.map(next_second))
+                .filter(|_| content.ca.is_some()),
             added_at: source.created_at.map(next_second),
             issued_at: issued_at.filter(|time| changed_at.is_none() && has_older_pod(time)),
             ..version(content)
@@ -206,24 +253,41 @@ impl Update<'_> {
             changed_at: Some(self.written_at),
             replaced_urgent_at: before.urgent_at,
             revision: Some(self.revision(content)),
-            ca_changed_at: if is_from_other_ca { Some(self.written_at) } else { before.ca_changed_at },
+            ca_changed_at: if is_from_other_ca {
+                Some(self.written_at)
+            } else {
+                before.ca_changed_at
+            },
             ..version(content)
         }
     }
 
     /// The material on record is not there now.
     fn interrupted(&self, before: &Version, missing: bool) -> Version {
-        let mut version = Version { displaced: Some(true), ..before.clone() };
-        if let Some(outage) = version.outages.last_mut().filter(|outage| outage.until.is_none()) {
+        let mut version = Version {
+            displaced: Some(true),
+            ..before.clone()
+        };
+        if let Some(outage) = version
+            .outages
+            .last_mut()
+            .filter(|outage| outage.until.is_none())
+        {
             outage.missing &= missing;
             return version;
         }
         // A deletion has no date, and is noticed a moment late.
-        let noticed = whole_second(self.now).checked_sub(SignedDuration::from_secs(1)).unwrap_or(self.now);
+        let noticed = whole_second(self.now)
+            .checked_sub(SignedDuration::from_secs(1))
+            .unwrap_or(self.now);
         if version.outages.len() >= MOST_OUTAGES {
             version.outages.remove(0);
         }
-        version.outages.push(Outage { from: self.source.written_at.unwrap_or(noticed), until: None, missing });
+        version.outages.push(Outage {
+            from: self.source.written_at.unwrap_or(noticed),
+            until: None,
+            missing,
+        });
         version
     }
 
@@ -236,7 +300,11 @@ impl Update<'_> {
             displaced: None,
             ..before.clone()
         };
-        if let Some(outage) = version.outages.last_mut().filter(|outage| outage.until.is_none()) {
+        if let Some(outage) = version
+            .outages
+            .last_mut()
+            .filter(|outage| outage.until.is_none())
+        {
             outage.until = Some(self.written_at);
             version.revision = Some(self.revision(content));
         }
@@ -244,7 +312,10 @@ impl Update<'_> {
     }
 
     fn revision(&self, content: &Content) -> String {
-        names::digest(&format!("{} {:?} {}", content.sha256, content.chain, self.written_at))
+        names::digest(&format!(
+            "{} {:?} {}",
+            content.sha256, content.chain, self.written_at
+        ))
     }
 
     fn other_keys(&self, leaf: Option<&Version>) -> BTreeMap<String, Version> {
@@ -252,8 +323,14 @@ impl Update<'_> {
         let before = self.before.map_or(&none, |record| &record.keys);
         // They are rolled out with the leaf that they stand beside, and never ahead of it.
         if self.source.uid.is_none() || leaf.is_some_and(|leaf| leaf.displaced.is_some()) {
-            let displaced = |version: &Version| Version { displaced: Some(true), ..version.clone() };
-            return before.iter().map(|(key, version)| (key.clone(), displaced(version))).collect();
+            let displaced = |version: &Version| Version {
+                displaced: Some(true),
+                ..version.clone()
+            };
+            return before
+                .iter()
+                .map(|(key, version)| (key.clone(), displaced(version)))
+                .collect();
         }
         let leaf_before = self.before.and_then(|record| record.leaf.as_ref());
         let has_new_leaf = leaf.map(|leaf| &leaf.sha256) != leaf_before.map(|leaf| &leaf.sha256);
@@ -263,11 +340,18 @@ impl Update<'_> {
         let mut keys = BTreeMap::new();
         for (name, key) in self.followed_keys() {
             let urgent_at = leaf.and_then(|leaf| leaf.urgent_at);
-            let content = Content { sha256: key.digest, urgent_at, ..Content::default() };
+            let content = Content {
+                sha256: key.digest,
+                urgent_at,
+                ..Content::default()
+            };
             let version = match before.get(&name) {
-                Some(before) if before.sha256 == content.sha256 || is_restored => {
-                    Version { sha256: content.sha256, urgent_at, displaced: None, ..before.clone() }
-                }
+                Some(before) if before.sha256 == content.sha256 || is_restored => Version {
+                    sha256: content.sha256,
+                    urgent_at,
+                    displaced: None,
+                    ..before.clone()
+                },
                 Some(before) => self.changed(before, &content),
                 None => self.first_key(&content, leaf.filter(|_| key.holds_leaf)),
             };
@@ -284,7 +368,9 @@ impl Update<'_> {
 
     fn first_key(&self, content: &Content, leaf_in_it: Option<&Version>) -> Version {
         let mut version = version(content);
-        if let Some(leaf) = leaf_in_it.filter(|leaf| leaf.changed_at.is_some() && !self.has_full_record()) {
+        if let Some(leaf) =
+            leaf_in_it.filter(|leaf| leaf.changed_at.is_some() && !self.has_full_record())
+        {
             version.changed_at = leaf.changed_at;
             version.replaced_urgent_at = leaf.replaced_urgent_at;
         }
@@ -304,35 +390,70 @@ impl Update<'_> {
         if all.len() <= MOST_KEYS {
             return all.clone();
         }
-        let lines: String = all.iter().map(|(name, key)| format!("{name} {}\n", key.digest)).collect();
-        let named = self.named_keys().filter_map(|name| Some((name.to_owned(), all.get(name)?.clone())));
-        named.chain([(ALL_KEYS.into(), OtherKey { digest: names::digest(&lines), holds_leaf: false })]).collect()
+        let lines: String = all
+            .iter()
+            .map(|(name, key)| format!("{name} {}\n", key.digest))
+            .collect();
+        let named = self
+            .named_keys()
+            .filter_map(|name| Some((name.to_owned(), all.get(name)?.clone())));
+        named
+            .chain([(
+                ALL_KEYS.into(),
+                OtherKey {
+                    digest: names::digest(&lines),
+                    holds_leaf: false,
+                },
+            )])
+            .collect()
     }
 
     fn named_keys(&self) -> impl Iterator<Item = &str> {
         let uses = self.users.iter().flat_map(|user| &user.pod.uses);
-        uses.filter(|it| it.source == self.source.name).filter_map(|it| it.key.as_deref())
+        uses.filter(|it| it.source == self.source.name)
+            .filter_map(|it| it.key.as_deref())
     }
 
     /// The pods whose node may still hold an immutable predecessor. A node lets go of it once no pod there uses it.
     fn node_cache(&self) -> Option<NodeCache> {
         let before = self.before?;
-        let placed: Vec<_> = self.users.iter().filter(|user| user.pod.is_ready || !user.pod.node.is_empty()).collect();
+        let placed: Vec<_> = self
+            .users
+            .iter()
+            .filter(|user| user.pod.is_ready || !user.pod.node.is_empty())
+            .collect();
         let mut cache = before.node_cache.clone();
         if before.immutable == Some(true) && self.is_recreated() {
-            let older = placed.iter().filter(|user| user.pod.created < self.written_at);
-            let cache = cache.get_or_insert(NodeCache { since: self.written_at, pods: BTreeMap::new() });
-            cache.pods.extend(older.map(|user| (user.pod.uid.clone(), user.pod.node.clone())));
+            let older = placed
+                .iter()
+                .filter(|user| user.pod.created < self.written_at);
+            let cache = cache.get_or_insert(NodeCache {
+                since: self.written_at,
+                pods: BTreeMap::new(),
+            });
+            cache
+                .pods
+                .extend(older.map(|user| (user.pod.uid.clone(), user.pod.node.clone())));
         }
         let NodeCache { since, pods: known } = cache?;
         let known_nodes: BTreeSet<_> = known.values().collect();
         // If every known pod of a node has gone, one that surges may have met them there while we weren't looking.
         let keeps_it = |user: &&&User<'_>| {
-            known.contains_key(&user.pod.uid) || (user.surges && known_nodes.contains(&user.pod.node))
+            known.contains_key(&user.pod.uid)
+                || (user.surges && known_nodes.contains(&user.pod.node))
         };
-        let nodes: BTreeSet<_> = placed.iter().filter(keeps_it).map(|user| &user.pod.node).collect();
-        let pods = placed.iter().map(|user| user.pod).filter(|pod| nodes.contains(&pod.node));
-        let pods: BTreeMap<_, _> = pods.map(|pod| (pod.uid.clone(), pod.node.clone())).collect();
+        let nodes: BTreeSet<_> = placed
+            .iter()
+            .filter(keeps_it)
+            .map(|user| &user.pod.node)
+            .collect();
+        let pods = placed
+            .iter()
+            .map(|user| user.pod)
+            .filter(|pod| nodes.contains(&pod.node));
+        let pods: BTreeMap<_, _> = pods
+            .map(|pod| (pod.uid.clone(), pod.node.clone()))
+            .collect();
         (!pods.is_empty()).then_some(NodeCache { since, pods })
     }
 }

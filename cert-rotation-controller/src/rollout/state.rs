@@ -42,20 +42,29 @@ impl Part<'_> {
 
     /// When it changed, if the pod is from before that.
     fn changed_under(&self, pod: &Pod) -> Option<Timestamp> {
-        self.version.changed_at.filter(|changed| pod.created < *changed)
+        self.version
+            .changed_at
+            .filter(|changed| pod.created < *changed)
     }
 
     /// When it arrived, if the pod may have started without it.
     fn arrived_after(&self, pod: &Pod) -> Option<Timestamp> {
         // A key that is added beside those that a pod reads is nothing to it.
-        let is_awaited = self.used.is_optional && (self.kind != PartKind::OtherKey || self.used.key.is_some());
-        let added = self.version.added_at.filter(|added| is_awaited && pod.created < *added);
+        let is_awaited =
+            self.used.is_optional && (self.kind != PartKind::OtherKey || self.used.key.is_some());
+        let added = self
+            .version
+            .added_at
+            .filter(|added| is_awaited && pod.created < *added);
         let end_of = |outage: &Outage| {
             let during = outage.from..outage.until?;
-            let started_then = during.contains(&pod.created) || pod.started.is_some_and(|time| during.contains(&time));
+            let started_then = during.contains(&pod.created)
+                || pod.started.is_some_and(|time| during.contains(&time));
             (started_then && (self.used.is_optional || !outage.missing)).then_some(during.end)
         };
-        let ran_before = |issued: &Timestamp| pod.parts.is_empty() && pod.started.is_some_and(|start| start < *issued);
+        let ran_before = |issued: &Timestamp| {
+            pod.parts.is_empty() && pod.started.is_some_and(|start| start < *issued)
+        };
         self.version
             .outages
             .iter()
@@ -67,17 +76,31 @@ impl Part<'_> {
 
     /// When it changed, if the pod's node still serves the immutable object that it replaced.
     fn withheld_from(&self, pod: &Pod) -> Option<Timestamp> {
-        let cache = self.record.node_cache.as_ref().filter(|cache| cache.pods.contains_key(&pod.uid))?;
-        self.version.changed_at.filter(|changed| *changed >= cache.since)
+        let cache = self
+            .record
+            .node_cache
+            .as_ref()
+            .filter(|cache| cache.pods.contains_key(&pod.uid))?;
+        self.version
+            .changed_at
+            .filter(|changed| *changed >= cache.since)
     }
 
     /// Whether the pod is from before its source's leaf came from the present CA.
     pub fn has_other_ca(&self, pod: &Pod) -> bool {
-        self.record.leaf.as_ref().and_then(|leaf| leaf.ca_changed_at).is_some_and(|changed| pod.created < changed)
+        self.record
+            .leaf
+            .as_ref()
+            .and_then(|leaf| leaf.ca_changed_at)
+            .is_some_and(|changed| pod.created < changed)
     }
 
     fn is_trust_change(&self, pod: &Pod) -> bool {
-        let bundle_changed = self.record.bundle.as_ref().and_then(|bundle| bundle.changed_at);
+        let bundle_changed = self
+            .record
+            .bundle
+            .as_ref()
+            .and_then(|bundle| bundle.changed_at);
         let has_old_bundle = bundle_changed.is_some_and(|changed| pod.created < changed);
         self.has_other_ca(pod)
             || self.arrived_after(pod).is_some()
@@ -118,7 +141,11 @@ pub struct RolloutState<'a> {
 }
 
 impl<'a> RolloutState<'a> {
-    pub fn of(snapshot: &'a Snapshot<'a>, own: &BTreeMap<Name, &'a MaterialRecord>, consumer: &'a Consumer) -> Self {
+    pub fn of(
+        snapshot: &'a Snapshot<'a>,
+        own: &BTreeMap<Name, &'a MaterialRecord>,
+        consumer: &'a Consumer,
+    ) -> Self {
         let parts_of = |pod: &'a Pod| {
             let mut all = Vec::new();
             for used in &pod.uses {
@@ -136,58 +163,122 @@ impl<'a> RolloutState<'a> {
         let mut stale = Vec::new();
         let mut is_left_alone = false;
         // A pod that is deleted before it ever ran holds nothing, however long its node takes to remove it.
-        for pod in consumer.pods.iter().filter(|pod| !(pod.is_pending && pod.is_terminating)) {
+        for pod in consumer
+            .pods
+            .iter()
+            .filter(|pod| !(pod.is_pending && pod.is_terminating))
+        {
             let parts = parts_of(pod);
             let has_hash = pod.hash == Some(hash(&parts));
-            let missed = parts.iter().filter_map(|part| missed(pod, *part, has_hash, &policies));
-            let (ignored, missed): (Vec<_>, Vec<_>) = missed.partition(|missed| missed.policy == Policy::None);
+            let missed = parts
+                .iter()
+                .filter_map(|part| missed(pod, *part, has_hash, &policies));
+            let (ignored, missed): (Vec<_>, Vec<_>) =
+                missed.partition(|missed| missed.policy == Policy::None);
             is_left_alone |= ignored.iter().any(|missed| missed.part.is_own);
             if missed.iter().any(|missed| missed.part.is_own) {
                 stale.push(StalePod { pod, parts, missed });
             }
         }
-        let needed = stale.iter().flat_map(|stale| &stale.missed).map(|missed| missed.policy).max();
-        Self { consumer, policy: needed.unwrap_or(policies.usual), hash: hash(&all), stale, is_left_alone }
+        let needed = stale
+            .iter()
+            .flat_map(|stale| &stale.missed)
+            .map(|missed| missed.policy)
+            .max();
+        Self {
+            consumer,
+            policy: needed.unwrap_or(policies.usual),
+            hash: hash(&all),
+            stale,
+            is_left_alone,
+        }
     }
 
     /// Each of this object's parts that some pod lacks.
     pub fn missed(&self) -> impl Iterator<Item = &Part<'a>> {
-        self.stale.iter().flat_map(|stale| &stale.missed).map(|missed| &missed.part).filter(|part| part.is_own)
+        self.stale
+            .iter()
+            .flat_map(|stale| &stale.missed)
+            .map(|missed| &missed.part)
+            .filter(|part| part.is_own)
     }
 
     /// When anything that its stale pods use last changed.
     pub fn last_change(&self) -> Option<Timestamp> {
-        self.stale.iter().flat_map(|stale| &stale.missed).map(|missed| missed.since).max()
+        self.stale
+            .iter()
+            .flat_map(|stale| &stale.missed)
+            .map(|missed| missed.since)
+            .max()
     }
 
     /// Whether a pod has neither the new CA nor a leaf of it. Only a change that had no stages leaves one so.
     pub fn is_cut_off(&self) -> bool {
         self.stale.iter().any(|stale| {
-            let lacks = |kind| stale.missed.iter().map(|missed| missed.part).filter(move |part| part.kind == kind);
-            lacks(PartKind::Leaf).any(|leaf| leaf.has_other_ca(stale.pod)) && lacks(PartKind::Bundle).next().is_some()
+            let lacks = |kind| {
+                stale
+                    .missed
+                    .iter()
+                    .map(|missed| missed.part)
+                    .filter(move |part| part.kind == kind)
+            };
+            lacks(PartKind::Leaf).any(|leaf| leaf.has_other_ca(stale.pod))
+                && lacks(PartKind::Bundle).next().is_some()
         })
     }
 }
 
 fn parts<'a>(used: &'a Use, record: &'a MaterialRecord, is_own: bool) -> Vec<Part<'a>> {
     let leaf = record.leaf.iter().map(|version| (PartKind::Leaf, version));
-    let bundle = record.bundle.iter().map(|version| (PartKind::Bundle, version));
+    let bundle = record
+        .bundle
+        .iter()
+        .map(|version| (PartKind::Bundle, version));
     let other = |version| (PartKind::OtherKey, version);
-    let versions: Vec<_> = match (used.key.as_deref(), record.keys.get(used.key.as_deref().unwrap_or(ALL_KEYS))) {
+    let versions: Vec<_> = match (
+        used.key.as_deref(),
+        record.keys.get(used.key.as_deref().unwrap_or(ALL_KEYS)),
+    ) {
         (None, Some(all)) => leaf.chain(bundle).chain([other(all)]).collect(),
-        (None, None) => leaf.chain(bundle).chain(record.keys.values().map(other)).collect(),
+        (None, None) => leaf
+            .chain(bundle)
+            .chain(record.keys.values().map(other))
+            .collect(),
         (Some(_), Some(version)) => vec![other(version)],
-        (Some(key::TLS_CRT | key::TLS_KEY | key::PRIVATE_KEY | key::PUBLIC_KEY), None) => leaf.collect(),
+        (Some(key::TLS_CRT | key::TLS_KEY | key::PRIVATE_KEY | key::PUBLIC_KEY), None) => {
+            leaf.collect()
+        }
         (Some(key::CA_CRT), None) => bundle.collect(),
         (Some(_), None) => Vec::new(),
     };
-    versions.into_iter().map(|(kind, version)| Part { used, record, version, kind, is_own }).collect()
+    versions
+        .into_iter()
+        .map(|(kind, version)| Part {
+            used,
+            record,
+            version,
+            kind,
+            is_own,
+        })
+        .collect()
 }
 
-fn missed<'a>(pod: &Pod, part: Part<'a>, has_hash: bool, policies: &Policies) -> Option<Missed<'a>> {
-    let is_reloaded = part.used.is_refreshed && pod.parts.split(',').any(|short| short == part.short_revision());
+fn missed<'a>(
+    pod: &Pod,
+    part: Part<'a>,
+    has_hash: bool,
+    policies: &Policies,
+) -> Option<Missed<'a>> {
+    let is_reloaded = part.used.is_refreshed
+        && pod
+            .parts
+            .split(',')
+            .any(|short| short == part.short_revision());
     let is_marked = !part.version.sha256.is_empty() && is_reloaded || has_hash;
-    let by_age = part.changed_under(pod).max(part.arrived_after(pod)).filter(|_| !is_marked);
+    let by_age = part
+        .changed_under(pod)
+        .max(part.arrived_after(pod))
+        .filter(|_| !is_marked);
     let withheld = part.withheld_from(pod);
     Some(Missed {
         since: by_age.or(withheld)?,
@@ -210,10 +301,22 @@ impl Policies {
             usual: chosen(snapshot.rollout, snapshot.home, consumer),
             on_trust_change: snapshot.rollout.on_trust_change,
         };
-        let sources: BTreeSet<_> = parts.iter().filter(|part| !part.is_own).map(|part| &part.used.source).collect();
-        for neighbour in sources.into_iter().filter_map(|source| snapshot.neighbours.get(source)) {
-            policies.usual = policies.usual.max(chosen(&neighbour.rollout, &neighbour.home, consumer));
-            policies.on_trust_change = policies.on_trust_change.max(neighbour.rollout.on_trust_change);
+        let sources: BTreeSet<_> = parts
+            .iter()
+            .filter(|part| !part.is_own)
+            .map(|part| &part.used.source)
+            .collect();
+        for neighbour in sources
+            .into_iter()
+            .filter_map(|source| snapshot.neighbours.get(source))
+        {
+            policies.usual =
+                policies
+                    .usual
+                    .max(chosen(&neighbour.rollout, &neighbour.home, consumer));
+            policies.on_trust_change = policies
+                .on_trust_change
+                .max(neighbour.rollout.on_trust_change);
         }
         policies
     }
@@ -229,7 +332,11 @@ impl Policies {
         if part.is_trust_change(pod) && self.on_trust_change > Policy::Reload {
             return self.on_trust_change;
         }
-        if part.used.is_refreshed && part.withheld_from(pod).is_none() { Policy::Reload } else { Policy::Restart }
+        if part.used.is_refreshed && part.withheld_from(pod).is_none() {
+            Policy::Reload
+        } else {
+            Policy::Restart
+        }
     }
 }
 
@@ -239,24 +346,38 @@ pub fn hash(parts: &[Part<'_>]) -> String {
         let Name { kind, name, .. } = &part.used.source;
         Some(format!("{kind} {name} {}\n", part.revision()?))
     };
-    pki::sha256_hex(String::from_iter(parts.iter().filter_map(line).collect::<BTreeSet<_>>()))
+    pki::sha256_hex(String::from_iter(
+        parts.iter().filter_map(line).collect::<BTreeSet<_>>(),
+    ))
 }
 
 /// The value of [`super::TLS_PARTS`].
 pub fn short_revisions(parts: &[Part<'_>]) -> String {
-    Vec::from_iter(parts.iter().map(Part::short_revision).collect::<BTreeSet<_>>()).join(",")
+    Vec::from_iter(
+        parts
+            .iter()
+            .map(Part::short_revision)
+            .collect::<BTreeSet<_>>(),
+    )
+    .join(",")
 }
 
 fn chosen(rollout: &Rollout, home: &str, consumer: &Consumer) -> Policy {
-    let Name { namespace, kind, name } = &consumer.name;
-    let listed = rollout
-        .overrides
-        .iter()
-        .find(|it| (&it.kind, &it.name, it.namespace.as_deref().unwrap_or(home)) == (kind, name, namespace));
+    let Name {
+        namespace,
+        kind,
+        name,
+    } = &consumer.name;
+    let listed = rollout.overrides.iter().find(|it| {
+        (&it.kind, &it.name, it.namespace.as_deref().unwrap_or(home)) == (kind, name, namespace)
+    });
     let annotated = consumer
         .workload
         .as_ref()
         .and_then(|workload| workload.policy)
         .or_else(|| consumer.pods.iter().filter_map(|pod| pod.policy).max());
-    listed.map(|it| it.policy).or(annotated).unwrap_or(rollout.policy)
+    listed
+        .map(|it| it.policy)
+        .or(annotated)
+        .unwrap_or(rollout.policy)
 }

@@ -70,17 +70,22 @@ impl RolloutState<'_> {
         }
         if self.replaceable().next().is_none() {
             let is_left_to_finish = self.stale.iter().any(|stale| !self.comes_back(stale.pod));
-            return self.node_cache().or(is_left_to_finish.then_some(Blocker::RunsToCompletion));
+            return self
+                .node_cache()
+                .or(is_left_to_finish.then_some(Blocker::RunsToCompletion));
         }
         let workload = self.template_owner()?;
         let has_hash = workload.template_hash.as_ref() == Some(&self.hash);
         match workload.strategy {
             _ if workload.is_paused => Some(Blocker::Paused),
             Strategy::OnDelete => Some(Blocker::OnDelete),
-            Strategy::Partition(first) if has_hash || first >= workload.wanted => Some(Blocker::Partition),
-            _ if workload.is_ordered => {
-                self.replaceable().find(|pod| !pod.is_ready).map(|pod| Blocker::UnreadyPod(pod.name.clone()))
+            Strategy::Partition(first) if has_hash || first >= workload.wanted => {
+                Some(Blocker::Partition)
             }
+            _ if workload.is_ordered => self
+                .replaceable()
+                .find(|pod| !pod.is_ready)
+                .map(|pod| Blocker::UnreadyPod(pod.name.clone())),
             _ => None,
         }
     }
@@ -94,7 +99,10 @@ impl RolloutState<'_> {
                 nodes.insert(stale.pod.node.clone());
             }
         }
-        Some(Blocker::NodeCache { source: source?, nodes: nodes.into_iter().filter(|node| !node.is_empty()).collect() })
+        Some(Blocker::NodeCache {
+            source: source?,
+            nodes: nodes.into_iter().filter(|node| !node.is_empty()).collect(),
+        })
     }
 
     pub fn wants_pods(&self) -> bool {
@@ -105,7 +113,11 @@ impl RolloutState<'_> {
     }
 
     pub fn is_available(&self) -> bool {
-        self.consumer.workload.as_ref().is_some_and(|workload| workload.ready > 0) || self.ready_pods() > 0
+        self.consumer
+            .workload
+            .as_ref()
+            .is_some_and(|workload| workload.ready > 0)
+            || self.ready_pods() > 0
     }
 
     /// Whether every pod is new, and as many are ready as before.
@@ -129,17 +141,32 @@ impl RolloutState<'_> {
         if self.new_pods().any(is_failing) && self.count(is_failing) > unready_before {
             return start.at;
         }
-        let deadline = self.consumer.workload.as_ref().and_then(|workload| workload.progress_deadline);
-        let progress = self.new_pods().map(|pod| pod.created).fold(start.at, Timestamp::max);
-        progress.checked_add(deadline.unwrap_or(PATIENCE).min(PATIENCE)).unwrap_or(progress)
+        let deadline = self
+            .consumer
+            .workload
+            .as_ref()
+            .and_then(|workload| workload.progress_deadline);
+        let progress = self
+            .new_pods()
+            .map(|pod| pod.created)
+            .fold(start.at, Timestamp::max);
+        progress
+            .checked_add(deadline.unwrap_or(PATIENCE).min(PATIENCE))
+            .unwrap_or(progress)
     }
 
     /// What a rollout that gets no further is waiting for, as a clause.
     pub fn delay(&self) -> String {
-        if let Some((pod, failure)) = self.new_pods().find_map(|pod| Some((&pod.name, pod.failure.as_ref()?))) {
+        if let Some((pod, failure)) = self
+            .new_pods()
+            .find_map(|pod| Some((&pod.name, pod.failure.as_ref()?)))
+        {
             return format!("its new pod {pod} is in {failure}");
         }
-        if let Some(pod) = self.new_pods().find(|pod| !pod.is_ready && !pod.is_terminating) {
+        if let Some(pod) = self
+            .new_pods()
+            .find(|pod| !pod.is_ready && !pod.is_terminating)
+        {
             return format!("its new pod {} is not ready", pod.name);
         }
         match self.consumer.pods.iter().find(|pod| pod.is_terminating) {
@@ -150,9 +177,16 @@ impl RolloutState<'_> {
 
     /// We can't see how many pods a workload of another kind wants. If no more come, it has scaled down.
     pub fn resized(&self, start: RolloutStart, now: Timestamp) -> RolloutStart {
-        let is_calm = self.consumer.pods.iter().all(|pod| pod.is_ready && !pod.is_terminating);
+        let is_calm = self
+            .consumer
+            .pods
+            .iter()
+            .all(|pod| pod.is_ready && !pod.is_terminating);
         match self.consumer.workload.is_none() && is_calm && now >= self.stuck_at(&start) {
-            true => RolloutStart { pods: self.count(|_| true), ..start },
+            true => RolloutStart {
+                pods: self.count(|_| true),
+                ..start
+            },
             false => start,
         }
     }
@@ -171,7 +205,11 @@ impl RolloutState<'_> {
     }
 
     /// Replaces its pods, or goes on with that. `before` is the rollout so far.
-    pub fn replace(&self, before: Option<&RolloutStart>, now: Timestamp) -> (RolloutStart, Option<Action>) {
+    pub fn replace(
+        &self,
+        before: Option<&RolloutStart>,
+        now: Timestamp,
+    ) -> (RolloutStart, Option<Action>) {
         let same = before.filter(|start| start.hash == self.hash);
         let mut start = same.cloned().unwrap_or_else(|| self.begin(before, now));
         if self.replaceable().next().is_none() {
@@ -182,7 +220,15 @@ impl RolloutState<'_> {
                 return (start, None);
             }
             if same.is_none() {
-                return (start, Some(self.action(Move::Restart { hash: self.hash.clone() }, true)));
+                return (
+                    start,
+                    Some(self.action(
+                        Move::Restart {
+                            hash: self.hash.clone(),
+                        },
+                        true,
+                    )),
+                );
             }
             // Someone has taken our hash off the template. Putting it back would be a fight, so its pods are evicted,
             // unless a partition keeps them as they are.
@@ -190,9 +236,17 @@ impl RolloutState<'_> {
                 return (start, None);
             }
         }
-        let Some(pod) = self.next_to_evict(&start) else { return (start, None) };
+        let Some(pod) = self.next_to_evict(&start) else {
+            return (start, None);
+        };
         let is_first = start.evicted.replace(pod.uid.clone()).is_none();
-        let action = self.action(Move::Evict { pod: pod.name.clone(), uid: pod.uid.clone() }, is_first);
+        let action = self.action(
+            Move::Evict {
+                pod: pod.name.clone(),
+                uid: pod.uid.clone(),
+            },
+            is_first,
+        );
         (start, Some(action))
     }
 
@@ -207,8 +261,16 @@ impl RolloutState<'_> {
                 evicted: None,
             };
         };
-        let evicted = before.evicted.clone().filter(|uid| self.consumer.pods.iter().any(|pod| pod.uid == *uid));
-        RolloutStart { at: whole_second(now), hash: self.hash.clone(), evicted, ..before.clone() }
+        let evicted = before
+            .evicted
+            .clone()
+            .filter(|uid| self.consumer.pods.iter().any(|pod| pod.uid == *uid));
+        RolloutStart {
+            at: whole_second(now),
+            hash: self.hash.clone(),
+            evicted,
+            ..before.clone()
+        }
     }
 
     fn next_to_evict(&self, start: &RolloutStart) -> Option<&Pod> {
@@ -220,8 +282,12 @@ impl RolloutState<'_> {
         if is_short || self.consumer.pods.iter().any(|pod| is_leaving(pod)) {
             return None;
         }
-        let pod = self.replaceable().min_by_key(|pod| (pod.is_ready, &pod.name))?;
-        let is_starting = self.new_pods().any(|pod| !pod.is_ready && !pod.is_terminating);
+        let pod = self
+            .replaceable()
+            .min_by_key(|pod| (pod.is_ready, &pod.name))?;
+        let is_starting = self
+            .new_pods()
+            .any(|pod| !pod.is_ready && !pod.is_terminating);
         let is_last_ready = pod.is_ready && self.ready_pods() == 1;
         (!is_starting || (self.is_as_ready(start) && !is_last_ready)).then_some(pod)
     }
@@ -229,7 +295,11 @@ impl RolloutState<'_> {
     /// The workload, if its template is the way to replace its pods. An operator that has switched rolling updates off
     /// would never act on ours.
     fn template_owner(&self) -> Option<&Workload> {
-        let workload = self.consumer.workload.as_deref().filter(|_| self.policy == Policy::Restart)?;
+        let workload = self
+            .consumer
+            .workload
+            .as_deref()
+            .filter(|_| self.policy == Policy::Restart)?;
         (!workload.is_controlled || workload.strategy == Strategy::All).then_some(workload)
     }
 
@@ -239,13 +309,22 @@ impl RolloutState<'_> {
 
     /// The stale pods that may be ended, and whose successors would be better.
     fn replaceable(&self) -> impl Iterator<Item = &Pod> {
-        let stale = self.stale.iter().filter(|stale| !stale.missed.iter().all(|missed| missed.is_only_withheld));
-        stale.map(|stale| stale.pod).filter(|pod| !pod.is_terminating && self.comes_back(pod))
+        let stale = self
+            .stale
+            .iter()
+            .filter(|stale| !stale.missed.iter().all(|missed| missed.is_only_withheld));
+        stale
+            .map(|stale| stale.pod)
+            .filter(|pod| !pod.is_terminating && self.comes_back(pod))
     }
 
     fn new_pods(&self) -> impl Iterator<Item = &Pod> {
         let stale: BTreeSet<_> = self.stale.iter().map(|stale| &stale.pod.uid).collect();
-        self.consumer.pods.iter().map(|pod| &**pod).filter(move |pod| !stale.contains(&pod.uid))
+        self.consumer
+            .pods
+            .iter()
+            .map(|pod| &**pod)
+            .filter(move |pod| !stale.contains(&pod.uid))
     }
 
     fn is_as_ready(&self, start: &RolloutStart) -> bool {
@@ -253,7 +332,10 @@ impl RolloutState<'_> {
     }
 
     fn wanted(&self, start: &RolloutStart) -> i32 {
-        self.consumer.workload.as_ref().map_or(start.pods, |workload| workload.wanted)
+        self.consumer
+            .workload
+            .as_ref()
+            .map_or(start.pods, |workload| workload.wanted)
     }
 
     fn ready_pods(&self) -> i32 {
@@ -261,13 +343,25 @@ impl RolloutState<'_> {
     }
 
     fn count(&self, is_counted: impl Fn(&Pod) -> bool) -> i32 {
-        let counted = self.consumer.pods.iter().filter(|pod| !pod.is_terminating && is_counted(pod));
+        let counted = self
+            .consumer
+            .pods
+            .iter()
+            .filter(|pod| !pod.is_terminating && is_counted(pod));
         counted.count().try_into().unwrap_or(i32::MAX)
     }
 
     fn action(&self, move_: Move, is_first: bool) -> Action {
-        let sources: BTreeSet<_> = self.missed().map(|part| part.used.source.to_string()).collect();
+        let sources: BTreeSet<_> = self
+            .missed()
+            .map(|part| part.used.source.to_string())
+            .collect();
         let cause = is_first.then(|| names::listed(&Vec::from_iter(sources)));
-        Action { workload: self.consumer.name.clone(), move_, cause, is_retry: false }
+        Action {
+            workload: self.consumer.name.clone(),
+            move_,
+            cause,
+            is_retry: false,
+        }
     }
 }

@@ -25,7 +25,9 @@ fn main() -> Result<()> {
         println!("{}", e2e::tools::tool("helm")?.with_file_name("").display());
         return Ok(());
     }
-    step("Starting two control planes, a hub and a site: etcd, kube-apiserver and kube-controller-manager.");
+    step(
+        "Starting two control planes, a hub and a site: etcd, kube-apiserver and kube-controller-manager.",
+    );
     let (hub_cluster, site) = (Cluster::start()?, Cluster::start()?);
 
     step("On the hub: helm install gridtls-signer, with identities that last only 20 seconds.");
@@ -36,15 +38,25 @@ fn main() -> Result<()> {
     step("On the hub: a SiteInvite for east. On the site: kubectl apply -f join.yaml.");
     hub.admit("east", json!({}), &site)?;
     site.ready(NETWORK)?;
-    print!("{}\n{}", site.kubectl("get gridnetworks")?, hub_cluster.kubectl("get siteenrollments -n grid-hub")?);
+    print!(
+        "{}\n{}",
+        site.kubectl("get gridnetworks")?,
+        hub_cluster.kubectl("get siteenrollments -n grid-hub")?
+    );
 
     step("Waiting for the site to renew by itself, with a third of its identity's life left.");
     let first = site.get(IDENTITY)?.leaf()?;
     let second = site.new_leaf(IDENTITY, &first)?;
     for leaf in [&first, &second] {
-        println!("key {:.16}  valid until {}", leaf.public_key().sha256(), leaf.not_after());
+        println!(
+            "key {:.16}  valid until {}",
+            leaf.public_key().sha256(),
+            leaf.not_after()
+        );
     }
-    site.when(NETWORK, |network| network.text("/status/identity/sha256") != first.fingerprint())?;
+    site.when(NETWORK, |network| {
+        network.text("/status/identity/sha256") != first.fingerprint()
+    })?;
     step("kubectl describe gridnetwork grid");
     print!("{}", site.kubectl("describe gridnetwork grid")?);
 
@@ -52,7 +64,9 @@ fn main() -> Result<()> {
     hub_cluster.excuse();
     site.excuse();
     if options.keep {
-        step("It is all still running. Press Ctrl-C to end it, and to delete every file that it made.");
+        step(
+            "It is all still running. Press Ctrl-C to end it, and to delete every file that it made.",
+        );
         println!(
             "site: export KUBECONFIG={}\nhub:  export KUBECONFIG={}",
             site.kubeconfig.display(),
@@ -72,7 +86,10 @@ fn telemetry(site: &Cluster) -> Result<Kubelet> {
     site.namespace("observability", &[])?;
     site.namespace("shop", &["observability"])?;
     let certificates = json!([{"name": "telemetry", "service": {"name": "otel-collector", "port": 4317}}, {"name": "exporter", "namespace": "shop"}]);
-    site.apply(OTEL, json!({"spec": {"certificates": certificates, "minOverlap": "2s"}}))?;
+    site.apply(
+        OTEL,
+        json!({"spec": {"certificates": certificates, "minOverlap": "2s"}}),
+    )?;
     site.ready(OTEL)?;
     print!(
         "{}\n{}",
@@ -84,19 +101,35 @@ fn telemetry(site: &Cluster) -> Result<Kubelet> {
         "Starting both. There is no node, so the demo stands in for their pods: each loads its Secret once, at its start.",
     );
     let node = Kubelet::start(site);
-    site.apply("Deployment observability/collector", workload("collector", 2, "otel-telemetry-tls"))?;
-    site.apply("Deployment shop/exporter", workload("exporter", 2, "observability.otel-exporter-tls"))?;
-    until("the pods run", || Ok(node.starts("collector") + node.starts("exporter") == 4))?;
+    site.apply(
+        "Deployment observability/collector",
+        workload("collector", 2, "otel-telemetry-tls"),
+    )?;
+    site.apply(
+        "Deployment shop/exporter",
+        workload("exporter", 2, "observability.otel-exporter-tls"),
+    )?;
+    until("the pods run", || {
+        Ok(node.starts("collector") + node.starts("exporter") == 4)
+    })?;
     node.load();
 
-    step("Deleting the collector's Secret. It is healed, and the collector is restarted onto the new certificate.");
+    step(
+        "Deleting the collector's Secret. It is healed, and the collector is restarted onto the new certificate.",
+    );
     let old = site.get(SERVER)?.leaf()?;
     site.delete(SERVER)?;
     site.new_leaf(SERVER, &old)?;
-    println!("{}\n{}", site.told(OTEL, "Healed")?, site.told(OTEL, "Restarting")?);
+    println!(
+        "{}\n{}",
+        site.told(OTEL, "Healed")?,
+        site.told(OTEL, "Restarting")?
+    );
     site.reads(OTEL, "WorkloadsCurrent", "WorkloadsCurrent")?;
 
-    step("Replacing the CA while the exporters connect in a loop: kubectl annotate gridtls.dev/caRotationRequiredAt.");
+    step(
+        "Replacing the CA while the exporters connect in a loop: kubectl annotate gridtls.dev/caRotationRequiredAt.",
+    );
     site.ask(OTEL, "caRotationRequiredAt")?;
     let mut said = String::new();
     until("the old CA is gone from every pod", || {
@@ -107,7 +140,8 @@ fn telemetry(site: &Cluster) -> Result<Kubelet> {
             println!("{said}");
         }
         let bundle = site.get(SERVER)?.bundle()?;
-        Ok(bundle.issuer_of(&old).is_none() && object.text("/status/workloads/bundleSha256") == bundle.sha256())
+        Ok(bundle.issuer_of(&old).is_none()
+            && object.text("/status/workloads/bundleSha256") == bundle.sha256())
     })?;
     let (made, failures) = node.handshakes();
     println!("Handshakes made: {made}. Failed: {}.", failures.len());

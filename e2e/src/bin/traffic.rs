@@ -46,7 +46,11 @@ fn main() -> Result<()> {
                 thread::spawn(move || answer(config, tcp));
             }
         }
-        Role::Client { reload, host, tally } => dial(reload, &host, &tally)?,
+        Role::Client {
+            reload,
+            host,
+            tally,
+        } => dial(reload, &host, &tally)?,
         Role::Tally => {
             let mut counts = BTreeMap::<String, u64>::new();
             for mut tcp in TcpListener::bind(("0.0.0.0", PORT))?.incoming().flatten() {
@@ -56,7 +60,9 @@ fn main() -> Result<()> {
                     .and_then(|()| tcp.read_to_string(&mut lines))
                     .is_ok_and(|read| read > 0)
                 {
-                    lines.lines().for_each(|line| *counts.entry(line.into()).or_default() += 1);
+                    lines
+                        .lines()
+                        .for_each(|line| *counts.entry(line.into()).or_default() += 1);
                     println!("{}", e2e::json!(counts));
                 }
             }
@@ -77,7 +83,9 @@ fn dial(reload: bool, host: &str, tally: &str) -> Result<()> {
         });
         let is_ok = matches!(outcome, Ok(Ok(_)));
         if (lines.len() >= BATCH || !is_ok)
-            && TcpStream::connect((tally, PORT)).and_then(|mut tcp| tcp.write_all(lines.concat().as_bytes())).is_ok()
+            && TcpStream::connect((tally, PORT))
+                .and_then(|mut tcp| tcp.write_all(lines.concat().as_bytes()))
+                .is_ok()
         {
             lines.clear();
         }

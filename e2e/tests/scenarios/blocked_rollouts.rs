@@ -11,11 +11,17 @@ fn a_rollout_does_no_harm_and_says_what_it_waits_for() -> Result<()> {
         &Cluster::start()?,
         &[
             ("pipeline", a_pipelines_pod_is_left_to_finish),
-            ("operator", an_operators_only_pod_serves_until_another_is_ready),
+            (
+                "operator",
+                an_operators_only_pod_serves_until_another_is_ready,
+            ),
             ("daemons", a_daemon_set_that_is_as_ready_as_before_is_done),
             ("budgets", two_budgets_are_named_and_hold_up_nobody_else),
             ("unready", a_stateful_sets_unready_pod_is_named),
-            ("paused", a_paused_deployment_is_named_and_not_said_to_restart),
+            (
+                "paused",
+                a_paused_deployment_is_named_and_not_said_to_restart,
+            ),
         ],
     )
 }
@@ -41,7 +47,11 @@ fn a_pipelines_pod_is_left_to_finish(c: &Case<'_>) -> Result<()> {
     c.renew()?;
     c.says("WorkloadsCurrent", "AwaitingConsumers", "Let it finish")?;
     c.stays_at("step", 2)?;
-    ensure!(c.pods("step")?.len() == 2 && c.events(&c.id("ConfigMap", "owner"), "Evicting")?.is_empty());
+    ensure!(
+        c.pods("step")?.len() == 2
+            && c.events(&c.id("ConfigMap", "owner"), "Evicting")?
+                .is_empty()
+    );
     Ok(())
 }
 
@@ -49,7 +59,15 @@ fn an_operators_only_pod_serves_until_another_is_ready(c: &Case<'_>) -> Result<(
     let deployment = c.id("Deployment", "collector");
     c.declare(json!({}))?;
     c.settled()?;
-    c.apply(&deployment, with(c.consumer("collector", 1, json!({})), "", "metadata", controlled(c)?))?;
+    c.apply(
+        &deployment,
+        with(
+            c.consumer("collector", 1, json!({})),
+            "",
+            "metadata",
+            controlled(c)?,
+        ),
+    )?;
     c.started("collector", 1)?;
     let old = c.pods("collector")?.pop().context("no pod")?;
     c.node.set_broken(&c.app("collector"), true);
@@ -58,7 +76,10 @@ fn an_operators_only_pod_serves_until_another_is_ready(c: &Case<'_>) -> Result<(
     c.stays_at("collector", 1)?;
     ensure!(c.exists(&old.id())? && c.pods("collector")?.len() == 2);
 
-    c.patch(&deployment, json!({"spec": {"template": {"metadata": {"annotations": null}}}}))?;
+    c.patch(
+        &deployment,
+        json!({"spec": {"template": {"metadata": {"annotations": null}}}}),
+    )?;
     c.told(&deployment, "Evicting")?;
     c.node.set_broken(&c.app("collector"), false);
     c.gone(&old.id()).and(c.settled())
@@ -68,13 +89,18 @@ fn a_daemon_set_that_is_as_ready_as_before_is_done(c: &Case<'_>) -> Result<()> {
     c.declare(json!({}))?;
     c.settled()?;
     for node in ["good", "dead"] {
-        c.apply(&format!("Node {node}"), json!({"metadata": {"labels": {"pool": "daemons"}}}))?;
+        c.apply(
+            &format!("Node {node}"),
+            json!({"metadata": {"labels": {"pool": "daemons"}}}),
+        )?;
         // Admission gives a new node the taint not-ready.
         c.patch(&format!("Node {node}"), json!({"spec": {"taints": null}}))?;
     }
     c.node.set_broken("dead", true);
     let mut set = c.consumer("agent", 1, json!({}));
-    set["spec"].as_object_mut().map(|spec| spec.remove("replicas"));
+    set["spec"]
+        .as_object_mut()
+        .map(|spec| spec.remove("replicas"));
     set["spec"]["updateStrategy"] = json!({"rollingUpdate": {"maxUnavailable": 2}});
     c.apply(&c.id("DaemonSet", "agent"), set)?;
     c.deploy("next", json!({}))?;
@@ -90,13 +116,22 @@ fn two_budgets_are_named_and_hold_up_nobody_else(c: &Case<'_>) -> Result<()> {
     c.settled()?;
     c.deploy("a", json!({}))?;
     c.deploy("b", json!({}))?;
-    let budget = json!({"spec": {"maxUnavailable": 1, "selector": {"matchLabels": {"app": c.app("a")}}}});
+    let budget =
+        json!({"spec": {"maxUnavailable": 1, "selector": {"matchLabels": {"app": c.app("a")}}}});
     for name in ["first", "second"] {
         c.apply(&c.id("PodDisruptionBudget", name), budget.clone())?;
     }
     c.renew()?;
-    c.says("WorkloadsCurrent", "RolloutRefused", "more than one PodDisruptionBudget")?;
-    c.says("Degraded", "RolloutStuck", "more than one PodDisruptionBudget")?;
+    c.says(
+        "WorkloadsCurrent",
+        "RolloutRefused",
+        "more than one PodDisruptionBudget",
+    )?;
+    c.says(
+        "Degraded",
+        "RolloutStuck",
+        "more than one PodDisruptionBudget",
+    )?;
     c.started("b", 2)?;
     c.delete(&c.id("PodDisruptionBudget", "second"))?;
     c.started("a", 2).and(c.settled())
@@ -110,7 +145,11 @@ fn a_stateful_sets_unready_pod_is_named(c: &Case<'_>) -> Result<()> {
     let unready = json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}});
     c.patch(&c.id("Pod", "db-0 status"), unready)?;
     c.renew()?;
-    c.says("WorkloadsCurrent", "AwaitingConsumers", "old pod db-0 is not ready")?;
+    c.says(
+        "WorkloadsCurrent",
+        "AwaitingConsumers",
+        "old pod db-0 is not ready",
+    )?;
     c.delete(&c.id("Pod", "db-0"))?;
     c.settled()
 }

@@ -19,11 +19,15 @@ fn under_load(c: &Cluster, more: Value) -> Result<Kubelet> {
     c.apply(OTEL, spec(more))?;
     let mut collector = workload("collector", 1, "otel-telemetry-tls");
     let pod = &mut collector["spec"]["template"]["spec"];
-    pod["volumes"] = json!([pod["volumes"][0], {"name": "ca", "configMap": {"name": "otel-ca-bundle"}}]);
+    pod["volumes"] =
+        json!([pod["volumes"][0], {"name": "ca", "configMap": {"name": "otel-ca-bundle"}}]);
     pod["containers"][0]["volumeMounts"] =
         json!([{"name": "tls", "mountPath": "/tls"}, {"name": "ca", "mountPath": "/ca"}]);
     c.apply("Deployment observability/collector", collector)?;
-    c.apply(EXPORTER, workload("exporter", 1, "observability.otel-exporter-tls"))?;
+    c.apply(
+        EXPORTER,
+        workload("exporter", 1, "observability.otel-exporter-tls"),
+    )?;
     node.load();
     until("they connect", || Ok(node.handshakes().0 > 0))?;
     c.reads(OTEL, "Available", "Available").map(|_| node)
@@ -40,14 +44,23 @@ pub fn retired(api: &Api, id: &str, old: &Bundle) -> Result<Bundle> {
         let (now, object) = (api.get(&bundle)?.bundle()?, api.get(id)?);
         let is_run = object["status"]["workloads"]["bundleSha256"] == now.sha256()
             && object["status"]["workloads"]["rollouts"].is_null();
-        ensure!(is_run && !old.iter().any(|ca| now.contains(ca)), "{:#}", object["status"]);
+        ensure!(
+            is_run && !old.iter().any(|ca| now.contains(ca)),
+            "{:#}",
+            object["status"]
+        );
         Ok(now)
     })
 }
 
 fn no_failure(node: &Kubelet) -> Result<()> {
     let (made, failures) = node.handshakes();
-    ensure!(made > 20 && failures.is_empty(), "{} of {made} handshakes failed: {:?}", failures.len(), failures.first());
+    ensure!(
+        made > 20 && failures.is_empty(),
+        "{} of {made} handshakes failed: {:?}",
+        failures.len(),
+        failures.first()
+    );
     Ok(())
 }
 
@@ -58,7 +71,10 @@ fn no_handshake_fails_when_the_ca_is_due_is_lost_or_the_controllers_are_killed()
     let node = under_load(&c, json!({"minOverlap": "1s"}))?;
 
     let first = c.get(BUNDLE)?.bundle()?;
-    c.patch(OTEL, json!({"spec": {"issuer": {"builtIn": {"caRefresh": "1s"}}}}))?;
+    c.patch(
+        OTEL,
+        json!({"spec": {"issuer": {"builtIn": {"caRefresh": "1s"}}}}),
+    )?;
     c.told(OTEL, "RotationRequested")?;
     for name in ["Trusting", "Reissuing"] {
         stage(&c, OTEL, name)?;
@@ -67,7 +83,13 @@ fn no_handshake_fails_when_the_ca_is_due_is_lost_or_the_controllers_are_killed()
     }
     let second = retired(&c, OTEL, &first)?;
     // Once for each stage: a Secret and its bundle that change together are one restart.
-    assert_eq!((node.starts("collector"), c.get(CA)?["data"].as_object().map(|keys| keys.len())), (4, Some(3)));
+    assert_eq!(
+        (
+            node.starts("collector"),
+            c.get(CA)?["data"].as_object().map(|keys| keys.len())
+        ),
+        (4, Some(3))
+    );
 
     // A CA that someone has put into a bundle is not taken for the lost one.
     site.stop(TELEMETRY)?;
@@ -77,9 +99,16 @@ fn no_handshake_fails_when_the_ca_is_due_is_lost_or_the_controllers_are_killed()
     site.start(TELEMETRY)?;
     c.told(OTEL, "CaLost")?;
     let trusted = stage(&c, OTEL, "Trusting")?.items("/status/caRotation/trustedSha256");
-    assert!(trusted.len() == 2 && !first.iter().any(|ca| trusted.iter().any(|it| it.0 == ca.fingerprint())));
+    assert!(
+        trusted.len() == 2
+            && !first
+                .iter()
+                .any(|ca| trusted.iter().any(|it| it.0 == ca.fingerprint()))
+    );
     retired(&c, OTEL, &second)?;
-    assert!(c.events(OTEL, "IssuedEarly")?.is_empty() && c.events(OTEL, "CaRotationForced")?.is_empty());
+    assert!(
+        c.events(OTEL, "IssuedEarly")?.is_empty() && c.events(OTEL, "CaRotationForced")?.is_empty()
+    );
     no_failure(&node).and(c.finish())
 }
 
@@ -87,14 +116,21 @@ fn no_handshake_fails_when_the_ca_is_due_is_lost_or_the_controllers_are_killed()
 fn a_stage_waits_for_whoever_is_late_unless_it_is_advanced() -> Result<()> {
     let c = Cluster::start()?;
     let mut site = install(&c)?;
-    let node = under_load(&c, json!({"minOverlap": "1s", "rollout": {"policy": "Reload"}}))?;
+    let node = under_load(
+        &c,
+        json!({"minOverlap": "1s", "rollout": {"policy": "Reload"}}),
+    )?;
     let first = c.get(BUNDLE)?.bundle()?;
     let holds = |name: &str, late: &str| {
         c.when(OTEL, |it| {
-            it["status"]["caRotation"]["stage"] == name && it["status"]["caRotation"]["waitingFor"] == late
+            it["status"]["caRotation"]["stage"] == name
+                && it["status"]["caRotation"]["waitingFor"] == late
         })?;
         c.rests(1)?;
-        ensure!(c.get(OTEL)?["status"]["caRotation"]["stage"] == name, "{name} did not wait for {late}");
+        ensure!(
+            c.get(OTEL)?["status"]["caRotation"]["stage"] == name,
+            "{name} did not wait for {late}"
+        );
         Ok(())
     };
 
@@ -105,17 +141,32 @@ fn a_stage_waits_for_whoever_is_late_unless_it_is_advanced() -> Result<()> {
     c.patch(EXPORTER, json!({"spec": {"paused": true}}))?;
     site.start(ROTATION)?;
     holds("Trusting", EXPORTER)?;
-    assert!(c.kubectl("describe telemetrytls -n observability otel")?.contains(&format!("waits for {EXPORTER}")));
-    assert!(site.metric(TELEMETRY, "gridtls_ca_rotation_stage_since_timestamp_seconds{")? > 0.0);
+    assert!(
+        c.kubectl("describe telemetrytls -n observability otel")?
+            .contains(&format!("waits for {EXPORTER}"))
+    );
+    assert!(
+        site.metric(
+            TELEMETRY,
+            "gridtls_ca_rotation_stage_since_timestamp_seconds{"
+        )? > 0.0
+    );
 
     // A request during a rotation is served after it.
     c.ask(OTEL, "caRotationRequiredAt")?;
     c.patch(EXPORTER, json!({"spec": {"paused": false}}))?;
-    until("the second rotation begins", || Ok(c.events(OTEL, "CaRotationStarted")?.len() == 2))?;
+    until("the second rotation begins", || {
+        Ok(c.events(OTEL, "CaRotationStarted")?.len() == 2)
+    })?;
     node.set_broken("exporter", true);
     holds("Trusting", EXPORTER)?;
     no_failure(&node)?;
-    assert!(c.get(BUNDLE)?.bundle()?.issuer_of(&c.get(SERVER)?.leaf()?).is_some_and(|ca| !first.contains(ca)));
+    assert!(
+        c.get(BUNDLE)?
+            .bundle()?
+            .issuer_of(&c.get(SERVER)?.leaf()?)
+            .is_some_and(|ca| !first.contains(ca))
+    );
 
     // Each new value ends one stage. The exporter is left behind, which is the control: now handshakes do fail.
     c.ask(OTEL, "advanceCaRotation")?;
@@ -133,7 +184,10 @@ fn no_handshake_fails_when_the_issuer_or_its_ca_changes() -> Result<()> {
     let (_site, _cert_manager) = (install(&c)?, CertManager::start(&c, "")?);
     let node = under_load(&c, json!({"minOverlap": "1s"}))?;
 
-    let (ours, theirs) = (c.get(BUNDLE)?.bundle()?, ca_issuer(&c, "ClusterIssuer corporate")?);
+    let (ours, theirs) = (
+        c.get(BUNDLE)?.bundle()?,
+        ca_issuer(&c, "ClusterIssuer corporate")?,
+    );
     c.patch(
         OTEL,
         json!({"spec": {"issuer": {"certManager": {"issuerRef": {"kind": "ClusterIssuer", "name": "corporate"}}}}}),
@@ -152,7 +206,9 @@ fn no_handshake_fails_when_the_issuer_or_its_ca_changes() -> Result<()> {
     retired(&c, OTEL, &bundle)?;
     c.gone("Certificate observability/otel-telemetry-tls-issued")?;
     c.ready(OTEL)?;
-    assert!(c.events(OTEL, "IssuedEarly")?.is_empty() && c.events(OTEL, "CaRotationForced")?.is_empty());
+    assert!(
+        c.events(OTEL, "IssuedEarly")?.is_empty() && c.events(OTEL, "CaRotationForced")?.is_empty()
+    );
     no_failure(&node).and(c.finish())
 }
 
@@ -160,12 +216,18 @@ fn no_handshake_fails_when_the_issuer_or_its_ca_changes() -> Result<()> {
 fn a_server_that_never_rereads_is_restarted_onto_the_new_ca() -> Result<()> {
     let c = Cluster::start()?;
     let _site = install(&c)?;
-    let node = under_load(&c, json!({"minOverlap": "0s", "rollout": {"policy": "Reload"}}))?;
+    let node = under_load(
+        &c,
+        json!({"minOverlap": "0s", "rollout": {"policy": "Reload"}}),
+    )?;
     node.never_rereads("collector");
     let old = c.get(BUNDLE)?.bundle()?;
     c.ask(OTEL, "caRotationRequiredAt")?;
     retired(&c, OTEL, &old)?;
-    assert_eq!((node.starts("collector"), c.events(OTEL, "Reloading")?), (4, Vec::new()));
+    assert_eq!(
+        (node.starts("collector"), c.events(OTEL, "Reloading")?),
+        (4, Vec::new())
+    );
     no_failure(&node).and(c.finish())
 }
 
@@ -181,7 +243,11 @@ fn a_move_from_provided_secrets_waits_until_they_are_handed_over() -> Result<()>
         ..collector("observability")
     };
     for (id, leaf) in [(SERVER, collector("observability")), (CLIENT, client)] {
-        c.put_pair(id, &ca.issue_pair(&leaf, Curve::P256, Timestamp::now())?, ca.certificate())?;
+        c.put_pair(
+            id,
+            &ca.issue_pair(&leaf, Curve::P256, Timestamp::now())?,
+            ca.certificate(),
+        )?;
     }
     let node = under_load(&c, json!({"minOverlap": "0s", "issuer": {"provided": {}}}))?;
 
@@ -190,12 +256,23 @@ fn a_move_from_provided_secrets_waits_until_they_are_handed_over() -> Result<()>
     c.rests(3)?;
     let rotation = &c.get(OTEL)?["status"]["caRotation"];
     assert_eq!(rotation["stage"], "Trusting");
-    assert!(rotation["waitingFor"].to_string().contains("otel-telemetry-tls, which is someone else's"), "{rotation}");
+    assert!(
+        rotation["waitingFor"]
+            .to_string()
+            .contains("otel-telemetry-tls, which is someone else's"),
+        "{rotation}"
+    );
 
     let owner = "TelemetryTLS/observability/otel";
-    assert!(advice.contains(&format!("gridtls.dev/owner={owner}")), "{advice}");
+    assert!(
+        advice.contains(&format!("gridtls.dev/owner={owner}")),
+        "{advice}"
+    );
     for id in [SERVER, CLIENT] {
-        c.patch(id, json!({"metadata": {"annotations": {"gridtls.dev/owner": owner}}}))?;
+        c.patch(
+            id,
+            json!({"metadata": {"annotations": {"gridtls.dev/owner": owner}}}),
+        )?;
     }
     retired(&c, OTEL, &ca.certificate().clone().into())?;
     no_failure(&node).and(c.finish())

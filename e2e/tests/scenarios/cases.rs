@@ -30,14 +30,27 @@ pub fn run(cluster: &Cluster, cases: &[(&str, Steps)]) -> Result<()> {
     let one = |namespace: &str, steps: Steps| {
         cluster.namespace(namespace, &[])?;
         let object = format!("TelemetryTLS {namespace}/otel");
-        steps(&Case { cluster, node: &node, namespace, object, secret: format!("Secret {namespace}/{SECRET}") })
+        steps(&Case {
+            cluster,
+            node: &node,
+            namespace,
+            object,
+            secret: format!("Secret {namespace}/{SECRET}"),
+        })
     };
     let mut failures = Vec::new();
     std::thread::scope(|scope| {
-        let threads: Vec<_> = cases.iter().map(|(name, steps)| (name, scope.spawn(|| one(name, *steps)))).collect();
+        let threads: Vec<_> = cases
+            .iter()
+            .map(|(name, steps)| (name, scope.spawn(|| one(name, *steps))))
+            .collect();
         for (name, thread) in threads {
             match thread.join() {
-                Ok(outcome) => failures.extend(outcome.err().map(|error| format!("case {name} failed: {error:#}"))),
+                Ok(outcome) => failures.extend(
+                    outcome
+                        .err()
+                        .map(|error| format!("case {name} failed: {error:#}")),
+                ),
                 Err(_) => failures.push(format!("case {name} failed: it panicked")),
             }
         }
@@ -54,8 +67,15 @@ pub fn collector(namespace: &str) -> LeafSpec {
         format!(".{namespace}.svc"),
         format!(".{namespace}.svc.cluster.local"),
     ];
-    let dns_names = suffixes.map(|suffix| format!("otel-collector{suffix}")).into();
-    LeafSpec { dns_names, usages: Usages::BOTH, validity: SignedDuration::from_hours(10), ..LeafSpec::default() }
+    let dns_names = suffixes
+        .map(|suffix| format!("otel-collector{suffix}"))
+        .into();
+    LeafSpec {
+        dns_names,
+        usages: Usages::BOTH,
+        validity: SignedDuration::from_hours(10),
+        ..LeafSpec::default()
+    }
 }
 
 impl Deref for Case<'_> {
@@ -73,7 +93,8 @@ impl Case<'_> {
 
     /// Applies the object, with these other fields of the spec.
     pub fn declare(&self, mut spec: Value) -> Result<Object> {
-        spec["certificates"] = json!([{"name": "telemetry", "service": {"name": "otel-collector", "port": 4317}}]);
+        spec["certificates"] =
+            json!([{"name": "telemetry", "service": {"name": "otel-collector", "port": 4317}}]);
         self.apply(&self.object, json!({"spec": spec}))
     }
 
@@ -88,7 +109,12 @@ impl Case<'_> {
     /// The fields of a workload whose pods mount the Secret, with these other fields of the volume.
     pub fn consumer(&self, app: &str, replicas: u32, mut volume: Value) -> Value {
         volume["secretName"] = SECRET.into();
-        with(workload(&self.app(app), replicas, SECRET), "/spec/template/spec/volumes/0", "secret", volume)
+        with(
+            workload(&self.app(app), replicas, SECRET),
+            "/spec/template/spec/volumes/0",
+            "secret",
+            volume,
+        )
     }
 
     /// Starts a Deployment of one such pod.
@@ -107,21 +133,28 @@ impl Case<'_> {
     }
 
     pub fn started(&self, app: &str, count: usize) -> Result<()> {
-        until(&format!("{app} has had {count} pods started"), || Ok(self.node.starts(&self.app(app)) == count))
+        until(&format!("{app} has had {count} pods started"), || {
+            Ok(self.node.starts(&self.app(app)) == count)
+        })
     }
 
     /// Fails unless it has had that many pods started, for longer than a rollout takes to begin.
     pub fn stays_at(&self, app: &str, count: usize) -> Result<()> {
         throughout(5, || {
             let starts = self.node.starts(&self.app(app));
-            ensure!(starts == count, "{app} has had {starts} pods started, not {count}");
+            ensure!(
+                starts == count,
+                "{app} has had {starts} pods started, not {count}"
+            );
             Ok(())
         })
     }
 
     /// Waits until the object is ready and every pod is up to date, then until a new pod is newer than its Secret.
     pub fn settled(&self) -> Result<()> {
-        self.when(&self.object, |it| it.is("Ready") && it.is("WorkloadsCurrent"))?;
+        self.when(&self.object, |it| {
+            it.is("Ready") && it.is("WorkloadsCurrent")
+        })?;
         throughout(1, || Ok(()))
     }
 
@@ -131,8 +164,10 @@ impl Case<'_> {
             let condition = object.condition(type_);
             condition["reason"] == reason && condition.text("/message").contains(text)
         };
-        e2e::Context::with_context(self.when(&self.object, says), || format!("{type_} must say {reason}: {text}"))
-            .map(drop)
+        e2e::Context::with_context(self.when(&self.object, says), || {
+            format!("{type_} must say {reason}: {text}")
+        })
+        .map(drop)
     }
 
     pub fn renew(&self) -> Result<()> {

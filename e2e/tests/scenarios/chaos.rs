@@ -14,12 +14,17 @@ fn number(variable: &str, default: u64) -> Result<u64> {
 
 #[test]
 fn it_all_ends_ready_with_no_key_lost_and_no_mismatched_pair_stored() -> Result<()> {
-    let (seconds, mut rng) =
-        (number("GRIDTLS_CHAOS_SECONDS", 45)?, fastrand::Rng::with_seed(number("GRIDTLS_CHAOS_SEED", 1)?));
+    let (seconds, mut rng) = (
+        number("GRIDTLS_CHAOS_SECONDS", 45)?,
+        fastrand::Rng::with_seed(number("GRIDTLS_CHAOS_SEED", 1)?),
+    );
     let c = Cluster::start()?;
     let hub = Hub::install(&c, json!({"identityValidity": "30s"}))?;
     hub.admit("east", json!({}), &c)?;
-    let (mut site, proxy) = (grid::site(&c, "east", &hub.url())?, Proxy::to_api_server(&c)?);
+    let (mut site, proxy) = (
+        grid::site(&c, "east", &hub.url())?,
+        Proxy::to_api_server(&c)?,
+    );
 
     // Every pair that a controller tries to store passes by here.
     let pairs = Arc::new(Mutex::new(Vec::new()));
@@ -31,24 +36,40 @@ fn it_all_ends_ready_with_no_key_lost_and_no_mismatched_pair_stored() -> Result<
         }
         Fault::Pass
     });
-    CONTROLLERS.iter().try_for_each(|binary| site.reroute(binary, &proxy.url()))?;
-    let objects: Vec<_> = (0..5).map(|n| format!("TelemetryTLS default/stack-{n}")).collect();
+    CONTROLLERS
+        .iter()
+        .try_for_each(|binary| site.reroute(binary, &proxy.url()))?;
+    let objects: Vec<_> = (0..5)
+        .map(|n| format!("TelemetryTLS default/stack-{n}"))
+        .collect();
     for id in &objects {
         c.apply(
             id,
             json!({"spec": {"certificates": [{"name": "a"}, {"name": "b"}], "certValidity": "30s", "authKey": {}}}),
         )?;
     }
-    let all_ready = || objects.iter().map(String::as_str).chain([NETWORK]).try_for_each(|id| c.ready(id));
+    let all_ready = || {
+        objects
+            .iter()
+            .map(String::as_str)
+            .chain([NETWORK])
+            .try_for_each(|id| c.ready(id))
+    };
     all_ready()?;
     let lasting = || {
         (0..5)
             .flat_map(|n| {
-                ["ca", "auth"].map(|end| Ok(c.get(&format!("Secret default/stack-{n}-{end}"))?["data"].clone()))
+                ["ca", "auth"].map(|end| {
+                    Ok(c.get(&format!("Secret default/stack-{n}-{end}"))?["data"].clone())
+                })
             })
             .collect::<Result<Vec<_>>>()
     };
-    let (keys, enrolled, started) = (lasting()?, hub.record("east")?["spec"]["enrolledAt"].clone(), Instant::now());
+    let (keys, enrolled, started) = (
+        lasting()?,
+        hub.record("east")?["spec"]["enrolledAt"].clone(),
+        Instant::now(),
+    );
 
     // Nobody is killed in the second half, so that a leak would show.
     let mut memory = Vec::new();
@@ -63,14 +84,24 @@ fn it_all_ends_ready_with_no_key_lost_and_no_mismatched_pair_stored() -> Result<
                 proxy.stall(false);
             }
             _ if elapsed < seconds / 2 => site.crash(CONTROLLERS[rng.usize(..5)])?,
-            _ => memory
-                .push(site.pids()?.into_values().map(|pid| e2e::process::memory(pid, "RssAnon")).sum::<Result<f64>>()?),
+            _ => memory.push(
+                site.pids()?
+                    .into_values()
+                    .map(|pid| e2e::process::memory(pid, "RssAnon"))
+                    .sum::<Result<f64>>()?,
+            ),
         }
         throughout(rng.u64(1..4), || Ok(()))?;
     }
     println!("Heap of the five in the second half, in MiB: {memory:.1?}");
     // A short run has too few rotations to show a leak.
-    ensure!(seconds < 300 || memory.last().zip(memory.first()).is_some_and(|(last, first)| last - first < 2.0));
+    ensure!(
+        seconds < 300
+            || memory
+                .last()
+                .zip(memory.first())
+                .is_some_and(|(last, first)| last - first < 2.0)
+    );
 
     // Long lifetimes at last, so that it can come to rest.
     for id in &objects {
@@ -81,10 +112,16 @@ fn it_all_ends_ready_with_no_key_lost_and_no_mismatched_pair_stored() -> Result<
     let (identity, record) = (c.get(IDENTITY)?.leaf()?, hub.record("east")?);
     c.new_leaf(IDENTITY, &identity)?;
     ensure!(
-        lasting()? == keys && record["spec"]["state"] == "Active" && record["spec"]["enrolledAt"] == enrolled,
+        lasting()? == keys
+            && record["spec"]["state"] == "Active"
+            && record["spec"]["enrolledAt"] == enrolled,
         "a key was lost"
     );
-    ensure!(lock(&pairs).len() >= 25 && lock(&pairs).iter().all(|matches| *matches), "{:?}", lock(&pairs));
+    ensure!(
+        lock(&pairs).len() >= 25 && lock(&pairs).iter().all(|matches| *matches),
+        "{:?}",
+        lock(&pairs)
+    );
     c.finish()
 }
 
@@ -113,7 +150,9 @@ fn a_watch_that_goes_silent_or_is_too_old_misses_no_change() -> Result<()> {
         false => Fault::Pass,
     });
     site.reroute(e2e::release::TELEMETRY, &proxy.url())?;
-    e2e::until("it has read the Secret", || Ok(proxy.count("secrets/otel-telemetry-tls") > 0))?;
+    e2e::until("it has read the Secret", || {
+        Ok(proxy.count("secrets/otel-telemetry-tls") > 0)
+    })?;
     c.rests(0)?;
     c.put(server, json!({"tls.crt": "garbage"}))?;
     c.when(server, |secret| secret.pair().is_ok())?;
@@ -134,25 +173,51 @@ fn a_late_watch_overwrites_nothing_and_a_late_report_leaves_no_old_ready() -> Re
 
     // The issuer hears of the restored object, and never of its Secrets.
     let hour = std::time::Duration::from_secs(3600);
-    proxy.rule(move |call| if is_watch_of_secrets(call) { Fault::Delay(hour) } else { Fault::Pass });
+    proxy.rule(move |call| {
+        if is_watch_of_secrets(call) {
+            Fault::Delay(hour)
+        } else {
+            Fault::Pass
+        }
+    });
     site.reroute(e2e::release::TELEMETRY, &proxy.url())?;
-    e2e::until("it has listed them", || Ok(proxy.take_calls().iter().any(is_watch_of_secrets)))?;
-    backup.iter().try_for_each(|object| c.apply(&object.id(), object.restored()).map(drop))?;
+    e2e::until("it has listed them", || {
+        Ok(proxy.take_calls().iter().any(is_watch_of_secrets))
+    })?;
+    backup
+        .iter()
+        .try_for_each(|object| c.apply(&object.id(), object.restored()).map(drop))?;
     c.ready(OTEL)?;
     for secret in &backup[..3] {
-        ensure!(c.get(&secret.id())?["data"] == secret["data"], "{} was written anew", secret.id());
+        ensure!(
+            c.get(&secret.id())?["data"] == secret["data"],
+            "{} was written anew",
+            secret.id()
+        );
     }
 
     // Nor does it have cert-manager overwrite a Secret that it has not heard of.
     let ordered = "TelemetryTLS observability/ordered";
-    c.put("Secret observability/ordered-a-tls-issued", json!({"theirs": "yes"}))?;
+    c.put(
+        "Secret observability/ordered-a-tls-issued",
+        json!({"theirs": "yes"}),
+    )?;
     let issuer = json!({"certManager": {"issuerRef": {"name": "corporate"}}});
-    c.apply(ordered, json!({"spec": {"issuer": issuer, "certificates": [{"name": "a"}]}}))?;
+    c.apply(
+        ordered,
+        json!({"spec": {"issuer": issuer, "certificates": [{"name": "a"}]}}),
+    )?;
     c.reads(ordered, "Issued", "SecretForeign")?;
     ensure!(c.list("Certificate")?.is_empty());
 
     // It keeps its Lease, and can't report.
-    proxy.rule(|call| if call.path.contains("/status") { Fault::status(503, "") } else { Fault::Pass });
+    proxy.rule(|call| {
+        if call.path.contains("/status") {
+            Fault::status(503, "")
+        } else {
+            Fault::Pass
+        }
+    });
     c.patch(OTEL, json!({"spec": {"minOverlap": "1h"}}))?;
     c.reads(OTEL, "Ready", "Pending")?;
     proxy.pass();

@@ -14,8 +14,17 @@ const IN_USE: &str = "Secret grid-hub/grid-signer-ca-in-use";
 /// A CA that `openssl` makes, as `<name>.crt` and `<name>.key`. With no `parent` it is a root.
 fn make_ca(c: &Cluster, name: &str, parent: &str, options: &str) -> Result<Ca> {
     let key = format!("-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout {name}.key");
-    let issuer = if parent.is_empty() { String::new() } else { format!("-CA {parent}.crt -CAkey {parent}.key") };
-    openssl::run(c, &format!("req -x509 {key} -subj /O=Acme/CN={name} -days 900 -out {name}.crt {issuer} {options}"))?;
+    let issuer = if parent.is_empty() {
+        String::new()
+    } else {
+        format!("-CA {parent}.crt -CAkey {parent}.key")
+    };
+    openssl::run(
+        c,
+        &format!(
+            "req -x509 {key} -subj /O=Acme/CN={name} -days 900 -out {name}.crt {issuer} {options}"
+        ),
+    )?;
     let read = |suffix| std::fs::read(c.sandbox.folder().join(format!("{name}.{suffix}")));
     Ok(Ca::from_pem(read("crt")?, read("key")?)?)
 }
@@ -25,11 +34,17 @@ fn pem(cas: &[&Ca]) -> String {
 }
 
 fn give(c: &Cluster, chain: &[&Ca], ca_crt: &[&Ca]) -> Result<Object> {
-    c.put(GIVEN, json!({"tls.crt": pem(chain), "tls.key": chain[0].key().to_pem(), "ca.crt": pem(ca_crt)}))
+    c.put(
+        GIVEN,
+        json!({"tls.crt": pem(chain), "tls.key": chain[0].key().to_pem(), "ca.crt": pem(ca_crt)}),
+    )
 }
 
 fn install(c: &Cluster) -> Result<Hub<'_>> {
-    Hub::install(c, json!({"existingCaSecret": "company", "minOverlap": "1s", "trustCheckInterval": "1s"}))
+    Hub::install(
+        c,
+        json!({"existingCaSecret": "company", "minOverlap": "1s", "trustCheckInterval": "1s"}),
+    )
 }
 
 /// OpenSSL accepts the site's identity by its `grid-ca`, and by the root alone.
@@ -37,11 +52,17 @@ fn verify_identity(c: &Cluster) -> Result<()> {
     openssl::save(c, "site", &c.get(IDENTITY)?)?;
     openssl::save(c, "grid", &c.get(HELD_CA)?)?;
     openssl::run(c, "verify -purpose sslclient -trusted grid.ca site.crt")?;
-    openssl::run(c, "verify -purpose sslserver -trusted root.crt -untrusted site.crt site.crt").map(drop)
+    openssl::run(
+        c,
+        "verify -purpose sslserver -trusted root.crt -untrusted site.crt site.crt",
+    )
+    .map(drop)
 }
 
 fn starts_with(secret: &Object, ca: &Ca) -> bool {
-    secret.data("ca.crt").starts_with(&ca.certificate().to_pem())
+    secret
+        .data("ca.crt")
+        .starts_with(&ca.certificate().to_pem())
 }
 
 #[test]
@@ -53,7 +74,10 @@ fn identities_carry_the_chain_through_a_rotation_and_the_ca_that_signs_comes_fir
     let after_root = |name| {
         eventually(|| {
             let ca = make_ca(&c, name, "policy", "")?;
-            let lowest = root.certificate().fingerprint().min(policy.certificate().fingerprint());
+            let lowest = root
+                .certificate()
+                .fingerprint()
+                .min(policy.certificate().fingerprint());
             e2e::ensure!(ca.certificate().fingerprint() > lowest);
             Ok(ca)
         })
@@ -72,26 +96,43 @@ fn identities_carry_the_chain_through_a_rotation_and_the_ca_that_signs_comes_fir
     assert_eq!(c.get(GRID_CA)?.text("/status/notAfter"), end.to_string());
 
     // The root alone verifies the signer. What the root issues to others is no identity.
-    let signer = Client { port: hub.signer_port, trust: root.certificate().clone().into() };
+    let signer = Client {
+        port: hub.signer_port,
+        trust: root.certificate().clone().into(),
+    };
     let spec = Site::new("east", "grid.internal").leaf_spec(SignedDuration::from_hours(1));
     let outsider = root.issue_pair(&spec, Curve::P256, Timestamp::now())?;
-    assert_eq!(signer.renew(&outsider, &new_key()?)?.err().as_deref(), Some("403 identity_refused"));
+    assert_eq!(
+        signer.renew(&outsider, &new_key()?)?.err().as_deref(),
+        Some("403 identity_refused")
+    );
 
     // An unused invite holds `Trusting`, and a site that never reports holds `Reissuing`.
     let west = hub.invite("west", json!({}))?;
     give(&c, &[&second, &policy], &[&root])?;
-    let both = c.when(HELD_CA, |secret| secret.bundle().is_ok_and(|held| held.len() == 4))?;
+    let both = c.when(HELD_CA, |secret| {
+        secret.bundle().is_ok_and(|held| held.len() == 4)
+    })?;
     let north = hub.invite("north", json!({}))?;
     assert!(starts_with(&both, &first) && starts_with(&north, &first));
     assert!(signer.enroll(&west.data("token"), &new_key()?)?.is_ok());
-    c.when(GRID_CA, |grid| grid.text("/status/caRotation/waitingFor") == "site west")?;
+    c.when(GRID_CA, |grid| {
+        grid.text("/status/caRotation/waitingFor") == "site west"
+    })?;
     c.ask(GRID_CA, "advanceCaRotation")?;
     let reordered = c.when(HELD_CA, |secret| starts_with(secret, &second))?;
-    let changed_at = |secret: &Object| secret["metadata"]["annotations"]["gridtls.dev/materialChangedAt"].clone();
-    assert_eq!((reordered.bundle()?, changed_at(&reordered)), (both.bundle()?, changed_at(&both)));
+    let changed_at = |secret: &Object| {
+        secret["metadata"]["annotations"]["gridtls.dev/materialChangedAt"].clone()
+    };
+    assert_eq!(
+        (reordered.bundle()?, changed_at(&reordered)),
+        (both.bundle()?, changed_at(&both))
+    );
     c.delete("SiteEnrollment grid-hub/west")?;
     let last = Bundle::from_pem(pem(&[&second, &policy, &root]))?;
-    c.when(HELD_CA, |secret| secret.bundle().is_ok_and(|held| held == last))?;
+    c.when(HELD_CA, |secret| {
+        secret.bundle().is_ok_and(|held| held == last)
+    })?;
     c.ready(NETWORK)?;
     verify_identity(&c)?;
 
@@ -104,7 +145,10 @@ fn identities_carry_the_chain_through_a_rotation_and_the_ca_that_signs_comes_fir
     let config = pki::tls::server_config(&pair, pki::tls::Clients::JudgedLater)?;
     let impostor = std::net::TcpListener::bind(("127.0.0.1", hub.signer_port))?;
     std::thread::spawn(move || {
-        impostor.incoming().flatten().for_each(|tcp| drop(e2e::traffic::answer(config.clone(), tcp)))
+        impostor
+            .incoming()
+            .flatten()
+            .for_each(|tcp| drop(e2e::traffic::answer(config.clone(), tcp)))
     });
     c.ask(NETWORK, "certRotationRequiredAt")?;
     c.reads(NETWORK, "RotationOnSchedule", "SignerUntrusted")?;
@@ -120,7 +164,10 @@ fn a_site_that_enrolled_without_the_root_is_mended_with_the_same_key() -> Result
     give(&c, &[&issuing], &[])?;
     // The signer's copy as version 0.1.0 writes it, and an identity as that version issues it.
     let cas = pki::Authorities::first(issuing.clone().into(), Timestamp::now(), None, None);
-    let parts = cas.parts().into_iter().filter_map(|(name, part)| Some((name.to_owned(), part?.into())));
+    let parts = cas
+        .parts()
+        .into_iter()
+        .filter_map(|(name, part)| Some((name.to_owned(), part?.into())));
     c.put(IN_USE, e2e::Value::Object(parts.collect()))?;
     let hub = install(&c)?;
     hub.admit("east", json!({}), &c)?;
@@ -128,7 +175,10 @@ fn a_site_that_enrolled_without_the_root_is_mended_with_the_same_key() -> Result
     c.reads(NETWORK, "Enrolled", "Enrolled")?;
     let before = c.get(IDENTITY)?.pair()?;
     c.put(IDENTITY, json!({"tls.crt": before.leaf().to_pem()}))?;
-    assert!(c.reads(GRID_CA, "Ready", "CaRootMissing")?.contains("CN=root"));
+    assert!(
+        c.reads(GRID_CA, "Ready", "CaRootMissing")?
+            .contains("CN=root")
+    );
     assert!(verify_identity(&c).is_err());
 
     give(&c, &[&issuing], &[&root])?;
@@ -141,32 +191,72 @@ fn a_site_that_enrolled_without_the_root_is_mended_with_the_same_key() -> Result
 }
 
 #[test]
-fn a_chain_that_rules_out_the_identities_is_refused_and_names_that_it_rules_out_are_left_out() -> Result<()> {
+fn a_chain_that_rules_out_the_identities_is_refused_and_names_that_it_rules_out_are_left_out()
+-> Result<()> {
     let c = Cluster::start()?;
     let permit = |names: &str| format!("-addext nameConstraints=critical,{names}");
-    let root = make_ca(&c, "root", "", &permit("permitted;DNS:grid.internal,excluded;DNS:west.grid.internal"))?;
-    let good = make_ca(&c, "good", "root", &permit("permitted;DNS:internal,permitted;URI:grid.internal"))?;
+    let root = make_ca(
+        &c,
+        "root",
+        "",
+        &permit("permitted;DNS:grid.internal,excluded;DNS:west.grid.internal"),
+    )?;
+    let good = make_ca(
+        &c,
+        "good",
+        "root",
+        &permit("permitted;DNS:internal,permitted;URI:grid.internal"),
+    )?;
     c.namespace("grid-hub", &[])?;
     give(&c, &[&good, &root], &[])?;
     let hub = install(&c)?;
-    let signer = Client { port: hub.signer_port, trust: root.certificate().clone().into() };
+    let signer = Client {
+        port: hub.signer_port,
+        trust: root.certificate().clone().into(),
+    };
     assert!(signer.serving_certificate()?.dns_names().is_empty());
-    assert!(c.reads(GRID_CA, "Ready", "Ready")?.contains("gridtls-signer.grid-hub"));
+    assert!(
+        c.reads(GRID_CA, "Ready", "Ready")?
+            .contains("gridtls-signer.grid-hub")
+    );
     let enroll = |site| signer.enroll(&hub.invite(site, json!({}))?.data("token"), &new_key()?);
     assert_eq!(enroll("west")?.err().as_deref(), Some("503 internal"));
     assert!(!c.exists("SiteEnrollment grid-hub/west")?);
     let east = enroll("east")?.map_err(anyhow::Error::msg)?;
 
-    c.sandbox
-        .write("dn.cnf", "[ca]\nbasicConstraints=CA:TRUE\nnameConstraints=permitted;dirName:dn\n[dn]\nO=Acme\n")?;
+    c.sandbox.write(
+        "dn.cnf",
+        "[ca]\nbasicConstraints=CA:TRUE\nnameConstraints=permitted;dirName:dn\n[dn]\nO=Acme\n",
+    )?;
     let cases = [
-        (permit("permitted;DNS:corp.example"), "do not permit the DNS name east.grid.internal"),
-        (permit("excluded;DNS:east.grid.internal"), "exclude the DNS name east.grid.internal"),
-        (permit("permitted;URI:.grid.internal"), "do not permit the URI"),
-        (permit("permitted;IP:10.0.0.0/255.0.0.0"), "do not permit the IP address 127.0.0.1"),
-        ("-config dn.cnf -extensions ca".into(), "do not permit the subject"),
-        ("-addext extendedKeyUsage=serverAuth".into(), "does not allow client use"),
-        ("-addext basicConstraints=CA:TRUE,pathlen:0 -config dn.cnf".into(), "path length"),
+        (
+            permit("permitted;DNS:corp.example"),
+            "do not permit the DNS name east.grid.internal",
+        ),
+        (
+            permit("excluded;DNS:east.grid.internal"),
+            "exclude the DNS name east.grid.internal",
+        ),
+        (
+            permit("permitted;URI:.grid.internal"),
+            "do not permit the URI",
+        ),
+        (
+            permit("permitted;IP:10.0.0.0/255.0.0.0"),
+            "do not permit the IP address 127.0.0.1",
+        ),
+        (
+            "-config dn.cnf -extensions ca".into(),
+            "do not permit the subject",
+        ),
+        (
+            "-addext extendedKeyUsage=serverAuth".into(),
+            "does not allow client use",
+        ),
+        (
+            "-addext basicConstraints=CA:TRUE,pathlen:0 -config dn.cnf".into(),
+            "path length",
+        ),
     ];
     let is_refused = |reason: &str, cause: &str| {
         c.when(GRID_CA, |grid| {
@@ -185,14 +275,22 @@ fn a_chain_that_rules_out_the_identities_is_refused_and_names_that_it_rules_out_
     is_refused("CaRootMissing", "CN=parent")?;
     c.put(GIVEN, json!({"ca.crt": pem(&[&parent]).replace('\n', " ")}))?;
     is_refused("CaRootMissing", "line breaks")?;
-    c.put(GIVEN, json!({"ca.crt": openssl::run(&c, "x509 -in parent.crt -key parent.key -days 0")?}))?;
+    c.put(
+        GIVEN,
+        json!({"ca.crt": openssl::run(&c, "x509 -in parent.crt -key parent.key -days 0")?}),
+    )?;
     is_refused("CaExpired", "CN=parent")?;
     c.put(GIVEN, json!({"tls.key": "junk"}))?;
     let grid = is_refused("CaUnreadable", "goes on signing")?;
 
     assert_eq!(grid.text("/status/caRotation/stage"), "Stable");
-    let renewed = signer.renew(&east, &new_key()?)?.map_err(anyhow::Error::msg)?;
-    assert_eq!(renewed.chain().intermediates(), [good.certificate().clone()]);
+    let renewed = signer
+        .renew(&east, &new_key()?)?
+        .map_err(anyhow::Error::msg)?;
+    assert_eq!(
+        renewed.chain().intermediates(),
+        [good.certificate().clone()]
+    );
     c.finish()
 }
 
@@ -202,14 +300,23 @@ fn a_companys_key_in_the_signers_own_secret_is_never_replaced() -> Result<()> {
     let root = make_ca(&c, "root", "", "")?;
     let issuing = make_ca(&c, "issuing", "root", "")?;
     c.namespace("grid-hub", &[])?;
-    c.put(SIGNER_CA, json!({"tls.crt": pem(&[&issuing, &root]), "tls.key": issuing.key().to_pem()}))?;
+    c.put(
+        SIGNER_CA,
+        json!({"tls.crt": pem(&[&issuing, &root]), "tls.key": issuing.key().to_pem()}),
+    )?;
     let hub = Hub::install(&c, json!({"minOverlap": "1s"}))?;
     c.ready(GRID_CA)?;
     c.ask(GRID_CA, "caRotationRequiredAt")?;
-    assert!(c.told(GRID_CA, "CaRequestIgnored")?.contains("existingCaSecret"));
+    assert!(
+        c.told(GRID_CA, "CaRequestIgnored")?
+            .contains("existingCaSecret")
+    );
     assert_eq!(hub.ca()?, issuing);
     let invite = hub.invite("east", json!({}))?;
-    assert_eq!(Certificate::from_pem(invite.data("ca.crt"))?, *issuing.certificate());
+    assert_eq!(
+        Certificate::from_pem(invite.data("ca.crt"))?,
+        *issuing.certificate()
+    );
     assert!(invite.bundle()?.contains(root.certificate()));
     c.finish()
 }

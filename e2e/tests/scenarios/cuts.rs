@@ -30,19 +30,23 @@ struct Run {
 fn rule(run: Arc<Mutex<Run>>) -> impl FnMut(&Call) -> Fault {
     move |call| {
         // Status goes along beside the work, at no fixed point of it.
-        let step =
-            if call.path.contains("/status") { "status".into() } else { format!("{} {}", call.method, call.path) };
+        let step = if call.path.contains("/status") {
+            "status".into()
+        } else {
+            format!("{} {}", call.method, call.path)
+        };
         let mut state = lock(&run);
         let earlier = state.steps.iter().filter(|seen| **seen == step).count();
         state.steps.extend(call.is_write().then(|| step.clone()));
-        let Some((.., cut, pid)) =
-            state.plan.take_if(|(wanted, repeat, ..)| call.is_write() && (&*wanted, *repeat) == (&step, earlier))
-        else {
+        let Some((.., cut, pid)) = state.plan.take_if(|(wanted, repeat, ..)| {
+            call.is_write() && (&*wanted, *repeat) == (&step, earlier)
+        }) else {
             return Fault::Pass;
         };
         let run = run.clone();
         let finish = move || {
-            let is_killed = matches!(cut, Cut::KillBefore | Cut::KillAfter) && signal(pid, Signal::KILL).is_ok();
+            let is_killed = matches!(cut, Cut::KillBefore | Cut::KillAfter)
+                && signal(pid, Signal::KILL).is_ok();
             lock(&run).is_cut = is_killed || matches!(cut, Cut::LoseRequest | Cut::LoseAnswer);
         };
         drop(state);
@@ -60,12 +64,19 @@ fn rule(run: Arc<Mutex<Run>>) -> impl FnMut(&Call) -> Fault {
 /// cut, and returns a check of whether it has ended well.
 fn cut_everywhere(
     binary: &'static str,
-    story: impl for<'a> Fn(&'a Cluster, &'a Hub<'a>, &dyn Fn()) -> Result<Box<dyn Fn() -> Result<()> + 'a>>,
+    story: impl for<'a> Fn(
+        &'a Cluster,
+        &'a Hub<'a>,
+        &dyn Fn(),
+    ) -> Result<Box<dyn Fn() -> Result<()> + 'a>>,
 ) -> Result<Vec<String>> {
     let c = Cluster::start()?;
     let hub = Hub::install(&c, json!({}))?;
-    let (signer, store, run) =
-        (Proxy::to_signer(&hub, &c)?, Proxy::to_api_server(&c)?, Arc::new(Mutex::new(Run::default())));
+    let (signer, store, run) = (
+        Proxy::to_signer(&hub, &c)?,
+        Proxy::to_api_server(&c)?,
+        Arc::new(Mutex::new(Run::default())),
+    );
     hub.admit("east", json!({}), &c)?;
     let mut site: Release<'_> = grid::site(&c, "east", &signer.url())?;
     c.ready(NETWORK)?;
@@ -73,14 +84,24 @@ fn cut_everywhere(
     site.replica(binary, 0)?.wait_ready()?;
     let (mut to_signer, to_store) = (rule(run.clone()), rule(run.clone()));
     // Reports on trust are renewal's, and come when they please.
-    signer.rule(move |call| if call.path.ends_with("/trust") { Fault::Pass } else { to_signer(call) });
+    signer.rule(move |call| {
+        if call.path.ends_with("/trust") {
+            Fault::Pass
+        } else {
+            to_signer(call)
+        }
+    });
     store.rule(to_store);
 
     let mut play = |plan: Option<(String, usize, Cut)>| -> Result<()> {
         let pid = site.pids()?[binary];
         let arm = || {
-            *lock(&run) =
-                Run { plan: plan.clone().map(|(step, repeat, cut)| (step, repeat, cut, pid)), ..Run::default() }
+            *lock(&run) = Run {
+                plan: plan
+                    .clone()
+                    .map(|(step, repeat, cut)| (step, repeat, cut, pid)),
+                ..Run::default()
+            }
         };
         let has_ended_well = story(&c, &hub, &arm)?;
         if let Some((.., cut)) = &plan {
@@ -91,10 +112,12 @@ fn cut_everywhere(
         }
         eventually(|| {
             has_ended_well()?;
-            let (identity, network, record) = (c.get(IDENTITY)?, c.get(NETWORK)?, hub.record("east")?);
+            let (identity, network, record) =
+                (c.get(IDENTITY)?, c.get(NETWORK)?, hub.record("east")?);
             let pair = identity.pair()?;
             ensure!(
-                network.is("Ready") && network["status"]["identity"]["sha256"] == pair.leaf().fingerprint(),
+                network.is("Ready")
+                    && network["status"]["identity"]["sha256"] == pair.leaf().fingerprint(),
                 "{:#}",
                 network["status"]
             );
@@ -104,7 +127,8 @@ fn cut_everywhere(
                     && c.get(PENDING)?["data"].is_null()
             );
             ensure!(
-                record["spec"]["state"] == "Active" && record["spec"]["keySha256"] == pair.key().public_key().sha256()
+                record["spec"]["state"] == "Active"
+                    && record["spec"]["keySha256"] == pair.key().public_key().sha256()
             );
             Ok(())
         })
@@ -114,9 +138,18 @@ fn cut_everywhere(
     c.rests(0)?;
     let steps = lock(&run).steps.clone();
     for (place, step) in steps.iter().enumerate() {
-        let repeat = steps[..place].iter().filter(|earlier| *earlier == step).count();
-        for cut in [Cut::KillBefore, Cut::KillAfter, Cut::LoseRequest, Cut::LoseAnswer] {
-            play(Some((step.clone(), repeat, cut))).with_context(|| format!("{cut:?} at {step}, repeat {repeat}"))?;
+        let repeat = steps[..place]
+            .iter()
+            .filter(|earlier| *earlier == step)
+            .count();
+        for cut in [
+            Cut::KillBefore,
+            Cut::KillAfter,
+            Cut::LoseRequest,
+            Cut::LoseAnswer,
+        ] {
+            play(Some((step.clone(), repeat, cut)))
+                .with_context(|| format!("{cut:?} at {step}, repeat {repeat}"))?;
         }
     }
     c.finish().map(|()| steps)
@@ -133,11 +166,16 @@ fn an_enrollment_that_is_cut_anywhere_ends_ready_on_one_invite() -> Result<()> {
         arm();
         c.apply_yaml("grid-system", &invite.data("join.yaml"))?;
         Ok(Box::new(move || {
-            ensure!(hub.record("east")?["spec"]["tokenSha256"] == pki::sha256_hex(invite.data("token")));
+            ensure!(
+                hub.record("east")?["spec"]["tokenSha256"] == pki::sha256_hex(invite.data("token"))
+            );
             c.get("GridSite east").map(drop)
         }))
     })?;
-    assert!(steps.len() >= 10 && steps.iter().any(|step| step.ends_with("/enrollments")), "{steps:#?}");
+    assert!(
+        steps.len() >= 10 && steps.iter().any(|step| step.ends_with("/enrollments")),
+        "{steps:#?}"
+    );
     Ok(())
 }
 
@@ -154,6 +192,9 @@ fn a_renewal_that_is_cut_anywhere_ends_ready_and_freezes_nothing() -> Result<()>
             Ok(())
         }))
     })?;
-    assert!(steps.len() >= 4 && steps.iter().any(|step| step.ends_with("/rotations")), "{steps:#?}");
+    assert!(
+        steps.len() >= 4 && steps.iter().any(|step| step.ends_with("/rotations")),
+        "{steps:#?}"
+    );
     Ok(())
 }

@@ -15,11 +15,25 @@ fn serve(folder: &Path) -> Result<String> {
     let url = format!("http://{}", listener.local_addr()?);
     std::thread::spawn(move || -> Result<()> {
         for mut tcp in listener.incoming().flatten() {
-            let head: Vec<_> =
-                BufReader::new(&tcp).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-            let body =
-                std::fs::read(folder.join(head[0].split(' ').nth(1).context("no path")?.trim_start_matches('/')))?;
-            write!(tcp, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len())?;
+            let head: Vec<_> = BufReader::new(&tcp)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty())
+                .collect();
+            let body = std::fs::read(
+                folder.join(
+                    head[0]
+                        .split(' ')
+                        .nth(1)
+                        .context("no path")?
+                        .trim_start_matches('/'),
+                ),
+            )?;
+            write!(
+                tcp,
+                "HTTP/1.1 200 OK\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+                body.len()
+            )?;
             tcp.write_all(&body)?;
         }
         Ok(())
@@ -36,15 +50,27 @@ fn a_download_is_installed_only_if_its_checksum_is_right() -> Result<()> {
     let url = serve(served.path())?;
     let download = |program: &str, file: &str, sums: &str, member: Option<&str>| {
         let (url, sums_url) = (format!("{url}/{file}"), format!("{url}/{sums}"));
-        Download { program: program.into(), url, sums_url, member: member.map(Into::into) }.download(bin.path())
+        Download {
+            program: program.into(),
+            url,
+            sums_url,
+            member: member.map(Into::into),
+        }
+        .download(bin.path())
     };
 
     download("plain", "tool", "tool.sha256", None)?;
     download("packed", "tool.tar.gz", "SHA256SUMS", Some("v1/tool"))?;
     for program in ["plain", "packed"] {
-        assert_eq!(output(&mut Command::new(bin.path().join(program)))?, "hello\n");
+        assert_eq!(
+            output(&mut Command::new(bin.path().join(program)))?,
+            "hello\n"
+        );
     }
-    assert!(download("forged", "tool", "SHA256SUMS", None).is_err_and(|error| error.to_string().contains("checksum")));
+    assert!(
+        download("forged", "tool", "SHA256SUMS", None)
+            .is_err_and(|error| error.to_string().contains("checksum"))
+    );
     assert_eq!(std::fs::read_dir(&bin)?.count(), 2);
     Ok(())
 }
@@ -61,20 +87,31 @@ fn the_demo_runs_to_its_end_and_ctrl_c_leaves_nothing_behind() -> Result<()> {
         .stdout(Stdio::piped())
         .spawn()?;
     let mut lines = BufReader::new(demo.stdout.take().context("no output")?).lines();
-    let said: Vec<_> =
-        lines.by_ref().map_while(Result::ok).take_while(|line| !line.starts_with("kubectl is at")).collect();
+    let said: Vec<_> = lines
+        .by_ref()
+        .map_while(Result::ok)
+        .take_while(|line| !line.starts_with("kubectl is at"))
+        .collect();
     let working_there = || -> Result<usize> {
-        let folders =
-            std::fs::read_dir("/proc")?.flatten().filter_map(|process| process.path().join("cwd").read_link().ok());
-        Ok(folders.filter(|folder| folder.starts_with(&scratch)).count())
+        let folders = std::fs::read_dir("/proc")?
+            .flatten()
+            .filter_map(|process| process.path().join("cwd").read_link().ok());
+        Ok(folders
+            .filter(|folder| folder.starts_with(&scratch))
+            .count())
     };
     let running = working_there()?;
     signal(demo.id(), Signal::INT)?;
     demo.wait()?;
 
     for expected in ["IdentityValid", "Failed: 0.", "export KUBECONFIG="] {
-        assert!(said.iter().any(|line| line.contains(expected)), "the demo never said {expected}: {said:#?}");
+        assert!(
+            said.iter().any(|line| line.contains(expected)),
+            "the demo never said {expected}: {said:#?}"
+        );
     }
     assert_eq!(running, 11);
-    until("it is all gone", || Ok(working_there()? == 0 && std::fs::read_dir(&scratch)?.count() == 0))
+    until("it is all gone", || {
+        Ok(working_there()? == 0 && std::fs::read_dir(&scratch)?.count() == 0)
+    })
 }

@@ -48,18 +48,41 @@ fn the_example_is_issued_delivered_and_healed() -> Result<()> {
         (&wanted["spec"]["dnsNames"], &wanted["spec"]["commonName"]),
         (&json!([format!("*.{DOMAIN}")]), &Value::Null)
     );
-    assert_eq!((wanted.text("/spec/issuerRef/kind"), c.get(SHOP)?.text("/status/domain")), ("ClusterIssuer", DOMAIN));
+    assert_eq!(
+        (
+            wanted.text("/spec/issuerRef/kind"),
+            c.get(SHOP)?.text("/status/domain")
+        ),
+        ("ClusterIssuer", DOMAIN)
+    );
 
-    c.put(KUBECONFIG, json!({"kubeconfig": kubeconfig(&guest.url(), &guest.ca, "wrong")}))?;
+    c.put(
+        KUBECONFIG,
+        json!({"kubeconfig": kubeconfig(&guest.url(), &guest.ca, "wrong")}),
+    )?;
     c.reads(SHOP, "Delivered", "GuestRefused")?;
-    c.put(KUBECONFIG, json!({"kubeconfig": kubeconfig(&guest.url(), &guest.ca, &guest.token)}))?;
+    c.put(
+        KUBECONFIG,
+        json!({"kubeconfig": kubeconfig(&guest.url(), &guest.ca, &guest.token)}),
+    )?;
     c.reads(SHOP, "Delivered", "GuestNamespaceMissing")?;
-    c.patch(SHOP, json!({"spec": {"deliverTo": {"namespace": "default"}}}))?;
-    guest.when("Secret default/ingress-serving-cert", |_| true).and(guest.rests(0))?;
+    c.patch(
+        SHOP,
+        json!({"spec": {"deliverTo": {"namespace": "default"}}}),
+    )?;
+    guest
+        .when("Secret default/ingress-serving-cert", |_| true)
+        .and(guest.rests(0))?;
     guest.namespace("openshift-ingress", &[])?;
     let foreign = guest.put(COPY, json!({"tls.crt": "theirs"}))?;
-    c.patch(SHOP, json!({"spec": {"deliverTo": {"namespace": "openshift-ingress"}}}))?;
-    assert!(c.reads(SHOP, "Delivered", "SecretForeign")?.contains("ingress-serving-cert"));
+    c.patch(
+        SHOP,
+        json!({"spec": {"deliverTo": {"namespace": "openshift-ingress"}}}),
+    )?;
+    assert!(
+        c.reads(SHOP, "Delivered", "SecretForeign")?
+            .contains("ingress-serving-cert")
+    );
     assert_eq!(guest.get(COPY)?.version(), foreign.version());
     guest.delete(COPY)?;
     c.reads(SHOP, "Delivered", "IngressControllerMissing")?;
@@ -71,13 +94,17 @@ fn the_example_is_issued_delivered_and_healed() -> Result<()> {
     guest.apply(ROUTER, json!({"spec": router}))?;
     c.define("HostedCluster", "Namespaced")?;
     let ingress = json!({"appsDomain": "x", "componentRoutes": [{"name": "console"}], "requiredHSTSPolicies": [{"maxAge": {}}], "loadBalancer": {"platform": {"type": "AWS"}}});
-    let mut hosted =
-        json!({"release": {"image": "i"}, "configuration": {"ingress": ingress, "proxy": {"noProxy": "n"}}});
+    let mut hosted = json!({"release": {"image": "i"}, "configuration": {"ingress": ingress, "proxy": {"noProxy": "n"}}});
     c.apply(HOSTED, json!({"spec": hosted}))?;
     c.ready(SHOP)?;
-    (router["defaultCertificate"]["name"], hosted["configuration"]["ingress"]["domain"]) =
-        ("ingress-serving-cert".into(), DOMAIN.into());
-    assert_eq!((&guest.get(ROUTER)?["spec"], &c.get(HOSTED)?["spec"]), (&router, &hosted));
+    (
+        router["defaultCertificate"]["name"],
+        hosted["configuration"]["ingress"]["domain"],
+    ) = ("ingress-serving-cert".into(), DOMAIN.into());
+    assert_eq!(
+        (&guest.get(ROUTER)?["spec"], &c.get(HOSTED)?["spec"]),
+        (&router, &hosted)
+    );
 
     let said = |type_, status, reason| json!({"type": type_, "status": status, "reason": reason, "message": "m"});
     let conditions = [
@@ -91,11 +118,9 @@ fn the_example_is_issued_delivered_and_healed() -> Result<()> {
         &format!("{HOSTED} status"),
         json!({"status": {"conditions": conditions, "platform": {"aws": {"dnsZones": zones}}}}),
     )?;
-    c.reads(SHOP, "HostedClusterAvailable", "Up").and(c.reads(SHOP, "HostedClusterDegraded", "Fine")).and(c.reads(
-        SHOP,
-        "AWSManagedDNSAvailable",
-        "Wait",
-    ))?;
+    c.reads(SHOP, "HostedClusterAvailable", "Up")
+        .and(c.reads(SHOP, "HostedClusterDegraded", "Fine"))
+        .and(c.reads(SHOP, "AWSManagedDNSAvailable", "Wait"))?;
     assert_eq!(c.get(SHOP)?["status"]["dnsZones"], zones);
     c.patch(
         &format!("{HOSTED} status"),
@@ -109,7 +134,11 @@ fn the_example_is_issued_delivered_and_healed() -> Result<()> {
             && object.is("Ready")
     );
 
-    let holds = |pair: KeyPair| guest.when(COPY, |copy: &Object| copy.pair().is_ok_and(|held| held == pair));
+    let holds = |pair: KeyPair| {
+        guest.when(COPY, |copy: &Object| {
+            copy.pair().is_ok_and(|held| held == pair)
+        })
+    };
     let first = c.get(SOURCE)?.pair()?;
     guest.delete(COPY)?;
     holds(first.clone())?;
@@ -121,9 +150,17 @@ fn the_example_is_issued_delivered_and_healed() -> Result<()> {
 
     c.rests(0)?;
     drop(cert_manager);
-    c.put_pair(SOURCE, &wildcard(&ca, DOMAIN, hours(-10))?, ca.certificate())?;
+    c.put_pair(
+        SOURCE,
+        &wildcard(&ca, DOMAIN, hours(-10))?,
+        ca.certificate(),
+    )?;
     c.reads(SHOP, "CertificatesValid", "CertificateExpired")?;
-    c.put_pair(SOURCE, &wildcard(&ca, "example.org", hours(0))?, ca.certificate())?;
+    c.put_pair(
+        SOURCE,
+        &wildcard(&ca, "example.org", hours(0))?,
+        ca.certificate(),
+    )?;
     c.reads(SHOP, "CertificatesValid", "CertificateDnsNameMissing")?;
     c.put(
         SOURCE,
@@ -135,7 +172,10 @@ fn the_example_is_issued_delivered_and_healed() -> Result<()> {
     c.delete(SHOP)?;
     c.gone(SOURCE)?;
     guest.stays_quiet(2)?;
-    assert_eq!((guest.get(COPY)?.version(), site.pids()?), (good.version(), pids));
+    assert_eq!(
+        (guest.get(COPY)?.version(), site.pids()?),
+        (good.version(), pids)
+    );
     guest.finish()
 }
 
@@ -148,13 +188,18 @@ fn a_guest_that_hangs_or_a_kubeconfig_that_is_unsafe_harms_nothing() -> Result<(
     c.namespace("clusters", &[])?;
     // This cluster is its own guest here, and the test writes what cert-manager would.
     let deliver = |name: &str, config: &str| {
-        c.put(&format!("Secret clusters/{name}-kubeconfig"), json!({"kubeconfig": config}))?;
+        c.put(
+            &format!("Secret clusters/{name}-kubeconfig"),
+            json!({"kubeconfig": config}),
+        )?;
         let to = json!({"kubeconfigSecretRef": {"name": format!("{name}-kubeconfig")}, "namespace": "default", "secretName": name});
         c.apply(
             &format!("IngressTLS clusters/{name}"),
             json!({"spec": {"domain": "example.com", "issuerRef": {"name": "any"}, "deliverTo": to}}),
         )?;
-        c.when(&format!("Certificate clusters/{name}-ingress-tls"), |_| true)?;
+        c.when(&format!("Certificate clusters/{name}-ingress-tls"), |_| {
+            true
+        })?;
         c.put_pair(
             &format!("Secret clusters/{name}-ingress-tls"),
             &wildcard(&ca, "example.com", hours(0))?,
@@ -165,7 +210,12 @@ fn a_guest_that_hangs_or_a_kubeconfig_that_is_unsafe_harms_nothing() -> Result<(
 
     // More of them than there are workers.
     proxy.stall(true);
-    (0..20).try_for_each(|n| deliver(&format!("slow-{n}"), &kubeconfig(&proxy.url(), &c.ca, &c.token)))?;
+    (0..20).try_for_each(|n| {
+        deliver(
+            &format!("slow-{n}"),
+            &kubeconfig(&proxy.url(), &c.ca, &c.token),
+        )
+    })?;
     deliver("shop", &kubeconfig(&c.url(), &c.ca, &c.token))?;
     c.ready(SHOP)?;
     c.reads("IngressTLS clusters/slow-19", "Ready", "GuestUnreachable")?;
@@ -173,11 +223,16 @@ fn a_guest_that_hangs_or_a_kubeconfig_that_is_unsafe_harms_nothing() -> Result<(
         Fault::Answer(
             403,
             Vec::new(),
-            json!({"kind": "Status", "code": 403, "message": "words of the guest"}).to_string().into(),
+            json!({"kind": "Status", "code": 403, "message": "words of the guest"})
+                .to_string()
+                .into(),
         )
     });
     proxy.stall(false);
-    assert!(!c.reads("IngressTLS clusters/slow-0", "Ready", "GuestRefused")?.contains("words"));
+    assert!(
+        !c.reads("IngressTLS clusters/slow-0", "Ready", "GuestRefused")?
+            .contains("words")
+    );
     proxy.pass();
     (0..20).try_for_each(|n| c.ready(&format!("IngressTLS clusters/slow-{n}")))?;
     proxy.present(None);
@@ -185,8 +240,11 @@ fn a_guest_that_hangs_or_a_kubeconfig_that_is_unsafe_harms_nothing() -> Result<(
     c.kubectl("delete ingresstls -n clusters --field-selector metadata.name!=shop")?;
 
     // Whoever opens a named pipe with no writer hangs, so a controller that goes on answering has not opened it.
-    let (pipe, ran, server) =
-        (c.sandbox.folder().join("pipe"), c.sandbox.folder().join("ran"), TcpListener::bind("127.0.0.1:0")?);
+    let (pipe, ran, server) = (
+        c.sandbox.folder().join("pipe"),
+        c.sandbox.folder().join("ran"),
+        TcpListener::bind("127.0.0.1:0")?,
+    );
     e2e::process::output(std::process::Command::new("mkfifo").arg(&pipe))?;
     let unsafe_fields = [
         (
@@ -194,21 +252,39 @@ fn a_guest_that_hangs_or_a_kubeconfig_that_is_unsafe_harms_nothing() -> Result<(
             "exec",
             json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "/usr/bin/touch", "args": [ran]}),
         ),
-        ("user", "auth-provider", json!({"name": "gcp", "config": {"cmd-path": "/usr/bin/touch", "cmd-args": ran}})),
+        (
+            "user",
+            "auth-provider",
+            json!({"name": "gcp", "config": {"cmd-path": "/usr/bin/touch", "cmd-args": ran}}),
+        ),
         ("user", "tokenFile", json!(pipe)),
         ("user", "client-certificate", json!(pipe)),
         ("user", "client-key", json!(pipe)),
         ("cluster", "certificate-authority", json!(pipe)),
-        ("cluster", "proxy-url", json!(format!("http://{}", server.local_addr()?))),
+        (
+            "cluster",
+            "proxy-url",
+            json!(format!("http://{}", server.local_addr()?)),
+        ),
         ("cluster", "insecure-skip-tls-verify", json!(true)),
-        ("cluster", "server", json!(format!("http://{}", server.local_addr()?))),
+        (
+            "cluster",
+            "server",
+            json!(format!("http://{}", server.local_addr()?)),
+        ),
     ];
     for (part, field, value) in unsafe_fields {
         let mut config: Value = kubeconfig(&c.url(), &c.ca, &c.token).parse()?;
         config[format!("{part}s")][0][part][field] = value;
-        c.put("Secret clusters/shop-kubeconfig", json!({"kubeconfig": config.to_string()}))?;
+        c.put(
+            "Secret clusters/shop-kubeconfig",
+            json!({"kubeconfig": config.to_string()}),
+        )?;
         assert!(c.reads(SHOP, "Ready", "KubeconfigUnsafe")?.contains(field));
-        c.put("Secret clusters/shop-kubeconfig", json!({"kubeconfig": "[not, a, kubeconfig]"}))?;
+        c.put(
+            "Secret clusters/shop-kubeconfig",
+            json!({"kubeconfig": "[not, a, kubeconfig]"}),
+        )?;
         c.reads(SHOP, "Ready", "KubeconfigInvalid")?;
     }
     server.set_nonblocking(true)?;
@@ -219,17 +295,28 @@ fn a_guest_that_hangs_or_a_kubeconfig_that_is_unsafe_harms_nothing() -> Result<(
     c.sandbox.write("ca.key", c.ca.key().to_pem())?;
     c.sandbox.write("v1.key", new_key()?.to_pem())?;
     let request = "req -new -key v1.key -subj /O=system:masters/CN=admin";
-    if openssl::run(&c, &format!("{request} -x509v1 -config /dev/null -CA ca.crt -CAkey ca.key -out v1.crt")).is_err() {
+    if openssl::run(
+        &c,
+        &format!("{request} -x509v1 -config /dev/null -CA ca.crt -CAkey ca.key -out v1.crt"),
+    )
+    .is_err()
+    {
         openssl::run(&c, &format!("{request} -out v1.csr"))?;
-        openssl::run(&c, "x509 -req -in v1.csr -CA ca.crt -CAkey ca.key -set_serial 1 -out v1.crt")?;
+        openssl::run(
+            &c,
+            "x509 -req -in v1.csr -CA ca.crt -CAkey ca.key -set_serial 1 -out v1.crt",
+        )?;
     }
     assert!(openssl::run(&c, "x509 -in v1.crt -noout -text")?.contains("Version: 1 "));
-    let encoded = |file: &str| std::fs::read(c.sandbox.folder().join(file)).map(|pem| STANDARD.encode(pem));
+    let encoded =
+        |file: &str| std::fs::read(c.sandbox.folder().join(file)).map(|pem| STANDARD.encode(pem));
     let mut config: Value = kubeconfig(&c.url(), &c.ca, "").parse()?;
-    config["users"][0]["user"] =
-        json!({"client-certificate-data": encoded("v1.crt")?, "client-key-data": encoded("v1.key")?});
+    config["users"][0]["user"] = json!({"client-certificate-data": encoded("v1.crt")?, "client-key-data": encoded("v1.key")?});
     let reads = |config: &Value, reason: &str| {
-        c.put("Secret clusters/shop-kubeconfig", json!({"kubeconfig": config.to_string()}))?;
+        c.put(
+            "Secret clusters/shop-kubeconfig",
+            json!({"kubeconfig": config.to_string()}),
+        )?;
         c.reads(SHOP, "Ready", reason)
     };
     reads(&config, "Ready")?;
@@ -241,7 +328,10 @@ fn a_guest_that_hangs_or_a_kubeconfig_that_is_unsafe_harms_nothing() -> Result<(
     reads(&config, "GuestUnreachable")?;
 
     // As kubectl writes one.
-    c.put("Secret clusters/shop-kubeconfig", json!({"kubeconfig": c.kubectl("config view --raw")?}))?;
+    c.put(
+        "Secret clusters/shop-kubeconfig",
+        json!({"kubeconfig": c.kubectl("config view --raw")?}),
+    )?;
     c.ready(SHOP)?;
     c.finish()
 }
@@ -251,11 +341,18 @@ fn own_guest(c: &Cluster) -> Result<(e2e::Release<'_>, CertManager)> {
     c.define("IngressController", "Namespaced")?;
     let cert_manager = CertManager::start(c, "")?;
     let site = grid::controllers(c, json!({}))?;
-    for namespace in ["clusters", "openshift-ingress", "openshift-ingress-operator"] {
+    for namespace in [
+        "clusters",
+        "openshift-ingress",
+        "openshift-ingress-operator",
+    ] {
         c.namespace(namespace, &[])?;
     }
     ca_issuer(c, "ClusterIssuer ca")?;
-    c.put(KUBECONFIG, json!({"kubeconfig": kubeconfig(&c.url(), &c.ca, &c.token)}))?;
+    c.put(
+        KUBECONFIG,
+        json!({"kubeconfig": kubeconfig(&c.url(), &c.ca, &c.token)}),
+    )?;
     Ok((site, cert_manager))
 }
 
@@ -271,11 +368,24 @@ fn a_router_never_gets_a_certificate_for_another_domain() -> Result<()> {
     let _running = own_guest(&c)?;
     c.apply(SHOP, shop(DOMAIN, Some("default")))?;
     c.reads(SHOP, "Ready", "IngressControllerMissing")?;
-    c.apply(ROUTER, json!({"spec": {"defaultCertificate": {"name": "old"}}}))?;
-    c.when(SHOP, |it| it.condition("Delivered").text("/message").contains("no domain yet"))?;
-    let router = c.patch(&format!("{ROUTER} status"), json!({"status": {"domain": SERVED}}))?;
+    c.apply(
+        ROUTER,
+        json!({"spec": {"defaultCertificate": {"name": "old"}}}),
+    )?;
+    c.when(SHOP, |it| {
+        it.condition("Delivered")
+            .text("/message")
+            .contains("no domain yet")
+    })?;
+    let router = c.patch(
+        &format!("{ROUTER} status"),
+        json!({"status": {"domain": SERVED}}),
+    )?;
     let message = c.reads(SHOP, "Ready", "IngressDomainMismatch")?;
-    assert!(message.contains(SERVED) && message.contains(DOMAIN), "{message}");
+    assert!(
+        message.contains(SERVED) && message.contains(DOMAIN),
+        "{message}"
+    );
     assert_eq!(c.get(ROUTER)?.version(), router.version());
     assert_eq!(router.text("/spec/defaultCertificate/name"), "old");
 
@@ -285,7 +395,10 @@ fn a_router_never_gets_a_certificate_for_another_domain() -> Result<()> {
         c.ready(SHOP)?;
         let delivered = c.get(SOURCE)?.leaf()?;
         c.when(COPY, |copy| copy.leaf().is_ok_and(|leaf| leaf == delivered))?;
-        assert_eq!(c.get(ROUTER)?.text("/spec/defaultCertificate/name"), "ingress-serving-cert");
+        assert_eq!(
+            c.get(ROUTER)?.text("/spec/defaultCertificate/name"),
+            "ingress-serving-cert"
+        );
         c.apply(SHOP, shop(DOMAIN, named))?;
         c.reads(SHOP, "Ready", "IngressDomainMismatch")?;
         assert_eq!(c.get(COPY)?.leaf()?, delivered);
@@ -300,7 +413,10 @@ fn empty_secrets_are_filled_others_fields_stay_and_no_key_is_left_behind() -> Re
     let c = Cluster::start()?;
     let _running = own_guest(&c)?;
     for id in [SOURCE, COPY] {
-        c.create(id, json!({"type": "kubernetes.io/tls", "data": {"tls.crt": "", "tls.key": ""}}))?;
+        c.create(
+            id,
+            json!({"type": "kubernetes.io/tls", "data": {"tls.crt": "", "tls.key": ""}}),
+        )?;
     }
     c.apply(SHOP, shop(DOMAIN, None))?;
     c.ready(SHOP)?;
@@ -309,7 +425,10 @@ fn empty_secrets_are_filled_others_fields_stay_and_no_key_is_left_behind() -> Re
     c.patch(CERTIFICATE, json!({"spec": defaults}))?;
     c.rests(0)?;
     let spec = c.get(CERTIFICATE)?["spec"].clone();
-    assert_eq!(spec["privateKey"], json!({"algorithm": "ECDSA", "rotationPolicy": "Always"}));
+    assert_eq!(
+        spec["privateKey"],
+        json!({"algorithm": "ECDSA", "rotationPolicy": "Always"})
+    );
     assert_eq!(spec["secretTemplate"]["labels"]["team"], "shop");
 
     c.create("Secret clusters/backup", c.get(SOURCE)?.restored())?;
@@ -317,7 +436,11 @@ fn empty_secrets_are_filled_others_fields_stay_and_no_key_is_left_behind() -> Re
     c.gone(CERTIFICATE)?;
     c.gone(SOURCE)?;
     c.ready(SHOP)?;
-    let mut late = c.when(RENAMED, |secret| secret["metadata"]["ownerReferences"].is_array())?.restored();
+    let mut late = c
+        .when(RENAMED, |secret| {
+            secret["metadata"]["ownerReferences"].is_array()
+        })?
+        .restored();
     c.delete(SHOP)?;
     c.gone("Certificate clusters/renamed")?;
     c.gone(RENAMED)?;

@@ -1,6 +1,9 @@
 //! What users do, on a real control plane. Each scenario has its own, and ends with the checks of `Cluster::finish`.
 
-#![allow(clippy::indexing_slicing, reason = "indexing JSON gives null, and never panics")]
+#![allow(
+    clippy::indexing_slicing,
+    reason = "indexing JSON gives null, and never panics"
+)]
 
 mod blocked_rollouts;
 mod ca_rotation;

@@ -17,22 +17,37 @@ const SIGNER: &str = "https://gridtls-signer.grid-hub.svc:8443";
 
 /// The cluster, with both charts installed once for all tests.
 fn cluster() -> Result<Api> {
-    static INSTALLED: LazyLock<Result<Api, String>> = LazyLock::new(|| install().map_err(|error| format!("{error:#}")));
+    static INSTALLED: LazyLock<Result<Api, String>> =
+        LazyLock::new(|| install().map_err(|error| format!("{error:#}")));
     INSTALLED.clone().map_err(anyhow::Error::msg)
 }
 
 fn install() -> Result<Api> {
-    let api = Api::connect(std::env::var("GRIDTLS_PODS_KUBECONFIG").context("run `make test-pods`")?.as_ref())?;
+    let api = Api::connect(
+        std::env::var("GRIDTLS_PODS_KUBECONFIG")
+            .context("run `make test-pods`")?
+            .as_ref(),
+    )?;
     let charts = [
         ("gridtls-signer", "grid-hub", json!({"url": SIGNER})),
-        ("gridtls", "grid-system", json!({"site": {"name": "east"}, "enrollment": {"url": SIGNER}})),
+        (
+            "gridtls",
+            "grid-system",
+            json!({"site": {"name": "east"}, "enrollment": {"url": SIGNER}}),
+        ),
     ];
     for (chart, namespace, values) in charts {
         api.apply(
             &format!("Namespace {namespace}"),
             json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}),
         )?;
-        helm(&api, &format!("install {chart} --wait --timeout=3m"), chart, namespace, &values)?;
+        helm(
+            &api,
+            &format!("install {chart} --wait --timeout=3m"),
+            chart,
+            namespace,
+            &values,
+        )?;
     }
     Ok(api)
 }
@@ -51,15 +66,21 @@ impl Stack {
         let (api, clients) = (cluster()?, format!("{name}-clients"));
         api.namespace(name, &[])?;
         api.namespace(&clients, &[name])?;
-        let deploy = |namespace: &str, app: &str, replicas, secret: &str, mut arguments: Vec<String>| {
+        let deploy = |namespace: &str,
+                      app: &str,
+                      replicas,
+                      secret: &str,
+                      mut arguments: Vec<String>| {
             arguments.extend((policy == "Reload" && app != "tally").then(|| "--reload".into()));
             let mut fields = workload(app, replicas, secret);
             let pod = &mut fields["spec"]["template"]["spec"];
             // As process 1 it ignores SIGTERM, so it serves on while the Service forgets it.
             pod["terminationGracePeriodSeconds"] = if app == "server" { 5 } else { 1 }.into();
             let container = &mut pod["containers"][0];
-            (container["image"], container["args"]) =
-                (format!("localhost/gridtls/traffic:{}", env!("CARGO_PKG_VERSION")).into(), json!(arguments));
+            (container["image"], container["args"]) = (
+                format!("localhost/gridtls/traffic:{}", env!("CARGO_PKG_VERSION")).into(),
+                json!(arguments),
+            );
             if app != "client" {
                 container["readinessProbe"] =
                     json!({"tcpSocket": {"port": 4317}, "periodSeconds": 1, "timeoutSeconds": 10});
@@ -68,7 +89,8 @@ impl Stack {
                     json!({"spec": {"selector": {"app": app}, "ports": [{"port": 4317}]}}),
                 )?;
             }
-            api.apply(&format!("Deployment {namespace}/{app}"), fields).map(drop)
+            api.apply(&format!("Deployment {namespace}/{app}"), fields)
+                .map(drop)
         };
         deploy(name, "tally", 1, "", vec!["tally".into()])?;
         deploy(name, "server", 2, "otel-server-tls", vec!["server".into()])?;
@@ -79,19 +101,43 @@ impl Stack {
             json!({"spec": {"certificates": certificates, "minOverlap": "4s", "rollout": {"policy": policy}}}),
         )?;
         for (app, replicas) in [("server", 2), ("tally", 1)] {
-            api.when(&format!("Deployment {name}/{app}"), |it| it["status"]["readyReplicas"] == replicas)?;
+            api.when(&format!("Deployment {name}/{app}"), |it| {
+                it["status"]["readyReplicas"] == replicas
+            })?;
         }
-        let arguments = vec!["client".into(), format!("server.{name}.svc"), format!("tally.{name}.svc")];
-        deploy(&clients, "client", 1, &format!("{name}.otel-client-tls"), arguments)?;
-        let stack = Self { api, name: name.into(), object, seen: Mutex::default() };
+        let arguments = vec![
+            "client".into(),
+            format!("server.{name}.svc"),
+            format!("tally.{name}.svc"),
+        ];
+        deploy(
+            &clients,
+            "client",
+            1,
+            &format!("{name}.otel-client-tls"),
+            arguments,
+        )?;
+        let stack = Self {
+            api,
+            name: name.into(),
+            object,
+            seen: Mutex::default(),
+        };
         stack.serves_its_leaf().map(|()| stack)
     }
 
     /// How often each outcome has been seen: `ok <leaf>`, `failed <why>` or `unreachable <why>`.
     fn tally(&self, kind: &str) -> Result<BTreeMap<String, u64>> {
-        let pod = self.api.list(&format!("Pod {}/?labelSelector=app=tally", self.name))?.pop().context("no tally")?;
+        let pod = self
+            .api
+            .list(&format!("Pod {}/?labelSelector=app=tally", self.name))?
+            .pop()
+            .context("no tally")?;
         let mut all: BTreeMap<String, u64> = eventually(|| {
-            Ok(serde_json::from_str(&self.api.text(&format!("{}/log?tailLines=1", e2e::api::path(&pod.id())?))?)?)
+            Ok(serde_json::from_str(&self.api.text(&format!(
+                "{}/log?tailLines=1",
+                e2e::api::path(&pod.id())?
+            ))?)?)
         })?;
         all.retain(|outcome, _| outcome.starts_with(kind));
         Ok(all)
@@ -99,7 +145,10 @@ impl Stack {
 
     fn loaded(&self, id: String) -> Result<Loaded> {
         let secret = self.api.get(&id)?;
-        Ok(Loaded { pair: secret.pair()?, trust: secret.bundle()? })
+        Ok(Loaded {
+            pair: secret.pair()?,
+            trust: secret.bundle()?,
+        })
     }
 
     fn server(&self) -> Result<Loaded> {
@@ -108,7 +157,9 @@ impl Stack {
 
     fn serves_its_leaf(&self) -> Result<()> {
         let wanted = format!("ok {}", self.server()?.pair.leaf().fingerprint());
-        until("the client is served the leaf in the Secret", || Ok(!self.tally(&wanted)?.is_empty()))
+        until("the client is served the leaf in the Secret", || {
+            Ok(!self.tally(&wanted)?.is_empty())
+        })
     }
 
     /// How many pods of the server, the client and the bystander have ever been made.
@@ -117,10 +168,14 @@ impl Stack {
         for event in self.api.list("Event?fieldSelector=reason=Scheduled")? {
             let namespace = event.text("/involvedObject/namespace");
             if namespace.strip_suffix("-clients").unwrap_or(namespace) == self.name {
-                seen.insert(event.text("/involvedObject/uid").into(), event.text("/involvedObject/name").into());
+                seen.insert(
+                    event.text("/involvedObject/uid").into(),
+                    event.text("/involvedObject/name").into(),
+                );
             }
         }
-        Ok(["server", "client", "tally"].map(|app| seen.values().filter(|pod| pod.starts_with(app)).count()))
+        Ok(["server", "client", "tally"]
+            .map(|app| seen.values().filter(|pod| pod.starts_with(app)).count()))
     }
 
     fn no_failure(&self) -> Result<u64> {
@@ -138,7 +193,9 @@ impl Stack {
 impl Drop for Stack {
     fn drop(&mut self) {
         // Its load would slow the other tests. The cluster is thrown away in any case.
-        let _ = self.api.delete(&format!("Deployment {}-clients/client", self.name));
+        let _ = self
+            .api
+            .delete(&format!("Deployment {}-clients/client", self.name));
     }
 }
 
@@ -148,7 +205,11 @@ fn the_site_enrolls_through_the_signers_service() -> Result<()> {
     let api = cluster()?;
     api.apply("SiteInvite grid-hub/east", json!({}))?;
     api.ready("SiteInvite grid-hub/east")?;
-    api.apply_yaml("grid-system", &api.get("Secret grid-hub/grid-invite-east")?.data("join.yaml"))?;
+    api.apply_yaml(
+        "grid-system",
+        &api.get("Secret grid-hub/grid-invite-east")?
+            .data("join.yaml"),
+    )?;
     api.ready(NETWORK)
 }
 
@@ -177,7 +238,10 @@ fn three_leaf_rotations_fail_no_handshake_under_any_policy() -> Result<()> {
             let before: Value = hash(&stack.api.get(&server)?);
             stack.api.ask(&stack.object, "certRotationRequiredAt")?;
             stack.api.when(&server, |it| hash(it) != before)?;
-            stack.api.patch(&server, json!({"spec": {"template": {"metadata": {"annotations": before}}}}))?;
+            stack.api.patch(
+                &server,
+                json!({"spec": {"template": {"metadata": {"annotations": before}}}}),
+            )?;
             stack.api.when(&stack.object, |it| {
                 it.is("WorkloadsCurrent") && it["status"]["workloads"]["rollouts"].is_null()
             })?;
@@ -185,12 +249,14 @@ fn three_leaf_rotations_fail_no_handshake_under_any_policy() -> Result<()> {
             stack.serves_its_leaf()?;
         }
         ensure!(
-            stack.api.list("Secret untrusting/")?.is_empty() && stack.api.list("ConfigMap untrusting/")?.len() <= 1
+            stack.api.list("Secret untrusting/")?.is_empty()
+                && stack.api.list("ConfigMap untrusting/")?.len() <= 1
         );
         stack.no_failure().map(drop)
     };
     let runs = ["Restart", "Evict", "Reload"].map(|policy| std::thread::spawn(move || run(policy)));
-    runs.into_iter().try_for_each(|run| run.join().ok().context("it panicked")?)
+    runs.into_iter()
+        .try_for_each(|run| run.join().ok().context("it panicked")?)
 }
 
 #[test]
@@ -199,7 +265,10 @@ fn three_ca_rotations_fail_no_handshake_though_the_controllers_are_killed() -> R
     let run = |policy: &'static str| {
         let stack = Stack::start(&format!("ca-{}", policy.to_lowercase()), policy)?;
         let (api, object) = (&stack.api, &stack.object);
-        let old_client = stack.loaded(format!("Secret {0}-clients/{0}.otel-client-tls", stack.name))?;
+        let old_client = stack.loaded(format!(
+            "Secret {0}-clients/{0}.otel-client-tls",
+            stack.name
+        ))?;
         for round in 0..3 {
             let old = stack.server()?.trust;
             // The last round begins with the CA's Secret lost.
@@ -227,33 +296,56 @@ fn three_ca_rotations_fail_no_handshake_though_the_controllers_are_killed() -> R
             retired(api, object, &old)?;
         }
         stack.serves_its_leaf()?;
-        until("there were enough handshakes", || Ok(stack.tally("ok")?.values().sum::<u64>() >= 5_000))?;
+        until("there were enough handshakes", || {
+            Ok(stack.tally("ok")?.values().sum::<u64>() >= 5_000)
+        })?;
         stack.no_failure()?;
         let server = stack.server()?;
-        let address = format!("{}:4317", api.get(&format!("Service {}/server", stack.name))?.text("/spec/clusterIP"));
-        let with_old_leaf = Loaded { trust: server.trust.clone(), ..old_client };
+        let address = format!(
+            "{}:4317",
+            api.get(&format!("Service {}/server", stack.name))?
+                .text("/spec/clusterIP")
+        );
+        let with_old_leaf = Loaded {
+            trust: server.trust.clone(),
+            ..old_client
+        };
         ensure!(handshake(&with_old_leaf, &server).is_err());
         // Only the tier's own cluster has addresses that this process can reach.
         if std::env::var_os("GRIDTLS_PODS_LOCAL").is_some() {
             let call = |client: &Loaded| {
-                e2e::traffic::call(client.client()?, std::net::TcpStream::connect(&address)?, "server")
+                e2e::traffic::call(
+                    client.client()?,
+                    std::net::TcpStream::connect(&address)?,
+                    "server",
+                )
             };
-            ensure!(call(&server).is_ok() && call(&with_old_leaf).is_err(), "a leaf of the old CA is not refused");
+            ensure!(
+                call(&server).is_ok() && call(&with_old_leaf).is_err(),
+                "a leaf of the old CA is not refused"
+            );
         }
 
         // The control: the same load, with the CA swapped in one step.
         api.patch(object, json!({"spec": {"managementState": "Unmanaged"}}))?;
         api.reads(object, "Accepted", "Unmanaged")?;
         let ca = e2e::cluster::test_ca()?;
-        let spec = pki::LeafSpec { dns_names: server.pair.leaf().dns_names().into(), ..e2e::cluster::loopback() };
+        let spec = pki::LeafSpec {
+            dns_names: server.pair.leaf().dns_names().into(),
+            ..e2e::cluster::loopback()
+        };
         api.put_pair(
             &format!("Secret {}/otel-server-tls", stack.name),
             &ca.issue_pair(&spec, pki::Curve::P256, jiff::Timestamp::now())?,
             ca.certificate(),
         )?;
-        api.kubectl(&format!("rollout restart -n {} deployment/server", stack.name))?;
+        api.kubectl(&format!(
+            "rollout restart -n {} deployment/server",
+            stack.name
+        ))?;
         until("handshakes fail", || Ok(!stack.tally("failed")?.is_empty()))
     };
     let runs = ["Restart", "Reload"].map(|policy| std::thread::spawn(move || run(policy)));
-    runs.into_iter().try_for_each(|run| run.join().ok().context("it panicked")?)
+    runs.into_iter()
+        .try_for_each(|run| run.join().ok().context("it panicked")?)
 }

@@ -22,8 +22,15 @@ fn each_trouble_is_named_and_cleared_while_the_site_stays_ready() -> Result<()> 
     hub.admit("east", json!({}), &c)?;
     let mut site = grid::site(&c, "east", &proxy.url())?;
     c.ready(NETWORK)?;
-    let (pids, first, since) = (site.pids()?, c.get(IDENTITY)?.leaf()?, c.get(NETWORK)?.condition("Ready"));
-    let warns = |reason| c.ask(NETWORK, "certRotationRequiredAt").and_then(|()| c.reads(NETWORK, "Degraded", reason));
+    let (pids, first, since) = (
+        site.pids()?,
+        c.get(IDENTITY)?.leaf()?,
+        c.get(NETWORK)?.condition("Ready"),
+    );
+    let warns = |reason| {
+        c.ask(NETWORK, "certRotationRequiredAt")
+            .and_then(|()| c.reads(NETWORK, "Degraded", reason))
+    };
 
     proxy.present(None);
     warns("RenewalFailing")?;
@@ -37,30 +44,46 @@ fn each_trouble_is_named_and_cleared_while_the_site_stays_ready() -> Result<()> 
     warns("RenewalNeedsPassthrough")?;
     let other = test_ca()?.certificate().to_pem();
     proxy.rule(move |call| match other.clone() {
-        other if call.path.ends_with("/rotations") => {
-            Fault::Rewrite(Box::new(move |answer| answer["caCertificate"] = other.into()))
-        }
+        other if call.path.ends_with("/rotations") => Fault::Rewrite(Box::new(move |answer| {
+            answer["caCertificate"] = other.into()
+        })),
         _ => Fault::Pass,
     });
     proxy.pass_identity(Some(c.clone()));
     assert!(warns("RenewalFailing")?.contains("its CA is not one"));
-    let spec = pki::Site::new("east", "grid.internal").leaf_spec(jiff::SignedDuration::from_hours(24));
+    let spec =
+        pki::Site::new("east", "grid.internal").leaf_spec(jiff::SignedDuration::from_hours(24));
     proxy.rule(move |call| {
         let aged = serde_json::from_slice(&call.body).ok().and_then(|body| {
             let csr = pki::Csr::from_pem(e2e::Object(body).text("/csr")).ok()?;
             ca.issue(&spec, csr.public_key(), hours(-20)).ok()
         });
         aged.map_or(Fault::Pass, |leaf| {
-            Fault::Rewrite(Box::new(move |answer| answer["certificate"] = leaf.to_pem().into()))
+            Fault::Rewrite(Box::new(move |answer| {
+                answer["certificate"] = leaf.to_pem().into()
+            }))
         })
     });
     c.ask(NETWORK, "certRotationRequiredAt")?;
-    c.when(NETWORK, |network| network.condition("Degraded").text("/message").contains("due already"))?;
+    c.when(NETWORK, |network| {
+        network
+            .condition("Degraded")
+            .text("/message")
+            .contains("due already")
+    })?;
     hub.upgrade(json!({"rotation": {"enabled": false}}))?;
     proxy.pass();
     c.ask(NETWORK, "certRotationRequiredAt")?;
-    c.when(NETWORK, |network| network.condition("Degraded").text("/message").contains("rotation_disabled"))?;
-    assert_eq!((c.get(IDENTITY)?.leaf()?, c.get(NETWORK)?.condition("Ready")), (first.clone(), since));
+    c.when(NETWORK, |network| {
+        network
+            .condition("Degraded")
+            .text("/message")
+            .contains("rotation_disabled")
+    })?;
+    assert_eq!(
+        (c.get(IDENTITY)?.leaf()?, c.get(NETWORK)?.condition("Ready")),
+        (first.clone(), since)
+    );
     hub.upgrade(json!({"rotation": {"enabled": true}, "trustCheckInterval": "1s"}))?;
     hub.wait_ready()?;
     warns("AsExpected")?;
@@ -70,10 +93,19 @@ fn each_trouble_is_named_and_cleared_while_the_site_stays_ready() -> Result<()> 
     c.delete(HELD_CA)?;
     assert_eq!(c.when(HELD_CA, |_| true)?.bundle()?, hub.bundle()?);
 
-    c.patch("SiteEnrollment grid-hub/east", json!({"spec": {"state": "Revoked"}}))?;
+    c.patch(
+        "SiteEnrollment grid-hub/east",
+        json!({"spec": {"state": "Revoked"}}),
+    )?;
     c.reads(NETWORK, "Degraded", "RenewalRefused")?;
     hub.admit("east", json!({}), &c)?;
-    c.when(NETWORK, |it| it.is("Ready") && it.condition("Enrolled").text("/message").contains("NameDeleted"))?;
+    c.when(NETWORK, |it| {
+        it.is("Ready")
+            && it
+                .condition("Enrolled")
+                .text("/message")
+                .contains("NameDeleted")
+    })?;
     hub.admit("east", json!({"replace": true}), &c)?;
     c.new_leaf(IDENTITY, &second)?;
     c.reads(NETWORK, "Degraded", "AsExpected")?;
@@ -90,10 +122,18 @@ fn a_site_that_sleeps_past_its_expiry_renews_within_the_grace_and_not_beyond() -
     c.ready(NETWORK)?;
 
     let pids = site.pids()?;
-    [RENEWAL, ROTATION].iter().try_for_each(|binary| signal(pids[*binary], Signal::STOP))?;
+    [RENEWAL, ROTATION]
+        .iter()
+        .try_for_each(|binary| signal(pids[*binary], Signal::STOP))?;
     c.reads(NETWORK, "Ready", "ExpiryPassed")?;
-    c.reads("SiteEnrollment grid-hub/east", "RotationOnSchedule", "RotationOverdue")?;
-    until("the hub counts it as late", || Ok(hub.metric("signer", "gridtls_signer_site_late{site=\"east\"")? == 1.0))?;
+    c.reads(
+        "SiteEnrollment grid-hub/east",
+        "RotationOnSchedule",
+        "RotationOverdue",
+    )?;
+    until("the hub counts it as late", || {
+        Ok(hub.metric("signer", "gridtls_signer_site_late{site=\"east\"")? == 1.0)
+    })?;
     signal(pids[ROTATION], Signal::CONT)?;
     c.reads(NETWORK, "Ready", "CertificateExpired")?;
     signal(pids[RENEWAL], Signal::CONT)?;
@@ -101,12 +141,20 @@ fn a_site_that_sleeps_past_its_expiry_renews_within_the_grace_and_not_beyond() -
 
     let good = c.get(CONFIG)?.data("config.yaml");
     configure(&c, &good.replace("Enabled", "Disabled"))?;
-    assert!(c.reads(NETWORK, "Degraded", "RotationOverdue")?.contains("Disabled"));
+    assert!(
+        c.reads(NETWORK, "Degraded", "RotationOverdue")?
+            .contains("Disabled")
+    );
     hub.upgrade(json!({"renewalGrace": "0s", "identityValidity": "1h"}))?;
     c.reads(NETWORK, "Ready", "CertificateExpired")?;
     configure(&c, &good)?;
     c.reads(NETWORK, "RotationOnSchedule", "RenewalRefused")?;
-    assert!(site.metric(RENEWAL, "grid_site_identity_rotations_total{result=\"expired\"}")? > 0.0);
+    assert!(
+        site.metric(
+            RENEWAL,
+            "grid_site_identity_rotations_total{result=\"expired\"}"
+        )? > 0.0
+    );
     hub.admit("east", json!({"replace": true}), &c)?;
     c.ready(NETWORK)?;
     c.reads(NETWORK, "Degraded", "AsExpected")?;
@@ -128,12 +176,19 @@ fn the_identity_outlives_the_api_server_a_restore_and_an_uninstall() -> Result<(
     assert_eq!(site.pids()?, pids);
 
     site.uninstall()?;
-    let backup = [c.get(NETWORK)?, c.get(IDENTITY)?, c.get(HELD_CA)?, c.get("Secret grid-system/grid-ca-bundle")?];
+    let backup = [
+        c.get(NETWORK)?,
+        c.get(IDENTITY)?,
+        c.get(HELD_CA)?,
+        c.get("Secret grid-system/grid-ca-bundle")?,
+    ];
     c.delete(NETWORK)?;
     c.delete("Namespace grid-system")?;
     c.gone("Namespace grid-system")?;
     c.namespace("grid-system", &[])?;
-    backup.iter().try_for_each(|object| c.apply(&object.id(), object.restored()).map(drop))?;
+    backup
+        .iter()
+        .try_for_each(|object| c.apply(&object.id(), object.restored()).map(drop))?;
     let _site = grid::site(&c, "east", &hub.url())?;
     c.ready(NETWORK)?;
     c.finish()?;
@@ -150,16 +205,23 @@ fn the_signer_is_reached_through_https_proxy() -> Result<()> {
     let proxy = format!("http://{}", tunnel.local_addr()?);
     let env = json!([{"name": "HTTPS_PROXY", "value": proxy}, {"name": "NO_PROXY", "value": "127.0.0.1"}]);
     let enrollment = json!({"url": "https://gridtls-signer.grid-hub.svc:8443", "env": env});
-    let _site =
-        grid::controllers(&c, json!({"site": {"name": "east"}, "enrollment": enrollment, "renewal": {"env": env}}))?;
+    let _site = grid::controllers(
+        &c,
+        json!({"site": {"name": "east"}, "enrollment": enrollment, "renewal": {"env": env}}),
+    )?;
     thread::spawn(move || -> Result<()> {
         for mut client in tunnel.incoming().flatten() {
-            let head: Vec<_> =
-                BufReader::new(&client).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let head: Vec<_> = BufReader::new(&client)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty())
+                .collect();
             if head[0].starts_with("CONNECT gridtls-signer.grid-hub.svc:8443 ") {
                 let signer = TcpStream::connect(("127.0.0.1", port))?;
                 client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
-                for (mut from, mut to) in [(client.try_clone()?, signer.try_clone()?), (signer, client)] {
+                for (mut from, mut to) in
+                    [(client.try_clone()?, signer.try_clone()?), (signer, client)]
+                {
                     thread::spawn(move || std::io::copy(&mut from, &mut to));
                 }
             }

@@ -14,7 +14,10 @@ fn a_pod_that_runs_older_material_never_counts_as_current() -> Result<()> {
         &[
             ("optional", an_optional_secret_is_issued_late),
             ("foreign", a_foreign_secret_gives_way),
-            ("deleted-first", a_foreign_secret_is_deleted_before_the_object_is_made),
+            (
+                "deleted-first",
+                a_foreign_secret_is_deleted_before_the_object_is_made,
+            ),
             ("combined", only_another_key_is_mounted),
             ("chain", only_the_chain_changes),
             ("endpoint", an_endpoint_changes),
@@ -27,7 +30,10 @@ fn a_pod_that_runs_older_material_never_counts_as_current() -> Result<()> {
 
 fn an_optional_secret_is_issued_late(c: &Case<'_>) -> Result<()> {
     c.deploy("early", json!({"optional": true}))?;
-    c.apply(&c.id("Deployment", "waiting"), c.consumer("waiting", 1, json!({})))?;
+    c.apply(
+        &c.id("Deployment", "waiting"),
+        c.consumer("waiting", 1, json!({})),
+    )?;
     c.declare(json!({}))?;
     c.started("early", 2)?;
     c.settled()?;
@@ -71,8 +77,14 @@ fn only_another_key_is_mounted(c: &Case<'_>) -> Result<()> {
     renew()?;
     c.provided()?;
     c.settled()?;
-    c.deploy("combined", json!({"items": [{"key": "tls-combined.pem", "path": "all.pem"}]}))?;
-    c.deploy("dh", json!({"items": [{"key": "dh.pem", "path": "dh.pem"}]}))?;
+    c.deploy(
+        "combined",
+        json!({"items": [{"key": "tls-combined.pem", "path": "all.pem"}]}),
+    )?;
+    c.deploy(
+        "dh",
+        json!({"items": [{"key": "dh.pem", "path": "dh.pem"}]}),
+    )?;
     renew()?;
     c.started("combined", 2)?;
     c.stays_at("dh", 1)
@@ -85,7 +97,10 @@ fn only_the_chain_changes(c: &Case<'_>) -> Result<()> {
     c.provided()?;
     c.settled()?;
     c.deploy("app", json!({}))?;
-    c.put(&c.secret, json!({"tls.crt": pair.chain().to_pem() + &ca.certificate().to_pem()}))?;
+    c.put(
+        &c.secret,
+        json!({"tls.crt": pair.chain().to_pem() + &ca.certificate().to_pem()}),
+    )?;
     c.started("app", 2)
 }
 
@@ -93,7 +108,12 @@ fn an_endpoint_changes(c: &Case<'_>) -> Result<()> {
     c.declare(json!({}))?;
     c.settled()?;
     let variable = json!([{"name": "ENDPOINT", "valueFrom": {"configMapKeyRef": {"name": "otel-ca-bundle", "key": "telemetry.endpoint"}}}]);
-    let fields = with(workload(&c.app("app"), 1, ""), "/spec/template/spec/containers/0", "env", variable);
+    let fields = with(
+        workload(&c.app("app"), 1, ""),
+        "/spec/template/spec/containers/0",
+        "env",
+        variable,
+    );
     c.apply(&c.id("Deployment", "app"), fields)?;
     c.started("app", 1)?;
     c.stays_at("app", 1)?;
@@ -110,7 +130,10 @@ fn a_pod_starts_while_the_secret_is_damaged(c: &Case<'_>) -> Result<()> {
     c.settled()?;
     c.deploy("before", json!({}))?;
     throughout(1, || Ok(()))?;
-    c.put(&c.secret, json!({"tls.crt": c.pair(&test_ca()?)?.chain().to_pem()}))?;
+    c.put(
+        &c.secret,
+        json!({"tls.crt": c.pair(&test_ca()?)?.chain().to_pem()}),
+    )?;
     c.reads(&c.object, "CertificatesValid", "CertificateKeyMismatch")?;
     c.deploy("during", json!({}))?;
     c.put_pair(&c.secret, &pair, ca.certificate())?;
@@ -132,7 +155,11 @@ fn an_immutable_secret_is_made_again(c: &Case<'_>) -> Result<()> {
     c.delete(&c.secret)?;
     create()?;
     c.started("app", 2)?;
-    c.says("WorkloadsCurrent", "AwaitingConsumers", "a drain or a scale to zero")?;
+    c.says(
+        "WorkloadsCurrent",
+        "AwaitingConsumers",
+        "a drain or a scale to zero",
+    )?;
     c.stays_at("app", 2)?;
     ensure!(!c.get(&c.object)?.is("WorkloadsCurrent"));
 

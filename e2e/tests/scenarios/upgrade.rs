@@ -37,9 +37,16 @@ fn start_consumers(c: &Cluster) -> Result<Kubelet> {
     c.namespace("observability", &[])?;
     c.namespace("shop", &["observability"])?;
     c.apply(OTEL, spec(json!({"minOverlap": "1h", "authKey": {}})))?;
-    let collector = mounting("collector", SERVER_SECRET, json!({"configMap": {"name": "otel-ca-bundle"}}));
+    let collector = mounting(
+        "collector",
+        SERVER_SECRET,
+        json!({"configMap": {"name": "otel-ca-bundle"}}),
+    );
     c.apply("Deployment observability/collector", collector)?;
-    c.apply("Deployment shop/exporter", workload("exporter", 1, CLIENT_SECRET))?;
+    c.apply(
+        "Deployment shop/exporter",
+        workload("exporter", 1, CLIENT_SECRET),
+    )?;
     node.load();
     until("they connect", || Ok(node.handshakes().0 > 0))?;
     c.reads(OTEL, "Available", "Available")?;
@@ -50,7 +57,10 @@ fn start_consumers(c: &Cluster) -> Result<Kubelet> {
 fn settled_in(c: &Cluster, name: &str) -> Result<()> {
     stage(c, OTEL, name)?;
     c.rests(0)?;
-    c.when(OTEL, |it| it.is("WorkloadsCurrent") && it["status"]["workloads"]["rollouts"].is_null()).map(drop)
+    c.when(OTEL, |it| {
+        it.is("WorkloadsCurrent") && it["status"]["workloads"]["rollouts"].is_null()
+    })
+    .map(drop)
 }
 
 /// What an upgrade must leave alone: every key and leaf, every pod, and every consumer's template.
@@ -59,18 +69,27 @@ fn state(c: &Cluster) -> Result<BTreeMap<String, String>> {
     for secret in c.list("Secret")? {
         for (key, _) in secret["data"].as_object().into_iter().flatten() {
             if secret.data(key).contains("PRIVATE KEY-----") {
-                state.insert(format!("{key} of {}", secret.id()), pki::sha256_hex(secret.data(key)));
+                state.insert(
+                    format!("{key} of {}", secret.id()),
+                    pki::sha256_hex(secret.data(key)),
+                );
             }
         }
         if let Ok(leaf) = secret.leaf() {
-            state.insert(format!("the leaf of {}", secret.id()), leaf.fingerprint().into());
+            state.insert(
+                format!("the leaf of {}", secret.id()),
+                leaf.fingerprint().into(),
+            );
         }
     }
     for pod in c.list("Pod?labelSelector=app")? {
         state.insert(pod.id(), pod.text("/metadata/uid").into());
     }
     for consumer in c.list("Deployment?labelSelector=!app.kubernetes.io/instance")? {
-        state.insert(consumer.id(), consumer["spec"]["template"]["metadata"].to_string());
+        state.insert(
+            consumer.id(),
+            consumer["spec"]["template"]["metadata"].to_string(),
+        );
     }
     Ok(state)
 }
@@ -81,7 +100,10 @@ fn metric_labels(release: &Release<'_>) -> Result<BTreeSet<String>> {
     for binary in release.replicas.keys() {
         let (_, page) = release.replica(binary, 0)?.probe("/metrics")?;
         // A counter has no series until something has been counted.
-        for line in page.lines().filter(|line| line.starts_with("grid") && !line.contains("_total")) {
+        for line in page
+            .lines()
+            .filter(|line| line.starts_with("grid") && !line.contains("_total"))
+        {
             let (name, rest) = line.split_once(['{', ' ']).unwrap_or_default();
             let labels = rest.split(',').filter_map(|pair| pair.split_once('='));
             found.insert(format!("{binary} {name}"));
@@ -92,10 +114,17 @@ fn metric_labels(release: &Release<'_>) -> Result<BTreeSet<String>> {
 }
 
 /// Fails unless each of its processes runs the program that `path` gives for it.
-fn check_programs(release: &mut Release<'_>, path: impl Fn(&str) -> Result<std::path::PathBuf>) -> Result<()> {
+fn check_programs(
+    release: &mut Release<'_>,
+    path: impl Fn(&str) -> Result<std::path::PathBuf>,
+) -> Result<()> {
     for (binary, pid) in release.pids()? {
         let running = std::fs::read_link(format!("/proc/{pid}/exe"))?;
-        ensure!(running == path(&binary)?.canonicalize()?, "{binary} runs {}", running.display());
+        ensure!(
+            running == path(&binary)?.canonicalize()?,
+            "{binary} runs {}",
+            running.display()
+        );
     }
     Ok(())
 }
@@ -106,7 +135,9 @@ fn upgrade(release: &mut Release<'_>) -> Result<()> {
     c.rests(0)?;
     let before = state(c)?;
     let metrics = metric_labels(release)?;
-    check_programs(release, |binary| Ok(released::version()?.binaries.join(binary)))?;
+    check_programs(release, |binary| {
+        Ok(released::version()?.binaries.join(binary))
+    })?;
 
     release.upgrade(json!({"image": {"tag": ""}}))?;
     check_programs(release, tools::binary)?;
@@ -114,13 +145,19 @@ fn upgrade(release: &mut Release<'_>) -> Result<()> {
     eventually(|| {
         let now = metric_labels(release)?;
         let gone: Vec<_> = metrics.difference(&now).collect();
-        ensure!(gone.is_empty(), "these metrics and labels are gone: {gone:?}");
+        ensure!(
+            gone.is_empty(),
+            "these metrics and labels are gone: {gone:?}"
+        );
         Ok(())
     })?;
     c.rests(2)?;
 
     let after = state(c)?;
-    let changed: Vec<_> = before.iter().filter(|(name, value)| after.get(*name) != Some(value)).collect();
+    let changed: Vec<_> = before
+        .iter()
+        .filter(|(name, value)| after.get(*name) != Some(value))
+        .collect();
     ensure!(changed.is_empty(), "the upgrade changed {changed:#?}");
     Ok(())
 }
@@ -131,7 +168,12 @@ fn finish_rotation(c: &Cluster, node: &Kubelet, old: &pki::Bundle) -> Result<()>
     retired(c, OTEL, old)?;
     c.reads(OTEL, "Available", "Available")?;
     let (made, failures) = node.handshakes();
-    ensure!(made > 20 && failures.is_empty(), "{} of {made} handshakes failed: {:?}", failures.len(), failures.first());
+    ensure!(
+        made > 20 && failures.is_empty(),
+        "{} of {made} handshakes failed: {:?}",
+        failures.len(),
+        failures.first()
+    );
     Ok(())
 }
 
@@ -155,8 +197,12 @@ fn a_grid_is_upgraded_in_stage_trusting_and_each_version_works_with_the_other() 
     // The hub's cluster is also the site `west`, which stays on the released version.
     let west = Cluster::start()?;
     let east = Cluster::start()?;
-    let mut hub = Hub::install(&west, of_release(json!({"minOverlap": "1h", "trustCheckInterval": "1s"})))?;
-    let values = |name: &str| of_release(json!({"site": {"name": name}, "enrollment": {"url": hub.url()}}));
+    let mut hub = Hub::install(
+        &west,
+        of_release(json!({"minOverlap": "1h", "trustCheckInterval": "1s"})),
+    )?;
+    let values =
+        |name: &str| of_release(json!({"site": {"name": name}, "enrollment": {"url": hub.url()}}));
     hub.admit("east", json!({}), &east)?;
     hub.admit("west", json!({}), &west)?;
     let _old_site = grid::controllers(&west, values("west"))?;
@@ -164,28 +210,46 @@ fn a_grid_is_upgraded_in_stage_trusting_and_each_version_works_with_the_other() 
     east.ready(NETWORK)?;
     west.ready(NETWORK)?;
 
-    let gateway = mounting("gateway", "grid-site-identity", json!({"secret": {"secretName": "grid-ca"}}));
+    let gateway = mounting(
+        "gateway",
+        "grid-site-identity",
+        json!({"secret": {"secretName": "grid-ca"}}),
+    );
     east.apply("Deployment grid-system/gateway", gateway)?;
     let mut reloader = workload("reloader", 1, SERVER_SECRET);
     reloader["metadata"] = json!({"annotations": {"gridtls.dev/rollout": "Reload"}});
     let node = start_consumers(&east)?;
     east.apply("Deployment observability/reloader", reloader)?;
-    until("they run", || Ok(node.starts("gateway") == 1 && node.starts("reloader") == 1))?;
+    until("they run", || {
+        Ok(node.starts("gateway") == 1 && node.starts("reloader") == 1)
+    })?;
 
     let old_ca = east.get(BUNDLE)?.bundle()?;
     let old_grid_ca = hub.ca()?;
     west.ask(GRID_CA, "caRotationRequiredAt")?;
     east.ask(OTEL, "caRotationRequiredAt")?;
     stage(&west, GRID_CA, "Trusting")?;
-    until("the gateway has both grid CAs", || Ok(node.starts("gateway") == 2))?;
+    until("the gateway has both grid CAs", || {
+        Ok(node.starts("gateway") == 2)
+    })?;
     settled_in(&east, "Trusting")?;
     rotate(&east, OTEL)?;
-    east.apply("Deployment shop/newcomer", workload("newcomer", 1, CLIENT_SECRET))?;
+    east.apply(
+        "Deployment shop/newcomer",
+        workload("newcomer", 1, CLIENT_SECRET),
+    )?;
     until("it runs", || Ok(node.starts("newcomer") == 1))?;
 
     // The released code has restarted three of them, reloaded one, and never touched the last.
-    for id in ["Deployment observability/collector", "Deployment shop/exporter", "Deployment grid-system/gateway"] {
-        assert!(east.get(id)?["spec"]["template"]["metadata"]["annotations"][HASH].is_string(), "{id}");
+    for id in [
+        "Deployment observability/collector",
+        "Deployment shop/exporter",
+        "Deployment grid-system/gateway",
+    ] {
+        assert!(
+            east.get(id)?["spec"]["template"]["metadata"]["annotations"][HASH].is_string(),
+            "{id}"
+        );
     }
     east.told("Deployment observability/reloader", "Reloading")?;
     upgrade(&mut site)?;
@@ -195,7 +259,9 @@ fn a_grid_is_upgraded_in_stage_trusting_and_each_version_works_with_the_other() 
 
     // A new site with an old hub.
     renew(&east)?;
-    until("the gateway has the new identity", || Ok(node.starts("gateway") == 3))?;
+    until("the gateway has the new identity", || {
+        Ok(node.starts("gateway") == 3)
+    })?;
     enroll_again(&hub, "east", &east)?;
 
     // An old site with a new hub. The hub's upgrade is no cause for a site to restart anything either.
@@ -203,7 +269,10 @@ fn a_grid_is_upgraded_in_stage_trusting_and_each_version_works_with_the_other() 
     let before = state(&east)?;
     upgrade(&mut hub)?;
     assert_eq!(state(&east)?, before);
-    assert_eq!(west.get(GRID_CA)?.text("/status/caRotation/stage"), "Trusting");
+    assert_eq!(
+        west.get(GRID_CA)?.text("/status/caRotation/stage"),
+        "Trusting"
+    );
     renew(&west)?;
     enroll_again(&hub, "west", &west)?;
 
@@ -212,7 +281,9 @@ fn a_grid_is_upgraded_in_stage_trusting_and_each_version_works_with_the_other() 
     let grid_ca = hub.bundle()?;
     assert!(!grid_ca.contains(old_grid_ca.certificate()));
     for site in [&east, &west] {
-        site.when(HELD_CA, |secret| secret.bundle().is_ok_and(|bundle| bundle == grid_ca))?;
+        site.when(HELD_CA, |secret| {
+            secret.bundle().is_ok_and(|bundle| bundle == grid_ca)
+        })?;
         assert!(grid_ca.issuer_of(&site.get(IDENTITY)?.leaf()?).is_some());
         site.ready(NETWORK)?;
     }

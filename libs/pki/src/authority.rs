@@ -20,13 +20,19 @@ pub struct Authority {
 
 impl From<Ca> for Authority {
     fn from(ca: Ca) -> Self {
-        Self { certificates: ca.certificate().clone().into(), signer: Some(ca) }
+        Self {
+            certificates: ca.certificate().clone().into(),
+            signer: Some(ca),
+        }
     }
 }
 
 impl From<Bundle> for Authority {
     fn from(certificates: Bundle) -> Self {
-        Self { certificates, signer: None }
+        Self {
+            certificates,
+            signer: None,
+        }
     }
 }
 
@@ -45,12 +51,18 @@ struct Record {
 impl Authorities {
     /// Every CA to trust.
     pub fn bundle(&self) -> Bundle {
-        self.trusted().flat_map(|authority| authority.certificates.iter().cloned()).collect()
+        self.trusted()
+            .flat_map(|authority| authority.certificates.iter().cloned())
+            .collect()
     }
 
     /// When the last of the CAs that no longer sign expires.
     pub fn previous_expiry(&self) -> Option<Timestamp> {
-        self.previous.iter().flat_map(|authority| authority.certificates.iter()).map(Certificate::not_after).max()
+        self.previous
+            .iter()
+            .flat_map(|authority| authority.certificates.iter())
+            .map(Certificate::not_after)
+            .max()
     }
 
     /// Reads what [`Self::parts`] gave, and fails if anything in it was changed. A missing part is empty.
@@ -60,7 +72,8 @@ impl Authorities {
             (crt, []) => Bundle::from_pem(crt).map(|bundle| Some(bundle.into())),
             (crt, key) => Ca::from_pem(crt, key).map(|ca| Some(Authority::from(ca))),
         };
-        let record: Record = serde_json::from_slice(part(RECORD)).map_err(|_| Error::BadRotation)?;
+        let record: Record =
+            serde_json::from_slice(part(RECORD)).map_err(|_| Error::BadRotation)?;
         let read = Self {
             state: record.state,
             signing: read(SIGNING)?.unwrap_or_default(),
@@ -68,18 +81,30 @@ impl Authorities {
             previous: read((PREVIOUS, ""))?.into_iter().collect(),
         };
         let is_whole = read.next.is_some() == (read.state.stage == Stage::Trusting);
-        (is_whole && read.bundle().sha256() == record.bundle_sha256).then_some(read).ok_or(Error::BadRotation)
+        (is_whole && read.bundle().sha256() == record.bundle_sha256)
+            .then_some(read)
+            .ok_or(Error::BadRotation)
     }
 
     /// Each part by name, or `None` for one to remove. The key of a CA that no longer signs is in none.
     pub fn parts(&self) -> [(&'static str, Option<String>); 6] {
         let key = |authority: &Authority| authority.signer.as_ref().map(|ca| ca.key().to_pem());
-        let previous: Bundle = self.previous.iter().flat_map(|old| old.certificates.iter().cloned()).collect();
-        let record = Record { state: self.state.clone(), bundle_sha256: self.bundle().sha256() };
+        let previous: Bundle = self
+            .previous
+            .iter()
+            .flat_map(|old| old.certificates.iter().cloned())
+            .collect();
+        let record = Record {
+            state: self.state.clone(),
+            bundle_sha256: self.bundle().sha256(),
+        };
         [
             (SIGNING.0, Some(self.signing.certificates.to_pem())),
             (SIGNING.1, Some(key(&self.signing).unwrap_or_default())),
-            (NEXT.0, self.next.as_ref().map(|next| next.certificates.to_pem())),
+            (
+                NEXT.0,
+                self.next.as_ref().map(|next| next.certificates.to_pem()),
+            ),
             (NEXT.1, self.next.as_ref().and_then(key)),
             (PREVIOUS, (!previous.is_empty()).then(|| previous.to_pem())),
             (RECORD, serde_json::to_string(&record).ok()),

@@ -23,10 +23,15 @@ impl Chain {
     }
 
     /// Reads what a TLS peer presented.
-    pub fn from_der<'a>(ders: impl IntoIterator<Item = &'a CertificateDer<'a>>) -> Result<Self, Error> {
+    pub fn from_der<'a>(
+        ders: impl IntoIterator<Item = &'a CertificateDer<'a>>,
+    ) -> Result<Self, Error> {
         let mut certificates = ders.into_iter().map(Certificate::from_der);
         let leaf = certificates.next().ok_or(Error::NoCertificate)??;
-        Ok(Self { leaf, rest: certificates.collect::<Result<_, _>>()? })
+        Ok(Self {
+            leaf,
+            rest: certificates.collect::<Result<_, _>>()?,
+        })
     }
 
     /// The first certificate.
@@ -114,7 +119,11 @@ impl Bundle {
     /// only the first certificate of a file.
     pub fn to_pem_with_first(&self, first: &Bundle) -> String {
         let (front, back): (Vec<_>, Vec<_>) = self.iter().partition(|ca| first.contains(ca));
-        front.into_iter().chain(back).map(Certificate::to_pem).collect()
+        front
+            .into_iter()
+            .chain(back)
+            .map(Certificate::to_pem)
+            .collect()
     }
 
     /// The SHA-256 of [`Self::to_pem`], as lower-case hex.
@@ -149,7 +158,9 @@ impl Bundle {
 
     /// The CA that signed `leaf` directly. Of several certificates for that CA's key, the one that lasts longest.
     pub fn issuer_of(&self, leaf: &Certificate) -> Option<&Certificate> {
-        self.iter().filter(|ca| leaf.issued_by(ca)).max_by_key(|ca| ca.not_after())
+        self.iter()
+            .filter(|ca| leaf.issued_by(ca))
+            .max_by_key(|ca| ca.not_after())
     }
 }
 

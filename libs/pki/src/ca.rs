@@ -13,8 +13,8 @@ use x509_cert::{
     ext::{
         Extension, ToExtension,
         pkix::{
-            AuthorityKeyIdentifier, BasicConstraints, ExtendedKeyUsage, KeyUsage, KeyUsages, SubjectAltName,
-            SubjectKeyIdentifier, name::GeneralName,
+            AuthorityKeyIdentifier, BasicConstraints, ExtendedKeyUsage, KeyUsage, KeyUsages,
+            SubjectAltName, SubjectKeyIdentifier, name::GeneralName,
         },
     },
     name::{Name, RdnSequence},
@@ -24,7 +24,8 @@ use x509_cert::{
 };
 
 use crate::{
-    Certificate, Curve, Error, KeyPair, PrivateKey, PublicKey, Usages, digest::random, is_dns_name, sha256_hex, signing,
+    Certificate, Curve, Error, KeyPair, PrivateKey, PublicKey, Usages, digest::random, is_dns_name,
+    sha256_hex, signing,
 };
 
 /// The most that a certificate is backdated by, for peers whose clocks are behind.
@@ -55,14 +56,35 @@ pub struct Ca(KeyPair);
 impl Ca {
     /// Makes a self-signed CA that may sign only leaves. A part of its key's digest is added to `name`, so that a
     /// CA and its successor never share a subject.
-    pub fn generate(name: &str, curve: Curve, validity: SignedDuration, now: Timestamp) -> Result<Self, Error> {
+    pub fn generate(
+        name: &str,
+        curve: Curve,
+        validity: SignedDuration,
+        now: Timestamp,
+    ) -> Result<Self, Error> {
         let key = PrivateKey::generate(curve)?;
-        let name = subject(Some(&format!("{name} {:.8}", key.public_key().sha256())), None)?;
+        let name = subject(
+            Some(&format!("{name} {:.8}", key.public_key().sha256())),
+            None,
+        )?;
         let extensions = vec![
-            (true, &BasicConstraints { ca: true, path_len_constraint: Some(0) }).to_extension(&name, &[])?,
-            (true, &KeyUsage(KeyUsages::KeyCertSign | KeyUsages::CRLSign)).to_extension(&name, &[])?,
+            (
+                true,
+                &BasicConstraints {
+                    ca: true,
+                    path_len_constraint: Some(0),
+                },
+            )
+                .to_extension(&name, &[])?,
+            (true, &KeyUsage(KeyUsages::KeyCertSign | KeyUsages::CRLSign))
+                .to_extension(&name, &[])?,
         ];
-        let profile = Profile { issuer: name.clone(), issuer_key_id: None, subject: name, extensions };
+        let profile = Profile {
+            issuer: name.clone(),
+            issuer_key_id: None,
+            subject: name,
+            extensions,
+        };
         let end = now.checked_add(validity).map_err(|_| Error::BadLifetime)?;
         let certificate = profile.sign(key.public_key(), &key, now, end)?;
         Self::new(KeyPair::new(certificate, key)?)
@@ -94,7 +116,12 @@ impl Ca {
 
     /// Issues a leaf for `key`. It is backdated by five minutes or a tenth of its life, whichever is less, and
     /// never outlives this CA.
-    pub fn issue(&self, spec: &LeafSpec, key: &PublicKey, now: Timestamp) -> Result<Certificate, Error> {
+    pub fn issue(
+        &self,
+        spec: &LeafSpec,
+        key: &PublicKey,
+        now: Timestamp,
+    ) -> Result<Certificate, Error> {
         let ca = self.certificate();
         if now >= ca.not_after() {
             return Err(Error::CaExpired);
@@ -102,16 +129,27 @@ impl Ca {
         let subject = subject(spec.common_name.as_deref(), spec.organization.as_deref())?;
         let profile = Profile {
             issuer: ca.tbs().subject().clone(),
-            issuer_key_id: ca.tbs().get_extension::<SubjectKeyIdentifier>()?.map(|(_, id)| id),
+            issuer_key_id: ca
+                .tbs()
+                .get_extension::<SubjectKeyIdentifier>()?
+                .map(|(_, id)| id),
             extensions: leaf_extensions(spec, &subject)?,
             subject,
         };
-        let end = now.checked_add(spec.validity).unwrap_or(Timestamp::MAX).min(ca.not_after());
+        let end = now
+            .checked_add(spec.validity)
+            .unwrap_or(Timestamp::MAX)
+            .min(ca.not_after());
         profile.sign(key, self.key(), now, end)
     }
 
     /// Makes a key, and issues a leaf for it.
-    pub fn issue_pair(&self, spec: &LeafSpec, curve: Curve, now: Timestamp) -> Result<KeyPair, Error> {
+    pub fn issue_pair(
+        &self,
+        spec: &LeafSpec,
+        curve: Curve,
+        now: Timestamp,
+    ) -> Result<KeyPair, Error> {
         let key = PrivateKey::generate(curve)?;
         KeyPair::new(self.issue(spec, key.public_key(), now)?, key)
     }
@@ -129,8 +167,13 @@ pub fn common_name(name: &str) -> String {
 /// Builds the name from parts and not from a string, so that a comma or `=` in a value stays text.
 pub(crate) fn subject(name: Option<&str>, organization: Option<&str>) -> Result<Name, Error> {
     let mut parts = RdnSequence::default();
-    for (oid, value) in [(rfc4519::ORGANIZATION_NAME, organization), (rfc4519::COMMON_NAME, name)] {
-        let Some(value) = value.filter(|value| !value.is_empty()) else { continue };
+    for (oid, value) in [
+        (rfc4519::ORGANIZATION_NAME, organization),
+        (rfc4519::COMMON_NAME, name),
+    ] {
+        let Some(value) = value.filter(|value| !value.is_empty()) else {
+            continue;
+        };
         let value = Any::new(Tag::Utf8String, common_name(value).into_bytes())?;
         parts.push(vec![AttributeTypeAndValue { oid, value }].try_into()?);
     }
@@ -140,15 +183,21 @@ pub(crate) fn subject(name: Option<&str>, organization: Option<&str>) -> Result<
 /// The issue time in a serial number of ours. X.509 dates have whole seconds, too coarse to tell which of two
 /// leaves is the newer.
 pub(crate) fn issue_time(serial: &[u8], not_before: Timestamp) -> Option<Timestamp> {
-    let [SERIAL_MARK, a, b, c, d, e, f, g, ..] = <[u8; 20]>::try_from(serial).ok()? else { return None };
+    let [SERIAL_MARK, a, b, c, d, e, f, g, ..] = <[u8; 20]>::try_from(serial).ok()? else {
+        return None;
+    };
     let time = Timestamp::from_microsecond(i64::from_be_bytes([0, a, b, c, d, e, f, g])).ok()?;
     // Another issuer's random serial may start with the mark too, but won't fall in this window.
-    (0..=BACKDATE.as_secs()).contains(&(time.as_second() - not_before.as_second())).then_some(time)
+    (0..=BACKDATE.as_secs())
+        .contains(&(time.as_second() - not_before.as_second()))
+        .then_some(time)
 }
 
 fn serial_number(now: Timestamp) -> Result<SerialNumber, Error> {
     let [_, time @ ..] = now.as_microsecond().to_be_bytes();
-    Ok(SerialNumber::new(&[&[SERIAL_MARK][..], &time, &random::<12>()?].concat())?)
+    Ok(SerialNumber::new(
+        &[&[SERIAL_MARK][..], &time, &random::<12>()?].concat(),
+    )?)
 }
 
 fn leaf_extensions(spec: &LeafSpec, subject: &Name) -> Result<Vec<Extension>, Error> {
@@ -174,11 +223,24 @@ fn leaf_extensions(spec: &LeafSpec, subject: &Name) -> Result<Vec<Extension>, Er
     }
 
     let mut extensions = vec![
-        (true, &BasicConstraints { ca: false, path_len_constraint: None }).to_extension(subject, &[])?,
+        (
+            true,
+            &BasicConstraints {
+                ca: false,
+                path_len_constraint: None,
+            },
+        )
+            .to_extension(subject, &[])?,
         (true, &KeyUsage(KeyUsages::DigitalSignature.into())).to_extension(subject, &[])?,
     ];
-    let usages = [(spec.usages.server, rfc5280::ID_KP_SERVER_AUTH), (spec.usages.client, rfc5280::ID_KP_CLIENT_AUTH)];
-    let usages: Vec<_> = usages.into_iter().filter_map(|(wanted, oid)| wanted.then_some(oid)).collect();
+    let usages = [
+        (spec.usages.server, rfc5280::ID_KP_SERVER_AUTH),
+        (spec.usages.client, rfc5280::ID_KP_CLIENT_AUTH),
+    ];
+    let usages: Vec<_> = usages
+        .into_iter()
+        .filter_map(|(wanted, oid)| wanted.then_some(oid))
+        .collect();
     if !usages.is_empty() {
         extensions.push((false, &ExtendedKeyUsage(usages)).to_extension(subject, &[])?);
     }
@@ -197,7 +259,13 @@ struct Profile {
 }
 
 impl Profile {
-    fn sign(self, key: &PublicKey, signer: &PrivateKey, now: Timestamp, end: Timestamp) -> Result<Certificate, Error> {
+    fn sign(
+        self,
+        key: &PublicKey,
+        signer: &PrivateKey,
+        now: Timestamp,
+        end: Timestamp,
+    ) -> Result<Certificate, Error> {
         let life = end.as_second() - now.as_second();
         if life < 1 {
             return Err(Error::BadLifetime);
@@ -227,10 +295,17 @@ impl BuilderProfile for Profile {
         issuer_key: SubjectPublicKeyInfoRef<'_>,
         _tbs: &TbsCertificate,
     ) -> builder::Result<Vec<Extension>> {
-        let issuer_id = self.issuer_key_id.clone().map_or_else(|| issuer_key.try_into(), Ok)?;
-        let authority = AuthorityKeyIdentifier { key_identifier: Some(issuer_id.0), ..Default::default() };
+        let issuer_id = self
+            .issuer_key_id
+            .clone()
+            .map_or_else(|| issuer_key.try_into(), Ok)?;
+        let authority = AuthorityKeyIdentifier {
+            key_identifier: Some(issuer_id.0),
+            ..Default::default()
+        };
         let mut extensions = self.extensions.clone();
-        extensions.push((false, &SubjectKeyIdentifier::try_from(key)?).to_extension(&self.subject, &[])?);
+        extensions
+            .push((false, &SubjectKeyIdentifier::try_from(key)?).to_extension(&self.subject, &[])?);
         extensions.push((false, &authority).to_extension(&self.subject, &[])?);
         Ok(extensions)
     }
@@ -238,5 +313,7 @@ impl BuilderProfile for Profile {
 
 fn time(second: i64) -> Result<Time, Error> {
     let since_epoch = Duration::from_secs(second.try_into().map_err(|_| Error::BadLifetime)?);
-    DateTime::from_unix_duration(since_epoch).map(Time::from).map_err(|_| Error::BadLifetime)
+    DateTime::from_unix_duration(since_epoch)
+        .map(Time::from)
+        .map_err(|_| Error::BadLifetime)
 }

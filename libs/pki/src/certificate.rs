@@ -12,7 +12,8 @@ use x509_cert::{
         },
     },
     ext::pkix::{
-        AuthorityKeyIdentifier, BasicConstraints, ExtendedKeyUsage, KeyUsage, SubjectAltName, SubjectKeyIdentifier,
+        AuthorityKeyIdentifier, BasicConstraints, ExtendedKeyUsage, KeyUsage, SubjectAltName,
+        SubjectKeyIdentifier,
         name::{DirectoryString, GeneralName},
     },
     time::Time,
@@ -32,9 +33,18 @@ pub struct Usages {
 }
 
 impl Usages {
-    pub const BOTH: Self = Self { server: true, client: true };
-    pub const SERVER: Self = Self { server: true, client: false };
-    pub const CLIENT: Self = Self { server: false, client: true };
+    pub const BOTH: Self = Self {
+        server: true,
+        client: true,
+    };
+    pub const SERVER: Self = Self {
+        server: true,
+        client: false,
+    };
+    pub const CLIENT: Self = Self {
+        server: false,
+        client: true,
+    };
 
     /// Whether these usages include all of `wanted`.
     pub fn allow(self, wanted: Self) -> bool {
@@ -71,7 +81,9 @@ impl Certificate {
 
     /// Reads one DER certificate.
     pub fn from_der(der: impl AsRef<[u8]>) -> Result<Self, Error> {
-        parse(der.as_ref()).map(|parsed| Self(Arc::new(parsed))).map_err(|_| Error::BadCertificate)
+        parse(der.as_ref())
+            .map(|parsed| Self(Arc::new(parsed)))
+            .map_err(|_| Error::BadCertificate)
     }
 
     /// The certificate as PEM, with nothing around it.
@@ -101,7 +113,8 @@ impl Certificate {
 
     /// When it was made: to the microsecond if a [`Ca`](crate::Ca) made it, else its start.
     pub fn issued_at(&self) -> Timestamp {
-        ca::issue_time(self.tbs().serial_number().as_bytes(), self.not_before()).unwrap_or(self.not_before())
+        ca::issue_time(self.tbs().serial_number().as_bytes(), self.not_before())
+            .unwrap_or(self.not_before())
     }
 
     /// The time from its start to its expiry, backdating included.
@@ -199,7 +212,10 @@ impl Certificate {
     pub fn covers(&self, name: &str) -> bool {
         match name.parse::<IpAddr>() {
             Ok(address) => self.ip_addresses().contains(&address),
-            Err(_) => self.dns_names().iter().any(|pattern| dns_matches(pattern, name)),
+            Err(_) => self
+                .dns_names()
+                .iter()
+                .any(|pattern| dns_matches(pattern, name)),
         }
     }
 
@@ -213,17 +229,35 @@ impl Certificate {
 
     pub(crate) fn is_signed_by(&self, ca: &Certificate) -> bool {
         let x509 = &self.0.x509;
-        let Ok(signed) = signing::signed_part(&self.0.der) else { return false };
+        let Ok(signed) = signing::signed_part(&self.0.der) else {
+            return false;
+        };
         x509.signature_algorithm() == self.tbs().signature()
-            && ca.0.key.verifies(x509.signature_algorithm(), signed, x509.signature().raw_bytes())
+            && ca.0.key.verifies(
+                x509.signature_algorithm(),
+                signed,
+                x509.signature().raw_bytes(),
+            )
     }
 
     /// Whether the key identifier and the serial number that it gives for its issuer, if any, are those of `ca`.
     pub(crate) fn authority_key_id_fits(&self, ca: &Certificate) -> bool {
-        let Ok(Some((_, authority))) = self.tbs().get_extension::<AuthorityKeyIdentifier>() else { return true };
-        let actual = ca.tbs().get_extension::<SubjectKeyIdentifier>().ok().flatten();
-        let key_fits = authority.key_identifier.zip(actual).is_none_or(|(named, (_, actual))| named == actual.0);
-        key_fits && authority.authority_cert_serial_number.is_none_or(|serial| serial == *ca.tbs().serial_number())
+        let Ok(Some((_, authority))) = self.tbs().get_extension::<AuthorityKeyIdentifier>() else {
+            return true;
+        };
+        let actual = ca
+            .tbs()
+            .get_extension::<SubjectKeyIdentifier>()
+            .ok()
+            .flatten();
+        let key_fits = authority
+            .key_identifier
+            .zip(actual)
+            .is_none_or(|(named, (_, actual))| named == actual.0);
+        key_fits
+            && authority
+                .authority_cert_serial_number
+                .is_none_or(|serial| serial == *ca.tbs().serial_number())
     }
 
     pub(crate) fn signs_certificates(&self) -> bool {
@@ -235,8 +269,14 @@ impl Certificate {
     }
 
     fn subject_values(&self, oid: ObjectIdentifier) -> impl Iterator<Item = String> {
-        let values = self.tbs().subject().iter().filter(move |attribute| attribute.oid == oid);
-        values.filter_map(|attribute| DirectoryString::try_from(&attribute.value).ok()).map(String::from)
+        let values = self
+            .tbs()
+            .subject()
+            .iter()
+            .filter(move |attribute| attribute.oid == oid);
+        values
+            .filter_map(|attribute| DirectoryString::try_from(&attribute.value).ok())
+            .map(String::from)
     }
 }
 
@@ -250,7 +290,13 @@ impl Eq for Certificate {}
 
 impl fmt::Debug for Certificate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Certificate({}, until {}, {})", self.tbs().subject(), self.not_after(), self.fingerprint())
+        write!(
+            f,
+            "Certificate({}, until {}, {})",
+            self.tbs().subject(),
+            self.not_after(),
+            self.fingerprint()
+        )
     }
 }
 
@@ -259,7 +305,11 @@ fn parse(der: &[u8]) -> Result<Parsed, Error> {
     let tbs = x509.tbs_certificate();
 
     let (mut dns_names, mut ip_addresses, mut uris) = (Vec::new(), Vec::new(), Vec::new());
-    for name in tbs.get_extension::<SubjectAltName>()?.into_iter().flat_map(|(_, names)| names.0) {
+    for name in tbs
+        .get_extension::<SubjectAltName>()?
+        .into_iter()
+        .flat_map(|(_, names)| names.0)
+    {
         match name {
             GeneralName::DnsName(name) => dns_names.push(name.as_str().to_ascii_lowercase()),
             GeneralName::UniformResourceIdentifier(uri) => uris.push(uri.as_str().to_owned()),
@@ -267,10 +317,12 @@ fn parse(der: &[u8]) -> Result<Parsed, Error> {
             _ => {}
         }
     }
-    let usages = tbs.get_extension::<ExtendedKeyUsage>()?.map_or(Usages::BOTH, |(_, listed)| Usages {
-        server: listed.0.contains(&rfc5280::ID_KP_SERVER_AUTH),
-        client: listed.0.contains(&rfc5280::ID_KP_CLIENT_AUTH),
-    });
+    let usages = tbs
+        .get_extension::<ExtendedKeyUsage>()?
+        .map_or(Usages::BOTH, |(_, listed)| Usages {
+            server: listed.0.contains(&rfc5280::ID_KP_SERVER_AUTH),
+            client: listed.0.contains(&rfc5280::ID_KP_CLIENT_AUTH),
+        });
     let is_ca = match tbs.get_extension::<BasicConstraints>()? {
         Some((_, constraints)) => constraints.ca,
         // Roots from before extensions existed have no other way to say so.
@@ -285,7 +337,10 @@ fn parse(der: &[u8]) -> Result<Parsed, Error> {
         key: PublicKey::from_der(&tbs.subject_public_key_info().to_der()?)?,
         not_before: timestamp(tbs.validity().not_before),
         not_after: timestamp(tbs.validity().not_after),
-        signs_certificates: is_ca && tbs.get_extension::<KeyUsage>()?.is_none_or(|(_, usage)| usage.key_cert_sign()),
+        signs_certificates: is_ca
+            && tbs
+                .get_extension::<KeyUsage>()?
+                .is_none_or(|(_, usage)| usage.key_cert_sign()),
         dns_names,
         ip_addresses,
         uris,
@@ -296,10 +351,15 @@ fn parse(der: &[u8]) -> Result<Parsed, Error> {
 }
 
 pub(crate) fn ip_address(octets: &[u8]) -> Option<IpAddr> {
-    <[u8; 4]>::try_from(octets).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from)).ok()
+    <[u8; 4]>::try_from(octets)
+        .map(IpAddr::from)
+        .or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from))
+        .ok()
 }
 
 /// X.509's "no expiry", the last second of 9999, is a day beyond what a `Timestamp` holds.
 fn timestamp(time: Time) -> Timestamp {
-    Timestamp::UNIX_EPOCH.checked_add(time.to_unix_duration()).unwrap_or(Timestamp::MAX)
+    Timestamp::UNIX_EPOCH
+        .checked_add(time.to_unix_duration())
+        .unwrap_or(Timestamp::MAX)
 }

@@ -10,7 +10,9 @@ use x509_cert::{
             db::{rfc3280, rfc4519},
         },
     },
-    ext::pkix::{NameConstraints, SubjectAltName, constraints::name::GeneralSubtree, name::GeneralName},
+    ext::pkix::{
+        NameConstraints, SubjectAltName, constraints::name::GeneralSubtree, name::GeneralName,
+    },
 };
 
 use crate::certificate::ip_address;
@@ -21,7 +23,11 @@ use crate::{Certificate, is_dns_name};
 const MAX_COMPARISONS: usize = 1 << 20;
 
 /// Fails, with a clause that says why, if the name constraints of `ca` rule out a name of `certificate`.
-pub(crate) fn check(ca: &Certificate, certificate: &Certificate, is_leaf: bool) -> Result<(), String> {
+pub(crate) fn check(
+    ca: &Certificate,
+    certificate: &Certificate,
+    is_leaf: bool,
+) -> Result<(), String> {
     let refusal = |what: &str| format!("the name constraints of CA {} {what}", ca.subject());
     let constraints = match ca.tbs().get_extension::<NameConstraints>() {
         Ok(Some((_, constraints))) => constraints,
@@ -35,7 +41,8 @@ pub(crate) fn check(ca: &Certificate, certificate: &Certificate, is_leaf: bool) 
         return Err(refusal("are too many to check"));
     }
     for name in &names {
-        let (Some(permits), Some(excludes)) = (matches(name, &permitted), matches(name, &excluded)) else {
+        let (Some(permits), Some(excludes)) = (matches(name, &permitted), matches(name, &excluded))
+        else {
             return Err(refusal(&format!("can't be applied to {}", describe(name))));
         };
         if !permits.is_empty() && !permits.contains(&true) {
@@ -50,13 +57,22 @@ pub(crate) fn check(ca: &Certificate, certificate: &Certificate, is_leaf: bool) 
 
 /// The names that constraints apply to.
 fn names(certificate: &Certificate, is_leaf: bool) -> Vec<GeneralName> {
-    let alternatives = certificate.tbs().get_extension::<SubjectAltName>().ok().flatten();
+    let alternatives = certificate
+        .tbs()
+        .get_extension::<SubjectAltName>()
+        .ok()
+        .flatten();
     let mut names = alternatives.map(|(_, names)| names.0).unwrap_or_default();
     let subject = certificate.tbs().subject();
     if !subject.is_empty() {
         names.push(GeneralName::DirectoryName(subject.clone()));
     }
-    let values = |oid: ObjectIdentifier| subject.iter().filter(move |it| it.oid == oid).filter_map(attribute_text);
+    let values = |oid: ObjectIdentifier| {
+        subject
+            .iter()
+            .filter(move |it| it.oid == oid)
+            .filter_map(attribute_text)
+    };
     for address in values(rfc3280::EMAIL_ADDRESS) {
         names.extend(Ia5String::new(&address).map(GeneralName::Rfc822Name));
     }
@@ -75,14 +91,22 @@ fn names(certificate: &Certificate, is_leaf: bool) -> Vec<GeneralName> {
 /// For each subtree of the same type as `name`, whether it holds that name. `None` if one can't be applied.
 fn matches(name: &GeneralName, subtrees: &[GeneralSubtree]) -> Option<Vec<bool>> {
     let same_type = |subtree: &&GeneralSubtree| match (name, &subtree.base) {
-        (GeneralName::OtherName(name), GeneralName::OtherName(base)) => name.type_id == base.type_id,
+        (GeneralName::OtherName(name), GeneralName::OtherName(base)) => {
+            name.type_id == base.type_id
+        }
         (name, base) => discriminant(name) == discriminant(base),
     };
-    subtrees.iter().filter(same_type).map(|subtree| is_within(name, subtree)).collect()
+    subtrees
+        .iter()
+        .filter(same_type)
+        .map(|subtree| is_within(name, subtree))
+        .collect()
 }
 
 fn is_within(name: &GeneralName, subtree: &GeneralSubtree) -> Option<bool> {
-    use GeneralName::{DirectoryName, DnsName, IpAddress, Rfc822Name, UniformResourceIdentifier as Uri};
+    use GeneralName::{
+        DirectoryName, DnsName, IpAddress, Rfc822Name, UniformResourceIdentifier as Uri,
+    };
     if subtree.minimum != 0 || subtree.maximum.is_some() {
         return None;
     }
@@ -90,7 +114,9 @@ fn is_within(name: &GeneralName, subtree: &GeneralSubtree) -> Option<bool> {
         (DnsName(name), DnsName(base)) => Some(is_in_domain(name.as_str(), base.as_str())),
         (Uri(uri), Uri(base)) => Some(is_host(uri_host(uri.as_str())?, base.as_str())),
         (Rfc822Name(address), Rfc822Name(base)) => is_mailbox(address.as_str(), base.as_str()),
-        (IpAddress(address), IpAddress(range)) => Some(is_in_range(address.as_bytes(), range.as_bytes())),
+        (IpAddress(address), IpAddress(range)) => {
+            Some(is_in_range(address.as_bytes(), range.as_bytes()))
+        }
         (DirectoryName(name), DirectoryName(base)) => {
             Some(CanonicalName::new(name).starts_with(&CanonicalName::new(base)))
         }
@@ -101,7 +127,9 @@ fn is_within(name: &GeneralName, subtree: &GeneralSubtree) -> Option<bool> {
 /// `example.com` holds itself and the names below it, and `.example.com` only those below.
 fn is_in_domain(name: &str, base: &str) -> bool {
     let name = name.to_ascii_lowercase();
-    let Some(rest) = name.strip_suffix(&base.to_ascii_lowercase()) else { return false };
+    let Some(rest) = name.strip_suffix(&base.to_ascii_lowercase()) else {
+        return false;
+    };
     base.is_empty() || rest.is_empty() || rest.ends_with('.') || base.starts_with('.')
 }
 
@@ -115,7 +143,9 @@ fn is_host(host: &str, base: &str) -> bool {
 
 fn uri_host(uri: &str) -> Option<&str> {
     let (_, rest) = uri.split_once("://")?;
-    rest.split([':', '/']).next().filter(|host| !host.is_empty())
+    rest.split([':', '/'])
+        .next()
+        .filter(|host| !host.is_empty())
 }
 
 fn is_mailbox(address: &str, base: &str) -> Option<bool> {
@@ -126,8 +156,15 @@ fn is_mailbox(address: &str, base: &str) -> Option<bool> {
 
 /// A range is an address followed by its mask.
 fn is_in_range(address: &[u8], range: &[u8]) -> bool {
-    let Some((network, mask)) = range.split_at_checked(address.len()) else { return false };
-    mask.len() == address.len() && address.iter().zip(network).zip(mask).all(|((a, n), m)| a & m == n & m)
+    let Some((network, mask)) = range.split_at_checked(address.len()) else {
+        return false;
+    };
+    mask.len() == address.len()
+        && address
+            .iter()
+            .zip(network)
+            .zip(mask)
+            .all(|((a, n), m)| a & m == n & m)
 }
 
 fn describe(name: &GeneralName) -> String {

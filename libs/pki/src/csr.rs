@@ -17,7 +17,10 @@ pub struct Csr {
 impl Csr {
     /// Makes a request for `key`.
     pub fn new(key: &PrivateKey, common_name: &str) -> Result<Self, Error> {
-        Self::from_der(&signing::sign(RequestBuilder::new(ca::subject(Some(common_name), None)?)?, key)?)
+        Self::from_der(&signing::sign(
+            RequestBuilder::new(ca::subject(Some(common_name), None)?)?,
+            key,
+        )?)
     }
 
     /// Reads exactly one request, and checks its signature.
@@ -44,9 +47,16 @@ impl Csr {
         if !matches!(key.algorithm(), KeyAlgorithm::P256 | KeyAlgorithm::P384) {
             return Err(Error::CsrKeyUnsupported);
         }
-        if !key.verifies(&request.algorithm, signing::signed_part(der)?, request.signature.raw_bytes()) {
+        if !key.verifies(
+            &request.algorithm,
+            signing::signed_part(der)?,
+            request.signature.raw_bytes(),
+        ) {
             return Err(Error::CsrSignature);
         }
-        Ok(Self { pem: pem::write("CERTIFICATE REQUEST", der), key })
+        Ok(Self {
+            pem: pem::write("CERTIFICATE REQUEST", der),
+            key,
+        })
     }
 }

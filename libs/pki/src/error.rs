@@ -8,7 +8,9 @@ pub enum Error {
     PemCutShort,
     #[error("the BEGIN line of a PEM block is missing or damaged")]
     PemWithoutBegin,
-    #[error("a PEM block has lost its line breaks: BEGIN and END must each be on a line of their own")]
+    #[error(
+        "a PEM block has lost its line breaks: BEGIN and END must each be on a line of their own"
+    )]
     PemLineBreaks,
     #[error("it holds PEM that was encoded as base64 once too often")]
     PemEncodedTwice,
@@ -26,7 +28,9 @@ pub enum Error {
     NoKey,
     #[error("the private key is encrypted")]
     EncryptedKey,
-    #[error("the private key is damaged, or is not P-256, P-384, P-521, Ed25519 or RSA of 2048 to 8192 bits")]
+    #[error(
+        "the private key is damaged, or is not P-256, P-384, P-521, Ed25519 or RSA of 2048 to 8192 bits"
+    )]
     BadKey,
     #[error("the private key is not the one that belongs to the public key")]
     KeyMismatch,

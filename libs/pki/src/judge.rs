@@ -17,7 +17,10 @@ pub struct Fault {
 
 impl Fault {
     pub(crate) fn new(kind: FaultKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self {
+            kind,
+            message: message.into(),
+        }
     }
 }
 
@@ -54,32 +57,57 @@ pub struct Expected<'a> {
 }
 
 /// Reads `tls.crt` and `tls.key`, and judges them as the identity of `site`.
-pub fn judge_identity(crt: &[u8], key: &[u8], trust: &Bundle, site: &Site, now: Timestamp) -> Result<KeyPair, Fault> {
+pub fn judge_identity(
+    crt: &[u8],
+    key: &[u8],
+    trust: &Bundle,
+    site: &Site,
+    now: Timestamp,
+) -> Result<KeyPair, Fault> {
     let pair = read(crt, key)?;
     check_identity(pair.chain(), trust, site, now).map(|()| pair)
 }
 
 /// Reads `tls.crt` and `tls.key`, and judges them against `expected`.
-pub fn judge_leaf(crt: &[u8], key: &[u8], expected: &Expected<'_>, now: Timestamp) -> Result<KeyPair, Fault> {
+pub fn judge_leaf(
+    crt: &[u8],
+    key: &[u8],
+    expected: &Expected<'_>,
+    now: Timestamp,
+) -> Result<KeyPair, Fault> {
     let pair = read(crt, key)?;
     check_leaf(pair.chain(), expected, now).map(|()| pair)
 }
 
 /// Judges `chain` as the identity of `site`. Dates come last, so `Expired` means that nothing else is wrong.
-pub fn check_identity(chain: &Chain, trust: &Bundle, site: &Site, now: Timestamp) -> Result<(), Fault> {
+pub fn check_identity(
+    chain: &Chain,
+    trust: &Bundle,
+    site: &Site,
+    now: Timestamp,
+) -> Result<(), Fault> {
     let leaf = chain.leaf();
     if leaf.is_ca() {
         return fault(FaultKind::Unusable, "the certificate is a CA, not a leaf");
     }
     let path = valid_path(chain, Some(trust), Usages::BOTH, now)?;
     if leaf.uris() != [site.spiffe_id()] {
-        return fault(FaultKind::NameMismatch, format!("the certificate's only URI must be {}", site.spiffe_id()));
+        return fault(
+            FaultKind::NameMismatch,
+            format!("the certificate's only URI must be {}", site.spiffe_id()),
+        );
     }
     if !leaf.dns_names().contains(&site.dns_name()) {
-        return fault(FaultKind::DnsNameMissing, format!("the certificate lacks the DNS name {}", site.dns_name()));
+        return fault(
+            FaultKind::DnsNameMissing,
+            format!("the certificate lacks the DNS name {}", site.dns_name()),
+        );
     }
     if leaf.organizations() != [site.name.as_str()] {
-        let message = format!("the certificate's only organization must be O={}", site.name);
+        let message = format!(
+            "the certificate's only organization must be O={}",
+            site.name
+        );
         return fault(FaultKind::OrganizationMismatch, message);
     }
     rules::check_dates(&path, now)
@@ -91,8 +119,17 @@ pub fn check_identity(chain: &Chain, trust: &Bundle, site: &Site, now: Timestamp
 pub fn check_leaf(chain: &Chain, expected: &Expected<'_>, now: Timestamp) -> Result<(), Fault> {
     let path = valid_path(chain, expected.trust, expected.usages, now)?;
     let addresses = expected.ip_addresses.iter().map(IpAddr::to_string);
-    if let Some(name) = expected.dns_names.iter().cloned().chain(addresses).find(|name| !chain.leaf().covers(name)) {
-        return fault(FaultKind::DnsNameMissing, format!("the certificate does not cover {name}"));
+    if let Some(name) = expected
+        .dns_names
+        .iter()
+        .cloned()
+        .chain(addresses)
+        .find(|name| !chain.leaf().covers(name))
+    {
+        return fault(
+            FaultKind::DnsNameMissing,
+            format!("the certificate does not cover {name}"),
+        );
     }
     rules::check_dates(&path, now)
 }
@@ -101,10 +138,13 @@ pub fn check_leaf(chain: &Chain, expected: &Expected<'_>, now: Timestamp) -> Res
 /// doesn't, so the fault is one to report, but no reason to hold back a renewal.
 pub fn check_root(chain: &Chain, trust: &Bundle, now: Timestamp) -> Result<(), Fault> {
     let path = path::to_trusted(chain, trust, Usages::default(), now).unwrap_or_default();
-    let Some(last) = path.last().filter(|last| !last.is_root()) else { return Ok(()) };
+    let Some(last) = path.last().filter(|last| !last.is_root()) else {
+        return Ok(());
+    };
     let (name, issuer) = (last.subject(), last.issuer());
-    let message =
-        format!("the trusted CA {name} is an intermediate, which OpenSSL refuses without its issuer {issuer}");
+    let message = format!(
+        "the trusted CA {name} is an intermediate, which OpenSSL refuses without its issuer {issuer}"
+    );
     fault(FaultKind::Untrusted, message)
 }
 
@@ -126,11 +166,20 @@ fn valid_path<'a>(
 }
 
 fn read(crt: &[u8], key: &[u8]) -> Result<KeyPair, Fault> {
-    let unreadable =
-        |what| move |error| Fault { kind: FaultKind::Unreadable, message: format!("{what} can't be read: {error}") };
+    let unreadable = |what| {
+        move |error| Fault {
+            kind: FaultKind::Unreadable,
+            message: format!("{what} can't be read: {error}"),
+        }
+    };
     let chain = Chain::from_pem(crt).map_err(unreadable("the certificate"))?;
     let key = PrivateKey::from_pem(key).map_err(unreadable("the key"))?;
-    KeyPair::new(chain, key).or_else(|_| fault(FaultKind::KeyMismatch, "the key does not belong to the certificate"))
+    KeyPair::new(chain, key).or_else(|_| {
+        fault(
+            FaultKind::KeyMismatch,
+            "the key does not belong to the certificate",
+        )
+    })
 }
 
 fn fault<T>(kind: FaultKind, message: impl Into<String>) -> Result<T, Fault> {

@@ -1,8 +1,12 @@
 use std::{fmt, sync::Arc};
 
-use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, ECDSA_P384_SHA384_ASN1_SIGNING, EcdsaKeyPair};
+use aws_lc_rs::signature::{
+    ECDSA_P256_SHA256_ASN1_SIGNING, ECDSA_P384_SHA384_ASN1_SIGNING, EcdsaKeyPair,
+};
 use rustls::sign::SigningKey;
-use rustls_pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer, SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer};
+use rustls_pki_types::{
+    PrivateKeyDer, PrivatePkcs8KeyDer, SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer,
+};
 use x509_cert::{
     der::{
         Any, Decode,
@@ -63,7 +67,9 @@ impl PrivateKey {
     /// Reads the first key in `input`: EC, RSA or Ed25519, as PKCS#8, SEC1 or PKCS#1.
     pub fn from_pem(input: impl AsRef<[u8]>) -> Result<Self, Error> {
         let input = input.as_ref();
-        match pem::read::<PrivateKeyDer>(input).and_then(|keys| keys.into_iter().next().ok_or(Error::NoKey)) {
+        match pem::read::<PrivateKeyDer>(input)
+            .and_then(|keys| keys.into_iter().next().ok_or(Error::NoKey))
+        {
             Ok(der) => Self::from_der(der),
             Err(_) if pem::is_encrypted(input) => Err(Error::EncryptedKey),
             Err(error) => Err(error),
@@ -95,9 +101,14 @@ impl PrivateKey {
 
     fn from_der(der: PrivateKeyDer<'static>) -> Result<Self, Error> {
         let der = Zeroizing::new(der);
-        let signer = rustls::crypto::aws_lc_rs::sign::any_supported_type(&der).map_err(|_| Error::BadKey)?;
+        let signer =
+            rustls::crypto::aws_lc_rs::sign::any_supported_type(&der).map_err(|_| Error::BadKey)?;
         let public = PublicKey::from_der(&signer.public_key().ok_or(Error::BadKey)?)?;
-        Ok(Self { der: Arc::new(der), signer, public })
+        Ok(Self {
+            der: Arc::new(der),
+            signer,
+            public,
+        })
     }
 }
 
@@ -149,7 +160,10 @@ impl PublicKey {
                 _ => KeyAlgorithm::Other,
             },
         };
-        Ok(Self { der: der.to_vec(), algorithm })
+        Ok(Self {
+            der: der.to_vec(),
+            algorithm,
+        })
     }
 
     pub(crate) fn der(&self) -> &[u8] {
@@ -157,10 +171,18 @@ impl PublicKey {
     }
 
     /// Whether `signature` over `message` was made by this key's private half.
-    pub(crate) fn verifies(&self, algorithm: &AlgorithmIdentifierOwned, message: &[u8], signature: &[u8]) -> bool {
+    pub(crate) fn verifies(
+        &self,
+        algorithm: &AlgorithmIdentifierOwned,
+        message: &[u8],
+        signature: &[u8],
+    ) -> bool {
         let der = SubjectPublicKeyInfoDer::from(self.der.as_slice());
-        let Ok(key) = webpki::RawPublicKeyEntity::try_from(&der) else { return false };
-        verifiers(algorithm).any(|verifier| key.verify_signature(verifier, message, signature).is_ok())
+        let Ok(key) = webpki::RawPublicKeyEntity::try_from(&der) else {
+            return false;
+        };
+        verifiers(algorithm)
+            .any(|verifier| key.verify_signature(verifier, message, signature).is_ok())
     }
 
     /// Whether a signature of this key with `algorithm` can be checked at all.
@@ -176,7 +198,10 @@ fn verifiers(
 ) -> impl Iterator<Item = &'static dyn SignatureVerificationAlgorithm> {
     let id = Any::encode_from(algorithm).ok();
     let all = webpki::ALL_VERIFICATION_ALGS.iter().copied();
-    all.filter(move |verifier| id.as_ref().is_some_and(|id| verifier.signature_alg_id().as_ref() == id.value()))
+    all.filter(move |verifier| {
+        id.as_ref()
+            .is_some_and(|id| verifier.signature_alg_id().as_ref() == id.value())
+    })
 }
 
 impl fmt::Debug for PublicKey {

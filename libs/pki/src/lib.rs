@@ -37,7 +37,9 @@ pub use certificate::{Certificate, Usages};
 pub use csr::Csr;
 pub use digest::{random_token, sha256_hex};
 pub use error::Error;
-pub use judge::{Expected, Fault, FaultKind, check_identity, check_leaf, check_root, judge_identity, judge_leaf};
+pub use judge::{
+    Expected, Fault, FaultKind, check_identity, check_leaf, check_root, judge_identity, judge_leaf,
+};
 pub use key::{Curve, KeyAlgorithm, PrivateKey, PublicKey};
 pub use name::is_dns_name;
 pub use peer::{PeerFault, check_peer, check_pinned_peer, check_server, is_of_grid};

@@ -14,7 +14,9 @@ pub fn is_dns_name(name: &str) -> bool {
     let host = name.strip_prefix("*.").unwrap_or(name);
     let is_label = |label: &str| {
         (1..=63).contains(&label.len())
-            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'))
+            && label
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'))
             && !label.starts_with('-')
             && !label.ends_with('-')
     };
@@ -29,8 +31,12 @@ pub(crate) fn dns_matches(pattern: &str, name: &str) -> bool {
     if pattern.eq_ignore_ascii_case(name) || pattern.eq_ignore_ascii_case(host) {
         return true;
     }
-    let Some(suffix) = pattern.strip_prefix("*.") else { return false };
-    let Some((_, parent)) = host.split_once('.') else { return false };
+    let Some(suffix) = pattern.strip_prefix("*.") else {
+        return false;
+    };
+    let Some((_, parent)) = host.split_once('.') else {
+        return false;
+    };
     suffix.contains('.') && parent.eq_ignore_ascii_case(suffix) && is_dns_name(name)
 }
 
@@ -42,7 +48,10 @@ impl CanonicalName {
     pub(crate) fn new(name: &Name) -> Self {
         let mut parts = Vec::new();
         for part in name.iter_rdn() {
-            let mut attributes: Vec<_> = part.iter().map(|it| (it.oid, canonical_value(it))).collect();
+            let mut attributes: Vec<_> = part
+                .iter()
+                .map(|it| (it.oid, canonical_value(it)))
+                .collect();
             attributes.sort();
             parts.push(attributes);
         }
@@ -55,8 +64,14 @@ impl CanonicalName {
 }
 
 fn canonical_value(attribute: &AttributeTypeAndValue) -> Vec<u8> {
-    let Some(text) = attribute_text(attribute) else { return attribute.value.value().to_vec() };
-    text.split_ascii_whitespace().collect::<Vec<_>>().join(" ").to_ascii_lowercase().into_bytes()
+    let Some(text) = attribute_text(attribute) else {
+        return attribute.value.value().to_vec();
+    };
+    text.split_ascii_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ")
+        .to_ascii_lowercase()
+        .into_bytes()
 }
 
 /// The value of a part of a distinguished name, if it is a string.

@@ -20,12 +20,18 @@ impl Chain {
     /// If it leads to none, the path goes as far as the chain's own certificates do.
     pub fn path(&self, trust: &Bundle, now: Timestamp) -> Vec<Certificate> {
         let path = to_trusted(self, trust, Usages::default(), now);
-        path.unwrap_or_else(|_| presented(self, Usages::default(), now)).into_iter().cloned().collect()
+        path.unwrap_or_else(|_| presented(self, Usages::default(), now))
+            .into_iter()
+            .cloned()
+            .collect()
     }
 
     /// The certificate of [`Self::path`] that ends first. Of several that end together, the nearest to the leaf.
     pub fn first_to_expire(&self, trust: &Bundle, now: Timestamp) -> Certificate {
-        self.path(trust, now).into_iter().min_by_key(Certificate::not_after).unwrap_or_else(|| self.leaf().clone())
+        self.path(trust, now)
+            .into_iter()
+            .min_by_key(Certificate::not_after)
+            .unwrap_or_else(|| self.leaf().clone())
     }
 }
 
@@ -35,7 +41,10 @@ impl Bundle {
         let path = to_trusted(chain, self, Usages::default(), now).ok()?;
         rules::check_issuers(&path).ok()?;
         let is_presented = |certificate: &Certificate| chain.iter().any(|it| it == certificate);
-        let anchor = path.iter().find(|certificate| !is_presented(certificate)).or(path.last())?;
+        let anchor = path
+            .iter()
+            .find(|certificate| !is_presented(certificate))
+            .or(path.last())?;
         self.iter().find(|ca| ca == anchor)
     }
 }
@@ -57,10 +66,18 @@ pub(crate) fn to_trusted<'a>(
             _ => {}
         }
     }
-    best(rooted, usages, now).or_else(|| best(partial, usages, now)).ok_or_else(|| {
-        let cause = search.obstacle.map(|cause| format!(": {cause}")).unwrap_or_default();
-        Fault::new(FaultKind::Untrusted, format!("the certificate does not chain to a trusted CA{cause}"))
-    })
+    best(rooted, usages, now)
+        .or_else(|| best(partial, usages, now))
+        .ok_or_else(|| {
+            let cause = search
+                .obstacle
+                .map(|cause| format!(": {cause}"))
+                .unwrap_or_default();
+            Fault::new(
+                FaultKind::Untrusted,
+                format!("the certificate does not chain to a trusted CA{cause}"),
+            )
+        })
 }
 
 /// The best path through the chain's own certificates, for when the CAs that clients trust are not known.
@@ -78,7 +95,13 @@ fn best(paths: Vec<Path<'_>>, usages: Usages, now: Timestamp) -> Option<Path<'_>
         let issuers = rules::check_issuers(path);
         let usages = rules::check_usages(path, usages);
         let dates = rules::check_dates(path, now);
-        (issuers.is_err(), usages.is_err(), dates.is_err(), Reverse(end), path.len())
+        (
+            issuers.is_err(),
+            usages.is_err(),
+            dates.is_err(),
+            Reverse(end),
+            path.len(),
+        )
     })
 }
 
@@ -95,8 +118,13 @@ struct Search<'a> {
 impl<'a> Search<'a> {
     fn run(chain: &'a Chain, trusted: &'a [Certificate]) -> Self {
         let presented = chain.intermediates();
-        let mut search =
-            Self { trusted, presented, signatures_left: MAX_SIGNATURES, paths: Vec::new(), obstacle: None };
+        let mut search = Self {
+            trusted,
+            presented,
+            signatures_left: MAX_SIGNATURES,
+            paths: Vec::new(),
+            obstacle: None,
+        };
         search.extend(vec![chain.leaf()]);
         search
     }
@@ -113,7 +141,9 @@ impl<'a> Search<'a> {
 
     /// The certificates that may come next on `path`, the trusted ones first.
     fn issuers(&mut self, path: &[&'a Certificate]) -> Vec<&'a Certificate> {
-        let Some(last) = path.last() else { return Vec::new() };
+        let Some(last) = path.last() else {
+            return Vec::new();
+        };
         if last.is_root() {
             if path.len() == 1 {
                 self.obstacle = Some("it is self-signed, or has the same subject as its CA".into());
@@ -125,7 +155,10 @@ impl<'a> Search<'a> {
         let presented = if is_trusted { &[] } else { self.presented };
         let mut issuers = Vec::new();
         for candidate in self.trusted.iter().chain(presented) {
-            if !last.names_as_issuer(candidate) || path.contains(&candidate) || issuers.contains(&candidate) {
+            if !last.names_as_issuer(candidate)
+                || path.contains(&candidate)
+                || issuers.contains(&candidate)
+            {
                 continue;
             }
             if self.signatures_left == 0 {
@@ -146,7 +179,10 @@ fn check_link(certificate: &Certificate, issuer: &Certificate) -> Result<(), Str
     if !certificate.is_signed_by(issuer) {
         let name = issuer.subject();
         if issuer.public_key().supports(certificate.tbs().signature()) {
-            return Err(format!("the key of CA {name} did not sign {}", certificate.subject()));
+            return Err(format!(
+                "the key of CA {name} did not sign {}",
+                certificate.subject()
+            ));
         }
         return Err(format!(
             "CA {name} signs with a weak or unsupported key or algorithm, such as SHA-1, RSA under 2048 bits, or \
@@ -155,7 +191,9 @@ fn check_link(certificate: &Certificate, issuer: &Certificate) -> Result<(), Str
     }
     if !certificate.authority_key_id_fits(issuer) {
         let (subject, name) = (certificate.subject(), issuer.subject());
-        return Err(format!("the authority key identifier of {subject} names another certificate of CA {name}"));
+        return Err(format!(
+            "the authority key identifier of {subject} names another certificate of CA {name}"
+        ));
     }
     Ok(())
 }

@@ -19,16 +19,24 @@ impl From<Fault> for PeerFault {
     fn from(fault: Fault) -> Self {
         match fault.kind {
             FaultKind::Expired => Self::Expired,
-            FaultKind::NameMismatch | FaultKind::DnsNameMissing | FaultKind::OrganizationMismatch => Self::NameMismatch,
-            FaultKind::Unreadable | FaultKind::Untrusted | FaultKind::KeyMismatch | FaultKind::Unusable => {
-                Self::Untrusted
-            }
+            FaultKind::NameMismatch
+            | FaultKind::DnsNameMissing
+            | FaultKind::OrganizationMismatch => Self::NameMismatch,
+            FaultKind::Unreadable
+            | FaultKind::Untrusted
+            | FaultKind::KeyMismatch
+            | FaultKind::Unusable => Self::Untrusted,
         }
     }
 }
 
 /// Accepts a server whose chain is of the grid that trusts `trust`, and whose leaf has the URI of `site`.
-pub fn check_peer(chain: &Chain, trust: &Bundle, site: &Site, now: Timestamp) -> Result<(), PeerFault> {
+pub fn check_peer(
+    chain: &Chain,
+    trust: &Bundle,
+    site: &Site,
+    now: Timestamp,
+) -> Result<(), PeerFault> {
     if !is_of_grid(chain, trust, now) {
         return Err(PeerFault::Untrusted);
     }
@@ -45,33 +53,69 @@ pub fn is_of_grid(chain: &Chain, trust: &Bundle, now: Timestamp) -> bool {
     }
     let path = chain.path(trust, now);
     let is_on_path = |ca: &Certificate| path.iter().any(|it| it.public_key() == ca.public_key());
-    let branches_off = |ca: &Certificate| !is_on_path(ca) && path.iter().any(|parent| ca.issued_by(parent));
+    let branches_off =
+        |ca: &Certificate| !is_on_path(ca) && path.iter().any(|parent| ca.issued_by(parent));
     trust.anchor_of(chain, now).is_some() && !trust.iter().any(branches_off)
 }
 
 /// Accepts a server whose leaf has one of `fingerprints` and the URI of `site`. A fingerprint is SHA-256 in hex of
 /// either case, with or without colons and a leading `sha256:`.
-pub fn check_pinned_peer(chain: &Chain, fingerprints: &[String], site: &Site, now: Timestamp) -> Result<(), PeerFault> {
-    let plain = |pin: &String| pin.trim().to_ascii_lowercase().trim_start_matches("sha256:").replace(':', "");
-    if !fingerprints.iter().any(|pin| plain(pin) == chain.leaf().fingerprint()) {
+pub fn check_pinned_peer(
+    chain: &Chain,
+    fingerprints: &[String],
+    site: &Site,
+    now: Timestamp,
+) -> Result<(), PeerFault> {
+    let plain = |pin: &String| {
+        pin.trim()
+            .to_ascii_lowercase()
+            .trim_start_matches("sha256:")
+            .replace(':', "")
+    };
+    if !fingerprints
+        .iter()
+        .any(|pin| plain(pin) == chain.leaf().fingerprint())
+    {
         return Err(PeerFault::Untrusted);
     }
     check_site(&chain.leaf().clone().into(), None, site, now)
 }
 
 /// Accepts a server whose chain leads to `trust` and covers `host`, a DNS name or an IP address.
-pub fn check_server(chain: &Chain, trust: &Bundle, host: &str, now: Timestamp) -> Result<(), PeerFault> {
-    let expected =
-        Expected { trust: Some(trust), dns_names: &[host.to_owned()], ip_addresses: &[], usages: Usages::SERVER };
+pub fn check_server(
+    chain: &Chain,
+    trust: &Bundle,
+    host: &str,
+    now: Timestamp,
+) -> Result<(), PeerFault> {
+    let expected = Expected {
+        trust: Some(trust),
+        dns_names: &[host.to_owned()],
+        ip_addresses: &[],
+        usages: Usages::SERVER,
+    };
     Ok(check_leaf(chain, &expected, now)?)
 }
 
-fn check_site(chain: &Chain, trust: Option<&Bundle>, site: &Site, now: Timestamp) -> Result<(), PeerFault> {
+fn check_site(
+    chain: &Chain,
+    trust: Option<&Bundle>,
+    site: &Site,
+    now: Timestamp,
+) -> Result<(), PeerFault> {
     if chain.leaf().uris() != [site.spiffe_id()] {
         return Err(PeerFault::NameMismatch);
     }
     if chain.leaf().is_ca() {
         return Err(PeerFault::Untrusted);
     }
-    Ok(check_leaf(chain, &Expected { trust, usages: Usages::SERVER, ..Expected::default() }, now)?)
+    Ok(check_leaf(
+        chain,
+        &Expected {
+            trust,
+            usages: Usages::SERVER,
+            ..Expected::default()
+        },
+        now,
+    )?)
 }

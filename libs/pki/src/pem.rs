@@ -31,9 +31,13 @@ pub(crate) fn certificates(input: &[u8]) -> Result<Vec<CertificateDer<'static>>,
     let mut certificates = Vec::new();
     for block in blocks(&text(input))? {
         match block.label {
-            "CERTIFICATE" | "X509 CERTIFICATE" => certificates.extend(block.decode_as("CERTIFICATE")?),
+            "CERTIFICATE" | "X509 CERTIFICATE" => {
+                certificates.extend(block.decode_as("CERTIFICATE")?)
+            }
             "TRUSTED CERTIFICATE" => {
-                let der = block.decode_as::<CertificateDer>("CERTIFICATE")?.ok_or(Error::BrokenPem)?;
+                let der = block
+                    .decode_as::<CertificateDer>("CERTIFICATE")?
+                    .ok_or(Error::BrokenPem)?;
                 certificates.push(without_trust_settings(&der)?);
             }
             "PKCS7" | "CMS" | "PKCS #7 SIGNED DATA" => return Err(Error::Pkcs7),
@@ -70,15 +74,22 @@ struct Block<'a> {
 impl Block<'_> {
     fn decode_as<T: PemObject>(&self, label: &str) -> Result<Option<T>, Error> {
         let body = Zeroizing::new(self.lines.concat());
-        let pem = Zeroizing::new([BEGIN, label, "-----\n", &body, "\n", END, label, "-----\n"].concat());
-        T::pem_slice_iter(pem.as_bytes()).next().transpose().map_err(|_| Error::BrokenPem)
+        let pem =
+            Zeroizing::new([BEGIN, label, "-----\n", &body, "\n", END, label, "-----\n"].concat());
+        T::pem_slice_iter(pem.as_bytes())
+            .next()
+            .transpose()
+            .map_err(|_| Error::BrokenPem)
     }
 
     fn holds_certificate(&self) -> bool {
         if self.label.contains("PRIVATE KEY") {
             return false;
         }
-        let der = self.decode_as::<CertificateDer>("CERTIFICATE").ok().flatten();
+        let der = self
+            .decode_as::<CertificateDer>("CERTIFICATE")
+            .ok()
+            .flatten();
         der.is_some_and(|der| x509_cert::Certificate::from_der(&der).is_ok())
     }
 }
@@ -87,7 +98,12 @@ fn text(input: &[u8]) -> Zeroizing<String> {
     // PowerShell's `>` writes UTF-16, where ASCII is every other byte.
     let utf16 = input.starts_with(&[0xff, 0xfe]) || input.starts_with(&[0xfe, 0xff]);
     Zeroizing::new(match utf16 {
-        true => input.iter().copied().filter(|byte| (1..0x80).contains(byte)).map(char::from).collect(),
+        true => input
+            .iter()
+            .copied()
+            .filter(|byte| (1..0x80).contains(byte))
+            .map(char::from)
+            .collect(),
         false => String::from_utf8_lossy(input).into_owned(),
     })
 }
@@ -109,7 +125,10 @@ fn blocks(text: &str) -> Result<Vec<Block<'_>>, Error> {
             last_text = "";
         }
         if let Some(label) = begin_label(line) {
-            open = Some(Block { label, lines: Vec::new() });
+            open = Some(Block {
+                label,
+                lines: Vec::new(),
+            });
         } else if !line.is_empty() {
             check_between_blocks(line)?;
             last_text = line;
@@ -124,7 +143,9 @@ fn blocks(text: &str) -> Result<Vec<Block<'_>>, Error> {
 }
 
 fn begin_label(line: &str) -> Option<&str> {
-    line.strip_prefix(BEGIN)?.strip_suffix(DASHES).filter(|label| !label.contains('-'))
+    line.strip_prefix(BEGIN)?
+        .strip_suffix(DASHES)
+        .filter(|label| !label.contains('-'))
 }
 
 fn after_end<'a>(line: &'a str, label: &str) -> Result<&'a str, Error> {
@@ -143,12 +164,19 @@ fn check_between_blocks(line: &str) -> Result<(), Error> {
         return Ok(());
     }
     let is_base64 = |byte: u8| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte);
-    let has_data = line.as_bytes().split(|byte| !is_base64(*byte)).any(|run| run.len() >= 60);
+    let has_data = line
+        .as_bytes()
+        .split(|byte| !is_base64(*byte))
+        .any(|run| run.len() >= 60);
     if line.contains(BEGIN) && has_data {
         return Err(Error::PemLineBreaks);
     }
     if line.starts_with("-----B") && (BEGIN.starts_with(line) || line.starts_with(BEGIN)) {
-        return Err(if line.ends_with(DASHES) { Error::BrokenPem } else { Error::PemCutShort });
+        return Err(if line.ends_with(DASHES) {
+            Error::BrokenPem
+        } else {
+            Error::PemCutShort
+        });
     }
     // These are the starts of "-----BEGIN" and of a DER certificate, in base64.
     if has_data && line.starts_with("LS0tLS1CRUdJT") {
@@ -157,7 +185,10 @@ fn check_between_blocks(line: &str) -> Result<(), Error> {
     if line.starts_with(END) || (has_data && line.starts_with("MII")) {
         return Err(Error::PemWithoutBegin);
     }
-    if line.contains("END CERTIFICATE") && !line.contains("BEGIN") && line.ends_with(['-', '\u{2013}', '\u{2014}']) {
+    if line.contains("END CERTIFICATE")
+        && !line.contains("BEGIN")
+        && line.ends_with(['-', '\u{2013}', '\u{2014}'])
+    {
         return Err(Error::PemWithoutBegin);
     }
     Ok(())
@@ -176,7 +207,11 @@ fn without_trust_settings(der: &[u8]) -> Result<CertificateDer<'static>, Error> 
 
 /// Reads OpenSSL's `X509_CERT_AUX`: a sequence of trusted uses, then the rejected ones under tag 0, both optional.
 fn is_trusted_for_tls(reader: &mut SliceReader<'_>) -> x509_cert::der::Result<bool> {
-    let tls = [rfc5280::ID_KP_SERVER_AUTH, rfc5280::ID_KP_CLIENT_AUTH, rfc5280::ANY_EXTENDED_KEY_USAGE];
+    let tls = [
+        rfc5280::ID_KP_SERVER_AUTH,
+        rfc5280::ID_KP_CLIENT_AUTH,
+        rfc5280::ANY_EXTENDED_KEY_USAGE,
+    ];
     for field in Vec::<AnyRef<'_>>::decode(reader)? {
         let is_trust = field.tag() == Tag::Sequence;
         let is_reject = field.tag().is_context_specific() && field.tag().number().value() == 0;

@@ -46,13 +46,26 @@ impl<A> Cas<A> {
     /// A first CA, which serves whatever requests stand at that time.
     pub fn first(signing: A, now: Timestamp, request: Option<&str>, advance: Option<&str>) -> Self {
         let (request, advance) = (request.map(Into::into), advance.map(Into::into));
-        let state = State { stage: Stage::Stable, since: now, opened_at: None, request, advance };
-        Self { state, signing, next: None, previous: Vec::new() }
+        let state = State {
+            stage: Stage::Stable,
+            since: now,
+            opened_at: None,
+            request,
+            advance,
+        };
+        Self {
+            state,
+            signing,
+            next: None,
+            previous: Vec::new(),
+        }
     }
 
     /// Every CA that belongs in the bundle.
     pub fn trusted(&self) -> impl Iterator<Item = &A> {
-        std::iter::once(&self.signing).chain(&self.next).chain(&self.previous)
+        std::iter::once(&self.signing)
+            .chain(&self.next)
+            .chain(&self.previous)
     }
 
     /// Begins the next stage if it is time. `successor` makes the CA to bring in.
@@ -68,14 +81,28 @@ impl<A> Cas<A> {
         let (state, progress) = if is_wanted(self.next.as_ref().unwrap_or(&self.signing)) {
             self.state.step(facts)
         } else {
-            let state = State { stage: Stage::Trusting, since: facts.now, opened_at: None, ..self.state.clone() };
+            let state = State {
+                stage: Stage::Trusting,
+                since: facts.now,
+                opened_at: None,
+                ..self.state.clone()
+            };
             let advance = facts.advance.map(Into::into).or(state.advance.clone());
-            (State { advance, ..state }, Progress { began: Some(Cause::Due), wake_at: None })
+            (
+                State { advance, ..state },
+                Progress {
+                    began: Some(Cause::Due),
+                    wake_at: None,
+                },
+            )
         };
         match progress.began.map(|_| state.stage) {
             Some(Stage::Trusting) => self.previous.extend(self.next.replace(successor()?)),
             Some(Stage::Reissuing) => {
-                let retired = self.next.take().map(|next| std::mem::replace(&mut self.signing, next));
+                let retired = self
+                    .next
+                    .take()
+                    .map(|next| std::mem::replace(&mut self.signing, next));
                 self.previous.extend(retired);
             }
             Some(Stage::Stable) => self.previous.clear(),
@@ -187,19 +214,48 @@ impl State {
         let (next, ends) = match self.stage {
             Stage::Stable => {
                 let requested = self.is_pending(facts.request).then_some(facts.now);
-                (Stage::Trusting, vec![(requested, Cause::Requested), (facts.due, Cause::Due)])
+                (
+                    Stage::Trusting,
+                    vec![(requested, Cause::Requested), (facts.due, Cause::Due)],
+                )
             }
-            Stage::Trusting => (Stage::Reissuing, self.ends_of_wait(facts, advanced, facts.trusting_deadline)),
-            Stage::Reissuing => (Stage::Stable, self.ends_of_wait(facts, advanced, facts.reissuing_deadline)),
+            Stage::Trusting => (
+                Stage::Reissuing,
+                self.ends_of_wait(facts, advanced, facts.trusting_deadline),
+            ),
+            Stage::Reissuing => (
+                Stage::Stable,
+                self.ends_of_wait(facts, advanced, facts.reissuing_deadline),
+            ),
         };
-        let Some(&(_, cause)) = ends.iter().find(|(at, _)| at.is_some_and(|at| at <= facts.now)) else {
-            return (state, Progress { began: None, wake_at: ends.iter().filter_map(|(at, _)| *at).min() });
+        let Some(&(_, cause)) = ends
+            .iter()
+            .find(|(at, _)| at.is_some_and(|at| at <= facts.now))
+        else {
+            return (
+                state,
+                Progress {
+                    began: None,
+                    wake_at: ends.iter().filter_map(|(at, _)| *at).min(),
+                },
+            );
         };
         if cause == Cause::Requested {
             state.request = facts.request.map(Into::into);
         }
-        let state = Self { stage: next, since: facts.now, opened_at: None, ..state };
-        (state, Progress { began: Some(cause), wake_at: None })
+        let state = Self {
+            stage: next,
+            since: facts.now,
+            opened_at: None,
+            ..state
+        };
+        (
+            state,
+            Progress {
+                began: Some(cause),
+                wake_at: None,
+            },
+        )
     }
 
     /// The times at which a wait ends, the most orderly cause first.
@@ -211,9 +267,12 @@ impl State {
     ) -> Vec<(Option<Timestamp>, Cause)> {
         let caught_up = match facts.gate {
             Gate::Closed => None,
-            Gate::OpenSince(opened) => {
-                self.opened_at.unwrap_or(opened).max(self.since).checked_add(facts.min_overlap).ok()
-            }
+            Gate::OpenSince(opened) => self
+                .opened_at
+                .unwrap_or(opened)
+                .max(self.since)
+                .checked_add(facts.min_overlap)
+                .ok(),
         };
         vec![
             (caught_up, Cause::CaughtUp),

@@ -14,22 +14,48 @@ use x509_cert::{
 use crate::{Error, KeyAlgorithm, PrivateKey, PublicKey};
 
 /// Signs what `builder` holds, and returns it as DER.
-pub(crate) fn sign<B: Builder<Output: Encode>>(mut builder: B, key: &PrivateKey) -> Result<Vec<u8>, Error> {
+pub(crate) fn sign<B: Builder<Output: Encode>>(
+    mut builder: B,
+    key: &PrivateKey,
+) -> Result<Vec<u8>, Error> {
     let (scheme, oid, parameters) = match key.public_key().algorithm() {
-        KeyAlgorithm::P256 => (SignatureScheme::ECDSA_NISTP256_SHA256, rfc5912::ECDSA_WITH_SHA_256, None),
-        KeyAlgorithm::P384 => (SignatureScheme::ECDSA_NISTP384_SHA384, rfc5912::ECDSA_WITH_SHA_384, None),
-        KeyAlgorithm::P521 => (SignatureScheme::ECDSA_NISTP521_SHA512, rfc5912::ECDSA_WITH_SHA_512, None),
-        KeyAlgorithm::Rsa => {
-            (SignatureScheme::RSA_PKCS1_SHA256, rfc5912::SHA_256_WITH_RSA_ENCRYPTION, Some(Any::null()))
-        }
+        KeyAlgorithm::P256 => (
+            SignatureScheme::ECDSA_NISTP256_SHA256,
+            rfc5912::ECDSA_WITH_SHA_256,
+            None,
+        ),
+        KeyAlgorithm::P384 => (
+            SignatureScheme::ECDSA_NISTP384_SHA384,
+            rfc5912::ECDSA_WITH_SHA_384,
+            None,
+        ),
+        KeyAlgorithm::P521 => (
+            SignatureScheme::ECDSA_NISTP521_SHA512,
+            rfc5912::ECDSA_WITH_SHA_512,
+            None,
+        ),
+        KeyAlgorithm::Rsa => (
+            SignatureScheme::RSA_PKCS1_SHA256,
+            rfc5912::SHA_256_WITH_RSA_ENCRYPTION,
+            Some(Any::null()),
+        ),
         KeyAlgorithm::Ed25519 => (SignatureScheme::ED25519, rfc8410::ID_ED_25519, None),
         KeyAlgorithm::Other => return Err(Error::BadKey),
     };
-    let signer = Described { key: key.public_key(), algorithm: AlgorithmIdentifierOwned { oid, parameters } };
+    let signer = Described {
+        key: key.public_key(),
+        algorithm: AlgorithmIdentifierOwned { oid, parameters },
+    };
     let message = builder.finalize(&signer)?;
-    let signature =
-        key.signer().choose_scheme(&[scheme]).ok_or(Error::BadKey)?.sign(&message).map_err(|_| Error::Crypto)?;
-    Ok(builder.assemble(BitString::from_bytes(&signature)?, &signer)?.to_der()?)
+    let signature = key
+        .signer()
+        .choose_scheme(&[scheme])
+        .ok_or(Error::BadKey)?
+        .sign(&message)
+        .map_err(|_| Error::Crypto)?;
+    Ok(builder
+        .assemble(BitString::from_bytes(&signature)?, &signer)?
+        .to_der()?)
 }
 
 /// The bytes that the signature of a certificate or request covers, exactly as they arrived.

@@ -12,20 +12,26 @@ pub struct Site {
 impl Site {
     /// Site `name` of `trust_domain`.
     pub fn new(name: impl Into<String>, trust_domain: impl Into<String>) -> Self {
-        Self { name: name.into(), trust_domain: trust_domain.into() }
+        Self {
+            name: name.into(),
+            trust_domain: trust_domain.into(),
+        }
     }
 
     /// The site that `leaf` names, if it has exactly one URI and that is a site's, named by a DNS label.
     pub fn of(leaf: &Certificate) -> Option<Self> {
         let [uri] = leaf.uris() else { return None };
         let (trust_domain, name) = uri.strip_prefix("spiffe://")?.split_once("/site/")?;
-        (Self::is_name(name) && trust_domain.split('.').all(Self::is_name)).then(|| Self::new(name, trust_domain))
+        (Self::is_name(name) && trust_domain.split('.').all(Self::is_name))
+            .then(|| Self::new(name, trust_domain))
     }
 
     /// Whether `name` is a lower-case DNS label, as a site's name must be.
     pub fn is_name(name: &str) -> bool {
         (1..=63).contains(&name.len())
-            && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+            && name
+                .bytes()
+                .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
             && !name.starts_with('-')
             && !name.ends_with('-')
     }

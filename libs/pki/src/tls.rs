@@ -8,13 +8,15 @@ use std::{
 
 use jiff::Timestamp;
 use rustls::{
-    CertificateError, ClientConfig, CommonState, DigitallySignedStruct, DistinguishedName, OtherError, RootCertStore,
-    ServerConfig, SignatureScheme,
+    CertificateError, ClientConfig, CommonState, DigitallySignedStruct, DistinguishedName,
+    OtherError, RootCertStore, ServerConfig, SignatureScheme,
     client::{
         Resumption,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
-    crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature},
+    crypto::{
+        CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
+    },
     server::{
         NoServerSessionStorage, WebPkiClientVerifier,
         danger::{ClientCertVerified, ClientCertVerifier},
@@ -33,9 +35,14 @@ pub fn provider() -> Arc<CryptoProvider> {
 }
 
 /// A client that accepts a server whose chain leads to `trust` and covers the name that it dials.
-pub fn client_config(trust: &Bundle, identity: Option<&KeyPair>) -> Result<Arc<ClientConfig>, Error> {
+pub fn client_config(
+    trust: &Bundle,
+    identity: Option<&KeyPair>,
+) -> Result<Arc<ClientConfig>, Error> {
     let trust = trust.clone();
-    client_config_checking(identity, move |chain, host, now| check_server(chain, &trust, host, now))
+    client_config_checking(identity, move |chain, host, now| {
+        check_server(chain, &trust, host, now)
+    })
 }
 
 /// A client that accepts a server if it holds its leaf's key and `check` passes. `check` is given the server's chain,
@@ -75,9 +82,13 @@ pub fn server_config(identity: &KeyPair, clients: Clients<'_>) -> Result<Arc<Ser
         Clients::JudgedLater => Arc::new(KeyHolder),
         Clients::IssuedBy(trust) => {
             let mut roots = RootCertStore::empty();
-            trust.iter().try_for_each(|ca| roots.add(ca.der().clone()))?;
+            trust
+                .iter()
+                .try_for_each(|ca| roots.add(ca.der().clone()))?;
             let builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
-            builder.build().map_err(|error| Error::Tls(error.to_string()))?
+            builder
+                .build()
+                .map_err(|error| Error::Tls(error.to_string()))?
         }
     };
     let mut config = ServerConfig::builder_with_provider(provider())
@@ -97,16 +108,24 @@ pub fn peer_chain(connection: &CommonState) -> Option<Chain> {
 /// Why we refused the server, if that is how a client's handshake failed.
 pub fn peer_fault(error: &io::Error) -> Option<PeerFault> {
     match error.get_ref()?.downcast_ref()? {
-        rustls::Error::InvalidCertificate(CertificateError::Other(other)) => {
-            Some(other.0.downcast_ref().copied().unwrap_or(PeerFault::Untrusted))
-        }
+        rustls::Error::InvalidCertificate(CertificateError::Other(other)) => Some(
+            other
+                .0
+                .downcast_ref()
+                .copied()
+                .unwrap_or(PeerFault::Untrusted),
+        ),
         rustls::Error::InvalidCertificate(_) => Some(PeerFault::Untrusted),
         _ => None,
     }
 }
 
 fn resolver(pair: &KeyPair) -> Arc<SingleCertAndKey> {
-    let chain = pair.chain().iter().map(|certificate| certificate.der().clone()).collect();
+    let chain = pair
+        .chain()
+        .iter()
+        .map(|certificate| certificate.der().clone())
+        .collect();
     Arc::new(CertifiedKey::new(chain, pair.key().signer().clone()).into())
 }
 
@@ -149,7 +168,9 @@ impl<F> fmt::Debug for Checking<F> {
     }
 }
 
-impl<F: Fn(&Chain, &str, Timestamp) -> Result<(), PeerFault> + Send + Sync> ServerCertVerifier for Checking<F> {
+impl<F: Fn(&Chain, &str, Timestamp) -> Result<(), PeerFault> + Send + Sync> ServerCertVerifier
+    for Checking<F>
+{
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,

@@ -3,7 +3,9 @@
 use std::process::Command;
 
 use jiff::{SignedDuration, Timestamp};
-use pki::{Bundle, Ca, Csr, Curve, Error, FaultKind, KeyPair, PrivateKey, Site, judge_identity, schedule};
+use pki::{
+    Bundle, Ca, Csr, Curve, Error, FaultKind, KeyPair, PrivateKey, Site, judge_identity, schedule,
+};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -22,9 +24,16 @@ fn issued(life: SignedDuration, now: Timestamp) -> Outcome<(Ca, KeyPair)> {
 }
 
 fn openssl(folder: &tempfile::TempDir, arguments: &str) -> Outcome<String> {
-    let ended = Command::new("openssl").args(arguments.split_whitespace()).current_dir(folder).output()?;
+    let ended = Command::new("openssl")
+        .args(arguments.split_whitespace())
+        .current_dir(folder)
+        .output()?;
     if !ended.status.success() {
-        return Err(format!("openssl {arguments}: {}", String::from_utf8_lossy(&ended.stderr)).into());
+        return Err(format!(
+            "openssl {arguments}: {}",
+            String::from_utf8_lossy(&ended.stderr)
+        )
+        .into());
     }
     Ok(String::from_utf8(ended.stdout)?)
 }
@@ -32,13 +41,22 @@ fn openssl(folder: &tempfile::TempDir, arguments: &str) -> Outcome<String> {
 #[test]
 fn every_kind_of_key_in_every_form_is_judged_alike() -> Outcome {
     let (folder, (ca, stranger)) = (tempfile::tempdir()?, issued(HOUR, Timestamp::now())?);
-    std::fs::write(folder.path().join("ca.pem"), ca.certificate().to_pem() + &ca.key().to_pem())?;
+    std::fs::write(
+        folder.path().join("ca.pem"),
+        ca.certificate().to_pem() + &ca.key().to_pem(),
+    )?;
     let trust = Bundle::from(ca.certificate().clone());
     let recipes = [
         ("ecparam -genkey -name prime256v1", "BEGIN EC PRIVATE"),
         ("ecparam -genkey -name secp384r1 -noout", "BEGIN EC PRIVATE"),
-        ("genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -text", "BEGIN PRIVATE"),
-        ("genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-521", "BEGIN PRIVATE"),
+        (
+            "genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -text",
+            "BEGIN PRIVATE",
+        ),
+        (
+            "genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-521",
+            "BEGIN PRIVATE",
+        ),
         ("genpkey -algorithm ED25519", "BEGIN PRIVATE"),
         ("genpkey -algorithm RSA", "BEGIN PRIVATE"),
         ("genrsa -traditional 2048", "BEGIN RSA PRIVATE"),
@@ -57,21 +75,36 @@ fn every_kind_of_key_in_every_form_is_judged_alike() -> Outcome {
         let names = "-subj /O=east -addext subjectAltName=DNS:east.grid.internal,URI:spiffe://grid.internal/site/east";
         let leaf = openssl(
             &folder,
-            &format!("req -new -x509 -key leaf.key -CA ca.pem -text {names} -addext basicConstraints=CA:FALSE"),
+            &format!(
+                "req -new -x509 -key leaf.key -CA ca.pem -text {names} -addext basicConstraints=CA:FALSE"
+            ),
         )?;
         let chain = leaf + &ca.certificate().to_pem();
-        let judge =
-            |crt: &str, key: &str| judge_identity(crt.as_bytes(), key.as_bytes(), &trust, &east(), Timestamp::now());
+        let judge = |crt: &str, key: &str| {
+            judge_identity(
+                crt.as_bytes(),
+                key.as_bytes(),
+                &trust,
+                &east(),
+                Timestamp::now(),
+            )
+        };
         let clean = judge(&chain, &key).map_err(|fault| format!("{recipe}: {fault}"))?;
         for form in forms {
-            assert_eq!(judge(&form(&chain), &form(&key)).as_ref(), Ok(&clean), "{recipe}");
-            let mismatched =
-                [judge(&form(&chain), &form(&stranger.key().to_pem())), judge(&stranger.chain().to_pem(), &form(&key))];
-            assert!(
-                mismatched
-                    .iter()
-                    .all(|outcome| outcome.as_ref().is_err_and(|fault| fault.kind == FaultKind::KeyMismatch))
+            assert_eq!(
+                judge(&form(&chain), &form(&key)).as_ref(),
+                Ok(&clean),
+                "{recipe}"
             );
+            let mismatched = [
+                judge(&form(&chain), &form(&stranger.key().to_pem())),
+                judge(&stranger.chain().to_pem(), &form(&key)),
+            ];
+            assert!(mismatched.iter().all(|outcome| {
+                outcome
+                    .as_ref()
+                    .is_err_and(|fault| fault.kind == FaultKind::KeyMismatch)
+            }));
         }
     }
     let locked = openssl(&folder, "pkey -in leaf.key -aes128 -passout pass:word")?;
@@ -85,9 +118,23 @@ fn a_leaf_is_backdated_and_never_outlives_its_ca() -> Outcome {
     let (ca, pair) = issued(HOUR * 5000, now)?;
     assert_eq!(pair.leaf().not_after(), ca.certificate().not_after());
     // A peer whose clock is a minute behind.
-    pki::check_peer(pair.chain(), &ca.certificate().clone().into(), &east(), now - SignedDuration::from_mins(1))?;
+    pki::check_peer(
+        pair.chain(),
+        &ca.certificate().clone().into(),
+        &east(),
+        now - SignedDuration::from_mins(1),
+    )?;
     assert_eq!(now.duration_since(pair.leaf().not_before()).as_secs(), 300);
-    assert_eq!(now.duration_since(issued(SignedDuration::from_secs(20), now)?.1.leaf().not_before()).as_secs(), 2);
+    assert_eq!(
+        now.duration_since(
+            issued(SignedDuration::from_secs(20), now)?
+                .1
+                .leaf()
+                .not_before()
+        )
+        .as_secs(),
+        2
+    );
     Ok(())
 }
 
@@ -96,22 +143,40 @@ fn identities_of_the_same_minute_are_due_at_different_times() -> Outcome {
     let now = Timestamp::now();
     let (ca, pair) = issued(HOUR * 900, now)?;
     let due = |_| {
-        Ok(schedule::identity_due(&ca.issue(&east().leaf_spec(HOUR * 900), pair.key().public_key(), now)?)
-            .duration_since(now)
-            .as_hours())
+        Ok(schedule::identity_due(&ca.issue(
+            &east().leaf_spec(HOUR * 900),
+            pair.key().public_key(),
+            now,
+        )?)
+        .duration_since(now)
+        .as_hours())
     };
     let hours: Vec<i64> = (0..500).map(due).collect::<Outcome<_>>()?;
     assert!(hours.iter().all(|hour| (569..600).contains(hour)));
-    assert!(hours.iter().all(|hour| hours.iter().filter(|other| *other == hour).count() < 60));
+    assert!(
+        hours
+            .iter()
+            .all(|hour| hours.iter().filter(|other| *other == hour).count() < 60)
+    );
     Ok(())
 }
 
 #[test]
 fn a_bundle_has_the_same_bytes_in_any_order_and_holds_no_key() -> Outcome {
-    let [a, b] = [issued(HOUR, Timestamp::now())?.0, issued(HOUR, Timestamp::now())?.0];
+    let [a, b] = [
+        issued(HOUR, Timestamp::now())?.0,
+        issued(HOUR, Timestamp::now())?.0,
+    ];
     let [first, second] = [&a, &b].map(|ca| ca.certificate().to_pem());
-    let mixed = Bundle::from_pem(format!("{second}{}{}{second}", a.key().to_pem(), first.trim_end()))?;
-    assert_eq!((mixed.len(), mixed.to_pem()), (2, Bundle::from_pem(first + &second)?.to_pem()));
+    let mixed = Bundle::from_pem(format!(
+        "{second}{}{}{second}",
+        a.key().to_pem(),
+        first.trim_end()
+    ))?;
+    assert_eq!(
+        (mixed.len(), mixed.to_pem()),
+        (2, Bundle::from_pem(first + &second)?.to_pem())
+    );
     assert!(!format!("{a:?}").contains(a.key().to_pem().lines().nth(1).ok_or("no key")?));
     Ok(())
 }

@@ -19,11 +19,21 @@ pub struct Granted {
 
 impl Issued {
     /// Accepts a current identity for `key` and `site`, issued by the returned CA, which must be one of `pinned`.
-    pub fn check(&self, key: &PrivateKey, site: &Site, pinned: &Bundle, now: Timestamp) -> Result<Granted, CallError> {
-        let chain = Chain::from_pem(&self.certificate).or_else(|_| invalid("its certificate can't be read"))?;
-        let pair = KeyPair::new(chain, key.clone()).or_else(|_| invalid("its certificate is for another key"))?;
+    pub fn check(
+        &self,
+        key: &PrivateKey,
+        site: &Site,
+        pinned: &Bundle,
+        now: Timestamp,
+    ) -> Result<Granted, CallError> {
+        let chain = Chain::from_pem(&self.certificate)
+            .or_else(|_| invalid("its certificate can't be read"))?;
+        let pair = KeyPair::new(chain, key.clone())
+            .or_else(|_| invalid("its certificate is for another key"))?;
         let returned = Bundle::from_pem(&self.ca_certificate).unwrap_or_default();
-        let [issuer] = returned.iter().as_slice() else { return invalid("its caCertificate is not exactly one CA") };
+        let [issuer] = returned.iter().as_slice() else {
+            return invalid("its caCertificate is not exactly one CA");
+        };
         if !pinned.contains(issuer) {
             return invalid("its CA is not one that this site trusts");
         }
@@ -34,19 +44,30 @@ impl Issued {
         let at = now.max(pair.leaf().not_before());
         if let Err(fault) = pki::check_identity(pair.chain(), &returned, site, at) {
             let is_expired = fault.kind == pki::FaultKind::Expired;
-            return invalid(if is_expired { "its certificate or CA has expired" } else { &fault.message });
+            return invalid(if is_expired {
+                "its certificate or CA has expired"
+            } else {
+                &fault.message
+            });
         }
         let bundle = self.ca_bundle.as_deref().filter(|pem| !pem.is_empty());
         let bundle = bundle.map(|pem| covering(pem, pair.leaf())).transpose()?;
         let trust_check_seconds = self.trust_check_seconds.filter(|seconds| *seconds > 0);
-        Ok(Granted { pair, issuer: issuer.clone(), bundle, trust_check_seconds })
+        Ok(Granted {
+            pair,
+            issuer: issuer.clone(),
+            bundle,
+            trust_check_seconds,
+        })
     }
 }
 
 impl Trust {
     /// The CA of `bundle` that signs.
     pub fn issuer<'a>(&self, bundle: &'a Bundle) -> Option<&'a Certificate> {
-        bundle.iter().find(|ca| ca.fingerprint() == self.issuer_sha256)
+        bundle
+            .iter()
+            .find(|ca| ca.fingerprint() == self.issuer_sha256)
     }
 
     /// The bundle, unless storing it would leave the site's own `leaf` untrusted.
@@ -57,7 +78,9 @@ impl Trust {
 
 fn covering(pem: &str, leaf: &Certificate) -> Result<Bundle, CallError> {
     match Bundle::from_pem(pem) {
-        Ok(bundle) if bundle.issuer_of(leaf).is_some() && bundle.iter().all(Certificate::is_ca) => Ok(bundle),
+        Ok(bundle) if bundle.issuer_of(leaf).is_some() && bundle.iter().all(Certificate::is_ca) => {
+            Ok(bundle)
+        }
         _ => invalid("its caBundle is not a list of CAs with the identity's issuer among them"),
     }
 }

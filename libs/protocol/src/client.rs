@@ -33,20 +33,31 @@ pub struct Connection {
 
 impl Connection {
     /// Connects to `url`, which `trust` must vouch for, and presents `identity` if there is one.
-    pub async fn open(url: &str, trust: &Bundle, identity: Option<&KeyPair>) -> Result<Self, ConnectError> {
+    pub async fn open(
+        url: &str,
+        trust: &Bundle,
+        identity: Option<&KeyPair>,
+    ) -> Result<Self, ConnectError> {
         let unreachable = |error: &dyn Error| ConnectError::Unreachable(causes(error));
         let url: Uri = url.parse().map_err(|error| unreachable(&error))?;
-        let name = ServerName::try_from(host(&url).to_owned()).map_err(|error| unreachable(&error))?;
-        let tls = TlsConnector::from(pki::tls::client_config(trust, identity).map_err(|error| unreachable(&error))?);
+        let name =
+            ServerName::try_from(host(&url).to_owned()).map_err(|error| unreachable(&error))?;
+        let tls = TlsConnector::from(
+            pki::tls::client_config(trust, identity).map_err(|error| unreachable(&error))?,
+        );
         let connect = async {
             let tcp = dial(&url).await.map_err(|error| unreachable(&*error))?;
-            tls.connect(name, tcp).await.map_err(|error| match pki::tls::peer_fault(&error) {
-                Some(PeerFault::Expired) => ConnectError::Lapsed,
-                Some(_) => ConnectError::Untrusted,
-                None => unreachable(&error),
-            })
+            tls.connect(name, tcp)
+                .await
+                .map_err(|error| match pki::tls::peer_fault(&error) {
+                    Some(PeerFault::Expired) => ConnectError::Lapsed,
+                    Some(_) => ConnectError::Untrusted,
+                    None => unreachable(&error),
+                })
         };
-        let stream = timeout(CONNECT_LIMIT, connect).await.map_err(|error| unreachable(&error))??;
+        let stream = timeout(CONNECT_LIMIT, connect)
+            .await
+            .map_err(|error| unreachable(&error))??;
         Ok(Self { stream, url })
     }
 
@@ -63,30 +74,53 @@ impl Connection {
     ) -> Result<T, CallError> {
         let lost = |error: &dyn Error| CallError::NoAnswer(causes(error));
         let unsendable = |_| CallError::Invalid("the request can't be written".into());
-        let mut request = http::Request::post(format!("{}{route}", self.url.path().trim_end_matches('/')))
-            .header(HOST, self.url.authority().map_or("", |authority| authority.as_str()))
-            .header(CONTENT_TYPE, "application/json");
+        let mut request =
+            http::Request::post(format!("{}{route}", self.url.path().trim_end_matches('/')))
+                .header(
+                    HOST,
+                    self.url
+                        .authority()
+                        .map_or("", |authority| authority.as_str()),
+                )
+                .header(CONTENT_TYPE, "application/json");
         if let Some(token) = token {
             request = request.header(AUTHORIZATION, format!("Bearer {token}"));
         }
-        let request = request.body(serde_json::json!(body).to_string()).map_err(unsendable)?;
+        let request = request
+            .body(serde_json::json!(body).to_string())
+            .map_err(unsendable)?;
 
         let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(self.stream)).await.map_err(|error| lost(&error))?;
+            hyper::client::conn::http1::handshake(TokioIo::new(self.stream))
+                .await
+                .map_err(|error| lost(&error))?;
         let exchange = async move {
-            let (head, body) = sender.send_request(request).await.map_err(|error| lost(&error))?.into_parts();
-            let body = Limited::new(body, wire::MAX_ANSWER).collect().await.map(|body| body.to_bytes());
+            let (head, body) = sender
+                .send_request(request)
+                .await
+                .map_err(|error| lost(&error))?
+                .into_parts();
+            let body = Limited::new(body, wire::MAX_ANSWER)
+                .collect()
+                .await
+                .map(|body| body.to_bytes());
             match (head.status.as_u16(), body) {
-                (status @ 400.., body) => Err(refusal(status, &head.headers, &body.unwrap_or_default())),
-                (300.., _) => Err(CallError::Invalid("it is a redirect, which is never followed".into())),
+                (status @ 400.., body) => {
+                    Err(refusal(status, &head.headers, &body.unwrap_or_default()))
+                }
+                (300.., _) => Err(CallError::Invalid(
+                    "it is a redirect, which is never followed".into(),
+                )),
                 (_, Err(error)) if error.is::<LengthLimitError>() => {
                     Err(CallError::Invalid("it is larger than 64 KiB".into()))
                 }
                 (_, Err(error)) => Err(lost(&*error)),
-                (_, Ok(body)) => serde_json::from_slice(&body).map_err(|error| match error.is_eof() {
-                    true => CallError::NoAnswer("the body is cut short".into()),
-                    false => CallError::Invalid("it is not the JSON of a signer".into()),
-                }),
+                (_, Ok(body)) => {
+                    serde_json::from_slice(&body).map_err(|error| match error.is_eof() {
+                        true => CallError::NoAnswer("the body is cut short".into()),
+                        false => CallError::Invalid("it is not the JSON of a signer".into()),
+                    })
+                }
             }
         };
         // The exchange reports whatever ends the connection.
@@ -100,17 +134,25 @@ impl Connection {
                 never = drive => never,
             }
         };
-        timeout(REQUEST_LIMIT, both).await.map_err(|error| lost(&error))?
+        timeout(REQUEST_LIMIT, both)
+            .await
+            .map_err(|error| lost(&error))?
     }
 }
 
 impl Signer for Connection {
     async fn enroll(self, token: &str, csr: &Csr) -> Result<Issued, CallError> {
-        self.post(wire::ENROLLMENTS, Some(token), &Request { csr: csr.to_pem() }).await
+        self.post(
+            wire::ENROLLMENTS,
+            Some(token),
+            &Request { csr: csr.to_pem() },
+        )
+        .await
     }
 
     async fn renew(self, csr: &Csr) -> Result<Issued, CallError> {
-        self.post(wire::ROTATIONS, None, &Request { csr: csr.to_pem() }).await
+        self.post(wire::ROTATIONS, None, &Request { csr: csr.to_pem() })
+            .await
     }
 
     async fn check_trust(self, report: &TrustReport) -> Result<Trust, CallError> {
@@ -138,9 +180,16 @@ fn host(url: &Uri) -> &str {
 
 fn refusal(status: u16, headers: &HeaderMap, body: &[u8]) -> CallError {
     let Problem { error, .. } = serde_json::from_slice(body).unwrap_or_default();
-    let is_word = error.len() <= 40 && error.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
+    let is_word = error.len() <= 40
+        && error
+            .bytes()
+            .all(|byte| byte.is_ascii_lowercase() || byte == b'_');
     let code = if is_word { error } else { String::new() };
-    CallError::Refused { status, code, retry_after: headers.get(RETRY_AFTER).and_then(wait) }
+    CallError::Refused {
+        status,
+        code,
+        retry_after: headers.get(RETRY_AFTER).and_then(wait),
+    }
 }
 
 /// `Retry-After` is a number of seconds, or a date.
@@ -149,10 +198,15 @@ fn wait(header: &HeaderValue) -> Option<SignedDuration> {
     if let Ok(seconds) = text.parse::<u32>() {
         return Some(SignedDuration::from_secs(seconds.into()));
     }
-    let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
+    let date = jiff::fmt::rfc2822::DateTimeParser::new()
+        .parse_timestamp(text)
+        .ok()?;
     Some(date.duration_since(Timestamp::now()))
 }
 
 fn causes(error: &dyn Error) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    std::iter::successors(Some(error), |&error| error.source())
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(": ")
 }

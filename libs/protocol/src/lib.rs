@@ -45,7 +45,11 @@ pub enum CallError {
     NoAnswer(String),
     /// Any 4xx or 5xx. `code` is empty unless the answer gave one that is a plain word.
     #[error("it answered {}", format!("{status} {code}").trim_end())]
-    Refused { status: u16, code: String, retry_after: Option<SignedDuration> },
+    Refused {
+        status: u16,
+        code: String,
+        retry_after: Option<SignedDuration>,
+    },
     /// The text stays the same from try to try.
     #[error("{0}")]
     Invalid(String),
@@ -54,7 +58,14 @@ pub enum CallError {
 impl CallError {
     /// Whether the same request may succeed later.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::NoAnswer(_) | Self::Refused { status: 408 | 429 | 500.., .. })
+        matches!(
+            self,
+            Self::NoAnswer(_)
+                | Self::Refused {
+                    status: 408 | 429 | 500..,
+                    ..
+                }
+        )
     }
 
     /// How long the signer asked us to wait.

@@ -59,10 +59,17 @@ impl Context {
         let kind = watch.kind().to_owned();
         let keep = move |object: Unread| {
             let key = Key::of(object.meta());
-            let unfit = |error: &_| tracing::warn!("skipping {kind} {key}, which can't be read: {error}");
+            let unfit =
+                |error: &_| tracing::warn!("skipping {kind} {key}, which can't be read: {error}");
             keep(object.read().inspect_err(unfit).ok()?)
         };
-        Cache::start(self, watch, Arc::new(|_| {}), Box::new(keep), Box::new(on_change))
+        Cache::start(
+            self,
+            watch,
+            Arc::new(|_| {}),
+            Box::new(keep),
+            Box::new(on_change),
+        )
     }
 
     /// Keeps one object of this install's namespace, also while it is missing.
@@ -71,7 +78,10 @@ impl Context {
         K: Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static,
     {
         let watch = Watch::of::<K>().in_namespace(self.namespace()).named(name);
-        Named { cache: self.cache(watch, move |_, _, _| on_change()), key: Key::new(self.namespace(), name) }
+        Named {
+            cache: self.cache(watch, move |_, _, _| on_change()),
+            key: Key::new(self.namespace(), name),
+        }
     }
 
     /// Watches the list of enabled controllers, and returns once it has it. Call it once in a term.
@@ -83,7 +93,12 @@ impl Context {
 
     /// The enabled controllers, as [`Self::watch_roster`] last saw them.
     pub fn roster(&self) -> Roster {
-        Roster::read(lock(&self.process.roster).as_ref().and_then(Named::get).as_deref())
+        Roster::read(
+            lock(&self.process.roster)
+                .as_ref()
+                .and_then(Named::get)
+                .as_deref(),
+        )
     }
 }
 
@@ -100,11 +115,27 @@ impl<T> Cache<T> {
         T: Send + Sync + 'static,
     {
         let watches = watch.confined(ctx);
-        let state = State { objects: BTreeMap::new(), unlisted: BTreeSet::new(), removed_at: 0, overtaken: None };
-        let unsynced = watch::Sender::new(watches.iter().map(|watch| watch.namespace.clone()).collect());
-        let cache = Self(Arc::new(Shared { state: Mutex::new(state), unsynced, keep, on_change }));
+        let state = State {
+            objects: BTreeMap::new(),
+            unlisted: BTreeSet::new(),
+            removed_at: 0,
+            overtaken: None,
+        };
+        let unsynced = watch::Sender::new(
+            watches
+                .iter()
+                .map(|watch| watch.namespace.clone())
+                .collect(),
+        );
+        let cache = Self(Arc::new(Shared {
+            state: Mutex::new(state),
+            unsynced,
+            keep,
+            on_change,
+        }));
         for watch in watches {
-            let (writer, listener, namespace) = (cache.clone(), listener.clone(), watch.namespace.clone());
+            let (writer, listener, namespace) =
+                (cache.clone(), listener.clone(), watch.namespace.clone());
             let sink = move |event| {
                 Change::of(&event).map(&*listener);
                 writer.handle(event, &namespace);
@@ -117,17 +148,29 @@ impl<T> Cache<T> {
     /// Resolves once the first list is complete. Before that, a missing object may only be late.
     pub async fn synced(&self) {
         // The sender lives as long as `self`, so this can't fail.
-        let _ = self.0.unsynced.subscribe().wait_for(BTreeSet::is_empty).await;
+        let _ = self
+            .0
+            .unsynced
+            .subscribe()
+            .wait_for(BTreeSet::is_empty)
+            .await;
     }
 
     /// One object.
     pub fn get(&self, key: &Key) -> Option<Arc<T>> {
-        lock(&self.0.state).objects.get(key).map(|(_, object)| object.clone())
+        lock(&self.0.state)
+            .objects
+            .get(key)
+            .map(|(_, object)| object.clone())
     }
 
     /// Every object, by namespace and name.
     pub fn all(&self) -> Vec<Arc<T>> {
-        lock(&self.0.state).objects.values().map(|(_, object)| object.clone()).collect()
+        lock(&self.0.state)
+            .objects
+            .values()
+            .map(|(_, object)| object.clone())
+            .collect()
     }
 
     /// Every object's key.
@@ -138,8 +181,10 @@ impl<T> Cache<T> {
     /// The objects of one namespace, by name.
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<T>> {
         let state = lock(&self.0.state);
-        let objects =
-            state.objects.range(Key::new(namespace, "")..).take_while(|(key, _)| key.namespace() == namespace);
+        let objects = state
+            .objects
+            .range(Key::new(namespace, "")..)
+            .take_while(|(key, _)| key.namespace() == namespace);
         objects.map(|(_, (_, object))| object.clone()).collect()
     }
 
@@ -164,7 +209,10 @@ impl<T> Cache<T> {
 
     fn absorb_at(&self, key: Key, version: u64, object: T) {
         let state = lock(&self.0.state);
-        let newest = state.objects.get(&key).map_or(state.removed_at, |(held, _)| *held);
+        let newest = state
+            .objects
+            .get(&key)
+            .map_or(state.removed_at, |(held, _)| *held);
         drop(state);
         if version > newest {
             self.set(key, version, Some(object), Source::Write);
@@ -177,10 +225,16 @@ impl<T> Cache<T> {
         let listed = objects.list(|object| {
             let key = Key::of(object.meta());
             let state = lock(&self.0.state);
-            let is_known = state.objects.contains_key(&key) || state.overtaken.iter().any(|keys| keys.contains(&key));
+            let is_known = state.objects.contains_key(&key)
+                || state.overtaken.iter().any(|keys| keys.contains(&key));
             drop(state);
             if !is_known {
-                self.set(key, version(object.meta()), (self.0.keep)(object), Source::Write);
+                self.set(
+                    key,
+                    version(object.meta()),
+                    (self.0.keep)(object),
+                    Source::Write,
+                );
             }
         });
         let outcome = listed.await;
@@ -190,30 +244,60 @@ impl<T> Cache<T> {
 
     fn handle(&self, event: Event<Unread>, namespace: &Option<String>) {
         let put = |object: Unread, source| {
-            self.set(Key::of(object.meta()), version(object.meta()), (self.0.keep)(object), source);
+            self.set(
+                Key::of(object.meta()),
+                version(object.meta()),
+                (self.0.keep)(object),
+                source,
+            );
         };
-        let is_listed = |key: &Key| namespace.as_ref().is_none_or(|namespace| namespace == key.namespace());
+        let is_listed = |key: &Key| {
+            namespace
+                .as_ref()
+                .is_none_or(|namespace| namespace == key.namespace())
+        };
         match event {
             Event::Init => {
                 let mut state = lock(&self.0.state);
-                let held: Vec<_> = state.objects.keys().filter(|key| is_listed(key)).cloned().collect();
+                let held: Vec<_> = state
+                    .objects
+                    .keys()
+                    .filter(|key| is_listed(key))
+                    .cloned()
+                    .collect();
                 state.unlisted.extend(held);
             }
             Event::InitApply(object) => put(object, Source::List),
             Event::Apply(object) if self.holds(object.meta()) => {}
             Event::Apply(object) => put(object, Source::Watch),
-            Event::Delete(object) => self.set(Key::of(object.meta()), version(object.meta()), None, Source::Watch),
+            Event::Delete(object) => self.set(
+                Key::of(object.meta()),
+                version(object.meta()),
+                None,
+                Source::Watch,
+            ),
             Event::InitDone => {
-                let gone: Vec<_> = lock(&self.0.state).unlisted.iter().filter(|key| is_listed(key)).cloned().collect();
-                gone.into_iter().for_each(|key| self.set(key, 0, None, Source::List));
-                self.0.unsynced.send_if_modified(|unsynced| unsynced.remove(namespace));
+                let gone: Vec<_> = lock(&self.0.state)
+                    .unlisted
+                    .iter()
+                    .filter(|key| is_listed(key))
+                    .cloned()
+                    .collect();
+                gone.into_iter()
+                    .for_each(|key| self.set(key, 0, None, Source::List));
+                self.0
+                    .unsynced
+                    .send_if_modified(|unsynced| unsynced.remove(namespace));
             }
         }
     }
 
     /// Whether a write of ours has brought this very version already.
     fn holds(&self, meta: &ObjectMeta) -> bool {
-        lock(&self.0.state).objects.get(&Key::of(meta)).is_some_and(|(held, _)| *held != 0 && *held == version(meta))
+        lock(&self.0.state)
+            .objects
+            .get(&Key::of(meta))
+            .is_some_and(|(held, _)| *held != 0 && *held == version(meta))
     }
 
     fn set(&self, key: Key, version: u64, new: Option<T>, source: Source) {
@@ -229,7 +313,9 @@ impl<T> Cache<T> {
                 state.unlisted.remove(&key);
                 held == Some(version) && new.is_some()
             }
-            Source::Watch | Source::Write => held > Some(version) || (held == Some(version) && new.is_some()),
+            Source::Watch | Source::Write => {
+                held > Some(version) || (held == Some(version) && new.is_some())
+            }
         };
         if is_old && version != 0 {
             return;
@@ -290,5 +376,8 @@ impl<K> Named<K> {
 
 /// Versions are numbers on any API server backed by etcd. Elsewhere this is 0, and the watch alone fills the cache.
 pub(crate) fn version(meta: &ObjectMeta) -> u64 {
-    meta.resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
+    meta.resource_version
+        .as_deref()
+        .and_then(|version| version.parse().ok())
+        .unwrap_or(0)
 }

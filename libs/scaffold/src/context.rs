@@ -91,7 +91,12 @@ impl Context {
     /// Resolves once the process has been told to stop.
     pub async fn stopping(&self) {
         // The sender lives as long as `self`, so this can't fail.
-        let _ = self.process.stopping.subscribe().wait_for(|stopping| *stopping).await;
+        let _ = self
+            .process
+            .stopping
+            .subscribe()
+            .wait_for(|stopping| *stopping)
+            .await;
     }
 
     pub(crate) fn new(
@@ -120,7 +125,11 @@ impl Context {
             scopes: Mutex::new(vec![Arc::downgrade(&scope)]),
             stopping: watch::Sender::new(false),
         };
-        Self { process: Arc::new(process), scope, store: Store::new(client, component) }
+        Self {
+            process: Arc::new(process),
+            scope,
+            store: Store::new(client, component),
+        }
     }
 
     pub(crate) fn term(&self, tenure: Tenure) -> Term {
@@ -128,7 +137,11 @@ impl Context {
         let mut scopes = lock(&self.process.scopes);
         scopes.retain(|scope| scope.strong_count() > 0);
         scopes.push(Arc::downgrade(&scope));
-        Term(Self { process: self.process.clone(), scope, store: self.store.during(tenure) })
+        Term(Self {
+            process: self.process.clone(),
+            scope,
+            store: self.store.during(tenure),
+        })
     }
 
     pub(crate) fn stop(&self) {

@@ -23,12 +23,20 @@ pub struct Event {
 impl Event {
     /// Something that went as it should.
     pub fn normal(reason: impl Reason, message: impl Into<String>) -> Self {
-        Self { is_warning: false, reason: reason.as_str(), message: message.into(), once: false }
+        Self {
+            is_warning: false,
+            reason: reason.as_str(),
+            message: message.into(),
+            once: false,
+        }
     }
 
     /// Something that a person should know.
     pub fn warning(reason: impl Reason, message: impl Into<String>) -> Self {
-        Self { is_warning: true, ..Self::normal(reason, message) }
+        Self {
+            is_warning: true,
+            ..Self::normal(reason, message)
+        }
     }
 
     /// For a state that a restart will see again: while the object has this very Event, it gets no second one.
@@ -45,8 +53,16 @@ impl Context {
 
     /// [`Self::emit`], for an object of any kind. `kubectl describe` needs the reference to have its UID.
     pub async fn emit_on(&self, object: ObjectReference, event: Event) {
-        let Event { is_warning, reason, message, once } = event;
-        let (kind, name) = (object.kind.as_deref().unwrap_or_default(), object.name.as_deref().unwrap_or_default());
+        let Event {
+            is_warning,
+            reason,
+            message,
+            once,
+        } = event;
+        let (kind, name) = (
+            object.kind.as_deref().unwrap_or_default(),
+            object.name.as_deref().unwrap_or_default(),
+        );
         match is_warning {
             true => tracing::warn!(reason, "{kind} {name}: {message}"),
             false => tracing::info!(reason, "{kind} {name}: {message}"),
@@ -70,12 +86,20 @@ impl Context {
             count: Some(1),
             first_timestamp: now.clone(),
             last_timestamp: now,
-            source: Some(EventSource { component: manager.clone(), host: None }),
+            source: Some(EventSource {
+                component: manager.clone(),
+                host: None,
+            }),
             reporting_component: manager,
             involved_object: object,
             ..core::Event::default()
         };
-        match self.store().namespaced::<core::Event>(&namespace).save(&event).await {
+        match self
+            .store()
+            .namespaced::<core::Event>(&namespace)
+            .save(&event)
+            .await
+        {
             Err(error) if !error.is_conflict() => tracing::warn!("{error}"),
             _ => {}
         }

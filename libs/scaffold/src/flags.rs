@@ -32,24 +32,37 @@ pub struct ConfigFlags {
 
 impl ConfigFlags {
     /// Reads the config, and refuses a signer that these flags or the trust domain rule out.
-    pub fn read(&self, config_map: Option<&ConfigMap>, trust_domain: &str) -> Result<OperatorConfig, Refusal> {
+    pub fn read(
+        &self,
+        config_map: Option<&ConfigMap>,
+        trust_domain: &str,
+    ) -> Result<OperatorConfig, Refusal> {
         OperatorConfig::read(config_map)?.confined(trust_domain, &self.hosts())
     }
 
     /// The message of a condition that tells of a refused config.
     pub fn explain(&self, refusal: &Refusal) -> String {
-        format!("ConfigMap {} is refused, at {refusal}. Edit it, or the chart's values.", self.name.operator_config)
+        format!(
+            "ConfigMap {} is refused, at {refusal}. Edit it, or the chart's values.",
+            self.name.operator_config
+        )
     }
 
     /// For a controller that calls the signer: says at its start if any host will do.
     pub fn warn_if_unconfined(&self) {
         if self.hosts().is_empty() {
-            tracing::warn!("--signer-hosts is not set: whoever can edit the operator config chooses the signer");
+            tracing::warn!(
+                "--signer-hosts is not set: whoever can edit the operator config chooses the signer"
+            );
         }
     }
 
     fn hosts(&self) -> Vec<String> {
-        self.signer_hosts.iter().filter(|host| !host.trim().is_empty()).cloned().collect()
+        self.signer_hosts
+            .iter()
+            .filter(|host| !host.trim().is_empty())
+            .cloned()
+            .collect()
     }
 }
 

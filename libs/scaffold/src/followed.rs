@@ -16,7 +16,8 @@ use shared_api::names::{annotation, label};
 
 use crate::cache::{OnChange, version};
 use crate::{
-    Backoff, Cache, Change, Context, Glimpsed, Index, Key, Store, StoreError, Subject, Unread, Watch, lock, sleep_until,
+    Backoff, Cache, Change, Context, Glimpsed, Index, Key, Store, StoreError, Subject, Unread,
+    Watch, lock, sleep_until,
 };
 
 /// With the backoff, about a minute.
@@ -58,7 +59,8 @@ struct Known<K> {
 impl Context {
     /// Starts to follow a kind, and returns once no change can be missed.
     pub async fn follow<K: Send + Sync + 'static>(&self, watch: Watch) -> Followed<K> {
-        self.follow_with(watch, None, |_| None, Box::new(|_, _, _| {})).await
+        self.follow_with(watch, None, |_| None, Box::new(|_, _, _| {}))
+            .await
     }
 
     /// [`Self::follow`], for a kind whose objects the caller makes. `on_owner` gets the key, the old owner and the new,
@@ -72,9 +74,12 @@ impl Context {
         on_owner: impl Fn(&Key, Option<&String>, Option<&String>) + Send + Sync + 'static,
     ) -> Followed<K> {
         fn owner(object: &Unread) -> Option<&str> {
-            object.annotation(annotation::OWNER).filter(|_| object.label(label::MANAGED_BY) == Some(label::GRIDTLS))
+            object
+                .annotation(annotation::OWNER)
+                .filter(|_| object.label(label::MANAGED_BY) == Some(label::GRIDTLS))
         }
-        self.follow_with(watch, Some(Glimpsed::default()), owner, Box::new(on_owner)).await
+        self.follow_with(watch, Some(Glimpsed::default()), owner, Box::new(on_owner))
+            .await
     }
 
     async fn follow_with<K: Send + Sync + 'static>(
@@ -84,7 +89,12 @@ impl Context {
         owner: fn(&Unread) -> Option<&str>,
         on_owner: Box<OnChange<String>>,
     ) -> Followed<K> {
-        let state = State { readers: Index::default(), entries: HashMap::new(), recent: VecDeque::new(), existed };
+        let state = State {
+            readers: Index::default(),
+            entries: HashMap::new(),
+            recent: VecDeque::new(),
+            existed,
+        };
         let state = Arc::new(Mutex::new(state));
         let listener = state.clone();
         let owners = Cache::start(
@@ -95,7 +105,11 @@ impl Context {
             on_owner,
         );
         owners.synced().await;
-        Followed { store: self.store().clone(), state, owners }
+        Followed {
+            store: self.store().clone(),
+            state,
+            owners,
+        }
     }
 }
 
@@ -103,7 +117,11 @@ impl<K> Followed<K> {
     /// Begins a pass. `subject` is woken when anything changes that it reads through this, missing objects included.
     pub fn reader(&self, subject: &Subject) -> Reader<'_, K> {
         lock(&self.state).recent.retain(|other| other != subject);
-        Reader { followed: self, subject: subject.clone(), read: Mutex::default() }
+        Reader {
+            followed: self,
+            subject: subject.clone(),
+            read: Mutex::default(),
+        }
     }
 }
 
@@ -122,24 +140,45 @@ impl<K: Resource<DynamicType = ()> + DeserializeOwned + Serialize> Reader<'_, K>
         let news = {
             let mut state = lock(&self.followed.state);
             state.readers.add(&self.subject, key.clone());
-            let may_exist = state.existed.as_ref().is_none_or(|existed| existed.may_have(&key));
-            let entry = state.entries.entry(key.clone()).or_insert(Entry { known: None, seen: 0, news: 0 });
+            let may_exist = state
+                .existed
+                .as_ref()
+                .is_none_or(|existed| existed.may_have(&key));
+            let entry = state.entries.entry(key.clone()).or_insert(Entry {
+                known: None,
+                seen: 0,
+                news: 0,
+            });
             if entry.known.is_some() || !may_exist {
                 return Ok(entry.known.as_ref().and_then(|known| known.object.clone()));
             }
             entry.news
         };
-        let known = Known::of(self.followed.store.namespaced::<K>(namespace).get(name).await?);
+        let known = Known::of(
+            self.followed
+                .store
+                .namespaced::<K>(namespace)
+                .get(name)
+                .await?,
+        );
         let object = known.object.clone();
         let mut state = lock(&self.followed.state);
-        if let Some(entry) = state.entries.get_mut(&key).filter(|entry| entry.news == news && entry.known.is_none()) {
+        if let Some(entry) = state
+            .entries
+            .get_mut(&key)
+            .filter(|entry| entry.news == news && entry.known.is_none())
+        {
             entry.known = Some(known);
         }
         Ok(object)
     }
 
     /// [`Self::get`] for an object that someone else will write for us, so that no conflict would reveal a late watch.
-    pub async fn get_surely(&self, namespace: &str, name: &str) -> Result<Option<Arc<K>>, StoreError> {
+    pub async fn get_surely(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<Arc<K>>, StoreError> {
         lock(&self.followed.state).glimpse(&Key::new(namespace, name));
         self.get(namespace, name).await
     }
@@ -148,26 +187,41 @@ impl<K: Resource<DynamicType = ()> + DeserializeOwned + Serialize> Reader<'_, K>
     pub fn written_at(&self, object: &K) -> Option<Timestamp> {
         let state = lock(&self.followed.state);
         let known = state.entries.get(&Key::of(object.meta()))?.known.as_ref()?;
-        known.written_at.filter(|_| known.version == version(object.meta()))
+        known
+            .written_at
+            .filter(|_| known.version == version(object.meta()))
     }
 
     /// Creates or replaces an object, as [`crate::Objects::save`] does, and wakes all that read it.
     pub async fn save(&self, object: &K) -> Result<Arc<K>, StoreError> {
         let key = Key::of(object.meta());
         lock(&self.followed.state).glimpse(&key);
-        let outcome = self.followed.store.namespaced::<K>(key.namespace()).save(object).await;
-        outcome.map(|written| self.absorb(written)).inspect_err(|_| lock(&self.followed.state).forget(&key))
+        let outcome = self
+            .followed
+            .store
+            .namespaced::<K>(key.namespace())
+            .save(object)
+            .await;
+        outcome
+            .map(|written| self.absorb(written))
+            .inspect_err(|_| lock(&self.followed.state).forget(&key))
     }
 
     /// Takes in what some other write returned, and wakes all that read it.
     pub fn absorb(&self, mut written: K) -> Arc<K> {
         let written_at = take_written_at(written.meta_mut());
-        self.followed.owners.absorb_kept(written.meta().clone().into());
+        self.followed
+            .owners
+            .absorb_kept(written.meta().clone().into());
         let (key, mut state) = (Key::of(written.meta()), lock(&self.followed.state));
         let (version, written) = (version(written.meta()), Arc::new(written));
         if let Some(entry) = state.entries.get_mut(&key) {
             entry.news += 1;
-            entry.known = (version >= entry.seen).then(|| Known { object: Some(written.clone()), version, written_at });
+            entry.known = (version >= entry.seen).then(|| Known {
+                object: Some(written.clone()),
+                version,
+                written_at,
+            });
         }
         state.readers.holders(&key).for_each(Subject::wake);
         written
@@ -178,7 +232,9 @@ impl<K: Resource<DynamicType = ()> + DeserializeOwned + Serialize> Reader<'_, K>
         let mut backoff = Backoff::default();
         for _ in 0..INSISTENCE {
             match self.save(&object).await {
-                Err(error) if !error.is_conflict() && !error.is_refused() => tracing::warn!("{error}"),
+                Err(error) if !error.is_conflict() && !error.is_refused() => {
+                    tracing::warn!("{error}")
+                }
                 outcome => return outcome,
             }
             sleep_until(backoff.fail(Timestamp::now(), None)).await;
@@ -189,7 +245,12 @@ impl<K: Resource<DynamicType = ()> + DeserializeOwned + Serialize> Reader<'_, K>
     /// Deletes an object, if it is still as it was read.
     pub async fn delete(&self, checked: &ObjectMeta) -> Result<(), StoreError> {
         let key = Key::of(checked);
-        let outcome = self.followed.store.namespaced::<K>(key.namespace()).delete(checked).await;
+        let outcome = self
+            .followed
+            .store
+            .namespaced::<K>(key.namespace())
+            .delete(checked)
+            .await;
         lock(&self.followed.state).forget(&key);
         outcome
     }
@@ -198,7 +259,10 @@ impl<K: Resource<DynamicType = ()> + DeserializeOwned + Serialize> Reader<'_, K>
 impl<K> Drop for Reader<'_, K> {
     fn drop(&mut self) {
         let (read, mut state) = (lock(&self.read), lock(&self.followed.state));
-        for key in state.readers.retain(&self.subject, |key| read.contains(key)) {
+        for key in state
+            .readers
+            .retain(&self.subject, |key| read.contains(key))
+        {
             state.entries.remove(&key);
         }
         if !read.is_empty() {
@@ -209,27 +273,43 @@ impl<K> Drop for Reader<'_, K> {
 
 impl<K: Resource> Known<K> {
     fn of(mut object: Option<K>) -> Self {
-        let written_at = object.as_mut().and_then(|object| take_written_at(object.meta_mut()));
+        let written_at = object
+            .as_mut()
+            .and_then(|object| take_written_at(object.meta_mut()));
         let version = object.as_ref().map_or(0, |object| version(object.meta()));
-        Self { object: object.map(Arc::new), version, written_at }
+        Self {
+            object: object.map(Arc::new),
+            version,
+            written_at,
+        }
     }
 }
 
 fn take_written_at(meta: &mut ObjectMeta) -> Option<Timestamp> {
-    meta.managed_fields.take()?.into_iter().filter_map(|entry| Some(entry.time?.0)).max()
+    meta.managed_fields
+        .take()?
+        .into_iter()
+        .filter_map(|entry| Some(entry.time?.0))
+        .max()
 }
 
 impl<K> State<K> {
     fn hear(&mut self, change: &Change<'_>) {
         let (Change::Seen(meta) | Change::Gone(meta)) = change else {
             for entry in self.entries.values_mut() {
-                *entry = Entry { known: None, seen: 0, news: entry.news + 1 };
+                *entry = Entry {
+                    known: None,
+                    seen: 0,
+                    news: entry.news + 1,
+                };
             }
             return self.readers.all_holders().for_each(Subject::wake);
         };
         let (key, version) = (Key::of(meta), version(meta));
         self.glimpse(&key);
-        let Some(entry) = self.entries.get_mut(&key) else { return };
+        let Some(entry) = self.entries.get_mut(&key) else {
+            return;
+        };
         entry.seen = version;
         let is_old = |known: &Known<K>| match change {
             Change::Seen(_) => known.version >= version,
@@ -252,9 +332,17 @@ impl<K> State<K> {
     /// Notes that a pass has ended, and lets go of what the one that ended longest ago has read.
     fn age(&mut self, subject: Subject) {
         self.recent.push_back(subject);
-        let Some(oldest) = (self.recent.len() > MOST_RECENT).then(|| self.recent.pop_front()).flatten() else { return };
+        let Some(oldest) = (self.recent.len() > MOST_RECENT)
+            .then(|| self.recent.pop_front())
+            .flatten()
+        else {
+            return;
+        };
         for key in self.readers.things(&oldest) {
-            self.entries.get_mut(key).into_iter().for_each(|entry| entry.known = None);
+            self.entries
+                .get_mut(key)
+                .into_iter()
+                .for_each(|entry| entry.known = None);
         }
     }
 
@@ -275,14 +363,35 @@ mod tests {
     fn a_version_that_was_read_ahead_of_the_watch_wakes_only_if_there_are_other_readers() {
         for (readers, expected) in [(&["a"][..], 0), (&["a", "b"], 2)] {
             let (queue, key) = (Queue::default(), Key::cluster("shared"));
-            let known = Some(Known::<()> { object: None, version: 2, written_at: None });
-            let entries = HashMap::from([(key.clone(), Entry { known, seen: 1, news: 0 })]);
-            let mut state = State { readers: Index::default(), entries, recent: VecDeque::new(), existed: None };
+            let known = Some(Known::<()> {
+                object: None,
+                version: 2,
+                written_at: None,
+            });
+            let entries = HashMap::from([(
+                key.clone(),
+                Entry {
+                    known,
+                    seen: 1,
+                    news: 0,
+                },
+            )]);
+            let mut state = State {
+                readers: Index::default(),
+                entries,
+                recent: VecDeque::new(),
+                existed: None,
+            };
             for name in readers {
-                state.readers.add(&queue.subject(&Key::cluster(name)), key.clone());
+                state
+                    .readers
+                    .add(&queue.subject(&Key::cluster(name)), key.clone());
             }
-            let meta =
-                ObjectMeta { name: Some("shared".into()), resource_version: Some("2".into()), ..Default::default() };
+            let meta = ObjectMeta {
+                name: Some("shared".into()),
+                resource_version: Some("2".into()),
+                ..Default::default()
+            };
             state.hear(&Change::Seen(&meta));
             assert_eq!(queue.waiting(), expected);
         }

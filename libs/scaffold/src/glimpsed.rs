@@ -17,7 +17,10 @@ impl Glimpsed {
     pub fn add(&mut self, thing: &impl Hash) {
         let (word, bit) = self.place(thing);
         self.words.resize(WORDS, 0);
-        self.words.get_mut(word).into_iter().for_each(|word| *word |= bit);
+        self.words
+            .get_mut(word)
+            .into_iter()
+            .for_each(|word| *word |= bit);
     }
 
     /// False only if the thing was never added.

@@ -17,17 +17,30 @@ pub struct HostedClusters<T> {
 impl<T: Send + Sync + 'static> HostedClusters<T> {
     /// An object of `ingress` is woken when its HostedCluster changes.
     pub fn new(ingress: &Watched<IngressTLS>, keep: fn(DynamicObject) -> Option<T>) -> Self {
-        Self { ingress: ingress.clone(), keep, cache: OnceLock::new() }
+        Self {
+            ingress: ingress.clone(),
+            keep,
+            cache: OnceLock::new(),
+        }
     }
 
     /// The one that the object names, if it exists.
     pub async fn of(&self, ctx: &Context, object: &IngressTLS) -> Option<Arc<T>> {
-        let key = Key::new(object.home(), &object.spec.hosted_cluster_ref.as_ref()?.name);
+        let key = Key::new(
+            object.home(),
+            &object.spec.hosted_cluster_ref.as_ref()?.name,
+        );
         let cache = self.cache.get_or_init(|| {
             let ingress = self.ingress.clone();
-            ctx.cache_with(Watch::dynamic(hosted_cluster()).optional(|_| {}), self.keep, move |key, _, _| {
-                ingress.wake_in(key.namespace(), |object| object.names_hosted_cluster(key.name()));
-            })
+            ctx.cache_with(
+                Watch::dynamic(hosted_cluster()).optional(|_| {}),
+                self.keep,
+                move |key, _, _| {
+                    ingress.wake_in(key.namespace(), |object| {
+                        object.names_hosted_cluster(key.name())
+                    });
+                },
+            )
         });
         cache.synced().await;
         cache.get(&key)

@@ -28,9 +28,15 @@ impl Context {
     }
 }
 
-fn bind_or_fall_back<T>(address: SocketAddr, bind: impl Fn(SocketAddr) -> io::Result<T>) -> io::Result<T> {
+fn bind_or_fall_back<T>(
+    address: SocketAddr,
+    bind: impl Fn(SocketAddr) -> io::Result<T>,
+) -> io::Result<T> {
     match bind(address) {
-        Err(error) if address.ip() == Ipv6Addr::UNSPECIFIED && error.kind() != io::ErrorKind::AddrInUse => {
+        Err(error)
+            if address.ip() == Ipv6Addr::UNSPECIFIED
+                && error.kind() != io::ErrorKind::AddrInUse =>
+        {
             tracing::info!("cannot listen on {address}, so only IPv4 is served: {error}");
             bind((Ipv4Addr::UNSPECIFIED, address.port()).into())
         }
@@ -65,8 +71,12 @@ pub(crate) fn serve(ctx: &Context, listener: TcpListener) {
             };
             let ctx = server.clone();
             server.spawn(async move {
-                let routes = service_fn(|request| std::future::ready(Ok::<_, Infallible>(answer(&ctx, &request))));
-                let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), routes);
+                let routes = service_fn(|request| {
+                    std::future::ready(Ok::<_, Infallible>(answer(&ctx, &request)))
+                });
+                let connection = http1::Builder::new()
+                    .keep_alive(false)
+                    .serve_connection(TokioIo::new(stream), routes);
                 if let Ok(Err(error)) = tokio::time::timeout(CONNECTION_LIMIT, connection).await {
                     tracing::debug!("a probe's connection failed: {error}");
                 }
@@ -76,7 +86,8 @@ pub(crate) fn serve(ctx: &Context, listener: TcpListener) {
 }
 
 fn answer(ctx: &Context, request: &Request<Incoming>) -> Response<String> {
-    let text = |status, body: &str| respond(status, "text/plain; charset=utf-8", format!("{body}\n"));
+    let text =
+        |status, body: &str| respond(status, "text/plain; charset=utf-8", format!("{body}\n"));
     match request.uri().path() {
         "/healthz" => text(StatusCode::OK, "ok"),
         "/readyz" => match &*lock(&ctx.process.unready) {
@@ -85,7 +96,10 @@ fn answer(ctx: &Context, request: &Request<Incoming>) -> Response<String> {
         },
         "/metrics" => match ctx.encode_metrics() {
             Ok(metrics) => respond(StatusCode::OK, OPENMETRICS, metrics),
-            Err(_) => text(StatusCode::INTERNAL_SERVER_ERROR, "cannot encode the metrics"),
+            Err(_) => text(
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "cannot encode the metrics",
+            ),
         },
         _ => text(StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics"),
     }
@@ -94,7 +108,9 @@ fn answer(ctx: &Context, request: &Request<Incoming>) -> Response<String> {
 fn respond(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {
     let mut response = Response::new(body);
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }
 
@@ -105,10 +121,21 @@ mod tests {
     #[test]
     fn only_the_wildcard_falls_back_to_ipv4_and_not_for_a_port_that_is_taken() {
         let bound = |address: &str, ipv6_error: io::ErrorKind| {
-            let bind = |address: SocketAddr| if address.is_ipv6() { Err(ipv6_error.into()) } else { Ok(address) };
-            bind_or_fall_back(address.parse().unwrap(), bind).ok().map(|address| address.to_string())
+            let bind = |address: SocketAddr| {
+                if address.is_ipv6() {
+                    Err(ipv6_error.into())
+                } else {
+                    Ok(address)
+                }
+            };
+            bind_or_fall_back(address.parse().unwrap(), bind)
+                .ok()
+                .map(|address| address.to_string())
         };
-        assert_eq!(bound("[::]:80", io::ErrorKind::Unsupported).as_deref(), Some("0.0.0.0:80"));
+        assert_eq!(
+            bound("[::]:80", io::ErrorKind::Unsupported).as_deref(),
+            Some("0.0.0.0:80")
+        );
         assert_eq!(bound("[::]:80", io::ErrorKind::AddrInUse), None);
         assert_eq!(bound("[::1]:80", io::ErrorKind::Unsupported), None);
     }

@@ -12,24 +12,37 @@ pub struct Index<H, T> {
 
 impl<H, T> Default for Index<H, T> {
     fn default() -> Self {
-        Self { things: HashMap::new(), holders: HashMap::new() }
+        Self {
+            things: HashMap::new(),
+            holders: HashMap::new(),
+        }
     }
 }
 
 impl<H: Clone + Eq + Hash, T: Clone + Eq + Hash> Index<H, T> {
     /// Adds one thing to a holder's. Returns whether it had no holder before.
     pub fn add(&mut self, holder: &H, thing: T) -> bool {
-        if !self.things.entry(holder.clone()).or_default().insert(thing.clone()) {
+        if !self
+            .things
+            .entry(holder.clone())
+            .or_default()
+            .insert(thing.clone())
+        {
             return false;
         }
-        let holders = self.holders.entry(thing).or_insert_with(|| Vec::with_capacity(1));
+        let holders = self
+            .holders
+            .entry(thing)
+            .or_insert_with(|| Vec::with_capacity(1));
         holders.push(holder.clone());
         holders.len() == 1
     }
 
     /// Drops those of a holder's things that `keep` refuses. Returns the ones that are left with no holder.
     pub fn retain(&mut self, holder: &H, keep: impl Fn(&T) -> bool) -> Vec<T> {
-        let Some(things) = self.things.get_mut(holder) else { return Vec::new() };
+        let Some(things) = self.things.get_mut(holder) else {
+            return Vec::new();
+        };
         let mut dropped: Vec<T> = things.extract_if(|thing| !keep(thing)).collect();
         if things.is_empty() {
             self.things.remove(holder);

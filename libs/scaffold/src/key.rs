@@ -24,7 +24,10 @@ impl Key {
 
     /// Of the object with that metadata.
     pub fn of(meta: &ObjectMeta) -> Self {
-        Self::new(meta.namespace.as_deref().unwrap_or_default(), meta.name.as_deref().unwrap_or_default())
+        Self::new(
+            meta.namespace.as_deref().unwrap_or_default(),
+            meta.name.as_deref().unwrap_or_default(),
+        )
     }
 
     /// Empty for a cluster-scoped object.
@@ -39,7 +42,11 @@ impl Key {
 
     /// The labels that name this object in a metric.
     pub fn labels(&self, kind: &str) -> Labels {
-        vec![("kind", kind.into()), ("namespace", self.namespace().into()), ("name", self.name().into())]
+        vec![
+            ("kind", kind.into()),
+            ("namespace", self.namespace().into()),
+            ("name", self.name().into()),
+        ]
     }
 }
 

@@ -35,7 +35,10 @@ impl Tenure {
 
 impl Context {
     /// Runs `work` whenever this replica holds the program's Lease, until the process is told to stop or `work` fails.
-    pub async fn lead(&self, work: impl AsyncFn(Context) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    pub async fn lead(
+        &self,
+        work: impl AsyncFn(Context) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
         let mut elector = Elector::new(self);
         loop {
             let tenure = tokio::select! {
@@ -71,7 +74,11 @@ struct Elector<'a> {
 
 impl<'a> Elector<'a> {
     fn new(ctx: &'a Context) -> Self {
-        Self { ctx, leases: ctx.store().namespaced(ctx.namespace()), rival: None }
+        Self {
+            ctx,
+            leases: ctx.store().namespaced(ctx.namespace()),
+            rival: None,
+        }
     }
 
     async fn acquire(&mut self) -> Tenure {
@@ -134,7 +141,10 @@ impl<'a> Elector<'a> {
             let spec = lease.spec.get_or_insert_default();
             spec.holder_identity = Some(self.ctx.process.replica.clone());
             spec.acquire_time = Some(now.clone());
-            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+            spec.lease_transitions = Some(
+                spec.lease_transitions
+                    .map_or(0, |count| count.saturating_add(1)),
+            );
         }
         let spec = lease.spec.get_or_insert_default();
         spec.renew_time = Some(now);
@@ -151,7 +161,9 @@ impl<'a> Elector<'a> {
     fn is_free(&mut self, lease: &Lease) -> bool {
         let version = &lease.metadata.resource_version;
         self.rival.take_if(|(seen, _)| seen != version);
-        let (_, since) = self.rival.get_or_insert_with(|| (version.clone(), Instant::now()));
+        let (_, since) = self
+            .rival
+            .get_or_insert_with(|| (version.clone(), Instant::now()));
         holder(lease).is_none() || since.elapsed() >= Duration::from_secs(LEASE_SECONDS.into())
     }
 
@@ -172,5 +184,10 @@ impl<'a> Elector<'a> {
 }
 
 fn holder(lease: &Lease) -> Option<&str> {
-    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+    lease
+        .spec
+        .as_ref()?
+        .holder_identity
+        .as_deref()
+        .filter(|holder| !holder.is_empty())
 }

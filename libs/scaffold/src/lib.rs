@@ -48,5 +48,7 @@ pub use watched::Watched;
 
 /// Locks a mutex. A panic ends the process, so none is ever left poisoned.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }

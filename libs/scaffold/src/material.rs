@@ -34,7 +34,13 @@ pub trait Material {
     fn put_pair(&mut self, pair: &KeyPair, now: Timestamp);
 
     /// Stores an identity from the signer. It ends any renewal that was under way, and serves `request`.
-    fn put_identity(&mut self, pair: &KeyPair, trust_check_seconds: Option<u32>, request: Option<&str>, now: Timestamp);
+    fn put_identity(
+        &mut self,
+        pair: &KeyPair,
+        trust_check_seconds: Option<u32>,
+        request: Option<&str>,
+        now: Timestamp,
+    );
 
     /// Sets `ca.crt`, or removes it for an empty bundle. The same CAs in another order or form are no new material.
     fn put_bundle(&mut self, bundle: &Bundle, now: Timestamp);
@@ -56,7 +62,12 @@ impl Material for Secret {
     }
 
     fn judge(&self, expected: &Expected<'_>, now: Timestamp) -> Result<KeyPair, Fault> {
-        pki::judge_leaf(self.bytes(key::TLS_CRT), self.bytes(key::TLS_KEY), expected, now)
+        pki::judge_leaf(
+            self.bytes(key::TLS_CRT),
+            self.bytes(key::TLS_KEY),
+            expected,
+            now,
+        )
     }
 
     fn bundle(&self) -> Bundle {
@@ -68,7 +79,8 @@ impl Material for Secret {
     }
 
     fn is_placeholder(&self) -> bool {
-        self.annotation(annotation::PLACEHOLDER).is_some_and(|mark| self.leaf().is_ok_and(|l| l.fingerprint() == mark))
+        self.annotation(annotation::PLACEHOLDER)
+            .is_some_and(|mark| self.leaf().is_ok_and(|l| l.fingerprint() == mark))
     }
 
     fn is_signer_bundle(&self) -> bool {
@@ -88,8 +100,13 @@ impl Material for Secret {
         now: Timestamp,
     ) {
         self.put_pair(pair, now);
-        [key::ROTATE_KEY, key::ROTATE_CSR].into_iter().for_each(|key| self.remove(key));
-        self.set_annotation(annotation::TRUST_CHECK_SECONDS, trust_check_seconds.map(|it| it.to_string()).as_deref());
+        [key::ROTATE_KEY, key::ROTATE_CSR]
+            .into_iter()
+            .for_each(|key| self.remove(key));
+        self.set_annotation(
+            annotation::TRUST_CHECK_SECONDS,
+            trust_check_seconds.map(|it| it.to_string()).as_deref(),
+        );
         self.set_annotation(annotation::CERT_ROTATION_SERVED, request);
     }
 
@@ -129,17 +146,27 @@ pub fn expected<'a>(leaf: &'a Leaf, trust: &'a Bundle) -> Expected<'a> {
 
 /// What an IngressTLS asks of the leaf for its wildcard. Its issuer may be a public one, so any chain will do.
 pub fn expected_of_ingress(wildcard: &String) -> Expected<'_> {
-    Expected { dns_names: std::slice::from_ref(wildcard), usages: Usages::SERVER, ..Expected::default() }
+    Expected {
+        dns_names: std::slice::from_ref(wildcard),
+        usages: Usages::SERVER,
+        ..Expected::default()
+    }
 }
 
 /// What an entry's leaf is for.
 pub fn usages(leaf: &Leaf) -> Usages {
-    Usages { server: leaf.server, client: leaf.client }
+    Usages {
+        server: leaf.server,
+        client: leaf.client,
+    }
 }
 
 /// A certificate's dates.
 pub fn lifetime(certificate: &Certificate) -> Lifetime {
-    Lifetime { not_before: certificate.not_before(), not_after: certificate.not_after() }
+    Lifetime {
+        not_before: certificate.not_before(),
+        not_after: certificate.not_after(),
+    }
 }
 
 #[cfg(test)]
@@ -152,14 +179,19 @@ mod tests {
     fn only_another_set_of_cas_is_new_material() {
         let now = Timestamp::now();
         let [a, b] = ["a", "b"].map(|name| {
-            let ca = Ca::generate(name, Curve::P256, jiff::SignedDuration::from_hours(1), now).unwrap();
+            let ca =
+                Ca::generate(name, Curve::P256, jiff::SignedDuration::from_hours(1), now).unwrap();
             Bundle::from(ca.certificate().clone())
         });
         let mut secret = Secret::default();
         secret.put(key::CA_CRT, format!("# ours\n{}{}", a.to_pem(), b.to_pem()));
         for first in [&a, &b] {
             secret.put_bundle_with_first(&a.union(&b), first, now);
-            assert!(secret.bytes(key::CA_CRT).starts_with(first.to_pem().as_bytes()));
+            assert!(
+                secret
+                    .bytes(key::CA_CRT)
+                    .starts_with(first.to_pem().as_bytes())
+            );
         }
         secret.put_bundle(&a.union(&b), now);
         assert_eq!(secret.annotation(annotation::MATERIAL_CHANGED_AT), None);

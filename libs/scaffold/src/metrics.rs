@@ -33,15 +33,31 @@ impl Metrics {
             durations: Family::new_with_constructor(|| Histogram::new(BUCKETS)),
         };
         let own = registry.sub_registry_with_label(("component".into(), component.binary().into()));
-        own.register("gridtls_leader", "1 while this replica holds its Lease", metrics.leader.clone());
-        registry.register("gridtls_reconciles", "Passes over an object, by result", metrics.reconciles.clone());
-        registry.register("gridtls_reconcile_duration_seconds", "The time that a pass took", metrics.durations.clone());
+        own.register(
+            "gridtls_leader",
+            "1 while this replica holds its Lease",
+            metrics.leader.clone(),
+        );
+        registry.register(
+            "gridtls_reconciles",
+            "Passes over an object, by result",
+            metrics.reconciles.clone(),
+        );
+        registry.register(
+            "gridtls_reconcile_duration_seconds",
+            "The time that a pass took",
+            metrics.durations.clone(),
+        );
         metrics
     }
 
     pub fn reconciled(&self, kind: &'static str, result: &'static str, took: Duration) {
-        self.reconciles.get_or_create(&[("kind", kind), ("result", result)]).inc();
-        self.durations.get_or_create(&[("kind", kind)]).observe(took.as_secs_f64());
+        self.reconciles
+            .get_or_create(&[("kind", kind), ("result", result)])
+            .inc();
+        self.durations
+            .get_or_create(&[("kind", kind)])
+            .observe(took.as_secs_f64());
     }
 }
 
@@ -81,10 +97,13 @@ impl Gauges {
 impl EncodeMetric for Gauges {
     fn encode(&self, mut encoder: MetricEncoder) -> std::fmt::Result {
         let held = lock(&self.0);
-        held.values.values().flatten().try_for_each(|(texts, value)| {
-            let labels: Vec<_> = held.labels.iter().copied().zip(texts.split('\n')).collect();
-            encoder.encode_family(&labels)?.encode_gauge(value)
-        })
+        held.values
+            .values()
+            .flatten()
+            .try_for_each(|(texts, value)| {
+                let labels: Vec<_> = held.labels.iter().copied().zip(texts.split('\n')).collect();
+                encoder.encode_family(&labels)?.encode_gauge(value)
+            })
     }
 
     fn metric_type(&self) -> MetricType {

@@ -23,21 +23,34 @@ impl Trusting {
                 .iter()
                 .filter(|(_, value)| *value == "true")
                 .filter_map(|(key, _)| key.strip_prefix(TRUST_PREFIX));
-            let sources: BTreeSet<String> = sources.filter(|source| *source != name).map(Into::into).collect();
-            (install.serves(&name) && namespace.metadata.deletion_timestamp.is_none() && !sources.is_empty())
-                .then_some(sources)
+            let sources: BTreeSet<String> = sources
+                .filter(|source| *source != name)
+                .map(Into::into)
+                .collect();
+            (install.serves(&name)
+                && namespace.metadata.deletion_timestamp.is_none()
+                && !sources.is_empty())
+            .then_some(sources)
         };
         let kept = index.clone();
-        let cache = ctx.cache_with(Watch::cluster::<Namespace>().metadata_only(), sources, move |key, old, new| {
-            let (old, new) = (old.cloned().unwrap_or_default(), new.cloned().unwrap_or_default());
-            let mut index = lock(&kept);
-            index.retain(&key.name().to_owned(), |source| new.contains(source));
-            for source in &new {
-                index.add(&key.name().to_owned(), source.clone());
-            }
-            drop(index);
-            old.symmetric_difference(&new).for_each(|source| objects.wake_in(source, |_| true));
-        });
+        let cache = ctx.cache_with(
+            Watch::cluster::<Namespace>().metadata_only(),
+            sources,
+            move |key, old, new| {
+                let (old, new) = (
+                    old.cloned().unwrap_or_default(),
+                    new.cloned().unwrap_or_default(),
+                );
+                let mut index = lock(&kept);
+                index.retain(&key.name().to_owned(), |source| new.contains(source));
+                for source in &new {
+                    index.add(&key.name().to_owned(), source.clone());
+                }
+                drop(index);
+                old.symmetric_difference(&new)
+                    .for_each(|source| objects.wake_in(source, |_| true));
+            },
+        );
         cache.synced().await;
         Self(index)
     }
@@ -45,6 +58,10 @@ impl Trusting {
     /// `source`, and the namespaces that take its bundles and certificates.
     pub fn reach(&self, source: &str) -> BTreeSet<String> {
         let source = source.to_owned();
-        lock(&self.0).holders(&source).chain([&source]).cloned().collect()
+        lock(&self.0)
+            .holders(&source)
+            .chain([&source])
+            .cloned()
+            .collect()
     }
 }

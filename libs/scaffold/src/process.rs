@@ -25,8 +25,15 @@ pub fn controller<F: Args + Clone>(
 ) -> ExitCode {
     let (common, flags) = parse::<F>(component, about);
     // Unlike `build`, this links no scheduler for many threads, nor the libm that only it needs.
-    let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default());
-    let lead = async { start(component, common).await?.lead(async |term| run(term, flags.clone()).await).await };
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .build_local(LocalOptions::default());
+    let lead = async {
+        start(component, common)
+            .await?
+            .lead(async |term| run(term, flags.clone()).await)
+            .await
+    };
     exit(runtime.map(|runtime| ManuallyDrop::new(runtime).block_on(lead)))
 }
 
@@ -45,8 +52,12 @@ pub fn service<F: Args>(
 /// Reads the flags, and starts the log that they ask for.
 fn parse<F: Args>(component: Component, about: &'static str) -> (CommonFlags, F) {
     let command = CommonFlags::augment_args(F::augment_args(Command::new(component.binary())));
-    let matches =
-        command.version(env!("CARGO_PKG_VERSION")).about(about).long_about(None).args_override_self(true).get_matches();
+    let matches = command
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(about)
+        .long_about(None)
+        .args_override_self(true)
+        .get_matches();
     let common = CommonFlags::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let flags = F::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     start_logging(&common);
@@ -66,14 +77,34 @@ fn exit(ended: std::io::Result<anyhow::Result<()>>) -> ExitCode {
 
 fn start_logging(flags: &CommonFlags) {
     // Our dependencies stay silent: kube logs the bodies that it can't read, which may be Secrets.
-    let ours = ["scaffold", "protocol", "signer", "enrollment", "renewal", "telemetry_tls", "cert_rotation", "rollup"];
-    let filter = Targets::new().with_default(LevelFilter::OFF).with_targets(ours.map(|name| (name, flags.log_level)));
-    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
+    let ours = [
+        "scaffold",
+        "protocol",
+        "signer",
+        "enrollment",
+        "renewal",
+        "telemetry_tls",
+        "cert_rotation",
+        "rollup",
+    ];
+    let filter = Targets::new()
+        .with_default(LevelFilter::OFF)
+        .with_targets(ours.map(|name| (name, flags.log_level)));
+    let lines = tracing_subscriber::fmt::layer()
+        .with_target(false)
+        .with_writer(std::io::stderr);
     let lines = match flags.log_format {
         LogFormat::Text => lines.boxed(),
-        LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+        LogFormat::Json => lines
+            .json()
+            .flatten_event(true)
+            .with_span_list(false)
+            .boxed(),
     };
-    tracing_subscriber::registry().with(lines).with(filter).init();
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(filter)
+        .init();
 
     // A task that died alone would leave a process that looks healthy and no longer watches.
     std::panic::set_hook(Box::new(|panic| {
@@ -88,17 +119,28 @@ async fn start(component: Component, flags: CommonFlags) -> anyhow::Result<Conte
     // kube takes the process's default provider. An error only means that it is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
 
-    let mut config = kube::Config::infer().await.context("no cluster to talk to: set KUBECONFIG, or run in a pod")?;
+    let mut config = kube::Config::infer()
+        .await
+        .context("no cluster to talk to: set KUBECONFIG, or run in a pod")?;
     config.connect_timeout = Some(Duration::from_secs(10));
     config.read_timeout = Some(crate::watch::SILENCE_LIMIT);
     // A write that is sent again behind our back would skip the check that it follows.
     config.default_retry = false;
-    let namespace = flags.namespace.unwrap_or_else(|| config.default_namespace.clone());
+    let namespace = flags
+        .namespace
+        .unwrap_or_else(|| config.default_namespace.clone());
     let listener = Context::listen(flags.http_addr)?;
     // No two running replicas share a host and a port, so one that restarts can take its own Lease back at once.
-    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_else(|_| fastrand::u64(..).to_string());
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname")
+        .unwrap_or_else(|_| fastrand::u64(..).to_string());
     let replica = format!("{}_{}", host.trim(), listener.local_addr()?);
-    let ctx = Context::new(component, config.try_into()?, namespace, replica, flags.watch_namespaces);
+    let ctx = Context::new(
+        component,
+        config.try_into()?,
+        namespace,
+        replica,
+        flags.watch_namespaces,
+    );
 
     crate::http::serve(&ctx, listener);
     let stopper = ctx.clone();
@@ -110,6 +152,11 @@ async fn start(component: Component, flags: CommonFlags) -> anyhow::Result<Conte
         tracing::info!("stopping");
         stopper.stop();
     });
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace = ctx.namespace(), "{} started", component.binary());
+    tracing::info!(
+        version = env!("CARGO_PKG_VERSION"),
+        namespace = ctx.namespace(),
+        "{} started",
+        component.binary()
+    );
     Ok(ctx)
 }

@@ -32,14 +32,20 @@ pub enum Next {
 impl Next {
     /// The earliest of these times that is after `now`.
     pub fn earliest(now: Timestamp, times: impl IntoIterator<Item = Timestamp>) -> Self {
-        times.into_iter().filter(|time| *time > now).min().map_or(Self::Rest, Self::At)
+        times
+            .into_iter()
+            .filter(|time| *time > now)
+            .min()
+            .map_or(Self::Rest, Self::At)
     }
 
     /// A retry that doesn't sleep past what was planned.
     pub fn retry(self) -> Self {
         match self {
             Self::Rest => Self::Retry { deadline: None },
-            Self::At(when) => Self::Retry { deadline: Some(when) },
+            Self::At(when) => Self::Retry {
+                deadline: Some(when),
+            },
             retry @ Self::Retry { .. } => retry,
         }
     }
@@ -78,7 +84,14 @@ impl Queue {
     /// objects of its kind keep changing, they are at work, and that would be a write for nothing.
     pub fn lull(&self, object: &ObjectMeta) -> Option<Next> {
         let quiet = lock(&self.0.0).last_news.checked_add(LULL).ok()?;
-        let until = quiet.min(object.creation_timestamp.as_ref()?.0.checked_add(YOUTH).ok()?);
+        let until = quiet.min(
+            object
+                .creation_timestamp
+                .as_ref()?
+                .0
+                .checked_add(YOUTH)
+                .ok()?,
+        );
         (Timestamp::now() < until).then_some(Next::At(until))
     }
 
@@ -86,13 +99,19 @@ impl Queue {
     /// the first pass that asked for it.
     pub fn defer(&self, key: &Key) -> Option<Next> {
         let (now, mut state) = (Timestamp::now(), lock(&self.0.0));
-        let until = *state.deferred.entry(key.clone()).or_insert(now.checked_add(LULL).ok()?);
+        let until = *state
+            .deferred
+            .entry(key.clone())
+            .or_insert(now.checked_add(LULL).ok()?);
         (now < until).then_some(Next::At(until))
     }
 
     /// That object of this queue, for something else to wake.
     pub fn subject(&self, key: &Key) -> Subject {
-        Subject { queue: self.clone(), key: key.clone() }
+        Subject {
+            queue: self.clone(),
+            key: key.clone(),
+        }
     }
 
     #[cfg(test)]
@@ -113,7 +132,9 @@ impl Queue {
             let span = tracing::info_span!("reconcile", kind, object = %key);
             let outcome = reconcile(key.clone()).instrument(span.clone()).await;
             let (result, next) = span.in_scope(|| judge(outcome));
-            ctx.process.metrics.reconciled(kind, result, started.elapsed());
+            ctx.process
+                .metrics
+                .reconciled(kind, result, started.elapsed());
             lock(&self.0.0).finish(key, next);
         };
         lock(&self.0.0).resume();
@@ -122,8 +143,11 @@ impl Queue {
             let timer = {
                 let mut state = lock(&self.0.0);
                 let timer = state.fire_timers();
-                passes
-                    .extend(std::iter::from_fn(|| state.start()).take(workers.saturating_sub(passes.len())).map(&pass));
+                passes.extend(
+                    std::iter::from_fn(|| state.start())
+                        .take(workers.saturating_sub(passes.len()))
+                        .map(&pass),
+                );
                 timer
             };
             tokio::select! {
@@ -218,7 +242,11 @@ impl State {
 
     fn finish(&mut self, key: Key, next: Next) {
         self.running.remove(&key);
-        if self.deferred.get(&key).is_some_and(|until| next != Next::At(*until)) {
+        if self
+            .deferred
+            .get(&key)
+            .is_some_and(|until| next != Next::At(*until))
+        {
             self.deferred.remove(&key);
         }
         let backoff = self.backoffs.remove(&key);
@@ -226,7 +254,10 @@ impl State {
             Next::Rest => None,
             Next::At(when) => Some(when),
             Next::Retry { deadline } => {
-                let backoff = self.backoffs.entry(key.clone()).or_insert(backoff.unwrap_or_default());
+                let backoff = self
+                    .backoffs
+                    .entry(key.clone())
+                    .or_insert(backoff.unwrap_or_default());
                 Some(backoff.fail(Timestamp::now(), deadline))
             }
         };

@@ -23,7 +23,10 @@ pub struct Report {
 impl Report {
     /// With these conditions.
     pub fn new(verdicts: impl IntoIterator<Item = Verdict>) -> Self {
-        Self { verdicts: verdicts.into_iter().collect(), fields: Map::new() }
+        Self {
+            verdicts: verdicts.into_iter().collect(),
+            fields: Map::new(),
+        }
     }
 
     /// With a field beside them, by its JSON name. `None` and an empty list leave it out.
@@ -33,24 +36,32 @@ impl Report {
     }
 
     /// The status to apply, unless `share` of the `current` one says this already.
-    pub fn change(self, share: Share, current: Value, generation: Option<i64>, now: Timestamp) -> Option<Value> {
+    pub fn change(
+        self,
+        share: Share,
+        current: Value,
+        generation: Option<i64>,
+        now: Timestamp,
+    ) -> Option<Value> {
         let (held_conditions, held) = part(share, current);
         let mut fields = self.fields;
         fields.retain(|name, value| is_set(name, value));
         let stamp = |verdict: Verdict| {
-            let before = Condition::find(&held_conditions, verdict.type_).filter(|held| held.status == verdict.status);
+            let before = Condition::find(&held_conditions, verdict.type_)
+                .filter(|held| held.status == verdict.status);
             Condition {
                 type_: verdict.type_.as_str().into(),
                 status: verdict.status,
                 reason: verdict.reason,
                 message: verdict.message.chars().take(LONGEST_MESSAGE).collect(),
-                last_transition_time: before.map_or(whole_second(now), |held| held.last_transition_time),
+                last_transition_time: before
+                    .map_or(whole_second(now), |held| held.last_transition_time),
                 observed_generation: generation,
             }
         };
         let conditions: Vec<_> = self.verdicts.into_iter().map(stamp).collect();
-        let same_conditions =
-            conditions.len() == held_conditions.len() && conditions.iter().all(|new| held_conditions.contains(new));
+        let same_conditions = conditions.len() == held_conditions.len()
+            && conditions.iter().all(|new| held_conditions.contains(new));
         if same_conditions && fields == held {
             return None;
         }
@@ -63,8 +74,12 @@ impl Report {
 
 /// The conditions and the other fields of a status that are in that share.
 fn part(share: Share, status: Value) -> (Vec<Condition>, Map<String, Value>) {
-    let Value::Object(mut fields) = status else { return Default::default() };
-    let conditions = fields.remove("conditions").and_then(|list| serde_json::from_value(list).ok());
+    let Value::Object(mut fields) = status else {
+        return Default::default();
+    };
+    let conditions = fields
+        .remove("conditions")
+        .and_then(|list| serde_json::from_value(list).ok());
     let mut conditions: Vec<Condition> = conditions.unwrap_or_default();
     conditions.retain(|condition| share.has_condition(&condition.type_));
     fields.retain(|name, value| share.has_field(name) && is_set(name, value));
@@ -76,9 +91,15 @@ pub fn concerns<K>(who: Component, old: Option<&K>, new: Option<&K>) -> bool
 where
     K: Resource<DynamicType = ()> + HasStatus<Status: Serialize>,
 {
-    let Some((old, new)) = old.zip(new) else { return true };
-    let meta = |object: &K| ObjectMeta { resource_version: None, ..object.meta().clone() };
-    let [before, after] = [old, new].map(|object| part(Share::of(who, &K::kind(&())), json!(object.status())));
+    let Some((old, new)) = old.zip(new) else {
+        return true;
+    };
+    let meta = |object: &K| ObjectMeta {
+        resource_version: None,
+        ..object.meta().clone()
+    };
+    let [before, after] =
+        [old, new].map(|object| part(Share::of(who, &K::kind(&())), json!(object.status())));
     meta(old) != meta(new) || before != after || after.0.is_empty()
 }
 
@@ -94,7 +115,12 @@ fn is_set(name: &str, value: &Value) -> bool {
 
 impl Context {
     /// Applies this program's part of the status, for the generation of `object`, and returns whether it had to.
-    pub async fn report<K>(&self, cache: &Cache<K>, object: &K, report: Report) -> Result<bool, StoreError>
+    pub async fn report<K>(
+        &self,
+        cache: &Cache<K>,
+        object: &K,
+        report: Report,
+    ) -> Result<bool, StoreError>
     where
         K: Resource<DynamicType = ()> + HasStatus<Status: Serialize>,
     {
@@ -104,18 +130,25 @@ impl Context {
         }
         // The roll-up clears up after the others, and whoever else is left clears up after the roll-up.
         self.retire(Component::Rollup, cache, object).await?;
-        self.report_as(self.component(), cache, object, report).await
+        self.report_as(self.component(), cache, object, report)
+            .await
     }
 
     /// Removes what that controller left in the status, if it is disabled, and returns whether it had to.
-    pub async fn retire<K>(&self, other: Component, cache: &Cache<K>, object: &K) -> Result<bool, StoreError>
+    pub async fn retire<K>(
+        &self,
+        other: Component,
+        cache: &Cache<K>,
+        object: &K,
+    ) -> Result<bool, StoreError>
     where
         K: Resource<DynamicType = ()> + HasStatus<Status: Serialize>,
     {
         if self.roster().serves(other, &K::kind(&())) {
             return Ok(false);
         }
-        self.report_as(other, cache, object, Report::default()).await
+        self.report_as(other, cache, object, Report::default())
+            .await
     }
 
     async fn report_as<K>(
@@ -130,19 +163,39 @@ impl Context {
     {
         let (meta, key) = (object.meta(), crate::Key::of(object.meta()));
         // An earlier report of this same pass is in the cache and not in `object`.
-        let Some(latest) = cache.get(&key).filter(|latest| latest.meta().uid == meta.uid) else { return Ok(false) };
-        let share = Share::of(who, &K::kind(&()));
-        let Some(status) = report.change(share, json!(latest.status()), meta.generation, Timestamp::now()) else {
+        let Some(latest) = cache
+            .get(&key)
+            .filter(|latest| latest.meta().uid == meta.uid)
+        else {
             return Ok(false);
         };
-        let objects = self.store().on_behalf_of(who).dynamic(&ApiResource::erase::<K>(&()), key.namespace());
+        let share = Share::of(who, &K::kind(&()));
+        let Some(status) = report.change(
+            share,
+            json!(latest.status()),
+            meta.generation,
+            Timestamp::now(),
+        ) else {
+            return Ok(false);
+        };
+        let objects = self
+            .store()
+            .on_behalf_of(who)
+            .dynamic(&ApiResource::erase::<K>(&()), key.namespace());
         // The API server ignores a UID here, so a late report could land on a new object of the same name. A shared
         // status corrects itself at the next pass, but an invite's holds the digest of its token for good.
         let checked = match share {
             Share::Whole => json!({"resourceVersion": latest.meta().resource_version}),
             Share::Part(..) => json!({}),
         };
-        match objects.apply(key.name(), "status", json!({"metadata": checked, "status": status})).await {
+        match objects
+            .apply(
+                key.name(),
+                "status",
+                json!({"metadata": checked, "status": status}),
+            )
+            .await
+        {
             Ok(written) => cache.absorb_kept(written),
             Err(error) if error.is_not_found() => return Ok(false),
             Err(error) => return Err(error),

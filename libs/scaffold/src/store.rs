@@ -33,7 +33,12 @@ pub struct Store {
 impl Store {
     /// For another cluster, or another field manager.
     pub fn new(client: Client, component: Component) -> Self {
-        Self { client, manager: component.manager(), tenure: None, dry_run: false }
+        Self {
+            client,
+            manager: component.manager(),
+            tenure: None,
+            dry_run: false,
+        }
     }
 
     /// The client underneath, for what this type doesn't do.
@@ -61,20 +66,32 @@ impl Store {
             kind: resource.kind.clone(),
             namespace: namespace.into(),
         };
-        Objects { collection, read_as: PhantomData }
+        Objects {
+            collection,
+            read_as: PhantomData,
+        }
     }
 
     /// The same, with writes that the API server checks and doesn't keep.
     pub fn dry_run(&self) -> Self {
-        Self { dry_run: true, ..self.clone() }
+        Self {
+            dry_run: true,
+            ..self.clone()
+        }
     }
 
     pub(crate) fn during(&self, tenure: Tenure) -> Self {
-        Self { tenure: Some(tenure), ..self.clone() }
+        Self {
+            tenure: Some(tenure),
+            ..self.clone()
+        }
     }
 
     pub(crate) fn on_behalf_of(&self, component: Component) -> Self {
-        Self { manager: component.manager(), ..self.clone() }
+        Self {
+            manager: component.manager(),
+            ..self.clone()
+        }
     }
 }
 
@@ -87,7 +104,15 @@ pub struct Objects<T> {
 impl<T: DeserializeOwned> Objects<T> {
     /// Reads one from the API server.
     pub async fn get(&self, name: &str) -> Result<Option<T>, StoreError> {
-        match self.call(Call { verb: "read", method: Method::GET, name, ..Call::default() }).await {
+        match self
+            .call(Call {
+                verb: "read",
+                method: Method::GET,
+                name,
+                ..Call::default()
+            })
+            .await
+        {
             Err(error) if error.is_not_found() => Ok(None),
             read => read.map(Some),
         }
@@ -111,9 +136,14 @@ impl<T: DeserializeOwned> Objects<T> {
                 JSON,
                 Vec::new(),
             );
-            let page: Page = serde_json::from_str(&text.await?)
-                .map_err(|_| self.collection.failed("list", "", "the answer is not a list"))?;
-            page.items.iter().filter_map(|item| serde_json::from_str(item.get()).ok()).for_each(&mut each);
+            let page: Page = serde_json::from_str(&text.await?).map_err(|_| {
+                self.collection
+                    .failed("list", "", "the answer is not a list")
+            })?;
+            page.items
+                .iter()
+                .filter_map(|item| serde_json::from_str(item.get()).ok())
+                .for_each(&mut each);
             match page.metadata.continue_.filter(|next| !next.is_empty()) {
                 Some(next) => cursor = next,
                 None => return Ok(()),
@@ -131,36 +161,76 @@ impl<T: DeserializeOwned> Objects<T> {
             None => ("create", Method::POST),
             Some(_) => ("update", Method::PUT),
         };
-        let body = serde_json::to_vec(object).map_err(|error| self.collection.failed(verb, name, error))?;
-        self.call(Call { verb, method, name, body, ..Call::default() }).await
+        let body = serde_json::to_vec(object)
+            .map_err(|error| self.collection.failed(verb, name, error))?;
+        self.call(Call {
+            verb,
+            method,
+            name,
+            body,
+            ..Call::default()
+        })
+        .await
     }
 
     /// Applies these fields on the server, taking them from any other manager. The kind and name are filled in.
     /// `subresource` is empty, or `status`.
-    pub async fn apply(&self, name: &str, subresource: &str, mut fields: Value) -> Result<T, StoreError> {
+    pub async fn apply(
+        &self,
+        name: &str,
+        subresource: &str,
+        mut fields: Value,
+    ) -> Result<T, StoreError> {
         if let Some(object) = fields.as_object_mut() {
-            object.insert("apiVersion".into(), self.collection.api_version.as_str().into());
+            object.insert(
+                "apiVersion".into(),
+                self.collection.api_version.as_str().into(),
+            );
             object.insert("kind".into(), self.collection.kind.as_str().into());
-            if let Some(metadata) = object.entry("metadata").or_insert_with(|| json!({})).as_object_mut() {
+            if let Some(metadata) = object
+                .entry("metadata")
+                .or_insert_with(|| json!({}))
+                .as_object_mut()
+            {
                 metadata.insert("name".into(), name.into());
             }
         }
         let call = Call::patch(name, subresource, "application/apply-patch+yaml", &fields);
-        self.call(Call { query: "&force=true", ..call }).await
+        self.call(Call {
+            query: "&force=true",
+            ..call
+        })
+        .await
     }
 
     /// Sends a JSON merge patch, which `metadata.uid` and `metadata.resourceVersion` in it make conditional.
     /// `subresource` is empty, or `status`.
-    pub async fn merge(&self, name: &str, subresource: &str, patch: &Value) -> Result<T, StoreError> {
-        self.call(Call::patch(name, subresource, "application/merge-patch+json", patch)).await
+    pub async fn merge(
+        &self,
+        name: &str,
+        subresource: &str,
+        patch: &Value,
+    ) -> Result<T, StoreError> {
+        self.call(Call::patch(
+            name,
+            subresource,
+            "application/merge-patch+json",
+            patch,
+        ))
+        .await
     }
 
     /// Deletes the object if it is still the one with that UID and resourceVersion. One that is gone is no error.
     pub async fn delete(&self, checked: &ObjectMeta) -> Result<(), StoreError> {
         let name = checked.name.as_deref().unwrap_or_default();
         let body = json!({"preconditions": {"uid": checked.uid, "resourceVersion": checked.resource_version}});
-        let call =
-            Call { verb: "delete", method: Method::DELETE, name, body: body.to_string().into(), ..Call::default() };
+        let call = Call {
+            verb: "delete",
+            method: Method::DELETE,
+            name,
+            body: body.to_string().into(),
+            ..Call::default()
+        };
         match self.collection.send(call).await {
             Err(error) if !error.is_not_found() => Err(error),
             _ => Ok(()),
@@ -168,9 +238,21 @@ impl<T: DeserializeOwned> Objects<T> {
     }
 
     /// Posts to a subresource, such as a pod's `eviction`.
-    pub async fn post(&self, name: &str, subresource: &str, body: &Value) -> Result<(), StoreError> {
+    pub async fn post(
+        &self,
+        name: &str,
+        subresource: &str,
+        body: &Value,
+    ) -> Result<(), StoreError> {
         let body = body.to_string().into();
-        let call = Call { verb: "act on", method: Method::POST, name, subresource, body, ..Call::default() };
+        let call = Call {
+            verb: "act on",
+            method: Method::POST,
+            name,
+            subresource,
+            body,
+            ..Call::default()
+        };
         self.collection.send(call).await.map(drop)
     }
 
@@ -178,7 +260,10 @@ impl<T: DeserializeOwned> Objects<T> {
         let (verb, name) = (call.verb, call.name);
         let text = self.collection.send(call).await?;
         // serde's own message could quote a Secret.
-        serde_json::from_str(&text).map_err(|_| self.collection.failed(verb, name, "the answer is not of this kind"))
+        serde_json::from_str(&text).map_err(|_| {
+            self.collection
+                .failed(verb, name, "the answer is not of this kind")
+        })
     }
 }
 
@@ -221,14 +306,26 @@ impl StoreError {
 
     /// What failed and why, in words that stay the same while the cause does.
     pub fn summary(&self) -> String {
-        let Self { verb, kind, key, detail, .. } = self;
+        let Self {
+            verb,
+            kind,
+            key,
+            detail,
+            ..
+        } = self;
         let known = [
             ("exceeded quota", "a ResourceQuota is used up; raise it"),
             ("quota", "a ResourceQuota forbids it; check that quota"),
-            ("because it is being terminated", "the namespace is being deleted"),
+            (
+                "because it is being terminated",
+                "the namespace is being deleted",
+            ),
             ("denied", "an admission policy denied it; allow it there"),
             ("immutable", "it is immutable; delete it"),
-            ("cannot ", "the controller lacks the right; restore its role from the chart"),
+            (
+                "cannot ",
+                "the controller lacks the right; restore its role from the chart",
+            ),
         ];
         let cause = match known.iter().find(|(words, _)| detail.contains(words)) {
             _ if !self.is_refused() => "the API server failed or did not answer; this is retried",
@@ -261,19 +358,43 @@ struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    fn patch(name: &'a str, subresource: &'a str, content_type: &'static str, patch: &Value) -> Self {
+    fn patch(
+        name: &'a str,
+        subresource: &'a str,
+        content_type: &'static str,
+        patch: &Value,
+    ) -> Self {
         let (content_type, body) = (Some(content_type), patch.to_string().into());
-        Self { verb: "update", method: Method::PATCH, name, subresource, query: "", content_type, body }
+        Self {
+            verb: "update",
+            method: Method::PATCH,
+            name,
+            subresource,
+            query: "",
+            content_type,
+            body,
+        }
     }
 }
 
 impl Collection {
     async fn send(&self, call: Call<'_>) -> Result<String, StoreError> {
-        let Call { verb, method, name, subresource, query, content_type, body } = call;
+        let Call {
+            verb,
+            method,
+            name,
+            subresource,
+            query,
+            content_type,
+            body,
+        } = call;
         let store = &self.store;
         // Without a name the request would be about the whole collection.
         if matches!(name, "" | "." | "..") {
-            return Err(StoreError { code: Some(404), ..self.failed(verb, name, "that is not a name") });
+            return Err(StoreError {
+                code: Some(404),
+                ..self.failed(verb, name, "that is not a name")
+            });
         }
         let mut uri = match subresource {
             "" if method == Method::POST => self.path.clone(),
@@ -286,10 +407,14 @@ impl Collection {
                 return Err(self.failed(verb, name, "this replica no longer holds the Lease"));
             }
             // To warn of unknown fields, which nobody would read, the API server parses each patch a second time.
-            uri += &format!("?fieldManager={}&fieldValidation=Ignore{query}", store.manager);
+            uri += &format!(
+                "?fieldManager={}&fieldValidation=Ignore{query}",
+                store.manager
+            );
             uri += if store.dry_run { "&dryRun=All" } else { "" };
         }
-        self.request(verb, name, method, uri, content_type.unwrap_or(JSON), body).await
+        self.request(verb, name, method, uri, content_type.unwrap_or(JSON), body)
+            .await
     }
 
     async fn request(
@@ -301,26 +426,41 @@ impl Collection {
         content_type: &str,
         body: Vec<u8>,
     ) -> Result<String, StoreError> {
-        let request = http::Request::builder().method(method).uri(uri).header(CONTENT_TYPE, content_type);
-        let request = request.body(body).map_err(|error| self.failed(verb, name, error))?;
+        let request = http::Request::builder()
+            .method(method)
+            .uri(uri)
+            .header(CONTENT_TYPE, content_type);
+        let request = request
+            .body(body)
+            .map_err(|error| self.failed(verb, name, error))?;
         match tokio::time::timeout(REQUEST_LIMIT, self.store.client.request_text(request)).await {
             Ok(Ok(text)) => Ok(text),
-            Ok(Err(kube::Error::Api(status))) => {
-                Err(StoreError { code: Some(status.code), ..self.failed(verb, name, &status.message) })
+            Ok(Err(kube::Error::Api(status))) => Err(StoreError {
+                code: Some(status.code),
+                ..self.failed(verb, name, &status.message)
+            }),
+            Ok(Err(error)) => {
+                Err(self.failed(verb, name, format!("{:#}", anyhow::Error::new(error))))
             }
-            Ok(Err(error)) => Err(self.failed(verb, name, format!("{:#}", anyhow::Error::new(error)))),
             Err(_) => Err(self.failed(verb, name, "no answer in 30 s")),
         }
     }
 
     fn failed(&self, verb: &'static str, name: &str, detail: impl ToString) -> StoreError {
         let key = Key::new(&self.namespace, name);
-        StoreError { verb, kind: self.kind.clone(), key, code: None, detail: detail.to_string() }
+        StoreError {
+            verb,
+            kind: self.kind.clone(),
+            key,
+            code: None,
+            detail: detail.to_string(),
+        }
     }
 }
 
 /// Keeps a name from a spec inside its path segment.
 fn escape(name: &str) -> String {
-    const RESERVED: &percent_encoding::AsciiSet = &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+    const RESERVED: &percent_encoding::AsciiSet =
+        &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'.');
     percent_encoding::utf8_percent_encode(name, RESERVED).to_string()
 }

@@ -29,8 +29,11 @@ pub struct Unread {
 impl Unread {
     /// The object as a `K`.
     pub(crate) fn read<K: Resource + DeserializeOwned>(mut self) -> serde_json::Result<K> {
-        self.rest.insert("metadata".into(), RawValue::from_string("{}".into())?);
-        let mut object = K::deserialize(MapDeserializer::new(self.rest.iter().map(|(name, json)| (&**name, &**json))))?;
+        self.rest
+            .insert("metadata".into(), RawValue::from_string("{}".into())?);
+        let mut object = K::deserialize(MapDeserializer::new(
+            self.rest.iter().map(|(name, json)| (&**name, &**json)),
+        ))?;
         *object.meta_mut() = self.metadata;
         Ok(object)
     }
@@ -39,17 +42,32 @@ impl Unread {
 impl From<ObjectMeta> for Unread {
     fn from(mut metadata: ObjectMeta) -> Self {
         slim(&mut metadata);
-        Self { metadata, rest: BTreeMap::new() }
+        Self {
+            metadata,
+            rest: BTreeMap::new(),
+        }
     }
 }
 
 impl<'de> Deserialize<'de> for Unread {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut rest = BTreeMap::<String, Box<RawValue>>::deserialize(deserializer)?;
-        let metadata = rest.remove("metadata").ok_or_else(|| D::Error::missing_field("metadata"))?;
-        let fields: BTreeMap<&str, &RawValue> = serde_json::from_str(metadata.get()).map_err(D::Error::custom)?;
-        let fields = MapDeserializer::new(fields.into_iter().filter(|(name, _)| *name != "managedFields"));
-        Ok(Self { rest, ..ObjectMeta::deserialize(fields).map_err(D::Error::custom)?.into() })
+        let metadata = rest
+            .remove("metadata")
+            .ok_or_else(|| D::Error::missing_field("metadata"))?;
+        let fields: BTreeMap<&str, &RawValue> =
+            serde_json::from_str(metadata.get()).map_err(D::Error::custom)?;
+        let fields = MapDeserializer::new(
+            fields
+                .into_iter()
+                .filter(|(name, _)| *name != "managedFields"),
+        );
+        Ok(Self {
+            rest,
+            ..ObjectMeta::deserialize(fields)
+                .map_err(D::Error::custom)?
+                .into()
+        })
     }
 }
 
@@ -91,7 +109,10 @@ impl Resource for Unread {
 
 pub(crate) fn slim(meta: &mut ObjectMeta) {
     meta.managed_fields = None;
-    meta.annotations.iter_mut().for_each(|annotations| drop(annotations.remove(LAST_APPLIED)));
+    meta.annotations
+        .iter_mut()
+        .for_each(|annotations| drop(annotations.remove(LAST_APPLIED)));
     // An emptied map would keep its node.
-    meta.annotations.take_if(|annotations| annotations.is_empty());
+    meta.annotations
+        .take_if(|annotations| annotations.is_empty());
 }

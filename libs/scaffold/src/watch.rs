@@ -64,12 +64,17 @@ impl Watch {
 
     /// A cluster-scoped kind.
     pub fn cluster<K: Resource<DynamicType = (), Scope = ClusterResourceScope>>() -> Self {
-        Self { namespaced: false, ..Self::of::<K>() }
+        Self {
+            namespaced: false,
+            ..Self::of::<K>()
+        }
     }
 
     /// Any namespaced kind.
     pub fn dynamic(resource: ApiResource) -> Self {
-        let config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
+        let config = watcher::Config::default()
+            .timeout(WATCH_SECONDS)
+            .page_size(PAGE_SIZE);
         Self {
             resource,
             namespace: None,
@@ -83,17 +88,26 @@ impl Watch {
 
     /// Only in that namespace.
     pub fn in_namespace(self, namespace: &str) -> Self {
-        Self { namespace: Some(namespace.into()), ..self }
+        Self {
+            namespace: Some(namespace.into()),
+            ..self
+        }
     }
 
     /// Only objects that match the label selector.
     pub fn labels(self, selector: &str) -> Self {
-        Self { config: self.config.labels(selector), ..self }
+        Self {
+            config: self.config.labels(selector),
+            ..self
+        }
     }
 
     /// Only objects that match the field selector.
     pub fn fields(self, selector: &str) -> Self {
-        Self { config: self.config.fields(selector), ..self }
+        Self {
+            config: self.config.fields(selector),
+            ..self
+        }
     }
 
     /// Only the object of that name, which a role can allow by `resourceNames`.
@@ -103,26 +117,36 @@ impl Watch {
 
     /// Only metadata: the API server sends no data, spec or status.
     pub fn metadata_only(self) -> Self {
-        Self { metadata_only: true, ..self }
+        Self {
+            metadata_only: true,
+            ..self
+        }
     }
 
     /// For a kind whose CRD may be missing, which then reads as no objects. `on_installed` is told whether it is
     /// there: first before the watch counts as synced, then whenever that changes.
     pub fn optional(self, on_installed: impl Fn(bool) + Send + Sync + 'static) -> Self {
-        Self { on_installed: Some(Arc::new(on_installed)), ..self }
+        Self {
+            on_installed: Some(Arc::new(on_installed)),
+            ..self
+        }
     }
 
     /// Tells of each failure of the watch, which then starts again by itself.
     pub fn on_failure(self, on_failure: impl Fn() + Send + Sync + 'static) -> Self {
-        Self { on_failure: Some(Arc::new(on_failure)), ..self }
+        Self {
+            on_failure: Some(Arc::new(on_failure)),
+            ..self
+        }
     }
 
     /// This watch once for each namespace that the install is confined to, or else as it is.
     pub(crate) fn confined(self, ctx: &Context) -> Vec<Self> {
         match ctx.process.watched.as_slice() {
-            watched @ [_, ..] if self.namespaced && self.namespace.is_none() => {
-                watched.iter().map(|namespace| self.clone().in_namespace(namespace)).collect()
-            }
+            watched @ [_, ..] if self.namespaced && self.namespace.is_none() => watched
+                .iter()
+                .map(|namespace| self.clone().in_namespace(namespace))
+                .collect(),
             _ => vec![self],
         }
     }
@@ -179,13 +203,14 @@ impl Watch {
             return watcher(self.api(client), self.config.clone()).boxed();
         }
         let whole = |partial: PartialObjectMeta<Unread>| Unread::from(partial.metadata);
-        let events = watcher(self.api(client), self.config.clone()).map_ok(move |event| match event {
-            Event::Init => Event::Init,
-            Event::InitApply(partial) => Event::InitApply(whole(partial)),
-            Event::InitDone => Event::InitDone,
-            Event::Apply(partial) => Event::Apply(whole(partial)),
-            Event::Delete(partial) => Event::Delete(whole(partial)),
-        });
+        let events =
+            watcher(self.api(client), self.config.clone()).map_ok(move |event| match event {
+                Event::Init => Event::Init,
+                Event::InitApply(partial) => Event::InitApply(whole(partial)),
+                Event::InitDone => Event::InitDone,
+                Event::Apply(partial) => Event::Apply(whole(partial)),
+                Event::Delete(partial) => Event::Delete(whole(partial)),
+            });
         events.boxed()
     }
 

@@ -50,18 +50,27 @@ impl<K: Resource> Watched<K> {
 
     /// Asks for a pass over every object.
     pub fn wake_all(&self) {
-        self.cache.keys().into_iter().for_each(|key| self.queue.wake(key));
+        self.cache
+            .keys()
+            .into_iter()
+            .for_each(|key| self.queue.wake(key));
     }
 
     /// Asks for a pass over those objects of one namespace that are `chosen`.
     pub fn wake_in(&self, namespace: &str, chosen: impl Fn(&K) -> bool) {
         let objects = self.cache.in_namespace(namespace);
-        objects.iter().filter(|object| chosen(object)).for_each(|object| self.queue.wake(Key::of(object.meta())));
+        objects
+            .iter()
+            .filter(|object| chosen(object))
+            .for_each(|object| self.queue.wake(Key::of(object.meta())));
     }
 }
 
 impl<K> Clone for Watched<K> {
     fn clone(&self) -> Self {
-        Self { cache: self.cache.clone(), queue: self.queue.clone() }
+        Self {
+            cache: self.cache.clone(),
+            queue: self.queue.clone(),
+        }
     }
 }

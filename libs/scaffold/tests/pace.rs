@@ -18,7 +18,13 @@ fn retries_slow_down_to_five_minutes_and_come_faster_as_expiry_nears() {
         waits.push(next.duration_since(now).as_secs());
         now = next;
     }
-    assert!(waits.iter().max().is_some_and(|longest| (225..=300).contains(longest)), "{waits:?}");
+    assert!(
+        waits
+            .iter()
+            .max()
+            .is_some_and(|longest| (225..=300).contains(longest)),
+        "{waits:?}"
+    );
     assert_eq!((waits.first(), waits.last()), (Some(&0), Some(&0)));
 }
 
@@ -27,16 +33,37 @@ fn status_is_written_only_when_our_part_of_it_changes() {
     let at = |second| Timestamp::from_second(second).unwrap();
     let change = |verdict: Verdict, held: &Value, second| {
         let report = Report::new([Verdict::holds(Accepted, "fine"), verdict]);
-        report.change(Share::of(Component::Enrollment, "GridNetwork"), held.clone(), Some(1), at(second))
+        report.change(
+            Share::of(Component::Enrollment, "GridNetwork"),
+            held.clone(),
+            Some(1),
+            at(second),
+        )
     };
-    let time = |status: &Value| status.pointer("/conditions/1/lastTransitionTime").cloned().unwrap();
+    let time = |status: &Value| {
+        status
+            .pointer("/conditions/1/lastTransitionTime")
+            .cloned()
+            .unwrap()
+    };
     let waiting = |reason| Verdict::fails(Enrolled, reason, "why");
 
     let mut held = change(waiting(Enrollment::NameTaken), &Value::Null, 1).unwrap();
-    let theirs = json!({"type": "Ready", "status": "True", "reason": "Ready", "lastTransitionTime": at(0)});
-    held.get_mut("conditions").unwrap().as_array_mut().unwrap().push(theirs);
+    let theirs =
+        json!({"type": "Ready", "status": "True", "reason": "Ready", "lastTransitionTime": at(0)});
+    held.get_mut("conditions")
+        .unwrap()
+        .as_array_mut()
+        .unwrap()
+        .push(theirs);
     assert_eq!(change(waiting(Enrollment::NameTaken), &held, 2), None);
     let reworded = change(waiting(Enrollment::Refused), &held, 3).unwrap();
-    assert_eq!((time(&reworded), reworded.to_string().contains("Ready")), (json!(at(1)), false));
-    assert_eq!(time(&change(Verdict::holds(Enrolled, "done"), &held, 4).unwrap()), json!(at(4)));
+    assert_eq!(
+        (time(&reworded), reworded.to_string().contains("Ready")),
+        (json!(at(1)), false)
+    );
+    assert_eq!(
+        time(&change(Verdict::holds(Enrolled, "done"), &held, 4).unwrap()),
+        json!(at(4))
+    );
 }

@@ -35,16 +35,29 @@ pub enum Turn {
 pub fn turn(duty: &Duty, memory: &Memory, now: Timestamp) -> Turn {
     let leaf = duty.pair.leaf();
     let edition = duty.edition_of(leaf);
-    let checked = memory.checked.as_ref().filter(|checked| checked.edition == edition);
-    let check_at = duty.check_every.map(|every| match checked.filter(|last| last.report == duty.report) {
-        Some(last) => last.at.checked_add(every).unwrap_or(Timestamp::MAX),
-        None => now,
-    });
+    let checked = memory
+        .checked
+        .as_ref()
+        .filter(|checked| checked.edition == edition);
+    let check_at =
+        duty.check_every.map(
+            |every| match checked.filter(|last| last.report == duty.report) {
+                Some(last) => last.at.checked_add(every).unwrap_or(Timestamp::MAX),
+                None => now,
+            },
+        );
 
-    let is_superseded = memory.checked.iter().any(|last| last.superseded.as_deref() == Some(leaf.fingerprint()));
+    let is_superseded = memory
+        .checked
+        .iter()
+        .any(|last| last.superseded.as_deref() == Some(leaf.fingerprint()));
     let is_wanted = now >= duty.due || duty.is_requested || is_superseded;
     let failure = memory.pace.failure(&edition).filter(|_| is_wanted);
-    let renew_at = if is_wanted { failure.map_or(now, |(_, until)| until) } else { duty.due };
+    let renew_at = if is_wanted {
+        failure.map_or(now, |(_, until)| until)
+    } else {
+        duty.due
+    };
 
     // A report that falls due while the last one times out must not keep a renewal from its turn.
     if check_at.is_some_and(|at| at <= now) && !(checked.is_some() && renew_at <= now) {
@@ -53,9 +66,14 @@ pub fn turn(duty: &Duty, memory: &Memory, now: Timestamp) -> Turn {
     if renew_at <= now {
         return Turn::Renew;
     }
-    let trouble = checked.and_then(|last| last.refusal.as_ref()).or(failure.map(|(said, _)| said));
+    let trouble = checked
+        .and_then(|last| last.refusal.as_ref())
+        .or(failure.map(|(said, _)| said));
     let verdict = trouble.cloned().unwrap_or_else(|| duty.on_schedule());
-    Turn::Wait(verdict, Next::earliest(now, check_at.into_iter().chain([renew_at])))
+    Turn::Wait(
+        verdict,
+        Next::earliest(now, check_at.into_iter().chain([renew_at])),
+    )
 }
 
 #[cfg(test)]
@@ -69,8 +87,13 @@ mod tests {
 
     #[test]
     fn a_trust_check_comes_first_but_never_keeps_a_renewal_waiting() {
-        let plan = decide(&snapshot(SIGNER, &[(TRUST_CHECK_SECONDS, "300")]), Timestamp::UNIX_EPOCH);
-        let Plan::Keep(duty) = plan else { panic!("it is not renewed") };
+        let plan = decide(
+            &snapshot(SIGNER, &[(TRUST_CHECK_SECONDS, "300")]),
+            Timestamp::UNIX_EPOCH,
+        );
+        let Plan::Keep(duty) = plan else {
+            panic!("it is not renewed")
+        };
         // Minutes from the due time: now, and the last check with whether it found another CA signing.
         let cases = [
             (-60, None, "check"),
@@ -90,10 +113,19 @@ mod tests {
                 refusal: None,
                 superseded: is_superseded.then(|| duty.pair.leaf().fingerprint().into()),
             });
-            let outcome = match turn(&duty, &Memory { checked, ..Memory::default() }, at(now)) {
+            let outcome = match turn(
+                &duty,
+                &Memory {
+                    checked,
+                    ..Memory::default()
+                },
+                at(now),
+            ) {
                 Turn::Check => "check".into(),
                 Turn::Renew => "renew".into(),
-                Turn::Wait(_, Next::At(when)) => format!("wait until {}", when.duration_since(duty.due).as_mins()),
+                Turn::Wait(_, Next::At(when)) => {
+                    format!("wait until {}", when.duration_since(duty.due).as_mins())
+                }
                 Turn::Wait(_, next) => format!("{next:?}"),
             };
             assert_eq!(outcome, expected, "in minute {now}, after {last:?}");

@@ -18,12 +18,21 @@ pub(super) fn parse(text: &str) -> Result<OperatorConfig, Refusal> {
     }
     let sections: BTreeMap<String, IgnoredAny> = from_yaml(text)?;
     // The version comes first, since another version's fields would otherwise be reported as typos.
-    if from_yaml::<Versioned>(text)?.version.is_some_and(|version| version != "1") {
+    if from_yaml::<Versioned>(text)?
+        .version
+        .is_some_and(|version| version != "1")
+    {
         return Err(Refusal::new("version", "this release reads version 1"));
     }
     Ok(OperatorConfig {
-        site: from_yaml::<File>(text)?.site.map(SiteSection::check).transpose()?,
-        ignored_sections: sections.into_keys().filter(|name| name != "version" && name != "site").collect(),
+        site: from_yaml::<File>(text)?
+            .site
+            .map(SiteSection::check)
+            .transpose()?,
+        ignored_sections: sections
+            .into_keys()
+            .filter(|name| name != "version" && name != "site")
+            .collect(),
     })
 }
 
@@ -78,26 +87,55 @@ impl SiteSection {
             ));
         }
         let signer = self.signer_endpoint.map(SignerSection::check).transpose()?;
-        let invite = self.invite_secret_ref.map(|r| secret_key("site.inviteSecretRef", r.name, r.key, key::TOKEN));
-        if invite.is_some() && signer.as_ref().is_some_and(|signer| signer.ca_bundle.is_none()) {
+        let invite = self
+            .invite_secret_ref
+            .map(|r| secret_key("site.inviteSecretRef", r.name, r.key, key::TOKEN));
+        if invite.is_some()
+            && signer
+                .as_ref()
+                .is_some_and(|signer| signer.ca_bundle.is_none())
+        {
             let problem = "it is required with inviteSecretRef, so that the token goes only to a trusted server";
             return Err(Refusal::new("site.signerEndpoint.caBundleRef", problem));
         }
-        Ok(Site { name: self.name, signer, invite: invite.transpose()? })
+        Ok(Site {
+            name: self.name,
+            signer,
+            invite: invite.transpose()?,
+        })
     }
 }
 
 impl SignerSection {
     fn check(self) -> Result<SignerEndpoint, Refusal> {
-        let url = self.url.parse().map_err(|problem| Refusal::new(URL, problem))?;
-        let ca_bundle = self.ca_bundle_ref.map(|r| r.check("site.signerEndpoint.caBundleRef")).transpose()?;
-        let pinned = self.grid_ca_bundle_ref.map(|r| r.check("site.signerEndpoint.gridCaBundleRef")).transpose()?;
+        let url = self
+            .url
+            .parse()
+            .map_err(|problem| Refusal::new(URL, problem))?;
+        let ca_bundle = self
+            .ca_bundle_ref
+            .map(|r| r.check("site.signerEndpoint.caBundleRef"))
+            .transpose()?;
+        let pinned = self
+            .grid_ca_bundle_ref
+            .map(|r| r.check("site.signerEndpoint.gridCaBundleRef"))
+            .transpose()?;
         let renews = match self.rotation.as_deref() {
             None | Some("Enabled") => true,
             Some("Disabled") => false,
-            Some(_) => return Err(Refusal::new("site.signerEndpoint.rotation", "it must be Enabled or Disabled")),
+            Some(_) => {
+                return Err(Refusal::new(
+                    "site.signerEndpoint.rotation",
+                    "it must be Enabled or Disabled",
+                ));
+            }
         };
-        Ok(SignerEndpoint { url, grid_ca_bundle: pinned.or_else(|| ca_bundle.clone()), ca_bundle, renews })
+        Ok(SignerEndpoint {
+            url,
+            grid_ca_bundle: pinned.or_else(|| ca_bundle.clone()),
+            ca_bundle,
+            renews,
+        })
     }
 }
 
@@ -111,14 +149,27 @@ impl BundleRef {
     }
 }
 
-fn secret_key(field: &str, name: String, key: Option<String>, default_key: &str) -> Result<SecretKeyRef, Refusal> {
+fn secret_key(
+    field: &str,
+    name: String,
+    key: Option<String>,
+    default_key: &str,
+) -> Result<SecretKeyRef, Refusal> {
     if !names::is_object_name(&name) {
-        return Err(Refusal::new(format!("{field}.name"), "it is not a valid name for a Secret"));
+        return Err(Refusal::new(
+            format!("{field}.name"),
+            "it is not a valid name for a Secret",
+        ));
     }
     let key = key.unwrap_or_else(|| default_key.into());
-    let allowed = key.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
+    let allowed = key
+        .bytes()
+        .all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
     if !allowed || !(1..=names::MAX_NAME).contains(&key.len()) {
-        return Err(Refusal::new(format!("{field}.key"), "it is not a valid key for a Secret"));
+        return Err(Refusal::new(
+            format!("{field}.key"),
+            "it is not a valid key for a Secret",
+        ));
     }
     Ok(SecretKeyRef { name, key })
 }
@@ -141,9 +192,15 @@ fn from_yaml<T: DeserializeOwned + Default>(text: &str) -> Result<T, Refusal> {
             let path = path.trim_end_matches(['.', '?']);
             let problem = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             if problem.contains("replayed") {
-                return Err(Refusal::new(KEY, "its aliases (*name) expand to too much; write the values out"));
+                return Err(Refusal::new(
+                    KEY,
+                    "its aliases (*name) expand to too much; write the values out",
+                ));
             }
-            Err(Refusal::new(if path.is_empty() { KEY } else { path }, problem))
+            Err(Refusal::new(
+                if path.is_empty() { KEY } else { path },
+                problem,
+            ))
         }
     }
 }

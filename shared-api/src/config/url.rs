@@ -21,7 +21,9 @@ impl SignerUrl {
     /// The prefix of every route: empty, or a path with no final slash.
     pub fn path(&self) -> &str {
         let rest = self.text.trim_start_matches("https://");
-        rest.find('/').and_then(|start| rest.get(start..)).unwrap_or_default()
+        rest.find('/')
+            .and_then(|start| rest.get(start..))
+            .unwrap_or_default()
     }
 
     /// The host name or address, without brackets or a final dot.
@@ -32,13 +34,18 @@ impl SignerUrl {
     /// Refuses a host that any site could pose as, or that is not listed. An empty list allows any.
     pub fn confine(&self, trust_domain: &str, signer_hosts: &[String]) -> Result<(), String> {
         let host = self.host();
-        if host.strip_suffix(trust_domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')) {
+        if host
+            .strip_suffix(trust_domain)
+            .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+        {
             return Err(format!(
                 "{host} lies in the trust domain {trust_domain}, where any site could pose as the signer; use another name"
             ));
         }
         if !signer_hosts.is_empty() && !signer_hosts.iter().any(|listed| bare(listed) == host) {
-            return Err(format!("{host} is not in --signer-hosts; correct it, or add it to enrollment.signerHosts"));
+            return Err(format!(
+                "{host} is not in --signer-hosts; correct it, or add it to enrollment.signerHosts"
+            ));
         }
         Ok(())
     }
@@ -54,7 +61,10 @@ impl FromStr for SignerUrl {
             return Err("it may have no query (?) or fragment (#)");
         }
         let uri: Uri = text.trim().parse().map_err(|_| MALFORMED)?;
-        if !uri.scheme_str().is_some_and(|scheme| scheme.eq_ignore_ascii_case("https")) {
+        if !uri
+            .scheme_str()
+            .is_some_and(|scheme| scheme.eq_ignore_ascii_case("https"))
+        {
             return Err("it must start with https://");
         }
         let authority = uri.authority().ok_or(MALFORMED)?;
@@ -63,7 +73,11 @@ impl FromStr for SignerUrl {
         }
         let port = match authority.as_str().strip_prefix(authority.host()) {
             Some("") => String::new(),
-            Some(rest) => match rest.strip_prefix(':').filter(|p| !p.starts_with('+')).map(str::parse::<u16>) {
+            Some(rest) => match rest
+                .strip_prefix(':')
+                .filter(|p| !p.starts_with('+'))
+                .map(str::parse::<u16>)
+            {
                 Some(Ok(port @ 1..)) => format!(":{port}"),
                 _ => return Err("its port must be a number from 1 to 65535"),
             },
@@ -71,14 +85,23 @@ impl FromStr for SignerUrl {
         };
         let host = bare(authority.host());
         let is_name = host.split('.').all(|label| {
-            !label.is_empty() && label.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_')
+            !label.is_empty()
+                && label
+                    .bytes()
+                    .all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_')
         });
         let written = match host.parse::<std::net::Ipv6Addr>() {
             Ok(_) => format!("[{host}]"),
             Err(_) if is_name => host.clone(),
             Err(_) => return Err(MALFORMED),
         };
-        Ok(Self { text: format!("https://{written}{port}{}", uri.path().trim_end_matches('/')), host })
+        Ok(Self {
+            text: format!(
+                "https://{written}{port}{}",
+                uri.path().trim_end_matches('/')
+            ),
+            host,
+        })
     }
 }
 
@@ -89,5 +112,8 @@ impl fmt::Display for SignerUrl {
 }
 
 fn bare(host: &str) -> String {
-    host.trim().trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase()
+    host.trim()
+        .trim_matches(['[', ']'])
+        .trim_end_matches('.')
+        .to_ascii_lowercase()
 }

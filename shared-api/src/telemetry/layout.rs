@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use kube::Resource;
 
 use super::{
-    BuiltInIssuer, CaSecretRef, CertManagerIssuer, CertificateEntry, ManagementState, ProvidedIssuer, TelemetryTLS,
-    Usage,
+    BuiltInIssuer, CaSecretRef, CertManagerIssuer, CertificateEntry, ManagementState,
+    ProvidedIssuer, TelemetryTLS, Usage,
 };
 use crate::names::{self, MAX_NAME, derived, label};
 
@@ -39,7 +39,9 @@ impl fmt::Display for IssuerChoice<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::BuiltIn(_) => f.write_str("builtIn"),
-            Self::CertManager(issuer) => write!(f, "{}/{}", issuer.issuer_ref.kind, issuer.issuer_ref.name),
+            Self::CertManager(issuer) => {
+                write!(f, "{}/{}", issuer.issuer_ref.kind, issuer.issuer_ref.name)
+            }
             Self::Provided(_) => f.write_str("provided"),
         }
     }
@@ -93,7 +95,9 @@ impl TelemetryTLS {
 
     /// Who issues its certificates.
     pub fn issuer(&self) -> IssuerChoice<'_> {
-        let Some(issuer) = &self.spec.issuer else { return IssuerChoice::BuiltIn(BuiltInIssuer::default()) };
+        let Some(issuer) = &self.spec.issuer else {
+            return IssuerChoice::BuiltIn(BuiltInIssuer::default());
+        };
         match (&issuer.cert_manager, &issuer.provided) {
             (Some(cert_manager), _) => IssuerChoice::CertManager(cert_manager),
             (None, Some(provided)) => IssuerChoice::Provided(provided),
@@ -103,7 +107,11 @@ impl TelemetryTLS {
 
     /// Its certificates, in the order of the spec.
     pub fn leaves(&self, cluster_domain: &str) -> Vec<Leaf> {
-        self.spec.certificates.iter().map(|entry| self.leaf(entry, cluster_domain)).collect()
+        self.spec
+            .certificates
+            .iter()
+            .map(|entry| self.leaf(entry, cluster_domain))
+            .collect()
     }
 
     /// The Secret with its CAs and the stage of their rotation, whatever the issuer.
@@ -126,26 +134,47 @@ impl TelemetryTLS {
         let namespace = entry.namespace.as_deref().unwrap_or(self.home());
         let secret_name = match &entry.secret_name {
             Some(name) if namespace == self.home() => name.clone(),
-            _ => derived(&format!("{}-{}", self.stem_in(namespace), entry.name), "-tls", MAX_NAME),
+            _ => derived(
+                &format!("{}-{}", self.stem_in(namespace), entry.name),
+                "-tls",
+                MAX_NAME,
+            ),
         };
 
-        let public = matches!(self.issuer(), IssuerChoice::CertManager(issuer) if !issuer.internal_names);
+        let public =
+            matches!(self.issuer(), IssuerChoice::CertManager(issuer) if !issuer.internal_names);
         let mut dns_names = Vec::new();
         let mut endpoint = None;
         if public {
             let port = entry.service.as_ref().map_or(443, |service| service.port);
-            endpoint = entry.dns_names.iter().find(|name| !name.starts_with('*')).map(|host| format!("{host}:{port}"));
+            endpoint = entry
+                .dns_names
+                .iter()
+                .find(|name| !name.starts_with('*'))
+                .map(|host| format!("{host}:{port}"));
         } else if let Some(service) = &entry.service {
             let short = format!("{}.{namespace}.svc", service.name);
             let long = format!("{short}.{cluster_domain}");
             endpoint = Some(format!("{short}:{}", service.port));
-            let pods = service.headless.then(|| [format!("*.{short}"), format!("*.{long}")]);
-            dns_names.extend([service.name.clone(), format!("{}.{namespace}", service.name), short, long]);
+            let pods = service
+                .headless
+                .then(|| [format!("*.{short}"), format!("*.{long}")]);
+            dns_names.extend([
+                service.name.clone(),
+                format!("{}.{namespace}", service.name),
+                short,
+                long,
+            ]);
             dns_names.extend(pods.into_iter().flatten());
         }
         let dns_names = distinct(dns_names.into_iter().chain(entry.dns_names.iter().cloned()));
         // An address that doesn't parse makes the object not `Accepted`.
-        let ip_addresses = distinct(entry.ip_addresses.iter().filter_map(|address| address.parse().ok()));
+        let ip_addresses = distinct(
+            entry
+                .ip_addresses
+                .iter()
+                .filter_map(|address| address.parse().ok()),
+        );
 
         let named = !dns_names.is_empty() || !ip_addresses.is_empty();
         let client = !named || entry.usages.contains(&Usage::Client);
@@ -164,7 +193,11 @@ impl TelemetryTLS {
 
     /// Outside its own namespace, a name starts with where it came from.
     fn stem_in(&self, namespace: &str) -> String {
-        if namespace == self.home() { self.own_name().into() } else { format!("{}.{}", self.home(), self.own_name()) }
+        if namespace == self.home() {
+            self.own_name().into()
+        } else {
+            format!("{}.{}", self.home(), self.own_name())
+        }
     }
 
     fn own_name(&self) -> &str {

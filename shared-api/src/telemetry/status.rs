@@ -62,7 +62,9 @@ pub struct CaRotationStatus {
 }
 
 /// A stage of a CA rotation.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display,
+)]
 pub enum CaStage {
     #[default]
     Stable,
@@ -74,8 +76,14 @@ impl fmt::Display for CaRotationStatus {
     /// One sentence, for a condition.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (&self.waiting_for, self.ends_at) {
-            (Some(late), _) => write!(f, "Stage {} of the CA rotation waits for {late}.", self.stage),
-            (None, Some(end)) => write!(f, "Stage {} of the CA rotation ends at {end}.", self.stage),
+            (Some(late), _) => write!(
+                f,
+                "Stage {} of the CA rotation waits for {late}.",
+                self.stage
+            ),
+            (None, Some(end)) => {
+                write!(f, "Stage {} of the CA rotation ends at {end}.", self.stage)
+            }
             (None, None) => write!(f, "The CA rotation is in stage {}.", self.stage),
         }
     }

@@ -26,8 +26,12 @@ fn the_hub_chart_has_our_crds() -> Outcome {
 #[test]
 fn the_hub_chart_has_the_site_charts_workload_template() -> Outcome {
     let original = fs::read_to_string(root().join("charts/gridtls/templates/_workload.tpl"))?;
-    let copy = format!("{{{{/* Generated from charts/gridtls by `make generate`. */}}}}\n{original}");
-    file_holds(&root().join("charts/gridtls-signer/templates/_workload.tpl"), &copy)
+    let copy =
+        format!("{{{{/* Generated from charts/gridtls by `make generate`. */}}}}\n{original}");
+    file_holds(
+        &root().join("charts/gridtls-signer/templates/_workload.tpl"),
+        &copy,
+    )
 }
 
 #[test]
@@ -37,7 +41,10 @@ fn the_docs_list_every_reason() -> Outcome {
 
 #[test]
 fn the_docs_list_every_field() -> Outcome {
-    file_holds(&root().join("docs/reference.md"), &pages::reference(&[crds::site(), crds::hub()].concat()))
+    file_holds(
+        &root().join("docs/reference.md"),
+        &pages::reference(&[crds::site(), crds::hub()].concat()),
+    )
 }
 
 fn chart_has(chart: &str, crds: Vec<CustomResourceDefinition>) -> Outcome {
@@ -48,16 +55,25 @@ fn chart_has(chart: &str, crds: Vec<CustomResourceDefinition>) -> Outcome {
         file_holds(&path, &template(crd)?)?;
         expected.insert(path);
     }
-    let found: BTreeSet<_> = fs::read_dir(&folder)?.flatten().map(|entry| entry.path()).collect();
+    let found: BTreeSet<_> = fs::read_dir(&folder)?
+        .flatten()
+        .map(|entry| entry.path())
+        .collect();
     assert_eq!(found, expected, "{chart} has a CRD that shared-api doesn't");
     Ok(())
 }
 
 fn template(mut crd: CustomResourceDefinition) -> Outcome<String> {
     // Deleting a CRD deletes its objects, and through them their Secrets.
-    crd.metadata.annotations.get_or_insert_default().insert("helm.sh/resource-policy".into(), "keep".into());
+    crd.metadata
+        .annotations
+        .get_or_insert_default()
+        .insert("helm.sh/resource-policy".into(), "keep".into());
     let yaml = serde_saphyr::to_string(&crd)?;
-    assert!(!yaml.contains("{{"), "Helm would read a description or a rule as a template");
+    assert!(
+        !yaml.contains("{{"),
+        "Helm would read a description or a rule as a template"
+    );
     Ok(format!(
         "{{{{- if .Values.crds.enabled }}}}\n# Generated from shared-api by `make generate`.\n{yaml}{{{{- end }}}}\n"
     ))
@@ -69,7 +85,11 @@ fn file_holds(path: &Path, expected: &str) -> Outcome {
         fs::write(path, expected)?;
     }
     let found = fs::read_to_string(path).unwrap_or_default();
-    assert!(found == expected, "{} differs from shared-api: run `make generate`", path.display());
+    assert!(
+        found == expected,
+        "{} differs from shared-api: run `make generate`",
+        path.display()
+    );
     Ok(())
 }
 

@@ -15,7 +15,10 @@ site:
 #[test]
 fn the_way_that_a_config_is_written_makes_no_difference() {
     let clean = OperatorConfig::parse(CLEAN).unwrap();
-    assert_eq!(clean.signer().unwrap().url.as_str(), "https://signer.example.com:8443");
+    assert_eq!(
+        clean.signer().unwrap().url.as_str(),
+        "https://signer.example.com:8443"
+    );
     let json = r#"{"site": {"name": "east", "inviteSecretRef": {"name": "grid-invite-east"},
         "signerEndpoint": {"url": "https:\/\/signer.example.com:8443", "caBundleRef": {"name": "grid-ca-bundle", "kind": "Secret"}}}}"#;
     let forms = [
@@ -43,7 +46,14 @@ fn the_way_that_a_config_is_written_makes_no_difference() {
 fn a_name_that_looks_like_something_else_stays_text() {
     for name in ["2024", "no", "007", "1e3", "true", "0x1f"] {
         for written in [name.to_owned(), format!("\"{name}\"")] {
-            assert_eq!(OperatorConfig::parse(&format!("site: {{name: {written}}}")).unwrap().site.unwrap().name, name);
+            assert_eq!(
+                OperatorConfig::parse(&format!("site: {{name: {written}}}"))
+                    .unwrap()
+                    .site
+                    .unwrap()
+                    .name,
+                name
+            );
         }
     }
 }
@@ -51,23 +61,43 @@ fn a_name_that_looks_like_something_else_stays_text() {
 #[test]
 fn no_site_and_unknown_sections_are_accepted() {
     for text in ["", "# nothing\n", "---\n", "version: 1", "site:"] {
-        assert_eq!(OperatorConfig::parse(text), Ok(OperatorConfig::default()), "{text:?}");
+        assert_eq!(
+            OperatorConfig::parse(text),
+            Ok(OperatorConfig::default()),
+            "{text:?}"
+        );
     }
-    assert_eq!(OperatorConfig::parse(&format!("{CLEAN}future: [1]")).unwrap().ignored_sections, ["future"]);
+    assert_eq!(
+        OperatorConfig::parse(&format!("{CLEAN}future: [1]"))
+            .unwrap()
+            .ignored_sections,
+        ["future"]
+    );
 }
 
 #[test]
 fn a_refusal_names_the_field_and_the_cause() {
-    let bomb: String = (1..20).map(|n| format!("l{n}: &l{n} [{}]\n", format!("*l{},", n - 1).repeat(9))).collect();
+    let bomb: String = (1..20)
+        .map(|n| format!("l{n}: &l{n} [{}]\n", format!("*l{},", n - 1).repeat(9)))
+        .collect();
     let url = |url: &str| CLEAN.replace("https://signer.example.com:8443", &format!("'{url}'"));
     let cases = [
         (CLEAN.replace("version: 1", "version: 2"), "version"),
         (CLEAN.replace("rotation", "rotaton"), "rotaton"),
         (CLEAN.replace("name: east", "name: East"), "site.name"),
-        (CLEAN.replace("    caBundleRef: {name: grid-ca-bundle, key: ca.crt}\n", ""), "caBundleRef"),
-        (CLEAN.replace("key: ca.crt", "kind: ConfigMap"), "caBundleRef.kind"),
+        (
+            CLEAN.replace("    caBundleRef: {name: grid-ca-bundle, key: ca.crt}\n", ""),
+            "caBundleRef",
+        ),
+        (
+            CLEAN.replace("key: ca.crt", "kind: ConfigMap"),
+            "caBundleRef.kind",
+        ),
         (url("http://signer.example.com"), "https://"),
-        (url("https://me:secret@signer.example.com"), "user or password"),
+        (
+            url("https://me:secret@signer.example.com"),
+            "user or password",
+        ),
         (url("https://signer.example.com?a"), "query"),
         (url("https://signer.example.com#a"), "fragment"),
         (url("https://signer.example.com:port"), "signerEndpoint.url"),
@@ -75,7 +105,10 @@ fn a_refusal_names_the_field_and_the_cause() {
         (url("https://elsewhere.example.com"), "--signer-hosts"),
         (CLEAN.replace("  name: east", "\tname: east"), "tab"),
         (format!("{CLEAN}site: {{name: west}}"), "duplicate"),
-        (CLEAN.replace("  name: east", "  name: east\n  name: west"), "duplicate"),
+        (
+            CLEAN.replace("  name: east", "  name: east\n  name: west"),
+            "duplicate",
+        ),
         (format!("l0: &l0 x\n{bomb}"), "alias"),
         (format!("{CLEAN}#{}", "x".repeat(256 * 1024)), "256 KiB"),
     ];
@@ -83,9 +116,20 @@ fn a_refusal_names_the_field_and_the_cause() {
         let outcome = OperatorConfig::parse(&text)
             .and_then(|config| config.confined("grid.internal", &["signer.example.com".into()]));
         let refusal = outcome.unwrap_err().to_string();
-        assert!(refusal.contains(expected) && !refusal.contains("secret@"), "{refusal} doesn't name {expected}");
+        assert!(
+            refusal.contains(expected) && !refusal.contains("secret@"),
+            "{refusal} doesn't name {expected}"
+        );
     }
-    assert_eq!(OperatorConfig::parse(&url("https://[::1]:1/a/b/")).unwrap().signer().unwrap().url.path(), "/a/b");
+    assert_eq!(
+        OperatorConfig::parse(&url("https://[::1]:1/a/b/"))
+            .unwrap()
+            .signer()
+            .unwrap()
+            .url
+            .path(),
+        "/a/b"
+    );
 }
 
 proptest! {

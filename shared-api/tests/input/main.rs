@@ -6,5 +6,10 @@ mod text;
 use proptest::test_runner::{Config, RngSeed};
 
 fn seeded() -> Config {
-    Config { cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    Config {
+        cases: 500,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }

@@ -4,12 +4,32 @@ use shared_api::names::{MAX_NAME, derived, is_object_name};
 
 #[test]
 fn durations_are_those_of_go() {
-    for (text, millis) in
-        [("90s", 90_000), ("1h30m", 5_400_000), ("30m1h", 5_400_000), ("1.5h", 5_400_000), ("250ms", 250), ("0s", 0)]
-    {
-        assert_eq!(text.parse::<GoDuration>().unwrap().get().as_millis(), millis, "{text}");
+    for (text, millis) in [
+        ("90s", 90_000),
+        ("1h30m", 5_400_000),
+        ("30m1h", 5_400_000),
+        ("1.5h", 5_400_000),
+        ("250ms", 250),
+        ("0s", 0),
+    ] {
+        assert_eq!(
+            text.parse::<GoDuration>().unwrap().get().as_millis(),
+            millis,
+            "{text}"
+        );
     }
-    for text in ["", "90", "90d", "-1h", "1 h", "PT1H", "1H", "h", "1h ", "99999999999h"] {
+    for text in [
+        "",
+        "90",
+        "90d",
+        "-1h",
+        "1 h",
+        "PT1H",
+        "1H",
+        "h",
+        "1h ",
+        "99999999999h",
+    ] {
         assert!(text.parse::<GoDuration>().is_err(), "{text}");
     }
 }

@@ -2,7 +2,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 use pki::{
-    Bundle, Ca, Certificate, Chain, Curve, Expected, Fault, KeyPair, LeafSpec, PrivateKey, PublicKey, Site, Usages,
+    Bundle, Ca, Certificate, Chain, Curve, Expected, Fault, KeyPair, LeafSpec, PrivateKey,
+    PublicKey, Site, Usages,
 };
 
 /// How the common name of each CA that the signer makes begins.
@@ -12,7 +13,10 @@ const TRIAL_LIFE: SignedDuration = SignedDuration::from_hours(1);
 
 /// Whether the signer made `ca`.
 pub fn is_own(ca: &Certificate) -> bool {
-    ca.is_root() && ca.common_name().is_some_and(|name| name.starts_with(OWN_NAME))
+    ca.is_root()
+        && ca
+            .common_name()
+            .is_some_and(|name| name.starts_with(OWN_NAME))
 }
 
 /// `ca`, then each of its parents that is among `candidates`.
@@ -28,7 +32,10 @@ pub fn top(chain: &Chain) -> &Certificate {
 
 /// The certificate of a CA's chain that ends first.
 pub fn first_to_expire(chain: &Chain) -> &Certificate {
-    chain.iter().min_by_key(|certificate| certificate.not_after()).unwrap_or(chain.leaf())
+    chain
+        .iter()
+        .min_by_key(|certificate| certificate.not_after())
+        .unwrap_or(chain.leaf())
 }
 
 /// A CA that can sign.
@@ -47,13 +54,29 @@ impl SigningCa {
 
     /// What follows each leaf: the chain without its root.
     pub fn intermediates(&self) -> Vec<Certificate> {
-        self.chain.iter().filter(|certificate| !certificate.is_root()).cloned().collect()
+        self.chain
+            .iter()
+            .filter(|certificate| !certificate.is_root())
+            .cloned()
+            .collect()
     }
 
     /// Issues a leaf that outlives no certificate of the chain.
-    pub fn issue(&self, spec: &LeafSpec, key: &PublicKey, now: Timestamp) -> Result<Chain, pki::Error> {
+    pub fn issue(
+        &self,
+        spec: &LeafSpec,
+        key: &PublicKey,
+        now: Timestamp,
+    ) -> Result<Chain, pki::Error> {
         let validity = spec.validity.min(self.not_after().duration_since(now));
-        let leaf = self.ca.issue(&LeafSpec { validity, ..spec.clone() }, key, now)?;
+        let leaf = self.ca.issue(
+            &LeafSpec {
+                validity,
+                ..spec.clone()
+            },
+            key,
+            now,
+        )?;
         Ok(Chain::new(leaf, self.intermediates()))
     }
 
@@ -65,10 +88,18 @@ impl SigningCa {
 
     /// Whether the chain allows an identity for each of `sites`.
     pub fn check_identities(&self, sites: &[Site], now: Timestamp) -> Result<(), Fault> {
-        let Some(first) = sites.first() else { return Ok(()) };
+        let Some(first) = sites.first() else {
+            return Ok(());
+        };
         // One leaf has every site's DNS name, so that a large grid costs one signature.
         let dns_names = sites.iter().map(Site::dns_name).collect();
-        self.try_issuing(&LeafSpec { dns_names, ..first.leaf_spec(TRIAL_LIFE) }, now)
+        self.try_issuing(
+            &LeafSpec {
+                dns_names,
+                ..first.leaf_spec(TRIAL_LIFE)
+            },
+            now,
+        )
     }
 
     /// Whether the chain allows `name` in the signer's serving certificate.
@@ -79,22 +110,39 @@ impl SigningCa {
     /// Issues a leaf that is never used, and validates it as a client would.
     fn try_issuing(&self, spec: &LeafSpec, now: Timestamp) -> Result<(), Fault> {
         // Not cut to the chain's end, so that an expired parent is named by the validation.
-        let pair = self.ca.issue_pair(spec, Curve::P256, now).map_err(|error| {
-            let is_expired = matches!(error, pki::Error::CaExpired | pki::Error::BadLifetime);
-            let kind = if is_expired { pki::FaultKind::Expired } else { pki::FaultKind::Unusable };
-            Fault { kind, message: error.to_string() }
-        })?;
+        let pair = self
+            .ca
+            .issue_pair(spec, Curve::P256, now)
+            .map_err(|error| {
+                let is_expired = matches!(error, pki::Error::CaExpired | pki::Error::BadLifetime);
+                let kind = if is_expired {
+                    pki::FaultKind::Expired
+                } else {
+                    pki::FaultKind::Unusable
+                };
+                Fault {
+                    kind,
+                    message: error.to_string(),
+                }
+            })?;
         let trust = self.chain.iter().cloned().collect();
         pki::check_leaf(
             pair.chain(),
-            &Expected { trust: Some(&trust), usages: spec.usages, ..Expected::default() },
+            &Expected {
+                trust: Some(&trust),
+                usages: spec.usages,
+                ..Expected::default()
+            },
             now,
         )
     }
 }
 
 /// A serving certificate of the signer. Each name is a DNS name or an IP address.
-pub fn serving_spec<'a>(names: impl IntoIterator<Item = &'a str>, validity: SignedDuration) -> LeafSpec {
+pub fn serving_spec<'a>(
+    names: impl IntoIterator<Item = &'a str>,
+    validity: SignedDuration,
+) -> LeafSpec {
     let mut spec = LeafSpec {
         common_name: Some("gridtls signer".into()),
         usages: Usages::SERVER,

@@ -35,9 +35,13 @@ impl Reviewer<'_> {
     /// Reviews every CA of `cas`, and `existing`.
     pub fn review_all(&self, cas: Option<&Authorities>, existing: Option<&Ca>) -> Reviews {
         let authorities = || cas.into_iter().flat_map(Authorities::trusted);
-        let signers = authorities().filter_map(|authority| authority.signer.as_ref()).chain(existing);
+        let signers = authorities()
+            .filter_map(|authority| authority.signer.as_ref())
+            .chain(existing);
         let retired = authorities().flat_map(|authority| authority.certificates.iter());
-        let all = signers.map(|ca| (ca.certificate(), Some(ca))).chain(retired.map(|ca| (ca, None)));
+        let all = signers
+            .map(|ca| (ca.certificate(), Some(ca)))
+            .chain(retired.map(|ca| (ca, None)));
         let mut reviews = Reviews(Vec::new());
         for (certificate, signer) in all {
             if reviews.of(certificate).is_none() && !chain::is_own(certificate) {
@@ -52,8 +56,15 @@ impl Reviewer<'_> {
         if !chain::top(&offered).is_root() {
             offered = chain::build(certificate, &self.given.union(&self.stored), self.now);
         }
-        let trouble = signer.and_then(|ca| self.check(&SigningCa { ca: ca.clone(), chain: offered.clone() }).err());
-        let is_whole = chain::top(&offered).is_root() && offered.iter().all(|ca| ca.is_current(self.now));
+        let trouble = signer.and_then(|ca| {
+            self.check(&SigningCa {
+                ca: ca.clone(),
+                chain: offered.clone(),
+            })
+            .err()
+        });
+        let is_whole =
+            chain::top(&offered).is_root() && offered.iter().all(|ca| ca.is_current(self.now));
         // Parents that rule out the identities are not published, since they would break peers that work without them.
         let chain = match trouble.is_none() && is_whole {
             true => offered,
@@ -64,11 +75,20 @@ impl Reviewer<'_> {
 
     fn check(&self, ca: &SigningCa) -> Result<(), Trouble> {
         let refused = |what: &str, fault: Fault| {
-            let reason = if fault.kind == FaultKind::Expired { Reason::CaExpired } else { Reason::CaUnusable };
-            Trouble(reason, format!("clients would refuse {what}, because {fault}"))
+            let reason = if fault.kind == FaultKind::Expired {
+                Reason::CaExpired
+            } else {
+                Reason::CaUnusable
+            };
+            Trouble(
+                reason,
+                format!("clients would refuse {what}, because {fault}"),
+            )
         };
-        ca.check_identities(&self.sites, self.now).map_err(|fault| refused("a site's identity", fault))?;
-        ca.check_server_name(self.host, self.now).map_err(|fault| refused("the signer's certificate", fault))?;
+        ca.check_identities(&self.sites, self.now)
+            .map_err(|fault| refused("a site's identity", fault))?;
+        ca.check_server_name(self.host, self.now)
+            .map_err(|fault| refused("the signer's certificate", fault))?;
         let top = chain::top(&ca.chain);
         if top.is_root() {
             return Ok(());
@@ -90,19 +110,28 @@ impl Reviews {
 
     /// Whether no client accepts the leaves of `ca`. One that only lacks its root still works for some.
     pub fn is_unusable(&self, ca: &Ca) -> bool {
-        self.trouble(ca).is_some_and(|trouble| trouble.0 != Reason::CaRootMissing)
+        self.trouble(ca)
+            .is_some_and(|trouble| trouble.0 != Reason::CaRootMissing)
     }
 
     /// `ca` with its parents.
     pub fn signing(&self, ca: &Ca) -> SigningCa {
         let chain = self.of(ca.certificate()).map(|review| review.chain.clone());
-        SigningCa { ca: ca.clone(), chain: chain.unwrap_or_else(|| ca.certificate().clone().into()) }
+        SigningCa {
+            ca: ca.clone(),
+            chain: chain.unwrap_or_else(|| ca.certificate().clone().into()),
+        }
     }
 
     /// The parents of every CA of `cas`.
     pub fn parents(&self, cas: &Authorities) -> Bundle {
         let issuers = cas.bundle();
-        issuers.iter().filter_map(|ca| self.of(ca)).flat_map(|review| review.chain.intermediates()).cloned().collect()
+        issuers
+            .iter()
+            .filter_map(|ca| self.of(ca))
+            .flat_map(|review| review.chain.intermediates())
+            .cloned()
+            .collect()
     }
 
     /// What sites are to trust: the CAs and their parents.

@@ -30,7 +30,9 @@ impl Access {
     /// kube's own TLS set-up refuses an X.509 v1 client certificate, which kubectl and the API server take.
     pub fn client(&self) -> anyhow::Result<kube::Client> {
         let tls = pki::tls::client_config(&self.trust, self.pair.as_ref())?;
-        let mut https = HttpsConnectorBuilder::new().with_tls_config((*tls).clone()).https_only();
+        let mut https = HttpsConnectorBuilder::new()
+            .with_tls_config((*tls).clone())
+            .https_only();
         if let Some(name) = &self.server_name {
             https = https.with_server_name_resolver(FixedServerNameResolver::new(name.clone()));
         }

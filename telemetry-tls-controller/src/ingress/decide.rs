@@ -28,7 +28,11 @@ pub struct Plan {
 
 pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
     let object = &snapshot.object;
-    let (owner, name, wildcard) = (Owner::of(&**object, object.owner()), object.secret_name(), object.wildcard());
+    let (owner, name, wildcard) = (
+        Owner::of(&**object, object.owner()),
+        object.secret_name(),
+        object.wildcard(),
+    );
     let order = Order {
         owner: &owner,
         namespace: object.home(),
@@ -41,18 +45,33 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
         certificate: snapshot.certificate.as_deref(),
         secret: snapshot.secret.as_deref(),
     };
-    let secret = snapshot.secret.as_ref().filter(|secret| !secret.bytes(key::TLS_CRT).is_empty());
+    let secret = snapshot
+        .secret
+        .as_ref()
+        .filter(|secret| !secret.bytes(key::TLS_CRT).is_empty());
     let judged = secret.map(|secret| secret.judge(&expected_of_ingress(&wildcard), now));
-    let fault = judged.as_ref().and_then(|judged| judged.as_ref().err()).map(|fault| fault.message.clone());
+    let fault = judged
+        .as_ref()
+        .and_then(|judged| judged.as_ref().err())
+        .map(|fault| fault.message.clone());
     let mut pair = judged.and_then(Result::ok);
 
-    let mut writes: Vec<_> = snapshot.leftovers.iter().filter_map(|leftover| leftover.deletion(&owner.mark)).collect();
+    let mut writes: Vec<_> = snapshot
+        .leftovers
+        .iter()
+        .filter_map(|leftover| leftover.deletion(&owner.mark))
+        .collect();
     let issued = match order.place() {
         Ok(write) => {
             writes.extend(write);
             writes.extend(order.adopt_secret());
-            let done = format!("Secret {name} holds the certificate.{}", order.setback().unwrap_or_default());
-            order.verdict(fault.as_deref(), pair.is_some()).unwrap_or_else(|| Verdict::holds(Issued, done))
+            let done = format!(
+                "Secret {name} holds the certificate.{}",
+                order.setback().unwrap_or_default()
+            );
+            order
+                .verdict(fault.as_deref(), pair.is_some())
+                .unwrap_or_else(|| Verdict::holds(Issued, done))
         }
         Err(trouble) => {
             // A key that is not this object's must not leave the cluster through it.
@@ -74,22 +93,38 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
     };
     let domain = object.domain();
     let hosted = snapshot.hosted.as_ref().filter(|held| {
-        hosted_ref.is_some_and(|it| it.set_ingress_domain) && held.ingress_domain.as_ref() != Some(&domain)
+        hosted_ref.is_some_and(|it| it.set_ingress_domain)
+            && held.ingress_domain.as_ref() != Some(&domain)
     });
     let hosted_patch = hosted.map(|held| {
         let patch = json!({
             "metadata": {"uid": held.meta.uid, "resourceVersion": held.meta.resource_version},
             "spec": {"configuration": {"ingress": {"domain": domain}}},
         });
-        (patch, Event::normal(IssuingEvent::Configured, format!("Set the HostedCluster's ingress domain to {domain}.")))
+        (
+            patch,
+            Event::normal(
+                IssuingEvent::Configured,
+                format!("Set the HostedCluster's ingress domain to {domain}."),
+            ),
+        )
     });
 
     let dates = secret.and_then(|secret| secret.leaf().ok());
-    let next = Next::earliest(now, dates.into_iter().flat_map(|leaf| [leaf.not_before(), leaf.not_after()]));
+    let next = Next::earliest(
+        now,
+        dates
+            .into_iter()
+            .flat_map(|leaf| [leaf.not_before(), leaf.not_after()]),
+    );
     let parcel = match (access, pair) {
-        (Ok(access), Some(pair)) => {
-            Ok(Parcel { access, pair, domain, to: object.spec.deliver_to.clone(), owner: owner.mark.clone() })
-        }
+        (Ok(access), Some(pair)) => Ok(Parcel {
+            access,
+            pair,
+            domain,
+            to: object.spec.deliver_to.clone(),
+            owner: owner.mark.clone(),
+        }),
         (Err(_), _) => Err(Verdict::fails(
             Delivered,
             Delivery::AwaitingKubeconfig,
@@ -104,7 +139,11 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
     Plan {
         writes,
         hosted_patch,
-        verdicts: vec![Verdict::holds(Accepted, "The spec is valid."), resolved, issued],
+        verdicts: vec![
+            Verdict::holds(Accepted, "The spec is valid."),
+            resolved,
+            issued,
+        ],
         parcel,
         next,
     }
@@ -117,10 +156,15 @@ fn access(snapshot: &Snapshot) -> Result<Access, Verdict> {
         None | Some([]) => Err(Verdict::fails(
             ResolvedRefs,
             Input::RefNotFound,
-            format!("Secret {name}, the guest's kubeconfig, is missing or lacks key {key}. Create it."),
+            format!(
+                "Secret {name}, the guest's kubeconfig, is missing or lacks key {key}. Create it."
+            ),
         )),
         Some(text) => kubeconfig::parse(text).map_err(|refusal| {
-            let message = format!("The kubeconfig in Secret {name} is refused: {}", refusal.message);
+            let message = format!(
+                "The kubeconfig in Secret {name} is refused: {}",
+                refusal.message
+            );
             Verdict::fails(ResolvedRefs, refusal.reason, message)
         }),
     }

@@ -51,21 +51,33 @@ pub async fn keep(parcel: Parcel, tell: impl Fn(Verdict, Vec<Event>)) {
             .on_failure(move || failed.notify_one()),
     );
     let router = async {
-        let Some(name) = &to.ingress_controller else { return };
-        follow(Watch::dynamic(Router::resource()).in_namespace(OPERATOR_NAMESPACE).named(name).optional(|_| {})).await;
+        let Some(name) = &to.ingress_controller else {
+            return;
+        };
+        follow(
+            Watch::dynamic(Router::resource())
+                .in_namespace(OPERATOR_NAMESPACE)
+                .named(name)
+                .optional(|_| {}),
+        )
+        .await;
     };
     let store = Store::new(client.clone(), Component::TelemetryTls);
     let deliver = async {
         let mut backoff = Backoff::default();
         loop {
             let mut events = Vec::new();
-            let verdict = match tokio::time::timeout(PASS_LIMIT, deliver(&store, &parcel, &mut events)).await {
-                Ok(Err(error)) if error.is_conflict() => None,
-                Ok(outcome) => Some(outcome.unwrap_or_else(|error| failed_by(&error, to))),
-                Err(_) => Some(unreachable()),
-            };
+            let verdict =
+                match tokio::time::timeout(PASS_LIMIT, deliver(&store, &parcel, &mut events)).await
+                {
+                    Ok(Err(error)) if error.is_conflict() => None,
+                    Ok(outcome) => Some(outcome.unwrap_or_else(|error| failed_by(&error, to))),
+                    Err(_) => Some(unreachable()),
+                };
             let reason = verdict.as_ref().map(|verdict| verdict.reason.to_string());
-            verdict.into_iter().for_each(|verdict| tell(verdict, std::mem::take(&mut events)));
+            verdict
+                .into_iter()
+                .for_each(|verdict| tell(verdict, std::mem::take(&mut events)));
             if reason.as_deref() == Some(Delivered.as_str()) {
                 backoff = Backoff::default();
                 news.notified().await;
@@ -78,9 +90,14 @@ pub async fn keep(parcel: Parcel, tell: impl Fn(Verdict, Vec<Event>)) {
                 }
                 let appeared = news.clone();
                 let on_change = move |change: scaffold::Change<'_>| {
-                    matches!(change, scaffold::Change::Seen(_)).then(|| appeared.notify_one()).unwrap_or_default()
+                    matches!(change, scaffold::Change::Seen(_))
+                        .then(|| appeared.notify_one())
+                        .unwrap_or_default()
                 };
-                Watch::cluster::<Namespace>().named(&to.namespace).follow(client.clone(), on_change).await;
+                Watch::cluster::<Namespace>()
+                    .named(&to.namespace)
+                    .follow(client.clone(), on_change)
+                    .await;
             };
             tokio::select! {
                 () = news.notified() => {}
@@ -92,11 +109,23 @@ pub async fn keep(parcel: Parcel, tell: impl Fn(Verdict, Vec<Event>)) {
     tokio::join!(secret, router, deliver);
 }
 
-async fn deliver(store: &Store, parcel: &Parcel, events: &mut Vec<Event>) -> Result<Verdict, StoreError> {
-    let DeliverTo { namespace, secret_name: name, ingress_controller: router, .. } = &parcel.to;
+async fn deliver(
+    store: &Store,
+    parcel: &Parcel,
+    events: &mut Vec<Event>,
+) -> Result<Verdict, StoreError> {
+    let DeliverTo {
+        namespace,
+        secret_name: name,
+        ingress_controller: router,
+        ..
+    } = &parcel.to;
     let (secrets, leaf) = (store.namespaced::<Secret>(namespace), parcel.pair.leaf());
     let held = secrets.get(name).await?;
-    if held.as_ref().is_some_and(|held| !held.belongs_to(&parcel.owner) && !is_fillable(held)) {
+    if held
+        .as_ref()
+        .is_some_and(|held| !held.belongs_to(&parcel.owner) && !is_fillable(held))
+    {
         let message = format!(
             "Secret {namespace}/{name} in the guest is someone else's. Delete it, or choose another deliverTo.secretName."
         );
@@ -104,11 +133,15 @@ async fn deliver(store: &Store, parcel: &Parcel, events: &mut Vec<Event>) -> Res
     }
     // A renewal changes no name, so it harms no router, whichever domain that serves.
     let old_leaf = held.as_ref().and_then(|held| held.leaf().ok());
-    let is_renewal = old_leaf.as_ref().is_some_and(|old| has_wildcard(old, &parcel.domain));
+    let is_renewal = old_leaf
+        .as_ref()
+        .is_some_and(|old| has_wildcard(old, &parcel.domain));
     if !is_renewal && let Some(mismatch) = check_routers(store, parcel, old_leaf.as_ref()).await? {
         return Ok(mismatch);
     }
-    let mut secret = held.clone().unwrap_or_else(|| new_secret(namespace, name, names::TLS_SECRET_TYPE));
+    let mut secret = held
+        .clone()
+        .unwrap_or_else(|| new_secret(namespace, name, names::TLS_SECRET_TYPE));
     secret.claim(&parcel.owner);
     if secret.pair().ok().as_ref() != Some(&parcel.pair) {
         secret.put(names::key::TLS_CRT, parcel.pair.chain().to_pem());
@@ -116,27 +149,46 @@ async fn deliver(store: &Store, parcel: &Parcel, events: &mut Vec<Event>) -> Res
     }
     if held.as_ref() != Some(&secret) {
         secrets.save(&secret).await?;
-        let message = format!("Wrote Secret {namespace}/{name} in the guest, valid until {}.", leaf.not_after());
+        let message = format!(
+            "Wrote Secret {namespace}/{name} in the guest, valid until {}.",
+            leaf.not_after()
+        );
         events.push(Event::normal(IssuingEvent::Delivered, message));
     }
 
     if let Some(router) = router {
         let routers = store.dynamic::<Router>(&Router::resource(), OPERATOR_NAMESPACE);
         let Some(held) = routers.get(router).await? else {
-            let message = format!("The guest has no IngressController {router} yet. Create it, or correct deliverTo.");
-            return Ok(Verdict::fails(Delivered, Delivery::IngressControllerMissing, message));
+            let message = format!(
+                "The guest has no IngressController {router} yet. Create it, or correct deliverTo."
+            );
+            return Ok(Verdict::fails(
+                Delivered,
+                Delivery::IngressControllerMissing,
+                message,
+            ));
         };
         if let Some(mismatch) = held.mismatch(leaf, &parcel.domain) {
             return Ok(mismatch);
         }
         if !held.uses(name) {
             if held.awaits_domain(Timestamp::now()) {
-                let message = format!("IngressController {router} in the guest has no domain yet. It is waited for.");
-                return Ok(Verdict::fails(Delivered, Delivery::IngressControllerMissing, message));
+                let message = format!(
+                    "IngressController {router} in the guest has no domain yet. It is waited for."
+                );
+                return Ok(Verdict::fails(
+                    Delivered,
+                    Delivery::IngressControllerMissing,
+                    message,
+                ));
             }
             let checked = json!({"uid": held.metadata.uid, "resourceVersion": held.metadata.resource_version});
             routers
-                .merge(router, "", &json!({"metadata": checked, "spec": {"defaultCertificate": {"name": name}}}))
+                .merge(
+                    router,
+                    "",
+                    &json!({"metadata": checked, "spec": {"defaultCertificate": {"name": name}}}),
+                )
                 .await?;
             events.push(Event::normal(
                 IssuingEvent::Configured,
@@ -146,7 +198,10 @@ async fn deliver(store: &Store, parcel: &Parcel, events: &mut Vec<Event>) -> Res
     }
     Ok(Verdict::holds(
         Delivered,
-        format!("Secret {namespace}/{name} in the guest holds certificate {}.", leaf.fingerprint()),
+        format!(
+            "Secret {namespace}/{name} in the guest holds certificate {}.",
+            leaf.fingerprint()
+        ),
     ))
 }
 
@@ -167,20 +222,32 @@ async fn check_routers(
     }
     // Someone else may have pointed a router at the Secret. A guest need not have the kind, nor let us list it.
     if let Some(old_leaf) = old_leaf {
-        match routers.list(|router| affected.extend(router.is_served_by(old_leaf).then_some(router))).await {
+        match routers
+            .list(|router| affected.extend(router.is_served_by(old_leaf).then_some(router)))
+            .await
+        {
             Err(error) if !error.is_refused() => return Err(error),
             _ => {}
         }
     }
     affected.retain(|router| router.uses(&to.secret_name));
-    Ok(affected.iter().find_map(|router| router.mismatch(parcel.pair.leaf(), &parcel.domain)))
+    Ok(affected
+        .iter()
+        .find_map(|router| router.mismatch(parcel.pair.leaf(), &parcel.domain)))
 }
 
 fn failed_by(error: &StoreError, to: &DeliverTo) -> Verdict {
-    tracing::warn!(kubeconfig = to.kubeconfig_secret_ref.name, "in the guest: {}", error.to_string().escape_debug());
+    tracing::warn!(
+        kubeconfig = to.kubeconfig_secret_ref.name,
+        "in the guest: {}",
+        error.to_string().escape_debug()
+    );
     match error.code() {
         Some(404) => {
-            let message = format!("The guest has no namespace {} yet. Create it, or correct deliverTo.", to.namespace);
+            let message = format!(
+                "The guest has no namespace {} yet. Create it, or correct deliverTo.",
+                to.namespace
+            );
             Verdict::fails(Delivered, Delivery::GuestNamespaceMissing, message)
         }
         Some(code @ (400..=407 | 413 | 422)) => {

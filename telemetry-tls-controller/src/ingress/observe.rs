@@ -31,10 +31,24 @@ pub struct Hosted {
 
 impl Hosted {
     pub fn read(object: DynamicObject) -> Option<Self> {
-        let domain = object.data.pointer("/spec/configuration/ingress/domain").and_then(|domain| domain.as_str());
-        let ObjectMeta { uid, resource_version, .. } = object.metadata;
-        let meta = ObjectMeta { uid, resource_version, ..ObjectMeta::default() };
-        Some(Self { meta, ingress_domain: domain.map(Into::into) })
+        let domain = object
+            .data
+            .pointer("/spec/configuration/ingress/domain")
+            .and_then(|domain| domain.as_str());
+        let ObjectMeta {
+            uid,
+            resource_version,
+            ..
+        } = object.metadata;
+        let meta = ObjectMeta {
+            uid,
+            resource_version,
+            ..ObjectMeta::default()
+        };
+        Some(Self {
+            meta,
+            ingress_domain: domain.map(Into::into),
+        })
     }
 }
 
@@ -51,7 +65,10 @@ pub async fn observe(
         has_cert_manager: watches.has_cert_manager(),
         certificate: readers.certificates.get(home, &name).await?,
         secret: readers.secrets.get_surely(home, &name).await?,
-        kubeconfig: readers.secrets.get(home, &object.spec.deliver_to.kubeconfig_secret_ref.name).await?,
+        kubeconfig: readers
+            .secrets
+            .get(home, &object.spec.deliver_to.kubeconfig_secret_ref.name)
+            .await?,
         hosted: hosted.of(ctx, &object).await,
         leftovers,
         object,

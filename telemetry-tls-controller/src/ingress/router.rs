@@ -44,29 +44,40 @@ struct Status {
 
 impl Router {
     pub fn resource() -> ApiResource {
-        ApiResource::from_gvk(&GroupVersionKind::gvk("operator.openshift.io", "v1", "IngressController"))
+        ApiResource::from_gvk(&GroupVersionKind::gvk(
+            "operator.openshift.io",
+            "v1",
+            "IngressController",
+        ))
     }
 
     /// Whether the Secret of that name is its default certificate.
     pub fn uses(&self, secret: &str) -> bool {
-        let reference = self.spec.as_ref().and_then(|spec| spec.default_certificate.as_ref());
+        let reference = self
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.default_certificate.as_ref());
         reference.is_some_and(|reference| reference.name.as_deref() == Some(secret))
     }
 
     /// Whether the certificate is for the domain that it serves.
     pub fn is_served_by(&self, leaf: &Certificate) -> bool {
-        self.domain().is_some_and(|domain| has_wildcard(leaf, &domain))
+        self.domain()
+            .is_some_and(|domain| has_wildcard(leaf, &domain))
     }
 
     /// Whether it is so new that its domain is yet to be set.
     pub fn awaits_domain(&self, now: Timestamp) -> bool {
         let created = self.metadata.creation_timestamp.as_ref();
-        self.domain().is_none() && created.is_some_and(|created| now.duration_since(created.0) < ADMISSION_LIMIT)
+        self.domain().is_none()
+            && created.is_some_and(|created| now.duration_since(created.0) < ADMISSION_LIMIT)
     }
 
     /// `Delivered`, if it is known to serve a domain that the certificate for `wanted` is not for.
     pub fn mismatch(&self, leaf: &Certificate, wanted: &str) -> Option<Verdict> {
-        let served = self.domain().filter(|served| served != wanted && !has_wildcard(leaf, served))?;
+        let served = self
+            .domain()
+            .filter(|served| served != wanted && !has_wildcard(leaf, served))?;
         let name = self.metadata.name.as_deref().unwrap_or_default();
         // Both come from the guest, which may send anything.
         let message = format!(
@@ -74,14 +85,24 @@ impl Router {
              so the router keeps the certificate that it has. Correct cluster or domain, or deliver to another \
              IngressController and Secret."
         );
-        Some(Verdict::fails(Delivered, Delivery::IngressDomainMismatch, message))
+        Some(Verdict::fails(
+            Delivered,
+            Delivery::IngressDomainMismatch,
+            message,
+        ))
     }
 
     /// The ingress operator sets `status.domain` once, from `spec.domain` or the cluster's, and serves that for good.
     fn domain(&self) -> Option<String> {
-        let status = self.status.as_ref().and_then(|status| status.domain.as_deref());
+        let status = self
+            .status
+            .as_ref()
+            .and_then(|status| status.domain.as_deref());
         let spec = self.spec.as_ref().and_then(|spec| spec.domain.as_deref());
-        let domain = [status, spec].into_iter().flatten().find(|domain| !domain.is_empty())?;
+        let domain = [status, spec]
+            .into_iter()
+            .flatten()
+            .find(|domain| !domain.is_empty())?;
         Some(domain.trim_end_matches('.').to_ascii_lowercase())
     }
 }
@@ -102,7 +123,12 @@ mod tests {
         let validity = SignedDuration::from_hours(1);
         let ca = Ca::generate("test", Curve::P256, validity, Timestamp::now()).unwrap();
         let dns_names = vec!["*.apps.example.com".into()];
-        let spec = LeafSpec { dns_names, usages: Usages::SERVER, validity, ..LeafSpec::default() };
+        let spec = LeafSpec {
+            dns_names,
+            usages: Usages::SERVER,
+            validity,
+            ..LeafSpec::default()
+        };
         let pair = ca.issue_pair(&spec, Curve::P256, Timestamp::now()).unwrap();
         let cases = [
             (json!(null), json!(null), false),
@@ -113,9 +139,14 @@ mod tests {
             (json!(null), json!("shard.apps.example.com"), true),
         ];
         for (spec, status, is_mismatch) in cases {
-            let object = json!({"metadata": {}, "spec": {"domain": spec}, "status": {"domain": status}});
+            let object =
+                json!({"metadata": {}, "spec": {"domain": spec}, "status": {"domain": status}});
             let router: Router = serde_json::from_value(object.clone()).unwrap();
-            assert_eq!(router.mismatch(pair.leaf(), "apps.example.com").is_some(), is_mismatch, "{object}");
+            assert_eq!(
+                router.mismatch(pair.leaf(), "apps.example.com").is_some(),
+                is_mismatch,
+                "{object}"
+            );
         }
     }
 }

@@ -24,11 +24,19 @@ pub fn publish(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> (Vec<W
     let endpoints: BTreeMap<_, _> = snapshot
         .entries
         .iter()
-        .filter_map(|entry| Some((format!("{}.endpoint", entry.leaf.name), entry.leaf.endpoint.clone()?)))
+        .filter_map(|entry| {
+            Some((
+                format!("{}.endpoint", entry.leaf.name),
+                entry.leaf.endpoint.clone()?,
+            ))
+        })
         .collect();
     let (mut writes, mut foreign) = (Vec::new(), None);
     for (namespace, held) in &snapshot.bundles {
-        let (held, name) = (held.as_deref(), format!("ConfigMap {namespace}/{}", object.bundle_name(namespace)));
+        let (held, name) = (
+            held.as_deref(),
+            format!("ConfigMap {namespace}/{}", object.bundle_name(namespace)),
+        );
         if held.is_some_and(|held| !may_write(snapshot, held)) {
             foreign.get_or_insert(name);
             continue;
@@ -38,8 +46,15 @@ pub fn publish(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> (Vec<W
             (Some(namespace.clone()), Some(object.bundle_name(namespace)));
         snapshot.owner.adopt(&mut wanted, false);
         let mut data = wanted.data.take().unwrap_or_default();
-        wanted.annotation(ENDPOINTS).unwrap_or_default().split_whitespace().for_each(|old| drop(data.remove(old)));
-        wanted.set_annotation(ENDPOINTS, Some(&endpoints.keys().cloned().collect::<Vec<_>>().join(" ")));
+        wanted
+            .annotation(ENDPOINTS)
+            .unwrap_or_default()
+            .split_whitespace()
+            .for_each(|old| drop(data.remove(old)));
+        wanted.set_annotation(
+            ENDPOINTS,
+            Some(&endpoints.keys().cloned().collect::<Vec<_>>().join(" ")),
+        );
         data.extend(endpoints.clone());
         data.remove(key::CA_CRT);
         if held.is_some_and(|held| cas_in(held) != *trust) {
@@ -51,9 +66,15 @@ pub fn publish(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> (Vec<W
             continue;
         }
         // A namespace that has only just opted in has lost nothing.
-        let said = object.status.as_ref().and_then(|status| Condition::find(&status.conditions, BundlePublished));
-        let was_there = held.is_some() || said.is_some_and(|said| said.message == published(snapshot));
-        let event = snapshot.healed(&name, trust).filter(|_| was_there && !is_intact(held, &wanted));
+        let said = object
+            .status
+            .as_ref()
+            .and_then(|status| Condition::find(&status.conditions, BundlePublished));
+        let was_there =
+            held.is_some() || said.is_some_and(|said| said.message == published(snapshot));
+        let event = snapshot
+            .healed(&name, trust)
+            .filter(|_| was_there && !is_intact(held, &wanted));
         writes.push(Write::new(Change::ConfigMap(wanted.into()), event));
     }
 
@@ -63,21 +84,21 @@ pub fn publish(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> (Vec<W
             Issuing::ConfigMapForeign,
             format!("{name} is someone else's, and is left as it is. Delete it."),
         ),
-        None if let Some(damage) = snapshot.damaged_ca() => {
-            Verdict::fails(BundlePublished, Issuing::AwaitingCa, format!("{damage} Its CA is not in the bundle."))
-        }
+        None if let Some(damage) = snapshot.damaged_ca() => Verdict::fails(
+            BundlePublished,
+            Issuing::AwaitingCa,
+            format!("{damage} Its CA is not in the bundle."),
+        ),
         None if !trust.is_empty() && has_no_ca(snapshot, trust, now) => Verdict::fails(
             BundlePublished,
             Issuing::AwaitingCa,
             "The provided Secrets have no ca.crt, and the bundle still holds only an earlier CA. Add ca.crt, or set caSecretRef.",
         ),
         None if trust.is_empty() => {
-            let source = object
-                .issuer()
-                .ca_secret_ref()
-                .map_or("a ca.crt beside a good certificate, or for caSecretRef".into(), |it| {
-                    format!("Secret {}", it.name)
-                });
+            let source = object.issuer().ca_secret_ref().map_or(
+                "a ca.crt beside a good certificate, or for caSecretRef".into(),
+                |it| format!("Secret {}", it.name),
+            );
             Verdict::fails(
                 BundlePublished,
                 Issuing::AwaitingCa,
@@ -91,10 +112,21 @@ pub fn publish(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> (Vec<W
 
 /// The bundles of ours that don't hold `trust` yet.
 pub fn outdated(snapshot: &Snapshot, trust: &Bundle) -> Vec<String> {
-    let is_outdated =
-        |held: Option<&ConfigMap>| held.is_none_or(|held| may_write(snapshot, held) && cas_in(held) != *trust);
-    let outdated = snapshot.bundles.iter().filter(|(_, held)| is_outdated(held.as_deref()));
-    outdated.map(|(namespace, _)| format!("ConfigMap {namespace}/{}", snapshot.object.bundle_name(namespace))).collect()
+    let is_outdated = |held: Option<&ConfigMap>| {
+        held.is_none_or(|held| may_write(snapshot, held) && cas_in(held) != *trust)
+    };
+    let outdated = snapshot
+        .bundles
+        .iter()
+        .filter(|(_, held)| is_outdated(held.as_deref()));
+    outdated
+        .map(|(namespace, _)| {
+            format!(
+                "ConfigMap {namespace}/{}",
+                snapshot.object.bundle_name(namespace)
+            )
+        })
+        .collect()
 }
 
 /// The CAs that go first in the bundle, for programs that read only one. An outside issuer may give several, of which
@@ -104,36 +136,64 @@ fn signing_cas(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> Bundle
     if all.len() <= 1 {
         return all.clone();
     }
-    let pairs = snapshot.entries.iter().filter_map(|entry| snapshot.held(entry)?.pair().ok());
-    let used: Bundle = pairs.filter_map(|pair| all.anchor_of(pair.chain(), now).cloned()).collect();
+    let pairs = snapshot
+        .entries
+        .iter()
+        .filter_map(|entry| snapshot.held(entry)?.pair().ok());
+    let used: Bundle = pairs
+        .filter_map(|pair| all.anchor_of(pair.chain(), now).cloned())
+        .collect();
     if used.is_empty() { all.clone() } else { used }
 }
 
 /// Whether a provided leaf comes from a CA that nobody has given us.
 fn has_no_ca(snapshot: &Snapshot, trust: &Bundle, now: Timestamp) -> bool {
-    let secrets = || snapshot.entries.iter().filter_map(|entry| entry.secret.as_deref());
+    let secrets = || {
+        snapshot
+            .entries
+            .iter()
+            .filter_map(|entry| entry.secret.as_deref())
+    };
     snapshot.is_provided()
         && snapshot.object.issuer().ca_secret_ref().is_none()
         && secrets().all(|secret| secret.bundle().is_empty())
-        && secrets().filter_map(|secret| secret.pair().ok()).any(|pair| trust.anchor_of(pair.chain(), now).is_none())
+        && secrets()
+            .filter_map(|secret| secret.pair().ok())
+            .any(|pair| trust.anchor_of(pair.chain(), now).is_none())
 }
 
 /// Whether it is ours, or is an empty one for us to fill.
 fn may_write(snapshot: &Snapshot, held: &ConfigMap) -> bool {
-    let is_empty = held.binary_data.is_none() && held.data.iter().flatten().all(|(_, value)| value.trim().is_empty());
+    let is_empty = held.binary_data.is_none()
+        && held
+            .data
+            .iter()
+            .flatten()
+            .all(|(_, value)| value.trim().is_empty());
     snapshot.owner.owns(held) || (is_empty && held.is_unclaimed())
 }
 
 /// Whether it differs from what is wanted only in the order of its CAs.
 fn is_intact(held: Option<&ConfigMap>, wanted: &ConfigMap) -> bool {
-    let rest = |it: &ConfigMap| it.data.clone().into_iter().flatten().filter(|(name, _)| name != key::CA_CRT);
+    let rest = |it: &ConfigMap| {
+        it.data
+            .clone()
+            .into_iter()
+            .flatten()
+            .filter(|(name, _)| name != key::CA_CRT)
+    };
     held.is_some_and(|held| {
-        has_same_metadata(held, wanted) && cas_in(held) == cas_in(wanted) && rest(held).eq(rest(wanted))
+        has_same_metadata(held, wanted)
+            && cas_in(held) == cas_in(wanted)
+            && rest(held).eq(rest(wanted))
     })
 }
 
 fn cas_in(held: &ConfigMap) -> Bundle {
-    held.data.as_ref().and_then(|data| Bundle::from_pem(data.get(key::CA_CRT)?).ok()).unwrap_or_default()
+    held.data
+        .as_ref()
+        .and_then(|data| Bundle::from_pem(data.get(key::CA_CRT)?).ok())
+        .unwrap_or_default()
 }
 
 fn published(snapshot: &Snapshot) -> String {
@@ -141,7 +201,9 @@ fn published(snapshot: &Snapshot) -> String {
     match snapshot.bundles.len().saturating_sub(1) {
         0 => format!("ConfigMap {name} holds the CA and the endpoints."),
         copies => {
-            format!("ConfigMap {name} holds the CA and the endpoints, and is copied to {copies} more namespace(s).")
+            format!(
+                "ConfigMap {name} holds the CA and the endpoints, and is copied to {copies} more namespace(s)."
+            )
         }
     }
 }

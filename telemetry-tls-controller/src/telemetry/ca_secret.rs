@@ -14,13 +14,23 @@ pub const LOST_CA: &str = "gridtls.dev/lostCa";
 
 /// The name of the object's own CAs, before the digest that each gets.
 pub fn ca_name(object: &TelemetryTLS) -> String {
-    format!("{}/{} CA", object.home(), object.metadata.name.as_deref().unwrap_or_default())
+    format!(
+        "{}/{} CA",
+        object.home(),
+        object.metadata.name.as_deref().unwrap_or_default()
+    )
 }
 
 /// The newest CA that we made and should be able to sign with, if its key is gone.
 pub fn keyless<'a>(object: &TelemetryTLS, cas: &'a Authorities) -> Option<&'a Certificate> {
-    let keyless = cas.next.iter().chain([&cas.signing]).filter(|authority| authority.signer.is_none());
-    keyless.flat_map(|authority| authority.certificates.iter()).find(|ca| is_own(object, ca))
+    let keyless = cas
+        .next
+        .iter()
+        .chain([&cas.signing])
+        .filter(|authority| authority.signer.is_none());
+    keyless
+        .flat_map(|authority| authority.certificates.iter())
+        .find(|ca| is_own(object, ca))
 }
 
 /// The entry of the Secret that holds a private key that we didn't make, and that may exist nowhere else.
@@ -33,13 +43,19 @@ pub fn foreign_key(snapshot: &Snapshot, secret: &Secret, now: Timestamp) -> Opti
         let beside = Certificate::from_pem(secret.bytes(crt)).ok();
         let is_ours = |ca: &Certificate| is_own(&snapshot.object, ca);
         match PrivateKey::from_pem(secret.bytes(key)) {
-            Ok(key) => !beside.iter().chain(recovered.iter()).any(|ca| is_ours(ca) && ca.matches_key(&key)),
+            Ok(key) => !beside
+                .iter()
+                .chain(recovered.iter())
+                .any(|ca| is_ours(ca) && ca.matches_key(&key)),
             Err(pki::Error::EncryptedKey) => true,
             // It is one of ours that was damaged, or another CA's of a kind that we can't read.
             Err(_) => !secret.bytes(key).is_empty() && beside.is_some_and(|ca| !is_ours(&ca)),
         }
     };
-    [("tls.crt", "tls.key"), ("next.crt", "next.key")].into_iter().find(is_foreign).map(|(_, key)| key)
+    [("tls.crt", "tls.key"), ("next.crt", "next.key")]
+        .into_iter()
+        .find(is_foreign)
+        .map(|(_, key)| key)
 }
 
 /// The CAs that the leaves in use were given. Whoever can edit a Secret in another namespace must not add one, so
@@ -47,21 +63,38 @@ pub fn foreign_key(snapshot: &Snapshot, secret: &Secret, now: Timestamp) -> Opti
 pub fn recover(snapshot: &Snapshot, now: Timestamp) -> Bundle {
     let mut recovered = Vec::new();
     for entry in snapshot.entries.iter().filter(|_| !snapshot.is_provided()) {
-        let Some(secret) = snapshot.held(entry) else { continue };
+        let Some(secret) = snapshot.held(entry) else {
+            continue;
+        };
         let given = secret.bundle();
         recovered.extend(given.iter().filter(|ca| is_trusted(snapshot, ca)).cloned());
-        let pair = secret.pair().ok().filter(|_| entry.leaf.namespace == snapshot.object.home());
+        let pair = secret
+            .pair()
+            .ok()
+            .filter(|_| entry.leaf.namespace == snapshot.object.home());
         recovered.extend(pair.and_then(|pair| given.anchor_of(pair.chain(), now).cloned()));
     }
     recovered.into_iter().collect()
 }
 
 fn is_own(object: &TelemetryTLS, ca: &Certificate) -> bool {
-    let name = pki::common_name(&format!("{} {:.8}", ca_name(object), ca.public_key().sha256()));
+    let name = pki::common_name(&format!(
+        "{} {:.8}",
+        ca_name(object),
+        ca.public_key().sha256()
+    ));
     ca.common_name() == Some(name)
 }
 
 fn is_trusted(snapshot: &Snapshot, ca: &Certificate) -> bool {
-    let rotation = snapshot.object.status.as_ref().and_then(|status| status.ca_rotation.as_ref());
-    rotation.is_some_and(|it| it.trusted_sha256.iter().any(|listed| listed == ca.fingerprint()))
+    let rotation = snapshot
+        .object
+        .status
+        .as_ref()
+        .and_then(|status| status.ca_rotation.as_ref());
+    rotation.is_some_and(|it| {
+        it.trusted_sha256
+            .iter()
+            .any(|listed| listed == ca.fingerprint())
+    })
 }

@@ -59,11 +59,20 @@ pub async fn observe(
         readers.secrets.get(namespace, &name).await
     };
     let ca = secret(home, Some(object.ca_secret_name())).await?;
-    let outside_ca = secret(home, object.issuer().ca_secret_ref().map(|reference| reference.name.clone())).await?;
+    let outside_ca = secret(
+        home,
+        object
+            .issuer()
+            .ca_secret_ref()
+            .map(|reference| reference.name.clone()),
+    )
+    .await?;
     let auth = secret(home, object.auth_secret_name()).await?;
 
-    let (welcome, unwelcome): (Vec<_>, _) =
-        object.leaves(cluster_domain).into_iter().partition(|leaf| reach.contains(&leaf.namespace));
+    let (welcome, unwelcome): (Vec<_>, _) = object
+        .leaves(cluster_domain)
+        .into_iter()
+        .partition(|leaf| reach.contains(&leaf.namespace));
     let (mut entries, mut orders) = (Vec::new(), Vec::new());
     for leaf in welcome {
         let key = Key::new(home, &leaf.issued_name());
@@ -73,8 +82,16 @@ pub async fn observe(
                 .any(|kind| owned.binary_search(&(kind, key.clone())).is_ok());
         entries.push(Entry {
             secret: secret(&leaf.namespace, Some(leaf.secret_name.clone())).await?,
-            issued: if is_ordered { readers.secrets.get_surely(home, key.name()).await? } else { None },
-            certificate: if is_ordered { readers.certificates.get(home, key.name()).await? } else { None },
+            issued: if is_ordered {
+                readers.secrets.get_surely(home, key.name()).await?
+            } else {
+                None
+            },
+            certificate: if is_ordered {
+                readers.certificates.get(home, key.name()).await?
+            } else {
+                None
+            },
             leaf,
         });
         orders.extend([(Kind::Secret, key.clone()), (Kind::Certificate, key)]);
@@ -84,11 +101,17 @@ pub async fn observe(
     for namespace in reach {
         let name = object.bundle_name(&namespace);
         named.push((Kind::ConfigMap, Key::new(&namespace, &name)));
-        bundles.insert(namespace.clone(), readers.config_maps.get(&namespace, &name).await?);
+        bundles.insert(
+            namespace.clone(),
+            readers.config_maps.get(&namespace, &name).await?,
+        );
     }
     named.sort();
     let mut leftovers = Vec::new();
-    for (kind, key) in owned.into_iter().filter(|thing| named.binary_search(thing).is_err()) {
+    for (kind, key) in owned
+        .into_iter()
+        .filter(|thing| named.binary_search(thing).is_err())
+    {
         leftovers.extend(readers.metadata(kind, &key).await?.map(|meta| (kind, meta)));
     }
     let (roster, has_cert_manager) = (ctx.roster(), watches.has_cert_manager());
@@ -114,12 +137,19 @@ impl Snapshot {
 
     /// An entry's Secret, unless it is someone else's.
     pub fn held<'a>(&self, entry: &'a Entry) -> Option<&'a Secret> {
-        entry.secret.as_deref().filter(|secret| self.is_provided() || self.may_write(secret))
+        entry
+            .secret
+            .as_deref()
+            .filter(|secret| self.is_provided() || self.may_write(secret))
     }
 
     /// Whether status still says that someone else's Secret is in the way.
     pub fn follows_foreign_secret(&self) -> bool {
-        let issued = self.object.status.as_ref().and_then(|status| Condition::find(&status.conditions, Issued));
+        let issued = self
+            .object
+            .status
+            .as_ref()
+            .and_then(|status| Condition::find(&status.conditions, Issued));
         issued.is_some_and(|issued| issued.is_because(Issuing::SecretForeign))
     }
 
@@ -131,20 +161,30 @@ impl Snapshot {
     /// The Event for a write that nothing but damage explains: status says that all was done, for this very spec and
     /// these very CAs.
     pub fn healed(&self, name: &str, trust: &Bundle) -> Option<Event> {
-        let (status, generation) = (self.object.status.as_ref()?, self.object.metadata.generation);
+        let (status, generation) = (
+            self.object.status.as_ref()?,
+            self.object.metadata.generation,
+        );
         let is_done = |type_| {
             Condition::find(&status.conditions, type_)
                 .is_some_and(|said| said.is_true() && said.observed_generation == generation)
         };
-        let is_same = trust.iter().map(|ca| ca.fingerprint()).eq(&status.ca_rotation.as_ref()?.trusted_sha256);
+        let is_same = trust
+            .iter()
+            .map(|ca| ca.fingerprint())
+            .eq(&status.ca_rotation.as_ref()?.trusted_sha256);
         let message = format!("{name} was deleted or damaged, and has been put right.");
-        (is_same && is_done(Issued) && is_done(BundlePublished)).then(|| Event::normal(IssuingEvent::Healed, message))
+        (is_same && is_done(Issued) && is_done(BundlePublished))
+            .then(|| Event::normal(IssuingEvent::Healed, message))
     }
 
     /// The first provided `ca.crt` that has something in it and can't be read, as a sentence.
     pub fn damaged_ca(&self) -> Option<String> {
-        let mut secrets =
-            self.entries.iter().filter(|_| self.is_provided()).filter_map(|entry| entry.secret.as_deref());
+        let mut secrets = self
+            .entries
+            .iter()
+            .filter(|_| self.is_provided())
+            .filter_map(|entry| entry.secret.as_deref());
         secrets.find_map(damaged_ca)
     }
 }
@@ -152,6 +192,11 @@ impl Snapshot {
 /// What is wrong with a `ca.crt` that has something in it and can't be read, as a sentence.
 pub fn damaged_ca(secret: &Secret) -> Option<String> {
     let pem = secret.bytes(key::CA_CRT);
-    let error = Bundle::from_pem(pem).err().filter(|_| !pem.trim_ascii().is_empty())?;
-    Some(format!("Key ca.crt of Secret {} can't be read: {error}.", Key::of(&secret.metadata)))
+    let error = Bundle::from_pem(pem)
+        .err()
+        .filter(|_| !pem.trim_ascii().is_empty())?;
+    Some(format!(
+        "Key ca.crt of Secret {} can't be read: {error}.",
+        Key::of(&secret.metadata)
+    ))
 }

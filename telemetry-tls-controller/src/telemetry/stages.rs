@@ -39,19 +39,38 @@ pub fn gate(stage: Stage, bundle: &str, leaves: Option<&str>, report: &Workloads
 }
 
 /// `named` is what `caSecretRef` holds.
-pub fn settle(snapshot: &Snapshot, named: Option<&Bundle>, now: Timestamp) -> Result<Settled, pki::Error> {
+pub fn settle(
+    snapshot: &Snapshot,
+    named: Option<&Bundle>,
+    now: Timestamp,
+) -> Result<Settled, pki::Error> {
     let object = &snapshot.object;
-    let (request, advance) =
-        (object.annotation(annotation::CA_ROTATION_REQUIRED_AT), object.annotation(annotation::ADVANCE_CA_ROTATION));
+    let (request, advance) = (
+        object.annotation(annotation::CA_ROTATION_REQUIRED_AT),
+        object.annotation(annotation::ADVANCE_CA_ROTATION),
+    );
     let mut events = Vec::new();
-    let stored = snapshot.ca.as_ref().and_then(|secret| secret.authorities().ok());
+    let stored = snapshot
+        .ca
+        .as_ref()
+        .and_then(|secret| secret.authorities().ok());
     let is_lost = stored.is_none();
-    let mut cas =
-        stored.unwrap_or_else(|| Authorities::first(ca_secret::recover(snapshot, now).into(), now, request, advance));
+    let mut cas = stored.unwrap_or_else(|| {
+        Authorities::first(
+            ca_secret::recover(snapshot, now).into(),
+            now,
+            request,
+            advance,
+        )
+    });
     if matches!(object.issuer(), IssuerChoice::BuiltIn(_)) {
         let lost_ca = ca_secret::keyless(object, &cas).map(Certificate::fingerprint);
-        let told = snapshot.ca.as_ref().and_then(|secret| secret.annotation(ca_secret::LOST_CA));
-        let had_one = !cas.bundle().is_empty() || snapshot.ca.as_ref().is_some_and(|secret| !secret.is_stub());
+        let told = snapshot
+            .ca
+            .as_ref()
+            .and_then(|secret| secret.annotation(ca_secret::LOST_CA));
+        let had_one = !cas.bundle().is_empty()
+            || snapshot.ca.as_ref().is_some_and(|secret| !secret.is_stub());
         if (is_lost && had_one) || names::is_requested(lost_ca, told) {
             let message = format!(
                 "Secret {} was deleted or damaged. Its CA stays trusted until a new one has taken over.",
@@ -61,12 +80,19 @@ pub fn settle(snapshot: &Snapshot, named: Option<&Bundle>, now: Timestamp) -> Re
         }
     }
 
-    let built_in = if let IssuerChoice::BuiltIn(issuer) = object.issuer() { Some(issuer) } else { None };
-    let outside = named.cloned().unwrap_or_else(|| offered(snapshot, &cas, now));
+    let built_in = if let IssuerChoice::BuiltIn(issuer) = object.issuer() {
+        Some(issuer)
+    } else {
+        None
+    };
+    let outside = named
+        .cloned()
+        .unwrap_or_else(|| offered(snapshot, &cas, now));
     let successor = || match built_in {
         Some(issuer) => {
             let name = ca_secret::ca_name(object);
-            Ca::generate(&name, leaves::curve(object), issuer.ca_validity.get(), now).map(Authority::from)
+            Ca::generate(&name, leaves::curve(object), issuer.ca_validity.get(), now)
+                .map(Authority::from)
         }
         None => Ok(outside.clone().into()),
     };
@@ -77,8 +103,10 @@ pub fn settle(snapshot: &Snapshot, named: Option<&Bundle>, now: Timestamp) -> Re
     }
     if built_in.is_none() && cas.state.is_pending(request) {
         cas.state.request = request.map(Into::into);
-        events
-            .push(Event::warning(IssuingEvent::CaRequestIgnored, "The CA is not built in. Replace it at its issuer."));
+        events.push(Event::warning(
+            IssuingEvent::CaRequestIgnored,
+            "The CA is not built in. Replace it at its issuer.",
+        ));
     }
 
     let (gate, waiting_for) = wait(snapshot, &cas, now);
@@ -97,7 +125,11 @@ pub fn settle(snapshot: &Snapshot, named: Option<&Bundle>, now: Timestamp) -> Re
         },
         request,
         advance,
-        due: cas.signing.signer.as_ref().and_then(|ca| own_timer(snapshot, ca.certificate())),
+        due: cas
+            .signing
+            .signer
+            .as_ref()
+            .and_then(|ca| own_timer(snapshot, ca.certificate())),
         gate,
         trusting_deadline: trusting_deadline(snapshot, &cas),
         reissuing_deadline: cas.previous_expiry(),
@@ -108,35 +140,65 @@ pub fn settle(snapshot: &Snapshot, named: Option<&Bundle>, now: Timestamp) -> Re
     };
     let progress = cas.advance(&facts, is_wanted, successor)?;
     events.extend(
-        progress.began.into_iter().flat_map(|cause| stages::events(cas.state.stage, cause, waiting_for.as_deref())),
+        progress
+            .began
+            .into_iter()
+            .flat_map(|cause| stages::events(cas.state.stage, cause, waiting_for.as_deref())),
     );
-    let lost_ca = built_in.and(ca_secret::keyless(object, &cas)).map(|ca| ca.fingerprint().to_owned());
-    Ok(Settled { cas, lost_ca, progress, waiting_for, events })
+    let lost_ca = built_in
+        .and(ca_secret::keyless(object, &cas))
+        .map(|ca| ca.fingerprint().to_owned());
+    Ok(Settled {
+        cas,
+        lost_ca,
+        progress,
+        waiting_for,
+        events,
+    })
 }
 
 /// The outside CA, by the `ca.crt` of the Secrets whose leaves it vouches for.
 fn offered(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> Bundle {
     let good = |secret: &Secret| -> Option<(KeyPair, Bundle)> {
         let trust = secret.bundle();
-        let expected = Expected { trust: Some(&trust), ..Expected::default() };
+        let expected = Expected {
+            trust: Some(&trust),
+            ..Expected::default()
+        };
         Some((secret.judge(&expected, now).ok()?, trust))
     };
-    let secrets = snapshot.entries.iter().filter_map(|entry| match snapshot.object.issuer() {
-        IssuerChoice::Provided(issuer)
-            if issuer.ca_secret_ref.is_none() && entry.leaf.namespace == snapshot.object.home() =>
-        {
-            entry.secret.as_deref()
-        }
-        IssuerChoice::CertManager(issuer) if issuer.ca_secret_ref.is_none() => leaves::issued(snapshot, entry),
-        _ => None,
-    });
+    let secrets = snapshot
+        .entries
+        .iter()
+        .filter_map(|entry| match snapshot.object.issuer() {
+            IssuerChoice::Provided(issuer)
+                if issuer.ca_secret_ref.is_none()
+                    && entry.leaf.namespace == snapshot.object.home() =>
+            {
+                entry.secret.as_deref()
+            }
+            IssuerChoice::CertManager(issuer) if issuer.ca_secret_ref.is_none() => {
+                leaves::issued(snapshot, entry)
+            }
+            _ => None,
+        });
     let found: Vec<_> = secrets.filter_map(good).collect();
-    if snapshot.is_provided() || found.iter().any(|(pair, trust)| trust.contains(pair.leaf())) {
-        return found.iter().flat_map(|(_, trust)| trust.iter().cloned()).collect();
+    if snapshot.is_provided()
+        || found
+            .iter()
+            .any(|(pair, trust)| trust.contains(pair.leaf()))
+    {
+        return found
+            .iter()
+            .flat_map(|(_, trust)| trust.iter().cloned())
+            .collect();
     }
     // The issuer's CA is the one that it used last. Within one second, that is the one that came to us last.
     let rank = |trust: &Bundle| match trust {
-        _ if cas.previous.iter().any(|old| trust.iter().all(|ca| old.certificates.contains(ca)))
+        _ if cas
+            .previous
+            .iter()
+            .any(|old| trust.iter().all(|ca| old.certificates.contains(ca)))
             && *trust != cas.signing.certificates =>
         {
             0
@@ -156,30 +218,75 @@ fn swap(cas: &mut Authorities, outside: &Bundle, now: Timestamp) -> Vec<Event> {
     if cas.signing == outside.clone().into() && cas.next.is_none() {
         return Vec::new();
     }
-    let old: Bundle = cas.bundle().iter().filter(|ca| !outside.contains(ca)).cloned().collect();
-    let stage = if old.is_empty() { Stage::Stable } else { Stage::Reissuing };
-    let state = State { stage, since: now, opened_at: None, ..cas.state.clone() };
+    let old: Bundle = cas
+        .bundle()
+        .iter()
+        .filter(|ca| !outside.contains(ca))
+        .cloned()
+        .collect();
+    let stage = if old.is_empty() {
+        Stage::Stable
+    } else {
+        Stage::Reissuing
+    };
+    let state = State {
+        stage,
+        since: now,
+        opened_at: None,
+        ..cas.state.clone()
+    };
     let previous = (!old.is_empty()).then(|| old.into()).into_iter().collect();
-    *cas = Authorities { state, signing: outside.clone().into(), next: None, previous };
-    if stage == Stage::Stable { Vec::new() } else { stages::events(stage, pki::rotation::Cause::Due, None) }
+    *cas = Authorities {
+        state,
+        signing: outside.clone().into(),
+        next: None,
+        previous,
+    };
+    if stage == Stage::Stable {
+        Vec::new()
+    } else {
+        stages::events(stage, pki::rotation::Cause::Due, None)
+    }
 }
 
 /// cert-rotation-controller asks at the due time. If it is down, there must still be time left for the stages.
 fn own_timer(snapshot: &Snapshot, ca: &Certificate) -> Option<Timestamp> {
     let due = snapshot.object.ca_due(lifetime(ca))?;
-    let slack = schedule::tenth_left(ca).duration_since(due).max(SignedDuration::ZERO) / 2;
-    if snapshot.roster.has(Component::CertRotation) { due.checked_add(slack).ok() } else { Some(due) }
+    let slack = schedule::tenth_left(ca)
+        .duration_since(due)
+        .max(SignedDuration::ZERO)
+        / 2;
+    if snapshot.roster.has(Component::CertRotation) {
+        due.checked_add(slack).ok()
+    } else {
+        Some(due)
+    }
 }
 
 fn trusting_deadline(snapshot: &Snapshot, cas: &Authorities) -> Option<Timestamp> {
     if let Some(ca) = &cas.signing.signer {
         return Some(schedule::tenth_left(ca.certificate()));
     }
-    let is_new = |leaf: &Certificate| cas.next.as_ref().is_some_and(|next| next.certificates.issuer_of(leaf).is_some());
-    let leaves =
-        snapshot.entries.iter().filter_map(|entry| snapshot.held(entry)?.leaf().ok()).filter(|leaf| !is_new(leaf));
-    let ca = cas.signing.certificates.iter().map(schedule::tenth_left).max();
-    leaves.map(|leaf| schedule::tenth_left(&leaf)).chain(ca).min()
+    let is_new = |leaf: &Certificate| {
+        cas.next
+            .as_ref()
+            .is_some_and(|next| next.certificates.issuer_of(leaf).is_some())
+    };
+    let leaves = snapshot
+        .entries
+        .iter()
+        .filter_map(|entry| snapshot.held(entry)?.leaf().ok())
+        .filter(|leaf| !is_new(leaf));
+    let ca = cas
+        .signing
+        .certificates
+        .iter()
+        .map(schedule::tenth_left)
+        .max();
+    leaves
+        .map(|leaf| schedule::tenth_left(&leaf))
+        .chain(ca)
+        .min()
 }
 
 /// The gate of the present stage, and who keeps it closed.
@@ -193,16 +300,25 @@ fn wait(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> (Gate, Option
         let secret = snapshot.held(entry);
         if entry.secret.is_some() && secret.is_none() {
             // Its pods get neither the new CA nor a new leaf.
-            unwritten
-                .push(format!("Secret {}/{}, which is someone else's", entry.leaf.namespace, entry.leaf.secret_name));
+            unwritten.push(format!(
+                "Secret {}/{}, which is someone else's",
+                entry.leaf.namespace, entry.leaf.secret_name
+            ));
             continue;
         }
-        let is_given = snapshot.is_provided() || secret.is_none_or(|secret| secret.bundle() == trust);
-        let pair = secret
-            .and_then(|secret| secret.pair().ok())
-            .filter(|pair| cas.signing.certificates.anchor_of(pair.chain(), now).is_some());
+        let is_given =
+            snapshot.is_provided() || secret.is_none_or(|secret| secret.bundle() == trust);
+        let pair = secret.and_then(|secret| secret.pair().ok()).filter(|pair| {
+            cas.signing
+                .certificates
+                .anchor_of(pair.chain(), now)
+                .is_some()
+        });
         if !is_given || (stage == Stage::Reissuing && pair.is_none()) {
-            unwritten.push(format!("Secret {}/{}", entry.leaf.namespace, entry.leaf.secret_name));
+            unwritten.push(format!(
+                "Secret {}/{}",
+                entry.leaf.namespace, entry.leaf.secret_name
+            ));
         }
         fingerprints.extend(pair.map(|pair| pair.leaf().fingerprint().to_owned()));
     }
@@ -213,11 +329,22 @@ fn wait(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> (Gate, Option
     if !snapshot.roster.has_rollouts() {
         return (Gate::OpenSince(now), None);
     }
-    let report = snapshot.object.status.as_ref().and_then(|status| status.workloads.clone()).unwrap_or_default();
-    match gate(stage, &trust.sha256(), Some(&leaf_digest(fingerprints)), &report) {
-        Gate::Closed if report.waiting_for.is_empty() => {
-            (Gate::Closed, Some("a report from cert-rotation-controller".into()))
-        }
+    let report = snapshot
+        .object
+        .status
+        .as_ref()
+        .and_then(|status| status.workloads.clone())
+        .unwrap_or_default();
+    match gate(
+        stage,
+        &trust.sha256(),
+        Some(&leaf_digest(fingerprints)),
+        &report,
+    ) {
+        Gate::Closed if report.waiting_for.is_empty() => (
+            Gate::Closed,
+            Some("a report from cert-rotation-controller".into()),
+        ),
         Gate::Closed => (Gate::Closed, Some(names::listed(&report.waiting_for))),
         open => (open, None),
     }

@@ -18,9 +18,13 @@ fn hour(hour: i64) -> Timestamp {
 
 /// An object with one leaf, issued in hour 0. Nobody ever reports on its consumers.
 fn issued(mut spec: Value) -> Snapshot {
-    spec.as_object_mut().unwrap().insert("certificates".into(), json!([{"name": "a"}]));
-    let object: TelemetryTLS =
-        serde_json::from_value(json!({"metadata": {"name": "o", "namespace": "n", "uid": "u"}, "spec": spec})).unwrap();
+    spec.as_object_mut()
+        .unwrap()
+        .insert("certificates".into(), json!([{"name": "a"}]));
+    let object: TelemetryTLS = serde_json::from_value(
+        json!({"metadata": {"name": "o", "namespace": "n", "uid": "u"}, "spec": spec}),
+    )
+    .unwrap();
     let mut snapshot = Snapshot {
         owner: Owner::of(&object, object.owner()),
         roster: Roster::default(),
@@ -31,7 +35,12 @@ fn issued(mut spec: Value) -> Snapshot {
         entries: object
             .leaves("local")
             .into_iter()
-            .map(|leaf| Entry { leaf, secret: None, certificate: None, issued: None })
+            .map(|leaf| Entry {
+                leaf,
+                secret: None,
+                certificate: None,
+                issued: None,
+            })
             .collect(),
         unwelcome: Vec::new(),
         bundles: [("n".into(), None)].into(),
@@ -57,7 +66,9 @@ fn settle(snapshot: &mut Snapshot, now: Timestamp) -> (Vec<&'static str>, Next) 
                     snapshot.ca = Some(secret.into())
                 }
                 Change::Secret(secret) => snapshot.entries[0].secret = Some(secret.into()),
-                Change::ConfigMap(bundle) => snapshot.bundles = [("n".into(), Some(bundle.into()))].into(),
+                Change::ConfigMap(bundle) => {
+                    snapshot.bundles = [("n".into(), Some(bundle.into()))].into()
+                }
                 _ => panic!("a built-in issuer has no such write"),
             }
         }
@@ -66,23 +77,52 @@ fn settle(snapshot: &mut Snapshot, now: Timestamp) -> (Vec<&'static str>, Next) 
 }
 
 fn stage(snapshot: &Snapshot) -> Stage {
-    snapshot.ca.as_ref().unwrap().authorities().unwrap().state.stage
+    snapshot
+        .ca
+        .as_ref()
+        .unwrap()
+        .authorities()
+        .unwrap()
+        .state
+        .stage
 }
 
 #[test]
 fn a_leaf_that_would_outlive_its_ca_ends_with_it_and_starts_no_loop() {
-    let mut snapshot = issued(json!({"certValidity": "1000h", "issuer": {"builtIn": {"caValidity": "100h"}}}));
-    assert_eq!(snapshot.entries[0].secret.as_ref().unwrap().leaf().unwrap().not_after(), hour(100));
+    let mut snapshot =
+        issued(json!({"certValidity": "1000h", "issuer": {"builtIn": {"caValidity": "100h"}}}));
+    assert_eq!(
+        snapshot.entries[0]
+            .secret
+            .as_ref()
+            .unwrap()
+            .leaf()
+            .unwrap()
+            .not_after(),
+        hour(100)
+    );
     let timeline: [(_, &[_], _); 4] = [
         (84, &[], Stage::Stable),
         (86, &["CaRotationStarted"], Stage::Trusting),
         // Nobody has caught up, and the old CA has a tenth of its life left.
-        (91, &["CaRotationForced", "CaRotationReissuing", "Issued"], Stage::Reissuing),
-        (100, &["CaRotationForced", "CaRotationFinished"], Stage::Stable),
+        (
+            91,
+            &["CaRotationForced", "CaRotationReissuing", "Issued"],
+            Stage::Reissuing,
+        ),
+        (
+            100,
+            &["CaRotationForced", "CaRotationFinished"],
+            Stage::Stable,
+        ),
     ];
     for (now, events, expected) in timeline {
         let (reasons, next) = settle(&mut snapshot, hour(now));
-        assert_eq!((&*reasons, stage(&snapshot)), (events, expected), "in hour {now}");
+        assert_eq!(
+            (&*reasons, stage(&snapshot)),
+            (events, expected),
+            "in hour {now}"
+        );
         assert!(matches!(next, Next::At(time) if time > hour(now)));
     }
 }
@@ -91,14 +131,23 @@ fn a_leaf_that_would_outlive_its_ca_ends_with_it_and_starts_no_loop() {
 fn a_leaf_waits_for_a_lost_cas_successor_as_long_as_it_can() {
     let mut snapshot = issued(json!({"certValidity": "100h", "certRefresh": "10h"}));
     snapshot.ca = None;
-    assert_eq!(settle(&mut snapshot, hour(1)).0, ["CaLost", "CaRotationStarted"]);
+    assert_eq!(
+        settle(&mut snapshot, hour(1)).0,
+        ["CaLost", "CaRotationStarted"]
+    );
     assert_eq!(settle(&mut snapshot, hour(89)).0, [""; 0]);
-    assert_eq!(settle(&mut snapshot, hour(91)).0, ["CaRotationForced", "CaRotationReissuing", "Issued"]);
+    assert_eq!(
+        settle(&mut snapshot, hour(91)).0,
+        ["CaRotationForced", "CaRotationReissuing", "Issued"]
+    );
 
     snapshot.ca = None;
     settle(&mut snapshot, hour(92));
     snapshot.entries[0].secret = None;
-    assert_eq!((settle(&mut snapshot, hour(93)).0, stage(&snapshot)), (vec!["Issued", "IssuedEarly"], Stage::Trusting));
+    assert_eq!(
+        (settle(&mut snapshot, hour(93)).0, stage(&snapshot)),
+        (vec!["Issued", "IssuedEarly"], Stage::Trusting)
+    );
 }
 
 #[test]
@@ -107,25 +156,45 @@ fn a_ca_that_someone_swaps_in_counts_as_lost() {
     let mut swapped = (*snapshot.ca.unwrap()).clone();
     swapped.put_pair(&other.ca.as_ref().unwrap().pair().unwrap(), hour(1));
     snapshot.ca = Some(swapped.into());
-    assert_eq!(settle(&mut snapshot, hour(1)).0, ["CaLost", "CaRotationStarted"]);
+    assert_eq!(
+        settle(&mut snapshot, hour(1)).0,
+        ["CaLost", "CaRotationStarted"]
+    );
 }
 
 #[test]
 fn everything_that_expired_while_the_machine_slept_is_replaced_at_once() {
-    let mut snapshot = issued(json!({"certValidity": "10h", "issuer": {"builtIn": {"caValidity": "100h"}}}));
+    let mut snapshot =
+        issued(json!({"certValidity": "10h", "issuer": {"builtIn": {"caValidity": "100h"}}}));
     settle(&mut snapshot, hour(500));
     let leaf = snapshot.entries[0].secret.as_ref().unwrap();
     assert!(
-        leaf.leaf().unwrap().is_current(hour(500)) && leaf.bundle().len() == 1 && stage(&snapshot) == Stage::Stable
+        leaf.leaf().unwrap().is_current(hour(500))
+            && leaf.bundle().len() == 1
+            && stage(&snapshot) == Stage::Stable
     );
 }
 
 #[test]
 fn five_hundred_leaves_of_one_minute_are_due_over_days() {
-    let (object, leaf) = (issued(json!({})).object, Lifetime { not_before: hour(0), not_after: hour(2160) });
-    let due = |n: u32| object.leaf_due(leaf, &pki::sha256_hex(n.to_string()), None).duration_since(hour(0)).as_hours();
+    let (object, leaf) = (
+        issued(json!({})).object,
+        Lifetime {
+            not_before: hour(0),
+            not_after: hour(2160),
+        },
+    );
+    let due = |n: u32| {
+        object
+            .leaf_due(leaf, &pki::sha256_hex(n.to_string()), None)
+            .duration_since(hour(0))
+            .as_hours()
+    };
     let hours: std::collections::BTreeSet<_> = (0..500).map(due).collect();
-    assert!(hours.len() > 80 && hours.iter().all(|hour| (1641..=1728).contains(hour)), "{hours:?}");
+    assert!(
+        hours.len() > 80 && hours.iter().all(|hour| (1641..=1728).contains(hour)),
+        "{hours:?}"
+    );
 }
 
 #[test]
@@ -133,9 +202,15 @@ fn with_nobody_watching_the_overlap_counts_from_when_the_bundle_is_out() {
     let mut snapshot = issued(json!({}));
     (snapshot.roster, snapshot.ca) = (Roster::parse(""), None);
     // The controller dies after it has stored the new CA, and is away for longer than the overlap.
-    let Change::Secret(ca) = decide(&snapshot, hour(1)).unwrap().writes.remove(0).change else { panic!("no CA") };
+    let Change::Secret(ca) = decide(&snapshot, hour(1)).unwrap().writes.remove(0).change else {
+        panic!("no CA")
+    };
     snapshot.ca = Some(ca.into());
-    for (now, expected) in [(50, Stage::Trusting), (73, Stage::Trusting), (74, Stage::Reissuing)] {
+    for (now, expected) in [
+        (50, Stage::Trusting),
+        (73, Stage::Trusting),
+        (74, Stage::Reissuing),
+    ] {
         settle(&mut snapshot, hour(now));
         assert_eq!(stage(&snapshot), expected, "in hour {now}");
     }

@@ -15,7 +15,10 @@ use crate::page::Page;
 fn settled(site: &mut Release<'_>, field: &str) -> Result<Vec<f64>> {
     throughout(10, || Ok(()))?;
     let pids = site.pids()?;
-    CONTROLLERS.iter().map(|binary| memory(pids[*binary], field)).collect()
+    CONTROLLERS
+        .iter()
+        .map(|binary| memory(pids[*binary], field))
+        .collect()
 }
 
 fn restart(site: &mut Release<'_>) -> Result<()> {
@@ -23,7 +26,10 @@ fn restart(site: &mut Release<'_>) -> Result<()> {
 }
 
 fn range(values: &[f64]) -> (f64, f64) {
-    (values.iter().copied().fold(f64::MAX, f64::min), values.iter().copied().fold(f64::MIN, f64::max))
+    (
+        values.iter().copied().fold(f64::MAX, f64::min),
+        values.iter().copied().fold(f64::MIN, f64::max),
+    )
 }
 
 pub fn idle(page: &mut Page, target: &Path) -> Result<()> {
@@ -50,18 +56,46 @@ pub fn idle(page: &mut Page, target: &Path) -> Result<()> {
         in_images <= 40.0,
     );
 
-    let size = |binary: &&str| Ok(target.join(format!("images/{binary}.tar")).metadata()?.len() as f64 / 1e6);
-    let (least, most) = range(&CONTROLLERS.iter().chain([&SIGNER]).map(size).collect::<Result<Vec<_>>>()?);
-    page.row("Image, uncompressed", "10 MB each", format!("{least:.1} to {most:.1} MB"), most <= 10.0);
+    let size = |binary: &&str| {
+        Ok(target
+            .join(format!("images/{binary}.tar"))
+            .metadata()?
+            .len() as f64
+            / 1e6)
+    };
+    let (least, most) = range(
+        &CONTROLLERS
+            .iter()
+            .chain([&SIGNER])
+            .map(size)
+            .collect::<Result<Vec<_>>>()?,
+    );
+    page.row(
+        "Image, uncompressed",
+        "10 MB each",
+        format!("{least:.1} to {most:.1} MB"),
+        most <= 10.0,
+    );
 
     site.upgrade(json!({"telemetryTls": {"replicas": 2}}))?;
     let mut take_over = |leader: usize, is_killed: bool| {
         site.start(TELEMETRY)?;
         site.replica(TELEMETRY, 1 - leader)?.wait_ready()?;
-        let process = site.replicas.get_mut(TELEMETRY).and_then(|replicas| replicas[leader].process.take());
+        let process = site
+            .replicas
+            .get_mut(TELEMETRY)
+            .and_then(|replicas| replicas[leader].process.take());
         timed(|| {
-            process.filter(|_| !is_killed).map(e2e::process::Process::stop).transpose()?;
-            until("the standby leads", || Ok(site.replica(TELEMETRY, 1 - leader)?.metric("gridtls_leader")? == 1.0))
+            process
+                .filter(|_| !is_killed)
+                .map(e2e::process::Process::stop)
+                .transpose()?;
+            until("the standby leads", || {
+                Ok(site
+                    .replica(TELEMETRY, 1 - leader)?
+                    .metric("gridtls_leader")?
+                    == 1.0)
+            })
         })
     };
     let (stopped, killed) = (take_over(0, false)?.1, take_over(1, true)?.1);
@@ -79,19 +113,31 @@ pub fn among_secrets(page: &mut Page) -> Result<()> {
     let mut site = grid::controllers(&c, json!({}))?;
     let ready = |name: &str| {
         let id = format!("TelemetryTLS default/{name}");
-        c.apply(&id, json!({"spec": {"certificates": [{"name": "a"}]}})).and_then(|_| c.ready(&id))
+        c.apply(&id, json!({"spec": {"certificates": [{"name": "a"}]}}))
+            .and_then(|_| c.ready(&id))
     };
     ready("before")?;
     let before = settled(&mut site, "VmHWM")?;
     each(30_000, |n| {
-        c.create(&format!("Secret default/other-{n}"), json!({"stringData": {"data": "x".repeat(10_000)}})).map(drop)
+        c.create(
+            &format!("Secret default/other-{n}"),
+            json!({"stringData": {"data": "x".repeat(10_000)}}),
+        )
+        .map(drop)
     })?;
     let running = settled(&mut site, "VmHWM")?;
     restart(&mut site)?;
     ready("after")?;
     let starting = settled(&mut site, "VmHWM")?;
     let [running, starting] = [running, starting].map(|after| {
-        range(&after.iter().zip(&before).map(|(after, before)| (after - before).max(0.0)).collect::<Vec<_>>()).1
+        range(
+            &after
+                .iter()
+                .zip(&before)
+                .map(|(after, before)| (after - before).max(0.0))
+                .collect::<Vec<_>>(),
+        )
+        .1
     });
     let measured = format!("{running:.1} MiB more; {starting:.1} MiB at start");
     page.row(

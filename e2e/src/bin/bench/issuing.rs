@@ -24,11 +24,16 @@ fn measure(
 ) -> Result<Run> {
     c.rests(0)?;
     let plane = c.pids();
-    let (idle, written, spent, served) = (total(pids, "VmRSS")?, writes(c)?, cpu(pids)?, cpu(&plane)?);
+    let (idle, written, spent, served) =
+        (total(pids, "VmRSS")?, writes(c)?, cpu(pids)?, cpu(&plane)?);
     let ((), seconds) = std::thread::scope(|scope| {
         let making = scope.spawn(|| each(count, &make));
-        let outcome = timed(|| c.watch_until(kind, count, |object| kind == "Secret" || object.is("Ready")));
-        making.join().map_err(|_| anyhow::anyhow!("it panicked"))?.and(outcome)
+        let outcome =
+            timed(|| c.watch_until(kind, count, |object| kind == "Secret" || object.is("Ready")));
+        making
+            .join()
+            .map_err(|_| anyhow::anyhow!("it panicked"))?
+            .and(outcome)
     })?;
     c.rests(0)?;
     let peak = total(pids, "VmHWM")?;
@@ -46,15 +51,25 @@ fn measure(
     Ok(run)
 }
 
-fn ours(objects: usize, leaves: usize, then: impl FnOnce(&Cluster, &[u32]) -> Result<()>) -> Result<Run> {
+fn ours(
+    objects: usize,
+    leaves: usize,
+    then: impl FnOnce(&Cluster, &[u32]) -> Result<()>,
+) -> Result<Run> {
     let c = fresh()?;
     let mut site = grid::controllers(&c, json!({}))?;
-    let (name, pids) = (format!("gridtls, {objects} objects of {leaves}"), pids(&mut site)?);
+    let (name, pids) = (
+        format!("gridtls, {objects} objects of {leaves}"),
+        pids(&mut site)?,
+    );
     let run = measure(&name, &c, &pids, "TelemetryTLS", objects, |n| {
         let certificates: Vec<_> = (0..leaves)
             .map(|m| json!({"name": format!("c{m}"), "service": {"name": format!("s{n}-{m}"), "port": 4317}}))
             .collect();
-        c.create(&format!("TelemetryTLS default/o{n}"), json!({"spec": {"certificates": certificates}}))
+        c.create(
+            &format!("TelemetryTLS default/o{n}"),
+            json!({"spec": {"certificates": certificates}}),
+        )
     })?;
     then(&c, &pids).map(|()| run)
 }
@@ -65,12 +80,15 @@ fn theirs(name: &str, flags: &str) -> Result<Option<Run>> {
         return Ok(None);
     }
     let c = fresh()?;
-    let CertManager::Real(process) = CertManager::start(&c, flags)? else { return Ok(None) };
+    let CertManager::Real(process) = CertManager::start(&c, flags)? else {
+        return Ok(None);
+    };
     c.start_manager()?;
     ca_issuer(&c, "Issuer default/ca")?;
     c.when("Issuer default/ca", |issuer| issuer.is("Ready"))?;
     let run = measure(name, &c, &[process.id()], "Certificate", 1000, |n| {
-        let names = ["", ".default", ".default.svc", ".default.svc.cluster.local"].map(|rest| format!("s{n}{rest}"));
+        let names = ["", ".default", ".default.svc", ".default.svc.cluster.local"]
+            .map(|rest| format!("s{n}{rest}"));
         let spec = json!({"secretName": format!("c{n}"), "dnsNames": names, "issuerRef": {"name": "ca"}, "privateKey": {"algorithm": "ECDSA", "size": 256}});
         c.create(&format!("Certificate default/c{n}"), json!({"spec": spec}))
     });
@@ -80,17 +98,24 @@ fn theirs(name: &str, flags: &str) -> Result<Option<Run>> {
 fn floor() -> Result<Run> {
     let (c, ca) = (fresh()?, test_ca()?);
     let pair = serving_pair(&ca)?;
-    let data =
-        json!({"tls.crt": pair.chain().to_pem(), "tls.key": pair.key().to_pem(), "ca.crt": ca.certificate().to_pem()});
-    measure("The floor: 1,000 finished Secrets", &c, &[], "Secret", 1000, |n| {
-        c.create(&format!("Secret default/c{n}"), json!({"stringData": data}))
-    })
+    let data = json!({"tls.crt": pair.chain().to_pem(), "tls.key": pair.key().to_pem(), "ca.crt": ca.certificate().to_pem()});
+    measure(
+        "The floor: 1,000 finished Secrets",
+        &c,
+        &[],
+        "Secret",
+        1000,
+        |n| c.create(&format!("Secret default/c{n}"), json!({"stringData": data})),
+    )
 }
 
 /// The run with the median time.
 fn median(mut runs: Vec<Run>) -> Option<Run> {
     runs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-    Some(Run { range: (runs.first()?.seconds, runs.last()?.seconds), ..runs.get(runs.len() / 2)?.clone() })
+    Some(Run {
+        range: (runs.first()?.seconds, runs.last()?.seconds),
+        ..runs.get(runs.len() / 2)?.clone()
+    })
 }
 
 pub fn beside_cert_manager(page: &mut Page) -> Result<()> {
@@ -99,18 +124,38 @@ pub fn beside_cert_manager(page: &mut Page) -> Result<()> {
         eprintln!("  round {round} of {ROUNDS}");
         let runs = [
             Some(floor()?),
-            Some(ours(100, 10, |c, pids| if round == 1 { at_rest(page, c, pids) } else { Ok(()) })?),
+            Some(ours(100, 10, |c, pids| {
+                if round == 1 {
+                    at_rest(page, c, pids)
+                } else {
+                    Ok(())
+                }
+            })?),
             Some(ours(1000, 1, |_, _| Ok(()))?),
             theirs("cert-manager, tuned", TUNED)?,
             theirs("cert-manager, defaults", "")?,
             Some(ours(1000, 10, |_, _| Ok(()))?),
         ];
-        kinds.iter_mut().zip(runs).for_each(|(kind, run)| kind.extend(run));
+        kinds
+            .iter_mut()
+            .zip(runs)
+            .for_each(|(kind, run)| kind.extend(run));
     }
-    let [floor, Some(grouped), Some(single), tuned, default, Some(large)] = kinds.map(median) else {
+    let [
+        floor,
+        Some(grouped),
+        Some(single),
+        tuned,
+        default,
+        Some(large),
+    ] = kinds.map(median)
+    else {
         anyhow::bail!("nothing was measured")
     };
-    for (run, shape) in [(&grouped, "100 objects of 10"), (&single, "1,000 objects of 1")] {
+    for (run, shape) in [
+        (&grouped, "100 objects of 10"),
+        (&single, "1,000 objects of 1"),
+    ] {
         let Some(tuned) = &tuned else { break };
         let (speed, share) = (tuned.seconds / run.seconds, run.peak / tuned.peak);
         page.row(
@@ -119,7 +164,11 @@ pub fn beside_cert_manager(page: &mut Page) -> Result<()> {
             format!("{:.1} s, {speed:.1} times as fast", run.seconds),
             speed >= 3.0,
         );
-        let measured = format!("{:.1} MiB, {:.0}% of cert-manager's", run.peak, share * 100.0);
+        let measured = format!(
+            "{:.1} MiB, {:.0}% of cert-manager's",
+            run.peak,
+            share * 100.0
+        );
         page.row(
             &format!("Peak memory of the five, as {shape}"),
             "60 MiB, and a third of cert-manager's controller",
@@ -128,13 +177,19 @@ pub fn beside_cert_manager(page: &mut Page) -> Result<()> {
         );
     }
     at_scale(page, &grouped, &large);
-    page.runs = [floor, Some(grouped), Some(single), tuned, default].into_iter().flatten().collect();
+    page.runs = [floor, Some(grouped), Some(single), tuned, default]
+        .into_iter()
+        .flatten()
+        .collect();
     Ok(())
 }
 
 fn at_scale(page: &mut Page, small: &Run, large: &Run) {
     let (time, memory) = (large.seconds / small.seconds, large.added / small.added);
-    let measured = format!("{:.0} s, {time:.1} times; {:.0} MiB added, {memory:.1} times", large.seconds, large.added);
+    let measured = format!(
+        "{:.0} s, {time:.1} times; {:.0} MiB added, {memory:.1} times",
+        large.seconds, large.added
+    );
     page.row(
         "10,000 certificates, as 1,000 objects of 10",
         "time and added memory at most 12 times those of 1,000",
@@ -154,28 +209,49 @@ fn at_rest(page: &mut Page, c: &Cluster, pids: &[u32]) -> Result<()> {
         written == 0.0 && share < 1.0,
     );
 
-    let latency =
-        |change: &dyn Fn(usize) -> Result<Object>, is_done: &dyn Fn(&Object, &Object) -> bool| -> Result<f64> {
-            let sample = |n| {
-                std::thread::sleep(ms(100));
-                timed(|| {
-                    let changed = change(n)?;
-                    while !c.get(&changed.id()).is_ok_and(|now| is_done(&changed, &now)) {
-                        std::thread::sleep(Duration::from_millis(5));
-                    }
-                    Ok(())
-                })
-            };
-            Ok(p99((0..100).map(|n| Ok(sample(n)?.1)).collect::<Result<_>>()?) * 1000.0)
+    let latency = |change: &dyn Fn(usize) -> Result<Object>,
+                   is_done: &dyn Fn(&Object, &Object) -> bool|
+     -> Result<f64> {
+        let sample = |n| {
+            std::thread::sleep(ms(100));
+            timed(|| {
+                let changed = change(n)?;
+                while !c
+                    .get(&changed.id())
+                    .is_ok_and(|now| is_done(&changed, &now))
+                {
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+                Ok(())
+            })
         };
-    let edit = |n| c.patch(&format!("TelemetryTLS default/o{n}"), json!({"spec": {"minOverlap": "1h"}}));
+        Ok(p99((0..100).map(|n| Ok(sample(n)?.1)).collect::<Result<_>>()?) * 1000.0)
+    };
+    let edit = |n| {
+        c.patch(
+            &format!("TelemetryTLS default/o{n}"),
+            json!({"spec": {"minOverlap": "1h"}}),
+        )
+    };
     let edit = latency(&edit, &|edited, now| {
         now.is("Ready") && now["status"]["observedGeneration"] == edited["metadata"]["generation"]
     })?;
-    page.row("An edit until `Ready` is true for it", "p99 under 250 ms", format!("p99 {edit:.0} ms"), edit < 250.0);
-    let delete =
-        |n| c.get(&format!("Secret default/o{n}-c0-tls")).and_then(|secret| c.delete(&secret.id()).map(|()| secret));
+    page.row(
+        "An edit until `Ready` is true for it",
+        "p99 under 250 ms",
+        format!("p99 {edit:.0} ms"),
+        edit < 250.0,
+    );
+    let delete = |n| {
+        c.get(&format!("Secret default/o{n}-c0-tls"))
+            .and_then(|secret| c.delete(&secret.id()).map(|()| secret))
+    };
     let heal = latency(&delete, &|_, _| true)?;
-    page.row("A deleted Secret until it is healed", "p99 under 1 s", format!("p99 {heal:.0} ms"), heal < 1000.0);
+    page.row(
+        "A deleted Secret until it is healed",
+        "p99 under 1 s",
+        format!("p99 {heal:.0} ms"),
+        heal < 1000.0,
+    );
     Ok(())
 }

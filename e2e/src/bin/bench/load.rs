@@ -19,8 +19,14 @@ pub fn each<T: Send>(count: usize, job: impl Fn(usize) -> Result<T> + Sync) -> R
     };
     std::thread::scope(|scope| {
         let workers: Vec<_> = (0..CONNECTIONS).map(|_| scope.spawn(work)).collect();
-        let done = workers.into_iter().map(|worker| worker.join().ok().context("a worker panicked")?);
-        Ok(done.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+        let done = workers
+            .into_iter()
+            .map(|worker| worker.join().ok().context("a worker panicked")?);
+        Ok(done
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .flatten()
+            .collect())
     })
 }
 
@@ -61,7 +67,11 @@ pub fn cpu(pids: &[u32]) -> Result<f64> {
 }
 
 pub fn writes(cluster: &Cluster) -> Result<f64> {
-    cluster.writes()?.iter().map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?)).sum()
+    cluster
+        .writes()?
+        .iter()
+        .map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?))
+        .sum()
 }
 
 /// A control plane that shows no logs at its end.

@@ -1,6 +1,9 @@
 //! `make bench`: ours, cert-manager and the API server's floor, each on a fresh control plane.
 
-#![allow(clippy::indexing_slicing, reason = "indexing JSON gives null, and never panics")]
+#![allow(
+    clippy::indexing_slicing,
+    reason = "indexing JSON gives null, and never panics"
+)]
 
 mod footprint;
 mod issuing;
@@ -26,7 +29,9 @@ fn main() -> Result<()> {
     let Options { target, parts } = Options::parse();
     let target = target.canonicalize()?;
     let runs = |part: &str| {
-        (parts.is_empty() || parts.iter().any(|chosen| chosen == part)).then(|| eprintln!("==> {part}")).is_some()
+        (parts.is_empty() || parts.iter().any(|chosen| chosen == part))
+            .then(|| eprintln!("==> {part}"))
+            .is_some()
     };
     let mut page = page::Page::default();
     e2e::tools::use_binaries(target.join("image"));
@@ -42,5 +47,9 @@ fn main() -> Result<()> {
     if runs("signer") {
         signer::five_thousand_sites(&mut page)?;
     }
-    if parts.is_empty() { page.write() } else { Ok(()) }
+    if parts.is_empty() {
+        page.write()
+    } else {
+        Ok(())
+    }
 }

@@ -31,7 +31,10 @@ pub struct Page {
 
 impl Page {
     pub fn row(&mut self, measure: &str, target: &str, measured: String, is_met: bool) {
-        let row = format!("| {measure} | {target} | {measured} | {} |\n", if is_met { "yes" } else { "**no**" });
+        let row = format!(
+            "| {measure} | {target} | {measured} | {} |\n",
+            if is_met { "yes" } else { "**no**" }
+        );
         print!("{row}");
         self.rows += &row;
     }
@@ -39,11 +42,28 @@ impl Page {
     /// Replaces what stands between the page's two marks.
     pub fn write(&self) -> Result<()> {
         let floor = self.runs.first().context("nothing was issued")?.seconds;
-        let mut text = format!("\n| Measure | Target | Measured | Met |\n|---|---|---|---|\n{}\n", self.rows);
+        let mut text = format!(
+            "\n| Measure | Target | Measured | Met |\n|---|---|---|---|\n{}\n",
+            self.rows
+        );
         text += "![Seconds until 1,000 certificates are ready](performance.svg)\n\n";
         text += "| 1,000 certificates | Seconds (range) | Times the floor | Writes for each | Control plane's CPU for each | Own CPU for each | Peak memory |\n|---|---|---|---|---|---|---|\n";
-        for Run { name, seconds, range: (least, most), writes, cpu, plane_cpu, peak, .. } in &self.runs {
-            let cost = if *peak > 0.0 { format!("{cpu:.1} ms | {peak:.0} MiB") } else { "|".into() };
+        for Run {
+            name,
+            seconds,
+            range: (least, most),
+            writes,
+            cpu,
+            plane_cpu,
+            peak,
+            ..
+        } in &self.runs
+        {
+            let cost = if *peak > 0.0 {
+                format!("{cpu:.1} ms | {peak:.0} MiB")
+            } else {
+                "|".into()
+            };
             text += &format!(
                 "| {name} | {seconds:.1} ({least:.1} to {most:.1}) | {:.1} | {:.1} | {plane_cpu:.1} ms | {cost} |\n",
                 seconds / floor,
@@ -56,12 +76,17 @@ impl Page {
             anyhow::bail!("the page needs two marks")
         };
         fs::write(path, format!("{before}{MARK}{text}\n{MARK}{after}"))?;
-        Ok(fs::write(root().join("docs/performance.svg"), self.chart())?)
+        Ok(fs::write(
+            root().join("docs/performance.svg"),
+            self.chart(),
+        )?)
     }
 
     fn chart(&self) -> String {
-        let (longest, height) =
-            (self.runs.iter().map(|run| run.seconds).fold(0.0, f64::max), self.runs.len() * 30 + 44);
+        let (longest, height) = (
+            self.runs.iter().map(|run| run.seconds).fold(0.0, f64::max),
+            self.runs.len() * 30 + 44,
+        );
         let mut svg = format!(
             "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 720 {height}' font-family='sans-serif' font-size='13'>\n\
              <rect width='720' height='{height}' fill='white'/>\n\
@@ -69,7 +94,14 @@ impl Page {
         );
         for (place, Run { name, seconds, .. }) in self.runs.iter().enumerate() {
             let (top, width) = (place * 30 + 36, seconds / longest * 420.0);
-            let (colour, line) = (if name.starts_with("gridtls") { "#1b7f5c" } else { "#9aa3ab" }, top + 15);
+            let (colour, line) = (
+                if name.starts_with("gridtls") {
+                    "#1b7f5c"
+                } else {
+                    "#9aa3ab"
+                },
+                top + 15,
+            );
             svg += &format!(
                 "<text x='232' y='{line}' text-anchor='end'>{name}</text><rect x='240' y='{top}' width='{width:.0}' height='22' fill='{colour}'/>\
                  <text x='{:.0}' y='{line}'>{seconds:.1}</text>\n",

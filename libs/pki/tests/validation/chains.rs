@@ -8,9 +8,13 @@ use crate::company::{Company, Folder, now, validate};
 type Change = fn(&mut Company);
 
 const ACCEPTED: &[(&str, Change)] = &[
-    ("a CA as the leaf", |c| c.leaf.set("basicConstraints=critical,CA:TRUE")),
+    ("a CA as the leaf", |c| {
+        c.leaf.set("basicConstraints=critical,CA:TRUE")
+    }),
     ("a v1 root", |c| c.root.extensions.clear()),
-    ("a root that signed itself with SHA-1", |c| c.root.options = "-sha1"),
+    ("a root that signed itself with SHA-1", |c| {
+        c.root.options = "-sha1"
+    }),
     ("RSA-PSS", |c| {
         c.issuing.key = "rsa";
         c.leaf.options = "-sigopt rsa_padding_mode:pss -sigopt rsa_pss_saltlen:digest";
@@ -20,31 +24,63 @@ const ACCEPTED: &[(&str, Change)] = &[
         c.issuing.options = "-sha512";
     }),
     ("Ed25519", |c| c.leaf.key = "ed25519"),
-    ("a wildcard", |c| c.leaf.set("subjectAltName=DNS:*.corp.example")),
-    ("a directoryName constraint", |c| c.issuing.set("nameConstraints=critical,permitted;dirName:acme")),
-    ("a directoryName constraint in capitals", |c| c.root.set("nameConstraints=critical,permitted;dirName:shouted")),
-    ("another directoryName excluded", |c| c.policy.set("nameConstraints=critical,excluded;dirName:other")),
-    ("a DNS constraint", |c| c.policy.set("nameConstraints=critical,permitted;DNS:corp.example")),
-    ("a DNS constraint with a dot", |c| c.root.set("nameConstraints=critical,permitted;DNS:.example")),
+    ("a wildcard", |c| {
+        c.leaf.set("subjectAltName=DNS:*.corp.example")
+    }),
+    ("a directoryName constraint", |c| {
+        c.issuing
+            .set("nameConstraints=critical,permitted;dirName:acme")
+    }),
+    ("a directoryName constraint in capitals", |c| {
+        c.root
+            .set("nameConstraints=critical,permitted;dirName:shouted")
+    }),
+    ("another directoryName excluded", |c| {
+        c.policy
+            .set("nameConstraints=critical,excluded;dirName:other")
+    }),
+    ("a DNS constraint", |c| {
+        c.policy
+            .set("nameConstraints=critical,permitted;DNS:corp.example")
+    }),
+    ("a DNS constraint with a dot", |c| {
+        c.root
+            .set("nameConstraints=critical,permitted;DNS:.example")
+    }),
     ("an IP constraint", |c| {
-        c.issuing.set("nameConstraints=critical,permitted;IP:10.0.0.0/255.0.0.0");
-        c.leaf.set("subjectAltName=DNS:api.corp.example,IP:10.1.2.3");
+        c.issuing
+            .set("nameConstraints=critical,permitted;IP:10.0.0.0/255.0.0.0");
+        c.leaf
+            .set("subjectAltName=DNS:api.corp.example,IP:10.1.2.3");
     }),
     ("a URI constraint", |c| {
-        c.issuing.set("nameConstraints=critical,permitted;URI:.example");
-        c.leaf.set("subjectAltName=DNS:api.corp.example,URI:spiffe://corp.example/api");
+        c.issuing
+            .set("nameConstraints=critical,permitted;URI:.example");
+        c.leaf
+            .set("subjectAltName=DNS:api.corp.example,URI:spiffe://corp.example/api");
     }),
     ("a mail constraint", |c| {
-        c.policy.set("nameConstraints=critical,permitted;email:corp.example");
-        c.leaf.set("subjectAltName=DNS:api.corp.example,email:pki@corp.example");
+        c.policy
+            .set("nameConstraints=critical,permitted;email:corp.example");
+        c.leaf
+            .set("subjectAltName=DNS:api.corp.example,email:pki@corp.example");
     }),
     ("a Windows principal name", |c| {
         c.leaf.set("subjectAltName=DNS:api.corp.example,otherName:1.3.6.1.4.1.311.20.2.3;UTF8:api@corp.example")
     }),
-    ("an extended key usage on a CA", |c| c.issuing.set("extendedKeyUsage=serverAuth,clientAuth")),
-    ("a path length", |c| c.policy.set("basicConstraints=critical,CA:TRUE,pathlen:1")),
-    ("critical policies", |c| c.issuing.set("certificatePolicies=critical,1.2.3.4")),
-    ("a policy constraint", |c| c.policy.set("policyConstraints=critical,inhibitPolicyMapping:0")),
+    ("an extended key usage on a CA", |c| {
+        c.issuing.set("extendedKeyUsage=serverAuth,clientAuth")
+    }),
+    ("a path length", |c| {
+        c.policy.set("basicConstraints=critical,CA:TRUE,pathlen:1")
+    }),
+    ("critical policies", |c| {
+        c.issuing.set("certificatePolicies=critical,1.2.3.4")
+    }),
+    ("a policy constraint", |c| {
+        c.policy
+            .set("policyConstraints=critical,inhibitPolicyMapping:0")
+    }),
     ("an unknown extension", |c| c.leaf.set("1.2.3.4=ASN1:NULL")),
     ("a CA with no key usage", |c| c.issuing.unset("keyUsage")),
     ("a chain in the wrong order", |c| c.presented.reverse()),
@@ -54,12 +90,16 @@ const ACCEPTED: &[(&str, Change)] = &[
         c.presented.push("cross");
         c.trusted.push("old");
     }),
-    ("an expired copy of the issuer", |c| c.presented.insert(0, "lapsed")),
+    ("an expired copy of the issuer", |c| {
+        c.presented.insert(0, "lapsed")
+    }),
     ("a cross-signed root", |c| {
         c.presented.push("bridge");
         c.trusted = vec!["partner"];
     }),
-    ("another root of the same name", |c| c.trusted.insert(0, "twin")),
+    ("another root of the same name", |c| {
+        c.trusted.insert(0, "twin")
+    }),
     ("intermediates in the bundle", |c| {
         c.presented = vec![];
         c.trusted = vec!["issuing", "policy", "root"];
@@ -68,81 +108,167 @@ const ACCEPTED: &[(&str, Change)] = &[
 
 /// Each with what our message must say.
 const REFUSED: &[(&str, &str, Change)] = &[
-    ("an expired leaf", "the certificate expired", |c| c.leaf.days = 1),
-    ("an expired intermediate", "CN=policy,O=Acme\" expired", |c| c.policy.days = 1),
-    ("an expired root", "CN=root,O=Acme\" expired", |c| c.root.days = 1),
-    ("a missing intermediate", "does not chain", |c| c.presented.retain(|name| *name != "policy")),
-    ("only an intermediate trusted", "is an intermediate", |c| c.trusted = vec!["issuing"]),
-    ("only a root of the same name trusted", "did not sign", |c| c.trusted = vec!["twin"]),
+    ("an expired leaf", "the certificate expired", |c| {
+        c.leaf.days = 1
+    }),
+    (
+        "an expired intermediate",
+        "CN=policy,O=Acme\" expired",
+        |c| c.policy.days = 1,
+    ),
+    ("an expired root", "CN=root,O=Acme\" expired", |c| {
+        c.root.days = 1
+    }),
+    ("a missing intermediate", "does not chain", |c| {
+        c.presented.retain(|name| *name != "policy")
+    }),
+    ("only an intermediate trusted", "is an intermediate", |c| {
+        c.trusted = vec!["issuing"]
+    }),
+    (
+        "only a root of the same name trusted",
+        "did not sign",
+        |c| c.trusted = vec!["twin"],
+    ),
     ("a leaf with its issuer's subject", "same subject", |c| {
         c.leaf.subject = c.issuing.subject;
         c.leaf.set("authorityKeyIdentifier=none");
     }),
-    ("another host", "does not cover", |c| c.leaf.set("subjectAltName=DNS:*.api.corp.example")),
-    ("a wildcard too high", "does not cover", |c| c.leaf.set("subjectAltName=DNS:*.example")),
-    ("an issuer that is no CA", "is not a CA", |c| c.issuing.set("basicConstraints=CA:FALSE")),
-    ("a v1 intermediate", "is not a CA", |c| c.policy.extensions.clear()),
-    ("a CA that may not sign", "lacks keyCertSign", |c| c.policy.set("keyUsage=digitalSignature")),
-    ("a root's path length exceeded", "path length", |c| c.root.set("basicConstraints=critical,CA:TRUE,pathlen:1")),
-    ("a path length exceeded", "path length", |c| c.policy.set("basicConstraints=critical,CA:TRUE,pathlen:0")),
+    ("another host", "does not cover", |c| {
+        c.leaf.set("subjectAltName=DNS:*.api.corp.example")
+    }),
+    ("a wildcard too high", "does not cover", |c| {
+        c.leaf.set("subjectAltName=DNS:*.example")
+    }),
+    ("an issuer that is no CA", "is not a CA", |c| {
+        c.issuing.set("basicConstraints=CA:FALSE")
+    }),
+    ("a v1 intermediate", "is not a CA", |c| {
+        c.policy.extensions.clear()
+    }),
+    ("a CA that may not sign", "lacks keyCertSign", |c| {
+        c.policy.set("keyUsage=digitalSignature")
+    }),
+    ("a root's path length exceeded", "path length", |c| {
+        c.root.set("basicConstraints=critical,CA:TRUE,pathlen:1")
+    }),
+    ("a path length exceeded", "path length", |c| {
+        c.policy.set("basicConstraints=critical,CA:TRUE,pathlen:0")
+    }),
     ("another directoryName", "do not permit the subject", |c| {
-        c.issuing.set("nameConstraints=critical,permitted;dirName:other")
+        c.issuing
+            .set("nameConstraints=critical,permitted;dirName:other")
     }),
-    ("an intermediate's name excluded", "exclude the subject CN=policy", |c| {
-        c.root.set("nameConstraints=critical,excluded;dirName:policy")
-    }),
+    (
+        "an intermediate's name excluded",
+        "exclude the subject CN=policy",
+        |c| {
+            c.root
+                .set("nameConstraints=critical,excluded;dirName:policy")
+        },
+    ),
     ("another domain", "do not permit the DNS name", |c| {
-        c.root.set("nameConstraints=critical,permitted;DNS:orp.example")
+        c.root
+            .set("nameConstraints=critical,permitted;DNS:orp.example")
     }),
     ("an excluded domain", "exclude the DNS name", |c| {
-        c.issuing.set("nameConstraints=critical,excluded;DNS:CORP.example")
+        c.issuing
+            .set("nameConstraints=critical,excluded;DNS:CORP.example")
     }),
     ("another network", "do not permit the IP address", |c| {
-        c.policy.set("nameConstraints=critical,permitted;IP:10.0.0.0/255.0.0.0");
+        c.policy
+            .set("nameConstraints=critical,permitted;IP:10.0.0.0/255.0.0.0");
         c.leaf.set("subjectAltName=DNS:api.corp.example,IP:::1");
     }),
-    ("a URI below the permitted host", "do not permit the URI", |c| {
-        c.policy.set("nameConstraints=critical,permitted;URI:example");
-        c.leaf.set("subjectAltName=DNS:api.corp.example,URI:spiffe://corp.example/api");
-    }),
+    (
+        "a URI below the permitted host",
+        "do not permit the URI",
+        |c| {
+            c.policy
+                .set("nameConstraints=critical,permitted;URI:example");
+            c.leaf
+                .set("subjectAltName=DNS:api.corp.example,URI:spiffe://corp.example/api");
+        },
+    ),
     ("a URI with no host", "can't be applied", |c| {
-        c.policy.set("nameConstraints=critical,permitted;URI:.example");
-        c.leaf.set("subjectAltName=DNS:api.corp.example,URI:urn:api");
+        c.policy
+            .set("nameConstraints=critical,permitted;URI:.example");
+        c.leaf
+            .set("subjectAltName=DNS:api.corp.example,URI:urn:api");
     }),
-    ("another mail domain", "do not permit the mail address", |c| {
-        c.root.set("nameConstraints=critical,permitted;email:.corp.example");
-        c.leaf.subject = "/O=Acme/emailAddress=pki@corp.example";
+    (
+        "another mail domain",
+        "do not permit the mail address",
+        |c| {
+            c.root
+                .set("nameConstraints=critical,permitted;email:.corp.example");
+            c.leaf.subject = "/O=Acme/emailAddress=pki@corp.example";
+        },
+    ),
+    ("a CA for mail", "extended key usage of CA", |c| {
+        c.policy.set("extendedKeyUsage=emailProtection")
     }),
-    ("a CA for mail", "extended key usage of CA", |c| c.policy.set("extendedKeyUsage=emailProtection")),
-    ("a root for clients", "extended key usage of CA", |c| c.root.set("extendedKeyUsage=clientAuth")),
-    ("a CA with only anyExtendedKeyUsage", "extended key usage of CA", |c| {
-        c.issuing.set("extendedKeyUsage=anyExtendedKeyUsage")
+    ("a root for clients", "extended key usage of CA", |c| {
+        c.root.set("extendedKeyUsage=clientAuth")
     }),
-    ("a leaf for servers", "does not allow client use", |c| c.leaf.set("extendedKeyUsage=serverAuth")),
-    ("a leaf that only enciphers", "lacks digitalSignature", |c| c.leaf.set("keyUsage=keyEncipherment")),
-    ("a Netscape client", "nsCertType", |c| c.leaf.set("nsCertType=client")),
-    ("an unknown critical extension", "critical extension 1.2.3.4", |c| c.leaf.set("1.2.3.4=critical,ASN1:NULL")),
-    ("one on the root", "critical extension 1.2.3.4", |c| c.root.set("1.2.3.4=critical,ASN1:NULL")),
-    ("a leaf tied to its issuer's old serial number", "authority key identifier", |c| {
-        c.leaf.set("authorityKeyIdentifier=keyid,issuer:always");
-        c.presented = vec!["renewed", "policy"];
+    (
+        "a CA with only anyExtendedKeyUsage",
+        "extended key usage of CA",
+        |c| c.issuing.set("extendedKeyUsage=anyExtendedKeyUsage"),
+    ),
+    ("a leaf for servers", "does not allow client use", |c| {
+        c.leaf.set("extendedKeyUsage=serverAuth")
     }),
+    (
+        "a leaf that only enciphers",
+        "lacks digitalSignature",
+        |c| c.leaf.set("keyUsage=keyEncipherment"),
+    ),
+    ("a Netscape client", "nsCertType", |c| {
+        c.leaf.set("nsCertType=client")
+    }),
+    (
+        "an unknown critical extension",
+        "critical extension 1.2.3.4",
+        |c| c.leaf.set("1.2.3.4=critical,ASN1:NULL"),
+    ),
+    ("one on the root", "critical extension 1.2.3.4", |c| {
+        c.root.set("1.2.3.4=critical,ASN1:NULL")
+    }),
+    (
+        "a leaf tied to its issuer's old serial number",
+        "authority key identifier",
+        |c| {
+            c.leaf.set("authorityKeyIdentifier=keyid,issuer:always");
+            c.presented = vec!["renewed", "policy"];
+        },
+    ),
 ];
 
 /// What `openssl verify` accepts, and we refuse on purpose. docs/validation.md says why.
 const STRICTER: &[(&str, &str, Change)] = &[
     ("SHA-1", "weak or unsupported", |c| c.leaf.options = "-sha1"),
-    ("RSA of 1024 bits", "weak or unsupported", |c| c.issuing.key = "rsa1024"),
-    ("RSA-PSS with the longest salt", "weak or unsupported", |c| {
-        c.issuing.key = "rsa";
-        c.leaf.options = "-sigopt rsa_padding_mode:pss -sigopt rsa_pss_saltlen:max";
+    ("RSA of 1024 bits", "weak or unsupported", |c| {
+        c.issuing.key = "rsa1024"
     }),
-    ("a v3 root without basicConstraints", "is not a CA", |c| c.root.unset("basicConstraints")),
+    (
+        "RSA-PSS with the longest salt",
+        "weak or unsupported",
+        |c| {
+            c.issuing.key = "rsa";
+            c.leaf.options = "-sigopt rsa_padding_mode:pss -sigopt rsa_pss_saltlen:max";
+        },
+    ),
+    ("a v3 root without basicConstraints", "is not a CA", |c| {
+        c.root.unset("basicConstraints")
+    }),
     ("a host only in the common name", "does not cover", |c| {
         c.leaf.extensions.clear();
         c.leaf.subject = "/CN=api.corp.example";
     }),
-    ("a wildcard within a label", "does not cover", |c| c.leaf.set("subjectAltName=DNS:a*.corp.example")),
+    ("a wildcard within a label", "does not cover", |c| {
+        c.leaf.set("subjectAltName=DNS:a*.corp.example")
+    }),
 ];
 
 /// For server use and for client use: our message, and that of `openssl`. An empty one accepts the chain.
@@ -153,8 +279,13 @@ fn verdicts(folder: &Folder, changes: &[Change]) -> Outcome<Vec<(String, String)
     }
     let (chain, trust) = folder.make(&company)?;
     let both = |usages| {
-        let ours = validate(&chain, &trust, usages).err().map(|fault| fault.message);
-        (ours.unwrap_or_default(), folder.verify(usages).err().unwrap_or_default())
+        let ours = validate(&chain, &trust, usages)
+            .err()
+            .map(|fault| fault.message);
+        (
+            ours.unwrap_or_default(),
+            folder.verify(usages).err().unwrap_or_default(),
+        )
     };
     Ok(vec![both(Usages::SERVER), both(Usages::CLIENT)])
 }
@@ -165,7 +296,10 @@ fn what_openssl_accepts_is_valid() -> Outcome {
     let mut wrong = Vec::new();
     for (name, change) in ACCEPTED {
         let verdicts = verdicts(&folder, &[*change])?;
-        if verdicts.iter().any(|(ours, theirs)| !ours.is_empty() || !theirs.is_empty()) {
+        if verdicts
+            .iter()
+            .any(|(ours, theirs)| !ours.is_empty() || !theirs.is_empty())
+        {
             wrong.push((name, verdicts));
         }
     }
@@ -179,7 +313,9 @@ fn what_openssl_refuses_is_refused_with_its_cause() -> Outcome {
     let mut wrong = Vec::new();
     for (name, cause, change) in REFUSED {
         let verdicts = verdicts(&folder, &[*change])?;
-        let agree = verdicts.iter().all(|(ours, theirs)| ours.is_empty() == theirs.is_empty());
+        let agree = verdicts
+            .iter()
+            .all(|(ours, theirs)| ours.is_empty() == theirs.is_empty());
         if !agree || !verdicts.iter().any(|(ours, _)| ours.contains(cause)) {
             wrong.push((name, verdicts));
         }
@@ -191,13 +327,20 @@ fn what_openssl_refuses_is_refused_with_its_cause() -> Outcome {
 #[test]
 fn seeded_combinations_get_the_verdict_of_openssl() -> Outcome {
     let folder = Folder::new()?;
-    let number = |name, default| std::env::var(name).map_or(Ok(default), |text| text.parse::<u64>());
+    let number =
+        |name, default| std::env::var(name).map_or(Ok(default), |text| text.parse::<u64>());
     let mut random = fastrand::Rng::with_seed(number("GRIDTLS_SEED", 1)?);
     let mut valid = 0;
     for _ in 0..number("GRIDTLS_CHAINS", 60)? {
-        let mut chosen: Vec<_> = (0..4).filter_map(|_| random.choice(ACCEPTED).copied()).collect();
+        let mut chosen: Vec<_> = (0..4)
+            .filter_map(|_| random.choice(ACCEPTED).copied())
+            .collect();
         if random.bool() {
-            chosen.extend(random.choice(REFUSED).map(|(name, _, change)| (*name, *change)));
+            chosen.extend(
+                random
+                    .choice(REFUSED)
+                    .map(|(name, _, change)| (*name, *change)),
+            );
         }
         random.shuffle(&mut chosen);
         let (names, changes): (Vec<_>, Vec<_>) = chosen.into_iter().unzip();
@@ -206,7 +349,11 @@ fn seeded_combinations_get_the_verdict_of_openssl() -> Outcome {
             continue;
         }
         for (ours, theirs) in verdicts(&folder, &changes)? {
-            assert_eq!(ours.is_empty(), theirs.is_empty(), "{names:?}\nours: {ours}\n{theirs}");
+            assert_eq!(
+                ours.is_empty(),
+                theirs.is_empty(),
+                "{names:?}\nours: {ours}\n{theirs}"
+            );
             valid += usize::from(ours.is_empty());
         }
     }
@@ -219,7 +366,10 @@ fn the_differences_from_openssl_are_those_in_the_docs() -> Outcome {
     let folder = Folder::new()?;
     for (name, cause, change) in STRICTER {
         for (ours, theirs) in verdicts(&folder, &[*change])? {
-            assert!(ours.contains(cause) && theirs.is_empty(), "{name}\nours: {ours}\n{theirs}");
+            assert!(
+                ours.contains(cause) && theirs.is_empty(),
+                "{name}\nours: {ours}\n{theirs}"
+            );
         }
     }
     // OpenSSL stops at the first issuer that fits. Go tries every path, as we do.
@@ -228,23 +378,40 @@ fn the_differences_from_openssl_are_those_in_the_docs() -> Outcome {
         c.trusted = vec!["partner"];
     };
     for (ours, theirs) in verdicts(&folder, &[dead_end])? {
-        assert!(ours.is_empty() && !theirs.is_empty(), "ours: {ours}\n{theirs}");
+        assert!(
+            ours.is_empty() && !theirs.is_empty(),
+            "ours: {ours}\n{theirs}"
+        );
     }
     Ok(())
 }
 
 #[test]
 fn a_bundle_with_only_an_intermediate_is_reported_and_holds_back_no_renewal() -> Outcome {
-    let (chain, trust) = Folder::new()?.make(&Company { trusted: vec!["policy"], ..Company::default() })?;
-    pki::check_leaf(&chain, &Expected { trust: Some(&trust), ..Expected::default() }, now())?;
-    assert!(pki::check_root(&chain, &trust, now()).is_err_and(|fault| fault.message.contains("CN=root")));
+    let (chain, trust) = Folder::new()?.make(&Company {
+        trusted: vec!["policy"],
+        ..Company::default()
+    })?;
+    pki::check_leaf(
+        &chain,
+        &Expected {
+            trust: Some(&trust),
+            ..Expected::default()
+        },
+        now(),
+    )?;
+    assert!(
+        pki::check_root(&chain, &trust, now())
+            .is_err_and(|fault| fault.message.contains("CN=root"))
+    );
     Ok(())
 }
 
 #[test]
 fn a_self_signed_certificate_is_valid_as_its_own_ca() -> Outcome {
     let folder = Folder::new()?;
-    let make = "req -x509 -key ec1 -subj /CN=api -days 9 -addext subjectAltName=DNS:api.corp.example";
+    let make =
+        "req -x509 -key ec1 -subj /CN=api -days 9 -addext subjectAltName=DNS:api.corp.example";
     let (first, second) = (folder.openssl(make)?, folder.openssl(make)?);
     let chain = pki::Chain::from_pem(&first)?;
     assert!(chain.leaf().is_ca());
@@ -259,7 +426,11 @@ fn a_v1_leaf_is_valid_where_no_name_is_asked_for() -> Outcome {
     let mut company = Company::default();
     company.leaf.extensions.clear();
     let (chain, trust) = Folder::new()?.make(&company)?;
-    let expected = Expected { trust: Some(&trust), usages: Usages::CLIENT, ..Expected::default() };
+    let expected = Expected {
+        trust: Some(&trust),
+        usages: Usages::CLIENT,
+        ..Expected::default()
+    };
     Ok(pki::check_leaf(&chain, &expected, now())?)
 }
 
@@ -267,18 +438,28 @@ fn a_v1_leaf_is_valid_where_no_name_is_asked_for() -> Outcome {
 fn a_peer_must_come_from_the_grids_own_intermediate() -> Outcome {
     let mut company = Company::default();
     company.leaf.subject = "/O=east";
-    company.leaf.set("subjectAltName=DNS:east.grid.internal,URI:spiffe://grid.internal/site/east");
+    company
+        .leaf
+        .set("subjectAltName=DNS:east.grid.internal,URI:spiffe://grid.internal/site/east");
     let folder = Folder::new()?;
     let east = pki::Site::new("east", "grid.internal");
     let (chain, root) = folder.make(&company)?;
     pki::check_identity(&chain, &root, &east, now())?;
     pki::check_peer(&chain, &root, &east, now())?;
-    pki::check_peer(&chain, &root.union(&chain.intermediates().iter().cloned().collect()), &east, now())?;
+    pki::check_peer(
+        &chain,
+        &root.union(&chain.intermediates().iter().cloned().collect()),
+        &east,
+        now(),
+    )?;
 
     company.issuing.subject = "/O=Acme/CN=grid";
     company.issuing.key = "ec5";
     company.trusted = vec!["issuing", "policy", "root"];
     let (_, of_a_sibling) = folder.make(&company)?;
-    assert_eq!(pki::check_peer(&chain, &of_a_sibling, &east, now()), Err(pki::PeerFault::Untrusted));
+    assert_eq!(
+        pki::check_peer(&chain, &of_a_sibling, &east, now()),
+        Err(pki::PeerFault::Untrusted)
+    );
     Ok(())
 }

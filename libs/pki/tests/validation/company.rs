@@ -10,7 +10,8 @@ use crate::Outcome;
 
 pub const HOST: &str = "api.corp.example";
 
-const SECTIONS: &str = "[acme]\nO=Acme\n[shouted]\nO=ACME\n[other]\nO=Other\n[policy]\nO=Acme\nCN=policy\n";
+const SECTIONS: &str =
+    "[acme]\nO=Acme\n[shouted]\nO=ACME\n[other]\nO=Other\n[policy]\nO=Acme\nCN=policy\n";
 
 /// What `openssl` makes one certificate from.
 #[derive(Clone, Debug)]
@@ -25,8 +26,17 @@ pub struct Recipe {
 
 impl Recipe {
     fn ca(subject: &'static str, key: &'static str) -> Self {
-        let extensions = vec!["basicConstraints=critical,CA:TRUE", "keyUsage=critical,keyCertSign,cRLSign"];
-        Self { subject, key, days: 900, extensions, options: "" }
+        let extensions = vec![
+            "basicConstraints=critical,CA:TRUE",
+            "keyUsage=critical,keyCertSign,cRLSign",
+        ];
+        Self {
+            subject,
+            key,
+            days: 900,
+            extensions,
+            options: "",
+        }
     }
 
     /// Adds an extension, in place of any of that name.
@@ -36,7 +46,8 @@ impl Recipe {
     }
 
     pub fn unset(&mut self, name: &str) {
-        self.extensions.retain(|extension| extension.split('=').next() != Some(name));
+        self.extensions
+            .retain(|extension| extension.split('=').next() != Some(name));
     }
 }
 
@@ -64,7 +75,13 @@ impl Default for Company {
             root: Recipe::ca("/O=Acme/CN=root", "ec1"),
             policy: Recipe::ca("/O=Acme/CN=policy", "ec2"),
             issuing: Recipe::ca("/O=Acme/CN=issuing", "ec3"),
-            leaf: Recipe { subject: "/O=Acme/CN=api", key: "ec4", days: 90, extensions, options: "" },
+            leaf: Recipe {
+                subject: "/O=Acme/CN=api",
+                key: "ec4",
+                days: 90,
+                extensions,
+                options: "",
+            },
             presented: vec!["issuing", "policy"],
             trusted: vec!["root"],
         }
@@ -83,7 +100,9 @@ impl Folder {
     pub fn new() -> Outcome<Self> {
         let folder = Self(tempfile::tempdir()?);
         for name in ["ec1", "ec2", "ec3", "ec4", "ec5", "ec6"] {
-            folder.openssl(&format!("genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -out {name}"))?;
+            folder.openssl(&format!(
+                "genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -out {name}"
+            ))?;
         }
         folder.openssl("genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-384 -out p384")?;
         folder.openssl("genpkey -algorithm ED25519 -out ed25519")?;
@@ -97,9 +116,16 @@ impl Folder {
     }
 
     pub fn openssl(&self, arguments: &str) -> Outcome<String> {
-        let ended = Command::new("openssl").args(arguments.split_whitespace()).current_dir(self.path()).output()?;
+        let ended = Command::new("openssl")
+            .args(arguments.split_whitespace())
+            .current_dir(self.path())
+            .output()?;
         if !ended.status.success() {
-            return Err(format!("openssl {arguments}: {}", String::from_utf8_lossy(&ended.stderr)).into());
+            return Err(format!(
+                "openssl {arguments}: {}",
+                String::from_utf8_lossy(&ended.stderr)
+            )
+            .into());
         }
         Ok(String::from_utf8(ended.stdout)?)
     }
@@ -113,29 +139,69 @@ impl Folder {
     }
 
     pub fn make(&self, company: &Company) -> Outcome<(Chain, Bundle)> {
-        let Company { root, policy, issuing, leaf, .. } = company;
+        let Company {
+            root,
+            policy,
+            issuing,
+            leaf,
+            ..
+        } = company;
         self.sign("root", root, None)?;
         self.sign("policy", policy, Some(("root", root.key)))?;
         self.sign("issuing", issuing, Some(("policy", policy.key)))?;
         self.sign("leaf", leaf, Some(("issuing", issuing.key)))?;
         let is_used = |name| company.presented.contains(&name) || company.trusted.contains(&name);
         if is_used("old") || is_used("cross") {
-            self.sign("old", &Recipe { days: 1, ..Recipe::ca("/CN=old", "ec5") }, None)?;
-            self.sign("cross", &Recipe { days: 1, options: "", ..root.clone() }, Some(("old", "ec5")))?;
+            self.sign(
+                "old",
+                &Recipe {
+                    days: 1,
+                    ..Recipe::ca("/CN=old", "ec5")
+                },
+                None,
+            )?;
+            self.sign(
+                "cross",
+                &Recipe {
+                    days: 1,
+                    options: "",
+                    ..root.clone()
+                },
+                Some(("old", "ec5")),
+            )?;
         }
         if is_used("partner") || is_used("bridge") {
             self.sign("partner", &Recipe::ca("/CN=partner", "ec6"), None)?;
-            self.sign("bridge", &Recipe { options: "", ..root.clone() }, Some(("partner", "ec6")))?;
+            self.sign(
+                "bridge",
+                &Recipe {
+                    options: "",
+                    ..root.clone()
+                },
+                Some(("partner", "ec6")),
+            )?;
         }
         for (name, days) in [("lapsed", 1), ("renewed", 901)] {
             if is_used(name) {
-                self.sign(name, &Recipe { days, ..issuing.clone() }, Some(("policy", policy.key)))?;
+                self.sign(
+                    name,
+                    &Recipe {
+                        days,
+                        ..issuing.clone()
+                    },
+                    Some(("policy", policy.key)),
+                )?;
             }
         }
         if is_used("twin") {
             self.sign("twin", &Recipe::ca(root.subject, "ec5"), None)?;
         }
-        let join = |names: &[&str]| names.iter().map(|name| self.read(name)).collect::<Outcome<String>>();
+        let join = |names: &[&str]| {
+            names
+                .iter()
+                .map(|name| self.read(name))
+                .collect::<Outcome<String>>()
+        };
         let chain = self.read("leaf")? + &join(&company.presented)?;
         let trust = join(&company.trusted)?;
         std::fs::write(self.path().join("tls.crt"), &chain)?;
@@ -145,24 +211,41 @@ impl Folder {
 
     /// What `openssl verify` says of the company that was made last.
     pub fn verify(&self, usages: Usages) -> Result<(), String> {
-        let purpose = if usages.server { "sslserver" } else { "sslclient" };
+        let purpose = if usages.server {
+            "sslserver"
+        } else {
+            "sslclient"
+        };
         let time = now().as_second();
         let files = "-trusted ca.crt -untrusted tls.crt leaf";
-        let outcome =
-            self.openssl(&format!("verify -attime {time} -purpose {purpose} -verify_hostname {HOST} {files}"));
+        let outcome = self.openssl(&format!(
+            "verify -attime {time} -purpose {purpose} -verify_hostname {HOST} {files}"
+        ));
         outcome.map(drop).map_err(|error| error.to_string())
     }
 
     fn sign(&self, name: &str, recipe: &Recipe, issuer: Option<(&str, &str)>) -> Outcome {
-        let Recipe { subject, key, days, extensions, options } = recipe;
+        let Recipe {
+            subject,
+            key,
+            days,
+            extensions,
+            options,
+        } = recipe;
         let mut arguments = format!("x509 -new -subj {subject} -days {days} -out {name} {options}");
         arguments += &match issuer {
-            Some((ca, ca_key)) => format!(" -force_pubkey {} -CA {ca} -CAkey {ca_key}", self.public(key)?),
+            Some((ca, ca_key)) => format!(
+                " -force_pubkey {} -CA {ca} -CAkey {ca_key}",
+                self.public(key)?
+            ),
             None => format!(" -key {key}"),
         };
         // With no extensions, OpenSSL 3.0 makes an X.509 v1 certificate.
         if !extensions.is_empty() {
-            std::fs::write(self.path().join("extensions"), format!("{}\n{SECTIONS}", extensions.join("\n")))?;
+            std::fs::write(
+                self.path().join("extensions"),
+                format!("{}\n{SECTIONS}", extensions.join("\n")),
+            )?;
             arguments += " -extfile extensions";
         }
         self.openssl(&arguments).map(drop)
@@ -179,7 +262,12 @@ impl Folder {
 
 /// Our verdict, as the controllers reach it.
 pub fn validate(chain: &Chain, trust: &Bundle, usages: Usages) -> Result<(), Fault> {
-    let expected = Expected { trust: Some(trust), dns_names: &[HOST.into()], ip_addresses: &[], usages };
+    let expected = Expected {
+        trust: Some(trust),
+        dns_names: &[HOST.into()],
+        ip_addresses: &[],
+        usages,
+    };
     pki::check_leaf(chain, &expected, now())?;
     pki::check_root(chain, trust, now())
 }

@@ -22,8 +22,14 @@ fn only_the_certificates_on_the_best_path_count() -> Outcome {
         let mut company = Company::default();
         change(&mut company);
         let (chain, trust) = folder.make(&company)?;
-        assert_eq!(chain.first_to_expire(&trust, now()), folder.certificate(with)?);
-        assert_eq!(chain.first_to_expire(&Bundle::default(), now()), folder.certificate(without)?);
+        assert_eq!(
+            chain.first_to_expire(&trust, now()),
+            folder.certificate(with)?
+        );
+        assert_eq!(
+            chain.first_to_expire(&Bundle::default(), now()),
+            folder.certificate(without)?
+        );
     }
     Ok(())
 }
@@ -33,7 +39,12 @@ fn an_expired_intermediate_is_a_fault_with_no_bundle_too() -> Outcome {
     let mut company = Company::default();
     company.issuing.days = 1;
     let (chain, _) = Folder::new()?.make(&company)?;
-    let fault = pki::check_leaf(&chain, &Expected::default(), now()).err().ok_or("it is valid")?;
-    assert!(fault.kind == FaultKind::Expired && fault.message.contains("CN=issuing"), "{fault}");
+    let fault = pki::check_leaf(&chain, &Expected::default(), now())
+        .err()
+        .ok_or("it is valid")?;
+    assert!(
+        fault.kind == FaultKind::Expired && fault.message.contains("CN=issuing"),
+        "{fault}"
+    );
     Ok(())
 }
