@@ -8,7 +8,7 @@ use kube::api::ApiResource;
 use scaffold::{Context, Event, Gauges, Key, Next, Report, Subject};
 use serde_json::json;
 use shared_api::Component;
-use shared_api::reasons::judging::RotationEvent;
+use shared_api::reasons::validation::RotationEvent;
 use shared_api::telemetry::TelemetryTLS;
 use shared_api::workloads::{Rollout, WorkloadsStatus, leaf_digest};
 
@@ -205,7 +205,7 @@ impl Controller<'_> {
             object: &*object,
             subject: &subject,
             rollout: &object.spec.rollout,
-            home: object.home(),
+            home: object.namespace_name(),
             held,
         };
         let (workloads, next) = self.roll(rolled, &mut judgement, now).await?;
@@ -226,7 +226,7 @@ impl Controller<'_> {
             return Ok(self.forget("IngressTLS", &subject));
         };
         let (secret, now) = (
-            observe::read(&secrets, object.home(), &object.secret_name()).await?,
+            observe::read(&secrets, object.namespace_name(), &object.secret_name()).await?,
             Timestamp::now(),
         );
         let judgement = decide::ingress::judge(&object, &secret, now);
@@ -362,7 +362,7 @@ impl Controller<'_> {
             Some(object) => find(
                 object.status.as_ref()?.workloads.as_ref(),
                 &object.spec.rollout,
-                object.home(),
+                object.namespace_name(),
             ),
             None => {
                 let network = self.watches.site.network()?;

@@ -6,17 +6,17 @@ mod source;
 pub mod telemetry;
 
 use jiff::{SignedDuration, Timestamp};
-use pki::{Bundle, Certificate, Chain, Fault, FaultKind};
-use shared_api::reasons::judging::{Schedule, Validity};
+use pki::{Bundle, Certificate, Chain, ValidationError, ValidationErrorKind};
+use shared_api::reasons::validation::{Schedule, Validity};
 use shared_api::workloads::CertificateStatus;
-use shared_api::{ConditionType, Verdict};
+use shared_api::{ConditionType, DesiredCondition};
 
 use crate::rollout::{Name, Source};
 
 /// What is to be said of one object, and asked for it.
 #[derive(Default)]
 pub struct Judgement {
-    pub verdicts: Vec<Verdict>,
+    pub verdicts: Vec<DesiredCondition>,
     pub certificates: Vec<CertificateStatus>,
     /// Annotations to set, each with its value and what is due.
     pub requests: Vec<(&'static str, Timestamp, String)>,
@@ -79,17 +79,17 @@ impl Judgement {
         self.wakes.extend(all.iter().map(late_at));
         self.verdicts
             .push(match all.iter().find(|due| now >= late_at(due)) {
-                Some(Due { what, at, .. }) => Verdict::fails(
+                Some(Due { what, at, .. }) => DesiredCondition::new_false(
                     TYPE,
                     Schedule::RotationOverdue,
                     format!("{what} was due at {at}, and has not been replaced. {fix}"),
                 ),
-                None if all.is_empty() => Verdict::unknown(
+                None if all.is_empty() => DesiredCondition::new_unknown(
                     TYPE,
                     Schedule::NotEvaluated,
                     "There is no certificate to judge yet.",
                 ),
-                None => Verdict::holds(TYPE, "No certificate is overdue."),
+                None => DesiredCondition::new_true(TYPE, "No certificate is overdue."),
             });
     }
 }
@@ -127,27 +127,32 @@ fn late(due: Timestamp, end: Timestamp, grace: SignedDuration) -> Timestamp {
         .unwrap_or(due)
 }
 
-fn faulty(type_: ConditionType, name: &Name, fault: &Fault, fix: &str) -> Verdict {
+fn faulty(
+    type_: ConditionType,
+    name: &Name,
+    fault: &ValidationError,
+    fix: &str,
+) -> DesiredCondition {
     let reason = match fault.kind {
-        FaultKind::Unreadable => Validity::CertificateUnreadable,
-        FaultKind::Expired => Validity::CertificateExpired,
-        FaultKind::Untrusted => Validity::CertificateUntrusted,
-        FaultKind::NameMismatch => Validity::CertificateNameMismatch,
-        FaultKind::DnsNameMissing => Validity::CertificateDnsNameMissing,
-        FaultKind::OrganizationMismatch => Validity::CertificateOrganizationMismatch,
-        FaultKind::KeyMismatch => Validity::CertificateKeyMismatch,
-        FaultKind::Unusable => Validity::CertificateUnusable,
+        ValidationErrorKind::Unreadable => Validity::CertificateUnreadable,
+        ValidationErrorKind::Expired => Validity::CertificateExpired,
+        ValidationErrorKind::Untrusted => Validity::CertificateUntrusted,
+        ValidationErrorKind::NameMismatch => Validity::CertificateNameMismatch,
+        ValidationErrorKind::DnsNameMissing => Validity::CertificateDnsNameMissing,
+        ValidationErrorKind::OrganizationMismatch => Validity::CertificateOrganizationMismatch,
+        ValidationErrorKind::KeyMismatch => Validity::CertificateKeyMismatch,
+        ValidationErrorKind::Unusable => Validity::CertificateUnusable,
     };
-    Verdict::fails(type_, reason, format!("In {name}, {fault}. {fix}"))
+    DesiredCondition::new_false(type_, reason, format!("In {name}, {fault}. {fix}"))
 }
 
 /// The fault of a `ca.crt` that has something in it and can't be read.
-fn damaged_bundle(pem: &[u8]) -> Option<Fault> {
+fn damaged_bundle(pem: &[u8]) -> Option<ValidationError> {
     let error = Bundle::from_pem(pem)
         .err()
         .filter(|_| !pem.trim_ascii().is_empty())?;
-    Some(Fault {
-        kind: FaultKind::Unreadable,
+    Some(ValidationError {
+        kind: ValidationErrorKind::Unreadable,
         message: format!("ca.crt can't be read: {error}"),
     })
 }

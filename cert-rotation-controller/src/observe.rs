@@ -80,7 +80,10 @@ pub async fn telemetry(
     object: Arc<TelemetryTLS>,
     cluster_domain: &str,
 ) -> Result<Telemetry, StoreError> {
-    let (home, reach) = (object.home(), watches.trusting.reach(object.home()));
+    let (home, reach) = (
+        object.namespace_name(),
+        watches.trusting.reach(object.namespace_name()),
+    );
     let (mut leaves, mut bundles, mut auth, mut outside_ca) = (Vec::new(), Vec::new(), None, None);
     for leaf in object
         .leaves(cluster_domain)

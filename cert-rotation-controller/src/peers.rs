@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use jiff::{SignedDuration, Timestamp};
 use pki::{Bundle, KeyPair, Site};
 use scaffold::{Context, Gauges, Key, Next, Report, Watched, lock};
-use shared_api::Truth;
+use shared_api::ConditionStatus;
 use shared_api::grid::{GridSite, PeerTrustMode};
 use tokio::sync::Semaphore;
 
@@ -123,8 +123,8 @@ impl Peers {
         let labels = || vec![("site", key.name().into())];
         self.connected.set(
             key.name(),
-            (verdict.status != Truth::Unknown)
-                .then(|| (labels(), (verdict.status == Truth::True).into())),
+            (verdict.status != ConditionStatus::Unknown)
+                .then(|| (labels(), (verdict.status == ConditionStatus::True).into())),
         );
         self.expiry.set(
             key.name(),

@@ -15,7 +15,7 @@ use cert_rotation_controller::rollout::{
 };
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
-use pki::rotation::{Cas, Facts, Gate, Stage};
+use pki::rotation::{CaSet, Facts, Gate, Stage};
 use shared_api::workloads::{Policy, Rollout, WorkloadsStatus};
 
 const SECRETS: usize = 2;
@@ -51,7 +51,7 @@ struct World {
     rollout: Rollout,
     rereads_leaf: bool,
     /// Secret `<object>-ca`, and how many CAs, leaves and pods have been made.
-    cas: Cas<u32>,
+    ca_set: CaSet<u32>,
     made: u32,
     request: Option<String>,
     secrets: [(Files, Timestamp); SECRETS],
@@ -95,8 +95,8 @@ impl World {
                 now,
             )
         });
-        let (cas, reports) = (
-            Cas::first(0, now, None, None),
+        let (ca_set, reports) = (
+            CaSet::first(0, now, None, None),
             vec![WorkloadsStatus::default()],
         );
         let mut world = Self {
@@ -105,7 +105,7 @@ impl World {
             flaw,
             now,
             rollout,
-            cas,
+            ca_set,
             made: 2,
             request: None,
             secrets,
@@ -163,7 +163,7 @@ impl World {
     }
 
     fn trust(&self) -> BTreeSet<u32> {
-        self.cas.trusted().copied().collect()
+        self.ca_set.trusted().copied().collect()
     }
 
     fn leaves(&self) -> String {
@@ -176,13 +176,13 @@ impl World {
     /// One write of the issuer. It keeps nothing between two, as if it crashed after each.
     fn issue(&mut self) {
         self.seen = self.rng.usize(self.seen..self.reports.len());
-        let (trust, stage) = (self.trust(), self.cas.state.stage);
+        let (trust, stage) = (self.trust(), self.ca_set.state.stage);
         let is_reissued = self
             .secrets
             .iter()
-            .all(|(files, _)| files.issuer == self.cas.signing);
+            .all(|(files, _)| files.issuer == self.ca_set.signing);
         let gate = match self.flaw {
-            Flaw::NoGate(flawed) if flawed == stage => Gate::OpenSince(self.cas.state.since),
+            Flaw::NoGate(flawed) if flawed == stage => Gate::OpenSince(self.ca_set.state.since),
             _ => telemetry_tls_controller::gate(
                 stage,
                 &digest(&trust),
@@ -190,7 +190,7 @@ impl World {
                 &self.reports[self.seen],
             ),
         };
-        let (request, before) = (self.request.as_deref(), self.cas.clone());
+        let (request, before) = (self.request.as_deref(), self.ca_set.clone());
         let facts = Facts {
             now: self.now,
             min_overlap: SignedDuration::ZERO,
@@ -203,18 +203,18 @@ impl World {
         };
         self.made += 1;
         let Ok(_) = self
-            .cas
+            .ca_set
             .advance(&facts, |_| true, || Ok::<_, Infallible>(self.made));
         let (files, written) = &mut self.secrets[self.rng.usize(..SECRETS)];
-        if self.cas == before && (files.trust != trust || files.issuer != self.cas.signing) {
-            let serial = if files.issuer == self.cas.signing {
+        if self.ca_set == before && (files.trust != trust || files.issuer != self.ca_set.signing) {
+            let serial = if files.issuer == self.ca_set.signing {
                 files.serial
             } else {
                 self.made
             };
             (*files, *written) = (
                 Files {
-                    issuer: self.cas.signing,
+                    issuer: self.ca_set.signing,
                     serial,
                     trust,
                 },
@@ -329,16 +329,16 @@ impl World {
         refused.map_or(Ok(()), |client| {
             Err(format!(
                 "in {:?}, {:?} refuses a server",
-                self.cas, client.loaded
+                self.ca_set, client.loaded
             ))
         })
     }
 
     fn is_done(&self) -> bool {
         let is_current =
-            |files: &Files| files.issuer == self.cas.signing && files.trust == self.trust();
-        self.cas.state.stage == Stage::Stable
-            && !self.cas.state.is_pending(self.request.as_deref())
+            |files: &Files| files.issuer == self.ca_set.signing && files.trust == self.trust();
+        self.ca_set.state.stage == Stage::Stable
+            && !self.ca_set.state.is_pending(self.request.as_deref())
             && self.pods.iter().all(|it| is_current(&it.loaded))
     }
 }
@@ -374,7 +374,7 @@ fn run(seed: u64, flaw: Flaw) -> Result<bool, String> {
                 world.made += 1;
                 world.secrets[index] = (
                     Files {
-                        issuer: world.cas.signing,
+                        issuer: world.ca_set.signing,
                         serial: world.made,
                         trust: world.trust(),
                     },
@@ -386,9 +386,9 @@ fn run(seed: u64, flaw: Flaw) -> Result<bool, String> {
         world
             .check()
             .map_err(|failure| format!("seed {seed}, tick {tick}: {failure}"))?;
-        is_far |= is_chaos && world.cas.signing != 0;
+        is_far |= is_chaos && world.ca_set.signing != 0;
         if !is_chaos && world.is_done() {
-            return if world.cas.signing == 0 {
+            return if world.ca_set.signing == 0 {
                 Err(format!("seed {seed} kept its first CA"))
             } else {
                 Ok(is_far)
@@ -397,7 +397,7 @@ fn run(seed: u64, flaw: Flaw) -> Result<bool, String> {
     }
     Err(format!(
         "seed {seed} never finished: {:?} {:?}",
-        world.cas,
+        world.ca_set,
         world.reports.last()
     ))
 }

@@ -12,7 +12,7 @@ use shared_api::config::OperatorConfig;
 use shared_api::grid::{GridNetwork, NetworkTls};
 use shared_api::names::key;
 use shared_api::reasons::identity::{Enrollment as Reason, IdentityEvent};
-use shared_api::{Reason as _, SecretData, Verdict};
+use shared_api::{DesiredCondition, Reason as _, SecretData};
 
 use crate::decide::{Plan, Step, decide, targets};
 use crate::inputs::Inputs;
@@ -52,7 +52,7 @@ struct Controller<'a> {
     ignored_sections: Gauge,
     /// The Events that the ConfigMap has had for its present state.
     told: Mutex<Vec<Event>>,
-    pace: Mutex<Pace<Verdict>>,
+    pace: Mutex<Pace<DesiredCondition>>,
 }
 
 /// Trouble that is retried.
@@ -116,13 +116,13 @@ impl Controller<'_> {
             step,
             next,
         } = decide(&snapshot, Timestamp::now())?;
-        let report = async |mut enrolled: Verdict| {
+        let report = async |mut enrolled: DesiredCondition| {
             if let Some(standing) = standing.clone().filter(|standing| *standing != enrolled) {
                 let message = format!(
                     "{} Enrolling again ({}): {}",
                     standing.message, enrolled.reason, enrolled.message
                 );
-                enrolled = Verdict {
+                enrolled = DesiredCondition {
                     message,
                     ..standing
                 };
@@ -176,7 +176,7 @@ impl Controller<'_> {
                 retry_after,
                 ..
             }) => {
-                let verdict = Verdict::fails(Enrolled, reason, message);
+                let verdict = DesiredCondition::new_false(Enrolled, reason, message);
                 let Some(edition) = edition else {
                     return Ok(report(verdict).await.map(|_| next.retry())?);
                 };
@@ -276,9 +276,10 @@ impl Controller<'_> {
             let kept = [Accepted, ResolvedRefs].map(|type_| {
                 network
                     .condition(type_)
-                    .map(|held| Verdict::copied(type_, held))
+                    .map(|held| DesiredCondition::copied(type_, held))
             });
-            let failed = Verdict::fails(Enrolled, Reason::StoreUnavailable, error.summary());
+            let failed =
+                DesiredCondition::new_false(Enrolled, Reason::StoreUnavailable, error.summary());
             self.ctx
                 .report(
                     &self.watches.site.networks,
@@ -353,9 +354,9 @@ impl Controller<'_> {
         let mut setback = None;
         match checked {
             Ok((granted, answer)) => {
-                let cas = granted.bundle.unwrap_or_else(|| granted.issuer.into());
+                let ca_set = granted.bundle.unwrap_or_else(|| granted.issuer.into());
                 let is_verified = server.is_some_and(|chain| {
-                    pki::check_server(&chain, &cas, url.host(), now()).is_ok()
+                    pki::check_server(&chain, &ca_set, url.host(), now()).is_ok()
                 });
                 request.progress.verified_url = is_verified.then(|| url.to_string());
                 request.progress.answer = Some(answer);

@@ -11,7 +11,7 @@ use shared_api::config::Site;
 use shared_api::grid::PeerTrustMode;
 use shared_api::names::{self, annotation, key};
 use shared_api::reasons::identity::{Enrollment as Reason, IdentityEvent, Input, Renewal};
-use shared_api::{Marks, SecretData, Truth, Verdict, new_secret};
+use shared_api::{ConditionStatus, DesiredCondition, MetadataExt, SecretData, new_secret};
 
 use crate::inputs::{self, Inputs, Lack};
 use crate::observe::Snapshot;
@@ -19,11 +19,11 @@ use crate::pending::{self, Pending, Progress};
 use crate::placeholder;
 
 pub struct Plan {
-    pub accepted: Verdict,
-    pub resolved: Verdict,
-    pub enrolled: Verdict,
+    pub accepted: DesiredCondition,
+    pub resolved: DesiredCondition,
+    pub enrolled: DesiredCondition,
     /// `Enrolled` by an identity that has not expired. No trouble with the next enrollment makes that untrue.
-    pub standing: Option<Verdict>,
+    pub standing: Option<DesiredCondition>,
     pub step: Step,
     pub next: Next,
 }
@@ -57,8 +57,10 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
     let mut plan = Plan {
         accepted: accepted(snapshot, identity),
         resolved: match site.and_then(|site| inputs::missing_bundle(snapshot, site)) {
-            Some(message) => Verdict::fails(ResolvedRefs, Input::RefNotFound, message),
-            None => Verdict::holds(ResolvedRefs, "Every Secret that is needed is there."),
+            Some(message) => DesiredCondition::new_false(ResolvedRefs, Input::RefNotFound, message),
+            None => {
+                DesiredCondition::new_true(ResolvedRefs, "Every Secret that is needed is there.")
+            }
         },
         enrolled: identity.map_or_else(|| absent(snapshot, site), present),
         standing: identity
@@ -112,13 +114,15 @@ pub fn targets(snapshot: &Snapshot) -> [Secret; 2] {
     })
 }
 
-fn accepted(snapshot: &Snapshot, identity: Option<&Secret>) -> Verdict {
+fn accepted(snapshot: &Snapshot, identity: Option<&Secret>) -> DesiredCondition {
     let site = match &snapshot.config {
         Ok(config) => config.site.as_ref(),
-        Err(message) => return Verdict::fails(Accepted, Input::OperatorConfigInvalid, message),
+        Err(message) => {
+            return DesiredCondition::new_false(Accepted, Input::OperatorConfigInvalid, message);
+        }
     };
     let Some(site) = site else {
-        return Verdict::holds(Accepted, "The operator config names no site.");
+        return DesiredCondition::new_true(Accepted, "The operator config names no site.");
     };
     let named = identity.and_then(|secret| pki::Site::of(&secret.leaf().ok()?));
     if let Some(named) = named.filter(|named| named.name != site.name) {
@@ -127,29 +131,33 @@ fn accepted(snapshot: &Snapshot, identity: Option<&Secret>) -> Verdict {
             "Secret {secret} is the identity of site {}, but site.name is {}. Correct the name, or delete the Secret to enroll anew.",
             named.name, site.name
         );
-        return Verdict::fails(Accepted, Input::SiteNameMismatch, message);
+        return DesiredCondition::new_false(Accepted, Input::SiteNameMismatch, message);
     }
     if snapshot.network.spec.peer_trust.mode == PeerTrustMode::Pin
         && site.signer.as_ref().is_some_and(|signer| signer.renews)
     {
         let message = "Peers pin this site's leaf, so renewal is held. Set site.signerEndpoint.rotation to Disabled, or peerTrust.mode to spiffe.";
-        return Verdict::fails(Accepted, Input::RotationUnsupportedUnderPinTrust, message);
+        return DesiredCondition::new_false(
+            Accepted,
+            Input::RotationUnsupportedUnderPinTrust,
+            message,
+        );
     }
-    Verdict::holds(Accepted, format!("This cluster is site {}.", site.name))
+    DesiredCondition::new_true(Accepted, format!("This cluster is site {}.", site.name))
 }
 
-fn present(identity: &Secret) -> Verdict {
+fn present(identity: &Secret) -> DesiredCondition {
     let name = identity.metadata.name.as_deref().unwrap_or_default();
     let origin = match identity.annotation(annotation::TOKEN_SHA256) {
         _ if identity.is_placeholder() => "is a self-signed placeholder",
         Some(_) => "was enrolled with the signer",
         None => "was found there",
     };
-    Verdict::holds(Enrolled, format!("The identity in Secret {name} {origin}."))
+    DesiredCondition::new_true(Enrolled, format!("The identity in Secret {name} {origin}."))
 }
 
 /// `Enrolled` for a cluster that has no identity and nothing to get one with.
-fn absent(snapshot: &Snapshot, site: Option<&Site>) -> Verdict {
+fn absent(snapshot: &Snapshot, site: Option<&Site>) -> DesiredCondition {
     let name = &snapshot.network.spec.tls.site_secret_ref.name;
     let said = snapshot
         .network
@@ -197,7 +205,7 @@ fn absent(snapshot: &Snapshot, site: Option<&Site>) -> Verdict {
             ),
         ),
     };
-    Verdict::fails(Enrolled, reason, message)
+    DesiredCondition::new_false(Enrolled, reason, message)
 }
 
 struct Enrollment<'a> {
@@ -252,10 +260,11 @@ impl Enrollment<'_> {
                 match lack {
                     Lack::NotConfigured => {}
                     Lack::Missing(message) => {
-                        plan.resolved = Verdict::fails(ResolvedRefs, Input::RefNotFound, message)
+                        plan.resolved =
+                            DesiredCondition::new_false(ResolvedRefs, Input::RefNotFound, message)
                     }
                     Lack::Wrong(reason, message) => {
-                        plan.enrolled = Verdict::fails(Enrolled, reason, message)
+                        plan.enrolled = DesiredCondition::new_false(Enrolled, reason, message)
                     }
                 }
                 return Ok(());
@@ -267,21 +276,22 @@ impl Enrollment<'_> {
                 "Secret {} is someone else's, and enrollment needs its name. Rename or delete it.",
                 pending::name(&snapshot.network)
             );
-            plan.enrolled = Verdict::fails(Enrolled, Reason::PendingSecretForeign, message);
+            plan.enrolled =
+                DesiredCondition::new_false(Enrolled, Reason::PendingSecretForeign, message);
             return Ok(());
         }
         let refused = held.as_ref().and_then(|held| held.progress.refused.clone());
         if let Some(refused) = refused.filter(|refused| refused.edition == inputs.edition) {
-            plan.enrolled = Verdict {
+            plan.enrolled = DesiredCondition {
                 type_: Enrolled,
-                status: Truth::False,
+                status: ConditionStatus::False,
                 reason: refused.reason.into(),
                 message: refused.message,
             };
             return Ok(());
         }
 
-        plan.enrolled = Verdict::unknown(
+        plan.enrolled = DesiredCondition::new_unknown(
             Enrolled,
             Reason::Enrolling,
             format!("Asking {} for an identity.", inputs.url),

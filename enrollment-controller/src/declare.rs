@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::Secret;
 use scaffold::material::Material;
-use shared_api::Marks;
+use shared_api::MetadataExt;
 use shared_api::config::OperatorConfig;
 use shared_api::grid::{DEFAULT_NETWORK, GridNetwork, GridNetworkSpec, GridSite, GridSiteSpec};
 

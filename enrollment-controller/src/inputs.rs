@@ -8,7 +8,7 @@ use scaffold::material::Material;
 use shared_api::config::{SecretKeyRef, SignerUrl, Site};
 use shared_api::names::label;
 use shared_api::reasons::identity::Enrollment as Reason;
-use shared_api::{Marks, SecretData};
+use shared_api::{MetadataExt, SecretData};
 
 use crate::observe::Snapshot;
 use crate::pending;

@@ -6,7 +6,7 @@ use protocol::wire::Issued;
 use serde::{Deserialize, Serialize};
 use shared_api::grid::GridNetwork;
 use shared_api::names::{self, label};
-use shared_api::{Marks, SecretData, new_secret};
+use shared_api::{MetadataExt, SecretData, new_secret};
 
 use crate::observe::Snapshot;
 

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use pki::{Ca, Curve, Site};
 use scaffold::material::Material;
-use shared_api::Marks;
+use shared_api::MetadataExt;
 use shared_api::names::annotation;
 
 use crate::decide::targets;

@@ -12,7 +12,7 @@ use scaffold::material::Material;
 use scaffold::{ConfigFlags, Context, Event, Gauges, Next, Reader, Report, lock};
 use shared_api::names::{annotation, key};
 use shared_api::reasons::identity::IdentityEvent;
-use shared_api::{Marks, SecretData, Verdict, new_secret};
+use shared_api::{DesiredCondition, MetadataExt, SecretData, new_secret};
 
 use crate::decide::turn::{Checked, Memory, Turn, turn};
 use crate::decide::{Duty, Plan, decide};
@@ -110,7 +110,7 @@ struct Pass<'a> {
 
 impl Pass<'_> {
     /// Makes at most one call, after which another pass looks again. Else says how things stand.
-    async fn run(&self) -> Option<(Verdict, Next)> {
+    async fn run(&self) -> Option<(DesiredCondition, Next)> {
         let turn = turn(self.duty, &lock(&self.controller.memory), Timestamp::now());
         let edition = self.duty.edition_of(self.duty.pair.leaf());
         match turn {
@@ -342,7 +342,7 @@ impl Pass<'_> {
     }
 
     /// Says at once what went wrong, since the next call may be due before a pass is free to report.
-    async fn tell(&self, verdict: Verdict) {
+    async fn tell(&self, verdict: DesiredCondition) {
         let Controller { ctx, watches, .. } = self.controller;
         if let Err(error) = ctx
             .report(

@@ -16,13 +16,13 @@ use shared_api::grid::PeerTrustMode;
 use shared_api::names::{self, annotation};
 use shared_api::reasons::identity::Renewal as Reason;
 use shared_api::telemetry::{CERT_MANAGER_GRACE, cert_manager_default_due};
-use shared_api::{Marks, Verdict};
+use shared_api::{DesiredCondition, MetadataExt};
 
 use crate::observe::Snapshot;
 
 pub enum Plan {
     /// Renewal is not ours.
-    Judge(Verdict, Next),
+    Judge(DesiredCondition, Next),
     Keep(Box<Duty>),
 }
 
@@ -47,8 +47,8 @@ pub struct Duty {
 
 impl Duty {
     /// The condition while nothing has failed.
-    pub fn on_schedule(&self) -> Verdict {
-        Verdict::holds(
+    pub fn on_schedule(&self) -> DesiredCondition {
+        DesiredCondition::new_true(
             RotationOnSchedule,
             format!(
                 "The signer at {} renews the identity at {}.",
@@ -90,7 +90,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
     else {
         let message = format!("Secret {name} holds no identity to renew. See Enrolled.");
         return Plan::Judge(
-            Verdict::unknown(RotationOnSchedule, Reason::NotEvaluated, message),
+            DesiredCondition::new_unknown(RotationOnSchedule, Reason::NotEvaluated, message),
             Next::Rest,
         );
     };
@@ -122,7 +122,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
         Ok(config) => config.site.as_ref(),
         Err(refusal) if now < due => {
             return Plan::Judge(
-                Verdict::unknown(RotationOnSchedule, Reason::NotEvaluated, refusal),
+                DesiredCondition::new_unknown(RotationOnSchedule, Reason::NotEvaluated, refusal),
                 Next::At(due),
             );
         }
@@ -206,7 +206,7 @@ fn judge(leaf: &Certificate, late: Timestamp, now: Timestamp, who: &str, fix: &s
     let end = leaf.not_after();
     if now < late {
         return Plan::Judge(
-            Verdict::holds(
+            DesiredCondition::new_true(
                 RotationOnSchedule,
                 format!("The identity ends at {end}. {who}"),
             ),
@@ -215,7 +215,7 @@ fn judge(leaf: &Certificate, late: Timestamp, now: Timestamp, who: &str, fix: &s
     }
     let message = format!("The identity is overdue, and ends at {end}. {who} {fix}");
     Plan::Judge(
-        Verdict::fails(RotationOnSchedule, Reason::RotationOverdue, message),
+        DesiredCondition::new_false(RotationOnSchedule, Reason::RotationOverdue, message),
         Next::Rest,
     )
 }

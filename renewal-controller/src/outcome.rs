@@ -5,7 +5,7 @@ use protocol::wire::code;
 use protocol::{CallError, ConnectError};
 use scaffold::StoreError;
 use shared_api::ConditionType::RotationOnSchedule;
-use shared_api::Verdict;
+use shared_api::DesiredCondition;
 use shared_api::config::SignerUrl;
 use shared_api::reasons::identity::Renewal as Reason;
 
@@ -40,7 +40,7 @@ impl Failure {
             if code != code::IDENTITY_REQUIRED && code != code::KEY_REUSED)
     }
 
-    pub fn verdict(&self, url: &SignerUrl) -> Verdict {
+    pub fn verdict(&self, url: &SignerUrl) -> DesiredCondition {
         let (reason, message) = match self {
             Self::Connect(error @ ConnectError::Untrusted) => (
                 Reason::SignerUntrusted,
@@ -84,6 +84,6 @@ impl Failure {
                 format!("No key can be made: {error}. Check the controller's log."),
             ),
         };
-        Verdict::fails(RotationOnSchedule, reason, message)
+        DesiredCondition::new_false(RotationOnSchedule, reason, message)
     }
 }

@@ -5,10 +5,10 @@ use scaffold::Next;
 use shared_api::ConditionType::{self, *};
 use shared_api::reasons::identity::{Enrollment, Renewal};
 use shared_api::reasons::issuing::{Delivery, Input, Issuing};
-use shared_api::reasons::judging::{Currency, Peer};
 use shared_api::reasons::rollup::Summary;
+use shared_api::reasons::validation::{Peer, Workloads};
 use shared_api::telemetry::CaStage;
-use shared_api::{Condition, Reason, Truth, Verdict, names, ownership};
+use shared_api::{Condition, ConditionStatus, DesiredCondition, Reason, names, ownership};
 
 use crate::observe::{Controllers, Snapshot};
 
@@ -19,7 +19,7 @@ pub fn decide(
     snapshot: &Snapshot<'_>,
     controllers: &Controllers,
     now: Timestamp,
-) -> (Vec<Verdict>, Next) {
+) -> (Vec<DesiredCondition>, Next) {
     let view = View {
         snapshot,
         controllers,
@@ -27,17 +27,19 @@ pub fn decide(
     };
     let ready = view.ready();
     let workloads = view.workloads_ready();
-    let holds_back = workloads
-        .as_ref()
-        .filter(|workloads| ready.status == Truth::True && workloads.status != Truth::True);
+    let holds_back = workloads.as_ref().filter(|workloads| {
+        ready.status == ConditionStatus::True && workloads.status != ConditionStatus::True
+    });
     let available = match holds_back.unwrap_or(&ready) {
-        verdict if verdict.status == Truth::True => Verdict::holds(Available, &ready.message),
-        verdict => Verdict {
+        verdict if verdict.status == ConditionStatus::True => {
+            DesiredCondition::new_true(Available, &ready.message)
+        }
+        verdict => DesiredCondition {
             type_: Available,
             ..verdict.clone()
         },
     };
-    let calm = |type_, message| Verdict::fails(type_, Summary::AsExpected, message);
+    let calm = |type_, message| DesiredCondition::new_false(type_, Summary::AsExpected, message);
     let progressing = view
         .progressing()
         .unwrap_or_else(|| calm(Progressing, "Nothing is under way."));
@@ -89,7 +91,7 @@ impl View<'_> {
         self.because(Accepted, &[Input::Unmanaged]).is_some()
     }
 
-    fn ready(&self) -> Verdict {
+    fn ready(&self) -> DesiredCondition {
         let gates: Vec<_> = self
             .snapshot
             .gates
@@ -98,7 +100,7 @@ impl View<'_> {
             .filter(|gate| self.is_enabled(*gate))
             .collect();
         if gates.is_empty() {
-            return Verdict::unknown(
+            return DesiredCondition::new_unknown(
                 Ready,
                 Summary::NoGates,
                 "Every controller that could judge this is disabled. Enable one.",
@@ -113,17 +115,17 @@ impl View<'_> {
                     if condition.is_because(Peer::EgressOnly)
                         || condition.is_because(Peer::LocalSite) =>
                 {
-                    return Verdict {
-                        status: Truth::True,
-                        ..Verdict::copied(Ready, condition)
+                    return DesiredCondition {
+                        status: ConditionStatus::True,
+                        ..DesiredCondition::copied(Ready, condition)
                     };
                 }
                 Some(condition) if condition.is_true() => {}
-                Some(condition) => return Verdict::copied(Ready, condition),
+                Some(condition) => return DesiredCondition::copied(Ready, condition),
                 None => {
                     let writer = ownership::writer(self.snapshot.kind, gate)
                         .map_or("", |writer| writer.binary());
-                    return Verdict::unknown(
+                    return DesiredCondition::new_unknown(
                         Ready,
                         Summary::Pending,
                         format!("Waiting for {writer} to report {gate}."),
@@ -136,13 +138,13 @@ impl View<'_> {
                 let message = format!(
                     "Secret {secret} was to expire at {end}, and has not been judged since. Check cert-rotation-controller."
                 );
-                Verdict::unknown(Ready, Summary::ExpiryPassed, message)
+                DesiredCondition::new_unknown(Ready, Summary::ExpiryPassed, message)
             }
-            None => Verdict::holds(Ready, "All is well."),
+            None => DesiredCondition::new_true(Ready, "All is well."),
         }
     }
 
-    fn workloads_ready(&self) -> Option<Verdict> {
+    fn workloads_ready(&self) -> Option<DesiredCondition> {
         if !self.snapshot.follows_workloads || !self.is_enabled(WorkloadsCurrent) {
             return None;
         }
@@ -152,12 +154,12 @@ impl View<'_> {
                 .workloads
                 .map(|workloads| workloads.unavailable.as_slice())
             {
-                None => Verdict::unknown(
+                None => DesiredCondition::new_unknown(
                     WorkloadsReady,
                     Summary::Pending,
                     "Waiting for cert-rotation-controller to find the consumers.",
                 ),
-                Some([]) => Verdict::holds(
+                Some([]) => DesiredCondition::new_true(
                     WorkloadsReady,
                     "Every consumer that wants pods has one ready.",
                 ),
@@ -166,16 +168,16 @@ impl View<'_> {
                         "No pod is ready of {}. Describe its pods.",
                         names::listed(down)
                     );
-                    Verdict::fails(WorkloadsReady, Summary::WorkloadsNotReady, message)
+                    DesiredCondition::new_false(WorkloadsReady, Summary::WorkloadsNotReady, message)
                 }
             },
         )
     }
 
-    fn progressing(&self) -> Option<Verdict> {
+    fn progressing(&self) -> Option<DesiredCondition> {
         use Enrollment::*;
         let under_way = |reason: Summary, message: String| {
-            Verdict::new(Progressing, Truth::True, reason, message)
+            DesiredCondition::new(Progressing, ConditionStatus::True, reason, message)
         };
         let quoting = |reason, condition: Option<&Condition>| {
             Some(under_way(reason, condition?.message.clone()))
@@ -229,15 +231,16 @@ impl View<'_> {
             .or_else(|| {
                 quoting(
                     Summary::RollingOut,
-                    self.because(WorkloadsCurrent, &[Currency::RollingOut]),
+                    self.because(WorkloadsCurrent, &[Workloads::RollingOut]),
                 )
             })
             .filter(|_| !self.is_unmanaged())
     }
 
-    fn degraded(&self) -> Option<Verdict> {
-        let warn =
-            |reason: Summary, message: String| Verdict::new(Degraded, Truth::True, reason, message);
+    fn degraded(&self) -> Option<DesiredCondition> {
+        let warn = |reason: Summary, message: String| {
+            DesiredCondition::new(Degraded, ConditionStatus::True, reason, message)
+        };
         let Snapshot {
             kind,
             certificates,
@@ -266,16 +269,16 @@ impl View<'_> {
             .collect();
         let stuck = self.because(
             WorkloadsCurrent,
-            &[Currency::RolloutStuck, Currency::RolloutRefused],
+            &[Workloads::RolloutStuck, Workloads::RolloutRefused],
         );
         let waiting =
             ca_rotation.filter(|_| self.patience_ends().is_some_and(|end| self.now >= end));
         let lost = Some(lost_peers).filter(|lost| !lost.is_empty() && *kind == "GridNetwork");
 
         schedule
-            .map(|schedule| Verdict {
-                status: Truth::True,
-                ..Verdict::copied(Degraded, schedule)
+            .map(|schedule| DesiredCondition {
+                status: ConditionStatus::True,
+                ..DesiredCondition::copied(Degraded, schedule)
             })
             .or_else(|| unrenewed.map(|message| warn(Summary::RotationOverdue, message)))
             .or_else(|| {
@@ -325,7 +328,7 @@ fn peers(count: usize) -> String {
 mod tests {
     use shared_api::grid::GridNetwork;
     use shared_api::telemetry::CaRotationStatus;
-    use shared_api::{Component, Roster};
+    use shared_api::{Component, EnabledControllers};
 
     use super::*;
     use crate::observe::Observed;
@@ -395,7 +398,7 @@ mod tests {
     #[test]
     fn a_disabled_controller_gates_nothing() {
         let only = |list| Controllers {
-            roster: Roster::parse(list),
+            roster: EnabledControllers::parse(list),
             down: Vec::new(),
         };
         let broken = network(&[("Enrolled", "False", "NameTaken", 2)]);

@@ -2,7 +2,7 @@
 
 use kube::api::DynamicObject;
 use serde_json::Value;
-use shared_api::{ConditionType, Verdict};
+use shared_api::{ConditionType, DesiredCondition};
 
 const COPIED: [(&str, ConditionType); 3] = [
     (
@@ -15,7 +15,7 @@ const COPIED: [(&str, ConditionType); 3] = [
 
 #[derive(Default)]
 pub struct HostedCluster {
-    pub verdicts: Vec<Verdict>,
+    pub verdicts: Vec<DesiredCondition>,
     pub dns_zones: Vec<Value>,
 }
 
@@ -42,7 +42,7 @@ impl HostedCluster {
                     .to_owned()
             };
             let status = serde_json::from_value(found.get("status")?.clone()).ok()?;
-            Some(Verdict {
+            Some(DesiredCondition {
                 type_,
                 status,
                 reason: text("reason").into(),

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::DynamicObject;
 use scaffold::{Cache, Context, Key, Subject, Watch};
-use shared_api::{Component, Roster};
+use shared_api::{Component, EnabledControllers};
 
 /// A Lease lasts 15 s. The rest is for a standby to take it.
 const SILENCE: Duration = Duration::from_secs(20);
@@ -47,7 +47,11 @@ impl Leases {
 
     /// The enabled controllers that are down, and how long until another may be. `enabled_at` is when the roster was
     /// last seen to change.
-    pub fn down(&self, roster: &Roster, enabled_at: Instant) -> (Vec<Component>, Option<Duration>) {
+    pub fn down(
+        &self,
+        roster: &EnabledControllers,
+        enabled_at: Instant,
+    ) -> (Vec<Component>, Option<Duration>) {
         let (mut down, mut waits, now) = (Vec::new(), Vec::new(), Instant::now());
         for component in Component::CONTROLLERS
             .into_iter()

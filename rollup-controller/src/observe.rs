@@ -7,7 +7,7 @@ use shared_api::grid::{GridNetwork, GridSite};
 use shared_api::ingress::IngressTLS;
 use shared_api::telemetry::{CaRotationStatus, TelemetryTLS};
 use shared_api::workloads::{CertificateStatus, WorkloadsStatus};
-use shared_api::{Component, Condition, Roster};
+use shared_api::{Component, Condition, EnabledControllers};
 
 /// What the roll-up reads of an object.
 #[derive(Default)]
@@ -30,7 +30,7 @@ pub struct Snapshot<'a> {
 /// The rest of the install.
 #[derive(Clone, Default, PartialEq)]
 pub struct Controllers {
-    pub roster: Roster,
+    pub roster: EnabledControllers,
     pub down: Vec<Component>,
 }
 

@@ -4,7 +4,7 @@ use scaffold::{Context, HostedClusters, Key, Queue, Watch, Watched};
 use shared_api::Component;
 use shared_api::grid::{GridNetwork, GridSite};
 use shared_api::ingress::IngressTLS;
-use shared_api::ownership::Share;
+use shared_api::ownership::OwnedFields;
 use shared_api::telemetry::TelemetryTLS;
 
 use crate::hosted::HostedCluster;
@@ -76,7 +76,7 @@ fn trim(object: &mut TelemetryTLS) {
         .iter_mut()
         .for_each(|rotation| rotation.trusted_sha256.clear());
     // Only trouble is ever quoted.
-    let own = Share::of(Component::Rollup, "TelemetryTLS");
+    let own = OwnedFields::of(Component::Rollup, "TelemetryTLS");
     let unquoted = status
         .conditions
         .iter_mut()

@@ -50,11 +50,11 @@ impl Component {
 
 /// What the chart has enabled. Without its ConfigMap, everything is: nothing is then skipped by mistake.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Roster {
+pub struct EnabledControllers {
     listed: Option<Vec<String>>,
 }
 
-impl Roster {
+impl EnabledControllers {
     /// The ConfigMap that holds it.
     pub const CONFIG_MAP: &str = "gridtls-controllers";
 

@@ -17,7 +17,7 @@ pub struct Condition {
     #[schemars(with = "String")]
     pub type_: CompactString,
     /// Whether it holds.
-    pub status: Truth,
+    pub status: ConditionStatus,
     /// The cause, as one word for programs.
     #[schemars(with = "String")]
     pub reason: CompactString,
@@ -41,12 +41,12 @@ impl Condition {
 
     /// Whether its status is `True`.
     pub fn is_true(&self) -> bool {
-        self.status == Truth::True
+        self.status == ConditionStatus::True
     }
 
     /// Whether its status is `False`.
     pub fn is_false(&self) -> bool {
-        self.status == Truth::False
+        self.status == ConditionStatus::False
     }
 
     /// Whether it gives that reason.
@@ -65,7 +65,7 @@ impl Condition {
 
 /// Whether a condition holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Truth {
+pub enum ConditionStatus {
     True,
     False,
     Unknown,
@@ -106,38 +106,46 @@ impl ConditionType {
 
 /// A condition before it is written: it has no time and no generation, so a pure function can return it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Verdict {
+pub struct DesiredCondition {
     pub type_: ConditionType,
-    pub status: Truth,
+    pub status: ConditionStatus,
     pub reason: CompactString,
     pub message: String,
 }
 
-impl Verdict {
+impl DesiredCondition {
     /// True, with the type as its reason.
-    pub fn holds(type_: ConditionType, message: impl Into<String>) -> Self {
+    pub fn new_true(type_: ConditionType, message: impl Into<String>) -> Self {
         Self {
             type_,
-            status: Truth::True,
+            status: ConditionStatus::True,
             reason: type_.as_str().into(),
             message: message.into(),
         }
     }
 
     /// False. The message names the object, the cause and the fix.
-    pub fn fails(type_: ConditionType, reason: impl Reason, message: impl Into<String>) -> Self {
-        Self::new(type_, Truth::False, reason, message)
+    pub fn new_false(
+        type_: ConditionType,
+        reason: impl Reason,
+        message: impl Into<String>,
+    ) -> Self {
+        Self::new(type_, ConditionStatus::False, reason, message)
     }
 
     /// Unknown.
-    pub fn unknown(type_: ConditionType, reason: impl Reason, message: impl Into<String>) -> Self {
-        Self::new(type_, Truth::Unknown, reason, message)
+    pub fn new_unknown(
+        type_: ConditionType,
+        reason: impl Reason,
+        message: impl Into<String>,
+    ) -> Self {
+        Self::new(type_, ConditionStatus::Unknown, reason, message)
     }
 
     /// Any status with one of our reasons.
     pub fn new(
         type_: ConditionType,
-        status: Truth,
+        status: ConditionStatus,
         reason: impl Reason,
         message: impl Into<String>,
     ) -> Self {

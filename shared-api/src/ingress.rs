@@ -151,13 +151,13 @@ impl IngressTLS {
     pub fn owner(&self) -> String {
         names::owner(
             &Self::kind(&()),
-            self.home(),
+            self.namespace_name(),
             self.metadata.name.as_deref().unwrap_or_default(),
         )
     }
 
     /// Its namespace.
-    pub fn home(&self) -> &str {
+    pub fn namespace_name(&self) -> &str {
         self.metadata.namespace.as_deref().unwrap_or_default()
     }
 

@@ -16,10 +16,10 @@ pub mod reasons;
 pub mod telemetry;
 pub mod workloads;
 
-pub use component::{Component, Roster};
-pub use condition::{Condition, ConditionType, Truth, Verdict};
+pub use component::{Component, EnabledControllers};
+pub use condition::{Condition, ConditionStatus, ConditionType, DesiredCondition};
 pub use duration::{GoDuration, InvalidDuration, whole_second};
-pub use object::{Marks, SecretData, new_secret};
+pub use object::{MetadataExt, SecretData, new_secret};
 pub use reasons::Reason;
 
 /// The default of `status.observedGeneration`, so that Flux doesn't take an object without status for ready.

@@ -9,7 +9,7 @@ use kube::api::ObjectMeta;
 use crate::names::{TLS_SECRET_TYPE, annotation, label};
 
 /// Labels and annotations, by key.
-pub trait Marks: Resource {
+pub trait MetadataExt: Resource {
     /// The label's value.
     fn label(&self, key: &str) -> Option<&str> {
         self.meta().labels.as_ref()?.get(key).map(String::as_str)
@@ -69,7 +69,7 @@ pub trait Marks: Resource {
     }
 }
 
-impl<K: Resource> Marks for K {}
+impl<K: Resource> MetadataExt for K {}
 
 /// An empty Secret that is yet to be created.
 pub fn new_secret(namespace: &str, name: &str, type_: &str) -> Secret {

@@ -5,14 +5,14 @@ use crate::ConditionType::{self, *};
 
 /// The part of one kind's status that one field manager writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Share {
+pub enum OwnedFields {
     /// These conditions, and these fields beside them.
     Part(&'static [ConditionType], &'static [&'static str]),
     /// The whole status.
     Whole,
 }
 
-impl Share {
+impl OwnedFields {
     /// What `component` writes on objects of `kind`.
     pub fn of(component: Component, kind: &str) -> Self {
         match (component, kind) {
@@ -70,5 +70,5 @@ impl Share {
 pub fn writer(kind: &str, type_: ConditionType) -> Option<Component> {
     Component::CONTROLLERS
         .into_iter()
-        .find(|&component| Share::of(component, kind).has_condition(type_.as_str()))
+        .find(|&component| OwnedFields::of(component, kind).has_condition(type_.as_str()))
 }

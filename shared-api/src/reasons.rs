@@ -45,8 +45,8 @@ macro_rules! reasons {
 pub mod hub;
 pub mod identity;
 pub mod issuing;
-pub mod judging;
 pub mod rollup;
+pub mod validation;
 
 /// Every table, in the order of the docs.
 pub fn tables() -> impl Iterator<Item = &'static Table> {
@@ -54,7 +54,7 @@ pub fn tables() -> impl Iterator<Item = &'static Table> {
         rollup::TABLES,
         identity::TABLES,
         issuing::TABLES,
-        judging::TABLES,
+        validation::TABLES,
         hub::TABLES,
     ];
     modules.into_iter().flatten()

@@ -8,7 +8,7 @@ use scaffold::{Context, Followed, Gauges, Key, Next, Report, Watch, lock, stages
 use shared_api::hub::{GRID_CA, GridCA, GridCASpec, SiteState};
 use shared_api::reasons::hub::Invite as Reason;
 use shared_api::telemetry::CaStage;
-use shared_api::{ConditionType, Marks, Verdict, names};
+use shared_api::{ConditionType, DesiredCondition, MetadataExt, names};
 
 use crate::watch::Hub;
 use crate::{invite, record, rotation};
@@ -162,8 +162,11 @@ impl Leader<'_> {
                 Ok(_) => return Ok(Next::Rest),
                 Err(error) if error.is_refused() => {
                     tracing::warn!("{error}");
-                    let refused =
-                        Verdict::fails(ConditionType::Ready, Reason::WriteRefused, error.summary());
+                    let refused = DesiredCondition::new_false(
+                        ConditionType::Ready,
+                        Reason::WriteRefused,
+                        error.summary(),
+                    );
                     (Report::new([refused]), Next::Rest.retry())
                 }
                 Err(error) => return Err(error.into()),

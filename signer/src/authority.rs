@@ -12,7 +12,7 @@ use scaffold::material::Material;
 use shared_api::hub::{SiteEnrollment, SiteState};
 use shared_api::names::key;
 use shared_api::reasons::hub::Authority as Reason;
-use shared_api::{Marks, SecretData};
+use shared_api::{MetadataExt, SecretData};
 
 use self::chain::SigningCa;
 use self::review::{Reviewer, Reviews};
@@ -40,7 +40,7 @@ pub struct Trouble(pub Reason, pub String);
 /// The CAs that the grid has.
 pub struct Held {
     /// Absent for a new grid, whose CA is yet to be made.
-    pub cas: Option<Authorities>,
+    pub ca_set: Option<Authorities>,
     /// The CA in `--existing-ca-secret`, unless it is refused.
     pub existing: Option<Ca>,
     /// Why it is refused.
@@ -49,7 +49,7 @@ pub struct Held {
 }
 
 impl Snapshot {
-    pub fn judge(&self, flags: &Flags, now: Timestamp) -> Result<Held, Trouble> {
+    pub fn validate(&self, flags: &Flags, now: Timestamp) -> Result<Held, Trouble> {
         let name = flags
             .existing_ca_secret
             .as_deref()
@@ -62,12 +62,12 @@ impl Snapshot {
             Ok(existing) => (existing, None),
             Err(trouble) => (None, Some(trouble)),
         };
-        let cas = self.stored_cas(now)?;
+        let ca_set = self.stored_cas(now)?;
         let reviews = self
             .reviewer(flags, now)
-            .review_all(cas.as_ref(), existing.as_ref());
+            .review_all(ca_set.as_ref(), existing.as_ref());
         let mut held = Held {
-            cas,
+            ca_set,
             existing,
             refusal,
             reviews,
@@ -86,16 +86,17 @@ impl Snapshot {
             held.refusal = Some(Trouble(*reason, message));
             held.existing = None;
         }
-        if held.cas.is_none() {
+        if held.ca_set.is_none() {
             if let Some(refusal) = held.refusal {
                 return Err(refusal);
             }
-            held.cas = held
+            held.ca_set = held
                 .existing
                 .clone()
                 .map(|ca| Authorities::first(ca.into(), now, None, None));
         }
-        self.check_records(name, held.cas.as_ref()).map(|()| held)
+        self.check_records(name, held.ca_set.as_ref())
+            .map(|()| held)
     }
 
     /// The times at which a certificate that was given with a CA turns valid, or expires.
@@ -128,7 +129,7 @@ impl Snapshot {
             return Ok(None);
         };
         match secret.authorities() {
-            Ok(cas) if cas.signing.signer.is_some() => Ok(Some(cas)),
+            Ok(ca_set) if ca_set.signing.signer.is_some() => Ok(Some(ca_set)),
             Err(error)
                 if ["next.crt", "previous.crt"]
                     .iter()
@@ -184,9 +185,10 @@ impl Snapshot {
 
     fn is_in_use(&self, ca: &Ca, held: &Held) -> bool {
         let is_ca = |authority: &Authority| authority.signer.as_ref() == Some(ca);
-        match &held.cas {
-            Some(cas) => {
-                is_ca(&cas.signing) || (cas.next.iter().any(is_ca) && !held.reviews.is_unusable(ca))
+        match &held.ca_set {
+            Some(ca_set) => {
+                is_ca(&ca_set.signing)
+                    || (ca_set.next.iter().any(is_ca) && !held.reviews.is_unusable(ca))
             }
             None => self
                 .records
@@ -196,12 +198,12 @@ impl Snapshot {
     }
 
     /// Fails if sites are on record, and none has a CA of this grid.
-    fn check_records(&self, name: &str, cas: Option<&Authorities>) -> Result<(), Trouble> {
+    fn check_records(&self, name: &str, ca_set: Option<&Authorities>) -> Result<(), Trouble> {
         let retired = self
             .secret()
             .and_then(|secret| secret.annotation(RETIRED))
             .unwrap_or_default();
-        let bundle = cas.map(Authorities::bundle).unwrap_or_default();
+        let bundle = ca_set.map(Authorities::bundle).unwrap_or_default();
         let known: Vec<_> = bundle
             .iter()
             .map(|ca| ca.fingerprint())
@@ -216,7 +218,7 @@ impl Snapshot {
             return Ok(());
         }
         let fix = "Restore it from a backup, or delete every SiteEnrollment to start a new grid.";
-        Err(match cas {
+        Err(match ca_set {
             Some(_) => Trouble(
                 Reason::CaMismatch,
                 format!("Secret {name} holds another CA than the enrolled sites have. {fix}"),
@@ -230,9 +232,9 @@ impl Snapshot {
 }
 
 impl Held {
-    /// The CA of `cas` that signs, unless its chain has expired.
-    pub fn signer(&self, cas: &Authorities, now: Timestamp) -> Result<SigningCa, Trouble> {
-        let signing = cas
+    /// The CA of `ca_set` that signs, unless its chain has expired.
+    pub fn signer(&self, ca_set: &Authorities, now: Timestamp) -> Result<SigningCa, Trouble> {
+        let signing = ca_set
             .signing
             .signer
             .as_ref()

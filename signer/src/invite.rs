@@ -11,7 +11,7 @@ use shared_api::ConditionType::{Ready, Redeemed};
 use shared_api::hub::{SiteEnrollment, SiteInvite, SiteInviteStatus};
 use shared_api::names::{self, key, label};
 use shared_api::reasons::hub::Invite as Reason;
-use shared_api::{Condition, Marks, SecretData, Verdict, new_secret};
+use shared_api::{Condition, DesiredCondition, MetadataExt, SecretData, new_secret};
 
 use crate::serving::Issuer;
 
@@ -63,7 +63,7 @@ pub fn decide(snapshot: &Snapshot<'_>, now: Timestamp) -> Result<Plan, pki::Erro
     let mut status = invite.status.clone().unwrap_or_default();
     let waits = |reason, message: String| {
         Ok(Plan::Report(
-            Report::new([Verdict::fails(Ready, reason, message)]),
+            Report::new([DesiredCondition::new_false(Ready, reason, message)]),
             Next::Rest,
         ))
     };
@@ -137,32 +137,32 @@ pub fn decide(snapshot: &Snapshot<'_>, now: Timestamp) -> Result<Plan, pki::Erro
     };
     let again = "Delete the invite and make another.";
     let ready = if redeemed {
-        Verdict::fails(
+        DesiredCondition::new_false(
             Ready,
             Reason::Redeemed,
             format!("Site {site} has enrolled with this invite, which can be deleted."),
         )
     } else if now >= end {
-        Verdict::fails(
+        DesiredCondition::new_false(
             Ready,
             Reason::Expired,
             format!("The token expired at {end}. {again}"),
         )
     } else if !issuer.is_none_or(is_pinned) {
-        Verdict::fails(
+        DesiredCondition::new_false(
             Ready,
             Reason::Expired,
             format!("The CA in its join.yaml is no longer the grid's. {again}"),
         )
     } else {
-        Verdict::holds(
+        DesiredCondition::new_true(
             Ready,
             format!("Apply key join.yaml of Secret {name} on the site, before {end}."),
         )
     };
     let used = match redeemed {
-        true => Verdict::holds(Redeemed, format!("See SiteEnrollment {site}.")),
-        false => Verdict::fails(
+        true => DesiredCondition::new_true(Redeemed, format!("See SiteEnrollment {site}.")),
+        false => DesiredCondition::new_false(
             Redeemed,
             Reason::Unused,
             "No site has enrolled with this invite.",
@@ -188,7 +188,7 @@ fn fill(
     end: Timestamp,
 ) -> Result<(), pki::Error> {
     let token = pki::random_token()?;
-    let cas = issuer
+    let ca_set = issuer
         .bundle
         .to_pem_with_first(&issuer.signing.ca.certificate().clone().into());
     // A site's name is a DNS label, and quoted it stays text even if it is `2024` or `no`.
@@ -204,13 +204,13 @@ fn fill(
             label::SIGNER_BUNDLE,
             "true",
             key::CA_CRT,
-            &cas,
+            &ca_set,
         ),
         manifest(&secret_name(site), label::SITE, site, key::TOKEN, &token),
     ];
     secret.put("join.yaml", join.join("---\n"));
     secret.put(key::TOKEN, token);
-    secret.put(key::CA_CRT, cas);
+    secret.put(key::CA_CRT, ca_set);
     secret.set_annotation(EXPIRES_AT, Some(&end.to_string()));
     Ok(())
 }

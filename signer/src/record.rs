@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use scaffold::Next;
 use shared_api::ConditionType::{Ready, RotationOnSchedule};
-use shared_api::Verdict;
+use shared_api::DesiredCondition;
 use shared_api::hub::{SiteEnrollmentSpec as Record, SiteState};
 use shared_api::reasons::hub::Site as Reason;
 
@@ -29,16 +29,16 @@ pub fn decide(
     record: &Record,
     grace: SignedDuration,
     now: Timestamp,
-) -> ([Verdict; 2], Next) {
+) -> ([DesiredCondition; 2], Next) {
     let replace = "Invite it again with replace: true.";
     let end = record.not_after;
     let ready = match record.state {
-        SiteState::Frozen => Verdict::fails(
+        SiteState::Frozen => DesiredCondition::new_false(
             Ready,
             Reason::Frozen,
             format!("A copy of an old key of site {site} is in use. Find it. {replace}"),
         ),
-        SiteState::Revoked => Verdict::fails(
+        SiteState::Revoked => DesiredCondition::new_false(
             Ready,
             Reason::Revoked,
             format!("Site {site} is revoked. Peers accept its identity until {end}."),
@@ -50,25 +50,25 @@ pub fn decide(
             } else {
                 replace.into()
             };
-            Verdict::fails(
+            DesiredCondition::new_false(
                 Ready,
                 Reason::CertificateExpired,
                 format!("The identity of site {site} expired at {end}. {fix}"),
             )
         }
         SiteState::Active => {
-            Verdict::holds(Ready, "The site is active, and its identity is current.")
+            DesiredCondition::new_true(Ready, "The site is active, and its identity is current.")
         }
     };
     let schedule = match now >= late_at(record) && record.state != SiteState::Revoked {
-        true => Verdict::fails(
+        true => DesiredCondition::new_false(
             RotationOnSchedule,
             Reason::RotationOverdue,
             format!(
                 "Site {site} has not renewed its identity, which ends at {end}. Describe its GridNetwork."
             ),
         ),
-        false => Verdict::holds(RotationOnSchedule, "No renewal is overdue."),
+        false => DesiredCondition::new_true(RotationOnSchedule, "No renewal is overdue."),
     };
     (
         [ready, schedule],

@@ -14,7 +14,7 @@ use shared_api::names::{self, annotation};
 use shared_api::reasons::hub::HubEvent;
 use shared_api::reasons::{issuing::IssuingEvent, rollup::Summary};
 use shared_api::telemetry::CaRotationStatus;
-use shared_api::{Marks, SecretData, Truth, Verdict, new_secret};
+use shared_api::{ConditionStatus, DesiredCondition, MetadataExt, SecretData, new_secret};
 
 use crate::authority::{Held, PARENTS, RETIRED, Snapshot, Trouble, chain};
 use crate::{Flags, invite, record, serving};
@@ -34,7 +34,7 @@ pub fn decide(
     invites: &[Arc<SiteInvite>],
     now: Timestamp,
 ) -> Result<Plan, pki::Error> {
-    let held = match snapshot.judge(flags, now) {
+    let held = match snapshot.validate(flags, now) {
         Ok(held) => held,
         Err(trouble) => {
             return Ok(Plan::Report(
@@ -54,8 +54,8 @@ pub fn decide(
             .map(Authority::from),
     };
     let mut events = Vec::new();
-    let mut cas = match held.cas.clone() {
-        Some(cas) => cas,
+    let mut ca_set = match held.ca_set.clone() {
+        Some(ca_set) => ca_set,
         None => {
             events.push(Event::normal(
                 HubEvent::CaCreated,
@@ -64,11 +64,11 @@ pub fn decide(
             Authorities::first(successor()?, now, request, advance)
         }
     };
-    let newest = cas.next.as_ref().unwrap_or(&cas.signing);
+    let newest = ca_set.next.as_ref().unwrap_or(&ca_set.signing);
     let is_ours_to_replace =
         flags.existing_ca_secret.is_none() && newest.certificates.iter().all(chain::is_own);
-    if !is_ours_to_replace && cas.state.is_pending(request) {
-        cas.state.request = request.map(Into::into);
+    if !is_ours_to_replace && ca_set.state.is_pending(request) {
+        ca_set.state.request = request.map(Into::into);
         let message = match flags.existing_ca_secret {
             Some(_) => {
                 "The CA is the existingCaSecret, which only its owner replaces. Put a new one there."
@@ -78,13 +78,13 @@ pub fn decide(
         events.push(Event::warning(IssuingEvent::CaRequestIgnored, message));
     }
 
-    let before = cas.bundle();
+    let before = ca_set.bundle();
     let Waiting {
         late,
         gate,
         changes_at,
-    } = waiting(&cas, &held, flags, snapshot, invites, now);
-    let signing = cas
+    } = waiting(&ca_set, &held, flags, snapshot, invites, now);
+    let signing = ca_set
         .signing
         .signer
         .as_ref()
@@ -100,25 +100,25 @@ pub fn decide(
             .map(schedule::fifth_left),
         gate,
         trusting_deadline: first_to_expire.map(schedule::tenth_left),
-        reissuing_deadline: cas.previous_expiry(),
+        reissuing_deadline: ca_set.previous_expiry(),
     };
     let is_wanted = |ca: &Authority| held.existing.is_none() || ca.signer == held.existing;
     // A CA that turns out to be unusable during `Trusting` must not begin to sign.
     let is_unusable = |ca: &Ca| held.reviews.is_unusable(ca);
-    let is_held_back = cas
+    let is_held_back = ca_set
         .next
         .as_ref()
         .is_some_and(|next| is_wanted(next) && next.signer.iter().any(is_unusable));
     let progress = if is_held_back {
         Progress::default()
     } else {
-        cas.advance(&facts, is_wanted, successor)?
+        ca_set.advance(&facts, is_wanted, successor)?
     };
     events.extend(
         progress
             .began
             .into_iter()
-            .flat_map(|cause| stages::events(cas.state.stage, cause, late.as_deref())),
+            .flat_map(|cause| stages::events(ca_set.state.stage, cause, late.as_deref())),
     );
 
     let namespace = object.metadata.namespace.as_deref().unwrap_or_default();
@@ -127,15 +127,15 @@ pub fn decide(
         .cloned()
         .unwrap_or_else(|| new_secret(namespace, flags.ca_secret(), names::TLS_SECRET_TYPE));
     secret.claim(&names::owner("GridCA", namespace, GRID_CA));
-    if cas.state.stage != Stage::Stable {
+    if ca_set.state.stage != Stage::Stable {
         keep_foreign_key(&mut secret, flags);
     }
-    secret.put_authorities(&cas);
-    match held.reviews.parents(&cas) {
+    secret.put_authorities(&ca_set);
+    match held.reviews.parents(&ca_set) {
         parents if parents.is_empty() => secret.remove(PARENTS),
         parents => secret.put(PARENTS, parents.to_pem()),
     }
-    let after = cas.bundle();
+    let after = ca_set.bundle();
     let retired = before
         .iter()
         .filter(|ca| !after.contains(ca))
@@ -162,23 +162,23 @@ pub fn decide(
         .status
         .as_ref()
         .and_then(|status| status.ca_rotation.as_ref());
-    let status = stages::status(&cas, progress, late, shown, now);
-    let signing = cas
+    let status = stages::status(&ca_set, progress, late, shown, now);
+    let signing = ca_set
         .signing
         .signer
         .as_ref()
         .map(|ca| held.reviews.signing(ca));
     let not_after = signing.as_ref().map(chain::SigningCa::not_after);
-    let ready = ready(&cas, &held, flags, snapshot, now);
-    let progressing = match cas.state.stage {
-        Stage::Stable => Verdict::fails(
+    let ready = ready(&ca_set, &held, flags, snapshot, now);
+    let progressing = match ca_set.state.stage {
+        Stage::Stable => DesiredCondition::new_false(
             Progressing,
             Summary::AsExpected,
             "No rotation is under way.",
         ),
-        _ => Verdict::new(
+        _ => DesiredCondition::new(
             Progressing,
-            Truth::True,
+            ConditionStatus::True,
             Summary::RotatingCa,
             status.to_string(),
         ),
@@ -214,24 +214,24 @@ fn keep_foreign_key(secret: &mut Secret, flags: &Flags) {
 }
 
 fn ready(
-    cas: &Authorities,
+    ca_set: &Authorities,
     held: &Held,
     flags: &Flags,
     snapshot: &Snapshot,
     now: Timestamp,
-) -> Verdict {
-    let signing = match (held.signer(cas, now), &held.refusal) {
+) -> DesiredCondition {
+    let signing = match (held.signer(ca_set, now), &held.refusal) {
         (Ok(signing), None) => signing,
         (Err(trouble), None) => return unready(trouble),
         (Ok(_), Some(Trouble(reason, message))) => {
-            return Verdict::fails(
+            return DesiredCondition::new_false(
                 Ready,
                 *reason,
                 format!("{message} The CA in use goes on signing."),
             );
         }
         (Err(Trouble(reason, expired)), Some(Trouble(_, message))) => {
-            return Verdict::fails(Ready, reason, format!("{expired} {message}"));
+            return DesiredCondition::new_false(Ready, reason, format!("{expired} {message}"));
         }
     };
     if let Some(Trouble(reason, cause)) = held.reviews.trouble(&signing.ca) {
@@ -243,7 +243,7 @@ fn ready(
             "The CA in use goes on signing, but {cause}. Correct Secret {name}.{}",
             snapshot.damage()
         );
-        return Verdict::fails(Ready, *reason, message);
+        return DesiredCondition::new_false(Ready, *reason, message);
     }
     let mut message = "The signer has the grid's CA.".to_owned();
     let left_out = serving::ruled_out_names(&signing, flags, now);
@@ -254,16 +254,16 @@ fn ready(
         );
     }
     if flags.existing_ca_secret.is_none()
-        && cas.next.is_none()
+        && ca_set.next.is_none()
         && !chain::is_own(signing.ca.certificate())
     {
         message += &format!(" {NOT_OURS}");
     }
-    Verdict::holds(Ready, message)
+    DesiredCondition::new_true(Ready, message)
 }
 
-fn unready(Trouble(reason, message): Trouble) -> Verdict {
-    Verdict::fails(Ready, reason, message)
+fn unready(Trouble(reason, message): Trouble) -> DesiredCondition {
+    DesiredCondition::new_false(Ready, reason, message)
 }
 
 struct Waiting {
@@ -274,27 +274,27 @@ struct Waiting {
 }
 
 fn waiting(
-    cas: &Authorities,
+    ca_set: &Authorities,
     held: &Held,
     flags: &Flags,
     snapshot: &Snapshot,
     invites: &[Arc<SiteInvite>],
     now: Timestamp,
 ) -> Waiting {
-    let (mut late, mut ends, mut since) = (Vec::new(), Vec::new(), cas.state.since);
-    let is_trusting = cas.state.stage == Stage::Trusting;
-    let newest = cas
+    let (mut late, mut ends, mut since) = (Vec::new(), Vec::new(), ca_set.state.since);
+    let is_trusting = ca_set.state.stage == Stage::Trusting;
+    let newest = ca_set
         .next
         .as_ref()
-        .unwrap_or(&cas.signing)
+        .unwrap_or(&ca_set.signing)
         .signer
         .as_ref()
         .map_or("", |ca| ca.certificate().fingerprint());
-    let bundle = held.reviews.bundle(cas).sha256();
+    let bundle = held.reviews.bundle(ca_set).sha256();
     for site in snapshot
         .records
         .iter()
-        .filter(|_| cas.state.stage != Stage::Stable)
+        .filter(|_| ca_set.state.stage != Stage::Stable)
     {
         let (record, lapses) = (
             &site.spec,
@@ -311,7 +311,7 @@ fn waiting(
             is_trusting || (report.issuer_sha256 == newest && record.issuer_sha256 == newest)
         }) {
             // Sites that join during the stage must not start its overlap again, or a growing grid would never finish.
-            Some(report) if record.enrolled_at < cas.state.since => since = since.max(report.at),
+            Some(report) if record.enrolled_at < ca_set.state.since => since = since.max(report.at),
             Some(_) => {}
             None => {
                 late.push(format!(
@@ -420,11 +420,11 @@ mod tests {
         let now = Timestamp::now();
         let signing = Ca::generate("signing", Curve::P256, HOUR * 9000, now).unwrap();
         let expired = Ca::generate("expired", Curve::P256, HOUR, now - HOUR * 2).unwrap();
-        let mut cas = Authorities::first(signing.into(), now, None, None);
-        cas.state.stage = Stage::Trusting;
-        cas.next = Some(expired.clone().into());
+        let mut ca_set = Authorities::first(signing.into(), now, None, None);
+        ca_set.state.stage = Stage::Trusting;
+        ca_set.next = Some(expired.clone().into());
         let mut kept = Secret::default();
-        kept.put_authorities(&cas);
-        assert_eq!(settle(kept, &expired, now).authorities(), Ok(cas));
+        kept.put_authorities(&ca_set);
+        assert_eq!(settle(kept, &expired, now).authorities(), Ok(ca_set));
     }
 }

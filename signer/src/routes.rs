@@ -10,7 +10,7 @@ use scaffold::{Context, Event, Objects, StoreError, lock};
 use serde_json::{Value, json};
 use shared_api::hub::{SiteEnrollment, SiteEnrollmentSpec as Record, SiteInvite, SiteState};
 use shared_api::reasons::hub::{self as reasons, HubEvent};
-use shared_api::{Marks, names};
+use shared_api::{MetadataExt, names};
 
 use crate::admit::{self, Caller, Refusal};
 use crate::serving::Issuer;
@@ -222,7 +222,7 @@ impl Route<'_> {
         // An invite is not spent on an identity that the CA's constraints rule out.
         if matches!(event, HubEvent::Enrolled)
             && let Err(fault) = pki::check_identity(&chain, &self.issuer.bundle, &site, now)
-            && fault.kind != pki::FaultKind::Expired
+            && fault.kind != pki::ValidationErrorKind::Expired
         {
             tracing::warn!(site = site.name, "not enrolled: {fault}");
             return Err(RULED_OUT.into());

@@ -85,14 +85,17 @@ pub async fn keep(hub: &Hub) -> anyhow::Result<()> {
 fn issuer(hub: &Hub, now: Timestamp) -> Result<Issuer, String> {
     let held = hub
         .authority()
-        .judge(&hub.flags, now)
+        .validate(&hub.flags, now)
         .map_err(|trouble| trouble.1)?;
-    let cas = held.cas.as_ref().ok_or("the grid's CA is not made yet")?;
-    let signing = held.signer(cas, now).map_err(|trouble| trouble.1)?;
+    let ca_set = held
+        .ca_set
+        .as_ref()
+        .ok_or("the grid's CA is not made yet")?;
+    let signing = held.signer(ca_set, now).map_err(|trouble| trouble.1)?;
     Ok(Issuer {
         signing,
-        issuers: cas.bundle(),
-        bundle: held.reviews.bundle(cas),
+        issuers: ca_set.bundle(),
+        bundle: held.reviews.bundle(ca_set),
     })
 }
 

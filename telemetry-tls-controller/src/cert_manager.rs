@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 use shared_api::ConditionType::Issued;
 use shared_api::names::{self, annotation, label};
 use shared_api::reasons::issuing::{Issuing, IssuingEvent};
-use shared_api::{Marks, SecretData, Truth, Verdict};
+use shared_api::{ConditionStatus, DesiredCondition, MetadataExt, SecretData};
 
 use crate::write::{Change, Owner, Write};
 
@@ -105,14 +105,15 @@ pub struct Order<'a> {
 
 impl Order<'_> {
     /// The write that the Certificate needs, if any. An error is `Issued`.
-    pub fn place(&self) -> Result<Option<Write>, Verdict> {
+    pub fn place(&self) -> Result<Option<Write>, DesiredCondition> {
         let Self {
             owner,
             name,
             certificate: held,
             ..
         } = *self;
-        let fails = |reason, message: String| Err(Verdict::fails(Issued, reason, message));
+        let fails =
+            |reason, message: String| Err(DesiredCondition::new_false(Issued, reason, message));
         if !self.is_installed {
             return fails(
                 Issuing::CertManagerMissing,
@@ -182,7 +183,7 @@ impl Order<'_> {
     }
 
     /// `Issued`, unless all is well. `fault` is what is wrong with the pair in the Secret, if there is one.
-    pub fn verdict(&self, fault: Option<&str>, has_good_pair: bool) -> Option<Verdict> {
+    pub fn verdict(&self, fault: Option<&str>, has_good_pair: bool) -> Option<DesiredCondition> {
         let name = self.name;
         let overrides = self.overrides().unwrap_or_default();
         let is_ready = self
@@ -194,9 +195,9 @@ impl Order<'_> {
                     "Certificate {name} is not ready: {}. Describe it.",
                     message.trim_end_matches('.')
                 );
-                Some(Verdict {
+                Some(DesiredCondition {
                     type_: Issued,
-                    status: Truth::False,
+                    status: ConditionStatus::False,
                     reason: reason.to_owned().into(),
                     message,
                 })
@@ -206,10 +207,14 @@ impl Order<'_> {
                     "Secret {name} is not used: {fault}. Repair the issuer, then set {}.{overrides}",
                     annotation::CERT_ROTATION_REQUIRED_AT
                 );
-                Some(Verdict::fails(Issued, Issuing::IssuedUnusable, message))
+                Some(DesiredCondition::new_false(
+                    Issued,
+                    Issuing::IssuedUnusable,
+                    message,
+                ))
             }
             _ if has_good_pair => None,
-            _ => Some(Verdict::fails(
+            _ => Some(DesiredCondition::new_false(
                 Issued,
                 Issuing::AwaitingCertManager,
                 format!("Waiting for cert-manager to issue Certificate {name}.{overrides}"),

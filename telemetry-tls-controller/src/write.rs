@@ -7,7 +7,7 @@ use kube::api::ObjectMeta;
 use scaffold::{Context, Event, Key, Next, Reader, StoreError};
 use shared_api::names::annotation;
 use shared_api::reasons::issuing::{Issuing, IssuingEvent};
-use shared_api::{ConditionType, Marks, Verdict};
+use shared_api::{ConditionType, DesiredCondition, MetadataExt};
 
 use crate::cert_manager::{self, Certificate};
 
@@ -184,7 +184,7 @@ impl Readers<'_> {
         ctx: &Context,
         object: &K,
         writes: Vec<Write>,
-        verdicts: &mut [Verdict],
+        verdicts: &mut [DesiredCondition],
         next: Next,
     ) -> Result<Outcome, StoreError> {
         let mut refused = Vec::new();
@@ -210,7 +210,7 @@ impl Readers<'_> {
                     } else {
                         ConditionType::Issued
                     };
-                    refused.push(Verdict::fails(
+                    refused.push(DesiredCondition::new_false(
                         type_,
                         Issuing::WriteRefused,
                         error.summary(),

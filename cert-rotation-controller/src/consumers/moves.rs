@@ -5,7 +5,7 @@ use kube::api::ApiResource;
 use scaffold::{Context, Event, StoreError};
 use serde_json::json;
 use shared_api::names::annotation::TLS_HASH;
-use shared_api::reasons::judging::RotationEvent;
+use shared_api::reasons::validation::RotationEvent;
 use shared_api::workloads::Refusal;
 
 use super::Consumers;

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::DynamicObject;
 use serde::Deserialize;
-use shared_api::Marks;
+use shared_api::MetadataExt;
 use shared_api::names::annotation;
 use shared_api::workloads::Policy;
 

@@ -1,14 +1,14 @@
 //! The site's identity.
 
 use jiff::Timestamp;
-use pki::{Chain, Fault, FaultKind, Site, schedule};
+use pki::{Chain, Site, ValidationError, ValidationErrorKind, schedule};
 use scaffold::material::{Material, lifetime};
 use shared_api::ConditionType::{Enrolled, IdentityValid};
 use shared_api::names::{annotation, key};
 use shared_api::reasons::identity::Enrollment;
-use shared_api::reasons::judging::Validity;
+use shared_api::reasons::validation::Validity;
 use shared_api::telemetry::cert_manager_default_due;
-use shared_api::{Component, Marks, Roster, SecretData, Verdict};
+use shared_api::{Component, DesiredCondition, EnabledControllers, MetadataExt, SecretData};
 
 use super::source::{bundle_reading, leaf_reading, source};
 use super::{Judgement, Listed, damaged_bundle, faulty};
@@ -18,7 +18,7 @@ use crate::rollout::Reading;
 
 pub fn judge(
     snapshot: &Identity,
-    roster: &Roster,
+    roster: &EnabledControllers,
     now: Timestamp,
 ) -> (Judgement, Option<Credentials>) {
     let Identity {
@@ -46,7 +46,7 @@ pub fn judge(
         .unwrap_or_else(|| "<site>".into());
     let site = Site::new(name, &network.spec.trust_domain);
     let judged = secret.map(|secret| {
-        pki::judge_identity(
+        pki::validate_identity(
             secret.bytes(key::TLS_CRT),
             secret.bytes(key::TLS_KEY),
             &trust,
@@ -94,12 +94,12 @@ pub fn judge(
             damage,
             "Restore it, or delete it.",
         ),
-        None if is_first => Verdict::unknown(
+        None if is_first => DesiredCondition::new_unknown(
             IdentityValid,
             Validity::AwaitingFirstAttempt,
             "There is no identity yet.",
         ),
-        None => Verdict::fails(
+        None => DesiredCondition::new_false(
             IdentityValid,
             Validity::IdentityMissing,
             format!(
@@ -112,7 +112,7 @@ pub fn judge(
                 .earliest_expiry()
                 .unwrap_or(pair.leaf().not_after());
             let fingerprint = pair.leaf().fingerprint();
-            Verdict::holds(
+            DesiredCondition::new_true(
                 IdentityValid,
                 format!(
                     "{} is valid until {end}. Its SHA-256 fingerprint is {fingerprint}.",
@@ -147,19 +147,19 @@ pub fn judge(
     (judgement, credentials)
 }
 
-fn fix(fault: &Fault, snapshot: &Identity, certificate: Option<&str>) -> String {
+fn fix(fault: &ValidationError, snapshot: &Identity, certificate: Option<&str>) -> String {
     match (fault.kind, certificate) {
-        (FaultKind::Untrusted, _) => {
+        (ValidationErrorKind::Untrusted, _) => {
             format!(
                 "Put its CA in key ca.crt of {}, or replace the identity.",
                 snapshot.grid_ca.name
             )
         }
         (_, Some(certificate)) => format!("Correct cert-manager's Certificate {certificate}."),
-        (FaultKind::Expired, None) => {
+        (ValidationErrorKind::Expired, None) => {
             "See RotationOnSchedule, or apply an invite made with replace: true.".into()
         }
-        (FaultKind::NameMismatch, None) => {
+        (ValidationErrorKind::NameMismatch, None) => {
             "Correct site.name or trustDomain, or replace the identity.".into()
         }
         (_, None) => {

@@ -7,9 +7,9 @@ use scaffold::material::{Material, expected_of_ingress, lifetime};
 use shared_api::ConditionType::CertificatesValid;
 use shared_api::ingress::IngressTLS;
 use shared_api::names::key;
-use shared_api::reasons::judging::Validity;
+use shared_api::reasons::validation::Validity;
 use shared_api::telemetry::{CERT_MANAGER_GRACE, cert_manager_default_due};
-use shared_api::{SecretData, Verdict};
+use shared_api::{DesiredCondition, SecretData};
 
 use super::{Judgement, Listed, faulty};
 use crate::observe::Seen;
@@ -21,12 +21,12 @@ pub fn judge(object: &IngressTLS, seen: &Seen<Secret>, now: Timestamp) -> Judgem
     let judged = seen
         .object
         .as_ref()
-        .map(|secret| secret.judge(&expected_of_ingress(&wildcard), now));
+        .map(|secret| secret.validate(&expected_of_ingress(&wildcard), now));
     let due = seen.object.as_ref().and_then(|secret| {
         let chain = Chain::from_pem(secret.bytes(key::TLS_CRT)).ok()?;
         let listed = Listed {
             name: &seen.name,
-            home: object.home(),
+            home: object.namespace_name(),
             chain: &chain,
             trust: &secret.bundle(),
         };
@@ -37,7 +37,7 @@ pub fn judge(object: &IngressTLS, seen: &Seen<Secret>, now: Timestamp) -> Judgem
         ))
     });
     judgement.verdicts.push(match judged {
-        None => Verdict::fails(
+        None => DesiredCondition::new_false(
             CertificatesValid,
             Validity::SecretMissing,
             format!("{} is missing. See Issued.", seen.name),
@@ -45,7 +45,7 @@ pub fn judge(object: &IngressTLS, seen: &Seen<Secret>, now: Timestamp) -> Judgem
         Some(Err(fault)) => faulty(CertificatesValid, &seen.name, &fault, FIX),
         Some(Ok(_)) => {
             let end = due.as_ref().map(|due| due.end).unwrap_or_default();
-            Verdict::holds(
+            DesiredCondition::new_true(
                 CertificatesValid,
                 format!("The certificate is valid until {end}."),
             )

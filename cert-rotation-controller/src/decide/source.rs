@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Resource;
 use pki::{Bundle, Certificate, Chain, schedule};
 use scaffold::material::Material;
-use shared_api::Marks;
+use shared_api::MetadataExt;
 use shared_api::names::{self, annotation, key};
 
 use crate::observe::Seen;

@@ -7,9 +7,9 @@ use pki::{AuthKey, Authorities, Bundle, Chain};
 use scaffold::material::{Material, expected, lifetime};
 use shared_api::ConditionType::CertificatesValid;
 use shared_api::names::{self, annotation, key};
-use shared_api::reasons::judging::Validity;
+use shared_api::reasons::validation::Validity;
 use shared_api::telemetry::{CERT_MANAGER_GRACE, IssuerChoice, Leaf};
-use shared_api::{Marks, SecretData, Verdict};
+use shared_api::{DesiredCondition, MetadataExt, SecretData};
 
 use super::source::{bundle_reading, leaf_reading, source};
 use super::{Due, Judgement, Listed, damaged_bundle, faulty};
@@ -36,15 +36,15 @@ pub fn judge(snapshot: &Telemetry, now: Timestamp) -> Judgement {
             "Write a good certificate and key there.",
         ),
     };
-    let cas = snapshot
+    let ca_set = snapshot
         .ca
         .as_ref()
         .filter(|secret| secret.belongs_to(&owner))
         .and_then(|secret| secret.authorities().ok());
-    let published = cas.as_ref().map(Authorities::bundle).unwrap_or_default();
-    let is_reissuing = cas
+    let published = ca_set.as_ref().map(Authorities::bundle).unwrap_or_default();
+    let is_reissuing = ca_set
         .as_ref()
-        .is_some_and(|cas| cas.state.stage == Stage::Reissuing);
+        .is_some_and(|ca_set| ca_set.state.stage == Stage::Reissuing);
     let validator = Validator {
         snapshot,
         owner,
@@ -73,7 +73,7 @@ pub fn judge(snapshot: &Telemetry, now: Timestamp) -> Judgement {
         troubles
             .into_iter()
             .next()
-            .unwrap_or_else(|| Verdict::holds(CertificatesValid, valid)),
+            .unwrap_or_else(|| DesiredCondition::new_true(CertificatesValid, valid)),
     );
 
     // The value is the due time, so a pass that repeats asks for nothing new.
@@ -90,8 +90,8 @@ pub fn judge(snapshot: &Telemetry, now: Timestamp) -> Judgement {
             due.what.clone(),
         ));
     }
-    if let Some(cas) = cas.filter(|cas| cas.state.stage == Stage::Stable)
-        && let Some(ca) = cas.signing.signer.as_ref().map(|ca| ca.certificate())
+    if let Some(ca_set) = ca_set.filter(|ca_set| ca_set.state.stage == Stage::Stable)
+        && let Some(ca) = ca_set.signing.signer.as_ref().map(|ca| ca.certificate())
         && let Some(due) = object.ca_due(lifetime(ca))
     {
         judgement.wakes.push(due);
@@ -101,7 +101,7 @@ pub fn judge(snapshot: &Telemetry, now: Timestamp) -> Judgement {
             end: ca.not_after(),
         });
         if now >= due
-            && !cas
+            && !ca_set
                 .state
                 .is_pending(object.annotation(annotation::CA_ROTATION_REQUIRED_AT))
         {
@@ -148,7 +148,7 @@ impl Validator<'_> {
         leaf: &Leaf,
         seen: &Seen<Secret>,
         judgement: &mut Judgement,
-    ) -> (Option<Verdict>, Option<Due>) {
+    ) -> (Option<DesiredCondition>, Option<Due>) {
         let given = seen
             .object
             .as_deref()
@@ -168,7 +168,7 @@ impl Validator<'_> {
             };
             let message = format!("{} is missing, or not this object's. {fix}", seen.name);
             return (
-                Some(Verdict::fails(
+                Some(DesiredCondition::new_false(
                     CertificatesValid,
                     Validity::SecretMissing,
                     message,
@@ -178,7 +178,7 @@ impl Validator<'_> {
         };
 
         let damage = damaged_bundle(secret.bytes(key::CA_CRT)).filter(|_| self.is_provided());
-        let judged = secret.judge(&expected(leaf, &trust), self.now);
+        let judged = secret.validate(&expected(leaf, &trust), self.now);
         let trouble = match (&damage, &judged) {
             (Some(fault), _) => Some(faulty(
                 CertificatesValid,
@@ -230,7 +230,7 @@ impl Validator<'_> {
                 judgement.list(
                     Listed {
                         name: &seen.name,
-                        home: object.home(),
+                        home: object.namespace_name(),
                         chain: &chain,
                         trust: &trust,
                     },

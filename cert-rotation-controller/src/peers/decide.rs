@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use pki::{Certificate, Site};
 use shared_api::ConditionType::Connected;
 use shared_api::grid::{GridSite, PeerStatus};
-use shared_api::reasons::judging::Peer as Reason;
-use shared_api::{Condition, Verdict};
+use shared_api::reasons::validation::Peer as Reason;
+use shared_api::{Condition, DesiredCondition};
 
 use super::Credentials;
 
@@ -22,8 +22,12 @@ pub struct Target<'a> {
 
 impl<'a> Target<'a> {
     /// An error is `Connected`, for a site that is not probed.
-    pub fn of(object: &'a GridSite, credentials: Option<&'a Credentials>) -> Result<Self, Verdict> {
-        let unprobed = |reason, message: &str| Verdict::unknown(Connected, reason, message);
+    pub fn of(
+        object: &'a GridSite,
+        credentials: Option<&'a Credentials>,
+    ) -> Result<Self, DesiredCondition> {
+        let unprobed =
+            |reason, message: &str| DesiredCondition::new_unknown(Connected, reason, message);
         let endpoint = object.spec.gateway_endpoint.as_ref().ok_or_else(|| {
             unprobed(
                 Reason::EgressOnly,
@@ -65,7 +69,7 @@ pub struct History {
     spec: (Option<String>, Option<i64>),
     pub failures: u32,
     pub due: Timestamp,
-    pub verdict: Verdict,
+    pub verdict: DesiredCondition,
     pub peer: Option<PeerStatus>,
 }
 
@@ -81,7 +85,7 @@ impl History {
             said.observed_generation == spec.1 && (said.is_true() || said.is_false())
         });
         let probing = || {
-            Verdict::unknown(
+            DesiredCondition::new_unknown(
                 Connected,
                 Reason::Probing,
                 "The gateway has not answered yet.",
@@ -89,7 +93,12 @@ impl History {
         };
         let (verdict, peer) = said.map_or_else(
             || (probing(), None),
-            |said| (Verdict::copied(Connected, said), status.peer.clone()),
+            |said| {
+                (
+                    DesiredCondition::copied(Connected, said),
+                    status.peer.clone(),
+                )
+            },
         );
         let failures = if said.is_some_and(Condition::is_false) {
             1
@@ -114,7 +123,7 @@ impl History {
                     not_after: leaf.not_after(),
                     sha256: leaf.fingerprint().into(),
                 });
-                self.verdict = Verdict::holds(
+                self.verdict = DesiredCondition::new_true(
                     Connected,
                     format!("{address} is site {name}, and accepts this site."),
                 );
@@ -145,7 +154,7 @@ impl History {
             ),
         };
         if self.failures >= STRIKES {
-            self.verdict = Verdict::fails(Connected, reason, message);
+            self.verdict = DesiredCondition::new_false(Connected, reason, message);
         }
     }
 }

@@ -3,11 +3,11 @@
 use std::io;
 use std::time::Duration;
 
-use pki::{Certificate, PeerFault};
+use pki::{Certificate, PeerError};
 use rustls::{AlertDescription as Alert, ProtocolVersion};
 use rustls_pki_types::ServerName;
 use shared_api::grid::PeerTrustMode;
-use shared_api::reasons::judging::Peer as Reason;
+use shared_api::reasons::validation::Peer as Reason;
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
@@ -55,9 +55,9 @@ pub async fn probe(target: &Target<'_>) -> Result<Certificate, Reason> {
         .map_err(|error| {
             tracing::debug!("{address}: {error}");
             match pki::tls::peer_fault(&error) {
-                Some(PeerFault::Untrusted) => Reason::PeerUntrusted,
-                Some(PeerFault::NameMismatch) => Reason::PeerNameMismatch,
-                Some(PeerFault::Expired) => Reason::PeerCertificateExpired,
+                Some(PeerError::Untrusted) => Reason::PeerUntrusted,
+                Some(PeerError::NameMismatch) => Reason::PeerNameMismatch,
+                Some(PeerError::Expired) => Reason::PeerCertificateExpired,
                 None if alert(&error).is_some_and(is_about_us) => Reason::PeerRefusedIdentity,
                 None => Reason::PeerUnreachable,
             }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use shared_api::ConditionType::WorkloadsCurrent;
-use shared_api::reasons::judging::Currency;
+use shared_api::reasons::validation::Workloads;
 use shared_api::workloads::Refusal;
-use shared_api::{Verdict, names};
+use shared_api::{DesiredCondition, names};
 
 use super::state::RolloutState;
 use super::step::Blocker;
@@ -53,7 +53,7 @@ impl Findings {
 
 impl Plan {
     /// `WorkloadsCurrent`, once the actions have been taken or undone.
-    pub fn condition(&self) -> Verdict {
+    pub fn condition(&self) -> DesiredCondition {
         let left_alone = match self.findings.left_alone.as_slice() {
             [] => None,
             some => Some(format!(
@@ -62,7 +62,7 @@ impl Plan {
             )),
         };
         if self.status.waiting_for.is_empty() {
-            return Verdict::holds(
+            return DesiredCondition::new_true(
                 WorkloadsCurrent,
                 left_alone.unwrap_or_else(|| "No pod runs older material.".into()),
             );
@@ -80,15 +80,15 @@ impl Plan {
                 moving.push(workload.clone());
                 continue;
             };
-            if self.status.stuck.contains(workload) && reason != Currency::RolloutStuck {
-                reason = Currency::RolloutStuck;
+            if self.status.stuck.contains(workload) && reason != Workloads::RolloutStuck {
+                reason = Workloads::RolloutStuck;
                 sentence += " Its certificate is about to expire.";
             }
             causes.push((reason, sentence));
         }
         if !moving.is_empty() {
             causes.push((
-                Currency::RollingOut,
+                Workloads::RollingOut,
                 format!("Moving onto new material: {}.", names::listed(&moving)),
             ));
         }
@@ -96,7 +96,7 @@ impl Plan {
 
         let reason = causes
             .first()
-            .map_or(Currency::RollingOut, |(reason, _)| *reason);
+            .map_or(Workloads::RollingOut, |(reason, _)| *reason);
         let is_cut_short = causes.len() > MOST_CAUSES;
         let mut sentences: Vec<_> = causes
             .into_iter()
@@ -113,18 +113,18 @@ impl Plan {
             );
         }
         sentences.extend(left_alone);
-        Verdict::fails(WorkloadsCurrent, reason, sentences.join(" "))
+        DesiredCondition::new_false(WorkloadsCurrent, reason, sentences.join(" "))
     }
 }
 
 /// The worst comes first.
-fn severity(reason: Currency) -> u8 {
+fn severity(reason: Workloads) -> u8 {
     match reason {
-        Currency::RolloutStuck => 0,
-        Currency::RolloutRefused => 1,
-        Currency::MaterialInvalid => 2,
-        Currency::AwaitingConsumers => 3,
-        Currency::RollingOut => 4,
+        Workloads::RolloutStuck => 0,
+        Workloads::RolloutRefused => 1,
+        Workloads::MaterialInvalid => 2,
+        Workloads::AwaitingConsumers => 3,
+        Workloads::RollingOut => 4,
     }
 }
 
@@ -133,19 +133,19 @@ fn cause(
     workload: &str,
     progress: &Progress,
     refusal: Option<&Refusal>,
-) -> Option<(Currency, String)> {
+) -> Option<(Workloads, String)> {
     if let Some(Refusal { code, message }) = refusal {
         return Some(match (progress, *code) {
             (Progress::Stuck(_), _) => (
-                Currency::RolloutStuck,
+                Workloads::RolloutStuck,
                 format!("{workload} is stuck. {message}"),
             ),
             (_, TOO_MANY_REQUESTS) => (
-                Currency::AwaitingConsumers,
+                Workloads::AwaitingConsumers,
                 format!("Waiting for {workload}. {message}"),
             ),
             _ => (
-                Currency::RolloutRefused,
+                Workloads::RolloutRefused,
                 format!("{workload} is not rolled. {message}"),
             ),
         });
@@ -153,25 +153,25 @@ fn cause(
     Some(match progress {
         Progress::Moving => return None,
         Progress::Stuck(delay) => (
-            Currency::RolloutStuck,
+            Workloads::RolloutStuck,
             format!(
                 "{workload} did not become ready on new material: {delay}. Repair it, or give it the policy None."
             ),
         ),
         Progress::Delayed(delay) => (
-            Currency::AwaitingConsumers,
+            Workloads::AwaitingConsumers,
             format!(
                 "Waiting for {workload}, whose old pod is not ready, and {delay}. Repair it, or delete that pod."
             ),
         ),
         Progress::Invalid(source) => (
-            Currency::MaterialInvalid,
+            Workloads::MaterialInvalid,
             format!(
                 "{workload} is not rolled while {source} is missing, fails its checks or lacks a key that the pods need. Repair that."
             ),
         ),
         Progress::Blocked(blocker) => (
-            Currency::AwaitingConsumers,
+            Workloads::AwaitingConsumers,
             format!("Waiting for {workload}, {}", why(blocker)),
         ),
     })

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::rotation::{Cas, Stage, State};
+use crate::rotation::{CaSet, Stage, State};
 use crate::{Bundle, Ca, Certificate, Error};
 
 const SIGNING: (&str, &str) = ("tls.crt", "tls.key");
@@ -37,7 +37,7 @@ impl From<Bundle> for Authority {
 }
 
 /// The CAs of a grid, or of one object.
-pub type Authorities = Cas<Authority>;
+pub type Authorities = CaSet<Authority>;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

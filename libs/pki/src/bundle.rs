@@ -165,11 +165,11 @@ impl Bundle {
 }
 
 impl FromIterator<Certificate> for Bundle {
-    fn from_iter<I: IntoIterator<Item = Certificate>>(cas: I) -> Self {
-        let mut cas: Vec<_> = cas.into_iter().collect();
-        cas.sort_by(|a, b| a.fingerprint().cmp(b.fingerprint()));
-        cas.dedup();
-        Self(cas)
+    fn from_iter<I: IntoIterator<Item = Certificate>>(ca_set: I) -> Self {
+        let mut ca_set: Vec<_> = ca_set.into_iter().collect();
+        ca_set.sort_by(|a, b| a.fingerprint().cmp(b.fingerprint()));
+        ca_set.dedup();
+        Self(ca_set)
     }
 }
 

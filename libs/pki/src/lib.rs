@@ -16,7 +16,6 @@ mod constraints;
 mod csr;
 mod digest;
 mod error;
-mod judge;
 mod key;
 mod name;
 mod path;
@@ -28,6 +27,7 @@ pub mod schedule;
 mod signing;
 mod site;
 pub mod tls;
+mod validate;
 
 pub use auth_key::AuthKey;
 pub use authority::{Authorities, Authority};
@@ -37,10 +37,11 @@ pub use certificate::{Certificate, Usages};
 pub use csr::Csr;
 pub use digest::{random_token, sha256_hex};
 pub use error::Error;
-pub use judge::{
-    Expected, Fault, FaultKind, check_identity, check_leaf, check_root, judge_identity, judge_leaf,
-};
 pub use key::{Curve, KeyAlgorithm, PrivateKey, PublicKey};
 pub use name::is_dns_name;
-pub use peer::{PeerFault, check_peer, check_pinned_peer, check_server, is_of_grid};
+pub use peer::{PeerError, check_peer, check_pinned_peer, check_server, is_of_grid};
 pub use site::Site;
+pub use validate::{
+    Expected, ValidationError, ValidationErrorKind, check_identity, check_leaf, check_root,
+    validate_identity, validate_leaf,
+};

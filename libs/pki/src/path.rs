@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 
 use jiff::Timestamp;
 
-use crate::{Bundle, Certificate, Chain, Fault, FaultKind, Usages, rules};
+use crate::{Bundle, Certificate, Chain, Usages, ValidationError, ValidationErrorKind, rules};
 
 /// The most signatures that one search checks, as in Go. It bounds the work that a crafted chain can cause.
 const MAX_SIGNATURES: usize = 100;
@@ -55,7 +55,7 @@ pub(crate) fn to_trusted<'a>(
     trust: &'a Bundle,
     usages: Usages,
     now: Timestamp,
-) -> Result<Path<'a>, Fault> {
+) -> Result<Path<'a>, ValidationError> {
     let search = Search::run(chain, trust.iter().as_slice());
     let mut rooted = Vec::new();
     let mut partial = Vec::new();
@@ -73,8 +73,8 @@ pub(crate) fn to_trusted<'a>(
                 .obstacle
                 .map(|cause| format!(": {cause}"))
                 .unwrap_or_default();
-            Fault::new(
-                FaultKind::Untrusted,
+            ValidationError::new(
+                ValidationErrorKind::Untrusted,
                 format!("the certificate does not chain to a trusted CA{cause}"),
             )
         })

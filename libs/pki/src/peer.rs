@@ -2,11 +2,14 @@
 
 use jiff::Timestamp;
 
-use crate::{Bundle, Certificate, Chain, Expected, Fault, FaultKind, Site, Usages, check_leaf};
+use crate::{
+    Bundle, Certificate, Chain, Expected, Site, Usages, ValidationError, ValidationErrorKind,
+    check_leaf,
+};
 
 /// Why the other end is not accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum PeerFault {
+pub enum PeerError {
     #[error("its certificate is not trusted")]
     Untrusted,
     #[error("its certificate is outside its dates")]
@@ -15,17 +18,17 @@ pub enum PeerFault {
     NameMismatch,
 }
 
-impl From<Fault> for PeerFault {
-    fn from(fault: Fault) -> Self {
+impl From<ValidationError> for PeerError {
+    fn from(fault: ValidationError) -> Self {
         match fault.kind {
-            FaultKind::Expired => Self::Expired,
-            FaultKind::NameMismatch
-            | FaultKind::DnsNameMissing
-            | FaultKind::OrganizationMismatch => Self::NameMismatch,
-            FaultKind::Unreadable
-            | FaultKind::Untrusted
-            | FaultKind::KeyMismatch
-            | FaultKind::Unusable => Self::Untrusted,
+            ValidationErrorKind::Expired => Self::Expired,
+            ValidationErrorKind::NameMismatch
+            | ValidationErrorKind::DnsNameMissing
+            | ValidationErrorKind::OrganizationMismatch => Self::NameMismatch,
+            ValidationErrorKind::Unreadable
+            | ValidationErrorKind::Untrusted
+            | ValidationErrorKind::KeyMismatch
+            | ValidationErrorKind::Unusable => Self::Untrusted,
         }
     }
 }
@@ -36,9 +39,9 @@ pub fn check_peer(
     trust: &Bundle,
     site: &Site,
     now: Timestamp,
-) -> Result<(), PeerFault> {
+) -> Result<(), PeerError> {
     if !is_of_grid(chain, trust, now) {
-        return Err(PeerFault::Untrusted);
+        return Err(PeerError::Untrusted);
     }
     check_site(chain, Some(trust), site, now)
 }
@@ -65,7 +68,7 @@ pub fn check_pinned_peer(
     fingerprints: &[String],
     site: &Site,
     now: Timestamp,
-) -> Result<(), PeerFault> {
+) -> Result<(), PeerError> {
     let plain = |pin: &String| {
         pin.trim()
             .to_ascii_lowercase()
@@ -76,7 +79,7 @@ pub fn check_pinned_peer(
         .iter()
         .any(|pin| plain(pin) == chain.leaf().fingerprint())
     {
-        return Err(PeerFault::Untrusted);
+        return Err(PeerError::Untrusted);
     }
     check_site(&chain.leaf().clone().into(), None, site, now)
 }
@@ -87,7 +90,7 @@ pub fn check_server(
     trust: &Bundle,
     host: &str,
     now: Timestamp,
-) -> Result<(), PeerFault> {
+) -> Result<(), PeerError> {
     let expected = Expected {
         trust: Some(trust),
         dns_names: &[host.to_owned()],
@@ -102,12 +105,12 @@ fn check_site(
     trust: Option<&Bundle>,
     site: &Site,
     now: Timestamp,
-) -> Result<(), PeerFault> {
+) -> Result<(), PeerError> {
     if chain.leaf().uris() != [site.spiffe_id()] {
-        return Err(PeerFault::NameMismatch);
+        return Err(PeerError::NameMismatch);
     }
     if chain.leaf().is_ca() {
-        return Err(PeerFault::Untrusted);
+        return Err(PeerError::Untrusted);
     }
     Ok(check_leaf(
         chain,

@@ -4,7 +4,7 @@
 //! Stable --due or asked--> Trusting --all hold both CAs--> Reissuing --all run new leaves--> Stable
 //! ```
 //!
-//! The caller calls [`Cas::advance`], and stores the result in one write. It moves by one stage at most, because the
+//! The caller calls [`CaSet::advance`], and stores the result in one write. It moves by one stage at most, because the
 //! next gate is about material that is yet to be published.
 
 use std::fmt;
@@ -32,7 +32,7 @@ impl fmt::Display for Stage {
 
 /// The CAs that are trusted, each in its role. `A` is whatever stands for a CA.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Cas<A> {
+pub struct CaSet<A> {
     pub state: State,
     /// The one that leaves come from.
     pub signing: A,
@@ -42,7 +42,7 @@ pub struct Cas<A> {
     pub previous: Vec<A>,
 }
 
-impl<A> Cas<A> {
+impl<A> CaSet<A> {
     /// A first CA, which serves whatever requests stand at that time.
     pub fn first(signing: A, now: Timestamp, request: Option<&str>, advance: Option<&str>) -> Self {
         let (request, advance) = (request.map(Into::into), advance.map(Into::into));
@@ -184,7 +184,7 @@ impl Cause {
     }
 }
 
-/// What [`Cas::advance`] did.
+/// What [`CaSet::advance`] did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
     /// Set when the stage has just begun.

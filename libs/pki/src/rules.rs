@@ -11,7 +11,7 @@ use x509_cert::{
     ext::pkix::{BasicConstraints, KeyUsage},
 };
 
-use crate::{Certificate, Fault, FaultKind, Usages, constraints};
+use crate::{Certificate, Usages, ValidationError, ValidationErrorKind, constraints};
 
 const NETSCAPE_CERT_TYPE: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.16.840.1.113730.1.1");
 const OCSP_NO_CHECK: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.3.6.1.5.5.7.48.1.5");
@@ -33,19 +33,19 @@ const KNOWN_EXTENSIONS: [ObjectIdentifier; 12] = [
 ];
 
 /// Each issuer is a CA, and was allowed to issue what is below it.
-pub(crate) fn check_issuers(path: &[&Certificate]) -> Result<(), Fault> {
+pub(crate) fn check_issuers(path: &[&Certificate]) -> Result<(), ValidationError> {
     for (depth, certificate) in path.iter().enumerate() {
         check_critical_extensions(certificate, depth)?;
         if let Some(below) = path.get(..depth).filter(|below| !below.is_empty()) {
             check_issuer(certificate, below)
-                .map_err(|cause| Fault::new(FaultKind::Untrusted, cause))?;
+                .map_err(|cause| ValidationError::new(ValidationErrorKind::Untrusted, cause))?;
         }
     }
     Ok(())
 }
 
 /// Every certificate allows the `wanted` usages.
-pub(crate) fn check_usages(path: &[&Certificate], wanted: Usages) -> Result<(), Fault> {
+pub(crate) fn check_usages(path: &[&Certificate], wanted: Usages) -> Result<(), ValidationError> {
     let lacking = |allowed: Usages| {
         let name = if wanted.server && !allowed.server {
             "server"
@@ -54,7 +54,7 @@ pub(crate) fn check_usages(path: &[&Certificate], wanted: Usages) -> Result<(), 
         };
         (!allowed.allow(wanted)).then_some(name)
     };
-    let unusable = |message| Err(Fault::new(FaultKind::Unusable, message));
+    let unusable = |message| Err(ValidationError::new(ValidationErrorKind::Unusable, message));
     let Some((leaf, issuers)) = path.split_first() else {
         return Ok(());
     };
@@ -83,7 +83,7 @@ pub(crate) fn check_usages(path: &[&Certificate], wanted: Usages) -> Result<(), 
 }
 
 /// Every certificate is within its dates.
-pub(crate) fn check_dates(path: &[&Certificate], now: Timestamp) -> Result<(), Fault> {
+pub(crate) fn check_dates(path: &[&Certificate], now: Timestamp) -> Result<(), ValidationError> {
     let Some((depth, certificate)) = path.iter().enumerate().find(|(_, it)| !it.is_current(now))
     else {
         return Ok(());
@@ -93,10 +93,13 @@ pub(crate) fn check_dates(path: &[&Certificate], now: Timestamp) -> Result<(), F
         true => format!("{what} is not valid before {}", certificate.not_before()),
         false => format!("{what} expired at {}", certificate.not_after()),
     };
-    Err(Fault::new(FaultKind::Expired, message))
+    Err(ValidationError::new(ValidationErrorKind::Expired, message))
 }
 
-fn check_critical_extensions(certificate: &Certificate, depth: usize) -> Result<(), Fault> {
+fn check_critical_extensions(
+    certificate: &Certificate,
+    depth: usize,
+) -> Result<(), ValidationError> {
     let mut extensions = certificate.tbs().extensions().into_iter().flatten();
     let Some(unknown) =
         extensions.find(|it| it.critical && !KNOWN_EXTENSIONS.contains(&it.extn_id))
@@ -104,12 +107,12 @@ fn check_critical_extensions(certificate: &Certificate, depth: usize) -> Result<
         return Ok(());
     };
     let kind = if depth == 0 {
-        FaultKind::Unusable
+        ValidationErrorKind::Unusable
     } else {
-        FaultKind::Untrusted
+        ValidationErrorKind::Untrusted
     };
     let what = describe(certificate, depth);
-    Err(Fault::new(
+    Err(ValidationError::new(
         kind,
         format!(
             "{what} has the critical extension {}, which clients don't know",

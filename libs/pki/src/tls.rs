@@ -25,7 +25,7 @@ use rustls::{
 };
 use rustls_pki_types::{CertificateDer, ServerName, UnixTime};
 
-use crate::{Bundle, Chain, Error, KeyPair, PeerFault, check_server};
+use crate::{Bundle, Chain, Error, KeyPair, PeerError, check_server};
 
 /// The crypto provider of the whole tree.
 pub fn provider() -> Arc<CryptoProvider> {
@@ -49,7 +49,7 @@ pub fn client_config(
 /// the name that was dialled, and the time. [`peer_fault`] gets its verdict back out of a failed handshake.
 pub fn client_config_checking(
     identity: Option<&KeyPair>,
-    check: impl Fn(&Chain, &str, Timestamp) -> Result<(), PeerFault> + Send + Sync + 'static,
+    check: impl Fn(&Chain, &str, Timestamp) -> Result<(), PeerError> + Send + Sync + 'static,
 ) -> Result<Arc<ClientConfig>, Error> {
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
@@ -106,16 +106,16 @@ pub fn peer_chain(connection: &CommonState) -> Option<Chain> {
 }
 
 /// Why we refused the server, if that is how a client's handshake failed.
-pub fn peer_fault(error: &io::Error) -> Option<PeerFault> {
+pub fn peer_fault(error: &io::Error) -> Option<PeerError> {
     match error.get_ref()?.downcast_ref()? {
         rustls::Error::InvalidCertificate(CertificateError::Other(other)) => Some(
             other
                 .0
                 .downcast_ref()
                 .copied()
-                .unwrap_or(PeerFault::Untrusted),
+                .unwrap_or(PeerError::Untrusted),
         ),
-        rustls::Error::InvalidCertificate(_) => Some(PeerFault::Untrusted),
+        rustls::Error::InvalidCertificate(_) => Some(PeerError::Untrusted),
         _ => None,
     }
 }
@@ -168,7 +168,7 @@ impl<F> fmt::Debug for Checking<F> {
     }
 }
 
-impl<F: Fn(&Chain, &str, Timestamp) -> Result<(), PeerFault> + Send + Sync> ServerCertVerifier
+impl<F: Fn(&Chain, &str, Timestamp) -> Result<(), PeerError> + Send + Sync> ServerCertVerifier
     for Checking<F>
 {
     fn verify_server_cert(
@@ -182,7 +182,7 @@ impl<F: Fn(&Chain, &str, Timestamp) -> Result<(), PeerFault> + Send + Sync> Serv
         let now = Timestamp::UNIX_EPOCH.checked_add(std::time::Duration::from_secs(now.as_secs()));
         let now = now.map_err(|_| rustls::Error::FailedToGetCurrentTime)?;
         Chain::from_der(std::iter::once(leaf).chain(intermediates))
-            .map_err(|_| PeerFault::Untrusted)
+            .map_err(|_| PeerError::Untrusted)
             .and_then(|chain| (self.0)(&chain, &name.to_str(), now))
             .map(|()| ServerCertVerified::assertion())
             .map_err(|fault| CertificateError::Other(OtherError(Arc::new(fault))).into())

@@ -4,7 +4,8 @@ use std::process::Command;
 
 use jiff::{SignedDuration, Timestamp};
 use pki::{
-    Bundle, Ca, Csr, Curve, Error, FaultKind, KeyPair, PrivateKey, Site, judge_identity, schedule,
+    Bundle, Ca, Csr, Curve, Error, KeyPair, PrivateKey, Site, ValidationErrorKind, schedule,
+    validate_identity,
 };
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -81,7 +82,7 @@ fn every_kind_of_key_in_every_form_is_judged_alike() -> Outcome {
         )?;
         let chain = leaf + &ca.certificate().to_pem();
         let judge = |crt: &str, key: &str| {
-            judge_identity(
+            validate_identity(
                 crt.as_bytes(),
                 key.as_bytes(),
                 &trust,
@@ -103,7 +104,7 @@ fn every_kind_of_key_in_every_form_is_judged_alike() -> Outcome {
             assert!(mismatched.iter().all(|outcome| {
                 outcome
                     .as_ref()
-                    .is_err_and(|fault| fault.kind == FaultKind::KeyMismatch)
+                    .is_err_and(|fault| fault.kind == ValidationErrorKind::KeyMismatch)
             }));
         }
     }
@@ -196,7 +197,7 @@ proptest! {
                 bytes
             });
             for (crt, key) in [(crt, pair.key().to_pem().into_bytes()), (pair.chain().to_pem().into_bytes(), key)] {
-                let judged = judge_identity(&crt, &key, &ca.certificate().clone().into(), &east(), now);
+                let judged = validate_identity(&crt, &key, &ca.certificate().clone().into(), &east(), now);
                 prop_assert!(judged.is_err() || judged.is_ok_and(|read| read.key() == pair.key() && read.leaf().not_after() == pair.leaf().not_after()));
             }
             prop_assert!(Csr::from_pem(csr).iter().all(|csr| csr.public_key() == pair.key().public_key()));

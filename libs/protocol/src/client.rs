@@ -10,7 +10,7 @@ use hyper_util::client::legacy::connect::{HttpConnector, proxy::Tunnel};
 use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::TokioIo;
 use jiff::{SignedDuration, Timestamp};
-use pki::{Bundle, Csr, KeyPair, PeerFault};
+use pki::{Bundle, Csr, KeyPair, PeerError};
 use rustls_pki_types::ServerName;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -50,7 +50,7 @@ impl Connection {
             tls.connect(name, tcp)
                 .await
                 .map_err(|error| match pki::tls::peer_fault(&error) {
-                    Some(PeerFault::Expired) => ConnectError::Lapsed,
+                    Some(PeerError::Expired) => ConnectError::Lapsed,
                     Some(_) => ConnectError::Untrusted,
                     None => unreachable(&error),
                 })

@@ -7,7 +7,7 @@ use kube::Resource;
 use kube::api::ObjectMeta;
 use kube::runtime::watcher::Event;
 use serde::de::DeserializeOwned;
-use shared_api::Roster;
+use shared_api::EnabledControllers;
 use tokio::sync::watch;
 
 use crate::unread::slim;
@@ -86,14 +86,14 @@ impl Context {
 
     /// Watches the list of enabled controllers, and returns once it has it. Call it once in a term.
     pub async fn watch_roster(&self, on_change: impl Fn() + Send + Sync + 'static) {
-        let roster = self.named(Roster::CONFIG_MAP, on_change);
+        let roster = self.named(EnabledControllers::CONFIG_MAP, on_change);
         roster.synced().await;
         *lock(&self.process.roster) = Some(roster);
     }
 
     /// The enabled controllers, as [`Self::watch_roster`] last saw them.
-    pub fn roster(&self) -> Roster {
-        Roster::read(
+    pub fn roster(&self) -> EnabledControllers {
+        EnabledControllers::read(
             lock(&self.process.roster)
                 .as_ref()
                 .and_then(Named::get)

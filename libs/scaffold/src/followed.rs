@@ -11,7 +11,7 @@ use kube::Resource;
 use kube::api::ObjectMeta;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use shared_api::Marks;
+use shared_api::MetadataExt;
 use shared_api::names::{annotation, label};
 
 use crate::cache::{OnChange, version};

@@ -27,7 +27,7 @@ impl<T: Send + Sync + 'static> HostedClusters<T> {
     /// The one that the object names, if it exists.
     pub async fn of(&self, ctx: &Context, object: &IngressTLS) -> Option<Arc<T>> {
         let key = Key::new(
-            object.home(),
+            object.namespace_name(),
             &object.spec.hosted_cluster_ref.as_ref()?.name,
         );
         let cache = self.cache.get_or_init(|| {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use shared_api::{Component, Marks, names::label};
+use shared_api::{Component, MetadataExt, names::label};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::{Context, Objects, StoreError, lock};

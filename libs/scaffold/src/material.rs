@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use pki::{Authorities, Bundle, Certificate, Expected, Fault, KeyPair, Usages};
+use pki::{Authorities, Bundle, Certificate, Expected, KeyPair, Usages, ValidationError};
 use shared_api::names::{annotation, key, label};
 use shared_api::telemetry::{Leaf, Lifetime};
-use shared_api::{Marks, SecretData};
+use shared_api::{MetadataExt, SecretData};
 
 /// A Secret, by what it holds.
 pub trait Material {
@@ -16,7 +16,8 @@ pub trait Material {
     fn pair(&self) -> Result<KeyPair, pki::Error>;
 
     /// That pair, if it is as expected.
-    fn judge(&self, expected: &Expected<'_>, now: Timestamp) -> Result<KeyPair, Fault>;
+    fn validate(&self, expected: &Expected<'_>, now: Timestamp)
+    -> Result<KeyPair, ValidationError>;
 
     /// The CAs in `ca.crt`. Empty if there are none that can be read.
     fn bundle(&self) -> Bundle;
@@ -61,8 +62,12 @@ impl Material for Secret {
         KeyPair::from_pem(self.bytes(key::TLS_CRT), self.bytes(key::TLS_KEY))
     }
 
-    fn judge(&self, expected: &Expected<'_>, now: Timestamp) -> Result<KeyPair, Fault> {
-        pki::judge_leaf(
+    fn validate(
+        &self,
+        expected: &Expected<'_>,
+        now: Timestamp,
+    ) -> Result<KeyPair, ValidationError> {
+        pki::validate_leaf(
             self.bytes(key::TLS_CRT),
             self.bytes(key::TLS_KEY),
             expected,

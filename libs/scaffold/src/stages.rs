@@ -11,19 +11,19 @@ use crate::Event;
 
 /// `status.caRotation`. `waiting_for` names those that keep the gate closed, and `held` is what status says now.
 pub fn status(
-    cas: &Authorities,
+    ca_set: &Authorities,
     progress: Progress,
     waiting_for: Option<String>,
     held: Option<&CaRotationStatus>,
     now: Timestamp,
 ) -> CaRotationStatus {
-    let stage = match cas.state.stage {
+    let stage = match ca_set.state.stage {
         Stage::Stable => CaStage::Stable,
         Stage::Trusting => CaStage::Trusting,
         Stage::Reissuing => CaStage::Reissuing,
     };
     let (since, is_rotating) = (
-        Some(whole_second(cas.state.since)),
+        Some(whole_second(ca_set.state.since)),
         stage != CaStage::Stable,
     );
     let waiting_for = waiting_for.filter(|_| is_rotating);
@@ -40,7 +40,7 @@ pub fn status(
             .filter(|_| is_rotating && waiting_for.is_none())
             .map(whole_second),
         waiting_for,
-        trusted_sha256: cas
+        trusted_sha256: ca_set
             .bundle()
             .iter()
             .map(|ca| ca.fingerprint().to_owned())

@@ -6,8 +6,8 @@ use kube::api::{ApiResource, ObjectMeta};
 use kube::core::object::HasStatus;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-use shared_api::ownership::Share;
-use shared_api::{Component, Condition, Verdict, whole_second};
+use shared_api::ownership::OwnedFields;
+use shared_api::{Component, Condition, DesiredCondition, whole_second};
 
 use crate::{Cache, Context, StoreError};
 
@@ -16,13 +16,13 @@ const LONGEST_MESSAGE: usize = 4096;
 /// Everything that one manager has to say in an object's status. What it leaves out is removed.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
-    verdicts: Vec<Verdict>,
+    verdicts: Vec<DesiredCondition>,
     fields: Map<String, Value>,
 }
 
 impl Report {
     /// With these conditions.
-    pub fn new(verdicts: impl IntoIterator<Item = Verdict>) -> Self {
+    pub fn new(verdicts: impl IntoIterator<Item = DesiredCondition>) -> Self {
         Self {
             verdicts: verdicts.into_iter().collect(),
             fields: Map::new(),
@@ -38,7 +38,7 @@ impl Report {
     /// The status to apply, unless `share` of the `current` one says this already.
     pub fn change(
         self,
-        share: Share,
+        share: OwnedFields,
         current: Value,
         generation: Option<i64>,
         now: Timestamp,
@@ -46,7 +46,7 @@ impl Report {
         let (held_conditions, held) = part(share, current);
         let mut fields = self.fields;
         fields.retain(|name, value| is_set(name, value));
-        let stamp = |verdict: Verdict| {
+        let stamp = |verdict: DesiredCondition| {
             let before = Condition::find(&held_conditions, verdict.type_)
                 .filter(|held| held.status == verdict.status);
             Condition {
@@ -73,7 +73,7 @@ impl Report {
 }
 
 /// The conditions and the other fields of a status that are in that share.
-fn part(share: Share, status: Value) -> (Vec<Condition>, Map<String, Value>) {
+fn part(share: OwnedFields, status: Value) -> (Vec<Condition>, Map<String, Value>) {
     let Value::Object(mut fields) = status else {
         return Default::default();
     };
@@ -99,13 +99,14 @@ where
         ..object.meta().clone()
     };
     let [before, after] =
-        [old, new].map(|object| part(Share::of(who, &K::kind(&())), json!(object.status())));
+        [old, new].map(|object| part(OwnedFields::of(who, &K::kind(&())), json!(object.status())));
     meta(old) != meta(new) || before != after || after.0.is_empty()
 }
 
 /// Drops the conditions that are not `who`'s, from an object that it keeps in memory.
 pub fn keep_own<K: Resource<DynamicType = ()>>(who: Component, conditions: &mut Vec<Condition>) {
-    conditions.retain(|condition| Share::of(who, &K::kind(&())).has_condition(&condition.type_));
+    conditions
+        .retain(|condition| OwnedFields::of(who, &K::kind(&())).has_condition(&condition.type_));
 }
 
 fn is_set(name: &str, value: &Value) -> bool {
@@ -169,7 +170,7 @@ impl Context {
         else {
             return Ok(false);
         };
-        let share = Share::of(who, &K::kind(&()));
+        let share = OwnedFields::of(who, &K::kind(&()));
         let Some(status) = report.change(
             share,
             json!(latest.status()),
@@ -185,8 +186,8 @@ impl Context {
         // The API server ignores a UID here, so a late report could land on a new object of the same name. A shared
         // status corrects itself at the next pass, but an invite's holds the digest of its token for good.
         let checked = match share {
-            Share::Whole => json!({"resourceVersion": latest.meta().resource_version}),
-            Share::Part(..) => json!({}),
+            OwnedFields::Whole => json!({"resourceVersion": latest.meta().resource_version}),
+            OwnedFields::Part(..) => json!({}),
         };
         match objects
             .apply(

@@ -4,9 +4,9 @@ use jiff::{SignedDuration, Timestamp};
 use scaffold::{Backoff, Report};
 use serde_json::{Value, json};
 use shared_api::ConditionType::{Accepted, Enrolled};
-use shared_api::ownership::Share;
+use shared_api::ownership::OwnedFields;
 use shared_api::reasons::identity::Enrollment;
-use shared_api::{Component, Verdict};
+use shared_api::{Component, DesiredCondition};
 
 #[test]
 fn retries_slow_down_to_five_minutes_and_come_faster_as_expiry_nears() {
@@ -31,10 +31,10 @@ fn retries_slow_down_to_five_minutes_and_come_faster_as_expiry_nears() {
 #[test]
 fn status_is_written_only_when_our_part_of_it_changes() {
     let at = |second| Timestamp::from_second(second).unwrap();
-    let change = |verdict: Verdict, held: &Value, second| {
-        let report = Report::new([Verdict::holds(Accepted, "fine"), verdict]);
+    let change = |verdict: DesiredCondition, held: &Value, second| {
+        let report = Report::new([DesiredCondition::new_true(Accepted, "fine"), verdict]);
         report.change(
-            Share::of(Component::Enrollment, "GridNetwork"),
+            OwnedFields::of(Component::Enrollment, "GridNetwork"),
             held.clone(),
             Some(1),
             at(second),
@@ -46,7 +46,7 @@ fn status_is_written_only_when_our_part_of_it_changes() {
             .cloned()
             .unwrap()
     };
-    let waiting = |reason| Verdict::fails(Enrolled, reason, "why");
+    let waiting = |reason| DesiredCondition::new_false(Enrolled, reason, "why");
 
     let mut held = change(waiting(Enrollment::NameTaken), &Value::Null, 1).unwrap();
     let theirs =
@@ -63,7 +63,7 @@ fn status_is_written_only_when_our_part_of_it_changes() {
         (json!(at(1)), false)
     );
     assert_eq!(
-        time(&change(Verdict::holds(Enrolled, "done"), &held, 4).unwrap()),
+        time(&change(DesiredCondition::new_true(Enrolled, "done"), &held, 4).unwrap()),
         json!(at(4))
     );
 }

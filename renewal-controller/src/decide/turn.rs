@@ -3,14 +3,14 @@
 use jiff::Timestamp;
 use protocol::wire::TrustReport;
 use scaffold::{Next, Pace};
-use shared_api::Verdict;
+use shared_api::DesiredCondition;
 
 use super::Duty;
 
 /// What a restart may forget: it then only asks again.
 #[derive(Default)]
 pub struct Memory {
-    pub pace: Pace<Verdict>,
+    pub pace: Pace<DesiredCondition>,
     pub checked: Option<Checked>,
 }
 
@@ -20,7 +20,7 @@ pub struct Checked {
     pub report: TrustReport,
     pub at: Timestamp,
     /// The signer has turned this identity away.
-    pub refusal: Option<Verdict>,
+    pub refusal: Option<DesiredCondition>,
     /// Another CA than this leaf's now signs.
     pub superseded: Option<String>,
 }
@@ -29,7 +29,7 @@ pub enum Turn {
     Check,
     Renew,
     /// Neither is due, and this is how things stand.
-    Wait(Verdict, Next),
+    Wait(DesiredCondition, Next),
 }
 
 pub fn turn(duty: &Duty, memory: &Memory, now: Timestamp) -> Turn {

@@ -80,11 +80,11 @@ impl Leaf {
 impl TelemetryTLS {
     /// The value of the owner annotation on everything that is made for it.
     pub fn owner(&self) -> String {
-        names::owner(&Self::kind(&()), self.home(), self.own_name())
+        names::owner(&Self::kind(&()), self.namespace_name(), self.own_name())
     }
 
     /// Its namespace.
-    pub fn home(&self) -> &str {
+    pub fn namespace_name(&self) -> &str {
         self.metadata.namespace.as_deref().unwrap_or_default()
     }
 
@@ -131,9 +131,9 @@ impl TelemetryTLS {
     }
 
     fn leaf(&self, entry: &CertificateEntry, cluster_domain: &str) -> Leaf {
-        let namespace = entry.namespace.as_deref().unwrap_or(self.home());
+        let namespace = entry.namespace.as_deref().unwrap_or(self.namespace_name());
         let secret_name = match &entry.secret_name {
-            Some(name) if namespace == self.home() => name.clone(),
+            Some(name) if namespace == self.namespace_name() => name.clone(),
             _ => derived(
                 &format!("{}-{}", self.stem_in(namespace), entry.name),
                 "-tls",
@@ -193,10 +193,10 @@ impl TelemetryTLS {
 
     /// Outside its own namespace, a name starts with where it came from.
     fn stem_in(&self, namespace: &str) -> String {
-        if namespace == self.home() {
+        if namespace == self.namespace_name() {
             self.own_name().into()
         } else {
-            format!("{}.{}", self.home(), self.own_name())
+            format!("{}.{}", self.namespace_name(), self.own_name())
         }
     }
 

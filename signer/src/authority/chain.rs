@@ -2,8 +2,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 use pki::{
-    Bundle, Ca, Certificate, Chain, Curve, Expected, Fault, KeyPair, LeafSpec, PrivateKey,
-    PublicKey, Site, Usages,
+    Bundle, Ca, Certificate, Chain, Curve, Expected, KeyPair, LeafSpec, PrivateKey, PublicKey,
+    Site, Usages, ValidationError,
 };
 
 /// How the common name of each CA that the signer makes begins.
@@ -87,7 +87,7 @@ impl SigningCa {
     }
 
     /// Whether the chain allows an identity for each of `sites`.
-    pub fn check_identities(&self, sites: &[Site], now: Timestamp) -> Result<(), Fault> {
+    pub fn check_identities(&self, sites: &[Site], now: Timestamp) -> Result<(), ValidationError> {
         let Some(first) = sites.first() else {
             return Ok(());
         };
@@ -103,12 +103,12 @@ impl SigningCa {
     }
 
     /// Whether the chain allows `name` in the signer's serving certificate.
-    pub fn check_server_name(&self, name: &str, now: Timestamp) -> Result<(), Fault> {
+    pub fn check_server_name(&self, name: &str, now: Timestamp) -> Result<(), ValidationError> {
         self.try_issuing(&serving_spec([name], TRIAL_LIFE), now)
     }
 
     /// Issues a leaf that is never used, and validates it as a client would.
-    fn try_issuing(&self, spec: &LeafSpec, now: Timestamp) -> Result<(), Fault> {
+    fn try_issuing(&self, spec: &LeafSpec, now: Timestamp) -> Result<(), ValidationError> {
         // Not cut to the chain's end, so that an expired parent is named by the validation.
         let pair = self
             .ca
@@ -116,11 +116,11 @@ impl SigningCa {
             .map_err(|error| {
                 let is_expired = matches!(error, pki::Error::CaExpired | pki::Error::BadLifetime);
                 let kind = if is_expired {
-                    pki::FaultKind::Expired
+                    pki::ValidationErrorKind::Expired
                 } else {
-                    pki::FaultKind::Unusable
+                    pki::ValidationErrorKind::Unusable
                 };
-                Fault {
+                ValidationError {
                     kind,
                     message: error.to_string(),
                 }

@@ -1,7 +1,9 @@
 //! Finds the parents of each CA, and what keeps clients from accepting its leaves.
 
 use jiff::Timestamp;
-use pki::{Authorities, Bundle, Ca, Certificate, Chain, Fault, FaultKind, Site};
+use pki::{
+    Authorities, Bundle, Ca, Certificate, Chain, Site, ValidationError, ValidationErrorKind,
+};
 use shared_api::reasons::hub::Authority as Reason;
 
 use super::Trouble;
@@ -32,9 +34,9 @@ struct Review {
 pub struct Reviews(Vec<Review>);
 
 impl Reviewer<'_> {
-    /// Reviews every CA of `cas`, and `existing`.
-    pub fn review_all(&self, cas: Option<&Authorities>, existing: Option<&Ca>) -> Reviews {
-        let authorities = || cas.into_iter().flat_map(Authorities::trusted);
+    /// Reviews every CA of `ca_set`, and `existing`.
+    pub fn review_all(&self, ca_set: Option<&Authorities>, existing: Option<&Ca>) -> Reviews {
+        let authorities = || ca_set.into_iter().flat_map(Authorities::trusted);
         let signers = authorities()
             .filter_map(|authority| authority.signer.as_ref())
             .chain(existing);
@@ -74,8 +76,8 @@ impl Reviewer<'_> {
     }
 
     fn check(&self, ca: &SigningCa) -> Result<(), Trouble> {
-        let refused = |what: &str, fault: Fault| {
-            let reason = if fault.kind == FaultKind::Expired {
+        let refused = |what: &str, fault: ValidationError| {
+            let reason = if fault.kind == ValidationErrorKind::Expired {
                 Reason::CaExpired
             } else {
                 Reason::CaUnusable
@@ -123,9 +125,9 @@ impl Reviews {
         }
     }
 
-    /// The parents of every CA of `cas`.
-    pub fn parents(&self, cas: &Authorities) -> Bundle {
-        let issuers = cas.bundle();
+    /// The parents of every CA of `ca_set`.
+    pub fn parents(&self, ca_set: &Authorities) -> Bundle {
+        let issuers = ca_set.bundle();
         issuers
             .iter()
             .filter_map(|ca| self.of(ca))
@@ -135,8 +137,8 @@ impl Reviews {
     }
 
     /// What sites are to trust: the CAs and their parents.
-    pub fn bundle(&self, cas: &Authorities) -> Bundle {
-        cas.bundle().union(&self.parents(cas))
+    pub fn bundle(&self, ca_set: &Authorities) -> Bundle {
+        ca_set.bundle().union(&self.parents(ca_set))
     }
 
     fn of(&self, ca: &Certificate) -> Option<&Review> {

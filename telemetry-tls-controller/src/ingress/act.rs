@@ -8,7 +8,7 @@ use scaffold::{Context, Event, HostedClusters, Key, Next, Report, Watched, lock}
 use shared_api::ConditionType::{Delivered, ResolvedRefs};
 use shared_api::ingress::{IngressTLS, hosted_cluster};
 use shared_api::reasons::issuing::{Delivery, Issuing};
-use shared_api::{Condition, Verdict, names};
+use shared_api::{Condition, DesiredCondition, names};
 use tokio::task::AbortHandle;
 
 use super::decide::{Plan, decide};
@@ -57,7 +57,7 @@ struct Controller<'a> {
 struct Courier {
     parcel: Parcel,
     task: AbortHandle,
-    news: Arc<Mutex<(Option<Verdict>, Vec<Event>)>>,
+    news: Arc<Mutex<(Option<DesiredCondition>, Vec<Event>)>>,
 }
 
 impl Drop for Courier {
@@ -116,7 +116,7 @@ impl Controller<'_> {
                 Err(error) if error.is_refused() => {
                     tracing::warn!("{error}");
                     verdicts.retain(|verdict| verdict.type_ != ResolvedRefs);
-                    verdicts.push(Verdict::fails(
+                    verdicts.push(DesiredCondition::new_false(
                         ResolvedRefs,
                         Issuing::WriteRefused,
                         error.summary(),
@@ -138,9 +138,9 @@ impl Controller<'_> {
             .and_then(|status| Condition::find(&status.conditions, Delivered));
         let held = held
             .filter(|held| held.observed_generation == object.metadata.generation)
-            .map(|held| Verdict::copied(Delivered, held));
+            .map(|held| DesiredCondition::copied(Delivered, held));
         verdicts.push(delivered.or(held).unwrap_or_else(|| {
-            Verdict::unknown(Delivered, Delivery::Delivering, "Reaching the guest.")
+            DesiredCondition::new_unknown(Delivered, Delivery::Delivering, "Reaching the guest.")
         }));
         ctx.report(
             &self.objects.cache,
@@ -185,8 +185,8 @@ impl Controller<'_> {
     fn dispatch(
         &self,
         key: &Key,
-        parcel: Result<Parcel, Verdict>,
-    ) -> (Option<Verdict>, Vec<Event>) {
+        parcel: Result<Parcel, DesiredCondition>,
+    ) -> (Option<DesiredCondition>, Vec<Event>) {
         let mut couriers = lock(&self.couriers);
         let held = couriers
             .remove(key)

@@ -7,7 +7,7 @@ use serde_json::json;
 use shared_api::ConditionType::{Accepted, Delivered, Issued, ResolvedRefs};
 use shared_api::names::{annotation, key};
 use shared_api::reasons::issuing::{Delivery, Input, IssuingEvent};
-use shared_api::{Marks, SecretData, Verdict};
+use shared_api::{DesiredCondition, MetadataExt, SecretData};
 
 use super::access::Access;
 use super::guest::Parcel;
@@ -20,9 +20,9 @@ pub struct Plan {
     pub writes: Vec<Write>,
     /// A merge patch for the HostedCluster.
     pub hosted_patch: Option<(serde_json::Value, Event)>,
-    pub verdicts: Vec<Verdict>,
+    pub verdicts: Vec<DesiredCondition>,
     /// What to deliver, or `Delivered`.
-    pub parcel: Result<Parcel, Verdict>,
+    pub parcel: Result<Parcel, DesiredCondition>,
     pub next: Next,
 }
 
@@ -35,7 +35,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
     );
     let order = Order {
         owner: &owner,
-        namespace: object.home(),
+        namespace: object.namespace_name(),
         name: &name,
         // A common name can't pass 64 characters, and a wildcard for a hosted cluster easily does.
         spec: json!({"issuerRef": object.spec.issuer_ref, "dnsNames": [&wildcard], "commonName": null, "privateKey": {"rotationPolicy": "Always"}}),
@@ -49,7 +49,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
         .secret
         .as_ref()
         .filter(|secret| !secret.bytes(key::TLS_CRT).is_empty());
-    let judged = secret.map(|secret| secret.judge(&expected_of_ingress(&wildcard), now));
+    let judged = secret.map(|secret| secret.validate(&expected_of_ingress(&wildcard), now));
     let fault = judged
         .as_ref()
         .and_then(|judged| judged.as_ref().err())
@@ -71,7 +71,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
             );
             order
                 .verdict(fault.as_deref(), pair.is_some())
-                .unwrap_or_else(|| Verdict::holds(Issued, done))
+                .unwrap_or_else(|| DesiredCondition::new_true(Issued, done))
         }
         Err(trouble) => {
             // A key that is not this object's must not leave the cluster through it.
@@ -84,12 +84,12 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
     let hosted_ref = object.spec.hosted_cluster_ref.as_ref();
     let resolved = match (&access, hosted_ref.filter(|_| snapshot.hosted.is_none())) {
         (Err(verdict), _) => verdict.clone(),
-        (_, Some(missing)) => Verdict::fails(
+        (_, Some(missing)) => DesiredCondition::new_false(
             ResolvedRefs,
             Input::RefNotFound,
             format!("HostedCluster {} is missing. Create it.", missing.name),
         ),
-        _ => Verdict::holds(ResolvedRefs, "Everything that the spec names is there."),
+        _ => DesiredCondition::new_true(ResolvedRefs, "Everything that the spec names is there."),
     };
     let domain = object.domain();
     let hosted = snapshot.hosted.as_ref().filter(|held| {
@@ -125,12 +125,12 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
             to: object.spec.deliver_to.clone(),
             owner: owner.mark.clone(),
         }),
-        (Err(_), _) => Err(Verdict::fails(
+        (Err(_), _) => Err(DesiredCondition::new_false(
             Delivered,
             Delivery::AwaitingKubeconfig,
             "There is no usable kubeconfig. See ResolvedRefs.",
         )),
-        (_, None) => Err(Verdict::fails(
+        (_, None) => Err(DesiredCondition::new_false(
             Delivered,
             Delivery::AwaitingCertificate,
             "There is no good certificate, so the guest keeps what it has. See Issued.",
@@ -140,7 +140,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
         writes,
         hosted_patch,
         verdicts: vec![
-            Verdict::holds(Accepted, "The spec is valid."),
+            DesiredCondition::new_true(Accepted, "The spec is valid."),
             resolved,
             issued,
         ],
@@ -149,11 +149,11 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
     }
 }
 
-fn access(snapshot: &Snapshot) -> Result<Access, Verdict> {
+fn access(snapshot: &Snapshot) -> Result<Access, DesiredCondition> {
     let reference = &snapshot.object.spec.deliver_to.kubeconfig_secret_ref;
     let (name, key) = (&reference.name, &reference.key);
     match snapshot.kubeconfig.as_ref().map(|secret| secret.bytes(key)) {
-        None | Some([]) => Err(Verdict::fails(
+        None | Some([]) => Err(DesiredCondition::new_false(
             ResolvedRefs,
             Input::RefNotFound,
             format!(
@@ -165,7 +165,7 @@ fn access(snapshot: &Snapshot) -> Result<Access, Verdict> {
                 "The kubeconfig in Secret {name} is refused: {}",
                 refusal.message
             );
-            Verdict::fails(ResolvedRefs, refusal.reason, message)
+            DesiredCondition::new_false(ResolvedRefs, refusal.reason, message)
         }),
     }
 }

@@ -12,7 +12,7 @@ use serde_json::json;
 use shared_api::ConditionType::Delivered;
 use shared_api::ingress::DeliverTo;
 use shared_api::reasons::issuing::{Delivery, IssuingEvent};
-use shared_api::{Component, Marks, SecretData, Verdict, names, new_secret};
+use shared_api::{Component, DesiredCondition, MetadataExt, SecretData, names, new_secret};
 use tokio::sync::Notify;
 
 use super::access::Access;
@@ -33,7 +33,7 @@ pub struct Parcel {
 
 /// Delivers and heals until it is dropped. `tell` gets the outcome of each try, which quotes nothing that the
 /// guest said but a router's name and domain.
-pub async fn keep(parcel: Parcel, tell: impl Fn(Verdict, Vec<Event>)) {
+pub async fn keep(parcel: Parcel, tell: impl Fn(DesiredCondition, Vec<Event>)) {
     let client = match parcel.access.client() {
         Ok(client) => client,
         Err(_) => return tell(unreachable(), Vec::new()),
@@ -113,7 +113,7 @@ async fn deliver(
     store: &Store,
     parcel: &Parcel,
     events: &mut Vec<Event>,
-) -> Result<Verdict, StoreError> {
+) -> Result<DesiredCondition, StoreError> {
     let DeliverTo {
         namespace,
         secret_name: name,
@@ -129,7 +129,11 @@ async fn deliver(
         let message = format!(
             "Secret {namespace}/{name} in the guest is someone else's. Delete it, or choose another deliverTo.secretName."
         );
-        return Ok(Verdict::fails(Delivered, Delivery::SecretForeign, message));
+        return Ok(DesiredCondition::new_false(
+            Delivered,
+            Delivery::SecretForeign,
+            message,
+        ));
     }
     // A renewal changes no name, so it harms no router, whichever domain that serves.
     let old_leaf = held.as_ref().and_then(|held| held.leaf().ok());
@@ -162,7 +166,7 @@ async fn deliver(
             let message = format!(
                 "The guest has no IngressController {router} yet. Create it, or correct deliverTo."
             );
-            return Ok(Verdict::fails(
+            return Ok(DesiredCondition::new_false(
                 Delivered,
                 Delivery::IngressControllerMissing,
                 message,
@@ -176,7 +180,7 @@ async fn deliver(
                 let message = format!(
                     "IngressController {router} in the guest has no domain yet. It is waited for."
                 );
-                return Ok(Verdict::fails(
+                return Ok(DesiredCondition::new_false(
                     Delivered,
                     Delivery::IngressControllerMissing,
                     message,
@@ -196,7 +200,7 @@ async fn deliver(
             ));
         }
     }
-    Ok(Verdict::holds(
+    Ok(DesiredCondition::new_true(
         Delivered,
         format!(
             "Secret {namespace}/{name} in the guest holds certificate {}.",
@@ -210,7 +214,7 @@ async fn check_routers(
     store: &Store,
     parcel: &Parcel,
     old_leaf: Option<&Certificate>,
-) -> Result<Option<Verdict>, StoreError> {
+) -> Result<Option<DesiredCondition>, StoreError> {
     let to = &parcel.to;
     if to.namespace != ROUTER_NAMESPACE {
         return Ok(None);
@@ -236,7 +240,7 @@ async fn check_routers(
         .find_map(|router| router.mismatch(parcel.pair.leaf(), &parcel.domain)))
 }
 
-fn failed_by(error: &StoreError, to: &DeliverTo) -> Verdict {
+fn failed_by(error: &StoreError, to: &DeliverTo) -> DesiredCondition {
     tracing::warn!(
         kubeconfig = to.kubeconfig_secret_ref.name,
         "in the guest: {}",
@@ -248,21 +252,21 @@ fn failed_by(error: &StoreError, to: &DeliverTo) -> Verdict {
                 "The guest has no namespace {} yet. Create it, or correct deliverTo.",
                 to.namespace
             );
-            Verdict::fails(Delivered, Delivery::GuestNamespaceMissing, message)
+            DesiredCondition::new_false(Delivered, Delivery::GuestNamespaceMissing, message)
         }
         Some(code @ (400..=407 | 413 | 422)) => {
             let message = format!(
                 "The guest answers {code} to the user in Secret {}. Replace it, or give that user the right.",
                 to.kubeconfig_secret_ref.name
             );
-            Verdict::fails(Delivered, Delivery::GuestRefused, message)
+            DesiredCondition::new_false(Delivered, Delivery::GuestRefused, message)
         }
         _ => unreachable(),
     }
 }
 
-fn unreachable() -> Verdict {
-    Verdict::fails(
+fn unreachable() -> DesiredCondition {
+    DesiredCondition::new_false(
         Delivered,
         Delivery::GuestUnreachable,
         "The guest's API server doesn't answer, or isn't trusted. Check it, and the kubeconfig.",

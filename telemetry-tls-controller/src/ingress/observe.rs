@@ -59,7 +59,7 @@ pub async fn observe(
     readers: &Readers<'_>,
     object: Arc<IngressTLS>,
 ) -> Result<Snapshot, StoreError> {
-    let (home, name) = (object.home(), object.secret_name());
+    let (home, name) = (object.namespace_name(), object.secret_name());
     let leftovers = leftovers::find(watches, readers, &object.owner(), home, Some(&name)).await?;
     Ok(Snapshot {
         has_cert_manager: watches.has_cert_manager(),

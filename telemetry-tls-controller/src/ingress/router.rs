@@ -5,7 +5,7 @@ use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
 use pki::Certificate;
 use serde::Deserialize;
 use shared_api::ConditionType::Delivered;
-use shared_api::Verdict;
+use shared_api::DesiredCondition;
 use shared_api::reasons::issuing::Delivery;
 
 /// Where IngressControllers are.
@@ -74,7 +74,7 @@ impl Router {
     }
 
     /// `Delivered`, if it is known to serve a domain that the certificate for `wanted` is not for.
-    pub fn mismatch(&self, leaf: &Certificate, wanted: &str) -> Option<Verdict> {
+    pub fn mismatch(&self, leaf: &Certificate, wanted: &str) -> Option<DesiredCondition> {
         let served = self
             .domain()
             .filter(|served| served != wanted && !has_wildcard(leaf, served))?;
@@ -85,7 +85,7 @@ impl Router {
              so the router keeps the certificate that it has. Correct cluster or domain, or deliver to another \
              IngressController and Secret."
         );
-        Some(Verdict::fails(
+        Some(DesiredCondition::new_false(
             Delivered,
             Delivery::IngressDomainMismatch,
             message,

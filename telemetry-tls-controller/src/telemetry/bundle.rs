@@ -9,7 +9,7 @@ use scaffold::material::Material;
 use shared_api::ConditionType::BundlePublished;
 use shared_api::names::{annotation, key};
 use shared_api::reasons::issuing::Issuing;
-use shared_api::{Condition, Marks, Verdict};
+use shared_api::{Condition, DesiredCondition, MetadataExt};
 
 use super::observe::Snapshot;
 use crate::write::{Change, Write, has_same_metadata};
@@ -17,10 +17,14 @@ use crate::write::{Change, Write, has_same_metadata};
 /// On a bundle: the endpoint keys that are ours, so that one can go without touching what others added.
 const ENDPOINTS: &str = "gridtls.dev/endpoints";
 
-pub fn publish(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> (Vec<Write>, Verdict) {
+pub fn publish(
+    snapshot: &Snapshot,
+    ca_set: &Authorities,
+    now: Timestamp,
+) -> (Vec<Write>, DesiredCondition) {
     let object = &snapshot.object;
-    let trust = &cas.bundle();
-    let pem = trust.to_pem_with_first(&signing_cas(snapshot, cas, now));
+    let trust = &ca_set.bundle();
+    let pem = trust.to_pem_with_first(&signing_cas(snapshot, ca_set, now));
     let endpoints: BTreeMap<_, _> = snapshot
         .entries
         .iter()
@@ -79,33 +83,35 @@ pub fn publish(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> (Vec<W
     }
 
     let verdict = match foreign {
-        Some(name) => Verdict::fails(
+        Some(name) => DesiredCondition::new_false(
             BundlePublished,
             Issuing::ConfigMapForeign,
             format!("{name} is someone else's, and is left as it is. Delete it."),
         ),
-        None if let Some(damage) = snapshot.damaged_ca() => Verdict::fails(
+        None if let Some(damage) = snapshot.damaged_ca() => DesiredCondition::new_false(
             BundlePublished,
             Issuing::AwaitingCa,
             format!("{damage} Its CA is not in the bundle."),
         ),
-        None if !trust.is_empty() && has_no_ca(snapshot, trust, now) => Verdict::fails(
-            BundlePublished,
-            Issuing::AwaitingCa,
-            "The provided Secrets have no ca.crt, and the bundle still holds only an earlier CA. Add ca.crt, or set caSecretRef.",
-        ),
+        None if !trust.is_empty() && has_no_ca(snapshot, trust, now) => {
+            DesiredCondition::new_false(
+                BundlePublished,
+                Issuing::AwaitingCa,
+                "The provided Secrets have no ca.crt, and the bundle still holds only an earlier CA. Add ca.crt, or set caSecretRef.",
+            )
+        }
         None if trust.is_empty() => {
             let source = object.issuer().ca_secret_ref().map_or(
                 "a ca.crt beside a good certificate, or for caSecretRef".into(),
                 |it| format!("Secret {}", it.name),
             );
-            Verdict::fails(
+            DesiredCondition::new_false(
                 BundlePublished,
                 Issuing::AwaitingCa,
                 format!("The bundle has only endpoints. It waits for {source}."),
             )
         }
-        None => Verdict::holds(BundlePublished, published(snapshot)),
+        None => DesiredCondition::new_true(BundlePublished, published(snapshot)),
     };
     (writes, verdict)
 }
@@ -131,8 +137,8 @@ pub fn outdated(snapshot: &Snapshot, trust: &Bundle) -> Vec<String> {
 
 /// The CAs that go first in the bundle, for programs that read only one. An outside issuer may give several, of which
 /// only some have signed our leaves.
-fn signing_cas(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> Bundle {
-    let all = &cas.signing.certificates;
+fn signing_cas(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Bundle {
+    let all = &ca_set.signing.certificates;
     if all.len() <= 1 {
         return all.clone();
     }
@@ -197,7 +203,9 @@ fn cas_in(held: &ConfigMap) -> Bundle {
 }
 
 fn published(snapshot: &Snapshot) -> String {
-    let name = snapshot.object.bundle_name(snapshot.object.home());
+    let name = snapshot
+        .object
+        .bundle_name(snapshot.object.namespace_name());
     match snapshot.bundles.len().saturating_sub(1) {
         0 => format!("ConfigMap {name} holds the CA and the endpoints."),
         copies => {

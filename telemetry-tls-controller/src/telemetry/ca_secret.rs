@@ -16,17 +16,17 @@ pub const LOST_CA: &str = "gridtls.dev/lostCa";
 pub fn ca_name(object: &TelemetryTLS) -> String {
     format!(
         "{}/{} CA",
-        object.home(),
+        object.namespace_name(),
         object.metadata.name.as_deref().unwrap_or_default()
     )
 }
 
 /// The newest CA that we made and should be able to sign with, if its key is gone.
-pub fn keyless<'a>(object: &TelemetryTLS, cas: &'a Authorities) -> Option<&'a Certificate> {
-    let keyless = cas
+pub fn keyless<'a>(object: &TelemetryTLS, ca_set: &'a Authorities) -> Option<&'a Certificate> {
+    let keyless = ca_set
         .next
         .iter()
-        .chain([&cas.signing])
+        .chain([&ca_set.signing])
         .filter(|authority| authority.signer.is_none());
     keyless
         .flat_map(|authority| authority.certificates.iter())
@@ -71,7 +71,7 @@ pub fn recover(snapshot: &Snapshot, now: Timestamp) -> Bundle {
         let pair = secret
             .pair()
             .ok()
-            .filter(|_| entry.leaf.namespace == snapshot.object.home());
+            .filter(|_| entry.leaf.namespace == snapshot.object.namespace_name());
         recovered.extend(pair.and_then(|pair| given.anchor_of(pair.chain(), now).cloned()));
     }
     recovered.into_iter().collect()

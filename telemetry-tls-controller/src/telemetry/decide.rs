@@ -14,7 +14,7 @@ use shared_api::telemetry::{
     CaRotationStatus, DeletionPolicy, IssuerChoice, TelemetryTLS, trust_label,
 };
 use shared_api::workloads::{Policy, Rollout};
-use shared_api::{GoDuration, Marks, SecretData, Verdict, new_secret};
+use shared_api::{DesiredCondition, GoDuration, MetadataExt, SecretData, new_secret};
 
 use super::observe::Snapshot;
 use super::{bundle, ca_secret, leaves, stages};
@@ -26,7 +26,7 @@ const SHORTEST_REFRESH: GoDuration = GoDuration::from_secs(4);
 pub struct Plan {
     pub writes: Vec<Write>,
     /// As they will be once the writes are made.
-    pub verdicts: Vec<Verdict>,
+    pub verdicts: Vec<DesiredCondition>,
     pub ca_rotation: Option<CaRotationStatus>,
     /// The CAs are stored before anything that comes from them, so there is nothing to report unless that fails.
     pub is_first_half: bool,
@@ -36,19 +36,19 @@ pub struct Plan {
 /// The plan for an object that is not to be touched.
 pub fn refuse(object: &TelemetryTLS, cluster_domain: &str) -> Option<Plan> {
     let accepted = match object.is_managed() {
-        true => Verdict::fails(
+        true => DesiredCondition::new_false(
             Accepted,
             Input::SpecInvalid,
             mistake(object, cluster_domain)?,
         ),
-        false => Verdict::fails(
+        false => DesiredCondition::new_false(
             Accepted,
             Input::Unmanaged,
             "managementState is Unmanaged, so nothing is issued, healed or rolled. Set it to Managed to go on.",
         ),
     };
     let rest = [ResolvedRefs, Issued, BundlePublished]
-        .map(|type_| Verdict::unknown(type_, Issuing::NotEvaluated, "See Accepted."));
+        .map(|type_| DesiredCondition::new_unknown(type_, Issuing::NotEvaluated, "See Accepted."));
     Some(Plan::of(
         object,
         [accepted].into_iter().chain(rest).collect(),
@@ -59,7 +59,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
     let object = &snapshot.object;
     let (named, resolved) = resolve(snapshot);
     let waits = |type_| {
-        Verdict::unknown(
+        DesiredCondition::new_unknown(
             type_,
             Issuing::NotEvaluated,
             "The CAs are not stored yet. See Issued.",
@@ -67,7 +67,10 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
     };
     let mut plan = Plan::of(
         object,
-        vec![Verdict::holds(Accepted, "The spec is valid."), resolved],
+        vec![
+            DesiredCondition::new_true(Accepted, "The spec is valid."),
+            resolved,
+        ],
     );
     if let Some(refusal) = refuse_ca_secret(snapshot, now) {
         plan.verdicts.extend([refusal, waits(BundlePublished)]);
@@ -75,7 +78,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
     }
 
     let stages::Settled {
-        cas,
+        ca_set,
         lost_ca,
         progress,
         waiting_for,
@@ -84,13 +87,13 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
     let retain = object.spec.deletion_policy == DeletionPolicy::Retain;
     let mut secret = snapshot.ca.as_deref().cloned().unwrap_or_else(|| {
         new_secret(
-            object.home(),
+            object.namespace_name(),
             &object.ca_secret_name(),
             names::TLS_SECRET_TYPE,
         )
     });
     snapshot.owner.adopt(&mut secret, retain);
-    secret.put_authorities(&cas);
+    secret.put_authorities(&ca_set);
     secret.set_annotation(ca_secret::LOST_CA, lost_ca.as_deref());
     if snapshot.ca.as_deref() != Some(&secret) {
         let is_unmarked = snapshot
@@ -99,7 +102,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
             .is_none_or(|held| !has_same_metadata(&**held, &secret));
         let healed = snapshot.healed(
             &format!("Secret {}", object.ca_secret_name()),
-            &cas.bundle(),
+            &ca_set.bundle(),
         );
         let healed = healed.filter(|_| is_unmarked && events.is_empty());
         let events = events.into_iter().chain(healed);
@@ -113,14 +116,14 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
         });
     }
 
-    let trust = cas.bundle();
-    let (writes, published) = bundle::publish(snapshot, &cas, now);
+    let trust = ca_set.bundle();
+    let (writes, published) = bundle::publish(snapshot, &ca_set, now);
     plan.writes = writes;
     let (mut troubles, mut notes, mut wakes) =
         (Vec::new(), String::new(), Vec::from_iter(progress.wake_at));
     wakes.extend(outside_dates(snapshot, &trust));
     for entry in &snapshot.entries {
-        let needs = leaves::keep(snapshot, entry, &cas, &trust, now)?;
+        let needs = leaves::keep(snapshot, entry, &ca_set, &trust, now)?;
         plan.writes.extend(needs.writes);
         troubles.extend(needs.trouble);
         notes.extend(needs.note.filter(|_| notes.is_empty()));
@@ -131,7 +134,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
         Err(trouble) => troubles.push(trouble),
     }
     troubles.extend(snapshot.unwelcome.first().map(|leaf| {
-        Verdict::fails(
+        DesiredCondition::new_false(
             Issued,
             Issuing::AwaitingNamespace,
             format!(
@@ -140,7 +143,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
             ),
         )
     }));
-    plan.writes.extend(leftovers(snapshot, &cas, retain));
+    plan.writes.extend(leftovers(snapshot, &ca_set, retain));
 
     let done = if snapshot.is_provided() {
         "The Secrets are yours to write."
@@ -151,7 +154,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
         troubles
             .into_iter()
             .next()
-            .unwrap_or_else(|| Verdict::holds(Issued, format!("{done}{notes}"))),
+            .unwrap_or_else(|| DesiredCondition::new_true(Issued, format!("{done}{notes}"))),
         published,
     ]);
     // What our own writes will settle is no wait worth showing.
@@ -163,7 +166,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
         }
     });
     plan.ca_rotation = Some(scaffold::stages::status(
-        &cas,
+        &ca_set,
         progress,
         waiting_for,
         plan.ca_rotation.as_ref(),
@@ -176,7 +179,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
 }
 
 /// `Issued`, if Secret `<object>-ca` must not be written.
-fn refuse_ca_secret(snapshot: &Snapshot, now: Timestamp) -> Option<Verdict> {
+fn refuse_ca_secret(snapshot: &Snapshot, now: Timestamp) -> Option<DesiredCondition> {
     let secret = snapshot.ca.as_deref()?;
     let name = format!("Secret {}", snapshot.object.ca_secret_name());
     if !snapshot.may_write(secret) {
@@ -185,11 +188,11 @@ fn refuse_ca_secret(snapshot: &Snapshot, now: Timestamp) -> Option<Verdict> {
     ca_secret::foreign_key(snapshot, secret, now).map(|key| foreign_key(&name, key))
 }
 
-fn foreign_key(name: &str, key: &str) -> Verdict {
+fn foreign_key(name: &str, key: &str) -> DesiredCondition {
     let message = format!(
         "{name} holds a private key in {key} that gridtls didn't make, and is left as it is. Keep that key elsewhere, then delete the Secret."
     );
-    Verdict::fails(Issued, Issuing::SecretForeign, message)
+    DesiredCondition::new_false(Issued, Issuing::SecretForeign, message)
 }
 
 /// When each certificate that someone else issued turns valid or expires. No watch tells of either.
@@ -213,7 +216,7 @@ fn outside_dates(snapshot: &Snapshot, trust: &Bundle) -> Vec<Timestamp> {
 }
 
 impl Plan {
-    fn of(object: &TelemetryTLS, verdicts: Vec<Verdict>) -> Self {
+    fn of(object: &TelemetryTLS, verdicts: Vec<DesiredCondition>) -> Self {
         let ca_rotation = object
             .status
             .as_ref()
@@ -258,7 +261,7 @@ fn mistake(object: &TelemetryTLS, cluster_domain: &str) -> Option<String> {
             ));
         }
     }
-    let (home, leaves) = (object.home(), object.leaves(cluster_domain));
+    let (home, leaves) = (object.namespace_name(), object.leaves(cluster_domain));
     if let Some((leaf, name)) = leaves.iter().find_map(|leaf| {
         Some((
             leaf,
@@ -303,17 +306,17 @@ fn mistake(object: &TelemetryTLS, cluster_domain: &str) -> Option<String> {
 }
 
 /// The CAs in `caSecretRef` if they can be read, and `ResolvedRefs`.
-fn resolve(snapshot: &Snapshot) -> (Option<Bundle>, Verdict) {
+fn resolve(snapshot: &Snapshot) -> (Option<Bundle>, DesiredCondition) {
     let named = snapshot.object.issuer().ca_secret_ref().map(|reference| {
         let (name, key) = (&reference.name, &reference.key);
         match snapshot.outside_ca.as_ref().map(|secret| secret.bytes(key)) {
-            None | Some([]) => Err(Verdict::fails(
+            None | Some([]) => Err(DesiredCondition::new_false(
                 ResolvedRefs,
                 Input::RefNotFound,
                 format!("Secret {name}, the caSecretRef, is missing or lacks {key}. Create it."),
             )),
             Some(pem) => Bundle::from_pem(pem).map_err(|error| {
-                Verdict::fails(
+                DesiredCondition::new_false(
                     ResolvedRefs,
                     Input::CaUnreadable,
                     format!("Key {key} of Secret {name} is no CA: {error}. Replace it."),
@@ -326,12 +329,12 @@ fn resolve(snapshot: &Snapshot) -> (Option<Bundle>, Verdict) {
             "Namespace {} has not opted in to certificate {}. Label it {}=true.",
             leaf.namespace,
             leaf.name,
-            trust_label(snapshot.object.home())
+            trust_label(snapshot.object.namespace_name())
         );
-        Verdict::fails(ResolvedRefs, Input::NamespaceNotTrusting, message)
+        DesiredCondition::new_false(ResolvedRefs, Input::NamespaceNotTrusting, message)
     });
     let damaged = snapshot.damaged_ca().map(|damage| {
-        Verdict::fails(
+        DesiredCondition::new_false(
             ResolvedRefs,
             Input::CaUnreadable,
             format!("{damage} Write the whole CA there, as PEM."),
@@ -341,7 +344,7 @@ fn resolve(snapshot: &Snapshot) -> (Option<Bundle>, Verdict) {
         Ok(named) => (
             named,
             damaged.or(unwelcome).unwrap_or_else(|| {
-                Verdict::holds(ResolvedRefs, "Everything that the spec names is there.")
+                DesiredCondition::new_true(ResolvedRefs, "Everything that the spec names is there.")
             }),
         ),
         Err(verdict) => (None, verdict),
@@ -352,7 +355,7 @@ fn auth_key(
     snapshot: &Snapshot,
     trust: &Bundle,
     retain: bool,
-) -> Result<Result<Option<Write>, Verdict>, pki::Error> {
+) -> Result<Result<Option<Write>, DesiredCondition>, pki::Error> {
     let (Some(name), held) = (snapshot.object.auth_secret_name(), snapshot.auth.as_deref()) else {
         return Ok(Ok(None));
     };
@@ -364,7 +367,7 @@ fn auth_key(
     }
     let mut secret = held
         .cloned()
-        .unwrap_or_else(|| new_secret(snapshot.object.home(), &name, "Opaque"));
+        .unwrap_or_else(|| new_secret(snapshot.object.namespace_name(), &name, "Opaque"));
     snapshot.owner.adopt(&mut secret, retain);
     let mut event = None;
     let key = match AuthKey::from_pem(secret.bytes(key::PRIVATE_KEY)) {
@@ -403,12 +406,12 @@ fn auth_key(
     ))
 }
 
-fn leftovers(snapshot: &Snapshot, cas: &Authorities, retain: bool) -> Vec<Write> {
+fn leftovers(snapshot: &Snapshot, ca_set: &Authorities, retain: bool) -> Vec<Write> {
     let mut all = snapshot.leftovers.clone();
     // cert-manager goes on renewing the leaves until the CA that takes over from it signs.
     if snapshot.is_provided()
         || (matches!(snapshot.object.issuer(), IssuerChoice::BuiltIn(_))
-            && cas.signing.signer.is_some())
+            && ca_set.signing.signer.is_some())
     {
         all.extend(snapshot.entries.iter().filter_map(|entry| {
             Some((

@@ -12,7 +12,7 @@ use shared_api::reasons::issuing::{Issuing, IssuingEvent};
 use shared_api::telemetry::{
     CertManagerIssuer, DeletionPolicy, IssuerChoice, KeyAlgorithm, TelemetryTLS,
 };
-use shared_api::{Marks, SecretData, Verdict, new_secret};
+use shared_api::{DesiredCondition, MetadataExt, SecretData, new_secret};
 
 use super::observe::{Entry, Snapshot, damaged_ca};
 use crate::cert_manager::Order;
@@ -23,7 +23,7 @@ use crate::write::{Change, Write, has_same_metadata};
 pub struct Needs {
     pub writes: Vec<Write>,
     /// `Issued`, if this entry makes it false.
-    pub trouble: Option<Verdict>,
+    pub trouble: Option<DesiredCondition>,
     /// A sentence for a true `Issued`.
     pub note: Option<String>,
     pub wakes: Vec<Timestamp>,
@@ -49,7 +49,7 @@ pub fn issued<'a>(snapshot: &Snapshot, entry: &'a Entry) -> Option<&'a Secret> {
 pub fn keep(
     snapshot: &Snapshot,
     entry: &Entry,
-    cas: &Authorities,
+    ca_set: &Authorities,
     trust: &Bundle,
     now: Timestamp,
 ) -> Result<Needs, pki::Error> {
@@ -76,12 +76,12 @@ pub fn keep(
     let is_new = held.is_none_or(|secret| secret.is_stub());
     let judged = held
         .filter(|_| !is_new)
-        .map(|secret| secret.judge(&expected(leaf, trust), now));
+        .map(|secret| secret.validate(&expected(leaf, trust), now));
     let current = judged.as_ref().and_then(|judged| judged.as_ref().ok());
     let case = Case {
         snapshot,
         entry,
-        cas,
+        ca_set,
         trust,
         current,
         now,
@@ -129,7 +129,7 @@ pub fn keep(
                 format!("{name} has a new certificate, until {until}: {why}."),
             ),
         });
-        if !case.is_from(&cas.signing, pair) {
+        if !case.is_from(&ca_set.signing, pair) {
             let message = format!(
                 "{name} could not wait for the CA rotation. Clients refuse it until they run the new bundle."
             );
@@ -160,12 +160,12 @@ pub fn keep(
         .and_then(|pair| trust.anchor_of(pair.chain(), now));
     // In `Reissuing` the new CA comes first, though this leaf may still be waiting for it.
     let first = anchor
-        .filter(|ca| cas.signing.certificates.contains(ca))
+        .filter(|ca| ca_set.signing.certificates.contains(ca))
         .cloned()
         .map(Bundle::from);
     secret.put_bundle_with_first(
         trust,
-        first.as_ref().unwrap_or(&cas.signing.certificates),
+        first.as_ref().unwrap_or(&ca_set.signing.certificates),
         now,
     );
     let is_intact =
@@ -179,8 +179,8 @@ pub fn keep(
     Ok(needs)
 }
 
-pub fn foreign(name: &str, fix: &str) -> Verdict {
-    Verdict::fails(
+pub fn foreign(name: &str, fix: &str) -> DesiredCondition {
+    DesiredCondition::new_false(
         Issued,
         Issuing::SecretForeign,
         format!("{name} is someone else's, and is left as it is. {fix}"),
@@ -204,7 +204,7 @@ fn handover(snapshot: &Snapshot, theirs: &Secret, trust: &Bundle, now: Timestamp
 struct Case<'a> {
     snapshot: &'a Snapshot,
     entry: &'a Entry,
-    cas: &'a Authorities,
+    ca_set: &'a Authorities,
     trust: &'a Bundle,
     /// The pair in the Secret, if consumers can use it.
     current: Option<&'a KeyPair>,
@@ -224,16 +224,16 @@ impl Case<'_> {
     fn renewal(&self, needs: &mut Needs) -> Result<Option<(KeyPair, &'static str)>, pki::Error> {
         let offered = issued(self.snapshot, self.entry).and_then(|secret| {
             secret
-                .judge(&expected(&self.entry.leaf, self.trust), self.now)
+                .validate(&expected(&self.entry.leaf, self.trust), self.now)
                 .ok()
         });
         // The CA that is being brought in serves only a leaf that can't wait, or that it has served before.
         let early = self
-            .cas
+            .ca_set
             .next
             .as_ref()
             .filter(|next| self.current.is_none_or(|pair| self.is_from(next, pair)));
-        for authority in [Some(&self.cas.signing), early].into_iter().flatten() {
+        for authority in [Some(&self.ca_set.signing), early].into_iter().flatten() {
             let can_sign = |ca: &&Ca| {
                 ca.certificate().not_after().duration_since(self.now) > SignedDuration::from_secs(1)
             };
@@ -265,7 +265,11 @@ impl Case<'_> {
                 let message = format!(
                     "The certificate in Secret {name} is due already, and is not used. Have the issuer give longer ones."
                 );
-                needs.trouble = Some(Verdict::fails(Issued, Issuing::IssuedUnusable, message));
+                needs.trouble = Some(DesiredCondition::new_false(
+                    Issued,
+                    Issuing::IssuedUnusable,
+                    message,
+                ));
             }
             return Ok((!is_due).then(|| (offered.clone(), "cert-manager issued it")));
         }
@@ -289,7 +293,7 @@ impl Case<'_> {
             && leaf.common_name() == spec.common_name
             && leaf.key_algorithm() == curve(object).into();
         let is_early = self
-            .cas
+            .ca_set
             .next
             .as_ref()
             .is_some_and(|next| self.is_from(next, pair));
@@ -351,10 +355,10 @@ impl Case<'_> {
         );
         let secret = issued(self.snapshot, self.entry)
             .filter(|secret| !secret.bytes(key::TLS_CRT).is_empty());
-        let judged = secret.map(|secret| secret.judge(&expected(leaf, self.trust), self.now));
-        let signing = &self.cas.signing;
+        let judged = secret.map(|secret| secret.validate(&expected(leaf, self.trust), self.now));
+        let signing = &self.ca_set.signing;
         let is_superseded = |pair: KeyPair| {
-            !self.is_from(signing, &pair) && self.cas.next.is_none() && signing.signer.is_none()
+            !self.is_from(signing, &pair) && self.ca_set.next.is_none() && signing.signer.is_none()
         };
         let usages = [
             ("digital signature", true),
@@ -364,7 +368,7 @@ impl Case<'_> {
         let is_nameless = leaf.dns_names.is_empty() && leaf.ip_addresses.is_empty();
         let order = Order {
             owner,
-            namespace: object.home(),
+            namespace: object.namespace_name(),
             name: &leaf.issued_name(),
             spec: json!({
                 "issuerRef": issuer.issuer_ref,
@@ -404,14 +408,23 @@ impl Case<'_> {
             && secret.is_some_and(|secret| secret.bundle().is_empty());
         if let Some(damage) = secret.and_then(damaged_ca).filter(|_| has_no_ca) {
             let message = format!("{damage} Repair the issuer, or set caSecretRef.");
-            return needs.trouble = Some(Verdict::fails(Issued, Issuing::AwaitingCa, message));
+            return needs.trouble = Some(DesiredCondition::new_false(
+                Issued,
+                Issuing::AwaitingCa,
+                message,
+            ));
         }
-        if has_no_ca && fault.is_some_and(|fault| fault.kind == pki::FaultKind::Untrusted) {
+        if has_no_ca && fault.is_some_and(|fault| fault.kind == pki::ValidationErrorKind::Untrusted)
+        {
             let message = format!(
                 "Secret {} has no ca.crt, so its CA can't be brought in. Set caSecretRef.",
                 order.name
             );
-            return needs.trouble = Some(Verdict::fails(Issued, Issuing::AwaitingCa, message));
+            return needs.trouble = Some(DesiredCondition::new_false(
+                Issued,
+                Issuing::AwaitingCa,
+                message,
+            ));
         }
         let is_good = has_pair && judged.as_ref().is_some_and(Result::is_ok);
         // While cert-manager replaces a pair that was good, the consumers have all that they need.

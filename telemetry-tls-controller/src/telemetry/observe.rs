@@ -11,7 +11,7 @@ use shared_api::ConditionType::{BundlePublished, Issued};
 use shared_api::names::key;
 use shared_api::reasons::issuing::{Issuing, IssuingEvent};
 use shared_api::telemetry::{IssuerChoice, Leaf, TelemetryTLS};
-use shared_api::{Condition, Roster, SecretData};
+use shared_api::{Condition, EnabledControllers, SecretData};
 
 use crate::cert_manager::Certificate;
 use crate::watch::Watches;
@@ -20,7 +20,7 @@ use crate::write::{Kind, Owner, Readers};
 pub struct Snapshot {
     pub object: Arc<TelemetryTLS>,
     pub owner: Owner,
-    pub roster: Roster,
+    pub roster: EnabledControllers,
     pub has_cert_manager: bool,
     pub ca: Option<Arc<Secret>>,
     /// The Secret in `caSecretRef`.
@@ -50,7 +50,7 @@ pub async fn observe(
     object: Arc<TelemetryTLS>,
     cluster_domain: &str,
 ) -> Result<Snapshot, StoreError> {
-    let (home, owner) = (object.home(), Owner::of(&*object, object.owner()));
+    let (home, owner) = (object.namespace_name(), Owner::of(&*object, object.owner()));
     let (reach, owned) = (watches.trusting.reach(home), watches.owned(&owner.mark));
     let mut named = Vec::new();
     let mut secret = async |namespace: &str, name: Option<String>| {

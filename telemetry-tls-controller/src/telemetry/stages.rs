@@ -10,14 +10,14 @@ use shared_api::names::{self, annotation};
 use shared_api::reasons::issuing::IssuingEvent;
 use shared_api::telemetry::IssuerChoice;
 use shared_api::workloads::{WorkloadsStatus, leaf_digest};
-use shared_api::{Component, Marks, SecretData};
+use shared_api::{Component, MetadataExt, SecretData};
 
 use super::observe::Snapshot;
 use super::{bundle, ca_secret, leaves};
 
 /// The CAs as they are to be stored.
 pub struct Settled {
-    pub cas: Authorities,
+    pub ca_set: Authorities,
     /// The fingerprint of a CA whose key is gone.
     pub lost_ca: Option<String>,
     pub progress: Progress,
@@ -55,7 +55,7 @@ pub fn settle(
         .as_ref()
         .and_then(|secret| secret.authorities().ok());
     let is_lost = stored.is_none();
-    let mut cas = stored.unwrap_or_else(|| {
+    let mut ca_set = stored.unwrap_or_else(|| {
         Authorities::first(
             ca_secret::recover(snapshot, now).into(),
             now,
@@ -64,12 +64,12 @@ pub fn settle(
         )
     });
     if matches!(object.issuer(), IssuerChoice::BuiltIn(_)) {
-        let lost_ca = ca_secret::keyless(object, &cas).map(Certificate::fingerprint);
+        let lost_ca = ca_secret::keyless(object, &ca_set).map(Certificate::fingerprint);
         let told = snapshot
             .ca
             .as_ref()
             .and_then(|secret| secret.annotation(ca_secret::LOST_CA));
-        let had_one = !cas.bundle().is_empty()
+        let had_one = !ca_set.bundle().is_empty()
             || snapshot.ca.as_ref().is_some_and(|secret| !secret.is_stub());
         if (is_lost && had_one) || names::is_requested(lost_ca, told) {
             let message = format!(
@@ -87,7 +87,7 @@ pub fn settle(
     };
     let outside = named
         .cloned()
-        .unwrap_or_else(|| offered(snapshot, &cas, now));
+        .unwrap_or_else(|| offered(snapshot, &ca_set, now));
     let successor = || match built_in {
         Some(issuer) => {
             let name = ca_secret::ca_name(object);
@@ -96,24 +96,24 @@ pub fn settle(
         }
         None => Ok(outside.clone().into()),
     };
-    if cas.bundle().is_empty() {
-        cas.signing = successor()?;
+    if ca_set.bundle().is_empty() {
+        ca_set.signing = successor()?;
     } else if snapshot.is_provided() && !outside.is_empty() {
-        events.extend(swap(&mut cas, &outside, now));
+        events.extend(swap(&mut ca_set, &outside, now));
     }
-    if built_in.is_none() && cas.state.is_pending(request) {
-        cas.state.request = request.map(Into::into);
+    if built_in.is_none() && ca_set.state.is_pending(request) {
+        ca_set.state.request = request.map(Into::into);
         events.push(Event::warning(
             IssuingEvent::CaRequestIgnored,
             "The CA is not built in. Replace it at its issuer.",
         ));
     }
 
-    let (gate, waiting_for) = wait(snapshot, &cas, now);
+    let (gate, waiting_for) = wait(snapshot, &ca_set, now);
     let is_watched = snapshot.roster.has_rollouts();
     if !is_watched && gate != Gate::Closed {
         // The overlap counts from when the material was out, however long after the stage's start that was.
-        cas.state.opened_at.get_or_insert(now);
+        ca_set.state.opened_at.get_or_insert(now);
     }
     let facts = Facts {
         now,
@@ -125,31 +125,31 @@ pub fn settle(
         },
         request,
         advance,
-        due: cas
+        due: ca_set
             .signing
             .signer
             .as_ref()
             .and_then(|ca| own_timer(snapshot, ca.certificate())),
         gate,
-        trusting_deadline: trusting_deadline(snapshot, &cas),
-        reissuing_deadline: cas.previous_expiry(),
+        trusting_deadline: trusting_deadline(snapshot, &ca_set),
+        reissuing_deadline: ca_set.previous_expiry(),
     };
     let is_wanted = |ca: &Authority| match built_in {
         Some(_) => ca.signer.is_some(),
         None => outside.is_empty() || (ca.signer.is_none() && ca.certificates == outside),
     };
-    let progress = cas.advance(&facts, is_wanted, successor)?;
+    let progress = ca_set.advance(&facts, is_wanted, successor)?;
     events.extend(
         progress
             .began
             .into_iter()
-            .flat_map(|cause| stages::events(cas.state.stage, cause, waiting_for.as_deref())),
+            .flat_map(|cause| stages::events(ca_set.state.stage, cause, waiting_for.as_deref())),
     );
     let lost_ca = built_in
-        .and(ca_secret::keyless(object, &cas))
+        .and(ca_secret::keyless(object, &ca_set))
         .map(|ca| ca.fingerprint().to_owned());
     Ok(Settled {
-        cas,
+        ca_set,
         lost_ca,
         progress,
         waiting_for,
@@ -158,14 +158,14 @@ pub fn settle(
 }
 
 /// The outside CA, by the `ca.crt` of the Secrets whose leaves it vouches for.
-fn offered(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> Bundle {
+fn offered(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Bundle {
     let good = |secret: &Secret| -> Option<(KeyPair, Bundle)> {
         let trust = secret.bundle();
         let expected = Expected {
             trust: Some(&trust),
             ..Expected::default()
         };
-        Some((secret.judge(&expected, now).ok()?, trust))
+        Some((secret.validate(&expected, now).ok()?, trust))
     };
     let secrets = snapshot
         .entries
@@ -173,7 +173,7 @@ fn offered(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> Bundle {
         .filter_map(|entry| match snapshot.object.issuer() {
             IssuerChoice::Provided(issuer)
                 if issuer.ca_secret_ref.is_none()
-                    && entry.leaf.namespace == snapshot.object.home() =>
+                    && entry.leaf.namespace == snapshot.object.namespace_name() =>
             {
                 entry.secret.as_deref()
             }
@@ -195,15 +195,15 @@ fn offered(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> Bundle {
     }
     // The issuer's CA is the one that it used last. Within one second, that is the one that came to us last.
     let rank = |trust: &Bundle| match trust {
-        _ if cas
+        _ if ca_set
             .previous
             .iter()
             .any(|old| trust.iter().all(|ca| old.certificates.contains(ca)))
-            && *trust != cas.signing.certificates =>
+            && *trust != ca_set.signing.certificates =>
         {
             0
         }
-        _ if *trust == cas.signing.certificates => 1,
+        _ if *trust == ca_set.signing.certificates => 1,
         _ => 2,
     };
     found
@@ -214,11 +214,11 @@ fn offered(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> Bundle {
 }
 
 /// A provided CA can't be staged: it counts at once, and the old ones stay while their leaves run.
-fn swap(cas: &mut Authorities, outside: &Bundle, now: Timestamp) -> Vec<Event> {
-    if cas.signing == outside.clone().into() && cas.next.is_none() {
+fn swap(ca_set: &mut Authorities, outside: &Bundle, now: Timestamp) -> Vec<Event> {
+    if ca_set.signing == outside.clone().into() && ca_set.next.is_none() {
         return Vec::new();
     }
-    let old: Bundle = cas
+    let old: Bundle = ca_set
         .bundle()
         .iter()
         .filter(|ca| !outside.contains(ca))
@@ -233,10 +233,10 @@ fn swap(cas: &mut Authorities, outside: &Bundle, now: Timestamp) -> Vec<Event> {
         stage,
         since: now,
         opened_at: None,
-        ..cas.state.clone()
+        ..ca_set.state.clone()
     };
     let previous = (!old.is_empty()).then(|| old.into()).into_iter().collect();
-    *cas = Authorities {
+    *ca_set = Authorities {
         state,
         signing: outside.clone().into(),
         next: None,
@@ -263,12 +263,13 @@ fn own_timer(snapshot: &Snapshot, ca: &Certificate) -> Option<Timestamp> {
     }
 }
 
-fn trusting_deadline(snapshot: &Snapshot, cas: &Authorities) -> Option<Timestamp> {
-    if let Some(ca) = &cas.signing.signer {
+fn trusting_deadline(snapshot: &Snapshot, ca_set: &Authorities) -> Option<Timestamp> {
+    if let Some(ca) = &ca_set.signing.signer {
         return Some(schedule::tenth_left(ca.certificate()));
     }
     let is_new = |leaf: &Certificate| {
-        cas.next
+        ca_set
+            .next
             .as_ref()
             .is_some_and(|next| next.certificates.issuer_of(leaf).is_some())
     };
@@ -277,7 +278,7 @@ fn trusting_deadline(snapshot: &Snapshot, cas: &Authorities) -> Option<Timestamp
         .iter()
         .filter_map(|entry| snapshot.held(entry)?.leaf().ok())
         .filter(|leaf| !is_new(leaf));
-    let ca = cas
+    let ca = ca_set
         .signing
         .certificates
         .iter()
@@ -290,8 +291,8 @@ fn trusting_deadline(snapshot: &Snapshot, cas: &Authorities) -> Option<Timestamp
 }
 
 /// The gate of the present stage, and who keeps it closed.
-fn wait(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> (Gate, Option<String>) {
-    let (stage, trust) = (cas.state.stage, cas.bundle());
+fn wait(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> (Gate, Option<String>) {
+    let (stage, trust) = (ca_set.state.stage, ca_set.bundle());
     if stage == Stage::Stable {
         return (Gate::Closed, None);
     }
@@ -309,7 +310,8 @@ fn wait(snapshot: &Snapshot, cas: &Authorities, now: Timestamp) -> (Gate, Option
         let is_given =
             snapshot.is_provided() || secret.is_none_or(|secret| secret.bundle() == trust);
         let pair = secret.and_then(|secret| secret.pair().ok()).filter(|pair| {
-            cas.signing
+            ca_set
+                .signing
                 .certificates
                 .anchor_of(pair.chain(), now)
                 .is_some()

@@ -5,7 +5,7 @@ use pki::rotation::Stage;
 use scaffold::Next;
 use scaffold::material::Material;
 use serde_json::{Value, json};
-use shared_api::Roster;
+use shared_api::EnabledControllers;
 use shared_api::telemetry::{Lifetime, TelemetryTLS};
 
 use super::decide::decide;
@@ -27,7 +27,7 @@ fn issued(mut spec: Value) -> Snapshot {
     .unwrap();
     let mut snapshot = Snapshot {
         owner: Owner::of(&object, object.owner()),
-        roster: Roster::default(),
+        roster: EnabledControllers::default(),
         has_cert_manager: false,
         ca: None,
         outside_ca: None,
@@ -200,7 +200,7 @@ fn five_hundred_leaves_of_one_minute_are_due_over_days() {
 #[test]
 fn with_nobody_watching_the_overlap_counts_from_when_the_bundle_is_out() {
     let mut snapshot = issued(json!({}));
-    (snapshot.roster, snapshot.ca) = (Roster::parse(""), None);
+    (snapshot.roster, snapshot.ca) = (EnabledControllers::parse(""), None);
     // The controller dies after it has stored the new CA, and is away for longer than the overlap.
     let Change::Secret(ca) = decide(&snapshot, hour(1)).unwrap().writes.remove(0).change else {
         panic!("no CA")

@@ -459,7 +459,7 @@ fn a_peer_must_come_from_the_grids_own_intermediate() -> Outcome {
     let (_, of_a_sibling) = folder.make(&company)?;
     assert_eq!(
         pki::check_peer(&chain, &of_a_sibling, &east, now()),
-        Err(pki::PeerFault::Untrusted)
+        Err(pki::PeerError::Untrusted)
     );
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use jiff::{SignedDuration, Timestamp};
-use pki::{Bundle, Certificate, Chain, Expected, Fault, Usages};
+use pki::{Bundle, Certificate, Chain, Expected, Usages, ValidationError};
 
 use crate::Outcome;
 
@@ -261,7 +261,7 @@ impl Folder {
 }
 
 /// Our verdict, as the controllers reach it.
-pub fn validate(chain: &Chain, trust: &Bundle, usages: Usages) -> Result<(), Fault> {
+pub fn validate(chain: &Chain, trust: &Bundle, usages: Usages) -> Result<(), ValidationError> {
     let expected = Expected {
         trust: Some(trust),
         dns_names: &[HOST.into()],

@@ -1,6 +1,6 @@
 //! Which certificate of a chain ends first.
 
-use pki::{Bundle, Expected, FaultKind};
+use pki::{Bundle, Expected, ValidationErrorKind};
 
 use crate::Outcome;
 use crate::company::{Company, Folder, now};
@@ -43,7 +43,7 @@ fn an_expired_intermediate_is_a_fault_with_no_bundle_too() -> Outcome {
         .err()
         .ok_or("it is valid")?;
     assert!(
-        fault.kind == FaultKind::Expired && fault.message.contains("CN=issuing"),
+        fault.kind == ValidationErrorKind::Expired && fault.message.contains("CN=issuing"),
         "{fault}"
     );
     Ok(())

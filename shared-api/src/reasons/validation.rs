@@ -40,7 +40,7 @@ reasons! {
     }
 
     /// GridNetwork and TelemetryTLS: `WorkloadsCurrent`
-    pub enum Currency {
+    pub enum Workloads {
         /// Workloads are moving onto new material. Nothing to do.
         RollingOut,
         /// A workload did not become ready on its new material, and holds up the rest of its namespace until a tenth of

@@ -9,14 +9,14 @@ use crate::{Bundle, Chain, KeyPair, PrivateKey, Site, Usages, path, rules};
 /// What is wrong with a certificate.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
-pub struct Fault {
-    pub kind: FaultKind,
+pub struct ValidationError {
+    pub kind: ValidationErrorKind,
     /// A clause such as "the certificate expired at …", which stays the same as long as the material does.
     pub message: String,
 }
 
-impl Fault {
-    pub(crate) fn new(kind: FaultKind, message: impl Into<String>) -> Self {
+impl ValidationError {
+    pub(crate) fn new(kind: ValidationErrorKind, message: impl Into<String>) -> Self {
         Self {
             kind,
             message: message.into(),
@@ -26,7 +26,7 @@ impl Fault {
 
 /// One for each `Certificate…` reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FaultKind {
+pub enum ValidationErrorKind {
     /// The certificate or the key can't be parsed.
     Unreadable,
     /// It, or a CA that it depends on, is outside its dates.
@@ -57,24 +57,24 @@ pub struct Expected<'a> {
 }
 
 /// Reads `tls.crt` and `tls.key`, and judges them as the identity of `site`.
-pub fn judge_identity(
+pub fn validate_identity(
     crt: &[u8],
     key: &[u8],
     trust: &Bundle,
     site: &Site,
     now: Timestamp,
-) -> Result<KeyPair, Fault> {
+) -> Result<KeyPair, ValidationError> {
     let pair = read(crt, key)?;
     check_identity(pair.chain(), trust, site, now).map(|()| pair)
 }
 
 /// Reads `tls.crt` and `tls.key`, and judges them against `expected`.
-pub fn judge_leaf(
+pub fn validate_leaf(
     crt: &[u8],
     key: &[u8],
     expected: &Expected<'_>,
     now: Timestamp,
-) -> Result<KeyPair, Fault> {
+) -> Result<KeyPair, ValidationError> {
     let pair = read(crt, key)?;
     check_leaf(pair.chain(), expected, now).map(|()| pair)
 }
@@ -85,21 +85,24 @@ pub fn check_identity(
     trust: &Bundle,
     site: &Site,
     now: Timestamp,
-) -> Result<(), Fault> {
+) -> Result<(), ValidationError> {
     let leaf = chain.leaf();
     if leaf.is_ca() {
-        return fault(FaultKind::Unusable, "the certificate is a CA, not a leaf");
+        return fault(
+            ValidationErrorKind::Unusable,
+            "the certificate is a CA, not a leaf",
+        );
     }
     let path = valid_path(chain, Some(trust), Usages::BOTH, now)?;
     if leaf.uris() != [site.spiffe_id()] {
         return fault(
-            FaultKind::NameMismatch,
+            ValidationErrorKind::NameMismatch,
             format!("the certificate's only URI must be {}", site.spiffe_id()),
         );
     }
     if !leaf.dns_names().contains(&site.dns_name()) {
         return fault(
-            FaultKind::DnsNameMissing,
+            ValidationErrorKind::DnsNameMissing,
             format!("the certificate lacks the DNS name {}", site.dns_name()),
         );
     }
@@ -108,7 +111,7 @@ pub fn check_identity(
             "the certificate's only organization must be O={}",
             site.name
         );
-        return fault(FaultKind::OrganizationMismatch, message);
+        return fault(ValidationErrorKind::OrganizationMismatch, message);
     }
     rules::check_dates(&path, now)
 }
@@ -116,7 +119,11 @@ pub fn check_identity(
 /// Judges `chain` against `expected`. Dates come last, so `Expired` means that nothing else is wrong.
 ///
 /// Any CA of `expected.trust` may end the path, as in Go. [`check_root`] tells whether OpenSSL agrees.
-pub fn check_leaf(chain: &Chain, expected: &Expected<'_>, now: Timestamp) -> Result<(), Fault> {
+pub fn check_leaf(
+    chain: &Chain,
+    expected: &Expected<'_>,
+    now: Timestamp,
+) -> Result<(), ValidationError> {
     let path = valid_path(chain, expected.trust, expected.usages, now)?;
     let addresses = expected.ip_addresses.iter().map(IpAddr::to_string);
     if let Some(name) = expected
@@ -127,7 +134,7 @@ pub fn check_leaf(chain: &Chain, expected: &Expected<'_>, now: Timestamp) -> Res
         .find(|name| !chain.leaf().covers(name))
     {
         return fault(
-            FaultKind::DnsNameMissing,
+            ValidationErrorKind::DnsNameMissing,
             format!("the certificate does not cover {name}"),
         );
     }
@@ -136,7 +143,7 @@ pub fn check_leaf(chain: &Chain, expected: &Expected<'_>, now: Timestamp) -> Res
 
 /// Fails if `chain` leads to an intermediate CA of `trust` but to no root. Go accepts such a chain and OpenSSL
 /// doesn't, so the fault is one to report, but no reason to hold back a renewal.
-pub fn check_root(chain: &Chain, trust: &Bundle, now: Timestamp) -> Result<(), Fault> {
+pub fn check_root(chain: &Chain, trust: &Bundle, now: Timestamp) -> Result<(), ValidationError> {
     let path = path::to_trusted(chain, trust, Usages::default(), now).unwrap_or_default();
     let Some(last) = path.last().filter(|last| !last.is_root()) else {
         return Ok(());
@@ -145,7 +152,7 @@ pub fn check_root(chain: &Chain, trust: &Bundle, now: Timestamp) -> Result<(), F
     let message = format!(
         "the trusted CA {name} is an intermediate, which OpenSSL refuses without its issuer {issuer}"
     );
-    fault(FaultKind::Untrusted, message)
+    fault(ValidationErrorKind::Untrusted, message)
 }
 
 /// The best path, if it keeps every rule but those on dates.
@@ -154,7 +161,7 @@ fn valid_path<'a>(
     trust: Option<&'a Bundle>,
     usages: Usages,
     now: Timestamp,
-) -> Result<path::Path<'a>, Fault> {
+) -> Result<path::Path<'a>, ValidationError> {
     rules::check_usages(&[chain.leaf()], usages)?;
     let path = match trust {
         Some(trust) => path::to_trusted(chain, trust, usages, now)?,
@@ -165,10 +172,10 @@ fn valid_path<'a>(
     Ok(path)
 }
 
-fn read(crt: &[u8], key: &[u8]) -> Result<KeyPair, Fault> {
+fn read(crt: &[u8], key: &[u8]) -> Result<KeyPair, ValidationError> {
     let unreadable = |what| {
-        move |error| Fault {
-            kind: FaultKind::Unreadable,
+        move |error| ValidationError {
+            kind: ValidationErrorKind::Unreadable,
             message: format!("{what} can't be read: {error}"),
         }
     };
@@ -176,12 +183,12 @@ fn read(crt: &[u8], key: &[u8]) -> Result<KeyPair, Fault> {
     let key = PrivateKey::from_pem(key).map_err(unreadable("the key"))?;
     KeyPair::new(chain, key).or_else(|_| {
         fault(
-            FaultKind::KeyMismatch,
+            ValidationErrorKind::KeyMismatch,
             "the key does not belong to the certificate",
         )
     })
 }
 
-fn fault<T>(kind: FaultKind, message: impl Into<String>) -> Result<T, Fault> {
-    Err(Fault::new(kind, message))
+fn fault<T>(kind: ValidationErrorKind, message: impl Into<String>) -> Result<T, ValidationError> {
+    Err(ValidationError::new(kind, message))
 }
