@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use kube::Resource;
 use kube::api::ApiResource;
+use rollout::{Name, Neighbour, TOO_MANY_REQUESTS};
 use scaffold::{Context, Event, Gauges, Key, Next, Report, Subject};
 use serde_json::json;
 use shared_api::Component;
@@ -14,7 +15,6 @@ use shared_api::workloads::{Rollout, WorkloadsStatus, leaf_digest};
 
 use crate::decide::{self, Judgement};
 use crate::peers::Peers;
-use crate::rollout::{self, Name, Neighbour, TOO_MANY_REQUESTS};
 use crate::watch::Watches;
 use crate::{Flags, consumers, observe};
 

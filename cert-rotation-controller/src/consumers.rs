@@ -1,8 +1,6 @@
 //! Finds the pods and workloads that use our Secrets and bundles, and keeps no others.
 
 mod moves;
-mod pod_spec;
-mod read;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::{Arc, Mutex};
@@ -10,12 +8,11 @@ use std::sync::{Arc, Mutex};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
 use k8s_openapi::api::core::v1 as core;
 use kube::api::{ApiResource, DynamicObject};
+use rollout::{Consumer, Name, Pod, Use, Workload};
 use scaffold::{Cache, Context, Glimpsed, Index, Key, StoreError, Subject, Watch, lock};
 use shared_api::workloads::WorkloadsStatus;
 
 pub use moves::refusal;
-
-use crate::rollout::{Consumer, Name, Pod, Use, Workload};
 
 pub struct Consumers {
     wanted: Arc<Mutex<Wanted>>,
@@ -78,7 +75,7 @@ impl Consumers {
             ctx,
             Watch::of::<core::Pod>(),
             &wanted,
-            |object| read::pod(&object),
+            |object| rollout::parse::pod(&object),
             |pod| (&pod.uses, &pod.workload),
         );
         let kinds = [
@@ -88,7 +85,7 @@ impl Consumers {
         ];
         let workloads = kinds.map(|resource| {
             let kind = resource.kind.clone();
-            let read = move |object: DynamicObject| read::workload(&kind, &object);
+            let read = move |object: DynamicObject| rollout::parse::workload(&kind, &object);
             (
                 resource.clone(),
                 sieve(ctx, Watch::dynamic(resource), &wanted, read, |workload| {

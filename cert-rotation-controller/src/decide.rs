@@ -7,11 +7,10 @@ pub mod telemetry;
 
 use jiff::{SignedDuration, Timestamp};
 use pki::{Bundle, Certificate, Chain, ValidationError, ValidationErrorKind};
+use rollout::{Name, Source};
 use shared_api::reasons::validation::{Schedule, Validity};
 use shared_api::workloads::CertificateStatus;
 use shared_api::{ConditionType, DesiredCondition};
-
-use crate::rollout::{Name, Source};
 
 /// What is to be said of one object, and asked for it.
 #[derive(Default)]

@@ -5,7 +5,6 @@ mod consumers;
 mod decide;
 mod observe;
 mod peers;
-pub mod rollout;
 mod watch;
 
 use clap::{ArgAction, Args};

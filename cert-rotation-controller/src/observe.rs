@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Resource;
+use rollout::Name;
 use scaffold::{Reader, StoreError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -12,7 +13,6 @@ use shared_api::config::OperatorConfig;
 use shared_api::grid::GridNetwork;
 use shared_api::telemetry::{Leaf, TelemetryTLS};
 
-use crate::rollout::Name;
 use crate::watch::Watches;
 
 /// A Secret or ConfigMap, which may be missing.

@@ -10,12 +10,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use cert_rotation_controller::rollout::{
-    self, Consumer, Content, Move, Name, Pod, Reading, Source, Use, Workload,
-};
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 use pki::rotation::{CaSet, Facts, Gate, Stage};
+use rollout::{Consumer, Content, Move, Name, Pod, Reading, Source, Use, Workload};
 use shared_api::workloads::{Policy, Rollout, WorkloadsStatus};
 
 const SECRETS: usize = 2;

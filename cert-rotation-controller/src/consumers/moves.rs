@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::{self as core, ObjectReference};
 use kube::api::ApiResource;
+use rollout::{Action, Consumer, Move, ReloadedPod, TLS_PARTS, TOO_MANY_REQUESTS};
 use scaffold::{Context, Event, StoreError};
 use serde_json::json;
 use shared_api::names::annotation::TLS_HASH;
@@ -9,7 +10,6 @@ use shared_api::reasons::validation::RotationEvent;
 use shared_api::workloads::Refusal;
 
 use super::Consumers;
-use crate::rollout::{Action, Consumer, Move, ReloadedPod, TLS_PARTS, TOO_MANY_REQUESTS};
 
 impl Consumers {
     /// Makes the move, and tells of it on the workload and on `object`.

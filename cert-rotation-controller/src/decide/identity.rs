@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use pki::{Chain, Site, ValidationError, ValidationErrorKind, schedule};
+use rollout::Reading;
 use scaffold::material::{Material, lifetime};
 use shared_api::ConditionType::{Enrolled, IdentityValid};
 use shared_api::names::{annotation, key};
@@ -14,7 +15,6 @@ use super::source::{bundle_reading, leaf_reading, source};
 use super::{Judgement, Listed, damaged_bundle, faulty};
 use crate::observe::Identity;
 use crate::peers::Credentials;
-use crate::rollout::Reading;
 
 pub fn judge(
     snapshot: &Identity,

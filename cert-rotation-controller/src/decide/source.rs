@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Resource;
 use pki::{Bundle, Certificate, Chain, schedule};
+use rollout::{Content, OtherKey, Reading, Source};
 use scaffold::material::Material;
 use shared_api::MetadataExt;
 use shared_api::names::{self, annotation, key};
 
 use crate::observe::Seen;
-use crate::rollout::{Content, OtherKey, Reading, Source};
 
 /// A Secret or a ConfigMap.
 pub trait Mountable: Resource {

@@ -4,6 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use pki::rotation::Stage;
 use pki::{AuthKey, Authorities, Bundle, Chain};
+use rollout::{Content, Reading, Source};
 use scaffold::material::{Material, expected, lifetime};
 use shared_api::ConditionType::CertificatesValid;
 use shared_api::names::{self, annotation, key};
@@ -14,7 +15,6 @@ use shared_api::{DesiredCondition, MetadataExt, SecretData};
 use super::source::{bundle_reading, leaf_reading, source};
 use super::{Due, Judgement, Listed, damaged_bundle, faulty};
 use crate::observe::{Seen, Telemetry};
-use crate::rollout::{Content, Reading, Source};
 
 /// Our own issuer answers a request in well under a second.
 const BUILT_IN_GRACE: SignedDuration = SignedDuration::from_secs(30);

@@ -6,8 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use shared_api::workloads::{Policy, RolloutStart};
 use shared_api::{names, whole_second};
 
-use super::state::{RolloutState, hash, short_revisions};
-use super::{Name, Pod, Strategy, Workload};
+use crate::state::{RolloutState, hash, short_revisions};
+use crate::{Name, Pod, Strategy, Workload};
 
 /// How long a workload may go without a new pod before it counts as stuck, unless its own deadline is shorter.
 const PATIENCE: SignedDuration = SignedDuration::from_mins(5);

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use shared_api::workloads::{Policy, Rollout, WorkloadsStatus};
 
-use super::*;
+use crate::*;
 
 type Edit = fn(&mut Pod);
 

@@ -1,6 +1,7 @@
 //! Which pods run older material, and what to do about each workload. All of it is pure.
 
 mod condition;
+pub mod parse;
 mod plan;
 mod revisions;
 mod state;

@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use shared_api::names::key;
 use shared_api::workloads::{MaterialRecord, Outage, Policy, Rollout, Version};
 
-use super::plan::Snapshot;
-use super::revisions::ALL_KEYS;
-use super::{Consumer, Name, Pod, Use};
+use crate::plan::Snapshot;
+use crate::revisions::ALL_KEYS;
+use crate::{Consumer, Name, Pod, Use};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum PartKind {
@@ -351,7 +351,7 @@ pub fn hash(parts: &[Part<'_>]) -> String {
     ))
 }
 
-/// The value of [`super::TLS_PARTS`].
+/// The value of [`crate::TLS_PARTS`].
 pub fn short_revisions(parts: &[Part<'_>]) -> String {
     Vec::from_iter(
         parts

@@ -1,5 +1,7 @@
 //! The few fields of a pod or workload that a rollout needs.
 
+mod pod_spec;
+
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
@@ -11,8 +13,8 @@ use shared_api::MetadataExt;
 use shared_api::names::annotation;
 use shared_api::workloads::Policy;
 
-use super::pod_spec::PodSpec;
-use crate::rollout::{Name, Pod, Strategy, TLS_PARTS, Workload};
+use self::pod_spec::PodSpec;
+use crate::{Name, Pod, Strategy, TLS_PARTS, Workload};
 
 /// Why a container waits, where waiting longer won't help.
 const FAILING: [&str; 4] = [

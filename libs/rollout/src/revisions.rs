@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use shared_api::workloads::{MaterialRecord, NodeCache, Outage, Version};
 use shared_api::{names, whole_second};
 
-use super::{Consumer, Name, Pod};
+use crate::{Consumer, Name, Pod};
 
 /// In a record's `keys`: all of the other keys, as one.
 pub const ALL_KEYS: &str = "*";
@@ -120,7 +120,7 @@ pub fn record(
 }
 
 /// Pods are dated to the second, so one from the second of a change may have started before it.
-pub(super) fn next_second(time: Timestamp) -> Timestamp {
+pub(crate) fn next_second(time: Timestamp) -> Timestamp {
     whole_second(time)
         .checked_add(SignedDuration::from_secs(1))
         .unwrap_or(time)

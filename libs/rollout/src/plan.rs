@@ -7,10 +7,10 @@ use shared_api::workloads::{
     MaterialRecord, Policy, Refusal, Rollout, RolloutRecord, Version, WorkloadsStatus,
 };
 
-use super::condition::{Findings, Progress};
-use super::revisions::next_second;
-use super::state::{PartKind, RolloutState};
-use super::{Action, Consumer, Name, Neighbour, Source};
+use crate::condition::{Findings, Progress};
+use crate::revisions::next_second;
+use crate::state::{PartKind, RolloutState};
+use crate::{Action, Consumer, Name, Neighbour, Source};
 
 /// Changes this close together are one restart.
 const DEBOUNCE: SignedDuration = SignedDuration::from_secs(2);
@@ -20,7 +20,7 @@ pub struct Snapshot<'a> {
     /// The namespace that an override means if it names none.
     pub home: &'a str,
     pub sources: &'a [Source],
-    /// Their records, as [`super::record`] has just brought them up to date.
+    /// Their records, as [`crate::record`] has just brought them up to date.
     pub material: Vec<MaterialRecord>,
     pub neighbours: BTreeMap<Name, Neighbour>,
     pub consumers: &'a [Consumer],
@@ -39,7 +39,7 @@ pub struct Plan {
     /// As it will be once the actions are taken.
     pub status: WorkloadsStatus,
     pub wakes: Vec<Timestamp>,
-    pub(super) findings: Findings,
+    pub(crate) findings: Findings,
 }
 
 impl Plan {

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::rollout::{Name, Use};
+use crate::{Name, Use};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

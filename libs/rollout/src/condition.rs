@@ -7,9 +7,9 @@ use shared_api::reasons::validation::Workloads;
 use shared_api::workloads::Refusal;
 use shared_api::{DesiredCondition, names};
 
-use super::state::RolloutState;
-use super::step::Blocker;
-use super::{Name, Plan};
+use crate::state::RolloutState;
+use crate::step::Blocker;
+use crate::{Name, Plan};
 
 /// The API server's answer when a PodDisruptionBudget has no room.
 pub const TOO_MANY_REQUESTS: i32 = 429;
