@@ -1,33 +1,22 @@
 //! Probes the gateway of each GridSite over mutual TLS.
 
-mod decide;
-mod probe;
+pub mod decide;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use jiff::{SignedDuration, Timestamp};
-use pki::{Bundle, KeyPair, Site};
 use scaffold::{Context, Gauges, Key, Next, Report, Watched, lock};
 use shared_api::ConditionStatus;
-use shared_api::grid::{GridSite, PeerTrustMode};
+use shared_api::grid::GridSite;
 use tokio::sync::Semaphore;
 
-use decide::{History, Target};
+use decide::{Credentials, History, Target};
 
 /// How many probes run at once, of peers that answered last time and of those that didn't.
 const LANE: usize = 64;
 /// A pass that waits for its lane holds a worker, so there are many.
 const WORKERS: usize = 4096;
-
-/// What this site probes with.
-#[derive(Clone, PartialEq)]
-pub struct Credentials {
-    pub site: Site,
-    pub pair: KeyPair,
-    pub trust: Bundle,
-    pub mode: PeerTrustMode,
-}
 
 pub struct Peers {
     sites: Watched<GridSite>,
@@ -114,7 +103,11 @@ impl Peers {
                     .await?;
                     let wait = self.interval.mul_f64(0.9 + fastrand::f64() / 5.0);
                     history.due = Timestamp::now().checked_add(wait)?;
-                    history.note(&target, probe::probe(&target).await);
+                    let outcome = probe::probe(target.request(), target.verifier()).await;
+                    if let Err(error) = &outcome {
+                        tracing::debug!("{}: {error}", target.address);
+                    }
+                    history.note(&target, outcome);
                     lock(&self.histories).insert(key.clone(), history.clone());
                 }
                 (history.verdict, history.peer, Next::At(history.due))

@@ -14,7 +14,7 @@ use shared_api::{Component, DesiredCondition, EnabledControllers, MetadataExt, S
 use super::source::{bundle_reading, leaf_reading, source};
 use super::{Judgement, Listed, damaged_bundle, faulty};
 use crate::observe::Identity;
-use crate::peers::Credentials;
+use crate::peers::decide::Credentials;
 
 pub fn judge(
     snapshot: &Identity,

@@ -1,16 +1,23 @@
 //! Whom to probe, and what a run of probes says.
 
 use jiff::Timestamp;
-use pki::{Certificate, Site};
+use pki::{Bundle, Chain, KeyPair, PeerError, Site};
 use shared_api::ConditionType::Connected;
-use shared_api::grid::{GridSite, PeerStatus};
+use shared_api::grid::{GridSite, PeerStatus, PeerTrustMode};
 use shared_api::reasons::validation::Peer as Reason;
 use shared_api::{Condition, DesiredCondition};
 
-use super::Credentials;
-
 /// How many probes in a row must fail before that is said.
 const STRIKES: u32 = 3;
+
+/// What this site probes with.
+#[derive(Clone, PartialEq)]
+pub struct Credentials {
+    pub site: Site,
+    pub pair: KeyPair,
+    pub trust: Bundle,
+    pub mode: PeerTrustMode,
+}
 
 pub struct Target<'a> {
     pub site: Site,
@@ -60,6 +67,26 @@ impl<'a> Target<'a> {
             site,
             credentials,
         })
+    }
+
+    pub fn request(&self) -> probe::Request<'_> {
+        probe::Request {
+            address: self.address,
+            server_name: &self.server_name,
+            identity: &self.credentials.pair,
+        }
+    }
+
+    /// Checks the gateway's certificate, as the network's `peerTrust.mode` asks.
+    pub fn verifier(&self) -> impl Fn(&Chain, &str, Timestamp) -> Result<(), PeerError> + use<> {
+        let site = self.site.clone();
+        let fingerprints = self.fingerprints.clone();
+        let trust = self.credentials.trust.clone();
+        let mode = self.credentials.mode;
+        move |chain, _server_name, now| match mode {
+            PeerTrustMode::Spiffe => pki::check_peer(chain, &trust, &site, now),
+            PeerTrustMode::Pin => pki::check_pinned_peer(chain, &fingerprints, &site, now),
+        }
     }
 }
 
@@ -114,10 +141,11 @@ impl History {
         }
     }
 
-    pub fn note(&mut self, target: &Target<'_>, outcome: Result<Certificate, Reason>) {
+    pub fn note(&mut self, target: &Target<'_>, outcome: Result<Chain, probe::Error>) {
         let (address, name) = (target.address, &target.site.name);
         let reason = match outcome {
-            Ok(leaf) => {
+            Ok(chain) => {
+                let leaf = chain.leaf();
                 self.failures = 0;
                 self.peer = Some(PeerStatus {
                     not_after: leaf.not_after(),
@@ -129,7 +157,15 @@ impl History {
                 );
                 return;
             }
-            Err(reason) => reason,
+            Err(probe::Error::ServerCertificate(PeerError::Untrusted)) => Reason::PeerUntrusted,
+            Err(probe::Error::ServerCertificate(PeerError::NameMismatch)) => {
+                Reason::PeerNameMismatch
+            }
+            Err(probe::Error::ServerCertificate(PeerError::Expired)) => {
+                Reason::PeerCertificateExpired
+            }
+            Err(probe::Error::IdentityRefused) => Reason::PeerRefusedIdentity,
+            Err(probe::Error::Unreachable(_)) => Reason::PeerUnreachable,
         };
         self.failures = self.failures.saturating_add(1);
         let message = match reason {
