@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use kube::Resource;
 use kube::api::ApiResource;
-use rollout::{Name, Neighbour, TOO_MANY_REQUESTS};
+use rollout::{ForeignSource, Name, TOO_MANY_REQUESTS};
 use scaffold::{Context, Event, Gauges, Key, Next, Report, Subject};
 use serde_json::json;
 use shared_api::Component;
@@ -13,7 +13,7 @@ use shared_api::reasons::validation::RotationEvent;
 use shared_api::telemetry::TelemetryTLS;
 use shared_api::workloads::{Rollout, WorkloadsStatus, leaf_digest};
 
-use crate::decide::{self, Judgement};
+use crate::decide::{self, Decision};
 use crate::peers::Peers;
 use crate::watch::Watches;
 use crate::{Flags, consumers, observe};
@@ -93,8 +93,8 @@ struct Rolled<'a, K> {
     object: &'a K,
     subject: &'a Subject,
     rollout: &'a Rollout,
-    home: &'a str,
-    held: Option<&'a WorkloadsStatus>,
+    default_namespace: &'a str,
+    existing: Option<&'a WorkloadsStatus>,
 }
 
 impl Controller<'_> {
@@ -109,11 +109,11 @@ impl Controller<'_> {
             observe::identity(self.watches, &secrets, ctx.namespace(), network.clone()).await?,
             Timestamp::now(),
         );
-        let (mut judgement, credentials) = decide::identity::judge(&snapshot, &ctx.roster(), now);
+        let (mut decision, credentials) = decide::identity::decide(&snapshot, &ctx.roster(), now);
         self.peers
             .iter()
             .for_each(|peers| peers.present(credentials.clone()));
-        let held = network
+        let existing = network
             .status
             .as_ref()
             .and_then(|status| status.workloads.as_ref());
@@ -121,18 +121,18 @@ impl Controller<'_> {
             object: &*network,
             subject: &site.subject,
             rollout: &network.spec.rollout,
-            home: ctx.namespace(),
-            held,
+            default_namespace: ctx.namespace(),
+            existing,
         };
-        let (workloads, next) = self.roll(rolled, &mut judgement, now).await?;
+        let (workloads, next) = self.roll(rolled, &mut decision, now).await?;
         self.export(
             "GridNetwork",
             &site.subject.key,
-            &judgement,
+            &decision,
             workloads.as_ref(),
         );
-        let report = Report::new(judgement.verdicts)
-            .field("identity", judgement.certificates.first())
+        let report = Report::new(decision.conditions)
+            .field("identity", decision.certificates.first())
             .field("workloads", workloads);
         ctx.report(&site.networks, &network, report).await?;
         Ok(next)
@@ -177,8 +177,8 @@ impl Controller<'_> {
         )
         .await?;
         let now = Timestamp::now();
-        let mut judgement = decide::telemetry::judge(&snapshot, now);
-        if let Some((annotation, due, what)) = judgement.requests.first() {
+        let mut decision = decide::telemetry::decide(&snapshot, now);
+        if let Some((annotation, due, what)) = decision.requests.first() {
             let meta = &object.metadata;
             let patch = json!({"metadata": {"uid": meta.uid, "resourceVersion": meta.resource_version, "annotations": {*annotation: due}}});
             let objects = ctx
@@ -197,7 +197,7 @@ impl Controller<'_> {
             )
             .await;
         }
-        let held = object
+        let existing = object
             .status
             .as_ref()
             .and_then(|status| status.workloads.as_ref());
@@ -205,15 +205,15 @@ impl Controller<'_> {
             object: &*object,
             subject: &subject,
             rollout: &object.spec.rollout,
-            home: object.namespace_name(),
-            held,
+            default_namespace: object.namespace_name(),
+            existing,
         };
-        let (workloads, next) = self.roll(rolled, &mut judgement, now).await?;
-        self.export("TelemetryTLS", key, &judgement, workloads.as_ref());
+        let (workloads, next) = self.roll(rolled, &mut decision, now).await?;
+        self.export("TelemetryTLS", key, &decision, workloads.as_ref());
         ctx.report(
             &watches.telemetry.cache,
             &object,
-            listing(judgement).field("workloads", workloads),
+            listing(decision).field("workloads", workloads),
         )
         .await?;
         Ok(next)
@@ -229,35 +229,38 @@ impl Controller<'_> {
             observe::read(&secrets, object.namespace_name(), &object.secret_name()).await?,
             Timestamp::now(),
         );
-        let judgement = decide::ingress::judge(&object, &secret, now);
-        let next = Next::earliest(now, judgement.wakes.iter().copied());
-        self.export("IngressTLS", key, &judgement, None);
+        let decision = decide::ingress::decide(&object, &secret, now);
+        let next = Next::earliest(now, decision.requeue_times.iter().copied());
+        self.export("IngressTLS", key, &decision, None);
         self.ctx
-            .report(&self.watches.ingress.cache, &object, listing(judgement))
+            .report(&self.watches.ingress.cache, &object, listing(decision))
             .await?;
         Ok(next)
     }
 
-    /// Moves the consumers on, adds `WorkloadsCurrent` to the judgement, and returns `status.workloads`.
+    /// Moves the consumers on, adds `WorkloadsCurrent` to the decision, and returns `status.workloads`.
     async fn roll<K: Resource<DynamicType = ()>>(
         &self,
         rolled: Rolled<'_, K>,
-        judgement: &mut Judgement,
+        decision: &mut Decision,
         now: Timestamp,
     ) -> anyhow::Result<(Option<WorkloadsStatus>, Next)> {
         let Rolled {
             object,
             subject,
             rollout,
-            home,
-            held,
+            default_namespace,
+            existing,
         } = rolled;
         let Some((finder, _)) = &self.watches.rollouts else {
-            return Ok((None, Next::earliest(now, judgement.wakes.iter().copied())));
+            return Ok((
+                None,
+                Next::earliest(now, decision.requeue_times.iter().copied()),
+            ));
         };
-        let (held, own) = (
-            held.cloned().unwrap_or_default(),
-            BTreeSet::from_iter(judgement.sources.iter().map(|source| source.name.clone())),
+        let (existing, own) = (
+            existing.cloned().unwrap_or_default(),
+            BTreeSet::from_iter(decision.sources.iter().map(|source| source.name.clone())),
         );
         let consumers = finder.of(self.ctx, subject, own.clone()).await?;
         let used = consumers
@@ -267,12 +270,12 @@ impl Controller<'_> {
             .map(|it| &it.source);
         let others: BTreeSet<_> = used.filter(|source| !own.contains(source)).collect();
         // Of two objects that name one Secret, the one that has it counts.
-        let neighbour = |source: &Name| {
+        let foreign_source = |source: &Name| {
             let all = finder
                 .others(subject, source)
                 .into_iter()
-                .filter_map(|key| self.neighbour(&key, source));
-            let is_displaced = |it: &Neighbour| {
+                .filter_map(|key| self.foreign_source(&key, source));
+            let is_displaced = |it: &ForeignSource| {
                 it.record
                     .leaf
                     .as_ref()
@@ -280,19 +283,19 @@ impl Controller<'_> {
             };
             Some((source.clone(), all.min_by_key(is_displaced)?))
         };
-        let leaves = &judgement.certificates;
+        let leaves = &decision.certificates;
         let snapshot = rollout::Snapshot {
             rollout,
-            home,
-            sources: &judgement.sources,
-            material: rollout::record(&held.material, &judgement.sources, &consumers, now),
-            neighbours: others
+            default_namespace,
+            sources: &decision.sources,
+            material: rollout::record(&existing.material, &decision.sources, &consumers, now),
+            foreign_sources: others
                 .into_iter()
-                .filter_map(neighbour)
+                .filter_map(foreign_source)
                 .collect::<BTreeMap<_, _>>(),
             consumers: &consumers,
-            held: &held,
-            bundle_sha256: judgement.bundle_sha256.clone(),
+            existing: &existing,
+            bundle_sha256: decision.bundle_sha256.clone(),
             leaf_sha256: (!leaves.is_empty())
                 .then(|| leaf_digest(leaves.iter().map(|leaf| &leaf.sha256))),
             started: self.started,
@@ -307,7 +310,7 @@ impl Controller<'_> {
                 continue;
             };
             if action.is_retry && taken.contains(&action.workload.namespace) {
-                plan.undo(&action, &held, None);
+                plan.undo(&action, &existing, None);
                 continue;
             }
             let Err(error) = finder
@@ -322,7 +325,7 @@ impl Controller<'_> {
                 .as_ref()
                 .is_some_and(|refusal| refusal.code == TOO_MANY_REQUESTS)
             {
-                plan.wakes
+                plan.requeue_times
                     .extend(Timestamp::now().checked_add(EVICTION_PAUSE));
             } else {
                 has_failed = true;
@@ -330,14 +333,14 @@ impl Controller<'_> {
                     tracing::warn!("{error}");
                 }
             }
-            plan.undo(&action, &held, refusal);
+            plan.undo(&action, &existing, refusal);
         }
-        judgement.verdicts.push(plan.condition());
+        decision.conditions.push(plan.condition());
         let next = Next::earliest(
             now,
-            plan.wakes
+            plan.requeue_times
                 .into_iter()
-                .chain(judgement.wakes.iter().copied()),
+                .chain(decision.requeue_times.iter().copied()),
         );
         Ok((
             Some(plan.status),
@@ -346,18 +349,19 @@ impl Controller<'_> {
     }
 
     /// What another object has on record for one of its sources.
-    fn neighbour(&self, key: &Key, source: &Name) -> Option<Neighbour> {
-        let find = |workloads: Option<&WorkloadsStatus>, rollout: &Rollout, home: &str| {
-            let record = workloads?
-                .material
-                .iter()
-                .find(|record| record.source == source.to_string())?;
-            Some(Neighbour {
-                record: record.clone(),
-                rollout: rollout.clone(),
-                home: home.into(),
-            })
-        };
+    fn foreign_source(&self, key: &Key, source: &Name) -> Option<ForeignSource> {
+        let find =
+            |workloads: Option<&WorkloadsStatus>, rollout: &Rollout, default_namespace: &str| {
+                let record = workloads?
+                    .material
+                    .iter()
+                    .find(|record| record.source == source.to_string())?;
+                Some(ForeignSource {
+                    record: record.clone(),
+                    rollout: rollout.clone(),
+                    default_namespace: default_namespace.into(),
+                })
+            };
         match self.watches.telemetry.get(key) {
             Some(object) => find(
                 object.status.as_ref()?.workloads.as_ref(),
@@ -380,7 +384,7 @@ impl Controller<'_> {
             .rollouts
             .iter()
             .for_each(|(finder, _)| finder.forget(subject));
-        self.export(kind, &subject.key, &Judgement::default(), None);
+        self.export(kind, &subject.key, &Decision::default(), None);
         Next::Rest
     }
 
@@ -388,13 +392,13 @@ impl Controller<'_> {
         &self,
         kind: &str,
         key: &Key,
-        judgement: &Judgement,
+        decision: &Decision,
         workloads: Option<&WorkloadsStatus>,
     ) {
         let owner = format!("{kind} {key}");
         let labels =
             |secret: &String| [key.labels(kind), vec![("secret", secret.clone())]].concat();
-        let certificates = || judgement.certificates.iter();
+        let certificates = || decision.certificates.iter();
         self.expiry.set(
             &owner,
             certificates().map(|it| (labels(&it.secret_name), it.not_after.as_second())),
@@ -411,9 +415,9 @@ impl Controller<'_> {
     }
 }
 
-fn listing(judgement: Judgement) -> Report {
-    let earliest = judgement.earliest_expiry();
-    Report::new(judgement.verdicts)
-        .field("certificates", judgement.certificates)
+fn listing(decision: Decision) -> Report {
+    let earliest = decision.earliest_expiry();
+    Report::new(decision.conditions)
+        .field("certificates", decision.certificates)
         .field("earliestExpiry", earliest)
 }

@@ -14,8 +14,8 @@ use shared_api::{ConditionType, DesiredCondition};
 
 /// What is to be said of one object, and asked for it.
 #[derive(Default)]
-pub struct Judgement {
-    pub verdicts: Vec<DesiredCondition>,
+pub struct Decision {
+    pub conditions: Vec<DesiredCondition>,
     pub certificates: Vec<CertificateStatus>,
     /// Annotations to set, each with its value and what is due.
     pub requests: Vec<(&'static str, Timestamp, String)>,
@@ -23,10 +23,10 @@ pub struct Judgement {
     pub sources: Vec<Source>,
     /// The digest of the CAs that they are to trust, if that is known.
     pub bundle_sha256: Option<String>,
-    pub wakes: Vec<Timestamp>,
+    pub requeue_times: Vec<Timestamp>,
 }
 
-impl Judgement {
+impl Decision {
     pub fn earliest_expiry(&self) -> Option<Timestamp> {
         self.certificates
             .iter()
@@ -34,21 +34,26 @@ impl Judgement {
             .min()
     }
 
-    /// Lists a certificate whose leaf is due at `leaf_due`, and wakes at each date of its chain. It expires with the
+    /// Lists a certificate whose leaf is due at `leaf_due`, and requeues at each date of its chain. It expires with the
     /// first certificate of that chain to do so, and is due as long before that as its leaf would be.
-    fn list(&mut self, listed: Listed<'_>, leaf_due: Timestamp, now: Timestamp) -> Due {
-        let Listed {
+    fn add_certificate(
+        &mut self,
+        observed: ObservedChain<'_>,
+        leaf_due: Timestamp,
+        now: Timestamp,
+    ) -> Due {
+        let ObservedChain {
             name,
-            home,
+            default_namespace,
             chain,
             trust,
-        } = listed;
+        } = observed;
         let leaf = chain.leaf();
         let first = chain.first_to_expire(trust, now);
         let end = first.not_after().min(leaf.not_after());
         let at = brought_forward(leaf_due, leaf, end);
-        self.wakes.push(at);
-        self.wakes.extend(
+        self.requeue_times.push(at);
+        self.requeue_times.extend(
             chain
                 .iter()
                 .chain(trust.iter())
@@ -56,7 +61,8 @@ impl Judgement {
         );
         self.certificates.push(CertificateStatus {
             secret_name: name.name.clone(),
-            namespace: Some(name.namespace.clone()).filter(|namespace| namespace != home),
+            namespace: Some(name.namespace.clone())
+                .filter(|namespace| namespace != default_namespace),
             not_after: end,
             due_at: at,
             sha256: leaf.fingerprint().into(),
@@ -72,11 +78,17 @@ impl Judgement {
     }
 
     /// `RotationOnSchedule`. What is due counts as late after `grace`, and `fix` says what to do then.
-    fn schedule(&mut self, all: &[Due], grace: SignedDuration, fix: &str, now: Timestamp) {
+    fn add_schedule_condition(
+        &mut self,
+        all: &[Due],
+        grace: SignedDuration,
+        fix: &str,
+        now: Timestamp,
+    ) {
         const TYPE: ConditionType = ConditionType::RotationOnSchedule;
         let late_at = |due: &Due| late(due.at, due.end, grace);
-        self.wakes.extend(all.iter().map(late_at));
-        self.verdicts
+        self.requeue_times.extend(all.iter().map(late_at));
+        self.conditions
             .push(match all.iter().find(|due| now >= late_at(due)) {
                 Some(Due { what, at, .. }) => DesiredCondition::new_false(
                     TYPE,
@@ -94,10 +106,10 @@ impl Judgement {
 }
 
 /// The chain in a Secret, and the CAs that it may lead to.
-struct Listed<'a> {
+struct ObservedChain<'a> {
     name: &'a Name,
     /// The namespace that status leaves out.
-    home: &'a str,
+    default_namespace: &'a str,
     chain: &'a Chain,
     trust: &'a Bundle,
 }
@@ -126,13 +138,13 @@ fn late(due: Timestamp, end: Timestamp, grace: SignedDuration) -> Timestamp {
         .unwrap_or(due)
 }
 
-fn faulty(
+fn invalid_condition(
     type_: ConditionType,
     name: &Name,
-    fault: &ValidationError,
+    error: &ValidationError,
     fix: &str,
 ) -> DesiredCondition {
-    let reason = match fault.kind {
+    let reason = match error.kind {
         ValidationErrorKind::Unreadable => Validity::CertificateUnreadable,
         ValidationErrorKind::Expired => Validity::CertificateExpired,
         ValidationErrorKind::Untrusted => Validity::CertificateUntrusted,
@@ -142,10 +154,10 @@ fn faulty(
         ValidationErrorKind::KeyMismatch => Validity::CertificateKeyMismatch,
         ValidationErrorKind::Unusable => Validity::CertificateUnusable,
     };
-    DesiredCondition::new_false(type_, reason, format!("In {name}, {fault}. {fix}"))
+    DesiredCondition::new_false(type_, reason, format!("In {name}, {error}. {fix}"))
 }
 
-/// The fault of a `ca.crt` that has something in it and can't be read.
+/// The error of a `ca.crt` that has something in it and can't be read.
 fn damaged_bundle(pem: &[u8]) -> Option<ValidationError> {
     let error = Bundle::from_pem(pem)
         .err()

@@ -1,4 +1,4 @@
-//! Judges certificates, annotates what is due, moves workloads onto new ones, and probes peers. It writes no Secret.
+//! Validates certificates, annotates what is due, rolls workloads onto new ones, and probes peers. It writes no Secret.
 
 mod act;
 mod consumers;

@@ -1,4 +1,4 @@
-//! The snapshots that certificates are judged from.
+//! The snapshots that certificates are validated from.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use shared_api::telemetry::{Leaf, TelemetryTLS};
 use crate::watch::Watches;
 
 /// A Secret or ConfigMap, which may be missing.
-pub struct Seen<K> {
+pub struct Observed<K> {
     pub name: Name,
     pub object: Option<Arc<K>>,
     pub written_at: Option<Timestamp>,
@@ -26,13 +26,13 @@ pub async fn read<K>(
     reader: &Reader<'_, K>,
     namespace: &str,
     name: &str,
-) -> Result<Seen<K>, StoreError>
+) -> Result<Observed<K>, StoreError>
 where
     K: Resource<DynamicType = ()> + Serialize + DeserializeOwned,
 {
     let object = reader.get(namespace, name).await?;
     let written_at = object.as_ref().and_then(|object| reader.written_at(object));
-    Ok(Seen {
+    Ok(Observed {
         name: Name::new(&K::kind(&()), namespace, name),
         object,
         written_at,
@@ -43,8 +43,8 @@ pub struct Identity {
     pub network: Arc<GridNetwork>,
     /// The site that the operator config names.
     pub site: Option<String>,
-    pub identity: Seen<Secret>,
-    pub grid_ca: Seen<Secret>,
+    pub identity: Observed<Secret>,
+    pub grid_ca: Observed<Secret>,
 }
 
 pub async fn identity(
@@ -65,12 +65,12 @@ pub async fn identity(
 pub struct Telemetry {
     pub object: Arc<TelemetryTLS>,
     /// Those in namespaces that have opted in.
-    pub leaves: Vec<(Leaf, Seen<Secret>)>,
+    pub leaves: Vec<(Leaf, Observed<Secret>)>,
     pub ca: Option<Arc<Secret>>,
     /// The Secret in `caSecretRef`.
     pub outside_ca: Option<Arc<Secret>>,
-    pub auth: Option<Seen<Secret>>,
-    pub bundles: Vec<Seen<ConfigMap>>,
+    pub auth: Option<Observed<Secret>>,
+    pub bundles: Vec<Observed<ConfigMap>>,
 }
 
 pub async fn telemetry(

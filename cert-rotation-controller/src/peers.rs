@@ -11,7 +11,7 @@ use shared_api::ConditionStatus;
 use shared_api::grid::GridSite;
 use tokio::sync::Semaphore;
 
-use decide::{Credentials, History, Target};
+use decide::{Credentials, ProbeState, Target};
 
 /// How many probes run at once, of peers that answered last time and of those that didn't.
 const LANE: usize = 64;
@@ -23,7 +23,7 @@ pub struct Peers {
     interval: SignedDuration,
     /// The outer `None` lasts until the identity has been looked at.
     credentials: Mutex<Option<Option<Arc<Credentials>>>>,
-    histories: Mutex<HashMap<Key, History>>,
+    histories: Mutex<HashMap<Key, ProbeState>>,
     /// Peers that hang have a lane of their own, and can't delay the others.
     lanes: [Semaphore; 2],
     connected: Gauges,
@@ -85,13 +85,13 @@ impl Peers {
         let Some(credentials) = lock(&self.credentials).clone() else {
             return Ok(Next::Rest);
         };
-        let (verdict, peer, next) = match Target::of(&site, credentials.as_deref()) {
-            Err(verdict) => {
+        let (condition, peer, next) = match Target::of(&site, credentials.as_deref()) {
+            Err(condition) => {
                 lock(&self.histories).remove(key);
-                (verdict, None, Next::Rest)
+                (condition, None, Next::Rest)
             }
             Ok(target) => {
-                let mut history = History::resume(lock(&self.histories).get(key), &site);
+                let mut history = ProbeState::resume(lock(&self.histories).get(key), &site);
                 if history.due <= Timestamp::now() {
                     let [answering, silent] = &self.lanes;
                     let _place = if history.failures == 0 {
@@ -107,17 +107,17 @@ impl Peers {
                     if let Err(error) = &outcome {
                         tracing::debug!("{}: {error}", target.address);
                     }
-                    history.note(&target, outcome);
+                    history.record(&target, outcome);
                     lock(&self.histories).insert(key.clone(), history.clone());
                 }
-                (history.verdict, history.peer, Next::At(history.due))
+                (history.condition, history.peer, Next::At(history.due))
             }
         };
         let labels = || vec![("site", key.name().into())];
         self.connected.set(
             key.name(),
-            (verdict.status != ConditionStatus::Unknown)
-                .then(|| (labels(), (verdict.status == ConditionStatus::True).into())),
+            (condition.status != ConditionStatus::Unknown)
+                .then(|| (labels(), (condition.status == ConditionStatus::True).into())),
         );
         self.expiry.set(
             key.name(),
@@ -127,7 +127,7 @@ impl Peers {
         ctx.report(
             &self.sites.cache,
             &site,
-            Report::new([verdict]).field("peer", peer),
+            Report::new([condition]).field("peer", peer),
         )
         .await?;
         Ok(next)

@@ -1,6 +1,6 @@
 //! A CA rotation under every schedule that a seed can make.
 //!
-//! The decisions are the real ones: the stages of `pki`, the issuer's gate, and cert-rotation's ledger and plan. Only
+//! The decisions are the real ones: the stages of `pki`, the issuer's gate, and cert-rotation's revisions and plan. Only
 //! the world is simulated, and a CA in it is a number. Each tick does one write or one read, so a crash or a stale read
 //! can fall between any two.
 
@@ -13,7 +13,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 use pki::rotation::{CaSet, Facts, Gate, Stage};
-use rollout::{Consumer, Content, Move, Name, Pod, Reading, Source, Use, Workload};
+use rollout::{Consumer, Content, ContentState, Name, Operation, Pod, Source, Use, Workload};
 use shared_api::workloads::{Policy, Rollout, WorkloadsStatus};
 
 const SECRETS: usize = 2;
@@ -114,7 +114,7 @@ impl World {
             started: now,
         };
         (0..SECRETS).for_each(|index| world.start_pod(index));
-        world.judge(false);
+        world.reconcile_rollouts(false);
         world
     }
 
@@ -221,9 +221,9 @@ impl World {
         }
     }
 
-    /// One pass of cert-rotation-controller, which may crash after any of its writes.
-    fn judge(&mut self, may_crash: bool) {
-        let (held, trust) = (
+    /// One reconcile of cert-rotation-controller, which may crash after any of its writes.
+    fn reconcile_rollouts(&mut self, may_crash: bool) {
+        let (existing, trust) = (
             self.reports.last().cloned().unwrap_or_default(),
             self.trust(),
         );
@@ -234,12 +234,12 @@ impl World {
                 ..Content::default()
             };
             let bundle = if files.trust == trust {
-                Reading::Valid(content)
+                ContentState::Valid(content)
             } else {
-                Reading::Invalid(content)
+                ContentState::Invalid(content)
             };
             let ca = Some(files.issuer.to_string());
-            let leaf = Reading::Valid(Content {
+            let leaf = ContentState::Valid(Content {
                 sha256: leaf_digest(files),
                 ca,
                 ..Content::default()
@@ -274,12 +274,12 @@ impl World {
         });
         let snapshot = rollout::Snapshot {
             rollout: &self.rollout,
-            home: "n",
+            default_namespace: "n",
             sources: &sources,
-            material: rollout::record(&held.material, &sources, &consumers, self.now),
-            neighbours: BTreeMap::new(),
+            material: rollout::record(&existing.material, &sources, &consumers, self.now),
+            foreign_sources: BTreeMap::new(),
             consumers: &consumers,
-            held: &held,
+            existing: &existing,
             bundle_sha256: Some(digest(&trust)),
             leaf_sha256: Some(self.leaves()),
             started: self.started,
@@ -288,13 +288,13 @@ impl World {
         for action in plan.actions {
             let index = usize::from(action.workload.name == "b");
             for Running { pod, loaded, .. } in self.pods.iter_mut().filter(|it| it.index == index) {
-                match &action.move_ {
-                    Move::Restart { hash } => self.templates[index] = Some(hash.clone()),
-                    Move::Evict { uid, .. } if pod.uid == *uid => {
+                match &action.operation {
+                    Operation::Restart { hash } => self.templates[index] = Some(hash.clone()),
+                    Operation::Evict { uid, .. } if pod.uid == *uid => {
                         Arc::make_mut(pod).is_terminating = true
                     }
-                    Move::Evict { .. } => {}
-                    Move::Reload { pods } => {
+                    Operation::Evict { .. } => {}
+                    Operation::Reload { pods } => {
                         let Some(reloaded) = pods.iter().find(|it| it.name == pod.name) else {
                             continue;
                         };
@@ -315,7 +315,7 @@ impl World {
             }
         }
         self.reports
-            .extend((plan.status != held).then_some(plan.status));
+            .extend((plan.status != existing).then_some(plan.status));
     }
 
     fn check(&self) -> Result<(), String> {
@@ -358,7 +358,7 @@ fn run(seed: u64, flaw: Flaw) -> Result<bool, String> {
         world.now += SignedDuration::from_millis(world.rng.i64(1..longest));
         match world.rng.u8(..if is_chaos { 19 } else { 16 }) {
             0..6 => world.issue(),
-            6..9 => world.judge(is_chaos),
+            6..9 => world.reconcile_rollouts(is_chaos),
             9..16 if is_chaos && index == never => {}
             9..16 => world.run_workload(index),
             16 if requests > 0 => {

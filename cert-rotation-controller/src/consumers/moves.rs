@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{self as core, ObjectReference};
 use kube::api::ApiResource;
-use rollout::{Action, Consumer, Move, ReloadedPod, TLS_PARTS, TOO_MANY_REQUESTS};
+use rollout::{Action, Consumer, Operation, ReloadedPod, TLS_PARTS, TOO_MANY_REQUESTS};
 use scaffold::{Context, Event, StoreError};
 use serde_json::json;
 use shared_api::names::annotation::TLS_HASH;
@@ -30,8 +30,8 @@ impl Consumers {
         let pods = ctx
             .store()
             .dynamic(&ApiResource::erase::<core::Pod>(&()), &name.namespace);
-        let (reason, doing) = match &action.move_ {
-            Move::Restart { hash } => {
+        let (reason, doing) = match &action.operation {
+            Operation::Restart { hash } => {
                 let Some((workload, (resource, cache))) = workload else {
                     return Ok(());
                 };
@@ -47,7 +47,7 @@ impl Consumers {
                 );
                 (RotationEvent::Restarting, "Restarting")
             }
-            Move::Evict { pod, uid } => {
+            Operation::Evict { pod, uid } => {
                 let eviction = json!({
                     "apiVersion": "policy/v1",
                     "kind": "Eviction",
@@ -57,7 +57,7 @@ impl Consumers {
                 gone_is_done(pods.post(pod, "eviction", &eviction).await)?;
                 (RotationEvent::Evicting, "Evicting the pods of")
             }
-            Move::Reload { pods: stale } => {
+            Operation::Reload { pods: stale } => {
                 for ReloadedPod {
                     name: pod,
                     uid,
@@ -109,13 +109,13 @@ impl Consumers {
 /// What to say of a move that failed, unless it only needs another try.
 pub fn refusal(action: &Action, error: &StoreError) -> Option<Refusal> {
     let code = i32::from(error.code().filter(|_| !error.is_conflict())?);
-    let message = match (&action.move_, code) {
-        (Move::Evict { pod, .. }, TOO_MANY_REQUESTS) => {
+    let message = match (&action.operation, code) {
+        (Operation::Evict { pod, .. }, TOO_MANY_REQUESTS) => {
             format!("A PodDisruptionBudget allows no eviction of pod {pod}. Give it room.")
         }
         (_, TOO_MANY_REQUESTS) => return None,
         // A pod under two PodDisruptionBudgets gets a 500, and only its message says so.
-        (Move::Evict { pod, .. }, 500) => {
+        (Operation::Evict { pod, .. }, 500) => {
             format!("The eviction of pod {pod} is refused: {}", error.detail())
         }
         _ => error.summary(),

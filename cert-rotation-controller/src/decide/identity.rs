@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use pki::{Chain, Site, ValidationError, ValidationErrorKind, schedule};
-use rollout::Reading;
+use rollout::ContentState;
 use scaffold::material::{Material, lifetime};
 use shared_api::ConditionType::{Enrolled, IdentityValid};
 use shared_api::names::{annotation, key};
@@ -11,16 +11,16 @@ use shared_api::reasons::validation::Validity;
 use shared_api::telemetry::cert_manager_default_due;
 use shared_api::{Component, DesiredCondition, EnabledControllers, MetadataExt, SecretData};
 
-use super::source::{bundle_reading, leaf_reading, source};
-use super::{Judgement, Listed, damaged_bundle, faulty};
+use super::source::{bundle_state, leaf_state, source};
+use super::{Decision, ObservedChain, damaged_bundle, invalid_condition};
 use crate::observe::Identity;
 use crate::peers::decide::Credentials;
 
-pub fn judge(
+pub fn decide(
     snapshot: &Identity,
-    roster: &EnabledControllers,
+    enabled: &EnabledControllers,
     now: Timestamp,
-) -> (Judgement, Option<Credentials>) {
+) -> (Decision, Option<Credentials>) {
     let Identity {
         network,
         identity,
@@ -45,7 +45,7 @@ pub fn judge(
         .or_else(|| Some(Site::of(leaf?)?.name))
         .unwrap_or_else(|| "<site>".into());
     let site = Site::new(name, &network.spec.trust_domain);
-    let judged = secret.map(|secret| {
+    let validated = secret.map(|secret| {
         pki::validate_identity(
             secret.bytes(key::TLS_CRT),
             secret.bytes(key::TLS_KEY),
@@ -55,9 +55,9 @@ pub fn judge(
         )
     });
 
-    let mut judgement = Judgement {
+    let mut decision = Decision {
         bundle_sha256: (!trust.is_empty()).then(|| trust.sha256()),
-        ..Judgement::default()
+        ..Decision::default()
     };
     let certificate =
         secret.and_then(|secret| secret.annotation(annotation::CERT_MANAGER_CERTIFICATE));
@@ -68,10 +68,10 @@ pub fn judge(
         } else {
             schedule::identity_due(leaf)
         };
-        judgement.list(
-            Listed {
+        decision.add_certificate(
+            ObservedChain {
                 name: &identity.name,
-                home: &identity.name.namespace,
+                default_namespace: &identity.name.namespace,
                 chain,
                 trust: &trust,
             },
@@ -79,16 +79,16 @@ pub fn judge(
             now,
         );
     }
-    let is_first = roster.has(Component::Enrollment)
+    let is_first = enabled.has(Component::Enrollment)
         && network
             .condition(Enrolled)
-            .is_none_or(|said| said.is_because(Enrollment::Enrolling));
+            .is_none_or(|existing_condition| existing_condition.is_because(Enrollment::Enrolling));
     let damage = grid_ca
         .object
         .as_ref()
         .and_then(|secret| damaged_bundle(secret.bytes(key::CA_CRT)));
-    judgement.verdicts.push(match &judged {
-        Some(_) if let Some(damage) = &damage => faulty(
+    decision.conditions.push(match &validated {
+        Some(_) if let Some(damage) = &damage => invalid_condition(
             IdentityValid,
             &grid_ca.name,
             damage,
@@ -108,7 +108,7 @@ pub fn judge(
             ),
         ),
         Some(Ok(pair)) => {
-            let end = judgement
+            let end = decision
                 .earliest_expiry()
                 .unwrap_or(pair.leaf().not_after());
             let fingerprint = pair.leaf().fingerprint();
@@ -120,35 +120,35 @@ pub fn judge(
                 ),
             )
         }
-        Some(Err(fault)) => faulty(
+        Some(Err(error)) => invalid_condition(
             IdentityValid,
             &identity.name,
-            fault,
-            &fix(fault, snapshot, certificate),
+            error,
+            &fix(error, snapshot, certificate),
         ),
     });
 
-    let valid = chain.as_ref().filter(|_| matches!(judged, Some(Ok(_))));
-    let leaf = leaf_reading(secret, valid, &trust, now);
-    let bundle = bundle_reading(&trust, true);
-    judgement.sources = match identity.name == grid_ca.name {
+    let valid = chain.as_ref().filter(|_| matches!(validated, Some(Ok(_))));
+    let leaf = leaf_state(secret, valid, &trust, now);
+    let bundle = bundle_state(&trust, true);
+    decision.sources = match identity.name == grid_ca.name {
         true => vec![source(identity, leaf, bundle)],
         false => vec![
-            source(identity, leaf, Reading::Unused),
-            source(grid_ca, Reading::Unused, bundle),
+            source(identity, leaf, ContentState::Unused),
+            source(grid_ca, ContentState::Unused, bundle),
         ],
     };
-    let credentials = judged.and_then(Result::ok).map(|pair| Credentials {
+    let credentials = validated.and_then(Result::ok).map(|pair| Credentials {
         site,
         pair,
         trust,
         mode: network.spec.peer_trust.mode,
     });
-    (judgement, credentials)
+    (decision, credentials)
 }
 
-fn fix(fault: &ValidationError, snapshot: &Identity, certificate: Option<&str>) -> String {
-    match (fault.kind, certificate) {
+fn fix(error: &ValidationError, snapshot: &Identity, certificate: Option<&str>) -> String {
+    match (error.kind, certificate) {
         (ValidationErrorKind::Untrusted, _) => {
             format!(
                 "Put its CA in key ca.crt of {}, or replace the identity.",

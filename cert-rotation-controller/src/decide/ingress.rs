@@ -11,38 +11,38 @@ use shared_api::reasons::validation::Validity;
 use shared_api::telemetry::{CERT_MANAGER_GRACE, cert_manager_default_due};
 use shared_api::{DesiredCondition, SecretData};
 
-use super::{Judgement, Listed, faulty};
-use crate::observe::Seen;
+use super::{Decision, ObservedChain, invalid_condition};
+use crate::observe::Observed;
 
 const FIX: &str = "Describe its cert-manager Certificate.";
 
-pub fn judge(object: &IngressTLS, seen: &Seen<Secret>, now: Timestamp) -> Judgement {
-    let (mut judgement, wildcard) = (Judgement::default(), object.wildcard());
-    let judged = seen
+pub fn decide(object: &IngressTLS, observed: &Observed<Secret>, now: Timestamp) -> Decision {
+    let (mut decision, wildcard) = (Decision::default(), object.wildcard());
+    let validated = observed
         .object
         .as_ref()
         .map(|secret| secret.validate(&expected_of_ingress(&wildcard), now));
-    let due = seen.object.as_ref().and_then(|secret| {
+    let due = observed.object.as_ref().and_then(|secret| {
         let chain = Chain::from_pem(secret.bytes(key::TLS_CRT)).ok()?;
-        let listed = Listed {
-            name: &seen.name,
-            home: object.namespace_name(),
+        let observed = ObservedChain {
+            name: &observed.name,
+            default_namespace: object.namespace_name(),
             chain: &chain,
             trust: &secret.bundle(),
         };
-        Some(judgement.list(
-            listed,
+        Some(decision.add_certificate(
+            observed,
             cert_manager_default_due(lifetime(chain.leaf())),
             now,
         ))
     });
-    judgement.verdicts.push(match judged {
+    decision.conditions.push(match validated {
         None => DesiredCondition::new_false(
             CertificatesValid,
             Validity::SecretMissing,
-            format!("{} is missing. See Issued.", seen.name),
+            format!("{} is missing. See Issued.", observed.name),
         ),
-        Some(Err(fault)) => faulty(CertificatesValid, &seen.name, &fault, FIX),
+        Some(Err(error)) => invalid_condition(CertificatesValid, &observed.name, &error, FIX),
         Some(Ok(_)) => {
             let end = due.as_ref().map(|due| due.end).unwrap_or_default();
             DesiredCondition::new_true(
@@ -51,6 +51,6 @@ pub fn judge(object: &IngressTLS, seen: &Seen<Secret>, now: Timestamp) -> Judgem
             )
         }
     });
-    judgement.schedule(due.as_slice(), CERT_MANAGER_GRACE, FIX, now);
-    judgement
+    decision.add_schedule_condition(due.as_slice(), CERT_MANAGER_GRACE, FIX, now);
+    decision
 }

@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Resource;
 use pki::{Bundle, Certificate, Chain, schedule};
-use rollout::{Content, OtherKey, Reading, Source};
+use rollout::{Content, ContentState, OtherKey, Source};
 use scaffold::material::Material;
 use shared_api::MetadataExt;
 use shared_api::names::{self, annotation, key};
 
-use crate::observe::Seen;
+use crate::observe::Observed;
 
 /// A Secret or a ConfigMap.
 pub trait Mountable: Resource {
@@ -66,17 +66,21 @@ impl Mountable for ConfigMap {
 }
 
 /// The keys that `leaf` and `bundle` don't stand for are its other keys.
-pub fn source<K: Mountable>(seen: &Seen<K>, leaf: Reading, bundle: Reading) -> Source {
-    let Some(object) = seen.object.as_deref() else {
-        let missing = |reading| {
-            if reading == Reading::Unused {
-                Reading::Unused
+pub fn source<K: Mountable>(
+    observed: &Observed<K>,
+    leaf: ContentState,
+    bundle: ContentState,
+) -> Source {
+    let Some(object) = observed.object.as_deref() else {
+        let missing = |state| {
+            if state == ContentState::Unused {
+                ContentState::Unused
             } else {
-                Reading::Missing
+                ContentState::Missing
             }
         };
         return Source {
-            name: seen.name.clone(),
+            name: observed.name.clone(),
             leaf: missing(leaf),
             bundle: missing(bundle),
             ..Source::default()
@@ -88,20 +92,20 @@ pub fn source<K: Mountable>(seen: &Seen<K>, leaf: Reading, bundle: Reading) -> S
         false => [key::PRIVATE_KEY, key::PUBLIC_KEY],
     };
     let is_other = |name: &str| match name {
-        key::CA_CRT => bundle == Reading::Unused,
+        key::CA_CRT => bundle == ContentState::Unused,
         // A renewal that is under way keeps these, and no pod has a use for them.
         key::ROTATE_KEY | key::ROTATE_CSR => false,
-        _ => leaf == Reading::Unused || !pair.contains(&name),
+        _ => leaf == ContentState::Unused || !pair.contains(&name),
     };
     let mut other_keys = BTreeMap::new();
     for (name, value) in data.iter().filter(|(name, _)| is_other(name)) {
         let digest = names::digest(&format!("{} {}", object.salt(), pki::sha256_hex(value)));
-        let holds_leaf = matches!(&leaf, Reading::Valid(leaf)
+        let holds_leaf = matches!(&leaf, ContentState::Valid(leaf)
             if Certificate::from_pem(value).is_ok_and(|first| first.fingerprint() == leaf.sha256));
         other_keys.insert((*name).to_owned(), OtherKey { digest, holds_leaf });
     }
     Source {
-        name: seen.name.clone(),
+        name: observed.name.clone(),
         uid: object.meta().uid.clone(),
         keys: data.into_keys().map(Into::into).collect(),
         other_keys,
@@ -110,23 +114,23 @@ pub fn source<K: Mountable>(seen: &Seen<K>, leaf: Reading, bundle: Reading) -> S
         is_immutable: object.is_immutable(),
         is_reissuing: false,
         created_at: object.meta().creation_timestamp.as_ref().map(|time| time.0),
-        written_at: seen.written_at,
-        stamp: object
+        written_at: observed.written_at,
+        material_changed_at: object
             .annotation(annotation::MATERIAL_CHANGED_AT)
             .and_then(|time| time.parse().ok()),
-        ca_stamp: object
+        ca_changed_at: object
             .annotation(annotation::CA_CHANGED_AT)
             .and_then(|time| time.parse().ok()),
     }
 }
 
 /// `valid` is the Secret's chain, if it passes its checks.
-pub fn leaf_reading(
+pub fn leaf_state(
     secret: Option<&Secret>,
     valid: Option<&Chain>,
     trust: &Bundle,
     now: Timestamp,
-) -> Reading {
+) -> ContentState {
     let content = |chain: &Chain, trust: &Bundle| {
         let leaf = chain.leaf();
         let rest: String = chain
@@ -150,7 +154,7 @@ pub fn leaf_reading(
         }
     };
     if let Some(chain) = valid {
-        return Reading::Valid(content(chain, trust));
+        return ContentState::Valid(content(chain, trust));
     }
     let invalid = secret.and_then(|secret| {
         Some(content(
@@ -158,12 +162,12 @@ pub fn leaf_reading(
             &trust.union(&secret.bundle()),
         ))
     });
-    Reading::Invalid(invalid.unwrap_or_default())
+    ContentState::Invalid(invalid.unwrap_or_default())
 }
 
-pub fn bundle_reading(bundle: &Bundle, is_valid: bool) -> Reading {
+pub fn bundle_state(bundle: &Bundle, is_valid: bool) -> ContentState {
     if bundle.is_empty() {
-        return Reading::Invalid(Content::default());
+        return ContentState::Invalid(Content::default());
     }
     let issued_at = bundle.iter().map(Certificate::issued_at).max();
     let content = Content {
@@ -172,8 +176,8 @@ pub fn bundle_reading(bundle: &Bundle, is_valid: bool) -> Reading {
         ..Content::default()
     };
     if is_valid {
-        Reading::Valid(content)
+        ContentState::Valid(content)
     } else {
-        Reading::Invalid(content)
+        ContentState::Invalid(content)
     }
 }

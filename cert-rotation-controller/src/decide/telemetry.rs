@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use pki::rotation::Stage;
 use pki::{AuthKey, Authorities, Bundle, Chain};
-use rollout::{Content, Reading, Source};
+use rollout::{Content, ContentState, Source};
 use scaffold::material::{Material, expected, lifetime};
 use shared_api::ConditionType::CertificatesValid;
 use shared_api::names::{self, annotation, key};
@@ -12,14 +12,14 @@ use shared_api::reasons::validation::Validity;
 use shared_api::telemetry::{CERT_MANAGER_GRACE, IssuerChoice, Leaf};
 use shared_api::{DesiredCondition, MetadataExt, SecretData};
 
-use super::source::{bundle_reading, leaf_reading, source};
-use super::{Due, Judgement, Listed, damaged_bundle, faulty};
-use crate::observe::{Seen, Telemetry};
+use super::source::{bundle_state, leaf_state, source};
+use super::{Decision, Due, ObservedChain, damaged_bundle, invalid_condition};
+use crate::observe::{Observed, Telemetry};
 
 /// Our own issuer answers a request in well under a second.
 const BUILT_IN_GRACE: SignedDuration = SignedDuration::from_secs(30);
 
-pub fn judge(snapshot: &Telemetry, now: Timestamp) -> Judgement {
+pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
     let object = &snapshot.object;
     let owner = object.owner();
     let (grace, fix) = match object.issuer() {
@@ -54,23 +54,23 @@ pub fn judge(snapshot: &Telemetry, now: Timestamp) -> Judgement {
         now,
     };
 
-    let mut judgement = Judgement::default();
-    judgement.bundle_sha256 =
+    let mut decision = Decision::default();
+    decision.bundle_sha256 =
         (!validator.published.is_empty()).then(|| validator.published.sha256());
-    let mut troubles = Vec::new();
+    let mut failures = Vec::new();
     let mut dues = Vec::new();
-    for (leaf, seen) in &snapshot.leaves {
-        let (trouble, due) = validator.leaf(leaf, seen, &mut judgement);
-        troubles.extend(trouble);
+    for (leaf, observed) in &snapshot.leaves {
+        let (failure, due) = validator.leaf(leaf, observed, &mut decision);
+        failures.extend(failure);
         dues.extend(due);
     }
-    let valid = judgement
+    let valid = decision
         .earliest_expiry()
         .map_or("There is no certificate to judge.".into(), |end| {
             format!("Every certificate is valid. The first to expire does so at {end}.")
         });
-    judgement.verdicts.push(
-        troubles
+    decision.conditions.push(
+        failures
             .into_iter()
             .next()
             .unwrap_or_else(|| DesiredCondition::new_true(CertificatesValid, valid)),
@@ -84,7 +84,7 @@ pub fn judge(snapshot: &Telemetry, now: Timestamp) -> Judgement {
         && matches!(object.issuer(), IssuerChoice::BuiltIn(_))
         && !validator.has_open_request()
     {
-        judgement.requests.push((
+        decision.requests.push((
             annotation::CERT_ROTATION_REQUIRED_AT,
             due.at,
             due.what.clone(),
@@ -94,7 +94,7 @@ pub fn judge(snapshot: &Telemetry, now: Timestamp) -> Judgement {
         && let Some(ca) = ca_set.signing.signer.as_ref().map(|ca| ca.certificate())
         && let Some(due) = object.ca_due(lifetime(ca))
     {
-        judgement.wakes.push(due);
+        decision.requeue_times.push(due);
         dues.push(Due {
             what: "The CA".into(),
             at: due,
@@ -105,19 +105,19 @@ pub fn judge(snapshot: &Telemetry, now: Timestamp) -> Judgement {
                 .state
                 .is_pending(object.annotation(annotation::CA_ROTATION_REQUIRED_AT))
         {
-            judgement
+            decision
                 .requests
                 .push((annotation::CA_ROTATION_REQUIRED_AT, due, "The CA".into()));
         }
     }
-    judgement
+    decision
         .requests
         .retain(|(key, due, _)| object.annotation(key) != Some(&due.to_string()));
-    judgement.schedule(&dues, grace, fix, now);
-    judgement
+    decision.add_schedule_condition(&dues, grace, fix, now);
+    decision
         .sources
         .extend(validator.bundles().chain(validator.auth_key()));
-    judgement
+    decision
 }
 
 struct Validator<'a> {
@@ -136,8 +136,9 @@ impl Validator<'_> {
     }
 
     /// The Secret, unless it is someone else's.
-    fn own<'a>(&self, seen: &'a Seen<Secret>) -> Option<&'a Secret> {
-        seen.object
+    fn own<'a>(&self, observed: &'a Observed<Secret>) -> Option<&'a Secret> {
+        observed
+            .object
             .as_deref()
             .filter(|secret| self.is_provided() || secret.belongs_to(&self.owner))
     }
@@ -146,27 +147,27 @@ impl Validator<'_> {
     fn leaf(
         &self,
         leaf: &Leaf,
-        seen: &Seen<Secret>,
-        judgement: &mut Judgement,
+        observed: &Observed<Secret>,
+        decision: &mut Decision,
     ) -> (Option<DesiredCondition>, Option<Due>) {
-        let given = seen
+        let given = observed
             .object
             .as_deref()
             .map(Secret::bundle)
             .unwrap_or_default();
         let trust = self.trust(&given);
-        let Some(secret) = self.own(seen) else {
+        let Some(secret) = self.own(observed) else {
             // What pods read from someone else's Secret is on record, so that ours is known to replace it.
-            let leaf = leaf_reading(seen.object.as_deref(), None, &trust, self.now);
-            judgement
+            let leaf = leaf_state(observed.object.as_deref(), None, &trust, self.now);
+            decision
                 .sources
-                .push(source(seen, leaf, bundle_reading(&given, false)));
+                .push(source(observed, leaf, bundle_state(&given, false)));
             let fix = if self.is_provided() {
                 "Create it."
             } else {
                 "See Issued."
             };
-            let message = format!("{} is missing, or not this object's. {fix}", seen.name);
+            let message = format!("{} is missing, or not this object's. {fix}", observed.name);
             return (
                 Some(DesiredCondition::new_false(
                     CertificatesValid,
@@ -178,15 +179,20 @@ impl Validator<'_> {
         };
 
         let damage = damaged_bundle(secret.bytes(key::CA_CRT)).filter(|_| self.is_provided());
-        let judged = secret.validate(&expected(leaf, &trust), self.now);
-        let trouble = match (&damage, &judged) {
-            (Some(fault), _) => Some(faulty(
+        let validated = secret.validate(&expected(leaf, &trust), self.now);
+        let failure = match (&damage, &validated) {
+            (Some(error), _) => Some(invalid_condition(
                 CertificatesValid,
-                &seen.name,
-                fault,
+                &observed.name,
+                error,
                 "Write the whole CA there, as PEM.",
             )),
-            (None, Err(fault)) => Some(faulty(CertificatesValid, &seen.name, fault, self.fix)),
+            (None, Err(error)) => Some(invalid_condition(
+                CertificatesValid,
+                &observed.name,
+                error,
+                self.fix,
+            )),
             (None, Ok(_)) if matches!(self.snapshot.object.issuer(), IssuerChoice::BuiltIn(_)) => {
                 None
             }
@@ -194,28 +200,28 @@ impl Validator<'_> {
             (None, Ok(pair)) => {
                 pki::check_root(pair.chain(), &trust, self.now)
                     .err()
-                    .map(|fault| {
-                        faulty(
+                    .map(|error| {
+                        invalid_condition(
                             CertificatesValid,
-                            &seen.name,
-                            &fault,
+                            &observed.name,
+                            &error,
                             "Add that root to ca.crt, or to the caSecretRef.",
                         )
                     })
             }
         };
         let bundle = match self.is_provided() {
-            true if given.is_empty() && damage.is_none() => Reading::Unused,
-            true => bundle_reading(&given, true),
+            true if given.is_empty() && damage.is_none() => ContentState::Unused,
+            true => bundle_state(&given, true),
             false => self.issued_bundle(&given),
         };
-        let valid = judged.as_ref().ok().map(|pair| pair.chain());
+        let valid = validated.as_ref().ok().map(|pair| pair.chain());
         let source = source(
-            seen,
-            leaf_reading(Some(secret), valid, &trust, self.now),
+            observed,
+            leaf_state(Some(secret), valid, &trust, self.now),
             bundle,
         );
-        judgement.sources.push(Source {
+        decision.sources.push(Source {
             is_reissuing: self.is_reissuing,
             ..source
         });
@@ -227,10 +233,10 @@ impl Validator<'_> {
                 let ca_end = trust.issuer_of(chain.leaf()).map(|ca| ca.not_after());
                 let due =
                     object.leaf_due(lifetime(chain.leaf()), chain.leaf().fingerprint(), ca_end);
-                judgement.list(
-                    Listed {
-                        name: &seen.name,
-                        home: object.namespace_name(),
+                decision.add_certificate(
+                    ObservedChain {
+                        name: &observed.name,
+                        default_namespace: object.namespace_name(),
                         chain: &chain,
                         trust: &trust,
                     },
@@ -238,7 +244,7 @@ impl Validator<'_> {
                     self.now,
                 )
             });
-        (trouble, due)
+        (failure, due)
     }
 
     /// The CAs that a leaf must chain to, where `given` are those beside it. With none, any chain will do.
@@ -263,7 +269,7 @@ impl Validator<'_> {
             .snapshot
             .leaves
             .iter()
-            .filter_map(|(_, seen)| seen.object.as_ref());
+            .filter_map(|(_, observed)| observed.object.as_ref());
         let names_no_ca = self.snapshot.object.issuer().ca_secret_ref().is_none()
             && secrets.all(|secret| secret.bytes(key::CA_CRT).trim_ascii().is_empty());
         if names_no_ca {
@@ -274,15 +280,15 @@ impl Validator<'_> {
     }
 
     /// A bundle that is not what the issuer keeps is damaged, or about to be rewritten.
-    fn issued_bundle(&self, given: &Bundle) -> Reading {
+    fn issued_bundle(&self, given: &Bundle) -> ContentState {
         let has_no_ca = self.published.is_empty() && given.is_empty();
         if has_no_ca
             && self.snapshot.ca.is_some()
             && !matches!(self.snapshot.object.issuer(), IssuerChoice::BuiltIn(_))
         {
-            return Reading::Unused;
+            return ContentState::Unused;
         }
-        bundle_reading(given, *given == self.published)
+        bundle_state(given, *given == self.published)
     }
 
     fn has_open_request(&self) -> bool {
@@ -294,37 +300,37 @@ impl Validator<'_> {
             .snapshot
             .leaves
             .iter()
-            .filter_map(|(_, seen)| self.own(seen));
+            .filter_map(|(_, observed)| self.own(observed));
         secrets.any(|secret| {
             names::is_requested(request, secret.annotation(annotation::CERT_ROTATION_SERVED))
         })
     }
 
     fn bundles(&self) -> impl Iterator<Item = Source> {
-        self.snapshot.bundles.iter().map(|seen| {
-            let pem = seen
+        self.snapshot.bundles.iter().map(|observed| {
+            let pem = observed
                 .object
                 .as_ref()
                 .and_then(|existing| existing.data.as_ref()?.get(key::CA_CRT));
             let given = pem
                 .and_then(|pem| Bundle::from_pem(pem).ok())
                 .unwrap_or_default();
-            let is_ours = seen
+            let is_ours = observed
                 .object
                 .as_ref()
                 .is_some_and(|existing| existing.belongs_to(&self.owner));
             let bundle = if is_ours {
                 self.issued_bundle(&given)
             } else {
-                bundle_reading(&given, false)
+                bundle_state(&given, false)
             };
-            source(seen, Reading::Unused, bundle)
+            source(observed, ContentState::Unused, bundle)
         })
     }
 
     fn auth_key(&self) -> Option<Source> {
-        let seen = self.snapshot.auth.as_ref()?;
-        let secret = seen.object.as_ref();
+        let observed = self.snapshot.auth.as_ref()?;
+        let secret = observed.object.as_ref();
         let key = secret.and_then(|secret| {
             let key = AuthKey::from_pem(secret.bytes(key::PRIVATE_KEY)).ok()?;
             key.matches_public_pem(secret.bytes(key::PUBLIC_KEY))
@@ -339,13 +345,13 @@ impl Validator<'_> {
             ..Content::default()
         };
         Some(source(
-            seen,
+            observed,
             if is_valid {
-                Reading::Valid(content)
+                ContentState::Valid(content)
             } else {
-                Reading::Invalid(content)
+                ContentState::Invalid(content)
             },
-            Reading::Unused,
+            ContentState::Unused,
         ))
     }
 }

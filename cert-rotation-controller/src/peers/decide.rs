@@ -8,7 +8,7 @@ use shared_api::reasons::validation::Peer as Reason;
 use shared_api::{Condition, DesiredCondition};
 
 /// How many probes in a row must fail before that is said.
-const STRIKES: u32 = 3;
+const FAILURE_THRESHOLD: u32 = 3;
 
 /// What this site probes with.
 #[derive(Clone, PartialEq)]
@@ -92,25 +92,27 @@ impl<'a> Target<'a> {
 
 /// The probes of one spec of one GridSite.
 #[derive(Clone)]
-pub struct History {
+pub struct ProbeState {
     spec: (Option<String>, Option<i64>),
     pub failures: u32,
     pub due: Timestamp,
-    pub verdict: DesiredCondition,
+    pub condition: DesiredCondition,
     pub peer: Option<PeerStatus>,
 }
 
-impl History {
-    /// Goes on with `held`, or starts afresh from what status says of this very spec.
-    pub fn resume(held: Option<&Self>, object: &GridSite) -> Self {
+impl ProbeState {
+    /// Goes on with `existing`, or starts afresh from what status says of this very spec.
+    pub fn resume(existing: Option<&Self>, object: &GridSite) -> Self {
         let spec = (object.metadata.uid.clone(), object.metadata.generation);
-        if let Some(held) = held.filter(|held| held.spec == spec) {
-            return held.clone();
+        if let Some(existing) = existing.filter(|existing| existing.spec == spec) {
+            return existing.clone();
         }
         let status = object.status.clone().unwrap_or_default();
-        let said = Condition::find(&status.conditions, Connected).filter(|said| {
-            said.observed_generation == spec.1 && (said.is_true() || said.is_false())
-        });
+        let existing_condition =
+            Condition::find(&status.conditions, Connected).filter(|existing_condition| {
+                existing_condition.observed_generation == spec.1
+                    && (existing_condition.is_true() || existing_condition.is_false())
+            });
         let probing = || {
             DesiredCondition::new_unknown(
                 Connected,
@@ -118,16 +120,16 @@ impl History {
                 "The gateway has not answered yet.",
             )
         };
-        let (verdict, peer) = said.map_or_else(
+        let (condition, peer) = existing_condition.map_or_else(
             || (probing(), None),
-            |said| {
+            |existing_condition| {
                 (
-                    DesiredCondition::copied(Connected, said),
+                    DesiredCondition::copied(Connected, existing_condition),
                     status.peer.clone(),
                 )
             },
         );
-        let failures = if said.is_some_and(Condition::is_false) {
+        let failures = if existing_condition.is_some_and(Condition::is_false) {
             1
         } else {
             0
@@ -136,12 +138,12 @@ impl History {
             spec,
             failures,
             due: Timestamp::UNIX_EPOCH,
-            verdict,
+            condition,
             peer,
         }
     }
 
-    pub fn note(&mut self, target: &Target<'_>, outcome: Result<Chain, probe::Error>) {
+    pub fn record(&mut self, target: &Target<'_>, outcome: Result<Chain, probe::Error>) {
         let (address, name) = (target.address, &target.site.name);
         let reason = match outcome {
             Ok(chain) => {
@@ -151,7 +153,7 @@ impl History {
                     not_after: leaf.not_after(),
                     sha256: leaf.fingerprint().into(),
                 });
-                self.verdict = DesiredCondition::new_true(
+                self.condition = DesiredCondition::new_true(
                     Connected,
                     format!("{address} is site {name}, and accepts this site."),
                 );
@@ -189,8 +191,8 @@ impl History {
                 "{address} doesn't answer over TLS. Check the address, the network and the gateway."
             ),
         };
-        if self.failures >= STRIKES {
-            self.verdict = DesiredCondition::new_false(Connected, reason, message);
+        if self.failures >= FAILURE_THRESHOLD {
+            self.condition = DesiredCondition::new_false(Connected, reason, message);
         }
     }
 }

@@ -7,14 +7,14 @@ use shared_api::reasons::validation::Workloads;
 use shared_api::workloads::Refusal;
 use shared_api::{DesiredCondition, names};
 
+use crate::action::Blocker;
 use crate::state::RolloutState;
-use crate::step::Blocker;
 use crate::{Name, Plan};
 
 /// The API server's answer when a PodDisruptionBudget has no room.
 pub const TOO_MANY_REQUESTS: i32 = 429;
 /// How many workloads get a sentence of their own.
-const MOST_CAUSES: usize = 5;
+const MAX_CAUSES: usize = 5;
 
 /// How a workload's rollout stands.
 #[derive(Clone, Debug, PartialEq)]
@@ -40,8 +40,8 @@ pub struct Findings {
 }
 
 impl Findings {
-    pub fn note(&mut self, workload: String, state: &RolloutState<'_>, progress: Option<Progress>) {
-        self.is_ca_unstaged |= state.is_cut_off();
+    pub fn add(&mut self, workload: String, state: &RolloutState<'_>, progress: Option<Progress>) {
+        self.is_ca_unstaged |= state.lacks_new_ca();
         if state.is_left_alone {
             self.left_alone.push(workload.clone());
         }
@@ -97,10 +97,10 @@ impl Plan {
         let reason = causes
             .first()
             .map_or(Workloads::RollingOut, |(reason, _)| *reason);
-        let is_cut_short = causes.len() > MOST_CAUSES;
+        let is_cut_short = causes.len() > MAX_CAUSES;
         let mut sentences: Vec<_> = causes
             .into_iter()
-            .take(MOST_CAUSES)
+            .take(MAX_CAUSES)
             .map(|(_, sentence)| sentence)
             .collect();
         if is_cut_short {

@@ -1,11 +1,11 @@
 //! Which pods run older material, and what to do about each workload. All of it is pure.
 
+mod action;
 mod condition;
 pub mod parse;
 mod plan;
 mod revisions;
 mod state;
-mod step;
 #[cfg(test)]
 mod tests;
 
@@ -15,10 +15,10 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use shared_api::workloads::{MaterialRecord, Policy, Rollout};
 
+pub use action::{Action, Operation, ReloadedPod};
 pub use condition::TOO_MANY_REQUESTS;
 pub use plan::{Plan, Snapshot, plan};
-pub use revisions::{Content, OtherKey, Reading, Source, record};
-pub use step::{Action, Move, ReloadedPod};
+pub use revisions::{Content, ContentState, OtherKey, Source, record};
 
 /// On a reloaded pod: a short digest of each part that it was refreshed for. With only the one hash, a new leaf would
 /// cast doubt on its bundle too.
@@ -139,8 +139,8 @@ pub struct Consumer {
 
 /// A source of another object, which the same pods may use.
 #[derive(Clone, Debug)]
-pub struct Neighbour {
+pub struct ForeignSource {
     pub record: MaterialRecord,
     pub rollout: Rollout,
-    pub home: String,
+    pub default_namespace: String,
 }

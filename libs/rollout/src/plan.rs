@@ -1,4 +1,4 @@
-//! Which workloads roll now, and the report of what they all run.
+//! Which workloads roll now, and the status that says what they all run.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -10,7 +10,7 @@ use shared_api::workloads::{
 use crate::condition::{Findings, Progress};
 use crate::revisions::next_second;
 use crate::state::{PartKind, RolloutState};
-use crate::{Action, Consumer, Name, Neighbour, Source};
+use crate::{Action, Consumer, ForeignSource, Name, Source};
 
 /// Changes this close together are one restart.
 const DEBOUNCE: SignedDuration = SignedDuration::from_secs(2);
@@ -18,14 +18,14 @@ const DEBOUNCE: SignedDuration = SignedDuration::from_secs(2);
 pub struct Snapshot<'a> {
     pub rollout: &'a Rollout,
     /// The namespace that an override means if it names none.
-    pub home: &'a str,
+    pub default_namespace: &'a str,
     pub sources: &'a [Source],
     /// Their records, as [`crate::record`] has just brought them up to date.
     pub material: Vec<MaterialRecord>,
-    pub neighbours: BTreeMap<Name, Neighbour>,
+    pub foreign_sources: BTreeMap<Name, ForeignSource>,
     pub consumers: &'a [Consumer],
-    /// The last report.
-    pub held: &'a WorkloadsStatus,
+    /// The existing status.
+    pub existing: &'a WorkloadsStatus,
     /// The digests of what the consumers are to run, as far as they are known.
     pub bundle_sha256: Option<String>,
     pub leaf_sha256: Option<String>,
@@ -38,15 +38,15 @@ pub struct Plan {
     pub actions: Vec<Action>,
     /// As it will be once the actions are taken.
     pub status: WorkloadsStatus,
-    pub wakes: Vec<Timestamp>,
+    pub requeue_times: Vec<Timestamp>,
     pub(crate) findings: Findings,
 }
 
 impl Plan {
-    /// Takes back an action that was not carried out. `held` is the last report.
-    pub fn undo(&mut self, action: &Action, held: &WorkloadsStatus, refusal: Option<Refusal>) {
+    /// Takes back an action that was not carried out. `existing` is the status before this plan.
+    pub fn undo(&mut self, action: &Action, existing: &WorkloadsStatus, refusal: Option<Refusal>) {
         let workload = action.workload.to_string();
-        let before = held
+        let before = existing
             .rollouts
             .iter()
             .find(|record| record.workload == workload);
@@ -81,7 +81,7 @@ pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> Plan {
         .collect();
     let mut rollouts: Vec<_> = states
         .iter()
-        .map(|state| (state, carried_over(snapshot.held, state, now)))
+        .map(|state| (state, carry_over_record(snapshot.existing, state, now)))
         .collect();
     let sources = snapshot
         .sources
@@ -117,7 +117,7 @@ pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> Plan {
     ] {
         list.sort();
     }
-    running(snapshot, &states, &mut plan.status, now);
+    set_running_digests(snapshot, &states, &mut plan.status, now);
     plan
 }
 
@@ -177,10 +177,10 @@ impl Planner<'_> {
         let Plan {
             status,
             findings,
-            wakes,
+            requeue_times,
             ..
         } = &mut self.plan;
-        wakes.extend(stuck_at.into_iter().chain(record.urgent_at));
+        requeue_times.extend(stuck_at.into_iter().chain(record.urgent_at));
         if is_stuck || is_expiring {
             status.stuck.push(workload.clone());
         }
@@ -193,10 +193,10 @@ impl Planner<'_> {
         if record.started.is_some() || record.urgent_at.is_some() || record.refusal.is_some() {
             status.rollouts.push(record);
         }
-        findings.note(workload, state, progress);
+        findings.add(workload, state, progress);
     }
 
-    /// Plans the workload's next move. `None` if it has no stale pod.
+    /// Plans the workload's next action. `None` if it has no stale pod.
     fn advance(
         &mut self,
         state: &RolloutState<'_>,
@@ -208,7 +208,7 @@ impl Planner<'_> {
             .max(self.snapshot.started)
             .checked_add(DEBOUNCE)
             .unwrap_or(changed);
-        self.plan.wakes.push(settled);
+        self.plan.requeue_times.push(settled);
         if let Some(blocker) = state.blocker() {
             return Some(Progress::Blocked(blocker));
         }
@@ -218,7 +218,9 @@ impl Planner<'_> {
             .is_some_and(|source| !self.sources.contains_key(source))
         {
             // No watch of this object tells when another's source is repaired.
-            self.plan.wakes.extend(self.now.checked_add(DEBOUNCE));
+            self.plan
+                .requeue_times
+                .extend(self.now.checked_add(DEBOUNCE));
         }
         // While an issuer writes one Secret after another, the rest look invalid for a moment.
         if self.now < settled {
@@ -245,7 +247,7 @@ impl Planner<'_> {
             *free -= 1;
         }
         let (start, action) = state.replace(record.started.as_ref(), self.now);
-        self.plan.wakes.push(state.stuck_at(&start));
+        self.plan.requeue_times.push(state.stuck_at(&start));
         self.plan
             .actions
             .extend(action.map(|action| Action { is_retry, ..action }));
@@ -275,9 +277,13 @@ impl Planner<'_> {
 }
 
 /// A workload's record, without a rollout that has ended.
-fn carried_over(held: &WorkloadsStatus, state: &RolloutState<'_>, now: Timestamp) -> RolloutRecord {
+fn carry_over_record(
+    existing: &WorkloadsStatus,
+    state: &RolloutState<'_>,
+    now: Timestamp,
+) -> RolloutRecord {
     let workload = state.consumer.name.to_string();
-    let before = held
+    let before = existing
         .rollouts
         .iter()
         .find(|record| record.workload == workload);
@@ -300,15 +306,15 @@ fn carried_over(held: &WorkloadsStatus, state: &RolloutState<'_>, now: Timestamp
 }
 
 /// Fills in the digests that every consumer runs. One that turns out not to be run after all is taken back.
-fn running(
+fn set_running_digests(
     snapshot: &Snapshot<'_>,
     states: &[RolloutState<'_>],
     status: &mut WorkloadsStatus,
     now: Timestamp,
 ) {
-    let held = snapshot.held;
+    let existing = snapshot.existing;
     let now = next_second(now);
-    let digest = |is_bundle: bool, wanted: &Option<String>, held: &Option<String>| {
+    let digest = |is_bundle: bool, wanted: &Option<String>, existing: &Option<String>| {
         let is_displaced = |version: &Option<Version>| {
             version
                 .as_ref()
@@ -326,21 +332,21 @@ fn running(
             })
         });
         match wanted {
-            _ if is_missed => held.clone().filter(|_| held != wanted),
+            _ if is_missed => existing.clone().filter(|_| existing != wanted),
             Some(_) if is_settled => wanted.clone(),
-            _ => held.clone(),
+            _ => existing.clone(),
         }
     };
-    status.bundle_sha256 = digest(true, &snapshot.bundle_sha256, &held.bundle_sha256);
-    status.leaf_sha256 = digest(false, &snapshot.leaf_sha256, &held.leaf_sha256);
-    let same_bundle = status.bundle_sha256 == held.bundle_sha256;
-    let same_both = same_bundle && status.leaf_sha256 == held.leaf_sha256;
+    status.bundle_sha256 = digest(true, &snapshot.bundle_sha256, &existing.bundle_sha256);
+    status.leaf_sha256 = digest(false, &snapshot.leaf_sha256, &existing.leaf_sha256);
+    let same_bundle = status.bundle_sha256 == existing.bundle_sha256;
+    let same_both = same_bundle && status.leaf_sha256 == existing.leaf_sha256;
     status.bundle_since = status
         .bundle_sha256
         .as_ref()
-        .map(|_| held.bundle_since.filter(|_| same_bundle).unwrap_or(now));
+        .map(|_| existing.bundle_since.filter(|_| same_bundle).unwrap_or(now));
     status.current_since = status
         .leaf_sha256
         .as_ref()
-        .map(|_| held.current_since.filter(|_| same_both).unwrap_or(now));
+        .map(|_| existing.current_since.filter(|_| same_both).unwrap_or(now));
 }

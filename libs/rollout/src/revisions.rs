@@ -11,8 +11,8 @@ use crate::{Consumer, Name, Pod};
 /// In a record's `keys`: all of the other keys, as one.
 pub const ALL_KEYS: &str = "*";
 /// A source with more other keys than this gets [`ALL_KEYS`], so that status stays small.
-const MOST_KEYS: usize = 16;
-const MOST_OUTAGES: usize = 4;
+const MAX_KEYS: usize = 16;
+const MAX_OUTAGES: usize = 4;
 
 /// A leaf, a bundle or another key, by its digests.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -30,7 +30,7 @@ pub struct Content {
 
 /// The leaf or the bundle of a source, as it is now.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Reading {
+pub enum ContentState {
     /// This source has no such part.
     #[default]
     Unused,
@@ -55,8 +55,8 @@ pub struct Source {
     pub name: Name,
     /// Absent if it doesn't exist.
     pub uid: Option<String>,
-    pub leaf: Reading,
-    pub bundle: Reading,
+    pub leaf: ContentState,
+    pub bundle: ContentState,
     /// The names of all its keys.
     pub keys: BTreeSet<String>,
     pub other_keys: BTreeMap<String, OtherKey>,
@@ -67,9 +67,9 @@ pub struct Source {
     pub created_at: Option<Timestamp>,
     pub written_at: Option<Timestamp>,
     /// Its issuer's word for when it last replaced other material.
-    pub stamp: Option<Timestamp>,
+    pub material_changed_at: Option<Timestamp>,
     /// Its issuer's word for when it replaced material that was not from its CAs.
-    pub ca_stamp: Option<Timestamp>,
+    pub ca_changed_at: Option<Timestamp>,
 }
 
 /// The records, brought up to date.
@@ -184,33 +184,33 @@ impl Update<'_> {
             .is_some_and(|(before, uid)| *before != names::digest(uid))
     }
 
-    fn part(&self, before: Option<&Version>, reading: &Reading) -> Option<Version> {
+    fn part(&self, before: Option<&Version>, state: &ContentState) -> Option<Version> {
         let Some(before) = before else {
-            return match reading {
-                Reading::Unused | Reading::Missing => None,
-                Reading::Invalid(content) => Some(Version {
+            return match state {
+                ContentState::Unused | ContentState::Missing => None,
+                ContentState::Invalid(content) => Some(Version {
                     displaced: Some(true),
                     ..self.first(content)
                 }),
                 // Pods could start while the object lacked it.
-                Reading::Valid(content) if self.before.is_some() => {
+                ContentState::Valid(content) if self.before.is_some() => {
                     Some(self.changed(&Version::default(), content))
                 }
-                Reading::Valid(content) => Some(self.first(content)),
+                ContentState::Valid(content) => Some(self.first(content)),
             };
         };
-        Some(match reading {
-            Reading::Unused => return None,
-            Reading::Missing => self.interrupted(before, true),
-            Reading::Invalid(content) if self.is_same(before, content) => Version {
+        Some(match state {
+            ContentState::Unused => return None,
+            ContentState::Missing => self.interrupted(before, true),
+            ContentState::Invalid(content) if self.is_same(before, content) => Version {
                 displaced: Some(true),
                 ..self.resumed(before, content)
             },
-            Reading::Invalid(_) => self.interrupted(before, false),
-            Reading::Valid(content) if self.is_same(before, content) => {
+            ContentState::Invalid(_) => self.interrupted(before, false),
+            ContentState::Valid(content) if self.is_same(before, content) => {
                 self.resumed(before, content)
             }
-            Reading::Valid(content) => self.changed(before, content),
+            ContentState::Valid(content) => self.changed(before, content),
         })
     }
 
@@ -222,7 +222,7 @@ impl Update<'_> {
     /// Material that is not on record. Only its issuer can say whether it replaced other material.
     fn first(&self, content: &Content) -> Version {
         let source = self.source;
-        let changed_at = source.stamp.map(next_second);
+        let changed_at = source.material_changed_at.map(next_second);
         let reissued_at = changed_at.filter(|_| source.is_reissuing);
         let issued_at = content
             .issued_at
@@ -236,7 +236,7 @@ impl Update<'_> {
         Version {
             changed_at,
             ca_changed_at: reissued_at
-                .or(source.ca_stamp.map(next_second))
+                .or(source.ca_changed_at.map(next_second))
                 .filter(|_| content.ca.is_some()),
             added_at: source.created_at.map(next_second),
             issued_at: issued_at.filter(|time| changed_at.is_none() && has_older_pod(time)),
@@ -280,7 +280,7 @@ impl Update<'_> {
         let noticed = whole_second(self.now)
             .checked_sub(SignedDuration::from_secs(1))
             .unwrap_or(self.now);
-        if version.outages.len() >= MOST_OUTAGES {
+        if version.outages.len() >= MAX_OUTAGES {
             version.outages.remove(0);
         }
         version.outages.push(Outage {
@@ -387,7 +387,7 @@ impl Update<'_> {
         if self.source.name.kind != "Secret" && self.users.is_empty() {
             return BTreeMap::new();
         }
-        if all.len() <= MOST_KEYS {
+        if all.len() <= MAX_KEYS {
             return all.clone();
         }
         let lines: String = all

@@ -41,7 +41,7 @@ impl Part<'_> {
     }
 
     /// When it changed, if the pod is from before that.
-    fn changed_under(&self, pod: &Pod) -> Option<Timestamp> {
+    fn changed_after(&self, pod: &Pod) -> Option<Timestamp> {
         self.version
             .changed_at
             .filter(|changed| pod.created < *changed)
@@ -75,7 +75,7 @@ impl Part<'_> {
     }
 
     /// When it changed, if the pod's node still serves the immutable object that it replaced.
-    fn withheld_from(&self, pod: &Pod) -> Option<Timestamp> {
+    fn node_cached_since(&self, pod: &Pod) -> Option<Timestamp> {
         let cache = self
             .record
             .node_cache
@@ -115,9 +115,9 @@ pub struct Missed<'a> {
     /// The way to bring it to the pod.
     pub policy: Policy,
     /// The pod's node still serves the immutable object that it replaced.
-    pub is_withheld: bool,
+    pub is_node_cached: bool,
     /// The pod is new, and lacks it only for that reason.
-    pub is_only_withheld: bool,
+    pub is_only_node_cached: bool,
 }
 
 /// A pod that runs older material of this object.
@@ -151,8 +151,8 @@ impl<'a> RolloutState<'a> {
             for used in &pod.uses {
                 if let Some(record) = own.get(&used.source) {
                     all.extend(parts(used, record, true));
-                } else if let Some(neighbour) = snapshot.neighbours.get(&used.source) {
-                    all.extend(parts(used, &neighbour.record, false));
+                } else if let Some(foreign_source) = snapshot.foreign_sources.get(&used.source) {
+                    all.extend(parts(used, &foreign_source.record, false));
                 }
             }
             all
@@ -213,7 +213,7 @@ impl<'a> RolloutState<'a> {
     }
 
     /// Whether a pod has neither the new CA nor a leaf of it. Only a change that had no stages leaves one so.
-    pub fn is_cut_off(&self) -> bool {
+    pub fn lacks_new_ca(&self) -> bool {
         self.stale.iter().any(|stale| {
             let lacks = |kind| {
                 stale
@@ -276,15 +276,15 @@ fn missed<'a>(
             .any(|short| short == part.short_revision());
     let is_marked = !part.version.sha256.is_empty() && is_reloaded || has_hash;
     let by_age = part
-        .changed_under(pod)
+        .changed_after(pod)
         .max(part.arrived_after(pod))
         .filter(|_| !is_marked);
-    let withheld = part.withheld_from(pod);
+    let node_cached = part.node_cached_since(pod);
     Some(Missed {
-        since: by_age.or(withheld)?,
+        since: by_age.or(node_cached)?,
         policy: policies.for_part(pod, &part),
-        is_withheld: withheld.is_some(),
-        is_only_withheld: by_age.is_none(),
+        is_node_cached: node_cached.is_some(),
+        is_only_node_cached: by_age.is_none(),
         part,
     })
 }
@@ -298,7 +298,7 @@ struct Policies {
 impl Policies {
     fn of(snapshot: &Snapshot<'_>, consumer: &Consumer, parts: &[Part<'_>]) -> Self {
         let mut policies = Self {
-            usual: chosen(snapshot.rollout, snapshot.home, consumer),
+            usual: configured_policy(snapshot.rollout, snapshot.default_namespace, consumer),
             on_trust_change: snapshot.rollout.on_trust_change,
         };
         let sources: BTreeSet<_> = parts
@@ -306,17 +306,18 @@ impl Policies {
             .filter(|part| !part.is_own)
             .map(|part| &part.used.source)
             .collect();
-        for neighbour in sources
+        for foreign_source in sources
             .into_iter()
-            .filter_map(|source| snapshot.neighbours.get(source))
+            .filter_map(|source| snapshot.foreign_sources.get(source))
         {
-            policies.usual =
-                policies
-                    .usual
-                    .max(chosen(&neighbour.rollout, &neighbour.home, consumer));
+            policies.usual = policies.usual.max(configured_policy(
+                &foreign_source.rollout,
+                &foreign_source.default_namespace,
+                consumer,
+            ));
             policies.on_trust_change = policies
                 .on_trust_change
-                .max(neighbour.rollout.on_trust_change);
+                .max(foreign_source.rollout.on_trust_change);
         }
         policies
     }
@@ -332,7 +333,7 @@ impl Policies {
         if part.is_trust_change(pod) && self.on_trust_change > Policy::Reload {
             return self.on_trust_change;
         }
-        if part.used.is_refreshed && part.withheld_from(pod).is_none() {
+        if part.used.is_refreshed && part.node_cached_since(pod).is_none() {
             Policy::Reload
         } else {
             Policy::Restart
@@ -362,14 +363,18 @@ pub fn short_revisions(parts: &[Part<'_>]) -> String {
     .join(",")
 }
 
-fn chosen(rollout: &Rollout, home: &str, consumer: &Consumer) -> Policy {
+fn configured_policy(rollout: &Rollout, default_namespace: &str, consumer: &Consumer) -> Policy {
     let Name {
         namespace,
         kind,
         name,
     } = &consumer.name;
     let listed = rollout.overrides.iter().find(|it| {
-        (&it.kind, &it.name, it.namespace.as_deref().unwrap_or(home)) == (kind, name, namespace)
+        (
+            &it.kind,
+            &it.name,
+            it.namespace.as_deref().unwrap_or(default_namespace),
+        ) == (kind, name, namespace)
     });
     let annotated = consumer
         .workload

@@ -14,7 +14,7 @@ fn at(second: i64) -> Timestamp {
 /// A Secret whose leaf has a tenth of its life left in second 900, and which was written in second 100.
 fn secret(leaf: &str, bundle: &str) -> Source {
     let valid = |sha256: &str| {
-        Reading::Valid(Content {
+        ContentState::Valid(Content {
             sha256: sha256.repeat(16),
             urgent_at: Some(at(900)),
             ..Content::default()
@@ -57,35 +57,35 @@ fn deployment(name: &str, edit: impl Fn(&mut Pod)) -> Consumer {
     }
 }
 
-/// What is planned in that second, after the report `held`, or after one about leaf `1` and bundle `a`.
+/// What is planned in that second, after the report `existing`, or after one about leaf `1` and bundle `a`.
 fn planned(
     policy: Policy,
     source: &Source,
     consumers: &[Consumer],
-    held: Option<&WorkloadsStatus>,
+    existing: Option<&WorkloadsStatus>,
     second: i64,
 ) -> Plan {
     let first = WorkloadsStatus {
         material: record(&[], &[secret("1", "a")], &[], at(0)),
         ..WorkloadsStatus::default()
     };
-    let held = held.unwrap_or(&first);
+    let existing = existing.unwrap_or(&first);
     let snapshot = Snapshot {
         rollout: &Rollout {
             policy,
             ..Rollout::default()
         },
-        home: "n",
+        default_namespace: "n",
         sources: std::slice::from_ref(source),
         material: record(
-            &held.material,
+            &existing.material,
             std::slice::from_ref(source),
             consumers,
             at(second),
         ),
-        neighbours: Default::default(),
+        foreign_sources: Default::default(),
         consumers,
-        held,
+        existing,
         bundle_sha256: Some("bundle".into()),
         leaf_sha256: Some("leaf".into()),
         started: at(0),
@@ -93,9 +93,9 @@ fn planned(
     plan(&snapshot, at(second))
 }
 
-fn moves(plan: &Plan) -> String {
+fn operations(plan: &Plan) -> String {
     let kind = |action: &Action| {
-        format!("{:?}", action.move_)
+        format!("{:?}", action.operation)
             .split(' ')
             .next()
             .unwrap()
@@ -110,7 +110,7 @@ fn moves(plan: &Plan) -> String {
 fn only_a_pod_from_before_a_change_is_moved() {
     let (same, leaf, bundle) = (secret("1", "a"), secret("2", "a"), secret("1", "b"));
     let unfit = Source {
-        bundle: Reading::Invalid(Content::default()),
+        bundle: ContentState::Invalid(Content::default()),
         ..leaf.clone()
     };
     let cases: [(_, _, Edit, _, _, _); 11] = [
@@ -171,7 +171,7 @@ fn only_a_pod_from_before_a_change_is_moved() {
     for (place, (policy, source, edit, second, expected, reason)) in cases.into_iter().enumerate() {
         let plan = planned(policy, source, &[deployment("a", edit)], None, second);
         assert_eq!(
-            (&*moves(&plan), &*plan.condition().reason),
+            (&*operations(&plan), &*plan.condition().reason),
             (expected, reason),
             "case {place}"
         );
@@ -185,7 +185,7 @@ fn a_stuck_workload_holds_the_next_until_its_leaf_has_a_tenth_left() {
         [deployment("a", |_| {}), deployment("b", |_| {})],
     );
     let first = planned(Policy::Evict, &source, &both, None, 103);
-    assert_eq!(moves(&first), "Evict a");
+    assert_eq!(operations(&first), "Evict a");
     both[0] = deployment("a", |pod| (pod.created, pod.is_ready) = (at(104), false));
     for (second, expected, reason, unavailable) in [
         (403, "", "RollingOut", 0),
@@ -195,7 +195,7 @@ fn a_stuck_workload_holds_the_next_until_its_leaf_has_a_tenth_left() {
         let plan = planned(Policy::Evict, &source, &both, Some(&first.status), second);
         assert_eq!(
             (
-                &*moves(&plan),
+                &*operations(&plan),
                 &*plan.condition().reason,
                 plan.status.unavailable.len()
             ),
@@ -244,7 +244,7 @@ fn a_workload_of_another_kind_goes_on_after_it_has_scaled_down() {
     .status;
     for (second, expected) in [(104, ""), (403, "Evict r")] {
         assert_eq!(
-            moves(&planned(
+            operations(&planned(
                 Policy::Restart,
                 &secret("2", "a"),
                 &of(&["b"]),
@@ -291,7 +291,7 @@ fn material_that_returns_reaches_a_pod_that_started_in_between() {
         ..secret("1", "a")
     };
     assert_eq!(
-        moves(&planned(
+        operations(&planned(
             Policy::Restart,
             &returned,
             &[between],
@@ -311,7 +311,7 @@ fn a_record_from_a_release_gains_its_new_fields_and_moves_nothing() {
     }]});
     let released: WorkloadsStatus = serde_json::from_value(released).unwrap();
     let mut source = secret("1", "a");
-    let Reading::Valid(leaf) = &mut source.leaf else {
+    let ContentState::Valid(leaf) = &mut source.leaf else {
         panic!("no leaf")
     };
     (leaf.chain, leaf.ca) = (Some("chain".into()), Some("ca".into()));
@@ -345,7 +345,7 @@ fn a_record_from_a_release_gains_its_new_fields_and_moves_nothing() {
     source.keys.insert("all.pem".into());
     let overlooked = deployment("a", |pod| pod.uses[0].key = Some("all.pem".into()));
     assert_eq!(
-        moves(&planned(
+        operations(&planned(
             Policy::Restart,
             &source,
             &[overlooked],
@@ -379,7 +379,7 @@ fn another_key_counts_when_its_value_changes_and_not_when_it_is_added() {
         let added = planned(Policy::Restart, &with("x", "first"), &whole, None, 103);
         assert!(added.actions.is_empty() && added.status.material[0].keys.len() == 1);
         let then = |source| {
-            moves(&planned(
+            operations(&planned(
                 Policy::Restart,
                 &source,
                 &whole,
@@ -429,7 +429,7 @@ fn only_a_node_that_has_had_no_user_in_between_serves_an_immutable_secrets_succe
             Some(&before),
             103,
         );
-        assert_eq!(moves(&replaced), "Restart w");
+        assert_eq!(operations(&replaced), "Restart w");
         let after = planned(
             Policy::Reload,
             &successor,
@@ -438,7 +438,7 @@ fn only_a_node_that_has_had_no_user_in_between_serves_an_immutable_secrets_succe
             105,
         );
         assert_eq!(
-            (&*moves(&after), &*after.condition().reason),
+            (&*operations(&after), &*after.condition().reason),
             ("", expected)
         );
     }
@@ -472,7 +472,11 @@ fn a_workload_that_was_down_before_holds_up_no_other() {
         500,
     );
     assert_eq!(
-        (&*moves(&first), &*moves(&later), later.status.stuck.len()),
+        (
+            &*operations(&first),
+            &*operations(&later),
+            later.status.stuck.len()
+        ),
         ("Restart a", "Restart b", 0)
     );
 }
@@ -494,7 +498,7 @@ fn the_last_ready_pod_is_not_evicted_while_another_is_starting() {
         };
         let first = planned(Policy::Evict, &source, &of("a", unready), None, 103).status;
         assert_eq!(
-            moves(&planned(
+            operations(&planned(
                 Policy::Evict,
                 &source,
                 &of("a2", starting),
@@ -564,7 +568,7 @@ fn what_cannot_be_rolled_is_named_at_once_and_is_stuck_once_its_certificate_is_a
     };
     let consumers = [workload("w", operated, &[("a", |_| {})])];
     assert_eq!(
-        moves(&planned(
+        operations(&planned(
             Policy::Restart,
             &secret("2", "a"),
             &consumers,

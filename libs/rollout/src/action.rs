@@ -1,4 +1,4 @@
-//! The next move for one workload, or what keeps it from moving.
+//! The next action for one workload, or what keeps it from moving.
 
 use std::collections::BTreeSet;
 
@@ -10,10 +10,10 @@ use crate::state::{RolloutState, hash, short_revisions};
 use crate::{Name, Pod, Strategy, Workload};
 
 /// How long a workload may go without a new pod before it counts as stuck, unless its own deadline is shorter.
-const PATIENCE: SignedDuration = SignedDuration::from_mins(5);
+const MAX_PROGRESS_DEADLINE: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Move {
+pub enum Operation {
     /// Puts the hash on the template.
     Restart {
         hash: String,
@@ -39,14 +39,14 @@ pub struct ReloadedPod {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Action {
     pub workload: Name,
-    pub move_: Move,
-    /// What changed, for the Event. Absent for a later move of the same rollout.
+    pub operation: Operation,
+    /// What changed, for the Event. Absent for a later action of the same rollout.
     pub cause: Option<String>,
     /// It would begin a rollout that was refused before. One free slot lets all of those try, until one succeeds.
     pub is_retry: bool,
 }
 
-/// Why gridtls makes no move on a workload that has stale pods.
+/// Why gridtls takes no action on a workload that has stale pods.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Blocker {
     /// Its pods would not come back, or would lose their work.
@@ -69,7 +69,10 @@ impl RolloutState<'_> {
             return None;
         }
         if self.replaceable().next().is_none() {
-            let is_left_to_finish = self.stale.iter().any(|stale| !self.comes_back(stale.pod));
+            let is_left_to_finish = self
+                .stale
+                .iter()
+                .any(|stale| !self.is_restartable(stale.pod));
             return self
                 .node_cache()
                 .or(is_left_to_finish.then_some(Blocker::RunsToCompletion));
@@ -94,7 +97,7 @@ impl RolloutState<'_> {
         let mut source = None;
         let mut nodes = BTreeSet::new();
         for stale in &self.stale {
-            if let Some(missed) = stale.missed.iter().find(|missed| missed.is_withheld) {
+            if let Some(missed) = stale.missed.iter().find(|missed| missed.is_node_cached) {
                 source = Some(missed.part.used.source.clone());
                 nodes.insert(stale.pod.node.clone());
             }
@@ -108,7 +111,11 @@ impl RolloutState<'_> {
     pub fn wants_pods(&self) -> bool {
         match &self.consumer.workload {
             Some(workload) => workload.wanted > 0,
-            None => self.consumer.pods.iter().any(|pod| self.comes_back(pod)),
+            None => self
+                .consumer
+                .pods
+                .iter()
+                .any(|pod| self.is_restartable(pod)),
         }
     }
 
@@ -151,7 +158,11 @@ impl RolloutState<'_> {
             .map(|pod| pod.created)
             .fold(start.at, Timestamp::max);
         progress
-            .checked_add(deadline.unwrap_or(PATIENCE).min(PATIENCE))
+            .checked_add(
+                deadline
+                    .unwrap_or(MAX_PROGRESS_DEADLINE)
+                    .min(MAX_PROGRESS_DEADLINE),
+            )
             .unwrap_or(progress)
     }
 
@@ -201,7 +212,7 @@ impl RolloutState<'_> {
                 parts: short_revisions(&stale.parts),
             });
         }
-        (!pods.is_empty()).then(|| self.action(Move::Reload { pods }, true))
+        (!pods.is_empty()).then(|| self.action(Operation::Reload { pods }, true))
     }
 
     /// Replaces its pods, or goes on with that. `before` is the rollout so far.
@@ -223,7 +234,7 @@ impl RolloutState<'_> {
                 return (
                     start,
                     Some(self.action(
-                        Move::Restart {
+                        Operation::Restart {
                             hash: self.hash.clone(),
                         },
                         true,
@@ -241,7 +252,7 @@ impl RolloutState<'_> {
         };
         let is_first = start.evicted.replace(pod.uid.clone()).is_none();
         let action = self.action(
-            Move::Evict {
+            Operation::Evict {
                 pod: pod.name.clone(),
                 uid: pod.uid.clone(),
             },
@@ -303,7 +314,7 @@ impl RolloutState<'_> {
         (!workload.is_controlled || workload.strategy == Strategy::All).then_some(workload)
     }
 
-    fn comes_back(&self, pod: &Pod) -> bool {
+    fn is_restartable(&self, pod: &Pod) -> bool {
         !pod.runs_to_completion && !matches!(self.consumer.name.kind.as_str(), "Pod" | "Job")
     }
 
@@ -312,10 +323,10 @@ impl RolloutState<'_> {
         let stale = self
             .stale
             .iter()
-            .filter(|stale| !stale.missed.iter().all(|missed| missed.is_only_withheld));
+            .filter(|stale| !stale.missed.iter().all(|missed| missed.is_only_node_cached));
         stale
             .map(|stale| stale.pod)
-            .filter(|pod| !pod.is_terminating && self.comes_back(pod))
+            .filter(|pod| !pod.is_terminating && self.is_restartable(pod))
     }
 
     fn new_pods(&self) -> impl Iterator<Item = &Pod> {
@@ -351,7 +362,7 @@ impl RolloutState<'_> {
         counted.count().try_into().unwrap_or(i32::MAX)
     }
 
-    fn action(&self, move_: Move, is_first: bool) -> Action {
+    fn action(&self, operation: Operation, is_first: bool) -> Action {
         let sources: BTreeSet<_> = self
             .missed()
             .map(|part| part.used.source.to_string())
@@ -359,7 +370,7 @@ impl RolloutState<'_> {
         let cause = is_first.then(|| names::listed(&Vec::from_iter(sources)));
         Action {
             workload: self.consumer.name.clone(),
-            move_,
+            operation,
             cause,
             is_retry: false,
         }
