@@ -178,7 +178,7 @@ impl Shared {
     async fn converse(self: Arc<Self>, stream: TcpStream) -> Result<()> {
         let config = pki::tls::server_config(
             lock(&self.front).as_ref().context("the proxy is down")?,
-            Clients::JudgedLater,
+            Clients::VerifiedByCaller,
         )?;
         stream.set_nodelay(true)?;
         let stream = TlsAcceptor::from(config).accept(stream).await?;

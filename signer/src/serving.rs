@@ -63,7 +63,7 @@ pub async fn keep(hub: &Hub) -> anyhow::Result<()> {
             let pair = signing.issue_pair(&spec(&signing, &hub.flags, now), now)?;
             serving.tls = Some((
                 pair.leaf().clone(),
-                pki::tls::server_config(&pair, Clients::JudgedLater)?,
+                pki::tls::server_config(&pair, Clients::VerifiedByCaller)?,
             ));
         }
         hub.ctx.set_ready(Ok(()));

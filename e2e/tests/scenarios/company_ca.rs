@@ -142,7 +142,7 @@ fn identities_carry_the_chain_through_a_rotation_and_the_ca_that_signs_comes_fir
     let pair = e2e::cluster::serving_pair(&first)?;
     let chain = pki::Chain::from_pem(pair.leaf().to_pem() + &pem(&[&first, &policy]))?;
     let pair = pki::KeyPair::new(chain, pair.key().clone())?;
-    let config = pki::tls::server_config(&pair, pki::tls::Clients::JudgedLater)?;
+    let config = pki::tls::server_config(&pair, pki::tls::Clients::VerifiedByCaller)?;
     let impostor = std::net::TcpListener::bind(("127.0.0.1", hub.signer_port))?;
     std::thread::spawn(move || {
         impostor

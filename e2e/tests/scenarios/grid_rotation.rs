@@ -137,7 +137,8 @@ fn a_hub_and_three_sites_rotate_while_one_is_offline() -> Result<()> {
     // Whoever has the retired CA's key takes the signer's place. The site still has that CA in its join.yaml.
     hub.stop("signer")?;
     let impostor = std::net::TcpListener::bind(("127.0.0.1", hub.signer_port))?;
-    let config = pki::tls::server_config(&serving_pair(&old)?, pki::tls::Clients::JudgedLater)?;
+    let config =
+        pki::tls::server_config(&serving_pair(&old)?, pki::tls::Clients::VerifiedByCaller)?;
     std::thread::spawn(move || {
         impostor
             .incoming()

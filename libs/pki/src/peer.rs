@@ -1,4 +1,4 @@
-//! Judges the certificate that the other end of a connection presents.
+//! Validates the certificate that the other end of a connection presents.
 
 use jiff::Timestamp;
 
@@ -19,8 +19,8 @@ pub enum PeerError {
 }
 
 impl From<ValidationError> for PeerError {
-    fn from(fault: ValidationError) -> Self {
-        match fault.kind {
+    fn from(error: ValidationError) -> Self {
+        match error.kind {
             ValidationErrorKind::Expired => Self::Expired,
             ValidationErrorKind::NameMismatch
             | ValidationErrorKind::DnsNameMissing

@@ -46,7 +46,7 @@ pub fn client_config(
 }
 
 /// A client that accepts a server if it holds its leaf's key and `check` passes. `check` is given the server's chain,
-/// the name that was dialled, and the time. [`peer_fault`] gets its verdict back out of a failed handshake.
+/// the name that was dialled, and the time. [`peer_error`] gets its result back out of a failed handshake.
 pub fn client_config_checking(
     identity: Option<&KeyPair>,
     check: impl Fn(&Chain, &str, Timestamp) -> Result<(), PeerError> + Send + Sync + 'static,
@@ -71,15 +71,15 @@ pub enum Clients<'a> {
     /// Only those with a current certificate from one of these CAs.
     IssuedBy(&'a Bundle),
     /// Anyone. A client that presents a certificate proves that it holds the key, and nothing more: the
-    /// application must judge [`peer_chain`] itself.
-    JudgedLater,
+    /// application must validate [`peer_chain`] itself.
+    VerifiedByCaller,
 }
 
 /// A server that presents `identity`.
 pub fn server_config(identity: &KeyPair, clients: Clients<'_>) -> Result<Arc<ServerConfig>, Error> {
     let verifier: Arc<dyn ClientCertVerifier> = match clients {
         Clients::Anonymous => WebPkiClientVerifier::no_client_auth(),
-        Clients::JudgedLater => Arc::new(KeyHolder),
+        Clients::VerifiedByCaller => Arc::new(KeyHolder),
         Clients::IssuedBy(trust) => {
             let mut roots = RootCertStore::empty();
             trust
@@ -106,7 +106,7 @@ pub fn peer_chain(connection: &CommonState) -> Option<Chain> {
 }
 
 /// Why we refused the server, if that is how a client's handshake failed.
-pub fn peer_fault(error: &io::Error) -> Option<PeerError> {
+pub fn peer_error(error: &io::Error) -> Option<PeerError> {
     match error.get_ref()?.downcast_ref()? {
         rustls::Error::InvalidCertificate(CertificateError::Other(other)) => Some(
             other
@@ -185,7 +185,7 @@ impl<F: Fn(&Chain, &str, Timestamp) -> Result<(), PeerError> + Send + Sync> Serv
             .map_err(|_| PeerError::Untrusted)
             .and_then(|chain| (self.0)(&chain, &name.to_str(), now))
             .map(|()| ServerCertVerified::assertion())
-            .map_err(|fault| CertificateError::Other(OtherError(Arc::new(fault))).into())
+            .map_err(|error| CertificateError::Other(OtherError(Arc::new(error))).into())
     }
 
     verify_handshake_signatures!();

@@ -56,7 +56,7 @@ pub struct Expected<'a> {
     pub usages: Usages,
 }
 
-/// Reads `tls.crt` and `tls.key`, and judges them as the identity of `site`.
+/// Reads `tls.crt` and `tls.key`, and validates them as the identity of `site`.
 pub fn validate_identity(
     crt: &[u8],
     key: &[u8],
@@ -68,7 +68,7 @@ pub fn validate_identity(
     check_identity(pair.chain(), trust, site, now).map(|()| pair)
 }
 
-/// Reads `tls.crt` and `tls.key`, and judges them against `expected`.
+/// Reads `tls.crt` and `tls.key`, and validates them against `expected`.
 pub fn validate_leaf(
     crt: &[u8],
     key: &[u8],
@@ -79,7 +79,7 @@ pub fn validate_leaf(
     check_leaf(pair.chain(), expected, now).map(|()| pair)
 }
 
-/// Judges `chain` as the identity of `site`. Dates come last, so `Expired` means that nothing else is wrong.
+/// Validates `chain` as the identity of `site`. Dates come last, so `Expired` means that nothing else is wrong.
 pub fn check_identity(
     chain: &Chain,
     trust: &Bundle,
@@ -88,20 +88,20 @@ pub fn check_identity(
 ) -> Result<(), ValidationError> {
     let leaf = chain.leaf();
     if leaf.is_ca() {
-        return fault(
+        return invalid(
             ValidationErrorKind::Unusable,
             "the certificate is a CA, not a leaf",
         );
     }
     let path = valid_path(chain, Some(trust), Usages::BOTH, now)?;
     if leaf.uris() != [site.spiffe_id()] {
-        return fault(
+        return invalid(
             ValidationErrorKind::NameMismatch,
             format!("the certificate's only URI must be {}", site.spiffe_id()),
         );
     }
     if !leaf.dns_names().contains(&site.dns_name()) {
-        return fault(
+        return invalid(
             ValidationErrorKind::DnsNameMissing,
             format!("the certificate lacks the DNS name {}", site.dns_name()),
         );
@@ -111,12 +111,12 @@ pub fn check_identity(
             "the certificate's only organization must be O={}",
             site.name
         );
-        return fault(ValidationErrorKind::OrganizationMismatch, message);
+        return invalid(ValidationErrorKind::OrganizationMismatch, message);
     }
     rules::check_dates(&path, now)
 }
 
-/// Judges `chain` against `expected`. Dates come last, so `Expired` means that nothing else is wrong.
+/// Validates `chain` against `expected`. Dates come last, so `Expired` means that nothing else is wrong.
 ///
 /// Any CA of `expected.trust` may end the path, as in Go. [`check_root`] tells whether OpenSSL agrees.
 pub fn check_leaf(
@@ -133,7 +133,7 @@ pub fn check_leaf(
         .chain(addresses)
         .find(|name| !chain.leaf().covers(name))
     {
-        return fault(
+        return invalid(
             ValidationErrorKind::DnsNameMissing,
             format!("the certificate does not cover {name}"),
         );
@@ -142,7 +142,7 @@ pub fn check_leaf(
 }
 
 /// Fails if `chain` leads to an intermediate CA of `trust` but to no root. Go accepts such a chain and OpenSSL
-/// doesn't, so the fault is one to report, but no reason to hold back a renewal.
+/// doesn't, so the error is one to report, but no reason to hold back a renewal.
 pub fn check_root(chain: &Chain, trust: &Bundle, now: Timestamp) -> Result<(), ValidationError> {
     let path = path::to_trusted(chain, trust, Usages::default(), now).unwrap_or_default();
     let Some(last) = path.last().filter(|last| !last.is_root()) else {
@@ -152,7 +152,7 @@ pub fn check_root(chain: &Chain, trust: &Bundle, now: Timestamp) -> Result<(), V
     let message = format!(
         "the trusted CA {name} is an intermediate, which OpenSSL refuses without its issuer {issuer}"
     );
-    fault(ValidationErrorKind::Untrusted, message)
+    invalid(ValidationErrorKind::Untrusted, message)
 }
 
 /// The best path, if it keeps every rule but those on dates.
@@ -182,13 +182,13 @@ fn read(crt: &[u8], key: &[u8]) -> Result<KeyPair, ValidationError> {
     let chain = Chain::from_pem(crt).map_err(unreadable("the certificate"))?;
     let key = PrivateKey::from_pem(key).map_err(unreadable("the key"))?;
     KeyPair::new(chain, key).or_else(|_| {
-        fault(
+        invalid(
             ValidationErrorKind::KeyMismatch,
             "the key does not belong to the certificate",
         )
     })
 }
 
-fn fault<T>(kind: ValidationErrorKind, message: impl Into<String>) -> Result<T, ValidationError> {
+fn invalid<T>(kind: ValidationErrorKind, message: impl Into<String>) -> Result<T, ValidationError> {
     Err(ValidationError::new(kind, message))
 }

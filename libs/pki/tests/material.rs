@@ -40,7 +40,7 @@ fn openssl(folder: &tempfile::TempDir, arguments: &str) -> Outcome<String> {
 }
 
 #[test]
-fn every_kind_of_key_in_every_form_is_judged_alike() -> Outcome {
+fn every_kind_of_key_in_every_form_is_validated_alike() -> Outcome {
     let (folder, (ca, stranger)) = (tempfile::tempdir()?, issued(HOUR, Timestamp::now())?);
     std::fs::write(
         folder.path().join("ca.pem"),
@@ -81,7 +81,7 @@ fn every_kind_of_key_in_every_form_is_judged_alike() -> Outcome {
             ),
         )?;
         let chain = leaf + &ca.certificate().to_pem();
-        let judge = |crt: &str, key: &str| {
+        let validate = |crt: &str, key: &str| {
             validate_identity(
                 crt.as_bytes(),
                 key.as_bytes(),
@@ -90,21 +90,21 @@ fn every_kind_of_key_in_every_form_is_judged_alike() -> Outcome {
                 Timestamp::now(),
             )
         };
-        let clean = judge(&chain, &key).map_err(|fault| format!("{recipe}: {fault}"))?;
+        let clean = validate(&chain, &key).map_err(|error| format!("{recipe}: {error}"))?;
         for form in forms {
             assert_eq!(
-                judge(&form(&chain), &form(&key)).as_ref(),
+                validate(&form(&chain), &form(&key)).as_ref(),
                 Ok(&clean),
                 "{recipe}"
             );
             let mismatched = [
-                judge(&form(&chain), &form(&stranger.key().to_pem())),
-                judge(&stranger.chain().to_pem(), &form(&key)),
+                validate(&form(&chain), &form(&stranger.key().to_pem())),
+                validate(&stranger.chain().to_pem(), &form(&key)),
             ];
             assert!(mismatched.iter().all(|outcome| {
                 outcome
                     .as_ref()
-                    .is_err_and(|fault| fault.kind == ValidationErrorKind::KeyMismatch)
+                    .is_err_and(|error| error.kind == ValidationErrorKind::KeyMismatch)
             }));
         }
     }
@@ -197,8 +197,8 @@ proptest! {
                 bytes
             });
             for (crt, key) in [(crt, pair.key().to_pem().into_bytes()), (pair.chain().to_pem().into_bytes(), key)] {
-                let judged = validate_identity(&crt, &key, &ca.certificate().clone().into(), &east(), now);
-                prop_assert!(judged.is_err() || judged.is_ok_and(|read| read.key() == pair.key() && read.leaf().not_after() == pair.leaf().not_after()));
+                let validated = validate_identity(&crt, &key, &ca.certificate().clone().into(), &east(), now);
+                prop_assert!(validated.is_err() || validated.is_ok_and(|read| read.key() == pair.key() && read.leaf().not_after() == pair.leaf().not_after()));
             }
             prop_assert!(Csr::from_pem(csr).iter().all(|csr| csr.public_key() == pair.key().public_key()));
         }

@@ -84,7 +84,7 @@ async fn connect(
 }
 
 fn handshake_error(error: io::Error) -> Error {
-    if let Some(error) = pki::tls::peer_fault(&error) {
+    if let Some(error) = pki::tls::peer_error(&error) {
         Error::ServerCertificate(error)
     } else if alert(&error).is_some_and(is_about_our_certificate) {
         Error::IdentityRefused

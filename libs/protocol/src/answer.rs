@@ -42,12 +42,12 @@ impl Issued {
         }
         // A clock that is behind the signer's is no cause to throw away what an invite paid for.
         let at = now.max(pair.leaf().not_before());
-        if let Err(fault) = pki::check_identity(pair.chain(), &returned, site, at) {
-            let is_expired = fault.kind == pki::ValidationErrorKind::Expired;
+        if let Err(error) = pki::check_identity(pair.chain(), &returned, site, at) {
+            let is_expired = error.kind == pki::ValidationErrorKind::Expired;
             return invalid(if is_expired {
                 "its certificate or CA has expired"
             } else {
-                &fault.message
+                &error.message
             });
         }
         let bundle = self.ca_bundle.as_deref().filter(|pem| !pem.is_empty());

@@ -49,7 +49,7 @@ impl Connection {
             let tcp = dial(&url).await.map_err(|error| unreachable(&*error))?;
             tls.connect(name, tcp)
                 .await
-                .map_err(|error| match pki::tls::peer_fault(&error) {
+                .map_err(|error| match pki::tls::peer_error(&error) {
                     Some(PeerError::Expired) => ConnectError::Lapsed,
                     Some(_) => ConnectError::Untrusted,
                     None => unreachable(&error),

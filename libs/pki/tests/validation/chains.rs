@@ -272,7 +272,7 @@ const STRICTER: &[(&str, &str, Change)] = &[
 ];
 
 /// For server use and for client use: our message, and that of `openssl`. An empty one accepts the chain.
-fn verdicts(folder: &Folder, changes: &[Change]) -> Outcome<Vec<(String, String)>> {
+fn results(folder: &Folder, changes: &[Change]) -> Outcome<Vec<(String, String)>> {
     let mut company = Company::default();
     for change in changes {
         change(&mut company);
@@ -281,7 +281,7 @@ fn verdicts(folder: &Folder, changes: &[Change]) -> Outcome<Vec<(String, String)
     let both = |usages| {
         let ours = validate(&chain, &trust, usages)
             .err()
-            .map(|fault| fault.message);
+            .map(|error| error.message);
         (
             ours.unwrap_or_default(),
             folder.verify(usages).err().unwrap_or_default(),
@@ -295,12 +295,12 @@ fn what_openssl_accepts_is_valid() -> Outcome {
     let folder = Folder::new()?;
     let mut wrong = Vec::new();
     for (name, change) in ACCEPTED {
-        let verdicts = verdicts(&folder, &[*change])?;
-        if verdicts
+        let results = results(&folder, &[*change])?;
+        if results
             .iter()
             .any(|(ours, theirs)| !ours.is_empty() || !theirs.is_empty())
         {
-            wrong.push((name, verdicts));
+            wrong.push((name, results));
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
@@ -312,12 +312,12 @@ fn what_openssl_refuses_is_refused_with_its_cause() -> Outcome {
     let folder = Folder::new()?;
     let mut wrong = Vec::new();
     for (name, cause, change) in REFUSED {
-        let verdicts = verdicts(&folder, &[*change])?;
-        let agree = verdicts
+        let results = results(&folder, &[*change])?;
+        let agree = results
             .iter()
             .all(|(ours, theirs)| ours.is_empty() == theirs.is_empty());
-        if !agree || !verdicts.iter().any(|(ours, _)| ours.contains(cause)) {
-            wrong.push((name, verdicts));
+        if !agree || !results.iter().any(|(ours, _)| ours.contains(cause)) {
+            wrong.push((name, results));
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
@@ -325,7 +325,7 @@ fn what_openssl_refuses_is_refused_with_its_cause() -> Outcome {
 }
 
 #[test]
-fn seeded_combinations_get_the_verdict_of_openssl() -> Outcome {
+fn seeded_combinations_get_the_result_of_openssl() -> Outcome {
     let folder = Folder::new()?;
     let number =
         |name, default| std::env::var(name).map_or(Ok(default), |text| text.parse::<u64>());
@@ -348,7 +348,7 @@ fn seeded_combinations_get_the_verdict_of_openssl() -> Outcome {
         if names.contains(&"the root in the chain") && names.contains(&"a cross-signed root") {
             continue;
         }
-        for (ours, theirs) in verdicts(&folder, &changes)? {
+        for (ours, theirs) in results(&folder, &changes)? {
             assert_eq!(
                 ours.is_empty(),
                 theirs.is_empty(),
@@ -357,7 +357,7 @@ fn seeded_combinations_get_the_verdict_of_openssl() -> Outcome {
             valid += usize::from(ours.is_empty());
         }
     }
-    assert!(valid > 20, "only {valid} verdicts were of valid chains");
+    assert!(valid > 20, "only {valid} results were of valid chains");
     Ok(())
 }
 
@@ -365,7 +365,7 @@ fn seeded_combinations_get_the_verdict_of_openssl() -> Outcome {
 fn the_differences_from_openssl_are_those_in_the_docs() -> Outcome {
     let folder = Folder::new()?;
     for (name, cause, change) in STRICTER {
-        for (ours, theirs) in verdicts(&folder, &[*change])? {
+        for (ours, theirs) in results(&folder, &[*change])? {
             assert!(
                 ours.contains(cause) && theirs.is_empty(),
                 "{name}\nours: {ours}\n{theirs}"
@@ -377,7 +377,7 @@ fn the_differences_from_openssl_are_those_in_the_docs() -> Outcome {
         c.presented.extend(["root", "bridge"]);
         c.trusted = vec!["partner"];
     };
-    for (ours, theirs) in verdicts(&folder, &[dead_end])? {
+    for (ours, theirs) in results(&folder, &[dead_end])? {
         assert!(
             ours.is_empty() && !theirs.is_empty(),
             "ours: {ours}\n{theirs}"
@@ -402,7 +402,7 @@ fn a_bundle_with_only_an_intermediate_is_reported_and_holds_back_no_renewal() ->
     )?;
     assert!(
         pki::check_root(&chain, &trust, now())
-            .is_err_and(|fault| fault.message.contains("CN=root"))
+            .is_err_and(|error| error.message.contains("CN=root"))
     );
     Ok(())
 }
@@ -417,7 +417,7 @@ fn a_self_signed_certificate_is_valid_as_its_own_ca() -> Outcome {
     assert!(chain.leaf().is_ca());
     validate(&chain, &pki::Bundle::from_pem(&first)?, Usages::BOTH)?;
     let other = validate(&chain, &pki::Bundle::from_pem(second)?, Usages::BOTH);
-    assert!(other.is_err_and(|fault| fault.message.contains("self-signed")));
+    assert!(other.is_err_and(|error| error.message.contains("self-signed")));
     Ok(())
 }
 

@@ -88,7 +88,7 @@ impl Default for Company {
     }
 }
 
-/// Chains are judged two days from now, so a certificate of one day has expired.
+/// Chains are validated two days from now, so a certificate of one day has expired.
 pub fn now() -> Timestamp {
     Timestamp::now() + SignedDuration::from_hours(48)
 }
@@ -260,7 +260,7 @@ impl Folder {
     }
 }
 
-/// Our verdict, as the controllers reach it.
+/// Our result, as the controllers reach it.
 pub fn validate(chain: &Chain, trust: &Bundle, usages: Usages) -> Result<(), ValidationError> {
     let expected = Expected {
         trust: Some(trust),

@@ -39,12 +39,12 @@ fn an_expired_intermediate_is_a_fault_with_no_bundle_too() -> Outcome {
     let mut company = Company::default();
     company.issuing.days = 1;
     let (chain, _) = Folder::new()?.make(&company)?;
-    let fault = pki::check_leaf(&chain, &Expected::default(), now())
+    let error = pki::check_leaf(&chain, &Expected::default(), now())
         .err()
         .ok_or("it is valid")?;
     assert!(
-        fault.kind == ValidationErrorKind::Expired && fault.message.contains("CN=issuing"),
-        "{fault}"
+        error.kind == ValidationErrorKind::Expired && error.message.contains("CN=issuing"),
+        "{error}"
     );
     Ok(())
 }

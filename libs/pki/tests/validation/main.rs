@@ -1,4 +1,4 @@
-//! Our verdicts on certificates and PEM files, beside those of `openssl`.
+//! Our results on certificates and PEM files, beside those of `openssl`.
 
 mod chains;
 mod company;
