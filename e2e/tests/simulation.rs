@@ -56,7 +56,7 @@ struct World {
     templates: [Option<String>; SECRETS],
     pods: Vec<Running>,
     /// Every status so far. The issuer may see any that is no older than the last that it saw.
-    reports: Vec<WorkloadsStatus>,
+    statuses: Vec<WorkloadsStatus>,
     seen: usize,
     /// When cert-rotation-controller last started.
     started: Timestamp,
@@ -76,7 +76,8 @@ fn name(kind: &str, index: usize) -> Name {
 
 impl World {
     fn new(seed: u64, flaw: Flaw) -> Self {
-        let (mut rng, now) = (Rng::with_seed(seed), Timestamp::UNIX_EPOCH);
+        let mut rng = Rng::with_seed(seed);
+        let now = Timestamp::UNIX_EPOCH;
         let policy = [Policy::Restart, Policy::Evict, Policy::Reload][rng.usize(..3)];
         let rollout = Rollout {
             policy,
@@ -93,10 +94,8 @@ impl World {
                 now,
             )
         });
-        let (ca_set, reports) = (
-            CaSet::first(0, now, None, None),
-            vec![WorkloadsStatus::default()],
-        );
+        let ca_set = CaSet::first(0, now, None, None);
+        let statuses = vec![WorkloadsStatus::default()];
         let mut world = Self {
             rereads_leaf: rng.bool(),
             rng,
@@ -109,11 +108,13 @@ impl World {
             secrets,
             templates: Default::default(),
             pods: Vec::new(),
-            reports,
+            statuses,
             seen: 0,
             started: now,
         };
-        (0..SECRETS).for_each(|index| world.start_pod(index));
+        for index in 0..SECRETS {
+            world.start_pod(index);
+        }
         world.reconcile_rollouts(false);
         world
     }
@@ -173,8 +174,9 @@ impl World {
 
     /// One write of the issuer. It keeps nothing between two, as if it crashed after each.
     fn issue(&mut self) {
-        self.seen = self.rng.usize(self.seen..self.reports.len());
-        let (trust, stage) = (self.trust(), self.ca_set.state.stage);
+        self.seen = self.rng.usize(self.seen..self.statuses.len());
+        let trust = self.trust();
+        let stage = self.ca_set.state.stage;
         let is_reissued = self
             .secrets
             .iter()
@@ -185,10 +187,11 @@ impl World {
                 stage,
                 &digest(&trust),
                 is_reissued.then(|| self.leaves()).as_deref(),
-                &self.reports[self.seen],
+                &self.statuses[self.seen],
             ),
         };
-        let (request, before) = (self.request.as_deref(), self.ca_set.clone());
+        let request = self.request.as_deref();
+        let before = self.ca_set.clone();
         let facts = Facts {
             now: self.now,
             min_overlap: SignedDuration::ZERO,
@@ -223,10 +226,8 @@ impl World {
 
     /// One reconcile of cert-rotation-controller, which may crash after any of its writes.
     fn reconcile_rollouts(&mut self, may_crash: bool) {
-        let (existing, trust) = (
-            self.reports.last().cloned().unwrap_or_default(),
-            self.trust(),
-        );
+        let existing = self.statuses.last().cloned().unwrap_or_default();
+        let trust = self.trust();
         let source = |index: usize| {
             let (files, written) = &self.secrets[index];
             let content = Content {
@@ -314,7 +315,7 @@ impl World {
                 return self.started = self.now;
             }
         }
-        self.reports
+        self.statuses
             .extend((plan.status != existing).then_some(plan.status));
     }
 
@@ -345,15 +346,14 @@ impl World {
 /// `Trusting` before the calm.
 fn run(seed: u64, flaw: Flaw) -> Result<bool, String> {
     let mut world = World::new(seed, flaw);
-    let (never, chaos, mut requests, mut is_far) = (
-        world.rng.usize(..SECRETS * 3),
-        world.rng.u32(20..110),
-        world.rng.u8(..2),
-        false,
-    );
+    let never = world.rng.usize(..SECRETS * 3);
+    let chaos = world.rng.u32(20..110);
+    let mut requests = world.rng.u8(..2);
+    let mut is_far = false;
     world.request = Some("first".into());
     for tick in 0..2_000 {
-        let (is_chaos, index) = (tick < chaos, world.rng.usize(..SECRETS));
+        let is_chaos = tick < chaos;
+        let index = world.rng.usize(..SECRETS);
         let longest = if world.rng.bool() { 100 } else { 4_000 };
         world.now += SignedDuration::from_millis(world.rng.i64(1..longest));
         match world.rng.u8(..if is_chaos { 19 } else { 16 }) {
@@ -362,7 +362,8 @@ fn run(seed: u64, flaw: Flaw) -> Result<bool, String> {
             9..16 if is_chaos && index == never => {}
             9..16 => world.run_workload(index),
             16 if requests > 0 => {
-                (world.request, requests) = (Some(format!("tick {tick}")), requests - 1)
+                world.request = Some(format!("tick {tick}"));
+                requests -= 1;
             }
             // A pod that is lost with its node, and a routine renewal.
             17 if world.rng.u8(..4) == 0 && index != never => {
@@ -396,7 +397,7 @@ fn run(seed: u64, flaw: Flaw) -> Result<bool, String> {
     Err(format!(
         "seed {seed} never finished: {:?} {:?}",
         world.ca_set,
-        world.reports.last()
+        world.statuses.last()
     ))
 }
 

@@ -81,7 +81,9 @@ impl Consumers {
         };
         let event = Event::normal(reason, format!("{doing} {name}, because {cause} changed."));
         ctx.emit_on(object, event.clone()).await;
-        if let Some((api_version, uid)) = consumer.pods.first().map(|pod| &pod.owner) {
+        if let Some(rollout::Owner { api_version, uid }) =
+            consumer.pods.first().map(|pod| &pod.owner)
+        {
             let (api_version, uid) = workload
                 .map_or((api_version, uid), |(workload, (resource, _))| {
                     (&resource.api_version, &workload.uid)

@@ -6,25 +6,22 @@ use jiff::{SignedDuration, Timestamp};
 use shared_api::workloads::{Policy, RolloutStart};
 use shared_api::{names, whole_second};
 
-use crate::state::{RolloutState, hash, short_revisions};
-use crate::{Name, Pod, Strategy, Workload};
+use crate::model::{Name, Pod, Strategy, Workload};
+use crate::part::{hash, short_revisions};
+use crate::state::RolloutState;
 
 /// How long a workload may go without a new pod before it counts as stuck, unless its own deadline is shorter.
 const MAX_PROGRESS_DEADLINE: SignedDuration = SignedDuration::from_mins(5);
 
+/// A write that brings new material to pods.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Operation {
     /// Puts the hash on the template.
-    Restart {
-        hash: String,
-    },
-    Evict {
-        pod: String,
-        uid: String,
-    },
-    Reload {
-        pods: Vec<ReloadedPod>,
-    },
+    Restart { hash: String },
+    /// Evicts one pod.
+    Evict { pod: String, uid: String },
+    /// Annotates the pods, which makes the kubelet refresh their mounted files.
+    Reload { pods: Vec<ReloadedPod> },
 }
 
 /// A pod, and the values of the two annotations that it is to get.
@@ -36,6 +33,7 @@ pub struct ReloadedPod {
     pub parts: String,
 }
 
+/// An operation on one workload.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Action {
     pub workload: Name,
@@ -168,11 +166,10 @@ impl RolloutState<'_> {
 
     /// What a rollout that gets no further is waiting for, as a clause.
     pub fn delay(&self) -> String {
-        if let Some((pod, failure)) = self
-            .new_pods()
-            .find_map(|pod| Some((&pod.name, pod.failure.as_ref()?)))
-        {
-            return format!("its new pod {pod} is in {failure}");
+        for pod in self.new_pods() {
+            if let Some(failure) = &pod.failure {
+                return format!("its new pod {} is in {failure}", pod.name);
+            }
         }
         if let Some(pod) = self
             .new_pods()
@@ -188,18 +185,18 @@ impl RolloutState<'_> {
 
     /// We can't see how many pods a workload of another kind wants. If no more come, it has scaled down.
     pub fn resized(&self, start: RolloutStart, now: Timestamp) -> RolloutStart {
-        let is_calm = self
+        let is_settled = self
             .consumer
             .pods
             .iter()
             .all(|pod| pod.is_ready && !pod.is_terminating);
-        match self.consumer.workload.is_none() && is_calm && now >= self.stuck_at(&start) {
-            true => RolloutStart {
+        if self.consumer.workload.is_none() && is_settled && now >= self.stuck_at(&start) {
+            return RolloutStart {
                 pods: self.count(|_| true),
                 ..start
-            },
-            false => start,
+            };
         }
+        start
     }
 
     pub fn reload(&self) -> Option<Action> {
@@ -231,15 +228,10 @@ impl RolloutState<'_> {
                 return (start, None);
             }
             if same.is_none() {
-                return (
-                    start,
-                    Some(self.action(
-                        Operation::Restart {
-                            hash: self.hash.clone(),
-                        },
-                        true,
-                    )),
-                );
+                let restart = Operation::Restart {
+                    hash: self.hash.clone(),
+                };
+                return (start, Some(self.action(restart, true)));
             }
             // Someone has taken our hash off the template. Putting it back would be a fight, so its pods are evicted,
             // unless a partition keeps them as they are.
@@ -251,14 +243,11 @@ impl RolloutState<'_> {
             return (start, None);
         };
         let is_first = start.evicted.replace(pod.uid.clone()).is_none();
-        let action = self.action(
-            Operation::Evict {
-                pod: pod.name.clone(),
-                uid: pod.uid.clone(),
-            },
-            is_first,
-        );
-        (start, Some(action))
+        let evict = Operation::Evict {
+            pod: pod.name.clone(),
+            uid: pod.uid.clone(),
+        };
+        (start, Some(self.action(evict, is_first)))
     }
 
     fn begin(&self, before: Option<&RolloutStart>, now: Timestamp) -> RolloutStart {
@@ -285,9 +274,12 @@ impl RolloutState<'_> {
     }
 
     fn next_to_evict(&self, start: &RolloutStart) -> Option<&Pod> {
-        let is_leaving = |pod: &Pod| match pod.is_terminating {
-            true => !pod.is_pending,
-            false => Some(&pod.uid) == start.evicted.as_ref(),
+        let is_leaving = |pod: &Pod| {
+            if pod.is_terminating {
+                !pod.is_pending
+            } else {
+                Some(&pod.uid) == start.evicted.as_ref()
+            }
         };
         let is_short = start.evicted.is_some() && self.count(|_| true) < self.wanted(start);
         if is_short || self.consumer.pods.iter().any(|pod| is_leaving(pod)) {

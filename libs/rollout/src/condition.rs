@@ -4,23 +4,23 @@ use std::collections::BTreeMap;
 
 use shared_api::ConditionType::WorkloadsCurrent;
 use shared_api::reasons::validation::Workloads;
-use shared_api::workloads::Refusal;
+use shared_api::workloads::{Refusal, WorkloadsStatus};
 use shared_api::{DesiredCondition, names};
 
 use crate::action::Blocker;
+use crate::model::Name;
 use crate::state::RolloutState;
-use crate::{Name, Plan};
 
 /// The API server's answer when a PodDisruptionBudget has no room.
 pub const TOO_MANY_REQUESTS: i32 = 429;
 /// How many workloads get a sentence of their own.
 const MAX_CAUSES: usize = 5;
 
-/// How a workload's rollout stands.
+/// Where a workload's rollout is.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Progress {
     /// It is rolling, or waiting for its turn.
-    Moving,
+    Progressing,
     Blocked(Blocker),
     /// Its new pods would get this source, which they can't use.
     Invalid(Name),
@@ -49,64 +49,61 @@ impl Findings {
             self.progress.insert(workload, progress);
         }
     }
-}
 
-impl Plan {
-    /// `WorkloadsCurrent`, once the actions have been taken or undone.
-    pub fn condition(&self) -> DesiredCondition {
-        let left_alone = match self.findings.left_alone.as_slice() {
+    pub fn condition(&self, status: &WorkloadsStatus) -> DesiredCondition {
+        let left_alone = match self.left_alone.as_slice() {
             [] => None,
             some => Some(format!(
                 "Left alone on older material, under the policy None: {}.",
                 names::listed(some)
             )),
         };
-        if self.status.waiting_for.is_empty() {
+        if status.waiting_for.is_empty() {
             return DesiredCondition::new_true(
                 WorkloadsCurrent,
                 left_alone.unwrap_or_else(|| "No pod runs older material.".into()),
             );
         }
 
-        let records = self.status.rollouts.iter();
+        let records = status.rollouts.iter();
         let refusals: BTreeMap<_, _> = records
             .filter_map(|record| Some((&record.workload, record.refusal.as_ref()?)))
             .collect();
         let mut causes = Vec::new();
         let mut moving = Vec::new();
-        for (workload, progress) in &self.findings.progress {
+        for (workload, progress) in &self.progress {
             let refusal = refusals.get(workload).copied();
-            let Some((mut reason, mut sentence)) = cause(workload, progress, refusal) else {
+            let Some(mut cause) = cause(workload, progress, refusal) else {
                 moving.push(workload.clone());
                 continue;
             };
-            if self.status.stuck.contains(workload) && reason != Workloads::RolloutStuck {
-                reason = Workloads::RolloutStuck;
-                sentence += " Its certificate is about to expire.";
+            if status.stuck.contains(workload) && cause.reason != Workloads::RolloutStuck {
+                cause.reason = Workloads::RolloutStuck;
+                cause.sentence += " Its certificate is about to expire.";
             }
-            causes.push((reason, sentence));
+            causes.push(cause);
         }
         if !moving.is_empty() {
-            causes.push((
-                Workloads::RollingOut,
-                format!("Moving onto new material: {}.", names::listed(&moving)),
-            ));
+            causes.push(Cause {
+                reason: Workloads::RollingOut,
+                sentence: format!("Moving onto new material: {}.", names::listed(&moving)),
+            });
         }
-        causes.sort_by_key(|(reason, _)| severity(*reason));
+        causes.sort_by_key(|cause| severity(cause.reason));
 
         let reason = causes
             .first()
-            .map_or(Workloads::RollingOut, |(reason, _)| *reason);
+            .map_or(Workloads::RollingOut, |cause| cause.reason);
         let is_cut_short = causes.len() > MAX_CAUSES;
         let mut sentences: Vec<_> = causes
             .into_iter()
             .take(MAX_CAUSES)
-            .map(|(_, sentence)| sentence)
+            .map(|cause| cause.sentence)
             .collect();
         if is_cut_short {
             sentences.push("status.workloads.waitingFor lists them all.".into());
         }
-        if self.findings.is_ca_unstaged {
+        if self.is_ca_unstaged {
             sentences.push(
                 "The CA has changed in one step, so old and new pods refuse each other meanwhile."
                     .into(),
@@ -115,6 +112,12 @@ impl Plan {
         sentences.extend(left_alone);
         DesiredCondition::new_false(WorkloadsCurrent, reason, sentences.join(" "))
     }
+}
+
+/// One sentence of the condition's message, and the reason that goes with it.
+struct Cause {
+    reason: Workloads,
+    sentence: String,
 }
 
 /// The worst comes first.
@@ -129,51 +132,50 @@ fn severity(reason: Workloads) -> u8 {
 }
 
 /// Why a workload is not moving, unless it is.
-fn cause(
-    workload: &str,
-    progress: &Progress,
-    refusal: Option<&Refusal>,
-) -> Option<(Workloads, String)> {
+fn cause(workload: &str, progress: &Progress, refusal: Option<&Refusal>) -> Option<Cause> {
     if let Some(Refusal { code, message }) = refusal {
-        return Some(match (progress, *code) {
-            (Progress::Stuck(_), _) => (
-                Workloads::RolloutStuck,
-                format!("{workload} is stuck. {message}"),
-            ),
-            (_, TOO_MANY_REQUESTS) => (
+        let (reason, sentence) = if matches!(progress, Progress::Stuck(_)) {
+            (Workloads::RolloutStuck, format!("{workload} is stuck."))
+        } else if *code == TOO_MANY_REQUESTS {
+            (
                 Workloads::AwaitingConsumers,
-                format!("Waiting for {workload}. {message}"),
-            ),
-            _ => (
+                format!("Waiting for {workload}."),
+            )
+        } else {
+            (
                 Workloads::RolloutRefused,
-                format!("{workload} is not rolled. {message}"),
-            ),
+                format!("{workload} is not rolled."),
+            )
+        };
+        return Some(Cause {
+            reason,
+            sentence: format!("{sentence} {message}"),
         });
     }
     Some(match progress {
-        Progress::Moving => return None,
-        Progress::Stuck(delay) => (
-            Workloads::RolloutStuck,
-            format!(
+        Progress::Progressing => return None,
+        Progress::Stuck(delay) => Cause {
+            reason: Workloads::RolloutStuck,
+            sentence: format!(
                 "{workload} did not become ready on new material: {delay}. Repair it, or give it the policy None."
             ),
-        ),
-        Progress::Delayed(delay) => (
-            Workloads::AwaitingConsumers,
-            format!(
+        },
+        Progress::Delayed(delay) => Cause {
+            reason: Workloads::AwaitingConsumers,
+            sentence: format!(
                 "Waiting for {workload}, whose old pod is not ready, and {delay}. Repair it, or delete that pod."
             ),
-        ),
-        Progress::Invalid(source) => (
-            Workloads::MaterialInvalid,
-            format!(
+        },
+        Progress::Invalid(source) => Cause {
+            reason: Workloads::MaterialInvalid,
+            sentence: format!(
                 "{workload} is not rolled while {source} is missing, fails its checks or lacks a key that the pods need. Repair that."
             ),
-        ),
-        Progress::Blocked(blocker) => (
-            Workloads::AwaitingConsumers,
-            format!("Waiting for {workload}, {}", why(blocker)),
-        ),
+        },
+        Progress::Blocked(blocker) => Cause {
+            reason: Workloads::AwaitingConsumers,
+            sentence: format!("Waiting for {workload}, {}", why(blocker)),
+        },
     })
 }
 

@@ -1,146 +1,35 @@
-//! Which pods run older material, and what to do about each workload. All of it is pure.
+//! Which workloads run outdated certificates, and what to do next about each. There is no I/O, and time is an argument.
+//!
+//! - A [`Source`] is a Secret or ConfigMap of the object that is being reconciled. Its *parts* are its leaf, its CA
+//!   bundle and each of its other keys.
+//! - A [`Consumer`] is a workload with those of its [`Pod`]s that use a source. [`parse`] reads both from API objects.
+//! - A pod is *stale* if it started before the last change of a part that it uses.
+//!
+//! One reconcile takes three steps:
+//!
+//! 1. [`record`] compares the sources with `status.workloads.material`, and notes when each part changed.
+//! 2. [`plan`] takes a [`Snapshot`], and returns the [`Action`]s to take and the new status.
+//! 3. The caller takes the actions, passes those that failed to [`Plan::undo`], and writes [`Plan::condition`].
 
 mod action;
 mod condition;
+mod model;
+mod node_cache;
 pub mod parse;
+mod part;
 mod plan;
+mod policy;
 mod revisions;
+mod snapshot;
+mod source;
 mod state;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
-use std::sync::Arc;
-
-use jiff::{SignedDuration, Timestamp};
-use shared_api::workloads::{MaterialRecord, Policy, Rollout};
-
 pub use action::{Action, Operation, ReloadedPod};
 pub use condition::TOO_MANY_REQUESTS;
-pub use plan::{Plan, Snapshot, plan};
-pub use revisions::{Content, ContentState, OtherKey, Source, record};
-
-/// On a reloaded pod: a short digest of each part that it was refreshed for. With only the one hash, a new leaf would
-/// cast doubt on its bundle too.
-pub const TLS_PARTS: &str = "gridtls.dev/tls-parts";
-
-/// A Secret, ConfigMap or workload.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Name {
-    pub namespace: String,
-    pub kind: String,
-    pub name: String,
-}
-
-impl Name {
-    pub fn new(kind: &str, namespace: &str, name: &str) -> Self {
-        Self {
-            namespace: namespace.into(),
-            kind: kind.into(),
-            name: name.into(),
-        }
-    }
-
-    /// Reads what `Display` wrote.
-    pub fn parse(text: &str) -> Option<Self> {
-        let (kind, (namespace, name)) = text
-            .split_once(' ')
-            .and_then(|(kind, rest)| Some((kind, rest.split_once('/')?)))?;
-        Some(Self::new(kind, namespace, name))
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
-    }
-}
-
-/// One way in which a pod takes in a Secret or ConfigMap.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Use {
-    pub source: Name,
-    /// The one key that it takes. `None` for all of them.
-    pub key: Option<String>,
-    /// Whether the pod starts without it.
-    pub is_optional: bool,
-    /// False for an environment variable or a `subPath`, which the kubelet never updates.
-    pub is_refreshed: bool,
-}
-
-/// What is kept of a pod.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Pod {
-    pub name: String,
-    pub uid: String,
-    pub workload: Name,
-    /// The API version and UID of its controller, or its own.
-    pub owner: (String, String),
-    pub uses: Vec<Use>,
-    pub created: Timestamp,
-    /// When the first of its running containers started.
-    pub started: Option<Timestamp>,
-    /// Empty until it is scheduled.
-    pub node: String,
-    pub hash: Option<String>,
-    pub parts: String,
-    /// Its own `gridtls.dev/rollout`, for a workload that we can't read.
-    pub policy: Option<Policy>,
-    pub is_ready: bool,
-    /// Why a container waits, where waiting longer won't help.
-    pub failure: Option<String>,
-    /// None of its containers has ever run.
-    pub is_pending: bool,
-    pub is_terminating: bool,
-    /// Its `restartPolicy` is not `Always`, so to end it would lose its work.
-    pub runs_to_completion: bool,
-}
-
-/// What is kept of a Deployment, StatefulSet or DaemonSet.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Workload {
-    pub name: Name,
-    pub uid: String,
-    pub resource_version: String,
-    pub uses: Vec<Use>,
-    pub template_hash: Option<String>,
-    pub policy: Option<Policy>,
-    pub wanted: i32,
-    pub ready: i32,
-    /// An operator controls it, and may revert a change to its template.
-    pub is_controlled: bool,
-    pub is_paused: bool,
-    pub strategy: Strategy,
-    /// It is a StatefulSet that updates no pod while another is not ready.
-    pub is_ordered: bool,
-    /// A pod's replacement may start before that pod is gone.
-    pub surges: bool,
-    pub progress_deadline: Option<SignedDuration>,
-}
-
-/// Which pods a change of the template replaces.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Strategy {
-    #[default]
-    All,
-    /// Those from this ordinal on.
-    Partition(i32),
-    OnDelete,
-}
-
-/// A workload with its pods that use something of ours.
-#[derive(Clone, Debug, Default)]
-pub struct Consumer {
-    pub name: Name,
-    /// Absent for a kind that has no template that we know.
-    pub workload: Option<Arc<Workload>>,
-    pub pods: Vec<Arc<Pod>>,
-}
-
-/// A source of another object, which the same pods may use.
-#[derive(Clone, Debug)]
-pub struct ForeignSource {
-    pub record: MaterialRecord,
-    pub rollout: Rollout,
-    pub default_namespace: String,
-}
+pub use model::{Consumer, Name, Owner, Pod, Strategy, TLS_PARTS, Use, Workload};
+pub use plan::{Plan, plan};
+pub use revisions::record;
+pub use snapshot::{ForeignSource, Snapshot};
+pub use source::{Content, ContentState, OtherKey, Source};

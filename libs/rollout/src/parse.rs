@@ -14,7 +14,7 @@ use shared_api::names::annotation;
 use shared_api::workloads::Policy;
 
 use self::pod_spec::PodSpec;
-use crate::{Name, Pod, Strategy, TLS_PARTS, Workload};
+use crate::model::{Name, Owner, Pod, Strategy, TLS_PARTS, Workload};
 
 /// Why a container waits, where waiting longer won't help.
 const FAILING: [&str; 4] = [
@@ -24,7 +24,7 @@ const FAILING: [&str; 4] = [
     "RunContainerError",
 ];
 
-/// Nothing, for one that has ended.
+/// Reads a pod. `None` if it has ended, or can't be read.
 pub fn pod(object: &DynamicObject) -> Option<Pod> {
     let meta = &object.metadata;
     let namespace = meta.namespace.as_deref()?;
@@ -33,21 +33,16 @@ pub fn pod(object: &DynamicObject) -> Option<Pod> {
     if matches!(status.phase.as_str(), "Succeeded" | "Failed") {
         return None;
     }
-    let deployment = |set: &str| {
-        Some(
-            set.strip_suffix(object.label("pod-template-hash")?)?
-                .strip_suffix('-')?
-                .to_owned(),
-        )
-    };
-    let workload = match controller(object) {
-        Some(owner) if owner.kind == "ReplicaSet" => deployment(&owner.name)
-            .map_or(Name::new(&owner.kind, namespace, &owner.name), |name| {
-                Name::new("Deployment", namespace, &name)
-            }),
-        // A static pod is the node's, and can't be evicted.
-        Some(owner) if owner.kind != "Node" => Name::new(&owner.kind, namespace, &owner.name),
-        _ => Name::new("Pod", namespace, name),
+    let uid = meta.uid.clone()?;
+    let owner = match controller(object) {
+        Some(owner) => Owner {
+            api_version: owner.api_version.clone(),
+            uid: owner.uid.clone(),
+        },
+        None => Owner {
+            api_version: "v1".into(),
+            uid: uid.clone(),
+        },
     };
     let states = || {
         status
@@ -62,11 +57,9 @@ pub fn pod(object: &DynamicObject) -> Option<Pod> {
     let mut waits = states().filter_map(|state| Some(&state.waiting.as_ref()?.reason));
     Some(Pod {
         name: name.into(),
-        uid: meta.uid.clone()?,
-        workload,
-        owner: controller(object).map_or(("v1".into(), meta.uid.clone()?), |it| {
-            (it.api_version.clone(), it.uid.clone())
-        }),
+        uid,
+        workload: workload_of(object, namespace, name),
+        owner,
         uses: spec.uses(namespace),
         created: meta.creation_timestamp.as_ref()?.0,
         started,
@@ -87,6 +80,7 @@ pub fn pod(object: &DynamicObject) -> Option<Pod> {
     })
 }
 
+/// Reads a Deployment, a StatefulSet or a DaemonSet.
 pub fn workload(kind: &str, object: &DynamicObject) -> Option<Workload> {
     let meta = &object.metadata;
     let namespace = meta.namespace.as_deref()?;
@@ -135,6 +129,21 @@ pub fn workload(kind: &str, object: &DynamicObject) -> Option<Workload> {
             .progress_deadline_seconds
             .map(SignedDuration::from_secs),
     })
+}
+
+/// The workload that a pod belongs to, or the pod itself.
+fn workload_of(pod: &DynamicObject, namespace: &str, name: &str) -> Name {
+    // A static pod is the node's, and can't be evicted.
+    let Some(owner) = controller(pod).filter(|owner| owner.kind != "Node") else {
+        return Name::new("Pod", namespace, name);
+    };
+    if owner.kind == "ReplicaSet"
+        && let Some(hash) = pod.label("pod-template-hash")
+        && let Some(deployment) = owner.name.strip_suffix(&format!("-{hash}"))
+    {
+        return Name::new("Deployment", namespace, deployment);
+    }
+    Name::new(&owner.kind, namespace, &owner.name)
 }
 
 fn policy(object: &DynamicObject) -> Option<Policy> {

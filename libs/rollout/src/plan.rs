@@ -3,46 +3,38 @@
 use std::collections::{BTreeMap, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
-use shared_api::workloads::{
-    MaterialRecord, Policy, Refusal, Rollout, RolloutRecord, Version, WorkloadsStatus,
-};
+use shared_api::DesiredCondition;
+use shared_api::workloads::{Policy, Refusal, RolloutRecord, WorkloadsStatus};
 
+use crate::action::Action;
 use crate::condition::{Findings, Progress};
+use crate::model::Name;
+use crate::part::PartKind;
 use crate::revisions::next_second;
-use crate::state::{PartKind, RolloutState};
-use crate::{Action, Consumer, ForeignSource, Name, Source};
+use crate::snapshot::Snapshot;
+use crate::source::Source;
+use crate::state::RolloutState;
 
 /// Changes this close together are one restart.
 const DEBOUNCE: SignedDuration = SignedDuration::from_secs(2);
 
-pub struct Snapshot<'a> {
-    pub rollout: &'a Rollout,
-    /// The namespace that an override means if it names none.
-    pub default_namespace: &'a str,
-    pub sources: &'a [Source],
-    /// Their records, as [`crate::record`] has just brought them up to date.
-    pub material: Vec<MaterialRecord>,
-    pub foreign_sources: BTreeMap<Name, ForeignSource>,
-    pub consumers: &'a [Consumer],
-    /// The existing status.
-    pub existing: &'a WorkloadsStatus,
-    /// The digests of what the consumers are to run, as far as they are known.
-    pub bundle_sha256: Option<String>,
-    pub leaf_sha256: Option<String>,
-    /// When this controller began. It gives every object a moment to record what changed while it was away.
-    pub started: Timestamp,
-}
-
+/// What to do now, and what to write to `status.workloads`.
 #[derive(Default)]
 pub struct Plan {
     pub actions: Vec<Action>,
     /// As it will be once the actions are taken.
     pub status: WorkloadsStatus,
+    /// The plan may differ at each of these times, even if nothing else changes. Some may be in the past.
     pub requeue_times: Vec<Timestamp>,
-    pub(crate) findings: Findings,
+    findings: Findings,
 }
 
 impl Plan {
+    /// `WorkloadsCurrent`, once the actions have been taken or undone.
+    pub fn condition(&self) -> DesiredCondition {
+        self.findings.condition(&self.status)
+    }
+
     /// Takes back an action that was not carried out. `existing` is the status before this plan.
     pub fn undo(&mut self, action: &Action, existing: &WorkloadsStatus, refusal: Option<Refusal>) {
         let workload = action.workload.to_string();
@@ -50,24 +42,22 @@ impl Plan {
             .rollouts
             .iter()
             .find(|record| record.workload == workload);
-        let planned = self
-            .status
-            .rollouts
+        let rollouts = &mut self.status.rollouts;
+        let planned = rollouts
             .iter()
             .position(|record| record.workload == workload);
         let record = RolloutRecord {
-            urgent_at: planned.and_then(|index| self.status.rollouts.remove(index).urgent_at),
+            urgent_at: planned.and_then(|index| rollouts.remove(index).urgent_at),
             started: before.and_then(|record| record.started.clone()),
             refusal: refusal.or_else(|| before?.refusal.clone()),
             workload,
         };
-        self.status.rollouts.push(record);
-        self.status
-            .rollouts
-            .sort_by(|a, b| a.workload.cmp(&b.workload));
+        rollouts.push(record);
+        rollouts.sort_by(|a, b| a.workload.cmp(&b.workload));
     }
 }
 
+/// Decides the next action for each consumer.
 pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> Plan {
     let own: BTreeMap<_, _> = snapshot
         .material
@@ -106,18 +96,13 @@ pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> Plan {
     }
 
     let mut plan = planner.plan;
-    plan.status.material.clone_from(&snapshot.material);
-    plan.status
-        .rollouts
-        .sort_by(|a, b| a.workload.cmp(&b.workload));
-    for list in [
-        &mut plan.status.waiting_for,
-        &mut plan.status.stuck,
-        &mut plan.status.unavailable,
-    ] {
-        list.sort();
-    }
-    set_running_digests(snapshot, &states, &mut plan.status, now);
+    let status = &mut plan.status;
+    status.material.clone_from(&snapshot.material);
+    status.rollouts.sort_by(|a, b| a.workload.cmp(&b.workload));
+    status.waiting_for.sort();
+    status.stuck.sort();
+    status.unavailable.sort();
+    set_running_digests(snapshot, &states, status, now);
     plan
 }
 
@@ -139,13 +124,12 @@ impl Planner<'_> {
 
     /// A workload that is rolling takes a slot of its namespace, and one that is stuck takes them all.
     fn count_slot(&mut self, state: &RolloutState<'_>, record: &RolloutRecord) {
-        let Some(start) = record
-            .started
-            .as_ref()
-            .filter(|start| state.holds_slot(start))
-        else {
+        let Some(start) = &record.started else {
             return;
         };
+        if !state.holds_slot(start) {
+            return;
+        }
         let is_stuck = self.now >= state.stuck_at(start);
         let free = self.slots(state);
         *free = if is_stuck { 0 } else { *free - 1 };
@@ -163,24 +147,18 @@ impl Planner<'_> {
 
         let progress = match self.advance(state, &mut record) {
             _ if is_late && holds_slot => Some(Progress::Stuck(state.delay())),
-            Some(Progress::Moving) if is_late => Some(Progress::Delayed(state.delay())),
+            Some(Progress::Progressing) if is_late => Some(Progress::Delayed(state.delay())),
             progress => progress,
         };
-        let is_expiring = record.urgent_at.is_some_and(|time| self.now >= time)
-            && (was_refused
-                || progress
-                    .as_ref()
-                    .is_some_and(|progress| *progress != Progress::Moving));
+        let is_urgent = record.urgent_at.is_some_and(|time| self.now >= time);
+        let is_held_up = !matches!(progress, None | Some(Progress::Progressing));
+        let is_expiring = is_urgent && (was_refused || is_held_up);
         let is_stuck = matches!(progress, Some(Progress::Stuck(_)));
         let is_restarting = rolling.is_some_and(|start| start.was_ready) && holds_slot && !is_stuck;
 
-        let Plan {
-            status,
-            findings,
-            requeue_times,
-            ..
-        } = &mut self.plan;
-        requeue_times.extend(stuck_at.into_iter().chain(record.urgent_at));
+        self.plan.requeue_times.extend(stuck_at);
+        self.plan.requeue_times.extend(record.urgent_at);
+        let status = &mut self.plan.status;
         if is_stuck || is_expiring {
             status.stuck.push(workload.clone());
         }
@@ -193,7 +171,7 @@ impl Planner<'_> {
         if record.started.is_some() || record.urgent_at.is_some() || record.refusal.is_some() {
             status.rollouts.push(record);
         }
-        findings.add(workload, state, progress);
+        self.plan.findings.add(workload, state, progress);
     }
 
     /// Plans the workload's next action. `None` if it has no stale pod.
@@ -225,14 +203,14 @@ impl Planner<'_> {
         // While an issuer writes one Secret after another, the rest look invalid for a moment.
         if self.now < settled {
             record.refusal = refusal;
-            return Some(Progress::Moving);
+            return Some(Progress::Progressing);
         }
         if let Some(source) = invalid {
             return Some(Progress::Invalid(source));
         }
         if state.policy == Policy::Reload {
             self.plan.actions.extend(state.reload());
-            return Some(Progress::Moving);
+            return Some(Progress::Progressing);
         }
 
         let needs_slot =
@@ -241,7 +219,7 @@ impl Planner<'_> {
         let free = self.slots(state);
         if needs_slot && *free <= 0 {
             record.refusal = refusal;
-            return Some(Progress::Moving);
+            return Some(Progress::Progressing);
         }
         if record.started.is_none() && !is_retry {
             *free -= 1;
@@ -252,7 +230,7 @@ impl Planner<'_> {
             .actions
             .extend(action.map(|action| Action { is_retry, ..action }));
         record.started = Some(start);
-        Some(Progress::Moving)
+        Some(Progress::Progressing)
     }
 
     /// A source that new pods would get, and that fails its checks or lacks a key that they can't start without.
@@ -261,18 +239,16 @@ impl Planner<'_> {
         if let Some(part) = parts.find(|part| part.version.displaced.is_some()) {
             return Some(part.used.source.clone());
         }
-        let mut required = state
-            .stale
-            .iter()
-            .flat_map(|stale| &stale.pod.uses)
-            .filter(|used| !used.is_optional);
-        let lacking = required.find(|used| {
-            let source = self.sources.get(&used.source);
-            source
-                .zip(used.key.as_ref())
-                .is_some_and(|(source, key)| !source.keys.contains(key))
-        });
-        lacking.map(|used| used.source.clone())
+        for used in state.stale.iter().flat_map(|stale| &stale.pod.uses) {
+            if !used.is_optional
+                && let Some(key) = &used.key
+                && let Some(source) = self.sources.get(&used.source)
+                && !source.keys.contains(key)
+            {
+                return Some(used.source.clone());
+            }
+        }
+        None
     }
 }
 
@@ -314,39 +290,61 @@ fn set_running_digests(
 ) {
     let existing = snapshot.existing;
     let now = next_second(now);
-    let digest = |is_bundle: bool, wanted: &Option<String>, existing: &Option<String>| {
-        let is_displaced = |version: &Option<Version>| {
-            version
-                .as_ref()
-                .is_some_and(|version| version.displaced.is_some())
-        };
-        let is_missed = states
-            .iter()
-            .flat_map(RolloutState::missed)
-            .any(|part| (part.kind == PartKind::Bundle) == is_bundle);
-        let is_settled = !snapshot.material.iter().any(|record| {
-            is_displaced(if is_bundle {
-                &record.bundle
-            } else {
-                &record.leaf
-            })
-        });
-        match wanted {
-            _ if is_missed => existing.clone().filter(|_| existing != wanted),
-            Some(_) if is_settled => wanted.clone(),
-            _ => existing.clone(),
-        }
-    };
-    status.bundle_sha256 = digest(true, &snapshot.bundle_sha256, &existing.bundle_sha256);
-    status.leaf_sha256 = digest(false, &snapshot.leaf_sha256, &existing.leaf_sha256);
+
+    let bundle_missed = states
+        .iter()
+        .flat_map(RolloutState::missed)
+        .any(|part| part.kind == PartKind::Bundle);
+    let bundle_displaced = snapshot
+        .material
+        .iter()
+        .filter_map(|record| record.bundle.as_ref())
+        .any(|bundle| bundle.displaced.is_some());
+    status.bundle_sha256 = running_digest(
+        &snapshot.bundle_sha256,
+        &existing.bundle_sha256,
+        bundle_missed,
+        bundle_displaced,
+    );
+
+    let leaf_missed = states
+        .iter()
+        .flat_map(RolloutState::missed)
+        .any(|part| part.kind != PartKind::Bundle);
+    let leaf_displaced = snapshot
+        .material
+        .iter()
+        .filter_map(|record| record.leaf.as_ref())
+        .any(|leaf| leaf.displaced.is_some());
+    status.leaf_sha256 = running_digest(
+        &snapshot.leaf_sha256,
+        &existing.leaf_sha256,
+        leaf_missed,
+        leaf_displaced,
+    );
+
     let same_bundle = status.bundle_sha256 == existing.bundle_sha256;
     let same_both = same_bundle && status.leaf_sha256 == existing.leaf_sha256;
-    status.bundle_since = status
-        .bundle_sha256
-        .as_ref()
-        .map(|_| existing.bundle_since.filter(|_| same_bundle).unwrap_or(now));
-    status.current_since = status
-        .leaf_sha256
-        .as_ref()
-        .map(|_| existing.current_since.filter(|_| same_both).unwrap_or(now));
+    if status.bundle_sha256.is_some() {
+        status.bundle_since = existing.bundle_since.filter(|_| same_bundle).or(Some(now));
+    }
+    if status.leaf_sha256.is_some() {
+        status.current_since = existing.current_since.filter(|_| same_both).or(Some(now));
+    }
+}
+
+/// `is_missed` if some pod lacks the desired material, and `is_displaced` if some source does.
+fn running_digest(
+    desired: &Option<String>,
+    existing: &Option<String>,
+    is_missed: bool,
+    is_displaced: bool,
+) -> Option<String> {
+    if is_missed && existing == desired {
+        None
+    } else if is_missed || is_displaced || desired.is_none() {
+        existing.clone()
+    } else {
+        desired.clone()
+    }
 }

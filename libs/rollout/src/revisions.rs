@@ -3,74 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
-use shared_api::workloads::{MaterialRecord, NodeCache, Outage, Version};
+use shared_api::workloads::{MaterialRecord, Outage, Version};
 use shared_api::{names, whole_second};
 
-use crate::{Consumer, Name, Pod};
+use crate::model::{Consumer, Name};
+use crate::node_cache::{self, User};
+use crate::source::{Content, ContentState, OtherKey, Source};
 
 /// In a record's `keys`: all of the other keys, as one.
 pub const ALL_KEYS: &str = "*";
 /// A source with more other keys than this gets [`ALL_KEYS`], so that status stays small.
 const MAX_KEYS: usize = 16;
 const MAX_OUTAGES: usize = 4;
-
-/// A leaf, a bundle or another key, by its digests.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Content {
-    /// Empty if it can't be read.
-    pub sha256: String,
-    /// For a leaf: the certificates after it, if there are any.
-    pub chain: Option<String>,
-    /// For a leaf: the key of its root CA, if that is known.
-    pub ca: Option<String>,
-    /// No pod that started before this can have read it.
-    pub issued_at: Option<Timestamp>,
-    pub urgent_at: Option<Timestamp>,
-}
-
-/// The leaf or the bundle of a source, as it is now.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub enum ContentState {
-    /// This source has no such part.
-    #[default]
-    Unused,
-    /// The Secret or ConfigMap doesn't exist.
-    Missing,
-    /// It fails its checks, or is someone else's.
-    Invalid(Content),
-    Valid(Content),
-}
-
-/// A key that is neither the pair nor the bundle.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct OtherKey {
-    pub digest: String,
-    /// It has the leaf in it, as `tls-combined.pem` does, and so changed when the leaf did.
-    pub holds_leaf: bool,
-}
-
-/// A Secret or ConfigMap that pods may use.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Source {
-    pub name: Name,
-    /// Absent if it doesn't exist.
-    pub uid: Option<String>,
-    pub leaf: ContentState,
-    pub bundle: ContentState,
-    /// The names of all its keys.
-    pub keys: BTreeSet<String>,
-    pub other_keys: BTreeMap<String, OtherKey>,
-    pub is_immutable: bool,
-    /// Its leaf is being replaced by one from a new CA.
-    pub is_reissuing: bool,
-    /// These two are by the clock that dates pods too, cut to the second.
-    pub created_at: Option<Timestamp>,
-    pub written_at: Option<Timestamp>,
-    /// Its issuer's word for when it last replaced other material.
-    pub material_changed_at: Option<Timestamp>,
-    /// Its issuer's word for when it replaced material that was not from its CAs.
-    pub ca_changed_at: Option<Timestamp>,
-}
 
 /// The records, brought up to date.
 pub fn record(
@@ -90,33 +34,25 @@ pub fn record(
             .as_ref()
             .is_none_or(|workload| workload.surges);
         for pod in &consumer.pods {
-            for source in pod
-                .uses
-                .iter()
-                .map(|it| &it.source)
-                .collect::<BTreeSet<_>>()
-            {
+            let used: BTreeSet<_> = pod.uses.iter().map(|used| &used.source).collect();
+            for source in used {
                 users.entry(source).or_default().push(User { pod, surges });
             }
         }
     }
-    let record = |source: &Source| {
-        let before = existing.get(source.name.to_string().as_str()).copied();
-        let users = users
-            .get(&source.name)
-            .map(Vec::as_slice)
-            .unwrap_or_default();
-        let written_at = next_second(source.written_at.unwrap_or(now));
-        Update {
+
+    let mut records = Vec::new();
+    for source in sources {
+        let update = Update {
             source,
-            before,
-            users,
-            written_at,
+            before: existing.get(source.name.to_string().as_str()).copied(),
+            users: users.get(&source.name).map_or(&[], Vec::as_slice),
+            written_at: next_second(source.written_at.unwrap_or(now)),
             now,
-        }
-        .record()
-    };
-    sources.iter().filter_map(record).collect()
+        };
+        records.extend(update.record());
+    }
+    records
 }
 
 /// Pods are dated to the second, so one from the second of a change may have started before it.
@@ -124,12 +60,6 @@ pub(crate) fn next_second(time: Timestamp) -> Timestamp {
     whole_second(time)
         .checked_add(SignedDuration::from_secs(1))
         .unwrap_or(time)
-}
-
-/// A pod that uses the source.
-struct User<'a> {
-    pod: &'a Pod,
-    surges: bool,
 }
 
 /// The update of one source's record.
@@ -163,7 +93,13 @@ impl Update<'_> {
             bundle,
             instance: source.uid.as_deref().map(names::digest),
             immutable: source.is_immutable.then_some(true),
-            node_cache: self.node_cache(),
+            node_cache: self.before.and_then(|before| {
+                node_cache::update(
+                    before,
+                    self.users,
+                    self.is_recreated().then_some(self.written_at),
+                )
+            }),
         };
         if let (None, Some(before)) = (&source.uid, self.before) {
             record.instance.clone_from(&before.instance);
@@ -245,9 +181,10 @@ impl Update<'_> {
     }
 
     fn changed(&self, before: &Version, content: &Content) -> Version {
-        let is_from_other_ca = match self.has_full_record() {
-            true => before.ca != content.ca,
-            false => self.source.is_reissuing && content.ca.is_some(),
+        let is_from_other_ca = if self.has_full_record() {
+            before.ca != content.ca
+        } else {
+            self.source.is_reissuing && content.ca.is_some()
         };
         Version {
             changed_at: Some(self.written_at),
@@ -359,7 +296,9 @@ impl Update<'_> {
         }
         // A key that a pod names may come back with another value.
         for name in self.named_keys() {
-            if let (Some(version), false) = (before.get(name), keys.contains_key(name)) {
+            if let Some(version) = before.get(name)
+                && !keys.contains_key(name)
+            {
                 keys.insert(name.into(), version.clone());
             }
         }
@@ -394,67 +333,24 @@ impl Update<'_> {
             .iter()
             .map(|(name, key)| format!("{name} {}\n", key.digest))
             .collect();
-        let named = self
-            .named_keys()
-            .filter_map(|name| Some((name.to_owned(), all.get(name)?.clone())));
-        named
-            .chain([(
-                ALL_KEYS.into(),
-                OtherKey {
-                    digest: names::digest(&lines),
-                    holds_leaf: false,
-                },
-            )])
-            .collect()
+        let mut keys = BTreeMap::new();
+        for name in self.named_keys() {
+            if let Some(key) = all.get(name) {
+                keys.insert(name.to_owned(), key.clone());
+            }
+        }
+        let combined = OtherKey {
+            digest: names::digest(&lines),
+            holds_leaf: false,
+        };
+        keys.insert(ALL_KEYS.into(), combined);
+        keys
     }
 
     fn named_keys(&self) -> impl Iterator<Item = &str> {
         let uses = self.users.iter().flat_map(|user| &user.pod.uses);
         uses.filter(|it| it.source == self.source.name)
             .filter_map(|it| it.key.as_deref())
-    }
-
-    /// The pods whose node may still hold an immutable predecessor. A node lets go of it once no pod there uses it.
-    fn node_cache(&self) -> Option<NodeCache> {
-        let before = self.before?;
-        let placed: Vec<_> = self
-            .users
-            .iter()
-            .filter(|user| user.pod.is_ready || !user.pod.node.is_empty())
-            .collect();
-        let mut cache = before.node_cache.clone();
-        if before.immutable == Some(true) && self.is_recreated() {
-            let older = placed
-                .iter()
-                .filter(|user| user.pod.created < self.written_at);
-            let cache = cache.get_or_insert(NodeCache {
-                since: self.written_at,
-                pods: BTreeMap::new(),
-            });
-            cache
-                .pods
-                .extend(older.map(|user| (user.pod.uid.clone(), user.pod.node.clone())));
-        }
-        let NodeCache { since, pods: known } = cache?;
-        let known_nodes: BTreeSet<_> = known.values().collect();
-        // If every known pod of a node has gone, one that surges may have met them there while we weren't looking.
-        let keeps_it = |user: &&&User<'_>| {
-            known.contains_key(&user.pod.uid)
-                || (user.surges && known_nodes.contains(&user.pod.node))
-        };
-        let nodes: BTreeSet<_> = placed
-            .iter()
-            .filter(keeps_it)
-            .map(|user| &user.pod.node)
-            .collect();
-        let pods = placed
-            .iter()
-            .map(|user| user.pod)
-            .filter(|pod| nodes.contains(&pod.node));
-        let pods: BTreeMap<_, _> = pods
-            .map(|pod| (pod.uid.clone(), pod.node.clone()))
-            .collect();
-        (!pods.is_empty()).then_some(NodeCache { since, pods })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::{Name, Use};
+use crate::model::{Name, Use};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -36,11 +36,8 @@ impl PodSpec {
             }
         }
         for container in containers() {
-            for sources in container
-                .env_from
-                .iter()
-                .chain(container.env.iter().map(|it| &it.value_from))
-            {
+            let variables = container.env.iter().map(|variable| &variable.value_from);
+            for sources in container.env_from.iter().chain(variables) {
                 uses.extend(sources.uses(namespace, false));
             }
         }

@@ -1,0 +1,38 @@
+//! The input of a plan.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use shared_api::workloads::{MaterialRecord, Rollout, WorkloadsStatus};
+
+use crate::model::{Consumer, Name};
+use crate::source::Source;
+
+/// One object's sources, their consumers, and its existing status.
+pub struct Snapshot<'a> {
+    pub rollout: &'a Rollout,
+    /// The namespace that an override means if it names none.
+    pub default_namespace: &'a str,
+    pub sources: &'a [Source],
+    /// Their records, as [`crate::record`] has just brought them up to date.
+    pub material: Vec<MaterialRecord>,
+    pub foreign_sources: BTreeMap<Name, ForeignSource>,
+    pub consumers: &'a [Consumer],
+    /// The existing status.
+    pub existing: &'a WorkloadsStatus,
+    /// The digests of what the consumers are to run, as far as they are known.
+    pub bundle_sha256: Option<String>,
+    pub leaf_sha256: Option<String>,
+    /// When this controller began. It gives every object a moment to record what changed while it was away.
+    pub started: Timestamp,
+}
+
+/// A source of another object, which the same pods also use.
+#[derive(Clone, Debug)]
+pub struct ForeignSource {
+    pub record: MaterialRecord,
+    /// That object's `spec.rollout`.
+    pub rollout: Rollout,
+    /// The namespace that one of its overrides means if it names none.
+    pub default_namespace: String,
+}

@@ -1,0 +1,288 @@
+//! Which workloads roll, and in what order.
+
+use super::*;
+
+#[test]
+fn only_a_pod_from_before_a_change_is_moved() {
+    let same = secret("1", "a");
+    let leaf = secret("2", "a");
+    let bundle = secret("1", "b");
+    let unfit = Source {
+        bundle: ContentState::Invalid(Content::default()),
+        ..leaf.clone()
+    };
+    let cases: [(_, _, Edit, _, _, _); 11] = [
+        (Policy::Restart, &same, |_| {}, 103, "", "WorkloadsCurrent"),
+        (Policy::Restart, &leaf, |_| {}, 102, "", "RollingOut"),
+        (
+            Policy::Restart,
+            &leaf,
+            |_| {},
+            103,
+            "Restart a",
+            "RollingOut",
+        ),
+        (
+            Policy::Restart,
+            &leaf,
+            |pod| pod.created = at(100),
+            103,
+            "Restart a",
+            "RollingOut",
+        ),
+        (
+            Policy::Restart,
+            &leaf,
+            |pod| pod.created = at(101),
+            103,
+            "",
+            "WorkloadsCurrent",
+        ),
+        (
+            Policy::Restart,
+            &leaf,
+            |pod| pod.is_terminating = true,
+            103,
+            "",
+            "RollingOut",
+        ),
+        (Policy::Restart, &unfit, |_| {}, 103, "", "MaterialInvalid"),
+        (
+            Policy::Restart,
+            &leaf,
+            |pod| pod.policy = Some(Policy::None),
+            103,
+            "",
+            "WorkloadsCurrent",
+        ),
+        (Policy::Evict, &leaf, |_| {}, 103, "Evict a", "RollingOut"),
+        (Policy::Reload, &leaf, |_| {}, 103, "Reload a", "RollingOut"),
+        (
+            Policy::Reload,
+            &bundle,
+            |_| {},
+            103,
+            "Restart a",
+            "RollingOut",
+        ),
+    ];
+    for (place, (policy, source, edit, second, expected, reason)) in cases.into_iter().enumerate() {
+        let plan = planned(policy, source, &[deployment("a", edit)], None, second);
+        assert_eq!(
+            (&*operations(&plan), &*plan.condition().reason),
+            (expected, reason),
+            "case {place}"
+        );
+    }
+}
+
+#[test]
+fn a_stuck_workload_holds_the_next_until_its_leaf_has_a_tenth_left() {
+    let source = secret("2", "a");
+    let mut both = [deployment("a", |_| {}), deployment("b", |_| {})];
+    let first = planned(Policy::Evict, &source, &both, None, 103);
+    assert_eq!(operations(&first), "Evict a");
+    both[0] = deployment("a", |pod| (pod.created, pod.is_ready) = (at(104), false));
+    for (second, expected, reason, unavailable) in [
+        (403, "", "RollingOut", 0),
+        (404, "", "RolloutStuck", 1),
+        (900, "Evict b", "RolloutStuck", 1),
+    ] {
+        let plan = planned(Policy::Evict, &source, &both, Some(&first.status), second);
+        assert_eq!(
+            (
+                &*operations(&plan),
+                &*plan.condition().reason,
+                plan.status.unavailable.len()
+            ),
+            (expected, reason, unavailable),
+            "in second {second}"
+        );
+    }
+}
+
+#[test]
+fn a_digest_is_taken_back_when_a_pod_turns_out_to_be_older() {
+    let source = secret("1", "b");
+    let unseen = planned(Policy::Restart, &source, &[], None, 101).status;
+    assert!(unseen.runs_bundle_since("bundle").is_some());
+    let seen = planned(
+        Policy::Restart,
+        &source,
+        &[deployment("a", |_| {})],
+        Some(&unseen),
+        102,
+    )
+    .status;
+    assert_eq!(seen.runs_bundle_since("bundle"), None);
+}
+
+#[test]
+fn a_workload_of_another_kind_goes_on_after_it_has_scaled_down() {
+    let of = |names: &[&str]| {
+        let pods = names
+            .iter()
+            .flat_map(|name| deployment(name, |_| {}).pods)
+            .collect();
+        [Consumer {
+            name: Name::new("Rollout", "n", "r"),
+            workload: None,
+            pods,
+        }]
+    };
+    let first = planned(
+        Policy::Restart,
+        &secret("2", "a"),
+        &of(&["a", "b"]),
+        None,
+        103,
+    )
+    .status;
+    for (second, expected) in [(104, ""), (403, "Evict r")] {
+        assert_eq!(
+            operations(&planned(
+                Policy::Restart,
+                &secret("2", "a"),
+                &of(&["b"]),
+                Some(&first),
+                second
+            )),
+            expected
+        );
+    }
+}
+
+#[test]
+fn a_workload_that_was_down_before_holds_up_no_other() {
+    let consumers = [
+        deployment("a", |pod| pod.is_ready = false),
+        deployment("b", |_| {}),
+    ];
+    let first = planned(Policy::Restart, &secret("2", "a"), &consumers, None, 103);
+    let hash = first.status.rollouts[0]
+        .started
+        .as_ref()
+        .map(|start| start.hash.clone());
+    let restarted = workload(
+        "a",
+        Workload {
+            template_hash: hash,
+            ..Workload::default()
+        },
+        &[("old", |pod| pod.is_ready = false)],
+    );
+    let consumers = [restarted, consumers[1].clone()];
+    let later = planned(
+        Policy::Restart,
+        &secret("2", "a"),
+        &consumers,
+        Some(&first.status),
+        500,
+    );
+    assert_eq!(
+        (
+            &*operations(&first),
+            &*operations(&later),
+            later.status.stuck.len()
+        ),
+        ("Restart a", "Restart b", 0)
+    );
+}
+
+#[test]
+fn the_last_ready_pod_is_not_evicted_while_another_is_starting() {
+    let source = secret("2", "a");
+    let ready: Edit = |_| {};
+    let unready: Edit = |pod| pod.is_ready = false;
+    let starting: Edit = |pod| (pod.is_ready, pod.created) = (false, at(104));
+    for (others, expected) in [(&["b"][..], ""), (&["b", "c"], "Evict w")] {
+        let of = |name, pod| {
+            let pods: Vec<(_, Edit)> = others
+                .iter()
+                .map(|name| (*name, ready))
+                .chain([(name, pod)])
+                .collect();
+            [workload("w", Workload::default(), &pods)]
+        };
+        let first = planned(Policy::Evict, &source, &of("a", unready), None, 103).status;
+        assert_eq!(
+            operations(&planned(
+                Policy::Evict,
+                &source,
+                &of("a2", starting),
+                Some(&first),
+                105
+            )),
+            expected
+        );
+    }
+}
+
+#[test]
+fn what_cannot_be_rolled_is_named_at_once_and_is_stuck_once_its_certificate_is_about_to_expire() {
+    let cases = [
+        (
+            Workload {
+                is_paused: true,
+                ..Workload::default()
+            },
+            "is paused",
+        ),
+        (
+            Workload {
+                is_paused: true,
+                is_controlled: true,
+                ..Workload::default()
+            },
+            "is paused",
+        ),
+        (
+            Workload {
+                strategy: Strategy::OnDelete,
+                ..Workload::default()
+            },
+            "OnDelete",
+        ),
+        (
+            Workload {
+                strategy: Strategy::Partition(1),
+                ..Workload::default()
+            },
+            "partition",
+        ),
+    ];
+    for (fields, cause) in cases {
+        let consumers = [workload("w", fields, &[("a", |_| {})])];
+        for (second, reason) in [
+            (101, "AwaitingConsumers"),
+            (899, "AwaitingConsumers"),
+            (900, "RolloutStuck"),
+        ] {
+            let plan = planned(Policy::Restart, &secret("2", "a"), &consumers, None, second);
+            let condition = plan.condition();
+            assert!(
+                plan.actions.is_empty()
+                    && condition.reason == reason
+                    && condition.message.contains(cause),
+                "{condition:?}"
+            );
+        }
+    }
+    // An operator that replaces the pods itself would never act on our hash.
+    let operated = Workload {
+        strategy: Strategy::OnDelete,
+        is_controlled: true,
+        ..Workload::default()
+    };
+    let consumers = [workload("w", operated, &[("a", |_| {})])];
+    assert_eq!(
+        operations(&planned(
+            Policy::Restart,
+            &secret("2", "a"),
+            &consumers,
+            None,
+            103
+        )),
+        "Evict w"
+    );
+}
