@@ -109,7 +109,10 @@ impl Controller<'_> {
             observe::identity(self.watches, &secrets, ctx.namespace(), network.clone()).await?,
             Timestamp::now(),
         );
-        let (mut decision, credentials) = decide::identity::decide(&snapshot, &ctx.roster(), now);
+        let decide::identity::IdentityDecision {
+            mut decision,
+            credentials,
+        } = decide::identity::decide(&snapshot, &ctx.roster(), now);
         self.peers
             .iter()
             .for_each(|peers| peers.present(credentials.clone()));
@@ -178,7 +181,12 @@ impl Controller<'_> {
         .await?;
         let now = Timestamp::now();
         let mut decision = decide::telemetry::decide(&snapshot, now);
-        if let Some((annotation, due, what)) = decision.requests.first() {
+        if let Some(decide::RotationRequest {
+            annotation,
+            due,
+            what,
+        }) = decision.requests.first()
+        {
             let meta = &object.metadata;
             let patch = json!({"metadata": {"uid": meta.uid, "resourceVersion": meta.resource_version, "annotations": {*annotation: due}}});
             let objects = ctx

@@ -1,4 +1,4 @@
-//! Says what is really in each Secret, and what is due. All of it is pure.
+//! Validates what is in each Secret, and works out what is due. There is no I/O, and time is an argument.
 
 pub mod identity;
 pub mod ingress;
@@ -12,18 +12,27 @@ use shared_api::reasons::validation::{Schedule, Validity};
 use shared_api::workloads::CertificateStatus;
 use shared_api::{ConditionType, DesiredCondition};
 
-/// What is to be said of one object, and asked for it.
+/// The status to write for one object, and the rotations to ask for.
 #[derive(Default)]
 pub struct Decision {
     pub conditions: Vec<DesiredCondition>,
     pub certificates: Vec<CertificateStatus>,
-    /// Annotations to set, each with its value and what is due.
-    pub requests: Vec<(&'static str, Timestamp, String)>,
+    pub requests: Vec<RotationRequest>,
     /// What consumers may use.
     pub sources: Vec<Source>,
     /// The digest of the CAs that they are to trust, if that is known.
     pub bundle_sha256: Option<String>,
+    /// The decision may differ at each of these times, even if nothing else changes. Some may be in the past.
     pub requeue_times: Vec<Timestamp>,
+}
+
+/// An annotation to set on the object, which asks its issuer for a rotation.
+pub struct RotationRequest {
+    pub annotation: &'static str,
+    /// The annotation's value. It is not the present time, so a repeated reconcile asks for nothing new.
+    pub due: Timestamp,
+    /// What is due, for the Event.
+    pub what: String,
 }
 
 impl Decision {
@@ -53,12 +62,10 @@ impl Decision {
         let end = first.not_after().min(leaf.not_after());
         let at = brought_forward(leaf_due, leaf, end);
         self.requeue_times.push(at);
-        self.requeue_times.extend(
-            chain
-                .iter()
-                .chain(trust.iter())
-                .flat_map(|it| [it.not_before(), it.not_after()]),
-        );
+        for certificate in chain.iter().chain(trust.iter()) {
+            self.requeue_times.push(certificate.not_before());
+            self.requeue_times.push(certificate.not_after());
+        }
         self.certificates.push(CertificateStatus {
             secret_name: name.name.clone(),
             namespace: Some(name.namespace.clone())
@@ -67,12 +74,11 @@ impl Decision {
             due_at: at,
             sha256: leaf.fingerprint().into(),
         });
-        let what = match end < leaf.not_after() {
-            true => format!(
-                "CA {:?} in the chain of {name}, which expires at {end},",
-                first.common_name().unwrap_or_default()
-            ),
-            false => name.to_string(),
+        let what = if end < leaf.not_after() {
+            let ca = first.common_name().unwrap_or_default();
+            format!("CA {ca:?} in the chain of {name}, which expires at {end},")
+        } else {
+            name.to_string()
         };
         Due { what, at, end }
     }
@@ -88,20 +94,20 @@ impl Decision {
         const TYPE: ConditionType = ConditionType::RotationOnSchedule;
         let late_at = |due: &Due| late(due.at, due.end, grace);
         self.requeue_times.extend(all.iter().map(late_at));
-        self.conditions
-            .push(match all.iter().find(|due| now >= late_at(due)) {
-                Some(Due { what, at, .. }) => DesiredCondition::new_false(
-                    TYPE,
-                    Schedule::RotationOverdue,
-                    format!("{what} was due at {at}, and has not been replaced. {fix}"),
-                ),
-                None if all.is_empty() => DesiredCondition::new_unknown(
-                    TYPE,
-                    Schedule::NotEvaluated,
-                    "There is no certificate to judge yet.",
-                ),
-                None => DesiredCondition::new_true(TYPE, "No certificate is overdue."),
-            });
+        let condition = match all.iter().find(|due| now >= late_at(due)) {
+            Some(Due { what, at, .. }) => DesiredCondition::new_false(
+                TYPE,
+                Schedule::RotationOverdue,
+                format!("{what} was due at {at}, and has not been replaced. {fix}"),
+            ),
+            None if all.is_empty() => DesiredCondition::new_unknown(
+                TYPE,
+                Schedule::NotEvaluated,
+                "There is no certificate to validate yet.",
+            ),
+            None => DesiredCondition::new_true(TYPE, "No certificate is overdue."),
+        };
+        self.conditions.push(condition);
     }
 }
 
@@ -118,6 +124,7 @@ struct ObservedChain<'a> {
 struct Due {
     what: String,
     at: Timestamp,
+    /// When it expires.
     end: Timestamp,
 }
 

@@ -16,11 +16,17 @@ use super::{Decision, ObservedChain, damaged_bundle, invalid_condition};
 use crate::observe::Identity;
 use crate::peers::decide::Credentials;
 
+pub struct IdentityDecision {
+    pub decision: Decision,
+    /// What to probe peers with. Absent unless the identity passes validation.
+    pub credentials: Option<Credentials>,
+}
+
 pub fn decide(
     snapshot: &Identity,
     enabled: &EnabledControllers,
     now: Timestamp,
-) -> (Decision, Option<Credentials>) {
+) -> IdentityDecision {
     let Identity {
         network,
         identity,
@@ -68,75 +74,54 @@ pub fn decide(
         } else {
             schedule::identity_due(leaf)
         };
-        decision.add_certificate(
-            ObservedChain {
-                name: &identity.name,
-                default_namespace: &identity.name.namespace,
-                chain,
-                trust: &trust,
-            },
-            due,
-            now,
-        );
+        let observed = ObservedChain {
+            name: &identity.name,
+            default_namespace: &identity.name.namespace,
+            chain,
+            trust: &trust,
+        };
+        decision.add_certificate(observed, due, now);
     }
-    let is_first = enabled.has(Component::Enrollment)
-        && network
-            .condition(Enrolled)
-            .is_none_or(|existing_condition| existing_condition.is_because(Enrollment::Enrolling));
+
     let damage = grid_ca
         .object
         .as_ref()
         .and_then(|secret| damaged_bundle(secret.bytes(key::CA_CRT)));
-    decision.conditions.push(match &validated {
-        Some(_) if let Some(damage) = &damage => invalid_condition(
+    let condition = match &validated {
+        None => missing_condition(snapshot, enabled),
+        Some(_) if let Some(error) = &damage => invalid_condition(
             IdentityValid,
             &grid_ca.name,
-            damage,
+            error,
             "Restore it, or delete it.",
         ),
-        None if is_first => DesiredCondition::new_unknown(
-            IdentityValid,
-            Validity::AwaitingFirstAttempt,
-            "There is no identity yet.",
-        ),
-        None => DesiredCondition::new_false(
-            IdentityValid,
-            Validity::IdentityMissing,
-            format!(
-                "{} holds no identity. Enroll, or write one there.",
-                identity.name
-            ),
-        ),
+        Some(Err(error)) => {
+            let fix = fix(error, snapshot, certificate);
+            invalid_condition(IdentityValid, &identity.name, error, &fix)
+        }
         Some(Ok(pair)) => {
+            let id = site.spiffe_id();
             let end = decision
                 .earliest_expiry()
                 .unwrap_or(pair.leaf().not_after());
             let fingerprint = pair.leaf().fingerprint();
-            DesiredCondition::new_true(
-                IdentityValid,
-                format!(
-                    "{} is valid until {end}. Its SHA-256 fingerprint is {fingerprint}.",
-                    site.spiffe_id()
-                ),
-            )
+            let message =
+                format!("{id} is valid until {end}. Its SHA-256 fingerprint is {fingerprint}.");
+            DesiredCondition::new_true(IdentityValid, message)
         }
-        Some(Err(error)) => invalid_condition(
-            IdentityValid,
-            &identity.name,
-            error,
-            &fix(error, snapshot, certificate),
-        ),
-    });
+    };
+    decision.conditions.push(condition);
 
     let valid = chain.as_ref().filter(|_| matches!(validated, Some(Ok(_))));
     let leaf = leaf_state(secret, valid, &trust, now);
     let bundle = bundle_state(&trust, true);
-    decision.sources = match identity.name == grid_ca.name {
-        true => vec![source(identity, leaf, bundle)],
-        false => vec![
+    decision.sources = if identity.name == grid_ca.name {
+        vec![source(identity, leaf, bundle)]
+    } else {
+        vec![
             source(identity, leaf, ContentState::Unused),
             source(grid_ca, ContentState::Unused, bundle),
-        ],
+        ]
     };
     let credentials = validated.and_then(Result::ok).map(|pair| Credentials {
         site,
@@ -144,7 +129,26 @@ pub fn decide(
         trust,
         mode: network.spec.peer_trust.mode,
     });
-    (decision, credentials)
+    IdentityDecision {
+        decision,
+        credentials,
+    }
+}
+
+/// `IdentityValid` with no identity. That is no failure while the first enrollment is under way.
+fn missing_condition(snapshot: &Identity, enabled: &EnabledControllers) -> DesiredCondition {
+    let enrolled = snapshot.network.condition(Enrolled);
+    let is_enrolling = enrolled.is_none_or(|condition| condition.is_because(Enrollment::Enrolling));
+    if enabled.has(Component::Enrollment) && is_enrolling {
+        return DesiredCondition::new_unknown(
+            IdentityValid,
+            Validity::AwaitingFirstAttempt,
+            "There is no identity yet.",
+        );
+    }
+    let name = &snapshot.identity.name;
+    let message = format!("{name} holds no identity. Enroll, or write one there.");
+    DesiredCondition::new_false(IdentityValid, Validity::IdentityMissing, message)
 }
 
 fn fix(error: &ValidationError, snapshot: &Identity, certificate: Option<&str>) -> String {

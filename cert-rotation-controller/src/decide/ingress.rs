@@ -17,40 +17,39 @@ use crate::observe::Observed;
 const FIX: &str = "Describe its cert-manager Certificate.";
 
 pub fn decide(object: &IngressTLS, observed: &Observed<Secret>, now: Timestamp) -> Decision {
-    let (mut decision, wildcard) = (Decision::default(), object.wildcard());
-    let validated = observed
-        .object
-        .as_ref()
-        .map(|secret| secret.validate(&expected_of_ingress(&wildcard), now));
-    let due = observed.object.as_ref().and_then(|secret| {
-        let chain = Chain::from_pem(secret.bytes(key::TLS_CRT)).ok()?;
+    let mut decision = Decision::default();
+    let name = &observed.name;
+    let Some(secret) = &observed.object else {
+        let message = format!("{name} is missing. See Issued.");
+        let condition =
+            DesiredCondition::new_false(CertificatesValid, Validity::SecretMissing, message);
+        decision.conditions.push(condition);
+        decision.add_schedule_condition(&[], CERT_MANAGER_GRACE, FIX, now);
+        return decision;
+    };
+
+    let mut due = None;
+    if let Ok(chain) = Chain::from_pem(secret.bytes(key::TLS_CRT)) {
+        let leaf_due = cert_manager_default_due(lifetime(chain.leaf()));
         let observed = ObservedChain {
-            name: &observed.name,
+            name,
             default_namespace: object.namespace_name(),
             chain: &chain,
             trust: &secret.bundle(),
         };
-        Some(decision.add_certificate(
-            observed,
-            cert_manager_default_due(lifetime(chain.leaf())),
-            now,
-        ))
-    });
-    decision.conditions.push(match validated {
-        None => DesiredCondition::new_false(
-            CertificatesValid,
-            Validity::SecretMissing,
-            format!("{} is missing. See Issued.", observed.name),
-        ),
-        Some(Err(error)) => invalid_condition(CertificatesValid, &observed.name, &error, FIX),
-        Some(Ok(_)) => {
-            let end = due.as_ref().map(|due| due.end).unwrap_or_default();
-            DesiredCondition::new_true(
-                CertificatesValid,
-                format!("The certificate is valid until {end}."),
-            )
+        due = Some(decision.add_certificate(observed, leaf_due, now));
+    }
+
+    let wildcard = object.wildcard();
+    let condition = match secret.validate(&expected_of_ingress(&wildcard), now) {
+        Err(error) => invalid_condition(CertificatesValid, name, &error, FIX),
+        Ok(_) => {
+            let end = decision.earliest_expiry().unwrap_or_default();
+            let message = format!("The certificate is valid until {end}.");
+            DesiredCondition::new_true(CertificatesValid, message)
         }
-    });
+    };
+    decision.conditions.push(condition);
     decision.add_schedule_condition(due.as_slice(), CERT_MANAGER_GRACE, FIX, now);
     decision
 }

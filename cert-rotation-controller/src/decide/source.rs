@@ -87,9 +87,10 @@ pub fn source<K: Mountable>(
         };
     };
     let data = object.data();
-    let pair = match data.contains_key(key::TLS_CRT) {
-        true => [key::TLS_CRT, key::TLS_KEY],
-        false => [key::PRIVATE_KEY, key::PUBLIC_KEY],
+    let pair = if data.contains_key(key::TLS_CRT) {
+        [key::TLS_CRT, key::TLS_KEY]
+    } else {
+        [key::PRIVATE_KEY, key::PUBLIC_KEY]
     };
     let is_other = |name: &str| match name {
         key::CA_CRT => bundle == ContentState::Unused,

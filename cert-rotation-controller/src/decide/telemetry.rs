@@ -3,8 +3,8 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use pki::rotation::Stage;
-use pki::{AuthKey, Authorities, Bundle, Chain};
-use rollout::{Content, ContentState, Source};
+use pki::{AuthKey, Authorities, Bundle, Chain, KeyPair, ValidationError};
+use rollout::{Content, ContentState, Name, Source};
 use scaffold::material::{Material, expected, lifetime};
 use shared_api::ConditionType::CertificatesValid;
 use shared_api::names::{self, annotation, key};
@@ -13,7 +13,7 @@ use shared_api::telemetry::{CERT_MANAGER_GRACE, IssuerChoice, Leaf};
 use shared_api::{DesiredCondition, MetadataExt, SecretData};
 
 use super::source::{bundle_state, leaf_state, source};
-use super::{Decision, Due, ObservedChain, damaged_bundle, invalid_condition};
+use super::{Decision, Due, ObservedChain, RotationRequest, damaged_bundle, invalid_condition};
 use crate::observe::{Observed, Telemetry};
 
 /// Our own issuer answers a request in well under a second.
@@ -22,19 +22,15 @@ const BUILT_IN_GRACE: SignedDuration = SignedDuration::from_secs(30);
 pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
     let object = &snapshot.object;
     let owner = object.owner();
-    let (grace, fix) = match object.issuer() {
-        IssuerChoice::BuiltIn(_) => (
-            BUILT_IN_GRACE,
-            "Check telemetry-tls-controller, and see Issued.",
-        ),
-        IssuerChoice::CertManager(_) => (
-            CERT_MANAGER_GRACE,
-            "Describe its cert-manager Certificate, and see Issued.",
-        ),
-        IssuerChoice::Provided(_) => (
-            SignedDuration::ZERO,
-            "Write a good certificate and key there.",
-        ),
+    let grace = match object.issuer() {
+        IssuerChoice::BuiltIn(_) => BUILT_IN_GRACE,
+        IssuerChoice::CertManager(_) => CERT_MANAGER_GRACE,
+        IssuerChoice::Provided(_) => SignedDuration::ZERO,
+    };
+    let fix = match object.issuer() {
+        IssuerChoice::BuiltIn(_) => "Check telemetry-tls-controller, and see Issued.",
+        IssuerChoice::CertManager(_) => "Describe its cert-manager Certificate, and see Issued.",
+        IssuerChoice::Provided(_) => "Write a good certificate and key there.",
     };
     let ca_set = snapshot
         .ca
@@ -57,40 +53,29 @@ pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
     let mut decision = Decision::default();
     decision.bundle_sha256 =
         (!validator.published.is_empty()).then(|| validator.published.sha256());
-    let mut failures = Vec::new();
+    let mut first_failure = None;
     let mut dues = Vec::new();
     for (leaf, observed) in &snapshot.leaves {
-        let (failure, due) = validator.leaf(leaf, observed, &mut decision);
-        failures.extend(failure);
-        dues.extend(due);
+        let outcome = validator.leaf(leaf, observed, &mut decision);
+        first_failure = first_failure.or(outcome.failure);
+        dues.extend(outcome.due);
     }
-    let valid = decision
-        .earliest_expiry()
-        .map_or("There is no certificate to judge.".into(), |end| {
-            format!("Every certificate is valid. The first to expire does so at {end}.")
-        });
-    decision.conditions.push(
-        failures
-            .into_iter()
-            .next()
-            .unwrap_or_else(|| DesiredCondition::new_true(CertificatesValid, valid)),
-    );
+    let condition = first_failure.unwrap_or_else(|| valid_condition(&decision));
+    decision.conditions.push(condition);
 
-    // The value is the due time, so a pass that repeats asks for nothing new.
-    if let Some(due) = dues
-        .iter()
-        .filter(|due| now >= due.at)
-        .min_by_key(|due| due.at)
-        && matches!(object.issuer(), IssuerChoice::BuiltIn(_))
+    if let Some(due) = dues.iter().min_by_key(|due| due.at)
+        && now >= due.at
+        && validator.is_built_in()
         && !validator.has_open_request()
     {
-        decision.requests.push((
-            annotation::CERT_ROTATION_REQUIRED_AT,
-            due.at,
-            due.what.clone(),
-        ));
+        decision.requests.push(RotationRequest {
+            annotation: annotation::CERT_ROTATION_REQUIRED_AT,
+            due: due.at,
+            what: due.what.clone(),
+        });
     }
-    if let Some(ca_set) = ca_set.filter(|ca_set| ca_set.state.stage == Stage::Stable)
+    if let Some(ca_set) = &ca_set
+        && ca_set.state.stage == Stage::Stable
         && let Some(ca) = ca_set.signing.signer.as_ref().map(|ca| ca.certificate())
         && let Some(due) = object.ca_due(lifetime(ca))
     {
@@ -100,24 +85,38 @@ pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
             at: due,
             end: ca.not_after(),
         });
-        if now >= due
-            && !ca_set
-                .state
-                .is_pending(object.annotation(annotation::CA_ROTATION_REQUIRED_AT))
-        {
-            decision
-                .requests
-                .push((annotation::CA_ROTATION_REQUIRED_AT, due, "The CA".into()));
+        let request = object.annotation(annotation::CA_ROTATION_REQUIRED_AT);
+        if now >= due && !ca_set.state.is_pending(request) {
+            decision.requests.push(RotationRequest {
+                annotation: annotation::CA_ROTATION_REQUIRED_AT,
+                due,
+                what: "The CA".into(),
+            });
         }
     }
     decision
         .requests
-        .retain(|(key, due, _)| object.annotation(key) != Some(&due.to_string()));
+        .retain(|request| object.annotation(request.annotation) != Some(&request.due.to_string()));
+
     decision.add_schedule_condition(&dues, grace, fix, now);
+    decision.sources.extend(validator.bundles());
+    decision.sources.extend(validator.auth_key());
     decision
-        .sources
-        .extend(validator.bundles().chain(validator.auth_key()));
-    decision
+}
+
+fn valid_condition(decision: &Decision) -> DesiredCondition {
+    let message = match decision.earliest_expiry() {
+        Some(end) => format!("Every certificate is valid. The first to expire does so at {end}."),
+        None => "There is no certificate to validate.".into(),
+    };
+    DesiredCondition::new_true(CertificatesValid, message)
+}
+
+/// The result of validating one entry of `spec.certificates`.
+struct LeafOutcome {
+    /// `CertificatesValid`, if this entry makes it false.
+    failure: Option<DesiredCondition>,
+    due: Option<Due>,
 }
 
 struct Validator<'a> {
@@ -135,6 +134,10 @@ impl Validator<'_> {
         matches!(self.snapshot.object.issuer(), IssuerChoice::Provided(_))
     }
 
+    fn is_built_in(&self) -> bool {
+        matches!(self.snapshot.object.issuer(), IssuerChoice::BuiltIn(_))
+    }
+
     /// The Secret, unless it is someone else's.
     fn own<'a>(&self, observed: &'a Observed<Secret>) -> Option<&'a Secret> {
         observed
@@ -143,13 +146,13 @@ impl Validator<'_> {
             .filter(|secret| self.is_provided() || secret.belongs_to(&self.owner))
     }
 
-    /// Lists one entry's certificate and its Secret. Returns what is wrong with it, and when it is due.
+    /// Validates one entry, and adds its certificate and its Secret to `decision`.
     fn leaf(
         &self,
         leaf: &Leaf,
         observed: &Observed<Secret>,
         decision: &mut Decision,
-    ) -> (Option<DesiredCondition>, Option<Due>) {
+    ) -> LeafOutcome {
         let given = observed
             .object
             .as_deref()
@@ -168,83 +171,74 @@ impl Validator<'_> {
                 "See Issued."
             };
             let message = format!("{} is missing, or not this object's. {fix}", observed.name);
-            return (
-                Some(DesiredCondition::new_false(
-                    CertificatesValid,
-                    Validity::SecretMissing,
-                    message,
-                )),
-                None,
-            );
+            let failure =
+                DesiredCondition::new_false(CertificatesValid, Validity::SecretMissing, message);
+            return LeafOutcome {
+                failure: Some(failure),
+                due: None,
+            };
         };
 
         let damage = damaged_bundle(secret.bytes(key::CA_CRT)).filter(|_| self.is_provided());
         let validated = secret.validate(&expected(leaf, &trust), self.now);
-        let failure = match (&damage, &validated) {
-            (Some(error), _) => Some(invalid_condition(
-                CertificatesValid,
-                &observed.name,
-                error,
-                "Write the whole CA there, as PEM.",
-            )),
-            (None, Err(error)) => Some(invalid_condition(
-                CertificatesValid,
-                &observed.name,
-                error,
-                self.fix,
-            )),
-            (None, Ok(_)) if matches!(self.snapshot.object.issuer(), IssuerChoice::BuiltIn(_)) => {
-                None
-            }
-            // Go accepts such a chain, so it is still rolled out.
-            (None, Ok(pair)) => {
-                pki::check_root(pair.chain(), &trust, self.now)
-                    .err()
-                    .map(|error| {
-                        invalid_condition(
-                            CertificatesValid,
-                            &observed.name,
-                            &error,
-                            "Add that root to ca.crt, or to the caSecretRef.",
-                        )
-                    })
-            }
+        let failure = self.failure(&observed.name, damage.as_ref(), &validated, &trust);
+
+        let valid = validated.as_ref().ok().map(KeyPair::chain);
+        let leaf = leaf_state(Some(secret), valid, &trust, self.now);
+        let bundle = if !self.is_provided() {
+            self.issued_bundle(&given)
+        } else if given.is_empty() && damage.is_none() {
+            ContentState::Unused
+        } else {
+            bundle_state(&given, true)
         };
-        let bundle = match self.is_provided() {
-            true if given.is_empty() && damage.is_none() => ContentState::Unused,
-            true => bundle_state(&given, true),
-            false => self.issued_bundle(&given),
-        };
-        let valid = validated.as_ref().ok().map(|pair| pair.chain());
-        let source = source(
-            observed,
-            leaf_state(Some(secret), valid, &trust, self.now),
-            bundle,
-        );
         decision.sources.push(Source {
             is_reissuing: self.is_reissuing,
-            ..source
+            ..source(observed, leaf, bundle)
         });
 
-        let due = Chain::from_pem(secret.bytes(key::TLS_CRT))
-            .ok()
-            .map(|chain| {
-                let object = &self.snapshot.object;
-                let ca_end = trust.issuer_of(chain.leaf()).map(|ca| ca.not_after());
-                let due =
-                    object.leaf_due(lifetime(chain.leaf()), chain.leaf().fingerprint(), ca_end);
-                decision.add_certificate(
-                    ObservedChain {
-                        name: &observed.name,
-                        default_namespace: object.namespace_name(),
-                        chain: &chain,
-                        trust: &trust,
-                    },
-                    due,
-                    self.now,
-                )
-            });
-        (failure, due)
+        let mut due = None;
+        if let Ok(chain) = Chain::from_pem(secret.bytes(key::TLS_CRT)) {
+            let object = &self.snapshot.object;
+            let ca_end = trust.issuer_of(chain.leaf()).map(|ca| ca.not_after());
+            let leaf_due =
+                object.leaf_due(lifetime(chain.leaf()), chain.leaf().fingerprint(), ca_end);
+            let observed = ObservedChain {
+                name: &observed.name,
+                default_namespace: object.namespace_name(),
+                chain: &chain,
+                trust: &trust,
+            };
+            due = Some(decision.add_certificate(observed, leaf_due, self.now));
+        }
+        LeafOutcome { failure, due }
+    }
+
+    /// `CertificatesValid`, if the Secret makes it false. `damage` is the error in its `ca.crt`.
+    fn failure(
+        &self,
+        name: &Name,
+        damage: Option<&ValidationError>,
+        validated: &Result<KeyPair, ValidationError>,
+        trust: &Bundle,
+    ) -> Option<DesiredCondition> {
+        let invalid = |error: &ValidationError, fix| {
+            Some(invalid_condition(CertificatesValid, name, error, fix))
+        };
+        if let Some(error) = damage {
+            return invalid(error, "Write the whole CA there, as PEM.");
+        }
+        let pair = match validated {
+            Ok(pair) => pair,
+            Err(error) => return invalid(error, self.fix),
+        };
+        // Go accepts such a chain, so it is still rolled out.
+        if !self.is_built_in()
+            && let Err(error) = pki::check_root(pair.chain(), trust, self.now)
+        {
+            return invalid(&error, "Add that root to ca.crt, or to the caSecretRef.");
+        }
+        None
     }
 
     /// The CAs that a leaf must chain to, where `given` are those beside it. With none, any chain will do.
@@ -256,10 +250,9 @@ impl Validator<'_> {
                 self.published.clone()
             };
         }
-        if let (Some(reference), Some(secret)) = (
-            self.snapshot.object.issuer().ca_secret_ref(),
-            &self.snapshot.outside_ca,
-        ) {
+        if let Some(reference) = self.snapshot.object.issuer().ca_secret_ref()
+            && let Some(secret) = &self.snapshot.outside_ca
+        {
             return Bundle::from_pem(secret.bytes(&reference.key))
                 .unwrap_or_default()
                 .union(&self.published);
@@ -282,10 +275,7 @@ impl Validator<'_> {
     /// A bundle that is not what the issuer keeps is damaged, or about to be rewritten.
     fn issued_bundle(&self, given: &Bundle) -> ContentState {
         let has_no_ca = self.published.is_empty() && given.is_empty();
-        if has_no_ca
-            && self.snapshot.ca.is_some()
-            && !matches!(self.snapshot.object.issuer(), IssuerChoice::BuiltIn(_))
-        {
+        if has_no_ca && self.snapshot.ca.is_some() && !self.is_built_in() {
             return ContentState::Unused;
         }
         bundle_state(given, *given == self.published)
@@ -344,14 +334,11 @@ impl Validator<'_> {
             sha256,
             ..Content::default()
         };
-        Some(source(
-            observed,
-            if is_valid {
-                ContentState::Valid(content)
-            } else {
-                ContentState::Invalid(content)
-            },
-            ContentState::Unused,
-        ))
+        let state = if is_valid {
+            ContentState::Valid(content)
+        } else {
+            ContentState::Invalid(content)
+        };
+        Some(source(observed, state, ContentState::Unused))
     }
 }

@@ -1,4 +1,4 @@
-//! Whom to probe, and what a run of probes says.
+//! Which gateways to probe, and the `Connected` condition that follows from the results. There is no I/O.
 
 use jiff::Timestamp;
 use pki::{Bundle, Chain, KeyPair, PeerError, Site};
@@ -7,7 +7,7 @@ use shared_api::grid::{GridSite, PeerStatus, PeerTrustMode};
 use shared_api::reasons::validation::Peer as Reason;
 use shared_api::{Condition, DesiredCondition};
 
-/// How many probes in a row must fail before that is said.
+/// How many probes in a row must fail before `Connected` turns false.
 const FAILURE_THRESHOLD: u32 = 3;
 
 /// What this site probes with.
@@ -19,6 +19,7 @@ pub struct Credentials {
     pub mode: PeerTrustMode,
 }
 
+/// A gateway to probe.
 pub struct Target<'a> {
     pub site: Site,
     pub address: &'a str,
@@ -93,58 +94,55 @@ impl<'a> Target<'a> {
 /// The probes of one spec of one GridSite.
 #[derive(Clone)]
 pub struct ProbeState {
-    spec: (Option<String>, Option<i64>),
+    uid: Option<String>,
+    generation: Option<i64>,
+    /// How many probes in a row have failed.
     pub failures: u32,
+    /// When to probe next.
     pub due: Timestamp,
     pub condition: DesiredCondition,
     pub peer: Option<PeerStatus>,
 }
 
 impl ProbeState {
-    /// Goes on with `existing`, or starts afresh from what status says of this very spec.
+    /// Goes on with `existing` if that is for the same spec. Otherwise starts from the object's status.
     pub fn resume(existing: Option<&Self>, object: &GridSite) -> Self {
-        let spec = (object.metadata.uid.clone(), object.metadata.generation);
-        if let Some(existing) = existing.filter(|existing| existing.spec == spec) {
+        let uid = object.metadata.uid.clone();
+        let generation = object.metadata.generation;
+        if let Some(existing) = existing
+            && existing.uid == uid
+            && existing.generation == generation
+        {
             return existing.clone();
         }
-        let status = object.status.clone().unwrap_or_default();
-        let existing_condition =
-            Condition::find(&status.conditions, Connected).filter(|existing_condition| {
-                existing_condition.observed_generation == spec.1
-                    && (existing_condition.is_true() || existing_condition.is_false())
-            });
-        let probing = || {
-            DesiredCondition::new_unknown(
+        let mut state = Self {
+            uid,
+            generation,
+            failures: 0,
+            due: Timestamp::UNIX_EPOCH,
+            condition: DesiredCondition::new_unknown(
                 Connected,
                 Reason::Probing,
                 "The gateway has not answered yet.",
-            )
+            ),
+            peer: None,
         };
-        let (condition, peer) = existing_condition.map_or_else(
-            || (probing(), None),
-            |existing_condition| {
-                (
-                    DesiredCondition::copied(Connected, existing_condition),
-                    status.peer.clone(),
-                )
-            },
-        );
-        let failures = if existing_condition.is_some_and(Condition::is_false) {
-            1
-        } else {
-            0
-        };
-        Self {
-            spec,
-            failures,
-            due: Timestamp::UNIX_EPOCH,
-            condition,
-            peer,
+        if let Some(status) = &object.status
+            && let Some(condition) = Condition::find(&status.conditions, Connected)
+            && condition.observed_generation == generation
+            && (condition.is_true() || condition.is_false())
+        {
+            state.failures = u32::from(condition.is_false());
+            state.condition = DesiredCondition::copied(Connected, condition);
+            state.peer.clone_from(&status.peer);
         }
+        state
     }
 
+    /// Takes in the result of one probe.
     pub fn record(&mut self, target: &Target<'_>, outcome: Result<Chain, probe::Error>) {
-        let (address, name) = (target.address, &target.site.name);
+        let address = target.address;
+        let name = &target.site.name;
         let reason = match outcome {
             Ok(chain) => {
                 let leaf = chain.leaf();
