@@ -4,6 +4,8 @@ pub mod identity;
 pub mod ingress;
 mod source;
 pub mod telemetry;
+#[cfg(test)]
+mod tests;
 
 use jiff::{SignedDuration, Timestamp};
 use pki::{Bundle, Certificate, Chain, ValidationError, ValidationErrorKind};

@@ -99,6 +99,15 @@ pub fn decide(
             let fix = fix(error, snapshot, certificate);
             invalid_condition(IdentityValid, &identity.name, error, &fix)
         }
+        // Go accepts such a chain, so it is still rolled out and probed with.
+        Some(Ok(pair)) if let Err(error) = pki::check_root(pair.chain(), &trust, now) => {
+            invalid_condition(
+                IdentityValid,
+                &grid_ca.name,
+                &error,
+                "Add that root to ca.crt.",
+            )
+        }
         Some(Ok(pair)) => {
             let id = site.spiffe_id();
             let end = decision

@@ -194,3 +194,6 @@ impl ProbeState {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -115,3 +115,58 @@ fn is_about_our_certificate(alert: Alert) -> bool {
             | CertificateRequired
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use jiff::SignedDuration;
+    use pki::tls::Clients;
+    use pki::{Bundle, Ca, Curve, Site};
+    use tokio::net::TcpListener;
+    use tokio_rustls::TlsAcceptor;
+
+    use super::*;
+
+    /// A site's identity, and the CA that issued it.
+    fn site(name: &str) -> (KeyPair, Bundle) {
+        let life = SignedDuration::from_hours(1);
+        let now = Timestamp::now();
+        let ca = Ca::generate(name, Curve::P256, life, now).unwrap();
+        let spec = Site::new(name, "test").leaf_spec(life);
+        let pair = ca.issue_pair(&spec, Curve::P256, now).unwrap();
+        (pair, ca.certificate().clone().into())
+    }
+
+    #[tokio::test]
+    async fn each_end_may_refuse_the_other() {
+        let (client, client_ca) = site("client");
+        let (server, server_ca) = site("server");
+        let cases = [
+            (&client_ca, &server_ca, "Ok(true)"),
+            (&server_ca, &server_ca, "Err(IdentityRefused)"),
+            (&client_ca, &client_ca, "Err(ServerCertificate(Untrusted))"),
+        ];
+        for (server_trusts, client_trusts, expected) in cases {
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let address = listener.local_addr().unwrap().to_string();
+            let config =
+                pki::tls::server_config(&server, Clients::IssuedBy(server_trusts)).unwrap();
+            let serve = async {
+                let (tcp, _) = listener.accept().await.unwrap();
+                if let Ok(mut stream) = TlsAcceptor::from(config).accept(tcp).await {
+                    stream.shutdown().await.unwrap();
+                }
+            };
+            let request = Request {
+                address: &address,
+                server_name: "server.test",
+                identity: &client,
+            };
+            let trust = client_trusts.clone();
+            let verify =
+                move |chain: &Chain, name: &str, now| pki::check_server(chain, &trust, name, now);
+            let (result, ()) = tokio::join!(probe(request, verify), serve);
+            let result = result.map(|chain| chain == *server.chain());
+            assert_eq!(format!("{result:?}"), expected);
+        }
+    }
+}
