@@ -8,7 +8,7 @@ use std::process::Command;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
-use pki::{Ca, Curve, KeyPair, LeafSpec, Usages};
+use pki::{Ca, KeyAlgorithm, KeyPair, LeafSpec, Usages};
 use rollout::Name;
 use shared_api::names::key;
 use shared_api::{ConditionType, DesiredCondition, SecretData};
@@ -24,7 +24,7 @@ fn hour(hour: i32) -> Timestamp {
 
 /// A root CA that is valid for 1,000 hours from hour 0.
 fn root_ca() -> Ca {
-    Ca::generate("test", Curve::P256, HOUR * 1000, hour(0)).unwrap()
+    Ca::generate("test", KeyAlgorithm::P256, HOUR * 1000, hour(0)).unwrap()
 }
 
 struct CompanyCa {
@@ -63,7 +63,7 @@ fn leaf(ca: &Ca, dns_name: &str, now: Timestamp) -> KeyPair {
         validity: HOUR * 90,
         ..LeafSpec::default()
     };
-    ca.issue_pair(&spec, Curve::P256, now).unwrap()
+    ca.issue_pair(&spec, KeyAlgorithm::P256, now).unwrap()
 }
 
 fn secret(pair: Option<&KeyPair>, cas: &[&Ca]) -> Secret {

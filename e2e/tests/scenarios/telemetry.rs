@@ -61,7 +61,7 @@ fn the_example_gives_mutual_tls_that_openssl_accepts() -> Result<()> {
         let secret = c.get(SERVER)?;
         assert_eq!(
             (secret.leaf()?.key_algorithm(), secret.text("/type")),
-            (curve, "kubernetes.io/tls")
+            (Some(curve), "kubernetes.io/tls")
         );
         openssl::save(&c, "otel", &secret)?;
         let (port, files) = (

@@ -1,7 +1,8 @@
 use aws_lc_rs::signature::Ed25519KeyPair;
 use rustls_pki_types::SubjectPublicKeyInfoDer;
 
-use crate::{Error, KeyAlgorithm, PrivateKey, pem};
+use crate::algorithm::KeyKind;
+use crate::{Error, PrivateKey, pem};
 
 /// An Ed25519 pair for signing tokens.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,8 +18,8 @@ impl AuthKey {
     /// Reads the private half, from which a lost public half can be written again.
     pub fn from_pem(private: impl AsRef<[u8]>) -> Result<Self, Error> {
         let key = PrivateKey::from_pem(private)?;
-        match key.public_key().algorithm() {
-            KeyAlgorithm::Ed25519 => Ok(Self(key)),
+        match key.public_key().kind() {
+            KeyKind::Ed25519 => Ok(Self(key)),
             _ => Err(Error::NotEd25519),
         }
     }

@@ -24,8 +24,8 @@ use x509_cert::{
 };
 
 use crate::{
-    Certificate, Curve, Error, KeyPair, PrivateKey, PublicKey, Usages, digest::random, is_dns_name,
-    sha256_hex, signing,
+    Certificate, Error, KeyAlgorithm, KeyPair, PrivateKey, PublicKey, Usages, digest::random,
+    is_dns_name, sha256_hex, signing,
 };
 
 /// The most that a certificate is backdated by, for peers whose clocks are behind.
@@ -58,11 +58,11 @@ impl Ca {
     /// CA and its successor never share a subject.
     pub fn generate(
         name: &str,
-        curve: Curve,
+        algorithm: KeyAlgorithm,
         validity: SignedDuration,
         now: Timestamp,
     ) -> Result<Self, Error> {
-        let key = PrivateKey::generate(curve)?;
+        let key = PrivateKey::generate(algorithm)?;
         let name = subject(
             Some(&format!("{name} {:.8}", key.public_key().sha256())),
             None,
@@ -147,10 +147,10 @@ impl Ca {
     pub fn issue_pair(
         &self,
         spec: &LeafSpec,
-        curve: Curve,
+        algorithm: KeyAlgorithm,
         now: Timestamp,
     ) -> Result<KeyPair, Error> {
-        let key = PrivateKey::generate(curve)?;
+        let key = PrivateKey::generate(algorithm)?;
         KeyPair::new(self.issue(spec, key.public_key(), now)?, key)
     }
 }

@@ -19,6 +19,7 @@ use x509_cert::{
     time::Time,
 };
 
+use crate::algorithm::KeyKind;
 use crate::name::{CanonicalName, dns_matches};
 use crate::{Chain, Error, KeyAlgorithm, PrivateKey, PublicKey, ca, pem, sha256_hex, signing};
 
@@ -177,9 +178,9 @@ impl Certificate {
         &self.0.key
     }
 
-    /// The kind of key that it certifies.
-    pub fn key_algorithm(&self) -> KeyAlgorithm {
-        self.0.key.algorithm()
+    /// The curve of its key, if that is a kind of key that we make.
+    pub fn key_algorithm(&self) -> Option<KeyAlgorithm> {
+        self.0.key.key_algorithm()
     }
 
     /// Whether `key` is the private half of its key.
@@ -198,11 +199,11 @@ impl Certificate {
         let signature = self.tbs().signature().oid;
         let is_ecdsa = signature.starts_with(ANSI_X9_62);
         let is_ed25519 = signature == rfc8410::ID_ED_25519;
-        let key_fits = match self.key_algorithm() {
-            KeyAlgorithm::P256 | KeyAlgorithm::P384 | KeyAlgorithm::P521 => is_ecdsa,
-            KeyAlgorithm::Ed25519 => is_ed25519,
-            KeyAlgorithm::Rsa => !is_ecdsa && !is_ed25519,
-            KeyAlgorithm::Other => true,
+        let key_fits = match self.0.key.kind() {
+            KeyKind::Ours(_) | KeyKind::P521 => is_ecdsa,
+            KeyKind::Ed25519 => is_ed25519,
+            KeyKind::Rsa => !is_ecdsa && !is_ed25519,
+            KeyKind::Unknown => true,
         };
         self.is_self_issued() && self.authority_key_id_fits(self) && key_fits
     }

@@ -4,7 +4,7 @@ use x509_cert::{
     request::{CertReq, RequestBuilder},
 };
 
-use crate::{Error, KeyAlgorithm, PrivateKey, PublicKey, ca, pem, signing};
+use crate::{Error, PrivateKey, PublicKey, ca, pem, signing};
 
 /// A certificate request for a P-256 or P-384 key, whose signature is right. Only its key can be read, so whatever
 /// else it asks for can't reach a certificate.
@@ -44,7 +44,7 @@ impl Csr {
     fn from_der(der: &[u8]) -> Result<Self, Error> {
         let request = CertReq::from_der(der).map_err(|_| Error::BadCsr)?;
         let key = PublicKey::from_der(&request.info.public_key.to_der()?)?;
-        if !matches!(key.algorithm(), KeyAlgorithm::P256 | KeyAlgorithm::P384) {
+        if key.key_algorithm().is_none() {
             return Err(Error::CsrKeyUnsupported);
         }
         if !key.verifies(

@@ -8,43 +8,13 @@ use rustls_pki_types::{
     PrivateKeyDer, PrivatePkcs8KeyDer, SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer,
 };
 use x509_cert::{
-    der::{
-        Any, Decode,
-        oid::db::{rfc5912, rfc8410},
-    },
+    der::{Any, Decode},
     spki::{AlgorithmIdentifierOwned, SubjectPublicKeyInfoRef},
 };
 use zeroize::Zeroizing;
 
-use crate::{Error, pem, sha256_hex};
-
-/// The kinds of key that we make.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Curve {
-    #[default]
-    P256,
-    P384,
-}
-
-/// The kinds of key that we read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum KeyAlgorithm {
-    P256,
-    P384,
-    P521,
-    Rsa,
-    Ed25519,
-    Other,
-}
-
-impl From<Curve> for KeyAlgorithm {
-    fn from(curve: Curve) -> Self {
-        match curve {
-            Curve::P256 => Self::P256,
-            Curve::P384 => Self::P384,
-        }
-    }
-}
+use crate::algorithm::KeyKind;
+use crate::{Error, KeyAlgorithm, pem, sha256_hex};
 
 /// A private key that can sign. `Debug` shows only the digest of its public half.
 #[derive(Clone)]
@@ -56,10 +26,10 @@ pub struct PrivateKey {
 
 impl PrivateKey {
     /// Makes a new key.
-    pub fn generate(curve: Curve) -> Result<Self, Error> {
-        let algorithm = match curve {
-            Curve::P256 => &ECDSA_P256_SHA256_ASN1_SIGNING,
-            Curve::P384 => &ECDSA_P384_SHA384_ASN1_SIGNING,
+    pub fn generate(algorithm: KeyAlgorithm) -> Result<Self, Error> {
+        let algorithm = match algorithm {
+            KeyAlgorithm::P256 => &ECDSA_P256_SHA256_ASN1_SIGNING,
+            KeyAlgorithm::P384 => &ECDSA_P384_SHA384_ASN1_SIGNING,
         };
         Self::from_pkcs8(EcdsaKeyPair::generate(algorithm)?.to_pkcs8v1()?.as_ref())
     }
@@ -89,6 +59,11 @@ impl PrivateKey {
     /// The public half.
     pub fn public_key(&self) -> &PublicKey {
         &self.public
+    }
+
+    /// Its curve, if it is a kind of key that we make.
+    pub fn key_algorithm(&self) -> Option<KeyAlgorithm> {
+        self.public.key_algorithm()
     }
 
     pub(crate) fn from_pkcs8(der: &[u8]) -> Result<Self, Error> {
@@ -130,7 +105,7 @@ impl fmt::Debug for PrivateKey {
 #[derive(Clone, PartialEq, Eq)]
 pub struct PublicKey {
     der: Vec<u8>,
-    algorithm: KeyAlgorithm,
+    kind: KeyKind,
 }
 
 impl PublicKey {
@@ -139,9 +114,12 @@ impl PublicKey {
         sha256_hex(&self.der)
     }
 
-    /// What kind of key this is.
-    pub fn algorithm(&self) -> KeyAlgorithm {
-        self.algorithm
+    /// Its curve, if it is a kind of key that we make.
+    pub fn key_algorithm(&self) -> Option<KeyAlgorithm> {
+        match self.kind {
+            KeyKind::Ours(algorithm) => Some(algorithm),
+            _ => None,
+        }
     }
 
     /// The key as a `PUBLIC KEY` block.
@@ -150,20 +128,15 @@ impl PublicKey {
     }
 
     pub(crate) fn from_der(der: &[u8]) -> Result<Self, Error> {
-        let algorithm = match SubjectPublicKeyInfoRef::from_der(der)?.algorithm {
-            id if id.oid == rfc5912::RSA_ENCRYPTION => KeyAlgorithm::Rsa,
-            id if id.oid == rfc8410::ID_ED_25519 => KeyAlgorithm::Ed25519,
-            id => match id.oids() {
-                Ok((rfc5912::ID_EC_PUBLIC_KEY, Some(rfc5912::SECP_256_R_1))) => KeyAlgorithm::P256,
-                Ok((rfc5912::ID_EC_PUBLIC_KEY, Some(rfc5912::SECP_384_R_1))) => KeyAlgorithm::P384,
-                Ok((rfc5912::ID_EC_PUBLIC_KEY, Some(rfc5912::SECP_521_R_1))) => KeyAlgorithm::P521,
-                _ => KeyAlgorithm::Other,
-            },
-        };
+        let info = SubjectPublicKeyInfoRef::from_der(der)?;
         Ok(Self {
             der: der.to_vec(),
-            algorithm,
+            kind: KeyKind::of(&info.algorithm),
         })
+    }
+
+    pub(crate) fn kind(&self) -> KeyKind {
+        self.kind
     }
 
     pub(crate) fn der(&self) -> &[u8] {
@@ -188,8 +161,8 @@ impl PublicKey {
     /// Whether a signature of this key with `algorithm` can be checked at all.
     pub(crate) fn supports(&self, algorithm: &AlgorithmIdentifierOwned) -> bool {
         // The SubjectPublicKeyInfo of a 2048-bit RSA key has 292 bytes or more.
-        let is_short = self.algorithm == KeyAlgorithm::Rsa && self.der.len() < 292;
-        self.algorithm != KeyAlgorithm::Other && !is_short && verifiers(algorithm).next().is_some()
+        let is_short = self.kind == KeyKind::Rsa && self.der.len() < 292;
+        self.kind != KeyKind::Unknown && !is_short && verifiers(algorithm).next().is_some()
     }
 }
 
@@ -206,6 +179,6 @@ fn verifiers(
 
 impl fmt::Debug for PublicKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} {}", self.algorithm, self.sha256())
+        write!(f, "{:?} {}", self.kind, self.sha256())
     }
 }

@@ -7,6 +7,7 @@
 //! All cryptography is done by aws-lc-rs. PEM is read by `rustls-pki-types`, where the parser of the
 //! unmaintained `rustls-pemfile` (RUSTSEC-2025-0134) now lives.
 
+mod algorithm;
 mod auth_key;
 mod authority;
 mod bundle;
@@ -29,6 +30,7 @@ mod site;
 pub mod tls;
 mod validate;
 
+pub use algorithm::{Curve, KeyAlgorithm};
 pub use auth_key::AuthKey;
 pub use authority::{Authorities, Authority};
 pub use bundle::{Bundle, Chain, KeyPair};
@@ -37,7 +39,7 @@ pub use certificate::{Certificate, Usages};
 pub use csr::Csr;
 pub use digest::{random_token, sha256_hex};
 pub use error::Error;
-pub use key::{Curve, KeyAlgorithm, PrivateKey, PublicKey};
+pub use key::{PrivateKey, PublicKey};
 pub use name::is_dns_name;
 pub use peer::{PeerError, check_peer, check_pinned_peer, check_server, is_of_grid};
 pub use site::Site;

@@ -11,6 +11,7 @@ use x509_cert::{
     spki::{self, AlgorithmIdentifierOwned, DynSignatureAlgorithmIdentifier, EncodePublicKey},
 };
 
+use crate::algorithm::KeyKind;
 use crate::{Error, KeyAlgorithm, PrivateKey, PublicKey};
 
 /// Signs what `builder` holds, and returns it as DER.
@@ -18,29 +19,29 @@ pub(crate) fn sign<B: Builder<Output: Encode>>(
     mut builder: B,
     key: &PrivateKey,
 ) -> Result<Vec<u8>, Error> {
-    let (scheme, oid, parameters) = match key.public_key().algorithm() {
-        KeyAlgorithm::P256 => (
+    let (scheme, oid, parameters) = match key.public_key().kind() {
+        KeyKind::Ours(KeyAlgorithm::P256) => (
             SignatureScheme::ECDSA_NISTP256_SHA256,
             rfc5912::ECDSA_WITH_SHA_256,
             None,
         ),
-        KeyAlgorithm::P384 => (
+        KeyKind::Ours(KeyAlgorithm::P384) => (
             SignatureScheme::ECDSA_NISTP384_SHA384,
             rfc5912::ECDSA_WITH_SHA_384,
             None,
         ),
-        KeyAlgorithm::P521 => (
+        KeyKind::P521 => (
             SignatureScheme::ECDSA_NISTP521_SHA512,
             rfc5912::ECDSA_WITH_SHA_512,
             None,
         ),
-        KeyAlgorithm::Rsa => (
+        KeyKind::Rsa => (
             SignatureScheme::RSA_PKCS1_SHA256,
             rfc5912::SHA_256_WITH_RSA_ENCRYPTION,
             Some(Any::null()),
         ),
-        KeyAlgorithm::Ed25519 => (SignatureScheme::ED25519, rfc8410::ID_ED_25519, None),
-        KeyAlgorithm::Other => return Err(Error::BadKey),
+        KeyKind::Ed25519 => (SignatureScheme::ED25519, rfc8410::ID_ED_25519, None),
+        KeyKind::Unknown => return Err(Error::BadKey),
     };
     let signer = Described {
         key: key.public_key(),

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use jiff::{SignedDuration, Timestamp};
 use pki::{
-    Bundle, Ca, Csr, Curve, Error, KeyPair, PrivateKey, Site, ValidationErrorKind, schedule,
+    Bundle, Ca, Csr, Error, KeyAlgorithm, KeyPair, PrivateKey, Site, ValidationErrorKind, schedule,
     validate_identity,
 };
 use proptest::prelude::*;
@@ -19,8 +19,8 @@ fn east() -> Site {
 }
 
 fn issued(life: SignedDuration, now: Timestamp) -> Outcome<(Ca, KeyPair)> {
-    let ca = Ca::generate("test", Curve::P256, HOUR * 1000, now)?;
-    let pair = ca.issue_pair(&east().leaf_spec(life), Curve::P256, now)?;
+    let ca = Ca::generate("test", KeyAlgorithm::P256, HOUR * 1000, now)?;
+    let pair = ca.issue_pair(&east().leaf_spec(life), KeyAlgorithm::P256, now)?;
     Ok((ca, pair))
 }
 

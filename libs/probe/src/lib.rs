@@ -120,7 +120,7 @@ fn is_about_our_certificate(alert: Alert) -> bool {
 mod tests {
     use jiff::SignedDuration;
     use pki::tls::Clients;
-    use pki::{Bundle, Ca, Curve, Site};
+    use pki::{Bundle, Ca, KeyAlgorithm, Site};
     use tokio::net::TcpListener;
     use tokio_rustls::TlsAcceptor;
 
@@ -130,9 +130,9 @@ mod tests {
     fn site(name: &str) -> (KeyPair, Bundle) {
         let life = SignedDuration::from_hours(1);
         let now = Timestamp::now();
-        let ca = Ca::generate(name, Curve::P256, life, now).unwrap();
+        let ca = Ca::generate(name, KeyAlgorithm::P256, life, now).unwrap();
         let spec = Site::new(name, "test").leaf_spec(life);
-        let pair = ca.issue_pair(&spec, Curve::P256, now).unwrap();
+        let pair = ca.issue_pair(&spec, KeyAlgorithm::P256, now).unwrap();
         (pair, ca.certificate().clone().into())
     }
 

@@ -291,7 +291,7 @@ impl Case<'_> {
         let is_as_asked = (leaf.dns_names(), leaf.ip_addresses(), leaf.usages())
             == (&spec.dns_names, &spec.ip_addresses, spec.usages)
             && leaf.common_name() == spec.common_name
-            && leaf.key_algorithm() == curve(object).into();
+            && leaf.key_algorithm() == Some(curve(object));
         let is_early = self
             .ca_set
             .next

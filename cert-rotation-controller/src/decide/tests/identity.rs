@@ -12,7 +12,7 @@ use crate::observe::Identity;
 /// An identity that is valid for 90 hours.
 fn identity(ca: &Ca, site: &str, now: Timestamp) -> Secret {
     let spec = Site::new(site, "grid.internal").leaf_spec(HOUR * 90);
-    let pair = ca.issue_pair(&spec, Curve::P256, now).unwrap();
+    let pair = ca.issue_pair(&spec, KeyAlgorithm::P256, now).unwrap();
     secret(Some(&pair), &[])
 }
 

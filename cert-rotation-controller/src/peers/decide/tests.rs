@@ -1,7 +1,7 @@
 use std::io::ErrorKind;
 
 use jiff::SignedDuration;
-use pki::{Ca, Curve};
+use pki::{Ca, KeyAlgorithm};
 use serde_json::{Value, json};
 
 use super::*;
@@ -13,7 +13,7 @@ fn hour(hour: i32) -> Timestamp {
 }
 
 fn new_ca() -> Ca {
-    Ca::generate("test", Curve::P256, HOUR * 1000, hour(0)).unwrap()
+    Ca::generate("test", KeyAlgorithm::P256, HOUR * 1000, hour(0)).unwrap()
 }
 
 /// A site's credentials, valid until hour 10.
@@ -21,7 +21,7 @@ fn credentials(ca: &Ca, name: &str) -> Credentials {
     let site = Site::new(name, "grid.internal");
     let spec = site.leaf_spec(HOUR * 10);
     Credentials {
-        pair: ca.issue_pair(&spec, Curve::P256, hour(0)).unwrap(),
+        pair: ca.issue_pair(&spec, KeyAlgorithm::P256, hour(0)).unwrap(),
         trust: ca.certificate().clone().into(),
         mode: PeerTrustMode::Spiffe,
         site,

@@ -1,14 +1,14 @@
 //! The names that a certificate may have, and those that it covers.
 
 use jiff::{SignedDuration, Timestamp};
-use pki::{Ca, Curve, LeafSpec, is_dns_name};
+use pki::{Ca, KeyAlgorithm, LeafSpec, is_dns_name};
 
 use crate::Outcome;
 
 #[test]
 fn any_label_may_be_a_number() -> Outcome {
     let validity = SignedDuration::from_hours(1);
-    let ca = Ca::generate("test", Curve::P256, validity, Timestamp::now())?;
+    let ca = Ca::generate("test", KeyAlgorithm::P256, validity, Timestamp::now())?;
     let names = [
         "1",
         "collector.4711",
@@ -23,7 +23,7 @@ fn any_label_may_be_a_number() -> Outcome {
         validity,
         ..LeafSpec::default()
     };
-    let pair = ca.issue_pair(&spec, Curve::P256, Timestamp::now())?;
+    let pair = ca.issue_pair(&spec, KeyAlgorithm::P256, Timestamp::now())?;
     for name in names
         .into_iter()
         .chain(["0.db.4711", "Collector.4711.", "0:0::1"])
