@@ -1,8 +1,6 @@
-use std::{fmt, sync::Arc};
+use std::fmt;
+use std::sync::{Arc, OnceLock};
 
-use aws_lc_rs::signature::{
-    ECDSA_P256_SHA256_ASN1_SIGNING, ECDSA_P384_SHA384_ASN1_SIGNING, EcdsaKeyPair,
-};
 use rustls::sign::SigningKey;
 use rustls_pki_types::{
     PrivateKeyDer, PrivatePkcs8KeyDer, SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer,
@@ -14,24 +12,26 @@ use x509_cert::{
 use zeroize::Zeroizing;
 
 use crate::algorithm::KeyKind;
+use crate::ecdsa::{self, EcdsaKey};
 use crate::{Error, KeyAlgorithm, pem, sha256_hex};
 
 /// A private key that can sign. `Debug` shows only the digest of its public half.
 #[derive(Clone)]
-pub struct PrivateKey {
-    der: Arc<Zeroizing<PrivateKeyDer<'static>>>,
-    signer: Arc<dyn SigningKey>,
+pub struct PrivateKey(Arc<Loaded>);
+
+struct Loaded {
+    der: Zeroizing<PrivateKeyDer<'static>>,
     public: PublicKey,
+    /// Signs TLS handshakes, and also certificates unless the key is P-256 or P-384.
+    signer: Arc<dyn SigningKey>,
+    /// Made on first use, because most keys are read only to be validated.
+    ecdsa: OnceLock<Result<EcdsaKey, Error>>,
 }
 
 impl PrivateKey {
     /// Makes a new key.
     pub fn generate(algorithm: KeyAlgorithm) -> Result<Self, Error> {
-        let algorithm = match algorithm {
-            KeyAlgorithm::P256 => &ECDSA_P256_SHA256_ASN1_SIGNING,
-            KeyAlgorithm::P384 => &ECDSA_P384_SHA384_ASN1_SIGNING,
-        };
-        Self::from_pkcs8(EcdsaKeyPair::generate(algorithm)?.to_pkcs8v1()?.as_ref())
+        Self::from_pkcs8(ecdsa::generate(algorithm)?.as_bytes())
     }
 
     /// Reads the first key in `input`: EC, RSA or Ed25519, as PKCS#8, SEC1 or PKCS#1.
@@ -48,22 +48,22 @@ impl PrivateKey {
 
     /// The key as PEM, in the format that it was read in. Keys that we make are PKCS#8.
     pub fn to_pem(&self) -> String {
-        let label = match **self.der {
+        let label = match *self.0.der {
             PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
             PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
             _ => "PRIVATE KEY",
         };
-        pem::write(label, self.der.secret_der())
+        pem::write(label, self.0.der.secret_der())
     }
 
     /// The public half.
     pub fn public_key(&self) -> &PublicKey {
-        &self.public
+        &self.0.public
     }
 
     /// Its curve, if it is a kind of key that we make.
     pub fn key_algorithm(&self) -> Option<KeyAlgorithm> {
-        self.public.key_algorithm()
+        self.0.public.key_algorithm()
     }
 
     pub(crate) fn from_pkcs8(der: &[u8]) -> Result<Self, Error> {
@@ -71,7 +71,17 @@ impl PrivateKey {
     }
 
     pub(crate) fn signer(&self) -> &Arc<dyn SigningKey> {
-        &self.signer
+        &self.0.signer
+    }
+
+    pub(crate) fn ecdsa(&self) -> Result<&EcdsaKey, Error> {
+        let algorithm = self.key_algorithm().ok_or(Error::BadKey)?;
+        let load = || EcdsaKey::from_der(algorithm, self.0.der.secret_der());
+        self.0
+            .ecdsa
+            .get_or_init(load)
+            .as_ref()
+            .map_err(Error::clone)
     }
 
     fn from_der(der: PrivateKeyDer<'static>) -> Result<Self, Error> {
@@ -79,17 +89,18 @@ impl PrivateKey {
         let signer =
             rustls::crypto::aws_lc_rs::sign::any_supported_type(&der).map_err(|_| Error::BadKey)?;
         let public = PublicKey::from_der(&signer.public_key().ok_or(Error::BadKey)?)?;
-        Ok(Self {
-            der: Arc::new(der),
-            signer,
+        Ok(Self(Arc::new(Loaded {
+            der,
             public,
-        })
+            signer,
+            ecdsa: OnceLock::new(),
+        })))
     }
 }
 
 impl PartialEq for PrivateKey {
     fn eq(&self, other: &Self) -> bool {
-        self.public == other.public
+        self.0.public == other.0.public
     }
 }
 
@@ -97,7 +108,7 @@ impl Eq for PrivateKey {}
 
 impl fmt::Debug for PrivateKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "PrivateKey(for {:?})", self.public)
+        write!(f, "PrivateKey(for {:?})", self.0.public)
     }
 }
 

@@ -4,8 +4,9 @@
 //! can't be wrong: a [`Chain`] has a leaf, a [`KeyPair`]'s key is its leaf's, a [`Csr`]'s signature was checked.
 //! Every error's text is stable and holds nothing of a key, so it may go into a condition.
 //!
-//! All cryptography is done by aws-lc-rs. PEM is read by `rustls-pki-types`, where the parser of the
-//! unmaintained `rustls-pemfile` (RUSTSEC-2025-0134) now lives.
+//! P-256 and P-384 keys are made, and sign certificates and requests, through the `p256` and `p384` crates. aws-lc-rs
+//! does the rest: TLS, verification, and signing with RSA, Ed25519 and P-521. PEM is read by `rustls-pki-types`, where
+//! the parser of the unmaintained `rustls-pemfile` (RUSTSEC-2025-0134) now lives.
 
 mod algorithm;
 mod auth_key;
@@ -16,6 +17,7 @@ mod certificate;
 mod constraints;
 mod csr;
 mod digest;
+mod ecdsa;
 mod error;
 mod key;
 mod name;

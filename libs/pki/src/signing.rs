@@ -1,4 +1,5 @@
-//! Lets `x509-cert`'s builders sign with any key that rustls can load, so that one library does all cryptography.
+//! Signs what `x509-cert`'s builders hold. The `p256` and `p384` crates sign for their curves. A CA that a user brings
+//! may also be P-521, RSA or Ed25519, and aws-lc-rs signs for those.
 
 use rustls::SignatureScheme;
 use x509_cert::{
@@ -12,37 +13,27 @@ use x509_cert::{
 };
 
 use crate::algorithm::KeyKind;
-use crate::{Error, KeyAlgorithm, PrivateKey, PublicKey};
+use crate::{Error, PrivateKey, PublicKey};
 
 /// Signs what `builder` holds, and returns it as DER.
 pub(crate) fn sign<B: Builder<Output: Encode>>(
     mut builder: B,
     key: &PrivateKey,
 ) -> Result<Vec<u8>, Error> {
-    let (scheme, oid, parameters) = match key.public_key().kind() {
-        KeyKind::Ours(KeyAlgorithm::P256) => (
-            SignatureScheme::ECDSA_NISTP256_SHA256,
-            rfc5912::ECDSA_WITH_SHA_256,
-            None,
-        ),
-        KeyKind::Ours(KeyAlgorithm::P384) => (
-            SignatureScheme::ECDSA_NISTP384_SHA384,
-            rfc5912::ECDSA_WITH_SHA_384,
-            None,
-        ),
+    let (scheme, oid) = match key.public_key().kind() {
+        KeyKind::Ours(_) => return Ok(key.ecdsa()?.sign(builder)?.to_der()?),
         KeyKind::P521 => (
             SignatureScheme::ECDSA_NISTP521_SHA512,
             rfc5912::ECDSA_WITH_SHA_512,
-            None,
         ),
         KeyKind::Rsa => (
             SignatureScheme::RSA_PKCS1_SHA256,
             rfc5912::SHA_256_WITH_RSA_ENCRYPTION,
-            Some(Any::null()),
         ),
-        KeyKind::Ed25519 => (SignatureScheme::ED25519, rfc8410::ID_ED_25519, None),
+        KeyKind::Ed25519 => (SignatureScheme::ED25519, rfc8410::ID_ED_25519),
         KeyKind::Unknown => return Err(Error::BadKey),
     };
+    let parameters = (scheme == SignatureScheme::RSA_PKCS1_SHA256).then(Any::null);
     let signer = Described {
         key: key.public_key(),
         algorithm: AlgorithmIdentifierOwned { oid, parameters },

@@ -2,6 +2,9 @@
 
 use std::process::Command;
 
+use aws_lc_rs::signature::{
+    ECDSA_P256_SHA256_ASN1_SIGNING, ECDSA_P384_SHA384_ASN1_SIGNING, EcdsaKeyPair,
+};
 use jiff::{SignedDuration, Timestamp};
 use pki::{
     Bundle, Ca, Csr, Error, KeyAlgorithm, KeyPair, PrivateKey, Site, ValidationErrorKind, schedule,
@@ -110,6 +113,73 @@ fn every_kind_of_key_in_every_form_is_validated_alike() -> Outcome {
     }
     let locked = openssl(&folder, "pkey -in leaf.key -aes128 -passout pass:word")?;
     assert_eq!(PrivateKey::from_pem(locked), Err(Error::EncryptedKey));
+    Ok(())
+}
+
+#[test]
+fn a_ca_key_of_every_kind_and_form_signs_what_openssl_verifies() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let write = |name: &str, text: &str| std::fs::write(folder.path().join(name), text);
+    let mut keys = Vec::new();
+    for recipe in [
+        "ecparam -genkey -name prime256v1",
+        "ecparam -genkey -name secp384r1",
+        "ecparam -genkey -name secp521r1",
+        "genpkey -algorithm ED25519",
+        "genpkey -algorithm RSA",
+    ] {
+        keys.push(openssl(&folder, recipe)?);
+    }
+    // As release 0.1.0 made them.
+    for scheme in [
+        &ECDSA_P256_SHA256_ASN1_SIGNING,
+        &ECDSA_P384_SHA384_ASN1_SIGNING,
+    ] {
+        let der = EcdsaKeyPair::generate(scheme)?.to_pkcs8v1()?;
+        std::fs::write(folder.path().join("old.der"), der.as_ref())?;
+        let body = openssl(&folder, "base64 -in old.der")?;
+        keys.push(format!(
+            "-----BEGIN PRIVATE KEY-----\n{body}-----END PRIVATE KEY-----\n"
+        ));
+    }
+    for algorithm in [KeyAlgorithm::P256, KeyAlgorithm::P384] {
+        let key = PrivateKey::generate(algorithm)?;
+        assert_eq!(key.key_algorithm(), Some(algorithm));
+        write("new.key", &key.to_pem())?;
+        // OpenSSL finds it sound, and would write the same bytes.
+        openssl(&folder, "pkey -check -in new.key")?;
+        assert_eq!(openssl(&folder, "pkey -in new.key")?, key.to_pem());
+        keys.push(key.to_pem());
+        keys.push(openssl(&folder, "ec -in new.key -no_public")?);
+    }
+
+    for (index, key) in keys.iter().enumerate() {
+        write("ca.key", key)?;
+        let certificate = openssl(&folder, "req -x509 -key ca.key -subj /CN=ca")?;
+        let ca =
+            Ca::from_pem(&certificate, key).map_err(|error| format!("key {index}: {error}"))?;
+        let pair = ca.issue_pair(
+            &east().leaf_spec(HOUR),
+            KeyAlgorithm::P384,
+            Timestamp::now(),
+        )?;
+        assert!(pair.leaf().issued_by(ca.certificate()), "key {index}");
+        write("ca.crt", &certificate)?;
+        write("leaf.crt", &pair.chain().to_pem())?;
+        openssl(&folder, "verify -trusted ca.crt leaf.crt")?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_key_with_explicit_curve_parameters_signs() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let pem = openssl(
+        &folder,
+        "ecparam -genkey -name prime256v1 -param_enc explicit -noout",
+    )?;
+    let key = PrivateKey::from_pem(pem)?;
+    assert_eq!(Csr::new(&key, "east")?.public_key(), key.public_key());
     Ok(())
 }
 
