@@ -1,22 +1,24 @@
 //! The HTTPS client. It follows no redirect, trusts no system root, and honours `HTTPS_PROXY` and `NO_PROXY`.
 
 use std::error::Error;
+use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST, RETRY_AFTER};
 use http::{HeaderMap, HeaderValue, Uri};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
 use hyper_util::client::legacy::connect::{HttpConnector, proxy::Tunnel};
 use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::TokioIo;
 use jiff::{SignedDuration, Timestamp};
 use pki::{Bundle, Csr, KeyPair, PeerError};
-use rustls_pki_types::ServerName;
+use rustls::ClientConfig;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_rustls::{TlsConnector, client::TlsStream};
 use tower_service::Service;
 
 use crate::wire::{self, Issued, Problem, Request, Trust, TrustReport};
@@ -25,9 +27,15 @@ use crate::{CallError, ConnectError, Signer};
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 const REQUEST_LIMIT: Duration = Duration::from_secs(30);
 
+type BoxError = Box<dyn Error + Send + Sync>;
+type Stream = MaybeHttpsStream<TokioIo<TcpStream>>;
+
 /// A connection to a signer whose certificate has been verified.
+///
+/// There is no pooling client, which would connect and send in one step. A caller must know that the server was
+/// verified before it counts a token as sent.
 pub struct Connection {
-    stream: TlsStream<TcpStream>,
+    stream: Stream,
     url: Uri,
 }
 
@@ -40,30 +48,21 @@ impl Connection {
     ) -> Result<Self, ConnectError> {
         let unreachable = |error: &dyn Error| ConnectError::Unreachable(causes(error));
         let url: Uri = url.parse().map_err(|error| unreachable(&error))?;
-        let name =
-            ServerName::try_from(host(&url).to_owned()).map_err(|error| unreachable(&error))?;
-        let tls = TlsConnector::from(
-            pki::tls::client_config(trust, identity).map_err(|error| unreachable(&error))?,
-        );
-        let connect = async {
-            let tcp = dial(&url).await.map_err(|error| unreachable(&*error))?;
-            tls.connect(name, tcp)
-                .await
-                .map_err(|error| match pki::tls::peer_error(&error) {
-                    Some(PeerError::Expired) => ConnectError::Lapsed,
-                    Some(_) => ConnectError::Untrusted,
-                    None => unreachable(&error),
-                })
-        };
-        let stream = timeout(CONNECT_LIMIT, connect)
+        let config =
+            pki::tls::client_config(trust, identity).map_err(|error| unreachable(&error))?;
+        let stream = timeout(CONNECT_LIMIT, connect(&url, config))
             .await
-            .map_err(|error| unreachable(&error))??;
+            .map_err(|error| unreachable(&error))?
+            .map_err(|error| connect_error(&*error))?;
         Ok(Self { stream, url })
     }
 
     /// What the server presented.
     pub fn server(&self) -> Option<pki::Chain> {
-        pki::tls::peer_chain(self.stream.get_ref().1)
+        match &self.stream {
+            MaybeHttpsStream::Https(tls) => pki::tls::peer_chain(tls.inner().get_ref().1),
+            MaybeHttpsStream::Http(_) => None,
+        }
     }
 
     async fn post<T: DeserializeOwned>(
@@ -90,10 +89,9 @@ impl Connection {
             .body(serde_json::json!(body).to_string())
             .map_err(unsendable)?;
 
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(self.stream))
-                .await
-                .map_err(|error| lost(&error))?;
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(self.stream)
+            .await
+            .map_err(|error| lost(&error))?;
         let exchange = async move {
             let (head, body) = sender
                 .send_request(request)
@@ -160,22 +158,37 @@ impl Signer for Connection {
     }
 }
 
-async fn dial(url: &Uri) -> Result<TcpStream, Box<dyn Error + Send + Sync>> {
-    let mut direct = HttpConnector::new();
-    direct.enforce_http(false);
-    direct.set_nodelay(true);
+/// Returns once the TLS handshake is over. A URL that is not `https` is refused.
+async fn connect(url: &Uri, config: Arc<ClientConfig>) -> Result<Stream, BoxError> {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
     let Some(proxy) = Matcher::from_env().intercept(url) else {
-        return Ok(direct.call(url.clone()).await?.into_inner());
+        return https_only(tcp, config).call(url.clone()).await;
     };
-    let mut tunnel = Tunnel::new(proxy.uri().clone(), direct);
+    let mut tunnel = Tunnel::new(proxy.uri().clone(), tcp);
     if let Some(credentials) = proxy.basic_auth() {
         tunnel = tunnel.with_auth(credentials.clone());
     }
-    Ok(tunnel.call(url.clone()).await?.into_inner())
+    https_only(tunnel, config).call(url.clone()).await
 }
 
-fn host(url: &Uri) -> &str {
-    url.host().unwrap_or_default().trim_matches(['[', ']'])
+fn https_only<T>(transport: T, config: Arc<ClientConfig>) -> HttpsConnector<T> {
+    let mut connector = HttpsConnector::from((transport, config));
+    connector.enforce_https();
+    connector
+}
+
+fn connect_error(error: &(dyn Error + 'static)) -> ConnectError {
+    // hyper-rustls wraps the handshake's `io::Error` in another.
+    let handshake = error
+        .downcast_ref::<io::Error>()
+        .and_then(|outer| outer.get_ref()?.downcast_ref::<io::Error>());
+    match handshake.and_then(pki::tls::peer_error) {
+        Some(PeerError::Expired) => ConnectError::Lapsed,
+        Some(_) => ConnectError::Untrusted,
+        None => ConnectError::Unreachable(causes(error)),
+    }
 }
 
 fn refusal(status: u16, headers: &HeaderMap, body: &[u8]) -> CallError {
@@ -209,4 +222,55 @@ fn causes(error: &dyn Error) -> String {
         .map(ToString::to_string)
         .collect::<Vec<_>>()
         .join(": ")
+}
+
+#[cfg(test)]
+mod tests {
+    use pki::tls::Clients;
+    use pki::{Ca, KeyAlgorithm, LeafSpec, Usages};
+    use tokio::net::TcpListener;
+    use tokio_rustls::TlsAcceptor;
+
+    use super::*;
+
+    const HOUR: SignedDuration = SignedDuration::from_hours(1);
+
+    #[tokio::test]
+    async fn a_connection_opens_only_to_a_verified_server() {
+        let now = Timestamp::now();
+        let new_ca = || Ca::generate("test", KeyAlgorithm::P256, HOUR * 9, now - HOUR * 3).unwrap();
+        let ca = new_ca();
+        let stranger = new_ca();
+        let trust = Bundle::from(ca.certificate().clone());
+        let cases = [
+            ("https", &ca, "127.0.0.1", now, "Ok(true)"),
+            ("https", &stranger, "127.0.0.1", now, "Err(Untrusted)"),
+            ("https", &ca, "127.0.0.2", now, "Err(Untrusted)"),
+            ("https", &ca, "127.0.0.1", now - HOUR * 2, "Err(Lapsed)"),
+            ("http", &ca, "127.0.0.1", now, "Err(Unreachable"),
+        ];
+        for (scheme, issuer, certified, issued, expected) in cases {
+            let spec = LeafSpec {
+                ip_addresses: vec![certified.parse().unwrap()],
+                usages: Usages::SERVER,
+                validity: HOUR,
+                ..LeafSpec::default()
+            };
+            let pair = issuer
+                .issue_pair(&spec, KeyAlgorithm::P256, issued)
+                .unwrap();
+            let config = pki::tls::server_config(&pair, Clients::Anonymous).unwrap();
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let url = format!("{scheme}://{}", listener.local_addr().unwrap());
+            tokio::spawn(async move {
+                let (tcp, _) = listener.accept().await?;
+                TlsAcceptor::from(config).accept(tcp).await
+            });
+
+            let result = Connection::open(&url, &trust, None).await;
+            let result = result.map(|open| open.server().as_ref() == Some(pair.chain()));
+            let result = format!("{result:?}");
+            assert!(result.starts_with(expected), "{result} is not {expected}");
+        }
+    }
 }
