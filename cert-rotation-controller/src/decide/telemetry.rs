@@ -50,9 +50,10 @@ pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
         now,
     };
 
-    let mut decision = Decision::default();
-    decision.bundle_sha256 =
-        (!validator.published.is_empty()).then(|| validator.published.sha256());
+    let mut decision = Decision {
+        bundle_sha256: (!validator.published.is_empty()).then(|| validator.published.sha256()),
+        ..Decision::default()
+    };
     let mut first_failure = None;
     let mut dues = Vec::new();
     for (leaf, observed) in &snapshot.leaves {

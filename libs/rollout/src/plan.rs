@@ -214,7 +214,7 @@ impl Planner<'_> {
         }
 
         let needs_slot =
-            record.started.is_none() && !record.urgent_at.is_some_and(|urgent| self.now >= urgent);
+            record.started.is_none() && record.urgent_at.is_none_or(|urgent| self.now < urgent);
         let is_retry = needs_slot && refusal.is_some();
         let free = self.slots(state);
         if needs_slot && *free <= 0 {
