@@ -15,8 +15,12 @@ use crate::process::output;
 use crate::tools::tool;
 use crate::{Context, Object, Result, Value, block_on, ensure, eventually, json};
 
-/// The kinds of each API version. A plural is the kind in lower case, with `s` or `es`.
-const KINDS: [(&str, &str); 12] = [
+/// The kinds of each API version. A plural is the kind in lower case, with `s`, `es` or `ies`.
+const KINDS: [(&str, &str); 13] = [
+    (
+        "admissionregistration.k8s.io/v1",
+        "MutatingWebhookConfiguration ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding",
+    ),
     (
         "v1",
         "Secret ConfigMap Namespace Node Pod Service ServiceAccount Event ResourceQuota",
@@ -99,9 +103,7 @@ impl Api {
 
     pub fn exists(&self, id: &str) -> Result<bool> {
         match self.text(&path(id)?) {
-            Err(error) if matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 404) => {
-                Ok(false)
-            }
+            Err(error) if is_not_found(&error) => Ok(false),
             outcome => outcome.map(|_| true),
         }
     }
@@ -116,6 +118,14 @@ impl Api {
                 (id.split(' ').next().into(), list["apiVersion"].clone());
         }
         Ok(items)
+    }
+
+    /// As [`Self::list`], but a kind whose CRD is not installed has no objects. Any other failure is an error.
+    pub fn list_if_defined(&self, id: &str) -> Result<Vec<Object>> {
+        match self.list(id) {
+            Err(error) if is_not_found(&error) => Ok(Vec::new()),
+            outcome => outcome.with_context(|| format!("listing {id}")),
+        }
     }
 
     /// Applies `fields` as the object `id`, on the server.
@@ -138,6 +148,16 @@ impl Api {
     pub fn create(&self, id: &str, fields: Value) -> Result<Object> {
         self.post(
             path(id)?.rsplit_once('/').context("no name")?.0,
+            &named(id, fields)?,
+        )
+    }
+
+    /// What admission would make of `fields` as a new object `id`. Nothing is stored.
+    pub fn dry_run(&self, id: &str, fields: Value) -> Result<Object> {
+        let path = path(id)?;
+        let (collection, _) = path.rsplit_once('/').context("no name")?;
+        self.post(
+            &format!("{collection}?dryRun=All&fieldValidation=Strict"),
             &named(id, fields)?,
         )
     }
@@ -375,7 +395,15 @@ fn version(kind: &str) -> Result<&'static str> {
 }
 
 fn plural(kind: &str) -> String {
-    kind.to_lowercase() + if kind.ends_with('S') { "es" } else { "s" }
+    match kind.strip_suffix('y') {
+        Some(stem) => stem.to_lowercase() + "ies",
+        None if kind.ends_with('S') => kind.to_lowercase() + "es",
+        None => kind.to_lowercase() + "s",
+    }
+}
+
+fn is_not_found(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 404)
 }
 
 fn parsed(text: Result<String>) -> Result<Object> {

@@ -13,15 +13,24 @@ const KINDS: [&str; 7] = [
     "GridCA",
 ];
 
+/// The header of a PEM key: as text, in base64 as a Secret's JSON has it, in hex, and as `Debug` prints bytes.
+/// These also find a key that has been replaced since.
+const KEY_HEADERS: [&str; 4] = [
+    "PRIVATE KEY-----",
+    "LS0tLS1CRUdJTiBQUklWQVRFIEtFWS0tLS0t",
+    "50524956415445204b45592d",
+    "80, 82, 73, 86, 65, 84, 69, 32, 75, 69, 89, 45",
+];
+
 pub fn rules(cluster: &Cluster) -> Result<()> {
     eventually(|| cluster.stays_quiet(2))?;
-    let objects: Vec<_> = KINDS
-        .iter()
-        .flat_map(|kind| cluster.list(kind).unwrap_or_default())
-        .collect();
+    let mut objects = Vec::new();
+    for kind in KINDS {
+        objects.extend(cluster.list_if_defined(kind)?);
+    }
     objects.iter().try_for_each(one_writer_each)?;
 
-    let mut secrets = vec!["PRIVATE KEY-----".to_owned()];
+    let mut secrets = Vec::from(KEY_HEADERS.map(String::from));
     for secret in cluster.list("Secret")? {
         for key in ["tls.key", "next.key", "rotate.key", "privateKey", "token"] {
             let (plain, encoded) = (

@@ -11,6 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 use pki::{Ca, Curve, KeyPair, LeafSpec, Usages};
 
 use crate::api::Api;
+use crate::etcd::Etcd;
 use crate::process::{Process, Sandbox, free_port};
 use crate::tools::tool;
 use crate::{Result, eventually, json, lock};
@@ -26,7 +27,7 @@ pub struct Cluster {
     pub token: String,
     pub api_server: Mutex<Option<Process>>,
     manager: Mutex<Option<Process>>,
-    etcd: (Process, String),
+    etcd: Etcd,
     has_passed: AtomicBool,
     pub sandbox: Sandbox,
 }
@@ -55,19 +56,7 @@ impl Cluster {
             "tokens.csv",
             format!("{token},admin,admin,system:masters\n"),
         )?;
-        let [client, peer] =
-            [free_port()?, free_port()?].map(|port| format!("http://127.0.0.1:{port}"));
-        let flags = format!(
-            "--data-dir=etcd --unsafe-no-fsync --listen-client-urls={client} --advertise-client-urls={client} \
-             --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
-        );
-        let etcd = (
-            sandbox.spawn(
-                "etcd",
-                Command::new(tool("etcd")?).args(flags.split_whitespace()),
-            )?,
-            client,
-        );
+        let etcd = Etcd::start(&sandbox)?;
         let admin = sandbox.write(
             "admin.kubeconfig",
             kubeconfig(&format!("https://127.0.0.1:{port}"), &ca, &token),
@@ -99,7 +88,8 @@ impl Cluster {
              --client-ca-file=clients.crt \
              --authorization-mode=RBAC --endpoint-reconciler-type=none --disable-admission-plugins=ServiceAccount \
              --enable-admission-plugins=OwnerReferencesPermissionEnforcement",
-            self.etcd.1, self.port
+            self.etcd.url(),
+            self.port
         );
         let mut command = Command::new(tool("kube-apiserver")?);
         *lock(&self.api_server) = Some(
@@ -116,6 +106,22 @@ impl Cluster {
 
     pub fn stop_api_server(&self) {
         lock(&self.api_server).take();
+    }
+
+    /// Takes a backup of etcd. The API server is away meanwhile.
+    pub fn back_up_etcd(&self) -> Result<()> {
+        self.stop_api_server();
+        self.etcd.back_up(&self.sandbox)?;
+        self.start_api_server()
+    }
+
+    /// Goes back to that backup, with no revision bump, and restarts Kubernetes' own programs.
+    pub fn restore_etcd(&self) -> Result<()> {
+        lock(&self.manager).take();
+        self.stop_api_server();
+        self.etcd.restore(&self.sandbox)?;
+        self.start_api_server()?;
+        self.start_manager()
     }
 
     /// Starts the controller manager, unless it runs. Its garbage collector is slow to notice CRDs that come later.
@@ -143,8 +149,8 @@ impl Cluster {
     pub fn pids(&self) -> Vec<u32> {
         lock(&self.api_server)
             .iter()
-            .chain([&self.etcd.0])
             .map(Process::id)
+            .chain(self.etcd.pid())
             .collect()
     }
 

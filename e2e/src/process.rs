@@ -84,7 +84,7 @@ impl Sandbox {
         let read = |path: PathBuf| {
             Some((
                 path.file_name()?.to_str()?.strip_suffix(".log")?.to_owned(),
-                fs::read_to_string(&path).ok()?,
+                String::from_utf8_lossy(&fs::read(&path).ok()?).into_owned(),
             ))
         };
         fs::read_dir(&self.folder)

@@ -54,6 +54,17 @@ impl Fault {
         Self::DropAnswer(Box::new(|| {}))
     }
 
+    /// An error as the API server words one.
+    pub fn api_error(code: u16) -> Self {
+        Self::Answer(code, Vec::new(), api_status(code).to_string().into())
+    }
+
+    /// A watch that starts, and ends with that error as its only event.
+    pub fn watch_error(code: u16) -> Self {
+        let event = json!({"type": "ERROR", "object": api_status(code)});
+        Self::Answer(200, Vec::new(), format!("{event}\n").into())
+    }
+
     pub fn status(status: u16, code: &str) -> Self {
         Self::Answer(
             status,
@@ -63,6 +74,10 @@ impl Fault {
                 .into(),
         )
     }
+}
+
+fn api_status(code: u16) -> Value {
+    json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "message": "said by the proxy"})
 }
 
 type Rule = Box<dyn FnMut(&Call) -> Fault + Send>;
@@ -160,9 +175,13 @@ impl Proxy {
     }
 
     pub fn count(&self, path: &str) -> usize {
+        self.count_where(|call| call.path.contains(path))
+    }
+
+    pub fn count_where(&self, is_counted: impl Fn(&Call) -> bool) -> usize {
         lock(&self.shared.calls)
             .iter()
-            .filter(|call| call.path.contains(path))
+            .filter(|call| is_counted(call))
             .count()
     }
 }

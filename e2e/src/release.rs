@@ -196,6 +196,22 @@ impl<'a> Release<'a> {
         self.crash(binary)
     }
 
+    /// Restarts it with another value for a flag that the chart passes.
+    pub fn set_flag(&mut self, binary: &str, flag: &str, value: &str) -> Result<()> {
+        let prefix = format!("{flag}=");
+        for replica in self.of(binary)? {
+            let mut arguments = replica.container.0["args"]
+                .as_array_mut()
+                .into_iter()
+                .flatten();
+            let argument = arguments
+                .find(|it| it.as_str().is_some_and(|text| text.starts_with(&prefix)))
+                .with_context(|| format!("{binary} has no {flag}"))?;
+            *argument = format!("{prefix}{value}").into();
+        }
+        self.crash(binary)
+    }
+
     /// The process of each binary's first replica. It fails if one has ended by itself.
     pub fn pids(&mut self) -> Result<BTreeMap<String, u32>> {
         let mut pids = BTreeMap::new();

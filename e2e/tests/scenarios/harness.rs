@@ -1,11 +1,14 @@
-//! The harness itself: what it downloads, and what it leaves behind.
+//! The harness itself: what it downloads, what it takes for an empty list, and what it leaves behind.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use e2e::api::Api;
+use e2e::cluster::{kubeconfig, test_ca};
 use e2e::process::{Signal, output, signal};
+use e2e::proxy::{Fault, Proxy};
 use e2e::tools::{Download, binary};
 use e2e::{Context, Result, until};
 
@@ -72,6 +75,23 @@ fn a_download_is_installed_only_if_its_checksum_is_right() -> Result<()> {
             .is_err_and(|error| error.to_string().contains("checksum"))
     );
     assert_eq!(std::fs::read_dir(&bin)?.count(), 2);
+    Ok(())
+}
+
+#[test]
+fn only_a_missing_crd_counts_as_no_objects() -> Result<()> {
+    let ca = test_ca()?;
+    let server = Proxy::start(0, &ca, None)?;
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, kubeconfig(&server.url(), &ca, "any"))?;
+    let api = Api::connect(file.path())?;
+
+    server.rule(|_| Fault::api_error(404));
+    assert!(api.list_if_defined("GridCA")?.is_empty());
+    for code in [403, 500] {
+        server.rule(move |_| Fault::api_error(code));
+        assert!(api.list_if_defined("GridCA").is_err(), "{code}");
+    }
     Ok(())
 }
 
