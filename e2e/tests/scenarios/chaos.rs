@@ -6,7 +6,10 @@ use std::time::Instant;
 use e2e::grid::{self, Hub, IDENTITY, NETWORK};
 use e2e::proxy::{Call, Fault, Proxy};
 use e2e::release::CONTROLLERS;
-use e2e::{Cluster, Object, Result, ensure, json, lock, throughout};
+use e2e::{Cluster, Object, Release, Result, ensure, json, lock, throughout};
+
+/// How much the heap of the five controllers may grow, once it is warm.
+const LEAK_MIB: f64 = 2.0;
 
 fn number(variable: &str, default: u64) -> Result<u64> {
     Ok(std::env::var(variable).map_or(Ok(default), |text| text.parse())?)
@@ -84,23 +87,18 @@ fn it_all_ends_ready_with_no_key_lost_and_no_mismatched_pair_stored() -> Result<
                 proxy.stall(false);
             }
             _ if elapsed < seconds / 2 => site.crash(CONTROLLERS[rng.usize(..5)])?,
-            _ => memory.push(
-                site.pids()?
-                    .into_values()
-                    .map(|pid| e2e::process::memory(pid, "RssAnon"))
-                    .sum::<Result<f64>>()?,
-            ),
+            _ => memory.push(heap(&mut site)?),
         }
         throughout(rng.u64(1..4), || Ok(()))?;
     }
     println!("Heap of the five in the second half, in MiB: {memory:.1?}");
-    // A short run has too few rotations to show a leak.
+    // In a short run the heap is still warming up here. `rotations_leak_nothing` covers that case.
     ensure!(
         seconds < 300
             || memory
                 .last()
                 .zip(memory.first())
-                .is_some_and(|(last, first)| last - first < 2.0)
+                .is_some_and(|(last, first)| last - first < LEAK_MIB)
     );
 
     // Long lifetimes at last, so that it can come to rest.
@@ -108,6 +106,8 @@ fn it_all_ends_ready_with_no_key_lost_and_no_mismatched_pair_stored() -> Result<
         c.patch(id, json!({"spec": {"certValidity": "1h"}}))?;
         c.ask(id, "certRotationRequiredAt")?;
     }
+    all_ready()?;
+    rotations_leak_nothing(&mut site, &objects)?;
     all_ready()?;
     let (identity, record) = (c.get(IDENTITY)?.leaf()?, hub.record("east")?);
     c.new_leaf(IDENTITY, &identity)?;
@@ -123,6 +123,40 @@ fn it_all_ends_ready_with_no_key_lost_and_no_mismatched_pair_stored() -> Result<
         lock(&pairs)
     );
     c.finish()
+}
+
+/// The heap of the five controllers, in MiB.
+fn heap(site: &mut Release<'_>) -> Result<f64> {
+    site.pids()?
+        .into_values()
+        .map(|pid| e2e::process::memory(pid, "RssAnon"))
+        .sum()
+}
+
+/// Rotates the objects back to back, so that a leak shows however short the run was.
+fn rotations_leak_nothing(site: &mut Release<'_>, objects: &[String]) -> Result<()> {
+    let c = site.cluster;
+    let rotate = |rounds: usize| {
+        for _ in 0..rounds {
+            let mut replaced = Vec::new();
+            for id in objects {
+                let secret = id.replace("TelemetryTLS", "Secret") + "-a-tls";
+                replaced.push(c.get(&secret)?);
+                c.ask(id, "certRotationRequiredAt")?;
+            }
+            for secret in replaced {
+                c.new_leaf(&secret.id(), &secret.leaf()?)?;
+            }
+        }
+        anyhow::Ok(())
+    };
+    rotate(10)?;
+    let warm = heap(site)?;
+    rotate(30)?;
+    let growth = heap(site)? - warm;
+    println!("Heap of the five over 30 rounds of rotations: {warm:.1} MiB, {growth:+.2}");
+    ensure!(growth < LEAK_MIB, "the heap grew by {growth:.1} MiB");
+    Ok(())
 }
 
 fn is_watch_of_secrets(call: &Call) -> bool {
