@@ -8,6 +8,7 @@
 mod footprint;
 mod issuing;
 mod load;
+mod namespaces;
 mod page;
 mod signer;
 
@@ -21,7 +22,7 @@ struct Options {
     /// Cargo's target folder, with `release`, `image` and `images` in it
     target: PathBuf,
 
-    /// Run only these, and print their rows without writing the page: idle, issuing, secrets, signer
+    /// Run only these, and print their rows without writing the page: idle, issuing, namespaces, secrets, signer
     parts: Vec<String>,
 }
 
@@ -40,6 +41,9 @@ fn main() -> Result<()> {
     }
     if runs("issuing") {
         issuing::beside_cert_manager(&mut page)?;
+    }
+    if runs("namespaces") {
+        namespaces::healing(&mut page)?;
     }
     if runs("secrets") {
         footprint::among_secrets(&mut page)?;
