@@ -2,14 +2,22 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 BINARIES := enrollment-controller renewal-controller telemetry-tls-controller cert-rotation-controller rollup-controller signer
 # How many scenarios run at once. Each has a control plane of its own, and mostly waits.
 JOBS ?= 5
+# Every crate's integration tests, less those that need a cluster, Helm or the released commit.
+TEST_FILES := $(wildcard $(foreach tests,*/tests libs/*/tests,$(tests)/*.rs $(tests)/*/main.rs))
+FAST_TESTS := $(filter-out alerts compatibility listening scenarios,$(sort $(notdir $(basename $(TEST_FILES:/main.rs=)))))
 
-.PHONY: demo test test-control-plane test-pods released bench image generate
+.PHONY: demo test test-fast test-control-plane test-pods released bench image generate
 
 demo:
 	cargo build --workspace
 	GRIDTLS_BIN=$(TARGET)/debug $(TARGET)/debug/demo $(if $(KEEP),--keep)
 
 test: test-control-plane test-pods
+
+# Of the gitops tests, only Flux's needs a cluster.
+test-fast:
+	cargo test --workspace --lib $(FAST_TESTS:%=--test=%) -- --skip=flux_gets_the_health $(ONLY)
+	cargo test --workspace --doc -- $(ONLY)
 
 # Together, the scenarios open more than the usual 1,024 files.
 test-control-plane: released

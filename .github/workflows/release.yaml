@@ -16,6 +16,10 @@ jobs:
       - run: .ci/check-version "$GITHUB_REF_NAME"
       - uses: EmbarkStudios/cargo-deny-action@v2
 
+  tests:
+    needs: check
+    uses: ./.github/workflows/checks.yaml
+
   charts:
     needs: check
     runs-on: ubuntu-24.04
@@ -45,7 +49,7 @@ jobs:
         with: {name: "${{ matrix.arch }}", path: target/images/*.tar, if-no-files-found: error}
 
   publish:
-    needs: [charts, images]
+    needs: [tests, charts, images]
     runs-on: ubuntu-24.04
     permissions:
       packages: write
