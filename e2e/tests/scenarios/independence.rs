@@ -18,7 +18,7 @@ const KEYS: [(&str, &str, &str); 5] = [
 ];
 
 /// Gives each controller a job, and returns a check of whether one has done it.
-fn give_jobs(c: &Cluster) -> Result<impl Fn(&str) -> Result<bool>> {
+pub fn give_jobs(c: &Cluster) -> Result<impl Fn(&str) -> Result<bool>> {
     let (identity, mark) = (c.get(IDENTITY)?.leaf()?, fastrand::u16(1..));
     c.delete("GridSite east")?;
     c.ask(NETWORK, "certRotationRequiredAt")?;
