@@ -27,6 +27,15 @@
   annotations:
     summary: "The CA rotation of {{ $labels.kind }} {{ $labels.name }} waits in stage {{ $labels.stage }}."
     runbook: docs/operations.md#gridtlscarotationwaiting
+- alert: GridtlsWatchForbidden
+  # One alert for each namespace, however many kinds and controllers are refused there. It is critical because the
+  # certificates there have no expiry series, so no other alert would fire for them.
+  expr: max by (namespace, watched_namespace) (gridtls_watch_forbidden) > 0
+  for: 5m
+  labels: {severity: critical}
+  annotations:
+    summary: "A controller lacks the right to watch {{ with $labels.watched_namespace }}namespace {{ . }}{{ else }}the whole cluster{{ end }}."
+    runbook: docs/operations.md#gridtlswatchforbidden
 - alert: GridtlsPeerDisconnected
   expr: gridtls_peer_connected == 0
   for: 10m

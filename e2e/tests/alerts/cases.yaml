@@ -40,3 +40,24 @@ tests:
         exp_samples:
           - {labels: '{namespace="shop"}', value: 1}
           - {labels: '{namespace="4711"}', value: 10}
+  - interval: 1m
+    input_series:
+      - {series: 'gridtls_watch_forbidden{kind="Secret", watched_namespace="team-b"}', values: 1x20 stale}
+      - {series: 'gridtls_watch_forbidden{kind="Pod", watched_namespace="team-b"}', values: 1x20 stale}
+      - {series: 'gridtls_watch_forbidden{kind="Namespace"}', values: 1x20 stale}
+      # A Role that is replaced during an upgrade.
+      - {series: 'gridtls_watch_forbidden{kind="Secret", watched_namespace="brief"}', values: _x6 1x2 stale}
+    alert_rule_test:
+      - {alertname: GridtlsWatchForbidden, eval_time: 4m, exp_alerts: []}
+      - alertname: GridtlsWatchForbidden
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: "4711", watched_namespace: team-b}
+            exp_annotations:
+              summary: A controller lacks the right to watch namespace team-b.
+              runbook: docs/operations.md#gridtlswatchforbidden
+          - exp_labels: {severity: critical, namespace: "4711"}
+            exp_annotations:
+              summary: A controller lacks the right to watch the whole cluster.
+              runbook: docs/operations.md#gridtlswatchforbidden
+      - {alertname: GridtlsWatchForbidden, eval_time: 22m, exp_alerts: []}
