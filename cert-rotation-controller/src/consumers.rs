@@ -1,254 +1,265 @@
 //! Finds the pods and workloads that use our Secrets and bundles, and keeps no others.
 
-mod moves;
+mod actions;
+mod objects;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
-use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
-use k8s_openapi::api::core::v1 as core;
-use kube::api::{ApiResource, DynamicObject};
+use kube::runtime::reflector::ObjectRef;
+use operator::{AnyRef, ApiError, Manager, Reflector, Watch, lock};
 use rollout::{Consumer, Name, Pod, Use, Workload};
-use scaffold::{Cache, Context, Glimpsed, Index, Key, StoreError, Subject, Watch, lock};
-use shared_api::workloads::WorkloadsStatus;
 
-pub use moves::refusal;
+pub use self::actions::refusal;
+use self::objects::{DaemonSet, Deployment, Parsed, ParsedPod, StatefulSet};
 
 pub struct Consumers {
-    wanted: Arc<Mutex<Wanted>>,
-    pods: Cache<Pod>,
-    workloads: [(ApiResource, Cache<Workload>); 3],
-    sifting: tokio::sync::Mutex<()>,
+    manager: Manager,
+    filter: Arc<Mutex<Filter>>,
+    pods: Reflector<ParsedPod>,
+    deployments: Reflector<Deployment>,
+    stateful_sets: Reflector<StatefulSet>,
+    daemon_sets: Reflector<DaemonSet>,
+    relisting: tokio::sync::Mutex<()>,
 }
 
+/// Which pods and workloads the reflectors keep.
 #[derive(Default)]
-struct Wanted {
-    /// Each object's sources, and the workloads whose pods have them injected.
-    names: Index<Subject, Name>,
-    /// The names in what the watches have passed over.
-    unwanted: Glimpsed,
-    /// The namespaces where the watches may have passed over something that is wanted now.
-    unsifted: HashSet<String>,
+struct Filter {
+    /// The objects that follow each name. A name is a source, or a workload whose pods have one injected.
+    followers: HashMap<Arc<Name>, Vec<AnyRef>>,
+    followed: HashMap<AnyRef, Vec<Arc<Name>>>,
+    /// The namespaces where something has been dropped.
+    filtered: HashSet<String>,
+    /// Those of them where a name has been followed since, so that they must be listed again.
+    incomplete: HashSet<String>,
 }
 
-impl Wanted {
-    fn readers<'a>(
-        &'a self,
-        uses: &'a [Use],
-        workload: &'a Name,
-    ) -> impl Iterator<Item = &'a Subject> {
-        uses.iter()
-            .map(|it| &it.source)
-            .chain([workload])
-            .flat_map(|name| self.names.holders(name))
+impl Filter {
+    fn followers_of<'a>(&'a self, object: &'a impl Parsed) -> impl Iterator<Item = &'a AnyRef> {
+        object
+            .names()
+            .filter_map(|name| self.followers.get(name))
+            .flatten()
     }
 
-    fn admits(&mut self, uses: &[Use], workload: &Name) -> bool {
-        let is_wanted = self.readers(uses, workload).next().is_some();
-        if !is_wanted {
-            uses.iter()
-                .map(|it| &it.source)
-                .chain([workload])
-                .for_each(|name| self.unwanted.add(name));
+    fn follow(&mut self, owner: &AnyRef, name: &Name) {
+        if self
+            .followers
+            .get(name)
+            .is_some_and(|followers| followers.contains(owner))
+        {
+            return;
         }
-        is_wanted
+        let name = Arc::new(name.clone());
+        let followers = self
+            .followers
+            .entry(name.clone())
+            .or_insert_with(|| Vec::with_capacity(1));
+        if followers.is_empty() && self.filtered.contains(&name.namespace) {
+            self.incomplete.insert(name.namespace.clone());
+        }
+        let known = self
+            .followed
+            .get_key_value(owner)
+            .map(|(owner, _)| owner.clone());
+        followers.push(known.unwrap_or_else(|| owner.clone()));
+        self.followed.entry(owner.clone()).or_default().push(name);
+    }
+
+    fn retain(&mut self, owner: &AnyRef, keep: impl Fn(&Name) -> bool) {
+        let Some(names) = self.followed.get_mut(owner) else {
+            return;
+        };
+        for name in names.extract_if(.., |name| !keep(name)) {
+            let Some(followers) = self.followers.get_mut(&name) else {
+                continue;
+            };
+            followers.retain(|other| other != owner);
+            if followers.is_empty() {
+                self.followers.remove(&name);
+            }
+        }
+        if names.is_empty() {
+            self.followed.remove(owner);
+        }
     }
 }
 
 impl Consumers {
-    /// Starts the watches. The sources in `known` are wanted from the first list on, so a restart lists nothing twice.
-    pub async fn watch(
-        ctx: &Context,
-        known: impl Iterator<Item = (Subject, WorkloadsStatus)>,
-    ) -> Self {
-        let wanted = Arc::new(Mutex::new(Wanted::default()));
-        for (subject, status) in known {
-            for name in status
-                .material
-                .iter()
-                .filter_map(|record| Name::parse(&record.source))
-            {
-                lock(&wanted).names.add(&subject, name);
-            }
+    /// Starts the watches. The sources in `known` are followed from the first list on, so a restart
+    /// lists nothing twice.
+    pub async fn start(manager: &Manager, known: Vec<(AnyRef, Name)>) -> Self {
+        let mut filter = Filter::default();
+        for (owner, name) in known {
+            filter.follow(&owner, &name);
         }
-        let pods = sieve(
-            ctx,
-            Watch::of::<core::Pod>(),
-            &wanted,
-            |object| rollout::parse::pod(&object),
-            |pod| (&pod.uses, &pod.workload),
+        let filter = Arc::new(Mutex::new(filter));
+        let (pods, deployments, stateful_sets, daemon_sets) = tokio::join!(
+            reflector(manager, &filter),
+            reflector(manager, &filter),
+            reflector(manager, &filter),
+            reflector(manager, &filter),
         );
-        let kinds = [
-            ApiResource::erase::<Deployment>(&()),
-            ApiResource::erase::<StatefulSet>(&()),
-            ApiResource::erase::<DaemonSet>(&()),
-        ];
-        let workloads = kinds.map(|resource| {
-            let kind = resource.kind.clone();
-            let read = move |object: DynamicObject| rollout::parse::workload(&kind, &object);
-            (
-                resource.clone(),
-                sieve(ctx, Watch::dynamic(resource), &wanted, read, |workload| {
-                    (&workload.uses, &workload.name)
-                }),
-            )
-        });
-        pods.synced().await;
-        for (_, cache) in &workloads {
-            cache.synced().await;
-        }
         Self {
-            wanted,
+            manager: manager.clone(),
+            filter,
             pods,
-            workloads,
-            sifting: tokio::sync::Mutex::default(),
+            deployments,
+            stateful_sets,
+            daemon_sets,
+            relisting: Default::default(),
         }
     }
 
-    /// The consumers of `sources`, by name. From now on `subject` is woken when they change.
+    /// The consumers of `sources`, by name. From now on `owner` is triggered when they change.
     pub async fn of(
         &self,
-        ctx: &Context,
-        subject: &Subject,
-        sources: BTreeSet<Name>,
-    ) -> Result<Vec<Consumer>, StoreError> {
-        self.want(ctx, subject, &sources).await?;
+        owner: &AnyRef,
+        sources: &BTreeSet<Name>,
+    ) -> Result<Vec<Consumer>, ApiError> {
+        self.follow(owner, sources).await?;
         let uses_any = |uses: &[Use]| uses.iter().any(|it| sources.contains(&it.source));
         let mut found: BTreeMap<Name, Vec<Arc<Pod>>> = BTreeMap::new();
-        for namespace in sources
-            .iter()
-            .map(|source| &source.namespace)
-            .collect::<BTreeSet<_>>()
-        {
-            for pod in self
-                .pods
-                .in_namespace(namespace)
-                .into_iter()
-                .filter(|pod| uses_any(&pod.uses))
-            {
-                found.entry(pod.workload.clone()).or_default().push(pod);
-            }
-            for workload in self
-                .workloads
-                .iter()
-                .flat_map(|(_, cache)| cache.in_namespace(namespace))
-                .filter(|it| uses_any(&it.uses))
-            {
-                found.entry(workload.name.clone()).or_default();
-            }
+        for pod in matching(&self.pods, |pod| uses_any(&pod.uses)) {
+            found.entry(pod.workload.clone()).or_default().push(pod);
         }
-        let by_template = |name: &Name| {
-            self.workload(name)
-                .is_some_and(|workload| uses_any(&workload.uses))
-        };
-        let injected: BTreeSet<_> = found
-            .keys()
-            .filter(|name| self.cache_of(name).is_some() && !by_template(name))
-            .cloned()
-            .collect();
-        self.want(ctx, subject, &injected).await?;
-        lock(&self.wanted).names.retain(subject, |name| {
+        let mut by_template = matching(&self.deployments, |it| uses_any(&it.uses));
+        by_template.extend(matching(&self.stateful_sets, |it| uses_any(&it.uses)));
+        by_template.extend(matching(&self.daemon_sets, |it| uses_any(&it.uses)));
+
+        let has_template =
+            |name: &&Name| matches!(&*name.kind, "Deployment" | "StatefulSet" | "DaemonSet");
+        let mut injected: BTreeSet<_> = found.keys().filter(has_template).cloned().collect();
+        for workload in by_template {
+            injected.remove(&workload.name);
+            found.entry(workload.name.clone()).or_default();
+        }
+        self.follow(owner, &injected).await?;
+        lock(&self.filter).retain(owner, |name| {
             sources.contains(name) || injected.contains(name)
         });
-        Ok(found
-            .into_iter()
-            .map(|(name, pods)| Consumer {
+
+        let mut consumers = Vec::new();
+        for (name, mut pods) in found {
+            pods.sort_by(|a, b| a.name.cmp(&b.name));
+            consumers.push(Consumer {
                 workload: self.workload(&name),
                 name,
                 pods,
-            })
-            .collect())
+            });
+        }
+        Ok(consumers)
     }
 
-    /// The other objects that have this source.
-    pub fn others(&self, subject: &Subject, source: &Name) -> Vec<Key> {
-        lock(&self.wanted)
-            .names
-            .holders(source)
-            .filter(|other| *other != subject)
-            .map(|other| other.key.clone())
-            .collect()
+    /// The objects that have this source.
+    pub fn followers(&self, source: &Name) -> Vec<AnyRef> {
+        lock(&self.filter)
+            .followers
+            .get(source)
+            .cloned()
+            .unwrap_or_default()
     }
 
     /// Stops looking for an object's consumers.
-    pub fn forget(&self, subject: &Subject) {
-        lock(&self.wanted).names.retain(subject, |_| false);
+    pub fn forget(&self, owner: &AnyRef) {
+        lock(&self.filter).retain(owner, |_| false);
     }
 
-    async fn want(
-        &self,
-        ctx: &Context,
-        subject: &Subject,
-        names: &BTreeSet<Name>,
-    ) -> Result<(), StoreError> {
+    async fn follow(&self, owner: &AnyRef, names: &BTreeSet<Name>) -> Result<(), ApiError> {
         for name in names {
-            let mut wanted = lock(&self.wanted);
-            if wanted.names.add(subject, name.clone()) && wanted.unwanted.may_have(name) {
-                wanted.unsifted.insert(name.namespace.clone());
-            }
+            lock(&self.filter).follow(owner, name);
         }
         // Whoever waits here finds that one list has served all the names that came before it.
-        let _turn = self.sifting.lock().await;
+        let _turn = self.relisting.lock().await;
         for Name { namespace, .. } in names {
-            if !lock(&self.wanted).unsifted.remove(namespace) {
+            if self.manager.is_forbidden(namespace)
+                || !lock(&self.filter).incomplete.remove(namespace)
+            {
                 continue;
             }
-            if let Err(error) = self.sift(ctx, namespace).await {
-                lock(&self.wanted).unsifted.insert(namespace.clone());
+            let (a, b, c, d) = tokio::join!(
+                self.pods.relist(namespace),
+                self.deployments.relist(namespace),
+                self.stateful_sets.relist(namespace),
+                self.daemon_sets.relist(namespace),
+            );
+            if let Err(error) = a.and(b).and(c).and(d) {
+                lock(&self.filter).incomplete.insert(namespace.clone());
                 return Err(error);
             }
         }
         Ok(())
     }
 
-    async fn sift(&self, ctx: &Context, namespace: &str) -> Result<(), StoreError> {
-        let pods = ctx
-            .store()
-            .dynamic(&ApiResource::erase::<core::Pod>(&()), namespace);
-        let workloads = self.workloads.iter().map(async |(kind, cache)| {
-            cache
-                .sift_again(&ctx.store().dynamic(kind, namespace))
-                .await
-        });
-        let (pods, workloads) = tokio::join!(
-            self.pods.sift_again(&pods),
-            futures::future::join_all(workloads)
-        );
-        workloads.into_iter().fold(pods, Result::and)
-    }
-
-    fn cache_of(&self, name: &Name) -> Option<&(ApiResource, Cache<Workload>)> {
-        self.workloads
-            .iter()
-            .find(|(resource, _)| resource.kind == name.kind)
-    }
-
     fn workload(&self, name: &Name) -> Option<Arc<Workload>> {
-        self.cache_of(name)?
-            .1
-            .get(&Key::new(&name.namespace, &name.name))
+        match &*name.kind {
+            "Deployment" => self
+                .deployments
+                .store
+                .get(&reference(name))?
+                .parsed()
+                .cloned(),
+            "StatefulSet" => self
+                .stateful_sets
+                .store
+                .get(&reference(name))?
+                .parsed()
+                .cloned(),
+            "DaemonSet" => self
+                .daemon_sets
+                .store
+                .get(&reference(name))?
+                .parsed()
+                .cloned(),
+            _ => None,
+        }
     }
 }
 
-/// A cache of the objects that someone wants, which wakes those that do.
-fn sieve<T: PartialEq + Send + Sync + 'static>(
-    ctx: &Context,
-    watch: Watch,
-    wanted: &Arc<Mutex<Wanted>>,
-    read: impl Fn(DynamicObject) -> Option<T> + Send + Sync + 'static,
-    names: fn(&T) -> (&Vec<Use>, &Name),
-) -> Cache<T> {
-    let (filter, waker) = (wanted.clone(), wanted.clone());
-    let keep =
-        move |object| read(object).filter(|it| lock(&filter).admits(names(it).0, names(it).1));
-    ctx.cache_with(watch, keep, move |_, old, new| {
-        for (uses, workload) in [old, new]
-            .into_iter()
-            .flatten()
-            .filter(|_| old != new)
-            .map(names)
-        {
-            lock(&waker).readers(uses, workload).for_each(Subject::wake);
+/// A reflector of the objects that someone follows, which triggers those that do.
+async fn reflector<K: Parsed>(manager: &Manager, filter: &Arc<Mutex<Filter>>) -> Reflector<K> {
+    let shared = filter.clone();
+    let keep = move |object: K| {
+        object.parsed()?;
+        let mut filter = lock(&shared);
+        if filter.followers_of(&object).next().is_some() {
+            return Some(object);
         }
-    })
+        filter.filtered.extend(object.meta().namespace.clone());
+        None
+    };
+    let reflector = Reflector::start_with(Watch::all(manager), keep).await;
+    let filter = filter.clone();
+    let triggers = manager.triggers().clone();
+    reflector.on_change(move |change| {
+        let old = change.old.as_deref();
+        let new = change.new.as_deref();
+        if old.map(K::parsed) != new.map(K::parsed) {
+            let filter = lock(&filter);
+            for owner in old
+                .into_iter()
+                .chain(new)
+                .flat_map(|it| filter.followers_of(it))
+            {
+                triggers.send(owner);
+            }
+        }
+        true
+    });
+    reflector
+}
+
+fn matching<K: Parsed>(
+    reflector: &Reflector<K>,
+    matches: impl Fn(&K::As) -> bool,
+) -> Vec<Arc<K::As>> {
+    let found = reflector
+        .store
+        .state_filter(|it| it.parsed().is_some_and(|it| matches(it)));
+    found.iter().filter_map(|it| it.parsed().cloned()).collect()
+}
+
+fn reference<K: Parsed>(name: &Name) -> ObjectRef<K> {
+    ObjectRef::new(&name.name).within(&name.namespace)
 }

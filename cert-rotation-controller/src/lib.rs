@@ -1,15 +1,20 @@
 //! Validates certificates, annotates what is due, rolls workloads onto new ones, and probes peers. It writes no Secret.
 
-mod act;
+mod caches;
 mod consumers;
+mod controller;
 mod decide;
+mod metrics;
 mod observe;
 mod peers;
-mod watch;
+mod rollouts;
+
+use std::sync::Arc;
 
 use clap::{ArgAction, Args};
-use scaffold::{ConfigName, Context};
+use operator::Manager;
 use shared_api::GoDuration;
+use shared_api::config::ConfigName;
 
 #[derive(Args, Clone, Debug)]
 pub struct Flags {
@@ -34,10 +39,18 @@ pub struct Flags {
 }
 
 /// Runs for as long as this replica leads.
-pub async fn run(ctx: Context, flags: Flags) -> anyhow::Result<()> {
+pub async fn run(manager: Manager, flags: Flags) -> anyhow::Result<()> {
     anyhow::ensure!(
         flags.probe_interval >= GoDuration::from_secs(1),
         "--probe-interval must be at least 1s"
     );
-    act::run(&ctx, &flags, &watch::Watches::start(&ctx, &flags).await).await
+    let caches = Arc::new(caches::Caches::start(manager, &flags).await);
+    let (credentials, for_peers) = tokio::sync::watch::channel(peers::Identity::NotOurs);
+    tokio::join!(
+        controller::identity::run(caches.clone(), credentials),
+        controller::telemetry::run(caches.clone(), flags.cluster_domain),
+        controller::ingress::run(caches.clone()),
+        peers::run(caches, for_peers, flags.probe_interval.get()),
+    );
+    Ok(())
 }

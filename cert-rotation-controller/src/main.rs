@@ -1,12 +1,14 @@
 use std::process::ExitCode;
 
+use operator::Program;
 use shared_api::Component;
 
 fn main() -> ExitCode {
-    let about = "Judges certificates, and moves workloads onto new ones";
-    scaffold::controller(
-        Component::CertRotation,
-        about,
-        cert_rotation_controller::run,
-    )
+    let program = Program {
+        name: Component::CertRotation.binary(),
+        about: "Judges certificates, and moves workloads onto new ones",
+        field_manager: Component::CertRotation.manager(),
+        crates: Component::CRATES,
+    };
+    program.run_controller(cert_rotation_controller::run)
 }

@@ -1,19 +1,17 @@
 //! The snapshots that certificates are validated from.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Resource;
+use operator::{ApiError, Kind, Reader};
 use rollout::Name;
-use scaffold::{Reader, StoreError};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use shared_api::config::OperatorConfig;
 use shared_api::grid::GridNetwork;
 use shared_api::telemetry::{Leaf, TelemetryTLS};
-
-use crate::watch::Watches;
 
 /// A Secret or ConfigMap, which may be missing.
 pub struct Observed<K> {
@@ -26,16 +24,15 @@ pub async fn read<K>(
     reader: &Reader<'_, K>,
     namespace: &str,
     name: &str,
-) -> Result<Observed<K>, StoreError>
+) -> Result<Observed<K>, ApiError>
 where
-    K: Resource<DynamicType = ()> + Serialize + DeserializeOwned,
+    K: Kind + Resource<Scope = NamespaceResourceScope>,
 {
-    let object = reader.get(namespace, name).await?;
-    let written_at = object.as_ref().and_then(|object| reader.written_at(object));
+    let cached = reader.get_cached(namespace, name).await?;
     Ok(Observed {
         name: Name::new(&K::kind(&()), namespace, name),
-        object,
-        written_at,
+        written_at: cached.as_ref().and_then(|cached| cached.written_at),
+        object: cached.map(|cached| cached.object),
     })
 }
 
@@ -48,12 +45,11 @@ pub struct Identity {
 }
 
 pub async fn identity(
-    watches: &Watches,
     secrets: &Reader<'_, Secret>,
     namespace: &str,
     network: Arc<GridNetwork>,
-) -> Result<Identity, StoreError> {
-    let config = OperatorConfig::read(watches.site.config.get().as_deref()).unwrap_or_default();
+    config: OperatorConfig,
+) -> Result<Identity, ApiError> {
     Ok(Identity {
         site: config.site.map(|site| site.name),
         identity: read(secrets, namespace, &network.spec.tls.site_secret_ref.name).await?,
@@ -71,41 +67,55 @@ pub struct Telemetry {
     pub outside_ca: Option<Arc<Secret>>,
     pub auth: Option<Observed<Secret>>,
     pub bundles: Vec<Observed<ConfigMap>>,
+    /// The other namespaces that take something and can't be read. They must not hold up the rest.
+    pub unreadable: BTreeSet<String>,
 }
 
+/// `targets` are the namespaces that take the object's bundles and certificates.
 pub async fn telemetry(
-    watches: &Watches,
     secrets: &Reader<'_, Secret>,
     config_maps: Option<&Reader<'_, ConfigMap>>,
     object: Arc<TelemetryTLS>,
+    targets: &BTreeSet<String>,
     cluster_domain: &str,
-) -> Result<Telemetry, StoreError> {
-    let (home, reach) = (
-        object.namespace_name(),
-        watches.trusting.reach(object.namespace_name()),
-    );
-    let (mut leaves, mut bundles, mut auth, mut outside_ca) = (Vec::new(), Vec::new(), None, None);
-    for leaf in object
-        .leaves(cluster_domain)
-        .into_iter()
-        .filter(|leaf| reach.contains(&leaf.namespace))
-    {
-        let secret = read(secrets, &leaf.namespace, &leaf.secret_name).await?;
-        leaves.push((leaf, secret));
+) -> Result<Telemetry, ApiError> {
+    let namespace = object.namespace_name();
+    let mut unreadable = BTreeSet::new();
+    let mut skip = |target: &str, error: ApiError| {
+        if !error.is_forbidden() || target == namespace {
+            return Err(error);
+        }
+        unreadable.insert(target.to_owned());
+        Ok(())
+    };
+    let mut leaves = Vec::new();
+    for leaf in object.leaves(cluster_domain) {
+        if targets.contains(&leaf.namespace) {
+            match read(secrets, &leaf.namespace, &leaf.secret_name).await {
+                Ok(secret) => leaves.push((leaf, secret)),
+                Err(error) => skip(&leaf.namespace, error)?,
+            }
+        }
     }
+    let mut bundles = Vec::new();
+    let mut auth = None;
     if let Some(config_maps) = config_maps {
-        for namespace in &reach {
-            bundles.push(read(config_maps, namespace, &object.bundle_name(namespace)).await?);
+        for target in targets {
+            match read(config_maps, target, &object.bundle_name(target)).await {
+                Ok(bundle) => bundles.push(bundle),
+                Err(error) => skip(target, error)?,
+            }
         }
         if let Some(name) = object.auth_secret_name() {
-            auth = Some(read(secrets, home, &name).await?);
+            auth = Some(read(secrets, namespace, &name).await?);
         }
     }
+    let mut outside_ca = None;
     if let Some(reference) = object.issuer().ca_secret_ref() {
-        outside_ca = secrets.get(home, &reference.name).await?;
+        outside_ca = secrets.get(namespace, &reference.name).await?;
     }
     // Last, as it is written first: it is then never older than what comes from it.
-    let ca = secrets.get(home, &object.ca_secret_name()).await?;
+    let ca = secrets.get(namespace, &object.ca_secret_name()).await?;
     Ok(Telemetry {
         object,
         leaves,
@@ -113,5 +123,6 @@ pub async fn telemetry(
         outside_ca,
         auth,
         bundles,
+        unreadable,
     })
 }

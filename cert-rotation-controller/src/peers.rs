@@ -1,135 +1,197 @@
-//! Probes the gateway of each GridSite over mutual TLS.
+//! The `Controller` of GridSite, which probes each gateway over mutual TLS.
 
 pub mod decide;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use futures::{Stream, StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
-use scaffold::{Context, Gauges, Key, Next, Report, Watched, lock};
-use shared_api::ConditionStatus;
-use shared_api::grid::GridSite;
-use tokio::sync::Semaphore;
+use kube::ResourceExt;
+use kube::runtime::controller::Action;
+use operator::{Error, Gauges, Reflector, Retries, lock, requeue_at};
+use shared_api::grid::{GridSite, PeerStatus};
+use shared_api::status::{PeerFields, StatusPatch};
+use shared_api::{Component, ConditionStatus, DesiredCondition};
+use tokio::sync::{Semaphore, watch};
 
-use decide::{Credentials, ProbeState, Target};
+use self::decide::{Credentials, ProbeState, Target};
+use crate::caches::Caches;
 
 /// How many probes run at once, of peers that answered last time and of those that didn't.
-const LANE: usize = 64;
-/// A pass that waits for its lane holds a worker, so there are many.
-const WORKERS: usize = 4096;
+const CONCURRENT_PROBES: usize = 64;
 
-pub struct Peers {
-    sites: Watched<GridSite>,
-    interval: SignedDuration,
-    /// The outer `None` lasts until the identity has been looked at.
-    credentials: Mutex<Option<Option<Arc<Credentials>>>>,
-    histories: Mutex<HashMap<Key, ProbeState>>,
-    /// Peers that hang have a lane of their own, and can't delay the others.
-    lanes: [Semaphore; 2],
-    connected: Gauges,
-    expiry: Gauges,
+/// What this site has to probe with.
+#[derive(Clone)]
+pub enum Identity {
+    /// It has not been read yet, or another release looks after the GridNetwork and the GridSites.
+    NotOurs,
+    Unavailable,
+    Valid(Arc<Credentials>),
 }
 
-impl Peers {
-    pub fn new(ctx: &Context, sites: Watched<GridSite>, interval: SignedDuration) -> Self {
-        Self {
-            sites,
-            interval,
-            credentials: Mutex::default(),
-            histories: Mutex::default(),
-            lanes: [Semaphore::new(LANE), Semaphore::new(LANE)],
-            connected: ctx.gauges(
-                "gridtls_peer_connected",
-                "1 for a peer that is connected, 0 for one that is not",
-            ),
-            expiry: ctx.gauges(
-                "gridtls_peer_certificate_expiry_timestamp_seconds",
-                "When a peer's certificate expires",
-            ),
-        }
-    }
+struct Context {
+    caches: Arc<Caches>,
+    sites: Reflector<GridSite>,
+    retries: Retries<GridSite>,
+    identity: watch::Receiver<Identity>,
+    interval: SignedDuration,
+    /// By the site's name.
+    probes: Mutex<HashMap<String, ProbeState>>,
+    /// Peers that hang have a limit of their own, and can't delay the others.
+    answering: Semaphore,
+    silent: Semaphore,
+    connected_metric: Gauges,
+    expiry_metric: Gauges,
+}
 
-    /// Takes the site's identity. A mere renewal waits for the next probe; any other change brings one at once.
-    pub fn present(&self, credentials: Option<Credentials>) {
-        let rules = |it: &Credentials| (it.site.clone(), it.trust.clone(), it.mode);
-        let now = Some(credentials.as_ref().map(rules));
-        if lock(&self.credentials)
-            .replace(credentials.map(Arc::new))
-            .map(|before| before.as_deref().map(rules))
-            != now
-        {
-            lock(&self.histories)
-                .values_mut()
-                .for_each(|history| history.due = Timestamp::UNIX_EPOCH);
-            self.sites.wake_all();
-        }
-    }
+pub async fn run(
+    caches: Arc<Caches>,
+    identity: watch::Receiver<Identity>,
+    interval: SignedDuration,
+) {
+    let Some(sites) = caches.sites.clone() else {
+        return;
+    };
+    let manager = &caches.manager;
+    let ctx = Arc::new(Context {
+        caches: caches.clone(),
+        sites: sites.clone(),
+        retries: Retries::new(manager, "GridSite"),
+        identity,
+        interval,
+        probes: Mutex::default(),
+        answering: Semaphore::new(CONCURRENT_PROBES),
+        silent: Semaphore::new(CONCURRENT_PROBES),
+        connected_metric: manager.gauges(
+            "gridtls_peer_connected",
+            "1 for a peer that is connected, 0 for one that is not",
+        ),
+        expiry_metric: manager.gauges(
+            "gridtls_peer_certificate_expiry_timestamp_seconds",
+            "When a peer's certificate expires",
+        ),
+    });
+    sites
+        .controller(|_| true)
+        .reconcile_all_on(identity_changes(ctx.clone()))
+        .reconcile_all_on(caches.enabled_controllers.any_change())
+        .run(reconcile, error_policy, ctx.clone())
+        .for_each(async |result| {
+            if let Some(deleted) = ctx.retries.finish(result) {
+                forget(&ctx, &deleted.name);
+            }
+        })
+        .await;
+}
 
-    pub async fn run(&self, ctx: &Context) -> anyhow::Result<()> {
-        self.sites
-            .queue
-            .run(ctx, "GridSite", WORKERS, async |key| {
-                self.reconcile(ctx, &key).await
-            })
+/// A mere renewal waits for the next probe. Any other change of the identity brings one at once.
+fn identity_changes(ctx: Arc<Context>) -> impl Stream<Item = ()> {
+    let differs = |old: &Identity, new: &Identity| match (old, new) {
+        (Identity::Valid(old), Identity::Valid(new)) => {
+            (&old.site, &old.trust, old.mode) != (&new.site, &new.trust, new.mode)
+        }
+        _ => std::mem::discriminant(old) != std::mem::discriminant(new),
+    };
+    let start = (ctx.identity.clone(), Identity::NotOurs, ctx);
+    stream::unfold(start, move |(mut receiver, old, ctx)| async move {
+        let new = receiver
+            .wait_for(|new| differs(&old, new))
             .await
-    }
+            .ok()?
+            .clone();
+        for probe in lock(&ctx.probes).values_mut() {
+            probe.due = Timestamp::UNIX_EPOCH;
+        }
+        Some(((), (receiver, new, ctx)))
+    })
+}
 
-    async fn reconcile(&self, ctx: &Context, key: &Key) -> anyhow::Result<Next> {
-        let Some(site) = self.sites.get(key) else {
-            lock(&self.histories).remove(key);
-            [&self.connected, &self.expiry]
-                .into_iter()
-                .for_each(|gauges| gauges.set(key.name(), None));
-            return Ok(Next::Rest);
+async fn reconcile(site: Arc<GridSite>, ctx: Arc<Context>) -> Result<Action, Error> {
+    let _timer = ctx.retries.start(&site).await;
+    let name = site.name_any();
+    let credentials = match &*ctx.identity.borrow() {
+        Identity::NotOurs => {
+            forget(&ctx, &name);
+            return Ok(Action::await_change());
+        }
+        Identity::Unavailable => None,
+        Identity::Valid(credentials) => Some(credentials.clone()),
+    };
+    let target = match Target::of(&site, credentials.as_deref()) {
+        Ok(target) => target,
+        Err(unprobed) => {
+            lock(&ctx.probes).remove(&name);
+            patch_status(&ctx, &site, unprobed, None).await?;
+            return Ok(Action::await_change());
+        }
+    };
+    let mut state = ProbeState::resume(lock(&ctx.probes).get(&name), &site);
+    if state.due <= Timestamp::now() {
+        let limit = if state.failures == 0 {
+            &ctx.answering
+        } else {
+            &ctx.silent
         };
-        let Some(credentials) = lock(&self.credentials).clone() else {
-            return Ok(Next::Rest);
-        };
-        let (condition, peer, next) = match Target::of(&site, credentials.as_deref()) {
-            Err(condition) => {
-                lock(&self.histories).remove(key);
-                (condition, None, Next::Rest)
-            }
-            Ok(target) => {
-                let mut history = ProbeState::resume(lock(&self.histories).get(key), &site);
-                if history.due <= Timestamp::now() {
-                    let [answering, silent] = &self.lanes;
-                    let _place = if history.failures == 0 {
-                        answering
-                    } else {
-                        silent
-                    }
-                    .acquire()
-                    .await?;
-                    let wait = self.interval.mul_f64(0.9 + fastrand::f64() / 5.0);
-                    history.due = Timestamp::now().checked_add(wait)?;
-                    let outcome = probe::probe(target.request(), target.verifier()).await;
-                    if let Err(error) = &outcome {
-                        tracing::debug!("{}: {error}", target.address);
-                    }
-                    history.record(&target, outcome);
-                    lock(&self.histories).insert(key.clone(), history.clone());
-                }
-                (history.condition, history.peer, Next::At(history.due))
-            }
-        };
-        let labels = || vec![("site", key.name().into())];
-        self.connected.set(
-            key.name(),
-            (condition.status != ConditionStatus::Unknown)
-                .then(|| (labels(), (condition.status == ConditionStatus::True).into())),
-        );
-        self.expiry.set(
-            key.name(),
-            peer.as_ref()
-                .map(|peer| (labels(), peer.not_after.as_second())),
-        );
-        ctx.report(
-            &self.sites.cache,
-            &site,
-            Report::new([condition]).field("peer", peer),
-        )
-        .await?;
-        Ok(next)
+        let _permit = limit.acquire().await;
+        let wait = ctx.interval.mul_f64(0.9 + fastrand::f64() / 5.0);
+        state.due = Timestamp::now().checked_add(wait).unwrap_or(Timestamp::MAX);
+        let result = probe::probe(target.request(), target.verifier()).await;
+        if let Err(error) = &result {
+            tracing::debug!("{}: {error}", target.address);
+        }
+        state.record(&target, result);
+        lock(&ctx.probes).insert(name, state.clone());
     }
+    patch_status(&ctx, &site, state.condition, state.peer).await?;
+    Ok(requeue_at(Some(state.due)))
+}
+
+fn error_policy(site: Arc<GridSite>, error: &Error, ctx: Arc<Context>) -> Action {
+    let next_probe = lock(&ctx.probes)
+        .get(&site.name_any())
+        .map(|state| state.due);
+    ctx.retries.backoff(&site, error, next_probe)
+}
+
+async fn patch_status(
+    ctx: &Context,
+    site: &GridSite,
+    connected: DesiredCondition,
+    peer: Option<PeerStatus>,
+) -> Result<bool, Error> {
+    let name = site.name_any();
+    let labels = || vec![("site", name.clone())];
+    let is_connected = match connected.status {
+        ConditionStatus::True => Some(1),
+        ConditionStatus::False => Some(0),
+        ConditionStatus::Unknown => None,
+    };
+    ctx.connected_metric
+        .set(&name, is_connected.map(|value| (labels(), value)));
+    ctx.expiry_metric.set(
+        &name,
+        peer.as_ref()
+            .map(|peer| (labels(), peer.not_after.as_second())),
+    );
+    let patch = StatusPatch {
+        conditions: vec![connected],
+        fields: PeerFields { peer },
+    };
+    let enabled = ctx.caches.enabled();
+    let applies = |latest: &_| {
+        patch.applies(
+            Component::CertRotation,
+            &enabled,
+            latest,
+            site.metadata.generation,
+        )
+    };
+    Ok(ctx.sites.apply_status(site, applies).await?)
+}
+
+fn forget(ctx: &Context, name: &str) {
+    lock(&ctx.probes).remove(name);
+    ctx.connected_metric.set(name, None);
+    ctx.expiry_metric.set(name, None);
 }

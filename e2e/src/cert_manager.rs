@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::{env, thread};
 
 use jiff::{SignedDuration, Timestamp};
-use pki::{Ca, Curve, LeafSpec, Usages};
+use pki::{Ca, KeyAlgorithm, LeafSpec, Usages};
 
 use crate::api::Api;
 use crate::cluster::test_ca;
@@ -166,7 +166,7 @@ fn issue(api: &Api, certificate: &Object) -> Result<()> {
         ..LeafSpec::default()
     };
     let ca = Ca::new(api.get(&ca_secret(&issuer))?.pair()?)?;
-    let pair = ca.issue_pair(&spec, Curve::P256, Timestamp::now())?;
+    let pair = ca.issue_pair(&spec, KeyAlgorithm::P256, Timestamp::now())?;
     let mut metadata = certificate["spec"]
         .get("secretTemplate")
         .cloned()

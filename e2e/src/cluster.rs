@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::{SignedDuration, Timestamp};
-use pki::{Ca, Curve, KeyPair, LeafSpec, Usages};
+use pki::{Ca, KeyAlgorithm, KeyPair, LeafSpec, Usages};
 
 use crate::api::Api;
 use crate::etcd::Etcd;
@@ -223,7 +223,7 @@ pub fn kubeconfig(server: &str, ca: &Ca, token: &str) -> String {
 pub fn test_ca() -> Result<Ca> {
     Ok(Ca::generate(
         "test",
-        Curve::P256,
+        KeyAlgorithm::P256,
         SignedDuration::from_hours(24_000),
         hours(-24),
     )?)
@@ -246,5 +246,5 @@ pub fn loopback() -> LeafSpec {
 }
 
 pub fn serving_pair(ca: &Ca) -> Result<KeyPair> {
-    Ok(ca.issue_pair(&loopback(), Curve::P256, Timestamp::now())?)
+    Ok(ca.issue_pair(&loopback(), KeyAlgorithm::P256, Timestamp::now())?)
 }

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use pki::{Bundle, Certificate, Chain, Csr, Curve, KeyPair, PrivateKey};
+use pki::{Bundle, Certificate, Chain, Csr, KeyAlgorithm, KeyPair, PrivateKey};
 use rustls::{ClientConnection, StreamOwned};
 
 use crate::{Context, Object, Result, ensure, json};
@@ -124,5 +124,5 @@ impl Client {
 }
 
 pub fn new_key() -> Result<PrivateKey> {
-    Ok(PrivateKey::generate(Curve::P256)?)
+    Ok(PrivateKey::generate(KeyAlgorithm::P256)?)
 }

@@ -11,37 +11,53 @@ use e2e::process::output;
 use e2e::release::{CONTROLLERS, SIGNER};
 use e2e::{Object, Result, root};
 
+/// The workspace's crates that each library may depend on.
+const LIBRARIES: [(&str, &[&str]); 8] = [
+    ("operator", &[]),
+    ("pki", &[]),
+    ("probe", &["pki"]),
+    ("protocol", &["pki"]),
+    ("shared-api", &["pki"]),
+    ("rollout", &["shared-api"]),
+    ("tls-secrets", &["pki", "shared-api"]),
+    ("issuer", &["pki", "shared-api", "tls-secrets"]),
+];
+const WITHOUT_KUBERNETES: [&str; 3] = ["pki", "probe", "protocol"];
+const WITHOUT_IO: [&str; 4] = ["pki", "rollout", "shared-api", "tls-secrets"];
+
 #[test]
-fn no_program_or_library_depends_on_a_program() -> Result<()> {
-    let metadata = output(
-        Command::new(env!("CARGO"))
-            .args(["metadata", "--no-deps", "--format-version=1"])
-            .current_dir(root()),
-    )?;
-    let packages = Object(metadata.parse()?).items("/packages");
+fn each_crate_depends_only_on_what_it_may() -> Result<()> {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo
+        .args(["metadata", "--no-deps", "--format-version=1"])
+        .current_dir(root());
+    let packages = Object(output(&mut cargo)?.parse()?).items("/packages");
     let is_program = |name: &str| CONTROLLERS.contains(&name) || name == SIGNER;
     assert_eq!(
-        packages
-            .iter()
-            .filter(|package| is_program(package.text("/name")))
-            .count(),
-        6
+        packages.len(),
+        6 + LIBRARIES.len() + 1,
+        "a crate is not listed here"
     );
     for package in packages.iter().filter(|package| package["name"] != "e2e") {
+        let name = package.text("/name");
+        let library = LIBRARIES.iter().find(|(library, _)| *library == name);
+        assert!(
+            library.is_some() != is_program(name),
+            "{name} is not listed here"
+        );
         for dependency in package
             .items("/dependencies")
             .iter()
-            .map(|dependency| dependency.text("/name"))
+            .filter(|it| it["kind"].is_null())
         {
-            assert!(
-                !is_program(dependency),
-                "{} depends on {dependency}",
-                package["name"]
-            );
-            assert!(
-                package["name"] != "pki"
-                    || !["kube", "k8s-openapi", "shared-api"].contains(&dependency)
-            );
+            let other = dependency.text("/name");
+            let is_refused = is_program(other)
+                || library.is_some_and(|(_, allowed)| {
+                    dependency["path"].is_string() && !allowed.contains(&other)
+                })
+                || (WITHOUT_KUBERNETES.contains(&name) && ["kube", "k8s-openapi"].contains(&other))
+                || (WITHOUT_IO.contains(&name) && other == "tokio");
+            assert!(!is_refused, "{name} depends on {other}");
         }
     }
     Ok(())

@@ -1,362 +1,111 @@
-//! Carries out one step, and reports.
-
-use std::sync::{Arc, Mutex};
+//! Carries out one step of an enrollment.
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
-use prometheus_client::metrics::gauge::Gauge;
+use kube::Resource;
+use kube::api::PostParams;
+use operator::{ApiError, ApiExt, Backoff, Manager, Reader};
 use protocol::{Connection, Signer};
-use scaffold::{Context, Event, Key, Next, Pace, Reader, Report, StoreError, lock};
 use shared_api::ConditionType::Enrolled;
-use shared_api::config::OperatorConfig;
-use shared_api::grid::{GridNetwork, NetworkTls};
 use shared_api::names::key;
-use shared_api::reasons::identity::{Enrollment as Reason, IdentityEvent};
-use shared_api::{DesiredCondition, Reason as _, SecretData};
+use shared_api::reasons::identity::Enrollment as Reason;
+use shared_api::{DesiredCondition, Event, Reason as _, SecretData};
 
-use crate::decide::{Plan, Step, decide, targets};
+use crate::decide::targets;
 use crate::inputs::Inputs;
-use crate::observe::{Snapshot, observe};
+use crate::observe::Snapshot;
+use crate::outcome::{self, Outcome};
 use crate::pending::{self, Pending, Refused};
-use crate::watch::Watches;
-use crate::{Flags, declare, outcome};
 
-pub async fn run(ctx: &Context, flags: &Flags, watches: &Watches) -> anyhow::Result<()> {
-    let help = "Top-level keys of the operator config that this release doesn't know";
-    let ignored_sections = ctx.metric(
-        "grid_operator_config_ignored_sections",
-        help,
-        Gauge::default(),
-    );
-    let controller = Controller {
-        ctx,
-        flags,
-        watches,
-        ignored_sections,
-        told: Mutex::default(),
-        pace: Mutex::default(),
-    };
-    watches
-        .site
-        .queue
-        .run(ctx, "GridNetwork", 1, async |_| {
-            controller.reconcile().await
-        })
-        .await
+/// How often the answer to a token is saved before we give up. With the backoff, about a minute.
+const SAVE_TRIES: usize = 8;
+
+/// Why a step was not taken.
+pub enum Failure {
+    /// Someone else wrote first, so there is nothing to report before the next read.
+    Conflict(ApiError),
+    Retry {
+        enrolled: DesiredCondition,
+        retry_after: Option<SignedDuration>,
+    },
 }
 
-struct Controller<'a> {
-    ctx: &'a Context,
-    flags: &'a Flags,
-    watches: &'a Watches,
-    ignored_sections: Gauge,
-    /// The Events that the ConfigMap has had for its present state.
-    told: Mutex<Vec<Event>>,
-    pace: Mutex<Pace<DesiredCondition>>,
-}
-
-/// Trouble that is retried.
-struct Setback {
-    reason: Reason,
-    message: String,
-    retry_after: Option<SignedDuration>,
-    /// Someone else wrote first, so there is nothing to report before the next look.
-    is_conflict: bool,
-}
-
-impl From<(Reason, String)> for Setback {
-    fn from((reason, message): (Reason, String)) -> Self {
-        Self {
-            reason,
-            message,
-            retry_after: None,
-            is_conflict: false,
+impl Failure {
+    fn retry(reason: Reason, message: String, retry_after: Option<SignedDuration>) -> Self {
+        Self::Retry {
+            enrolled: DesiredCondition::new_false(Enrolled, reason, message),
+            retry_after,
         }
     }
 }
 
-impl From<StoreError> for Setback {
-    fn from(error: StoreError) -> Self {
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        if error.is_conflict() {
+            return Self::Conflict(error);
+        }
         tracing::warn!("{error}");
         let reason = if error.is_refused() {
             Reason::IdentityNotStored
         } else {
             Reason::StoreUnavailable
         };
-        Self {
-            is_conflict: error.is_conflict(),
-            ..(reason, error.summary()).into()
-        }
+        Self::retry(reason, error.summary(), None)
     }
 }
 
-impl Controller<'_> {
-    async fn reconcile(&self) -> anyhow::Result<Next> {
-        let (
-            ctx,
-            Watches {
-                site,
-                secrets,
-                grid_sites,
-            },
-        ) = (self.ctx, self.watches);
-        let secrets = secrets.reader(&site.subject);
-        let Some((network, config)) = self.network(&secrets).await? else {
-            return Ok(Next::Rest);
-        };
-        let snapshot = match observe(&secrets, ctx.namespace(), network.clone(), config).await {
-            Ok(snapshot) => snapshot,
-            Err(error) => return self.unobserved(&network, error).await,
-        };
-        let Plan {
-            accepted,
-            resolved,
-            enrolled,
-            standing,
-            step,
-            next,
-        } = decide(&snapshot, Timestamp::now())?;
-        let report = async |mut enrolled: DesiredCondition| {
-            if let Some(standing) = standing.clone().filter(|standing| *standing != enrolled) {
-                let message = format!(
-                    "{} Enrolling again ({}): {}",
-                    standing.message, enrolled.reason, enrolled.message
-                );
-                enrolled = DesiredCondition {
-                    message,
-                    ..standing
-                };
-            }
-            ctx.report(
-                &site.networks,
-                &network,
-                Report::new([accepted.clone(), resolved.clone(), enrolled]),
-            )
-            .await
-        };
+pub struct Actor<'a> {
+    pub manager: &'a Manager,
+    pub secrets: &'a Reader<'a, Secret>,
+    pub snapshot: &'a Snapshot,
+}
 
-        let edition = match &step {
-            Step::Send(inputs, _) => Some(inputs.edition.clone()),
-            Step::SelfSign(..) => Some("placeholder".into()),
-            Step::None | Step::Save(..) => None,
-        };
-        let failure = edition.as_ref().and_then(|edition| {
-            lock(&self.pace)
-                .failure(edition)
-                .map(|(said, until)| (said.clone(), until))
-        });
-        if failure.is_some() || matches!(step, Step::None | Step::Send(..)) {
-            report(failure.as_ref().map_or(enrolled, |(said, _)| said.clone())).await?;
-        }
-        if let Some((_, until)) = failure.filter(|(_, until)| Timestamp::now() < *until) {
-            return Ok(Next::At(until));
-        }
-
-        // A step that succeeds writes a Secret, and that brings the next pass.
-        let taken = match step {
-            Step::None => {
-                let own = declare::own_site(&network, snapshot.identity.as_deref());
-                if let Some(own) =
-                    own.filter(|own| grid_sites.get(&Key::of(&own.metadata)).is_none())
-                {
-                    grid_sites.absorb(ctx.store().cluster().save(&own).await?);
-                }
-                return Ok(next);
-            }
-            Step::Save(all, event) => self.save(&secrets, &snapshot, &all, event).await,
-            Step::SelfSign(all, event) => self.save(&secrets, &snapshot, &all, Some(event)).await,
-            Step::Send(inputs, request) => self.send(&secrets, &snapshot, &inputs, *request).await,
-        };
-        match taken {
-            Ok(()) => *lock(&self.pace) = Pace::default(),
-            Err(setback) if setback.is_conflict => return Ok(next.retry()),
-            Err(Setback {
-                reason,
-                message,
-                retry_after,
-                ..
-            }) => {
-                let verdict = DesiredCondition::new_false(Enrolled, reason, message);
-                let Some(edition) = edition else {
-                    return Ok(report(verdict).await.map(|_| next.retry())?);
-                };
-                lock(&self.pace).fail(&edition, verdict, retry_after, None);
-                site.subject.wake();
-            }
-        }
-        Ok(next)
-    }
-
-    /// The one GridNetwork, made or corrected if it is ours, and the config as its trust domain allows it.
-    async fn network(
-        &self,
-        secrets: &Reader<'_, Secret>,
-    ) -> anyhow::Result<Option<(Arc<GridNetwork>, Result<OperatorConfig, String>)>> {
-        let (networks, config_map) = (
-            self.watches.site.networks.all(),
-            self.watches.site.config.get(),
-        );
-        let read = |domain: &str| {
-            self.flags
-                .config
-                .read(config_map.as_deref(), domain)
-                .map_err(|no| self.flags.config.explain(&no))
-        };
-        let unconfined =
-            OperatorConfig::read(config_map.as_deref()).map_err(|refusal| refusal.to_string());
-        let ignored = unconfined
-            .as_ref()
-            .map(|config| config.ignored_sections.as_slice())
-            .unwrap_or_default();
-        self.ignored_sections
-            .set(ignored.len().try_into().unwrap_or(i64::MAX));
-        let mut events = Vec::new();
-        if !ignored.is_empty() {
-            let message = format!(
-                "Skipped what this release doesn't know: {}.",
-                shared_api::names::listed(ignored)
-            );
-            events
-                .push(Event::warning(IdentityEvent::OperatorConfigSectionIgnored, message).once());
-        }
-
-        let wanted = match networks.as_slice() {
-            [network] => declare::corrected(self.flags, &unconfined, network),
-            [] => {
-                let identity = secrets
-                    .get(
-                        self.ctx.namespace(),
-                        &NetworkTls::default().site_secret_ref.name,
-                    )
-                    .await?;
-                let made = declare::network(self.flags, &unconfined, identity.as_deref());
-                if made.is_none()
-                    && !unconfined
-                        .as_ref()
-                        .is_ok_and(|config| config.site.is_none())
-                {
-                    let message = "Enrollment has no GridNetwork to report on. Create one, or set gridNetwork.create.";
-                    events.push(Event::warning(IdentityEvent::AwaitingGridNetwork, message).once());
-                }
-                made
-            }
-            _ => {
-                let message =
-                    "Enrollment waits while there are several GridNetworks. Delete all but one.";
-                events.push(Event::warning(IdentityEvent::MoreThanOneGridNetwork, message).once());
-                None
-            }
-        };
-        if let Some(config_map) = &config_map {
-            let told = std::mem::replace(&mut *lock(&self.told), events.clone());
-            for event in events.into_iter().filter(|event| !told.contains(event)) {
-                self.ctx.emit(&**config_map, event).await;
-            }
-        }
-        if let Some(network) = wanted {
-            self.watches
-                .site
-                .networks
-                .absorb(self.ctx.store().cluster().save(&network).await?);
-            return Ok(None);
-        }
-        let [network] = networks.as_slice() else {
-            return Ok(None);
-        };
-        Ok(Some((network.clone(), read(&network.spec.trust_domain))))
-    }
-
-    /// A read that fails says nothing against an identity that is known to exist.
-    async fn unobserved(&self, network: &GridNetwork, error: StoreError) -> anyhow::Result<Next> {
-        use shared_api::ConditionType::{Accepted, ResolvedRefs};
-        if !network
-            .condition(Enrolled)
-            .is_some_and(|held| held.is_true())
-        {
-            let kept = [Accepted, ResolvedRefs].map(|type_| {
-                network
-                    .condition(type_)
-                    .map(|held| DesiredCondition::copied(type_, held))
-            });
-            let failed =
-                DesiredCondition::new_false(Enrolled, Reason::StoreUnavailable, error.summary());
-            self.ctx
-                .report(
-                    &self.watches.site.networks,
-                    network,
-                    Report::new(kept.into_iter().flatten().chain([failed])),
-                )
-                .await?;
-        }
-        Err(error.into())
-    }
-
-    async fn save(
-        &self,
-        secrets: &Reader<'_, Secret>,
-        snapshot: &Snapshot,
-        all: &[Secret],
-        event: Option<Event>,
-    ) -> Result<(), Setback> {
-        for secret in all {
-            secrets.save(secret).await?;
+impl Actor<'_> {
+    pub async fn save(&self, secrets: &[Secret], event: Option<Event>) -> Result<(), Failure> {
+        for secret in secrets {
+            self.secrets.save(secret).await?;
         }
         if let Some(event) = event {
-            self.ctx.emit(&*snapshot.network, event).await;
+            self.manager
+                .recorder()
+                .publish(event, self.snapshot.network.object_ref(&()))
+                .await;
         }
         Ok(())
     }
 
-    async fn send(
-        &self,
-        secrets: &Reader<'_, Secret>,
-        snapshot: &Snapshot,
-        inputs: &Inputs,
-        mut request: Pending,
-    ) -> Result<(), Setback> {
+    /// Sends the token, and saves what came of it in the pending Secret.
+    pub async fn send(&self, inputs: &Inputs, mut request: Pending) -> Result<(), Failure> {
         let url = &inputs.url;
         let signer = Connection::open(url.as_str(), &inputs.trust, None)
             .await
             .map_err(|error| {
                 tracing::warn!("the signer at {url}: {error}");
-                outcome::unconnected(&error, url)
+                let (reason, message) = outcome::unconnected(&error, url);
+                Failure::retry(reason, message, None)
             })?;
-        // No token is spent on an identity that can't be stored.
-        for mut target in targets(snapshot) {
-            let keys: &[_] = if target.metadata.name.as_ref()
-                == Some(&snapshot.network.spec.tls.ca_secret_ref.name)
-            {
-                &[key::CA_CRT]
-            } else {
-                &[key::TLS_CRT, key::TLS_KEY]
-            };
-            keys.iter().for_each(|key| target.put(key, "dry run"));
-            self.ctx
-                .store()
-                .dry_run()
-                .namespaced(&snapshot.namespace)
-                .save(&target)
-                .await?;
-        }
+        self.check_targets().await?;
         let lost_before = std::mem::replace(&mut request.progress.unanswered, true);
-        let marked = secrets
-            .save(&request.stored_in(pending::emptied(snapshot)))
+        let marked = self
+            .secrets
+            .save(&request.stored_in(pending::emptied(self.snapshot)))
             .await?;
 
-        let (server, now) = (signer.server(), Timestamp::now);
+        let server = signer.server();
         let answer = signer.enroll(&inputs.token, &request.csr).await;
+        let now = Timestamp::now();
         let checked = answer.and_then(|answer| {
             Ok((
-                answer.check(&request.key, &inputs.site, &inputs.pinned, now())?,
+                answer.check(&request.key, &inputs.site, &inputs.pinned, now)?,
                 answer,
             ))
         });
-        let mut setback = None;
+        let mut result = Ok(());
         match checked {
             Ok((granted, answer)) => {
-                let ca_set = granted.bundle.unwrap_or_else(|| granted.issuer.into());
+                let trust = granted.bundle.unwrap_or_else(|| granted.issuer.into());
                 let is_verified = server.is_some_and(|chain| {
-                    pki::check_server(&chain, &ca_set, url.host(), now()).is_ok()
+                    pki::check_server(&chain, &trust, url.host(), now).is_ok()
                 });
                 request.progress.verified_url = is_verified.then(|| url.to_string());
                 request.progress.answer = Some(answer);
@@ -364,20 +113,18 @@ impl Controller<'_> {
             }
             Err(error) => {
                 tracing::warn!("the signer at {url}: {error}");
-                let outcome::Outcome {
+                let Outcome {
                     reason,
                     message,
                     maybe_spent,
                 } = outcome::failed(&error, url, lost_before);
                 request.progress.unanswered = lost_before || maybe_spent;
                 if error.is_transient() {
-                    setback = Some(Setback {
-                        retry_after: error.retry_after(),
-                        ..(reason, message).into()
-                    });
+                    result = Err(Failure::retry(reason, message, error.retry_after()));
                 } else {
+                    let input_hash = inputs.input_hash.clone();
                     request.progress.refused = Some(Refused {
-                        edition: inputs.edition.clone(),
+                        input_hash,
                         reason: reason.as_str().into(),
                         message,
                     });
@@ -386,8 +133,39 @@ impl Controller<'_> {
         }
         let updated = request.stored_in((*marked).clone());
         if updated != *marked {
-            secrets.save_insistently(updated).await?;
+            self.save_with_retries(&updated).await?;
         }
-        setback.map_or(Ok(()), Err)
+        result
+    }
+
+    /// A dry run, so that no token is spent on an identity that can't be stored.
+    async fn check_targets(&self) -> Result<(), ApiError> {
+        let [mut grid_ca, mut identity] = targets(self.snapshot);
+        grid_ca.put(key::CA_CRT, "dry run");
+        identity.put(key::TLS_CRT, "dry run");
+        identity.put(key::TLS_KEY, "dry run");
+        let params = PostParams {
+            dry_run: true,
+            ..self.manager.post_params()
+        };
+        let secrets = self.secrets.api(&self.snapshot.namespace);
+        secrets.save(&params, &grid_ca).await?;
+        secrets.save(&params, &identity).await.map(drop)
+    }
+
+    /// The answer to a token can't be had again, so its write outlasts a short outage.
+    async fn save_with_retries(&self, secret: &Secret) -> Result<(), ApiError> {
+        let mut backoff = Backoff::default();
+        for _ in 1..SAVE_TRIES {
+            match self.secrets.save(secret).await {
+                Err(error) if !error.is_conflict() && !error.is_refused() => {
+                    tracing::warn!("{error}")
+                }
+                result => return result.map(drop),
+            }
+            let now = Timestamp::now();
+            tokio::time::sleep(backoff.next(now, None).duration_since(now).unsigned_abs()).await;
+        }
+        self.secrets.save(secret).await.map(drop)
     }
 }

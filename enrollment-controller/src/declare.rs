@@ -1,10 +1,11 @@
 //! The GridNetwork and own GridSite that nobody declared.
 
+pub mod controller;
+
 use k8s_openapi::api::core::v1::Secret;
-use scaffold::material::Material;
-use shared_api::MetadataExt;
 use shared_api::config::OperatorConfig;
 use shared_api::grid::{DEFAULT_NETWORK, GridNetwork, GridNetworkSpec, GridSite, GridSiteSpec};
+use tls_secrets::{Owner, TlsSecret};
 
 use crate::Flags;
 
@@ -15,7 +16,7 @@ pub fn network(
     identity: Option<&Secret>,
 ) -> Option<GridNetwork> {
     let mut network = GridNetwork::new(DEFAULT_NETWORK, GridNetworkSpec::default());
-    network.claim(&network.owner());
+    Owner::of(&network).claim(&mut network);
     apply(flags, &mut network);
     if config.as_ref().is_ok_and(|config| config.site.is_none()) {
         network.spec.trust_domain = site_of(identity)?.trust_domain;
@@ -27,22 +28,22 @@ pub fn network(
 pub fn corrected(
     flags: &Flags,
     config: &Result<OperatorConfig, String>,
-    held: &GridNetwork,
+    existing: &GridNetwork,
 ) -> Option<GridNetwork> {
-    let mut network = held.clone();
+    let mut network = existing.clone();
     apply(flags, &mut network);
     let names_site = config.as_ref().is_ok_and(|config| config.site.is_some());
     (flags.create_grid_network
         && names_site
-        && held.belongs_to(&held.owner())
-        && network.spec != held.spec)
+        && Owner::of(existing).owns(existing)
+        && network.spec != existing.spec)
         .then_some(network)
 }
 
 /// The GridSite of the site that the identity names.
 pub fn own_site(network: &GridNetwork, identity: Option<&Secret>) -> Option<GridSite> {
     let mut site = GridSite::new(&site_of(identity)?.name, GridSiteSpec::default());
-    site.claim(&network.owner());
+    Owner::of(network).claim(&mut site);
     Some(site)
 }
 

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
 use pki::Bundle;
-use scaffold::material::Material;
 use shared_api::config::{SecretKeyRef, SignerUrl, Site};
 use shared_api::names::label;
 use shared_api::reasons::identity::Enrollment as Reason;
 use shared_api::{MetadataExt, SecretData};
+use tls_secrets::TlsSecret;
 
 use crate::observe::Snapshot;
 use crate::pending;
@@ -26,12 +26,12 @@ pub struct Inputs {
     /// The CAs that may issue the identity.
     pub pinned: Bundle,
     /// Changes with any edit to `site`, the invite or a bundle.
-    pub edition: String,
+    pub input_hash: String,
 }
 
 /// Why there are no inputs.
 #[derive(Debug)]
-pub enum Lack {
+pub enum InputError {
     /// The config names no signer, or no invite.
     NotConfigured,
     /// A Secret is missing or unlabelled.
@@ -39,12 +39,12 @@ pub enum Lack {
     Wrong(Reason, String),
 }
 
-pub fn read(snapshot: &Snapshot, site: &Site) -> Result<Inputs, Lack> {
+pub fn read(snapshot: &Snapshot, site: &Site) -> Result<Inputs, InputError> {
     let (Some(signer), Some(invite_ref)) = (&site.signer, &site.invite) else {
-        return Err(Lack::NotConfigured);
+        return Err(InputError::NotConfigured);
     };
     let (Some(trust_ref), Some(pinned_ref)) = (&signer.ca_bundle, &signer.grid_ca_bundle) else {
-        return Err(Lack::NotConfigured);
+        return Err(InputError::NotConfigured);
     };
     distinct_roles(
         snapshot,
@@ -56,17 +56,16 @@ pub fn read(snapshot: &Snapshot, site: &Site) -> Result<Inputs, Lack> {
     )?;
 
     let name = &invite_ref.name;
-    let invite = snapshot
-        .invite
-        .as_ref()
-        .ok_or_else(|| Lack::Missing(format!("Secret {name}, the invite, is missing. {APPLY}")))?;
+    let invite = snapshot.invite.as_ref().ok_or_else(|| {
+        InputError::Missing(format!("Secret {name}, the invite, is missing. {APPLY}"))
+    })?;
     if invite.label(label::SITE) != Some(&site.name) {
         let message = format!(
             "Secret {name} lacks the label {}={}. Apply this site's own invite, or correct site.name.",
             label::SITE,
             site.name
         );
-        return Err(Lack::Wrong(Reason::NameMismatch, message));
+        return Err(InputError::Wrong(Reason::NameMismatch, message));
     }
     let (trust, pinned) = (
         bundle(trust_ref, &snapshot.ca_bundle)?,
@@ -79,7 +78,7 @@ pub fn read(snapshot: &Snapshot, site: &Site) -> Result<Inputs, Lack> {
             "Secret {name} holds no token under key {}. {APPLY}",
             invite_ref.key
         );
-        return Err(Lack::Wrong(Reason::Misconfigured, message));
+        return Err(InputError::Wrong(Reason::Misconfigured, message));
     }
 
     let trust_domain = &snapshot.network.spec.trust_domain;
@@ -97,7 +96,7 @@ pub fn read(snapshot: &Snapshot, site: &Site) -> Result<Inputs, Lack> {
         url: signer.url.clone(),
         site: pki::Site::new(&site.name, trust_domain),
         token_sha256: pki::sha256_hex(&token),
-        edition: pki::sha256_hex(format!("{site:?} {trust_domain} {versions:?}")),
+        input_hash: pki::sha256_hex(format!("{site:?} {trust_domain} {versions:?}")),
         token,
         trust,
         pinned,
@@ -133,15 +132,15 @@ fn labelled<'a>(
     }
 }
 
-fn bundle(reference: &SecretKeyRef, secret: &Option<Arc<Secret>>) -> Result<Bundle, Lack> {
+fn bundle(reference: &SecretKeyRef, secret: &Option<Arc<Secret>>) -> Result<Bundle, InputError> {
     let SecretKeyRef { name, key } = reference;
     Bundle::from_pem(
         labelled(reference, secret)
-            .map_err(Lack::Missing)?
+            .map_err(InputError::Missing)?
             .bytes(key),
     )
     .map_err(|error| {
-        Lack::Wrong(
+        InputError::Wrong(
             Reason::Misconfigured,
             format!("Key {key} of Secret {name} is no bundle: {error}. {APPLY}"),
         )
@@ -149,7 +148,7 @@ fn bundle(reference: &SecretKeyRef, secret: &Option<Arc<Secret>>) -> Result<Bund
 }
 
 /// What enrollment writes must not land on anything else that it writes or reads.
-fn distinct_roles(snapshot: &Snapshot, read: [(&str, &SecretKeyRef); 3]) -> Result<(), Lack> {
+fn distinct_roles(snapshot: &Snapshot, read: [(&str, &SecretKeyRef); 3]) -> Result<(), InputError> {
     let (tls, pending) = (&snapshot.network.spec.tls, pending::name(&snapshot.network));
     let written = [
         ("the identity", &tls.site_secret_ref.name),
@@ -165,7 +164,7 @@ fn distinct_roles(snapshot: &Snapshot, read: [(&str, &SecretKeyRef); 3]) -> Resu
             let message = format!(
                 "Secret {name} is named as both {role} and {other}. Give each its own name."
             );
-            return Err(Lack::Wrong(Reason::Misconfigured, message));
+            return Err(InputError::Wrong(Reason::Misconfigured, message));
         }
     }
     Ok(())

@@ -1,9 +1,11 @@
 //! Gets a site its first identity.
 //!
-//! A site is often a cluster that nobody can reach, and an invite works once. So each pass takes one step, and starts
+//! A site is often a cluster that nobody can reach, and an invite works once. So each reconcile takes one step, and starts
 //! from what the pending Secret holds.
 
 mod act;
+mod caches;
+mod controller;
 mod decide;
 mod declare;
 mod inputs;
@@ -11,10 +13,12 @@ mod observe;
 mod outcome;
 mod pending;
 mod placeholder;
-mod watch;
+
+use std::sync::Arc;
 
 use clap::{ArgAction, Args};
-use scaffold::{ConfigFlags, Context};
+use operator::Manager;
+use shared_api::config::ConfigFlags;
 use shared_api::grid::{DEFAULT_TRUST_DOMAIN, PeerTrustMode};
 
 #[derive(Args, Clone, Debug)]
@@ -36,7 +40,14 @@ pub struct Flags {
 }
 
 /// Runs for as long as this replica leads.
-pub async fn run(ctx: Context, flags: Flags) -> anyhow::Result<()> {
-    flags.config.warn_if_unconfined();
-    act::run(&ctx, &flags, &watch::Watches::start(&ctx, &flags).await).await
+pub async fn run(manager: Manager, flags: Flags) -> anyhow::Result<()> {
+    if let Some(warning) = flags.config.warning() {
+        tracing::warn!("{warning}");
+    }
+    let caches = Arc::new(caches::Caches::start(manager, flags).await);
+    tokio::join!(
+        controller::run(caches.clone()),
+        declare::controller::run(caches)
+    );
+    Ok(())
 }

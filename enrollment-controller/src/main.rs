@@ -1,8 +1,14 @@
 use std::process::ExitCode;
 
+use operator::Program;
 use shared_api::Component;
 
 fn main() -> ExitCode {
-    let about = "Gets a site its first identity";
-    scaffold::controller(Component::Enrollment, about, enrollment_controller::run)
+    let program = Program {
+        name: Component::Enrollment.binary(),
+        about: "Gets a site its first identity",
+        field_manager: Component::Enrollment.manager(),
+        crates: Component::CRATES,
+    };
+    program.run_controller(enrollment_controller::run)
 }

@@ -1,9 +1,9 @@
-//! The snapshot that a pass decides from.
+//! The snapshot that a reconcile decides from.
 
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
-use scaffold::{Reader, StoreError};
+use operator::{ApiError, Reader};
 use shared_api::config::{OperatorConfig, SecretKeyRef};
 use shared_api::grid::GridNetwork;
 
@@ -27,7 +27,7 @@ pub async fn observe(
     namespace: &str,
     network: Arc<GridNetwork>,
     config: Result<OperatorConfig, String>,
-) -> Result<Snapshot, StoreError> {
+) -> Result<Snapshot, ApiError> {
     let tls = &network.spec.tls;
     let site = config.as_ref().ok().and_then(|config| config.site.as_ref());
     let signer = site.and_then(|site| site.signer.as_ref());

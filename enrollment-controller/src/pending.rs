@@ -1,12 +1,13 @@
 //! The pending Secret, which holds an enrollment's progress.
 
 use k8s_openapi::api::core::v1::Secret;
-use pki::{Csr, Curve, PrivateKey};
+use pki::{Csr, KeyAlgorithm, PrivateKey};
 use protocol::wire::Issued;
 use serde::{Deserialize, Serialize};
 use shared_api::grid::GridNetwork;
-use shared_api::names::{self, label};
-use shared_api::{MetadataExt, SecretData, new_secret};
+use shared_api::names;
+use shared_api::{SecretData, new_secret};
+use tls_secrets::{Owner, Ownership};
 
 use crate::observe::Snapshot;
 
@@ -43,8 +44,9 @@ pub struct Progress {
 /// A refusal, kept so that a restart doesn't send the token again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Refused {
-    /// The [`crate::inputs::Inputs::edition`] that was refused.
-    pub edition: String,
+    /// The [`crate::inputs::Inputs::input_hash`] that was refused.
+    #[serde(rename = "edition")]
+    pub input_hash: String,
     pub reason: String,
     pub message: String,
 }
@@ -57,13 +59,15 @@ pub fn name(network: &GridNetwork) -> String {
     )
 }
 
-pub fn is_ours(secret: &Secret) -> bool {
-    secret.type_.as_deref() == Some(TYPE) && secret.label(label::MANAGED_BY) == Some(label::GRIDTLS)
+/// Only enrollment makes a Secret of this type.
+pub fn is_ours(secret: &Secret, network: &GridNetwork) -> bool {
+    secret.type_.as_deref() == Some(TYPE)
+        && Owner::of(network).ownership(secret) != Ownership::Foreign
 }
 
 impl Pending {
     pub fn new(progress: Progress) -> Result<Self, pki::Error> {
-        let key = PrivateKey::generate(Curve::P256)?;
+        let key = PrivateKey::generate(KeyAlgorithm::P256)?;
         Ok(Self {
             csr: Csr::new(&key, &progress.site)?,
             key,
@@ -103,9 +107,9 @@ impl Pending {
 pub fn emptied(snapshot: &Snapshot) -> Secret {
     let new = || new_secret(&snapshot.namespace, &name(&snapshot.network), TYPE);
     let mut secret = snapshot.pending.as_deref().cloned().unwrap_or_else(new);
-    secret.claim(&snapshot.network.owner());
-    [KEY, CSR, PROGRESS]
-        .into_iter()
-        .for_each(|key| secret.remove(key));
+    Owner::of(&*snapshot.network).claim(&mut secret);
+    for key in [KEY, CSR, PROGRESS] {
+        secret.remove(key);
+    }
     secret
 }

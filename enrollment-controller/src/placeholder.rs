@@ -2,10 +2,10 @@
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
-use pki::{Ca, Curve, Site};
-use scaffold::material::Material;
+use pki::{Ca, KeyAlgorithm, Site};
 use shared_api::MetadataExt;
 use shared_api::names::annotation;
+use tls_secrets::{Owner, TlsSecret};
 
 use crate::decide::targets;
 use crate::observe::Snapshot;
@@ -17,19 +17,19 @@ const LIFETIME: SignedDuration = SignedDuration::from_hours(87_600);
 
 /// Whether it may be made: not over anything that someone else put there, nor while a real one may be on its way.
 pub fn is_wanted(snapshot: &Snapshot) -> bool {
-    let owner = snapshot.network.owner();
+    let owner = Owner::of(&*snapshot.network);
     let is_free = [&snapshot.identity, &snapshot.grid_ca]
         .into_iter()
         .flatten()
-        .all(|secret| secret.belongs_to(&owner));
+        .all(|secret| owner.owns(&**secret));
     snapshot.network.spec.tls.self_signed && snapshot.pending.is_none() && is_free
 }
 
 /// The grid CA's Secret, then the identity's.
 pub fn issue(snapshot: &Snapshot, now: Timestamp) -> Result<Vec<Secret>, pki::Error> {
-    let ca = Ca::generate("gridtls placeholder CA", Curve::P256, LIFETIME, now)?;
+    let ca = Ca::generate("gridtls placeholder CA", KeyAlgorithm::P256, LIFETIME, now)?;
     let site = Site::new(SITE, &snapshot.network.spec.trust_domain);
-    let pair = ca.issue_pair(&site.leaf_spec(LIFETIME), Curve::P256, now)?;
+    let pair = ca.issue_pair(&site.leaf_spec(LIFETIME), KeyAlgorithm::P256, now)?;
     let [mut grid_ca, mut identity] = targets(snapshot);
     grid_ca.put_bundle(&ca.certificate().clone().into(), now);
     identity.put_pair(&pair, now);

@@ -1,6 +1,6 @@
 //! Who renews the identity, when, and whom the site trusts while it asks.
 
-pub mod turn;
+pub mod next_action;
 
 use std::sync::Arc;
 
@@ -8,32 +8,30 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use pki::{Bundle, Certificate, Chain, KeyPair, Site, schedule};
 use protocol::wire::TrustReport;
-use scaffold::Next;
-use scaffold::material::{Material, lifetime};
 use shared_api::ConditionType::RotationOnSchedule;
 use shared_api::config::SignerUrl;
 use shared_api::grid::PeerTrustMode;
-use shared_api::names::{self, annotation};
+use shared_api::names::{self, annotation, key};
 use shared_api::reasons::identity::Renewal as Reason;
-use shared_api::telemetry::{CERT_MANAGER_GRACE, cert_manager_default_due};
-use shared_api::{DesiredCondition, MetadataExt};
+use shared_api::{DesiredCondition, MetadataExt, SecretData};
+use tls_secrets::{Owner, Ownership, TlsSecret};
 
 use crate::observe::Snapshot;
 
 pub enum Plan {
-    /// Renewal is not ours.
-    Judge(DesiredCondition, Next),
-    Keep(Box<Duty>),
+    /// Renewal is not ours: the condition, and when to look again.
+    Report(DesiredCondition, Option<Timestamp>),
+    Renew(Box<RenewalConfig>),
 }
 
 /// An identity that is ours to renew.
-pub struct Duty {
+pub struct RenewalConfig {
     pub url: SignerUrl,
     pub site: Site,
     pub identity: Arc<Secret>,
     pub pair: KeyPair,
     /// The grid's CAs.
-    pub held: Bundle,
+    pub grid_cas: Bundle,
     /// Those that may vouch for the signer.
     pub trust: Bundle,
     pub due: Timestamp,
@@ -45,7 +43,7 @@ pub struct Duty {
     pub report: TrustReport,
 }
 
-impl Duty {
+impl RenewalConfig {
     /// The condition while nothing has failed.
     pub fn on_schedule(&self) -> DesiredCondition {
         DesiredCondition::new_true(
@@ -69,7 +67,7 @@ impl Duty {
     }
 
     /// Changes when a call that failed is worth making again at once.
-    pub fn edition_of(&self, leaf: &Certificate) -> String {
+    pub fn input_hash(&self, leaf: &Certificate) -> String {
         format!(
             "{} {} {} {:?}",
             self.url,
@@ -89,15 +87,17 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
         .and_then(|secret| Some((secret, secret.leaf().ok()?)))
     else {
         let message = format!("Secret {name} holds no identity to renew. See Enrolled.");
-        return Plan::Judge(
+        return Plan::Report(
             DesiredCondition::new_unknown(RotationOnSchedule, Reason::NotEvaluated, message),
-            Next::Rest,
+            None,
         );
     };
     let due = schedule::identity_due(&leaf);
+    let end = chain_end(snapshot, identity, now).unwrap_or(leaf.not_after());
     let nobody = |why: &str| {
-        judge(
+        check_schedule(
             &leaf,
+            end,
             due,
             now,
             &format!("Nobody renews it: {why}."),
@@ -105,13 +105,14 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
         )
     };
     if let Some(certificate) = identity.annotation(annotation::CERT_MANAGER_CERTIFICATE) {
-        let due = cert_manager_default_due(lifetime(&leaf));
+        let due = schedule::cert_manager_due(&leaf, None);
         let late = due
-            .checked_add(CERT_MANAGER_GRACE)
+            .checked_add(schedule::CERT_MANAGER_GRACE)
             .unwrap_or(due)
             .min(leaf.not_after());
-        return judge(
+        return check_schedule(
             &leaf,
+            end,
             late,
             now,
             &format!("cert-manager's Certificate {certificate} renews it."),
@@ -121,13 +122,14 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
     let site = match &snapshot.config {
         Ok(config) => config.site.as_ref(),
         Err(refusal) if now < due => {
-            return Plan::Judge(
+            return Plan::Report(
                 DesiredCondition::new_unknown(RotationOnSchedule, Reason::NotEvaluated, refusal),
-                Next::At(due),
+                Some(due),
             );
         }
-        Err(refusal) => return judge(&leaf, due, now, "Nothing renews it.", refusal),
+        Err(refusal) => return check_schedule(&leaf, end, due, now, "Nothing renews it.", refusal),
     };
+    let is_foreign = Owner::of(&*snapshot.network).ownership(&**identity) == Ownership::Foreign;
     let Some((site, signer)) = site.and_then(|site| Some((site, site.signer.as_ref()?))) else {
         return nobody("the operator config names no signer");
     };
@@ -137,6 +139,15 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
         _ if !signer.renews => return nobody("rotation is Disabled"),
         _ if spec.peer_trust.mode == PeerTrustMode::Pin => return nobody("peers pin this leaf"),
         _ if Site::of(&leaf).as_ref() != Some(&site) => return nobody("it is not this site's"),
+        _ if is_foreign => {
+            let message = format!(
+                "Secret {name} is someone else's, so it is not renewed. Remove its owner reference or annotation."
+            );
+            return Plan::Report(
+                DesiredCondition::new_false(RotationOnSchedule, Reason::SecretForeign, message),
+                None,
+            );
+        }
         Err(_) => return nobody("its key is not there"),
         Ok(pair) => pair,
     };
@@ -147,7 +158,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
         .as_ref()
         .map(|secret| secret.bundle())
         .filter(|bundle| !bundle.is_empty());
-    let held = stored.unwrap_or_else(|| {
+    let grid_cas = stored.unwrap_or_else(|| {
         snapshot
             .ca_bundle
             .issuer_of(&leaf)
@@ -170,7 +181,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
             }
         }
         false => TrustReport {
-            held_sha256: held.sha256(),
+            held_sha256: grid_cas.sha256(),
             leaf_sha256: leaf.fingerprint().into(),
         },
     };
@@ -180,12 +191,12 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
     let seconds = identity
         .annotation(annotation::TRUST_CHECK_SECONDS)
         .and_then(|seconds| seconds.parse::<u32>().ok());
-    Plan::Keep(Box::new(Duty {
+    Plan::Renew(Box::new(RenewalConfig {
         url: signer.url.clone(),
         trust: if is_verified {
-            held.clone()
+            grid_cas.clone()
         } else {
-            held.union(&snapshot.ca_bundle)
+            grid_cas.union(&snapshot.ca_bundle)
         },
         is_requested: names::is_requested(
             request,
@@ -196,33 +207,60 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
         identity: identity.clone(),
         site,
         pair,
-        held,
+        grid_cas,
         due,
         report,
     }))
 }
 
-fn judge(leaf: &Certificate, late: Timestamp, now: Timestamp, who: &str, fix: &str) -> Plan {
-    let end = leaf.not_after();
+/// When the first certificate of the identity's chain expires.
+fn chain_end(snapshot: &Snapshot, identity: &Secret, now: Timestamp) -> Option<Timestamp> {
+    let chain = Chain::from_pem(identity.bytes(key::TLS_CRT)).ok()?;
+    let trust = snapshot
+        .grid_ca
+        .as_ref()
+        .map(|secret| secret.bundle())
+        .unwrap_or_default();
+    Some(
+        chain
+            .first_to_expire(&trust, now)
+            .not_after()
+            .min(chain.leaf().not_after()),
+    )
+}
+
+/// The plan for an identity that someone else renews. If its chain has its `end` before the leaf's,
+/// it is `late` that much sooner.
+fn check_schedule(
+    leaf: &Certificate,
+    end: Timestamp,
+    late: Timestamp,
+    now: Timestamp,
+    who: &str,
+    fix: &str,
+) -> Plan {
+    let late = late
+        .checked_sub(leaf.not_after().duration_since(end))
+        .unwrap_or(end);
     if now < late {
-        return Plan::Judge(
+        return Plan::Report(
             DesiredCondition::new_true(
                 RotationOnSchedule,
                 format!("The identity ends at {end}. {who}"),
             ),
-            Next::At(late),
+            Some(late),
         );
     }
     let message = format!("The identity is overdue, and ends at {end}. {who} {fix}");
-    Plan::Judge(
+    Plan::Report(
         DesiredCondition::new_false(RotationOnSchedule, Reason::RotationOverdue, message),
-        Next::Rest,
+        None,
     )
 }
 
 #[cfg(test)]
 mod tests {
-    use pki::{Ca, Curve};
+    use pki::{Ca, KeyAlgorithm};
     use shared_api::config::OperatorConfig;
     use shared_api::grid::GridNetwork;
 
@@ -234,7 +272,7 @@ mod tests {
     fn ca() -> Ca {
         Ca::generate(
             "test",
-            Curve::P256,
+            KeyAlgorithm::P256,
             HOUR * 1000,
             Timestamp::UNIX_EPOCH + HOUR,
         )
@@ -249,7 +287,7 @@ mod tests {
             &issuer
                 .issue_pair(
                     &Site::new("east", "grid.internal").leaf_spec(HOUR * 90),
-                    Curve::P256,
+                    KeyAlgorithm::P256,
                     now,
                 )
                 .unwrap(),
@@ -270,7 +308,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_not_ours_to_renew_is_judged() {
+    fn what_is_not_ours_to_renew_is_reported_on() {
         let cert_manager = [(annotation::CERT_MANAGER_CERTIFICATE, "east")];
         let cases: [(_, &[_], _, _); 7] = [
             ("", &[], 60 * 60, "RotationOnSchedule"),
@@ -288,10 +326,36 @@ mod tests {
         ];
         for (config, marks, minute, expected) in cases {
             let now = Timestamp::UNIX_EPOCH + SignedDuration::from_mins(minute);
-            let Plan::Judge(verdict, _) = decide(&snapshot(config, marks), now) else {
+            let Plan::Report(condition, _) = decide(&snapshot(config, marks), now) else {
                 panic!("{config} renews")
             };
-            assert_eq!(verdict.reason, expected, "{config:?} in minute {minute}");
+            assert_eq!(condition.reason, expected, "{config:?} in minute {minute}");
+        }
+    }
+
+    #[test]
+    fn an_identity_that_has_another_owner_is_left_alone() {
+        let plan = decide(
+            &snapshot(SIGNER, &[(annotation::OWNER, "TelemetryTLS/n/o")]),
+            Timestamp::UNIX_EPOCH,
+        );
+        assert!(matches!(plan, Plan::Report(condition, _) if condition.reason == "SecretForeign"));
+    }
+
+    #[test]
+    fn an_identity_is_overdue_sooner_if_its_ca_ends_first() {
+        let leaf = snapshot("", &[]).identity.unwrap().leaf().unwrap();
+        let due = schedule::identity_due(&leaf);
+        for (lost, expected) in [(0, "RotationOnSchedule"), (20, "RotationOverdue")] {
+            let plan = check_schedule(
+                &leaf,
+                leaf.not_after() - HOUR * lost,
+                due,
+                due - HOUR * 10,
+                "",
+                "",
+            );
+            assert!(matches!(plan, Plan::Report(condition, _) if condition.reason == expected));
         }
     }
 
@@ -302,10 +366,10 @@ mod tests {
                 &snapshot(SIGNER, &[(annotation::SIGNER_VERIFIED, verified)]),
                 Timestamp::UNIX_EPOCH,
             );
-            let Plan::Keep(duty) = plan else {
+            let Plan::Renew(config) = plan else {
                 panic!("it is not renewed")
             };
-            assert_eq!(duty.trust.len(), expected);
+            assert_eq!(config.trust.len(), expected);
         }
     }
 }

@@ -1,14 +1,14 @@
-//! The snapshot that a pass decides from.
+//! The snapshot that a reconcile decides from.
 
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
+use operator::{ApiError, Reader};
 use pki::Bundle;
-use scaffold::material::Material;
-use scaffold::{ConfigFlags, Context, Reader, SiteWatch, StoreError};
 use shared_api::SecretData;
 use shared_api::config::OperatorConfig;
 use shared_api::grid::GridNetwork;
+use tls_secrets::TlsSecret;
 
 pub struct Snapshot {
     pub network: Arc<GridNetwork>,
@@ -23,18 +23,12 @@ pub struct Snapshot {
 }
 
 pub async fn observe(
-    ctx: &Context,
-    site: &SiteWatch,
-    flags: &ConfigFlags,
     secrets: &Reader<'_, Secret>,
-) -> Result<Option<Snapshot>, StoreError> {
-    let Some(network) = site.network() else {
-        return Ok(None);
-    };
-    let namespace = ctx.namespace();
-    let config = flags
-        .read(site.config.get().as_deref(), &network.spec.trust_domain)
-        .map_err(|no| flags.explain(&no));
+    namespace: &str,
+    network: Arc<GridNetwork>,
+    config: Result<OperatorConfig, String>,
+    has_rollouts: bool,
+) -> Result<Snapshot, ApiError> {
     let mut ca_bundle = Bundle::default();
     if let Some(reference) = config
         .as_ref()
@@ -45,16 +39,16 @@ pub async fn observe(
     {
         ca_bundle = Bundle::from_pem(secret.bytes(&reference.key)).unwrap_or_default();
     }
-    Ok(Some(Snapshot {
+    Ok(Snapshot {
         identity: secrets
             .get(namespace, &network.spec.tls.site_secret_ref.name)
             .await?,
         grid_ca: secrets
             .get(namespace, &network.spec.tls.ca_secret_ref.name)
             .await?,
-        has_rollouts: ctx.roster().has_rollouts(),
+        has_rollouts,
         network,
         config,
         ca_bundle,
-    }))
+    })
 }

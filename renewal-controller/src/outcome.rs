@@ -1,9 +1,9 @@
 //! What a failed call means for the identity.
 
 use jiff::SignedDuration;
+use operator::ApiError;
 use protocol::wire::code;
 use protocol::{CallError, ConnectError};
-use scaffold::StoreError;
 use shared_api::ConditionType::RotationOnSchedule;
 use shared_api::DesiredCondition;
 use shared_api::config::SignerUrl;
@@ -16,7 +16,9 @@ pub enum Failure {
     #[error("the signer: {0}")]
     Call(#[from] CallError),
     #[error(transparent)]
-    Store(#[from] StoreError),
+    Api(#[from] ApiError),
+    #[error("Secret {0} is someone else's")]
+    Foreign(String),
     #[error(transparent)]
     Key(#[from] pki::Error),
 }
@@ -40,7 +42,7 @@ impl Failure {
             if code != code::IDENTITY_REQUIRED && code != code::KEY_REUSED)
     }
 
-    pub fn verdict(&self, url: &SignerUrl) -> DesiredCondition {
+    pub fn condition(&self, url: &SignerUrl) -> DesiredCondition {
         let (reason, message) = match self {
             Self::Connect(error @ ConnectError::Untrusted) => (
                 Reason::SignerUntrusted,
@@ -78,7 +80,13 @@ impl Failure {
                 Reason::RenewalFailing,
                 format!("The signer at {url} did not renew: {error}. Check the signer."),
             ),
-            Self::Store(error) => (Reason::RenewalFailing, error.summary()),
+            Self::Foreign(name) => (
+                Reason::SecretForeign,
+                format!(
+                    "Secret {name} is someone else's, so the grid's CAs can't be stored. Remove its owner, or name another in spec.tls."
+                ),
+            ),
+            Self::Api(error) => (Reason::RenewalFailing, error.summary()),
             Self::Key(error) => (
                 Reason::RenewalFailing,
                 format!("No key can be made: {error}. Check the controller's log."),

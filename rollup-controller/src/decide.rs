@@ -1,25 +1,39 @@
 //! The summary conditions, from everyone else's.
 
+#[cfg(test)]
+mod tests;
+
 use jiff::{SignedDuration, Timestamp};
-use scaffold::Next;
 use shared_api::ConditionType::{self, *};
+use shared_api::hosted_cluster::HostedCluster;
 use shared_api::reasons::identity::{Enrollment, Renewal};
 use shared_api::reasons::issuing::{Delivery, Input, Issuing};
 use shared_api::reasons::rollup::Summary;
 use shared_api::reasons::validation::{Peer, Workloads};
 use shared_api::telemetry::CaStage;
-use shared_api::{Condition, ConditionStatus, DesiredCondition, Reason, names, ownership};
+use shared_api::{
+    Condition, ConditionStatus, DesiredCondition, Reason, earliest_after, names, ownership,
+};
 
-use crate::observe::{Controllers, Snapshot};
+use crate::leases::Controllers;
+use crate::observe::Snapshot;
 
 /// How long a CA rotation may wait for a consumer before that is worth a warning.
-const PATIENCE: SignedDuration = SignedDuration::from_hours(1);
+const CA_WAIT_LIMIT: SignedDuration = SignedDuration::from_hours(1);
 
-pub fn decide(
-    snapshot: &Snapshot<'_>,
-    controllers: &Controllers,
-    now: Timestamp,
-) -> (Vec<DesiredCondition>, Next) {
+/// A HostedCluster's conditions, and the types that they are copied to.
+const COPIED: [(&str, ConditionType); 3] = [
+    ("AWSManagedDNSAvailable", AwsManagedDnsAvailable),
+    ("Available", HostedClusterAvailable),
+    ("Degraded", HostedClusterDegraded),
+];
+
+pub struct Plan {
+    pub conditions: Vec<DesiredCondition>,
+    pub requeue_at: Option<Timestamp>,
+}
+
+pub fn decide(snapshot: &Snapshot<'_>, controllers: &Controllers, now: Timestamp) -> Plan {
     let view = View {
         snapshot,
         controllers,
@@ -27,38 +41,54 @@ pub fn decide(
     };
     let ready = view.ready();
     let workloads = view.workloads_ready();
-    let holds_back = workloads.as_ref().filter(|workloads| {
-        ready.status == ConditionStatus::True && workloads.status != ConditionStatus::True
-    });
-    let available = match holds_back.unwrap_or(&ready) {
-        verdict if verdict.status == ConditionStatus::True => {
-            DesiredCondition::new_true(Available, &ready.message)
-        }
-        verdict => DesiredCondition {
+    let first_unmet = [Some(&ready), workloads.as_ref()]
+        .into_iter()
+        .flatten()
+        .find(|it| it.status != ConditionStatus::True);
+    let available = match first_unmet {
+        Some(unmet) => DesiredCondition {
             type_: Available,
-            ..verdict.clone()
+            ..unmet.clone()
         },
+        None => DesiredCondition::new_true(Available, &ready.message),
     };
-    let calm = |type_, message| DesiredCondition::new_false(type_, Summary::AsExpected, message);
+    let as_expected =
+        |type_, message| DesiredCondition::new_false(type_, Summary::AsExpected, message);
     let progressing = view
         .progressing()
-        .unwrap_or_else(|| calm(Progressing, "Nothing is under way."));
+        .unwrap_or_else(|| as_expected(Progressing, "Nothing is under way."));
     let degraded = view
         .degraded()
-        .unwrap_or_else(|| calm(Degraded, "There is nothing to warn of."));
+        .unwrap_or_else(|| as_expected(Degraded, "There is nothing to warn of."));
 
+    let mut conditions = vec![ready, available, progressing, degraded];
+    conditions.extend(workloads);
+    conditions.extend(
+        snapshot
+            .hosted
+            .iter()
+            .flat_map(|hosted| copied_from(hosted)),
+    );
     let dates = snapshot
         .certificates
         .iter()
-        .flat_map(|certificate| [certificate.due_at, certificate.not_after]);
-    let next = Next::earliest(now, dates.chain(view.patience_ends()));
-    (
-        [ready, available, progressing, degraded]
-            .into_iter()
-            .chain(workloads)
-            .collect(),
-        next,
-    )
+        .flat_map(|it| [it.due_at, it.not_after]);
+    Plan {
+        conditions,
+        requeue_at: earliest_after(now, dates.chain(view.ca_wait_limit())),
+    }
+}
+
+fn copied_from(hosted: &HostedCluster) -> impl Iterator<Item = DesiredCondition> {
+    COPIED.into_iter().filter_map(|(source, type_)| {
+        let found = hosted.conditions().iter().find(|it| it.type_ == source)?;
+        Some(DesiredCondition {
+            type_,
+            status: found.status,
+            reason: found.reason.as_str().into(),
+            message: found.message.clone(),
+        })
+    })
 }
 
 struct View<'a> {
@@ -69,11 +99,11 @@ struct View<'a> {
 
 impl View<'_> {
     fn is_enabled(&self, type_: ConditionType) -> bool {
-        let roster = &self.controllers.roster;
+        let enabled = &self.controllers.enabled;
         match type_ {
-            WorkloadsCurrent => roster.has_rollouts(),
+            WorkloadsCurrent => enabled.has_rollouts(),
             _ => ownership::writer(self.snapshot.kind, type_)
-                .is_some_and(|writer| roster.serves(writer, self.snapshot.kind)),
+                .is_some_and(|writer| enabled.serves(writer, self.snapshot.kind)),
         }
     }
 
@@ -237,209 +267,116 @@ impl View<'_> {
             .filter(|_| !self.is_unmanaged())
     }
 
+    /// The first thing that is worth a warning.
     fn degraded(&self) -> Option<DesiredCondition> {
-        let warn = |reason: Summary, message: String| {
-            DesiredCondition::new(Degraded, ConditionStatus::True, reason, message)
-        };
-        let Snapshot {
-            kind,
-            certificates,
-            renewer,
-            lost_peers,
-            ca_rotation,
-            ..
-        } = self.snapshot;
-        let schedule = self
+        if self.is_unmanaged() {
+            return None;
+        }
+        if let Some(schedule) = self
             .condition(RotationOnSchedule)
-            .filter(|schedule| schedule.is_false());
-        let unrenewed = renewer.filter(|renewer| !self.controllers.roster.has(*renewer)).and_then(|renewer| {
-            let due = certificates.iter().find(|certificate| self.now >= certificate.due_at)?;
-            Some(format!(
-                "Secret {} was due at {}, and {} is disabled. Enable it, or replace the Secret.",
-                due.secret_name,
-                due.due_at,
-                renewer.binary()
-            ))
-        });
-        let down: Vec<_> = self
-            .controllers
-            .down
+            .filter(|it| it.is_false())
+        {
+            return Some(DesiredCondition {
+                status: ConditionStatus::True,
+                ..DesiredCondition::copied(Degraded, schedule)
+            });
+        }
+        let checks = [
+            Self::renewer_disabled,
+            Self::controller_down,
+            Self::writer_conflict,
+            Self::watch_forbidden,
+            Self::rollout_stuck,
+            Self::ca_rotation_waiting,
+            Self::peers_unreachable,
+        ];
+        let (reason, message) = checks.into_iter().find_map(|check| check(self))?;
+        Some(DesiredCondition::new(
+            Degraded,
+            ConditionStatus::True,
+            reason,
+            message,
+        ))
+    }
+
+    fn renewer_disabled(&self) -> Option<(Summary, String)> {
+        let renewer = self
+            .snapshot
+            .renewer
+            .filter(|it| !self.controllers.enabled.has(*it))?;
+        let due = self
+            .snapshot
+            .certificates
             .iter()
-            .map(|down| down.binary().to_owned())
-            .collect();
+            .find(|it| self.now >= it.due_at)?;
+        let message = format!(
+            "Secret {} was due at {}, and {} is disabled. Enable it, or replace the Secret.",
+            due.secret_name,
+            due.due_at,
+            renewer.binary()
+        );
+        Some((Summary::RotationOverdue, message))
+    }
+
+    fn controller_down(&self) -> Option<(Summary, String)> {
+        let down: Vec<_> = self.controllers.down.iter().map(|it| it.binary()).collect();
+        let message = format!("Not running: {}. Check its Deployment.", down.join(", "));
+        (!down.is_empty()).then_some((Summary::ControllerNotRunning, message))
+    }
+
+    fn writer_conflict(&self) -> Option<(Summary, String)> {
+        let mut types = [Issued, BundlePublished, Delivered].into_iter();
+        let conflict = types.find_map(|type_| self.because(type_, &[Issuing::WriterConflict]))?;
+        Some((Summary::WriterConflict, conflict.message.clone()))
+    }
+
+    fn watch_forbidden(&self) -> Option<(Summary, String)> {
+        let watch = self.controllers.forbidden.first()?;
+        let binary = watch.component.binary();
+        let kind = &watch.kind;
+        let message = match watch.namespace.as_str() {
+            "" => format!("{binary} may not watch kind {kind}. Restore its roles from the chart."),
+            namespace => format!(
+                "{binary} may not watch kind {kind} in namespace {namespace}, so what is there is unknown. \
+                 Restore its roles from the chart, or remove the namespace from watchNamespaces."
+            ),
+        };
+        Some((Summary::NamespaceUnreadable, message))
+    }
+
+    fn rollout_stuck(&self) -> Option<(Summary, String)> {
         let stuck = self.because(
             WorkloadsCurrent,
             &[Workloads::RolloutStuck, Workloads::RolloutRefused],
-        );
-        let waiting =
-            ca_rotation.filter(|_| self.patience_ends().is_some_and(|end| self.now >= end));
-        let lost = Some(lost_peers).filter(|lost| !lost.is_empty() && *kind == "GridNetwork");
-
-        schedule
-            .map(|schedule| DesiredCondition {
-                status: ConditionStatus::True,
-                ..DesiredCondition::copied(Degraded, schedule)
-            })
-            .or_else(|| unrenewed.map(|message| warn(Summary::RotationOverdue, message)))
-            .or_else(|| {
-                let message = format!("Not running: {}. Check its Deployment.", down.join(", "));
-                (!down.is_empty()).then(|| warn(Summary::ControllerNotRunning, message))
-            })
-            .or_else(|| stuck.map(|stuck| warn(Summary::RolloutStuck, stuck.message.clone())))
-            .or_else(|| {
-                waiting.map(|stage| {
-                    warn(
-                        Summary::CaRotationWaiting,
-                        format!("{stage} Restart it, or set gridtls.dev/advanceCaRotation."),
-                    )
-                })
-            })
-            .or_else(|| {
-                let message = |lost: &[String]| {
-                    format!(
-                        "{} not connected: {}. See kubectl get gridsites.",
-                        peers(lost.len()),
-                        names::listed(lost)
-                    )
-                };
-                lost.map(|lost| warn(Summary::PeersUnreachable, message(lost)))
-            })
-            .filter(|_| !self.is_unmanaged())
+        )?;
+        Some((Summary::RolloutStuck, stuck.message.clone()))
     }
 
-    fn patience_ends(&self) -> Option<Timestamp> {
+    fn ca_rotation_waiting(&self) -> Option<(Summary, String)> {
+        let stage = self.snapshot.ca_rotation?;
+        let message = format!("{stage} Restart it, or set gridtls.dev/advanceCaRotation.");
+        (self.now >= self.ca_wait_limit()?).then_some((Summary::CaRotationWaiting, message))
+    }
+
+    fn peers_unreachable(&self) -> Option<(Summary, String)> {
+        let peers = &self.snapshot.disconnected_peers;
+        let subject = match peers.len() {
+            0 => return None,
+            1 => "1 peer is".into(),
+            count => format!("{count} peers are"),
+        };
+        let message = format!(
+            "{subject} not connected: {}. See kubectl get gridsites.",
+            names::listed(peers)
+        );
+        Some((Summary::PeersUnreachable, message))
+    }
+
+    fn ca_wait_limit(&self) -> Option<Timestamp> {
         self.snapshot
             .ca_rotation?
             .waiting_since?
-            .checked_add(PATIENCE)
+            .checked_add(CA_WAIT_LIMIT)
             .ok()
-    }
-}
-
-fn peers(count: usize) -> String {
-    if count == 1 {
-        "1 peer is".into()
-    } else {
-        format!("{count} peers are")
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use shared_api::grid::GridNetwork;
-    use shared_api::telemetry::CaRotationStatus;
-    use shared_api::{Component, EnabledControllers};
-
-    use super::*;
-    use crate::observe::Observed;
-
-    fn at(hour: i64) -> Timestamp {
-        Timestamp::UNIX_EPOCH + SignedDuration::from_hours(hour)
-    }
-
-    /// A site whose identity is due in hour 6 and ends in hour 9, with these conditions changed.
-    fn network(changed: &[(&str, &str, &str, i64)]) -> GridNetwork {
-        let all = ["Accepted", "ResolvedRefs", "Enrolled", "IdentityValid", "RotationOnSchedule", "WorkloadsCurrent"].map(|type_| {
-            let (_, status, reason, generation) = changed.iter().copied().find(|it| it.0 == type_).unwrap_or((type_, "True", type_, 2));
-            serde_json::json!({"type": type_, "status": status, "reason": reason, "observedGeneration": generation, "lastTransitionTime": at(0)})
-        });
-        let identity =
-            serde_json::json!({"secretName": "s", "dueAt": at(6), "notAfter": at(9), "sha256": ""});
-        let object = serde_json::json!({"metadata": {"generation": 2}, "spec": {}, "status": {"conditions": all, "identity": identity}});
-        serde_json::from_value(object).unwrap()
-    }
-
-    fn reasons(snapshot: &Snapshot<'_>, controllers: &Controllers, hour: i64) -> [String; 3] {
-        let (verdicts, _) = decide(snapshot, controllers, at(hour));
-        [Ready, Progressing, Degraded].map(|type_| {
-            verdicts
-                .iter()
-                .find(|it| it.type_ == type_)
-                .unwrap()
-                .reason
-                .to_string()
-        })
-    }
-
-    #[test]
-    fn ready_copies_the_first_gate_that_is_not_true() {
-        let cases: [(&[_], _, _); 6] = [
-            (&[], 1, ["Ready", "AsExpected", "AsExpected"]),
-            (&[], 7, ["Ready", "Rotating", "AsExpected"]),
-            (&[], 9, ["ExpiryPassed", "Rotating", "AsExpected"]),
-            (
-                &[("ResolvedRefs", "True", "ResolvedRefs", 1)],
-                1,
-                ["Pending", "AsExpected", "AsExpected"],
-            ),
-            (
-                &[
-                    ("Enrolled", "False", "SignerLapsed", 2),
-                    ("IdentityValid", "False", "X", 2),
-                ],
-                1,
-                ["SignerLapsed", "Retrying", "AsExpected"],
-            ),
-            (
-                &[("RotationOnSchedule", "False", "RenewalRefused", 2)],
-                7,
-                ["Ready", "AsExpected", "RenewalRefused"],
-            ),
-        ];
-        for (changed, hour, expected) in cases {
-            assert_eq!(
-                reasons(&network(changed).observe(), &Controllers::default(), hour),
-                expected,
-                "{changed:?}"
-            );
-        }
-    }
-
-    #[test]
-    fn a_disabled_controller_gates_nothing() {
-        let only = |list| Controllers {
-            roster: EnabledControllers::parse(list),
-            down: Vec::new(),
-        };
-        let broken = network(&[("Enrolled", "False", "NameTaken", 2)]);
-        assert_eq!(
-            reasons(&broken.observe(), &only("cert-rotation-controller"), 7),
-            ["Ready", "AsExpected", "RotationOverdue"]
-        );
-        assert_eq!(
-            reasons(&broken.observe(), &only("renewal-controller"), 1)[0],
-            "NoGates"
-        );
-    }
-
-    #[test]
-    fn degraded_gives_the_first_warning() {
-        let stuck = network(&[("WorkloadsCurrent", "False", "RolloutStuck", 2)]);
-        let calm = network(&[]);
-        let stage = CaRotationStatus {
-            stage: CaStage::Trusting,
-            waiting_since: Some(at(1)),
-            ..Default::default()
-        };
-        let waiting = |network: &'static GridNetwork| Snapshot {
-            ca_rotation: Some(&stage),
-            lost_peers: vec!["west".into()],
-            ..network.observe()
-        };
-        let (stuck, calm) = (
-            waiting(Box::leak(stuck.into())),
-            waiting(Box::leak(calm.into())),
-        );
-        let (all, down) = (
-            Controllers::default(),
-            Controllers {
-                down: vec![Component::Renewal],
-                ..Controllers::default()
-            },
-        );
-        assert_eq!(reasons(&stuck, &down, 2)[2], "ControllerNotRunning");
-        assert_eq!(reasons(&stuck, &all, 2)[2], "RolloutStuck");
-        assert_eq!(reasons(&calm, &all, 2)[2], "CaRotationWaiting");
-        assert_eq!(reasons(&calm, &all, 1)[2], "PeersUnreachable");
     }
 }

@@ -1,12 +1,17 @@
-//! Which controllers are running, by their Leases.
+//! Which controllers are enabled, which of them are running, and what they can't read.
 
-use std::time::{Duration, Instant};
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
 
+use futures::{Stream, StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::api::DynamicObject;
-use scaffold::{Cache, Context, Key, Subject, Watch};
-use shared_api::{Component, EnabledControllers};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
+use operator::{FORBIDDEN_ANNOTATION, Manager, Reflector, Watch};
+use shared_api::{Component, EnabledControllers, MetadataExt};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
 
 /// A Lease lasts 15 s. The rest is for a standby to take it.
 const SILENCE: Duration = Duration::from_secs(20);
@@ -15,59 +20,142 @@ const START_UP: Duration = Duration::from_secs(30);
 /// A Lease that is this old by the wall clock has lapsed, whatever the skew.
 const LONG_AGO: SignedDuration = SignedDuration::from_mins(5);
 
-/// Each Lease is timed on our own clock, from when it was last seen to change.
-pub struct Leases {
-    lapses: Cache<Instant>,
-    namespace: String,
+/// The rest of the install.
+#[derive(Clone, Default, PartialEq)]
+pub struct Controllers {
+    pub enabled: EnabledControllers,
+    pub down: Vec<Component>,
+    /// For each controller that has one: the first watch that the API server forbids it.
+    pub forbidden: Vec<ForbiddenWatch>,
 }
 
+#[derive(Clone, PartialEq)]
+pub struct ForbiddenWatch {
+    pub component: Component,
+    pub kind: String,
+    /// Empty for the whole cluster.
+    pub namespace: String,
+}
+
+/// Follows the controllers' Leases. Cheap to clone.
+#[derive(Clone)]
+pub struct Leases(watch::Receiver<Controllers>);
+
 impl Leases {
-    pub fn watch(ctx: &Context, subject: Subject) -> Self {
-        let lapse = |lease: DynamicObject| {
-            let renewed = lease
-                .data
-                .pointer("/spec/renewTime")
-                .and_then(|time| time.as_str()?.parse::<Timestamp>().ok());
-            let is_old =
-                renewed.is_none_or(|time| Timestamp::now().duration_since(time) > LONG_AGO);
-            Some(Instant::now() + if is_old { Duration::ZERO } else { SILENCE })
+    /// `config_maps` has the list of enabled controllers.
+    pub async fn start(manager: &Manager, config_maps: Reflector<ConfigMap>) -> Self {
+        let is_ours = |lease: &Lease| {
+            Component::CONTROLLERS
+                .iter()
+                .any(|it| it.manager() == lease.name_any())
         };
-        let watch = Watch::of::<Lease>()
-            .in_namespace(ctx.namespace())
-            .labels(shared_api::names::label::OURS);
-        Self {
-            lapses: ctx.cache_with(watch, lapse, move |_, _, _| subject.wake()),
-            namespace: ctx.namespace().into(),
+        let keep = move |lease| Some(lease).filter(is_ours);
+        let leases = Reflector::start_with(Watch::own_namespace(manager), keep).await;
+        let mut changes = stream::select(leases.any_change(), config_maps.any_change()).boxed();
+        let mut tracker = Tracker {
+            leases,
+            config_maps,
+            lapses: HashMap::new(),
+            enabled: (EnabledControllers::default(), Instant::now()),
+        };
+        let (sender, receiver) = watch::channel(tracker.update().0);
+        manager.spawn(async move {
+            loop {
+                let (controllers, next_lapse) = tracker.update();
+                sender.send_if_modified(|old| std::mem::replace(old, controllers) != *old);
+                tokio::select! {
+                    _ = changes.next() => {}
+                    () = sleep_until(next_lapse) => {}
+                }
+            }
+        });
+        Self(receiver)
+    }
+
+    pub fn controllers(&self) -> Controllers {
+        self.0.borrow().clone()
+    }
+
+    /// Fires when [`Self::controllers`] changes, and not when a Lease is merely renewed.
+    pub fn changes(&self) -> impl Stream<Item = ()> + use<> {
+        stream::unfold(self.0.clone(), async |mut receiver| {
+            receiver.changed().await.ok()?;
+            Some(((), receiver))
+        })
+    }
+}
+
+struct Tracker {
+    leases: Reflector<Lease>,
+    config_maps: Reflector<ConfigMap>,
+    /// Each Lease's resourceVersion, and when it lapses. That is timed on our own clock.
+    lapses: HashMap<&'static str, (Option<String>, Instant)>,
+    /// With when it last changed.
+    enabled: (EnabledControllers, Instant),
+}
+
+impl Tracker {
+    /// How things stand, and when the next Lease would lapse.
+    fn update(&mut self) -> (Controllers, Instant) {
+        let now = Instant::now();
+        let config_map = self.config_maps.get(EnabledControllers::CONFIG_MAP);
+        let enabled = EnabledControllers::read(config_map.as_deref());
+        if enabled != self.enabled.0 {
+            self.enabled = (enabled.clone(), now);
         }
-    }
-
-    pub async fn synced(&self) {
-        self.lapses.synced().await;
-    }
-
-    /// The enabled controllers that are down, and how long until another may be. `enabled_at` is when the roster was
-    /// last seen to change.
-    pub fn down(
-        &self,
-        roster: &EnabledControllers,
-        enabled_at: Instant,
-    ) -> (Vec<Component>, Option<Duration>) {
-        let (mut down, mut waits, now) = (Vec::new(), Vec::new(), Instant::now());
-        for component in Component::CONTROLLERS
-            .into_iter()
-            .filter(|&it| it != Component::Rollup && roster.has(it))
-        {
-            let lapse = self
-                .lapses
-                .get(&Key::new(&self.namespace, component.manager()));
-            match lapse
-                .map_or(enabled_at + START_UP, |lapse| *lapse)
-                .checked_duration_since(now)
-            {
-                Some(wait) if !wait.is_zero() => waits.push(wait),
-                _ => down.push(component),
+        let mut controllers = Controllers {
+            enabled,
+            ..Controllers::default()
+        };
+        let mut next_lapse = now + START_UP;
+        for component in Component::CONTROLLERS {
+            let lease = self.leases.get(component.manager());
+            let lapse = match &lease {
+                Some(lease) => self.lapse(component, lease, now),
+                None => self.enabled.1 + START_UP,
+            };
+            if !controllers.enabled.has(component) {
+                continue;
+            }
+            if lapse > now {
+                next_lapse = next_lapse.min(lapse);
+                controllers
+                    .forbidden
+                    .extend(lease.and_then(|it| forbidden_watch(component, &it)));
+            } else if component != Component::Rollup {
+                controllers.down.push(component);
             }
         }
-        (down, waits.into_iter().min())
+        (controllers, next_lapse)
     }
+
+    fn lapse(&mut self, component: Component, lease: &Lease, now: Instant) -> Instant {
+        let version = lease.resource_version();
+        if let Some((_, lapse)) = self
+            .lapses
+            .get(component.manager())
+            .filter(|it| it.0 == version)
+        {
+            return *lapse;
+        }
+        let renewed = lease
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.renew_time.as_ref());
+        let is_old = renewed.is_none_or(|time| Timestamp::now().duration_since(time.0) > LONG_AGO);
+        let lapse = if is_old { now } else { now + SILENCE };
+        self.lapses.insert(component.manager(), (version, lapse));
+        lapse
+    }
+}
+
+fn forbidden_watch(component: Component, lease: &Lease) -> Option<ForbiddenWatch> {
+    let watches: BTreeSet<(String, String)> =
+        serde_json::from_str(lease.annotation(FORBIDDEN_ANNOTATION)?).ok()?;
+    let (kind, namespace) = watches.into_iter().next()?;
+    Some(ForbiddenWatch {
+        component,
+        kind,
+        namespace,
+    })
 }

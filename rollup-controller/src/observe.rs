@@ -1,13 +1,32 @@
 //! The four kinds, each as one snapshot.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
-use kube::Resource;
+use kube::ResourceExt;
+use kube::runtime::reflector::Store;
+use operator::{Kind, Manager};
 use shared_api::ConditionType::{self, *};
 use shared_api::grid::{GridNetwork, GridSite};
+use shared_api::hosted_cluster::HostedCluster;
 use shared_api::ingress::IngressTLS;
+use shared_api::ownership::OwnedFields;
+use shared_api::status::WithStatus;
 use shared_api::telemetry::{CaRotationStatus, TelemetryTLS};
 use shared_api::workloads::{CertificateStatus, WorkloadsStatus};
-use shared_api::{Component, Condition, EnabledControllers};
+use shared_api::{Component, Condition};
+
+use crate::leases::Leases;
+
+/// What a snapshot takes from other objects.
+#[derive(Clone)]
+pub struct Caches {
+    pub manager: Manager,
+    pub leases: Leases,
+    pub networks: Store<GridNetwork>,
+    pub sites: Store<GridSite>,
+    pub hosted: Store<HostedCluster>,
+}
 
 /// What the roll-up reads of an object.
 #[derive(Default)]
@@ -24,26 +43,35 @@ pub struct Snapshot<'a> {
     pub follows_workloads: bool,
     /// The controller that replaces its certificates, if that is one of ours.
     pub renewer: Option<Component>,
-    pub lost_peers: Vec<String>,
-}
-
-/// The rest of the install.
-#[derive(Clone, Default, PartialEq)]
-pub struct Controllers {
-    pub roster: EnabledControllers,
-    pub down: Vec<Component>,
+    pub disconnected_peers: Vec<String>,
+    pub hosted: Option<Arc<HostedCluster>>,
 }
 
 /// A kind that is rolled up.
-pub trait Observed: Resource<DynamicType = ()> {
-    fn observe(&self) -> Snapshot<'_>;
+pub trait Observed: Kind + WithStatus {
+    const KIND: &str;
+
+    /// What the object says of itself.
+    fn snapshot(&self) -> Snapshot<'_>;
+
+    /// That, with what other objects say of it.
+    fn observe(&self, _: &Caches) -> Snapshot<'_> {
+        self.snapshot()
+    }
+
+    /// False if another release looks after it.
+    fn is_ours(&self, _: &Caches) -> bool {
+        true
+    }
 }
 
 impl Observed for GridNetwork {
-    fn observe(&self) -> Snapshot<'_> {
+    const KIND: &str = "GridNetwork";
+
+    fn snapshot(&self) -> Snapshot<'_> {
         let status = self.status.as_ref();
         Snapshot {
-            kind: "GridNetwork",
+            kind: Self::KIND,
             generation: self.metadata.generation,
             gates: &[Accepted, ResolvedRefs, Enrolled, IdentityValid],
             conditions: status.map_or(&[], |status| &status.conditions),
@@ -53,13 +81,48 @@ impl Observed for GridNetwork {
             ..Snapshot::default()
         }
     }
+
+    fn observe(&self, caches: &Caches) -> Snapshot<'_> {
+        let mut snapshot = self.snapshot();
+        if caches
+            .leases
+            .controllers()
+            .enabled
+            .serves(Component::CertRotation, GridSite::KIND)
+        {
+            let sites = caches.sites.state_filter(is_disconnected);
+            snapshot.disconnected_peers = sites.iter().map(|site| site.name_any()).collect();
+            snapshot.disconnected_peers.sort();
+        }
+        snapshot
+    }
+
+    fn is_ours(&self, caches: &Caches) -> bool {
+        let oldest = GridNetwork::oldest(caches.networks.state());
+        let owner = self
+            .release_namespace()
+            .or(oldest.as_ref().and_then(|it| it.release_namespace()));
+        if let Some(owner) = owner {
+            return owner == caches.manager.namespace();
+        }
+        // A confined release may be a tenant's, so it waits for one of these to make the claim.
+        let enabled = caches.leases.controllers().enabled;
+        let claimants = [
+            Component::Enrollment,
+            Component::Renewal,
+            Component::CertRotation,
+        ];
+        !caches.manager.is_confined() || !claimants.into_iter().any(|it| enabled.has(it))
+    }
 }
 
 impl Observed for TelemetryTLS {
-    fn observe(&self) -> Snapshot<'_> {
+    const KIND: &str = "TelemetryTLS";
+
+    fn snapshot(&self) -> Snapshot<'_> {
         let status = self.status.as_ref();
         Snapshot {
-            kind: "TelemetryTLS",
+            kind: Self::KIND,
             generation: self.metadata.generation,
             gates: &[
                 Accepted,
@@ -79,10 +142,12 @@ impl Observed for TelemetryTLS {
 }
 
 impl Observed for IngressTLS {
-    fn observe(&self) -> Snapshot<'_> {
+    const KIND: &str = "IngressTLS";
+
+    fn snapshot(&self) -> Snapshot<'_> {
         let status = self.status.as_ref();
         Snapshot {
-            kind: "IngressTLS",
+            kind: Self::KIND,
             generation: self.metadata.generation,
             gates: &[Accepted, ResolvedRefs, Issued, CertificatesValid, Delivered],
             conditions: status.map_or(&[], |status| &status.conditions),
@@ -90,12 +155,22 @@ impl Observed for IngressTLS {
             ..Snapshot::default()
         }
     }
+
+    fn observe(&self, caches: &Caches) -> Snapshot<'_> {
+        let hosted = self.hosted_cluster().and_then(|it| caches.hosted.get(&it));
+        Snapshot {
+            hosted,
+            ..self.snapshot()
+        }
+    }
 }
 
 impl Observed for GridSite {
-    fn observe(&self) -> Snapshot<'_> {
+    const KIND: &str = "GridSite";
+
+    fn snapshot(&self) -> Snapshot<'_> {
         Snapshot {
-            kind: "GridSite",
+            kind: Self::KIND,
             generation: self.metadata.generation,
             gates: &[Connected],
             conditions: self
@@ -104,6 +179,10 @@ impl Observed for GridSite {
                 .map_or(&[], |status| &status.conditions),
             ..Snapshot::default()
         }
+    }
+
+    fn is_ours(&self, caches: &Caches) -> bool {
+        GridNetwork::oldest(caches.networks.state()).is_none_or(|network| network.is_ours(caches))
     }
 }
 
@@ -118,6 +197,27 @@ impl Snapshot<'_> {
 }
 
 /// Whether the site is a peer that can't be connected to.
-pub fn is_lost(site: &GridSite) -> bool {
-    Condition::find(site.observe().conditions, Connected).is_some_and(Condition::is_false)
+pub fn is_disconnected(site: &GridSite) -> bool {
+    Condition::find(site.snapshot().conditions, Connected).is_some_and(Condition::is_false)
+}
+
+/// Drops the bulk of what a summary doesn't depend on.
+pub fn trim(mut object: TelemetryTLS) -> Option<TelemetryTLS> {
+    object.spec.certificates.clear();
+    if let Some(status) = &mut object.status {
+        if let Some(workloads) = &mut status.workloads {
+            workloads.material.clear();
+        }
+        if let Some(rotation) = &mut status.ca_rotation {
+            rotation.trusted_sha256.clear();
+        }
+        // Only a condition that is not true is ever quoted.
+        let own = OwnedFields::of(Component::Rollup, TelemetryTLS::KIND);
+        for condition in &mut status.conditions {
+            if condition.is_true() && !own.has_condition(&condition.type_) {
+                condition.message.clear();
+            }
+        }
+    }
+    Some(object)
 }

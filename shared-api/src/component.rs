@@ -23,6 +23,18 @@ impl Component {
         Self::Rollup,
     ];
 
+    /// The crates whose log lines a bare `--log-level` is for, by how their names begin.
+    pub const CRATES: &[&str] = &[
+        "protocol",
+        "probe",
+        "signer",
+        "enrollment",
+        "renewal",
+        "telemetry_tls",
+        "cert_rotation",
+        "rollup",
+    ];
+
     /// The name of its binary.
     pub fn binary(self) -> &'static str {
         match self {

@@ -157,6 +157,20 @@ impl DesiredCondition {
         }
     }
 
+    /// This one, beside those of `types` that are in `existing` for that generation.
+    pub fn beside(
+        self,
+        existing: &[Condition],
+        generation: Option<i64>,
+        types: &[ConditionType],
+    ) -> Vec<Self> {
+        let kept = types.iter().filter_map(|type_| {
+            let condition = Condition::find(existing, *type_)?;
+            (condition.observed_generation == generation).then(|| Self::copied(*type_, condition))
+        });
+        kept.chain([self]).collect()
+    }
+
     /// What another condition says, under this type.
     pub fn copied(type_: ConditionType, from: &Condition) -> Self {
         Self {

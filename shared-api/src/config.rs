@@ -1,11 +1,13 @@
 //! The operator config: which site this cluster is, and where its signer is.
 
 mod file;
+mod flags;
 mod url;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 
 pub use self::url::SignerUrl;
+pub use flags::{ConfigFlags, ConfigName};
 
 /// The ConfigMap that holds the config, unless a flag names another.
 pub const DEFAULT_CONFIG_MAP: &str = "grid-operator-config";

@@ -32,6 +32,11 @@ impl GoDuration {
         Self(SignedDuration::from_hours(hours as i64))
     }
 
+    /// The whole seconds of that length, and at least one.
+    pub fn whole_seconds(length: SignedDuration) -> Self {
+        Self(SignedDuration::from_secs(length.as_secs().max(1)))
+    }
+
     /// The length, to calculate with.
     pub const fn get(self) -> SignedDuration {
         self.0
@@ -70,6 +75,7 @@ impl FromStr for GoDuration {
     }
 }
 
+/// `{}` leaves out units that are zero, as in `2h`. `{:#}` is what Go prints: `2h0m0s`.
 impl fmt::Display for GoDuration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (hours, minutes, seconds) = (
@@ -80,11 +86,11 @@ impl fmt::Display for GoDuration {
         if hours > 0 {
             write!(f, "{hours}h")?;
         }
-        if minutes > 0 {
+        if minutes > 0 || (hours > 0 && f.alternate()) {
             write!(f, "{minutes}m")?;
         }
         match self.0.subsec_nanos() {
-            0 if seconds == 0 && !self.0.is_zero() => Ok(()),
+            0 if seconds == 0 && !self.0.is_zero() && !f.alternate() => Ok(()),
             0 => write!(f, "{seconds}s"),
             nanos => write!(
                 f,
@@ -122,4 +128,12 @@ impl JsonSchema for GoDuration {
 /// A time as Kubernetes stores it, so that it compares equal once it is read back.
 pub fn whole_second(time: Timestamp) -> Timestamp {
     Timestamp::from_second(time.as_second()).unwrap_or(time)
+}
+
+/// The first of these times that is after `now`.
+pub fn earliest_after(
+    now: Timestamp,
+    times: impl IntoIterator<Item = Timestamp>,
+) -> Option<Timestamp> {
+    times.into_iter().filter(|time| *time > now).min()
 }

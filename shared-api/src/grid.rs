@@ -1,7 +1,10 @@
 //! The kinds of a site: GridNetwork and GridSite.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use kube::CustomResource;
+use kube::runtime::reflector::Store;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -55,13 +58,25 @@ impl Default for GridNetworkSpec {
 }
 
 impl GridNetwork {
-    /// The value of the owner annotation on everything that is made for it.
-    pub fn owner(&self) -> String {
-        crate::names::owner(
-            "GridNetwork",
-            "",
-            self.metadata.name.as_deref().unwrap_or_default(),
-        )
+    /// The one that counts. It is the oldest, so that one made by mistake doesn't stop the identity
+    /// from being renewed.
+    pub fn oldest(all: Vec<Arc<Self>>) -> Option<Arc<Self>> {
+        all.into_iter().min_by_key(|it| {
+            (
+                it.metadata.creation_timestamp.clone(),
+                it.metadata.name.clone(),
+            )
+        })
+    }
+
+    /// Whether it is that one.
+    pub fn is_oldest(&self, all: &Store<Self>) -> bool {
+        Self::oldest(all.state()).is_some_and(|oldest| oldest.metadata.uid == self.metadata.uid)
+    }
+
+    /// When its identity expires, by its status.
+    pub fn expiry(&self) -> Option<Timestamp> {
+        Some(self.status.as_ref()?.identity.as_ref()?.not_after)
     }
 
     /// Its condition of that type.
@@ -150,6 +165,10 @@ pub struct GridNetworkStatus {
     /// What the workloads that use the identity and the grid CA run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workloads: Option<WorkloadsStatus>,
+    /// The release of the chart that looks after this object and the GridSites. Annotation
+    /// `gridtls.dev/releaseNamespace` chooses another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub release: Option<crate::release::Release>,
 }
 
 /// Where a site is reached, and how it is recognised.

@@ -1,13 +1,14 @@
 //! IngressTLS: the wildcard certificate of a hosted cluster's ingress.
 
 use jiff::Timestamp;
-use kube::api::{ApiResource, GroupVersionKind};
-use kube::{CustomResource, Resource};
+use kube::CustomResource;
+use kube::runtime::reflector::ObjectRef;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Condition;
-use crate::names::{self, DNS_LABEL_PATTERN, DNS_NAME_PATTERN, MAX_NAME, derived};
+use crate::hosted_cluster::HostedCluster;
+use crate::names::{DNS_LABEL_PATTERN, DNS_NAME_PATTERN, MAX_NAME, derived};
 use crate::telemetry::{DATA_KEY_PATTERN, IssuerRef};
 use crate::workloads::CertificateStatus;
 
@@ -147,15 +148,6 @@ pub struct IngressTLSStatus {
 }
 
 impl IngressTLS {
-    /// The value of the owner annotation on everything that is made for it, in the guest too.
-    pub fn owner(&self) -> String {
-        names::owner(
-            &Self::kind(&()),
-            self.namespace_name(),
-            self.metadata.name.as_deref().unwrap_or_default(),
-        )
-    }
-
     /// Its namespace.
     pub fn namespace_name(&self) -> &str {
         self.metadata.namespace.as_deref().unwrap_or_default()
@@ -173,12 +165,15 @@ impl IngressTLS {
         }
     }
 
-    /// Whether `hostedClusterRef` has that name.
-    pub fn names_hosted_cluster(&self, name: &str) -> bool {
-        self.spec
-            .hosted_cluster_ref
-            .as_ref()
-            .is_some_and(|hosted| hosted.name == name)
+    /// Whether `hostedClusterRef` names that one.
+    pub fn names_hosted_cluster(&self, hosted: &HostedCluster) -> bool {
+        self.hosted_cluster() == Some(ObjectRef::from_obj(hosted))
+    }
+
+    /// The one that `hostedClusterRef` names.
+    pub fn hosted_cluster(&self) -> Option<ObjectRef<HostedCluster>> {
+        let name = &self.spec.hosted_cluster_ref.as_ref()?.name;
+        Some(ObjectRef::new(name).within(self.namespace_name()))
     }
 
     /// The name that the certificate must have.
@@ -194,15 +189,6 @@ impl IngressTLS {
             .clone()
             .unwrap_or_else(|| derived(name, "-ingress-tls", MAX_NAME))
     }
-}
-
-/// HyperShift's kind.
-pub fn hosted_cluster() -> ApiResource {
-    ApiResource::from_gvk(&GroupVersionKind::gvk(
-        "hypershift.openshift.io",
-        "v1beta1",
-        "HostedCluster",
-    ))
 }
 
 fn default_guest_namespace() -> String {

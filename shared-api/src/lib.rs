@@ -6,19 +6,24 @@ mod condition;
 pub mod config;
 pub mod crds;
 mod duration;
+mod event;
 pub mod grid;
+pub mod hosted_cluster;
 pub mod hub;
 pub mod ingress;
 pub mod names;
 mod object;
 pub mod ownership;
 pub mod reasons;
+pub mod release;
+pub mod status;
 pub mod telemetry;
 pub mod workloads;
 
 pub use component::{Component, EnabledControllers};
 pub use condition::{Condition, ConditionStatus, ConditionType, DesiredCondition};
-pub use duration::{GoDuration, InvalidDuration, whole_second};
+pub use duration::{GoDuration, InvalidDuration, earliest_after, whole_second};
+pub use event::Event;
 pub use object::{MetadataExt, SecretData, new_secret};
 pub use reasons::Reason;
 

@@ -8,8 +8,6 @@ pub mod label {
     pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
     /// The value of [`MANAGED_BY`].
     pub const GRIDTLS: &str = "gridtls";
-    /// Selects every object that gridtls makes.
-    pub const OURS: &str = "app.kubernetes.io/managed-by=gridtls";
     /// `true` on a Secret that may be used as a bundle for the signer.
     pub const SIGNER_BUNDLE: &str = "grid.praxis.fast/signer-bundle";
     /// On an invite Secret: the site that it is for.
@@ -20,7 +18,7 @@ pub mod label {
 
 /// Annotations.
 pub mod annotation {
-    /// Marks an object as ours. See [`super::owner`].
+    /// Marks an object as ours, with the `<kind>/<namespace>/<name>` of its owner.
     pub const OWNER: &str = "gridtls.dev/owner";
     /// The `<namespace>/<name>` that we wrote an object under. A copy has the same value and another name.
     pub const WRITTEN_AS: &str = "gridtls.dev/writtenAs";
@@ -49,6 +47,10 @@ pub mod annotation {
     pub const TLS_HASH: &str = "gridtls.dev/tls-hash";
     /// On a workload: its rollout policy.
     pub const ROLLOUT: &str = "gridtls.dev/rollout";
+    /// On a GridNetwork: the namespace of the release that is to look after it.
+    pub const RELEASE_NAMESPACE: &str = "gridtls.dev/releaseNamespace";
+    /// On a Secret that is to outlive its owner.
+    pub const RETAIN: &str = "gridtls.dev/retain";
     /// cert-manager's mark on a Secret that it writes.
     pub const CERT_MANAGER_CERTIFICATE: &str = "cert-manager.io/certificate-name";
 }
@@ -88,11 +90,6 @@ pub const DNS_LABEL_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 /// The schema pattern of a DNS name, and so of most objects' names.
 pub const DNS_NAME_PATTERN: &str =
     r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
-
-/// The value of [`annotation::OWNER`]. The namespace of a cluster-scoped owner is empty.
-pub fn owner(kind: &str, namespace: &str, name: &str) -> String {
-    format!("{kind}/{namespace}/{name}")
-}
 
 /// Whether a request annotation has a value that is not the one that was last served.
 pub fn is_requested(request: Option<&str>, served: Option<&str>) -> bool {

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Resource;
 use kube::api::ObjectMeta;
 
-use crate::names::{TLS_SECRET_TYPE, annotation, label};
+use crate::names::annotation;
 
 /// Labels and annotations, by key.
 pub trait MetadataExt: Resource {
@@ -44,29 +44,6 @@ pub trait MetadataExt: Resource {
                 .and_then(|annotations| annotations.remove(key)),
         };
     }
-
-    /// Whether the object is marked as that owner's.
-    fn belongs_to(&self, owner: &str) -> bool {
-        self.annotation(annotation::OWNER) == Some(owner)
-    }
-
-    /// Whether no controller, of ours or another's, has said that it writes the object.
-    fn is_unclaimed(&self) -> bool {
-        let is_controlled = self
-            .meta()
-            .owner_references
-            .iter()
-            .flatten()
-            .any(|owner| owner.controller == Some(true));
-        let claims = [annotation::OWNER, annotation::CERT_MANAGER_CERTIFICATE];
-        !is_controlled && claims.into_iter().all(|key| self.annotation(key).is_none())
-    }
-
-    /// Marks the object as ours, for an owner as [`crate::names::owner`] writes it.
-    fn claim(&mut self, owner: &str) {
-        self.set_label(label::MANAGED_BY, label::GRIDTLS);
-        self.set_annotation(annotation::OWNER, Some(owner));
-    }
 }
 
 impl<K: Resource> MetadataExt for K {}
@@ -90,9 +67,6 @@ pub trait SecretData {
     /// The value under that key. A key that is missing reads as empty.
     fn bytes(&self, key: &str) -> &[u8];
 
-    /// Whether it is a stub for an issuer to fill: no key has a value, and nobody else has said that they write it.
-    fn is_stub(&self) -> bool;
-
     /// Sets one key, and leaves the others.
     fn put(&mut self, key: &str, value: impl AsRef<[u8]>);
 
@@ -109,19 +83,6 @@ impl SecretData for Secret {
             .as_ref()
             .and_then(|data| data.get(key))
             .map_or(&[], |value| value.0.as_slice())
-    }
-
-    fn is_stub(&self) -> bool {
-        let is_empty = self
-            .data
-            .iter()
-            .flatten()
-            .all(|(_, value)| value.0.trim_ascii().is_empty());
-        let is_plain = matches!(
-            self.type_.as_deref(),
-            None | Some("Opaque" | TLS_SECRET_TYPE)
-        );
-        is_empty && is_plain && self.is_unclaimed()
     }
 
     fn put(&mut self, key: &str, value: impl AsRef<[u8]>) {
@@ -142,4 +103,40 @@ impl SecretData for Secret {
             data.remove(key);
         }
     }
+}
+
+/// Implements `kube::Resource` for a struct with a `metadata` field, which has the name of another
+/// project's namespaced kind.
+#[macro_export]
+macro_rules! foreign_resource {
+    ($kind:ident, $group:literal, $version:literal, $plural:literal) => {
+        impl kube::Resource for $kind {
+            type DynamicType = ();
+            type Scope = kube::core::NamespaceResourceScope;
+
+            fn kind(_: &()) -> std::borrow::Cow<'_, str> {
+                stringify!($kind).into()
+            }
+
+            fn group(_: &()) -> std::borrow::Cow<'_, str> {
+                $group.into()
+            }
+
+            fn version(_: &()) -> std::borrow::Cow<'_, str> {
+                $version.into()
+            }
+
+            fn plural(_: &()) -> std::borrow::Cow<'_, str> {
+                $plural.into()
+            }
+
+            fn meta(&self) -> &kube::api::ObjectMeta {
+                &self.metadata
+            }
+
+            fn meta_mut(&mut self) -> &mut kube::api::ObjectMeta {
+                &mut self.metadata
+            }
+        }
+    };
 }

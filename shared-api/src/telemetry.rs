@@ -1,7 +1,6 @@
 //! TelemetryTLS: the certificates of a telemetry stack, and the bundle for its clients.
 
 mod layout;
-mod schedule;
 mod status;
 
 use kube::CustomResource;
@@ -9,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use layout::{IssuerChoice, Leaf, trust_label};
-pub use schedule::{CERT_MANAGER_GRACE, Lifetime, cert_manager_default_due};
+pub use pki::KeyAlgorithm;
 pub use status::{CaRotationStatus, CaStage, TelemetryTLSStatus};
 
 use crate::GoDuration;
@@ -246,7 +245,7 @@ pub struct IssuerRef {
     pub name: String,
     /// `Issuer`, `ClusterIssuer`, or the kind of an external issuer.
     #[serde(default = "default_issuer_kind")]
-    #[schemars(length(min = 1, max = 63))]
+    #[schemars(length(min = 1, max = 63), regex(pattern = r"^[A-Za-z][-A-Za-z0-9]*$"))]
     pub kind: String,
     /// The issuer's API group.
     #[serde(default = "default_issuer_group")]
@@ -283,14 +282,6 @@ pub struct AuthKey {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = DNS_NAME_PATTERN))]
     pub secret_name: Option<String>,
-}
-
-/// An elliptic curve.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum KeyAlgorithm {
-    #[default]
-    P256,
-    P384,
 }
 
 /// Whether the controllers act on an object.

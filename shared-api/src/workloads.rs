@@ -19,7 +19,7 @@ pub struct Rollout {
     /// programs reread a leaf but not a CA file.
     pub on_trust_change: Policy,
     /// How many workloads may roll at once in each namespace.
-    #[schemars(range(min = 1))]
+    #[schemars(range(min = 1, max = 2147483647))]
     pub max_concurrent: i32,
     /// Policies for single workloads. They take precedence over a workload's `gridtls.dev/rollout` annotation.
     #[serde(skip_serializing_if = "Vec::is_empty")]

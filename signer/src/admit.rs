@@ -76,7 +76,8 @@ pub fn enroll(
             .then(|| record.clone())
             .ok_or(Refusal::INVALID_TOKEN);
     }
-    let invite = invite.filter(|invite| tokens::digest(invite).is_some_and(|held| held == token));
+    let invite =
+        invite.filter(|invite| tokens::digest(invite).is_some_and(|existing| existing == token));
     let invite = invite
         .filter(|invite| invite::is_usable(invite, now))
         .ok_or(Refusal::INVALID_TOKEN)?;

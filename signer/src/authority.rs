@@ -8,11 +8,11 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use pki::{Authorities, Authority, Bundle, Ca, Site};
-use scaffold::material::Material;
 use shared_api::hub::{SiteEnrollment, SiteState};
 use shared_api::names::key;
 use shared_api::reasons::hub::Authority as Reason;
 use shared_api::{MetadataExt, SecretData};
+use tls_secrets::TlsSecret;
 
 use self::chain::SigningCa;
 use self::review::{Reviewer, Reviews};
@@ -35,38 +35,38 @@ pub struct Snapshot {
 
 /// Why the signer can't sign, or can't use a CA.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Trouble(pub Reason, pub String);
+pub struct CaError(pub Reason, pub String);
 
 /// The CAs that the grid has.
-pub struct Held {
+pub struct GridCas {
     /// Absent for a new grid, whose CA is yet to be made.
     pub ca_set: Option<Authorities>,
     /// The CA in `--existing-ca-secret`, unless it is refused.
     pub existing: Option<Ca>,
     /// Why it is refused.
-    pub refusal: Option<Trouble>,
+    pub refusal: Option<CaError>,
     pub reviews: Reviews,
 }
 
 impl Snapshot {
-    pub fn validate(&self, flags: &Flags, now: Timestamp) -> Result<Held, Trouble> {
+    pub fn validate(&self, flags: &Flags, now: Timestamp) -> Result<GridCas, CaError> {
         let name = flags
             .existing_ca_secret
             .as_deref()
             .unwrap_or(flags.ca_secret());
         if flags.existing_ca_secret.is_some() && self.existing.is_none() {
             let message = format!("Secret {name}, the existingCaSecret, is missing. Create it.");
-            return Err(Trouble(Reason::CaMissing, message));
+            return Err(CaError(Reason::CaMissing, message));
         }
         let (existing, refusal) = match self.existing.as_deref().map(plain).transpose() {
             Ok(existing) => (existing, None),
-            Err(trouble) => (None, Some(trouble)),
+            Err(error) => (None, Some(error)),
         };
         let ca_set = self.stored_cas(now)?;
         let reviews = self
             .reviewer(flags, now)
             .review_all(ca_set.as_ref(), existing.as_ref());
-        let mut held = Held {
+        let mut grid_cas = GridCas {
             ca_set,
             existing,
             refusal,
@@ -74,29 +74,29 @@ impl Snapshot {
         };
 
         // A CA that the grid already depends on is reported, and not refused.
-        let new = held
+        let new = grid_cas
             .existing
             .as_ref()
-            .filter(|ca| !self.is_in_use(ca, &held));
-        if let Some(Trouble(reason, cause)) = new.and_then(|ca| held.reviews.trouble(ca)) {
+            .filter(|ca| !self.is_in_use(ca, &grid_cas));
+        if let Some(CaError(reason, cause)) = new.and_then(|ca| grid_cas.reviews.error(ca)) {
             let message = format!(
                 "The CA in Secret {name} is not used: {cause}.{} Correct that Secret.",
                 self.damage()
             );
-            held.refusal = Some(Trouble(*reason, message));
-            held.existing = None;
+            grid_cas.refusal = Some(CaError(*reason, message));
+            grid_cas.existing = None;
         }
-        if held.ca_set.is_none() {
-            if let Some(refusal) = held.refusal {
+        if grid_cas.ca_set.is_none() {
+            if let Some(refusal) = grid_cas.refusal {
                 return Err(refusal);
             }
-            held.ca_set = held
+            grid_cas.ca_set = grid_cas
                 .existing
                 .clone()
                 .map(|ca| Authorities::first(ca.into(), now, None, None));
         }
-        self.check_records(name, held.ca_set.as_ref())
-            .map(|()| held)
+        self.check_records(name, grid_cas.ca_set.as_ref())
+            .map(|()| grid_cas)
     }
 
     /// The times at which a certificate that was given with a CA turns valid, or expires.
@@ -124,7 +124,7 @@ impl Snapshot {
         self.kept.as_deref().or(self.earlier.as_deref())
     }
 
-    fn stored_cas(&self, now: Timestamp) -> Result<Option<Authorities>, Trouble> {
+    fn stored_cas(&self, now: Timestamp) -> Result<Option<Authorities>, CaError> {
         let Some(secret) = self.secret() else {
             return Ok(None);
         };
@@ -183,12 +183,12 @@ impl Snapshot {
         }
     }
 
-    fn is_in_use(&self, ca: &Ca, held: &Held) -> bool {
+    fn is_in_use(&self, ca: &Ca, grid_cas: &GridCas) -> bool {
         let is_ca = |authority: &Authority| authority.signer.as_ref() == Some(ca);
-        match &held.ca_set {
+        match &grid_cas.ca_set {
             Some(ca_set) => {
                 is_ca(&ca_set.signing)
-                    || (ca_set.next.iter().any(is_ca) && !held.reviews.is_unusable(ca))
+                    || (ca_set.next.iter().any(is_ca) && !grid_cas.reviews.is_unusable(ca))
             }
             None => self
                 .records
@@ -198,7 +198,7 @@ impl Snapshot {
     }
 
     /// Fails if sites are on record, and none has a CA of this grid.
-    fn check_records(&self, name: &str, ca_set: Option<&Authorities>) -> Result<(), Trouble> {
+    fn check_records(&self, name: &str, ca_set: Option<&Authorities>) -> Result<(), CaError> {
         let retired = self
             .secret()
             .and_then(|secret| secret.annotation(RETIRED))
@@ -219,11 +219,11 @@ impl Snapshot {
         }
         let fix = "Restore it from a backup, or delete every SiteEnrollment to start a new grid.";
         Err(match ca_set {
-            Some(_) => Trouble(
+            Some(_) => CaError(
                 Reason::CaMismatch,
                 format!("Secret {name} holds another CA than the enrolled sites have. {fix}"),
             ),
-            None => Trouble(
+            None => CaError(
                 Reason::CaMissing,
                 format!("Secret {name} is gone, and sites are enrolled with its CA. {fix}"),
             ),
@@ -231,16 +231,16 @@ impl Snapshot {
     }
 }
 
-impl Held {
+impl GridCas {
     /// The CA of `ca_set` that signs, unless its chain has expired.
-    pub fn signer(&self, ca_set: &Authorities, now: Timestamp) -> Result<SigningCa, Trouble> {
+    pub fn signer(&self, ca_set: &Authorities, now: Timestamp) -> Result<SigningCa, CaError> {
         let signing = ca_set
             .signing
             .signer
             .as_ref()
             .map(|ca| self.reviews.signing(ca));
         signing.filter(|ca| now < ca.not_after()).ok_or_else(|| {
-            Trouble(
+            CaError(
                 Reason::CaExpired,
                 "The grid's CA, or one above it, has expired. Replace existingCaSecret.".into(),
             )
@@ -248,14 +248,14 @@ impl Held {
     }
 }
 
-fn plain(secret: &Secret) -> Result<Ca, Trouble> {
+fn plain(secret: &Secret) -> Result<Ca, CaError> {
     Ca::from_pem(secret.bytes("tls.crt"), secret.bytes("tls.key"))
         .map_err(|error| unreadable(secret, &error))
 }
 
-fn unreadable(secret: &Secret, error: &pki::Error) -> Trouble {
+fn unreadable(secret: &Secret, error: &pki::Error) -> CaError {
     let name = secret.metadata.name.as_deref().unwrap_or_default();
-    Trouble(
+    CaError(
         Reason::CaUnreadable,
         format!("Secret {name} holds no CA to sign with: {error}. Restore it."),
     )

@@ -5,13 +5,15 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Resource;
 use kube::api::ObjectMeta;
-use scaffold::material::Material;
-use scaffold::{Next, Report};
 use shared_api::ConditionType::{Ready, Redeemed};
 use shared_api::hub::{SiteEnrollment, SiteInvite, SiteInviteStatus};
-use shared_api::names::{self, key, label};
+use shared_api::names::{key, label};
 use shared_api::reasons::hub::Invite as Reason;
-use shared_api::{Condition, DesiredCondition, MetadataExt, SecretData, new_secret};
+use shared_api::status::{InviteFields, StatusPatch};
+use shared_api::{
+    Condition, DesiredCondition, MetadataExt, SecretData, earliest_after, new_secret,
+};
+use tls_secrets::{Owner, TlsSecret};
 
 use crate::serving::Issuer;
 
@@ -30,7 +32,8 @@ pub enum Plan {
     Save(Box<Secret>),
     /// An earlier invite's Secret is not reused: the garbage collector may be about to delete it.
     Delete(Box<ObjectMeta>),
-    Report(Report, Next),
+    /// With when to look again.
+    Report(StatusPatch<InviteFields>, Option<Timestamp>),
 }
 
 pub fn secret_name(site: &str) -> String {
@@ -52,24 +55,24 @@ pub fn decide(snapshot: &Snapshot<'_>, now: Timestamp) -> Result<Plan, pki::Erro
         record,
         issuer,
     } = *snapshot;
-    let (namespace, site) = (
-        invite.metadata.namespace.as_deref().unwrap_or_default(),
-        invite.metadata.name.as_deref().unwrap_or_default(),
-    );
-    let (name, owner) = (
-        secret_name(site),
-        names::owner("SiteInvite", namespace, site),
-    );
+    let namespace = invite.metadata.namespace.as_deref().unwrap_or_default();
+    let site = invite.metadata.name.as_deref().unwrap_or_default();
+    let name = secret_name(site);
+    let owner = Owner::of(invite);
     let mut status = invite.status.clone().unwrap_or_default();
     let waits = |reason, message: String| {
+        let conditions = vec![DesiredCondition::new_false(Ready, reason, message)];
         Ok(Plan::Report(
-            Report::new([DesiredCondition::new_false(Ready, reason, message)]),
-            Next::Rest,
+            StatusPatch {
+                conditions,
+                fields: InviteFields::default(),
+            },
+            None,
         ))
     };
 
     if status.token_sha256.is_none() {
-        if secret.is_some_and(|secret| !secret.belongs_to(&owner)) {
+        if secret.is_some_and(|secret| !owner.owns(secret)) {
             return waits(
                 Reason::SecretForeign,
                 format!("Secret {name} is someone else's. Rename or delete it."),
@@ -80,7 +83,7 @@ pub fn decide(snapshot: &Snapshot<'_>, now: Timestamp) -> Result<Plan, pki::Erro
         let is_ours = |secret: &&Secret| {
             owners(secret)
                 .iter()
-                .all(|held| Some(&held.uid) == invite.metadata.uid.as_ref())
+                .all(|existing| Some(&existing.uid) == invite.metadata.uid.as_ref())
         };
         if let Some(stale) = secret.filter(|secret| !is_ours(secret)) {
             return Ok(Plan::Delete(stale.metadata.clone().into()));
@@ -102,7 +105,7 @@ pub fn decide(snapshot: &Snapshot<'_>, now: Timestamp) -> Result<Plan, pki::Erro
                 .creation_timestamp
                 .as_ref()
                 .map_or(now, |time| time.0);
-            wanted.claim(&owner);
+            owner.claim(&mut wanted);
             fill(
                 &mut wanted,
                 site,
@@ -168,12 +171,17 @@ pub fn decide(snapshot: &Snapshot<'_>, now: Timestamp) -> Result<Plan, pki::Erro
             "No site has enrolled with this invite.",
         ),
     };
-    let report = Report::new([ready, used])
-        .field("tokenSha256", status.token_sha256)
-        .field("expiresAt", status.expires_at);
+    let fields = InviteFields {
+        token_sha256: status.token_sha256,
+        expires_at: status.expires_at,
+        ca_sha256: status.ca_sha256,
+    };
     Ok(Plan::Report(
-        report.field("caSha256", status.ca_sha256),
-        Next::earliest(now, [end]),
+        StatusPatch {
+            conditions: vec![ready, used],
+            fields,
+        },
+        earliest_after(now, [end]),
     ))
 }
 
@@ -213,4 +221,54 @@ fn fill(
     secret.put(key::CA_CRT, ca_set);
     secret.set_annotation(EXPIRES_AT, Some(&end.to_string()));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::SignedDuration;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_secret_of_this_very_invite_gives_it_its_token() {
+        let now = Timestamp::now();
+        let end = now + SignedDuration::from_hours(1);
+        let invite = |uid: &str| -> SiteInvite {
+            serde_json::from_value(
+                json!({"metadata": {"name": "east", "namespace": "n", "uid": uid}, "spec": {}}),
+            )
+            .unwrap()
+        };
+        let secret_of = |invite: &SiteInvite| {
+            let mut secret = new_secret("n", "grid-invite-east", "Opaque");
+            Owner::of(invite).claim(&mut secret);
+            secret.metadata.owner_references = Some(Vec::from_iter(invite.owner_ref(&())));
+            secret.put(key::TOKEN, "token");
+            secret.set_annotation(EXPIRES_AT, Some(&end.to_string()));
+            secret
+        };
+        let current = invite("2");
+        let cases = [
+            (None, now, "AwaitingCa"),
+            (Some(Secret::default()), now, "SecretForeign"),
+            (Some(secret_of(&invite("1"))), now, "delete"),
+            (Some(secret_of(&current)), now, "Ready"),
+            (Some(secret_of(&current)), end, "Expired"),
+        ];
+        for (secret, now, expected) in cases {
+            let snapshot = Snapshot {
+                invite: &current,
+                secret: secret.as_ref(),
+                record: None,
+                issuer: None,
+            };
+            let outcome = match decide(&snapshot, now).unwrap() {
+                Plan::Report(patch, _) => patch.conditions[0].reason.to_string(),
+                Plan::Delete(_) => "delete".into(),
+                Plan::Save(_) => "save".into(),
+            };
+            assert_eq!(outcome, expected);
+        }
+    }
 }

@@ -3,10 +3,11 @@
 //! Every replica serves. All state is in Kubernetes objects, and a race is settled by the conditional write of a
 //! site's record. Only the upkeep of the CA, the invites and status needs the Lease.
 
-mod act;
 mod admit;
 mod authority;
+mod controller;
 mod flags;
+mod hub;
 mod invite;
 mod record;
 mod rotation;
@@ -14,25 +15,28 @@ mod routes;
 mod server;
 mod serving;
 mod tokens;
-mod watch;
 
 use std::sync::Arc;
 
-use scaffold::Context;
+use operator::Manager;
 
 pub use flags::Flags;
 
 /// Serves until the process is told to stop.
-pub async fn run(ctx: Context, flags: Flags) -> anyhow::Result<()> {
+pub async fn run(manager: Manager, flags: Flags) -> anyhow::Result<()> {
     flags.check()?;
-    let listener = Context::listen(flags.listen_addr)?;
+    let listener = operator::listen(flags.listen_addr)?;
     let hub = tokio::select! {
-        hub = watch::Hub::start(&ctx, flags) => Arc::new(hub),
-        () = ctx.stopping() => return Ok(()),
+        hub = hub::Hub::start(&manager, flags) => Arc::new(hub),
+        () = manager.stopping() => return Ok(()),
     };
-    let lead = ctx.lead(async |term| act::keep(&term, &hub).await);
+    // Readiness is the serving certificate's to set.
+    let lead = manager.lead(
+        || {},
+        async |leader| controller::run(leader, hub.clone()).await,
+    );
     tokio::select! {
-        outcome = serving::keep(&hub) => outcome,
-        outcome = async { tokio::try_join!(lead, server::serve(&hub, listener)) } => outcome.map(drop),
+        () = serving::run(hub.clone()) => Ok(()),
+        result = async { tokio::try_join!(lead, server::serve(&hub, listener)) } => result.map(drop),
     }
 }

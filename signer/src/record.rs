@@ -1,11 +1,10 @@
 //! How an enrolled site stands, as far as the hub can tell.
 
 use jiff::{SignedDuration, Timestamp};
-use scaffold::Next;
 use shared_api::ConditionType::{Ready, RotationOnSchedule};
-use shared_api::DesiredCondition;
 use shared_api::hub::{SiteEnrollmentSpec as Record, SiteState};
 use shared_api::reasons::hub::Site as Reason;
+use shared_api::{DesiredCondition, earliest_after};
 
 /// When the site counts as late: it was due with a third of its identity's life left, and now a quarter is.
 pub fn late_at(record: &Record) -> Timestamp {
@@ -29,7 +28,7 @@ pub fn decide(
     record: &Record,
     grace: SignedDuration,
     now: Timestamp,
-) -> ([DesiredCondition; 2], Next) {
+) -> ([DesiredCondition; 2], Option<Timestamp>) {
     let replace = "Invite it again with replace: true.";
     let end = record.not_after;
     let ready = match record.state {
@@ -72,6 +71,60 @@ pub fn decide(
     };
     (
         [ready, schedule],
-        Next::earliest(now, [late_at(record), end, lapses_at(record, grace)]),
+        earliest_after(now, [late_at(record), end, lapses_at(record, grace)]),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_site_is_late_with_a_quarter_of_its_life_left_and_unready_when_that_ends() {
+        let hour = |hour| Timestamp::UNIX_EPOCH + SignedDuration::from_hours(hour);
+        let cases = [
+            (
+                SiteState::Active,
+                74,
+                ["Ready", "RotationOnSchedule"],
+                Some(75),
+            ),
+            (
+                SiteState::Active,
+                75,
+                ["Ready", "RotationOverdue"],
+                Some(100),
+            ),
+            (
+                SiteState::Active,
+                100,
+                ["CertificateExpired", "RotationOverdue"],
+                Some(110),
+            ),
+            (
+                SiteState::Frozen,
+                1,
+                ["Frozen", "RotationOnSchedule"],
+                Some(75),
+            ),
+            (
+                SiteState::Revoked,
+                110,
+                ["Revoked", "RotationOnSchedule"],
+                None,
+            ),
+        ];
+        for (state, now, reasons, next) in cases {
+            let record = Record {
+                state,
+                issued_at: hour(0),
+                not_after: hour(100),
+                ..Record::default()
+            };
+            let (conditions, time) =
+                decide("east", &record, SignedDuration::from_hours(10), hour(now));
+            assert_eq!(conditions.map(|it| it.reason), reasons);
+            assert_eq!(time, next.map(hour));
+        }
+    }
 }

@@ -1,30 +1,35 @@
 //! Makes the grid's CA, and moves it through its stages as the sites catch up.
 
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use pki::rotation::{Facts, Gate, Progress, Stage};
-use pki::{Authorities, Authority, Ca, Curve, schedule};
-use scaffold::material::Material;
-use scaffold::{Event, Next, Report, stages};
+use pki::rotation::{Gate, Stage};
+use pki::{Authorities, Authority, Bundle, KeyAlgorithm, schedule};
 use shared_api::ConditionType::{Progressing, Ready};
-use shared_api::hub::{GRID_CA, GridCA, SiteInvite, SiteState};
-use shared_api::names::{self, annotation};
+use shared_api::hub::{GridCA, SiteInvite, SiteState};
+use shared_api::names;
 use shared_api::reasons::hub::HubEvent;
-use shared_api::reasons::{issuing::IssuingEvent, rollup::Summary};
-use shared_api::telemetry::CaRotationStatus;
-use shared_api::{ConditionStatus, DesiredCondition, MetadataExt, SecretData, new_secret};
+use shared_api::reasons::rollup::Summary;
+use shared_api::status::{GridCaFields, StatusPatch};
+use shared_api::{
+    ConditionStatus, DesiredCondition, Event, MetadataExt, SecretData, earliest_after, new_secret,
+};
+use tls_secrets::{Owner, TlsSecret, rotation};
 
-use crate::authority::{Held, PARENTS, RETIRED, Snapshot, Trouble, chain};
+use crate::authority::{CaError, GridCas, PARENTS, RETIRED, Snapshot, chain};
 use crate::{Flags, invite, record, serving};
 
 const NOT_OURS: &str = "The signer did not make this CA, and never replaces it. Name its successor in existingCaSecret.";
 
 pub enum Plan {
-    /// The Events follow the write, and status waits for the next pass.
+    /// The Events follow the write, and status waits for the next reconcile.
     Save(Box<Secret>, Vec<Event>),
-    Report(Report, Option<CaRotationStatus>, Next),
+    /// With when to look again.
+    Report(Box<StatusPatch<GridCaFields>>, Option<Timestamp>),
 }
 
 pub fn decide(
@@ -34,142 +39,79 @@ pub fn decide(
     invites: &[Arc<SiteInvite>],
     now: Timestamp,
 ) -> Result<Plan, pki::Error> {
-    let held = match snapshot.validate(flags, now) {
-        Ok(held) => held,
-        Err(trouble) => {
+    let grid_cas = match snapshot.validate(flags, now) {
+        Ok(grid_cas) => grid_cas,
+        Err(error) => {
+            let patch = StatusPatch {
+                conditions: vec![unready(error)],
+                fields: GridCaFields::default(),
+            };
             return Ok(Plan::Report(
-                Report::new([unready(trouble)]),
-                None,
-                Next::earliest(now, snapshot.dates()),
+                patch.into(),
+                earliest_after(now, snapshot.dates()),
             ));
         }
     };
-    let (request, advance) = (
-        object.annotation(annotation::CA_ROTATION_REQUIRED_AT),
-        object.annotation(annotation::ADVANCE_CA_ROTATION),
-    );
-    let successor = || match &held.existing {
+    let successor = || match &grid_cas.existing {
         Some(ca) => Ok(Authority::from(ca.clone())),
-        None => Ca::generate(chain::OWN_NAME, Curve::P256, flags.ca_validity.get(), now)
-            .map(Authority::from),
+        None => issuer::generate_ca(
+            chain::OWN_NAME,
+            KeyAlgorithm::P256,
+            flags.ca_validity.get(),
+            now,
+        ),
     };
     let mut events = Vec::new();
-    let mut ca_set = match held.ca_set.clone() {
+    let mut ca_set = match grid_cas.ca_set.clone() {
         Some(ca_set) => ca_set,
         None => {
-            events.push(Event::normal(
-                HubEvent::CaCreated,
-                format!("Made the grid's CA. Back up Secret {}.", flags.ca_secret()),
-            ));
-            Authorities::first(successor()?, now, request, advance)
+            let message = format!("Made the grid's CA. Back up Secret {}.", flags.ca_secret());
+            events.push(Event::normal(HubEvent::CaCreated, message));
+            rotation::first(object, successor()?, now)
         }
     };
-    let newest = ca_set.next.as_ref().unwrap_or(&ca_set.signing);
-    let is_ours_to_replace =
-        flags.existing_ca_secret.is_none() && newest.certificates.iter().all(chain::is_own);
-    if !is_ours_to_replace && ca_set.state.is_pending(request) {
-        ca_set.state.request = request.map(Into::into);
-        let message = match flags.existing_ca_secret {
-            Some(_) => {
-                "The CA is the existingCaSecret, which only its owner replaces. Put a new one there."
-            }
-            None => NOT_OURS,
-        };
-        events.push(Event::warning(IssuingEvent::CaRequestIgnored, message));
-    }
 
     let before = ca_set.bundle();
-    let Waiting {
-        late,
-        gate,
-        changes_at,
-    } = waiting(&ca_set, &held, flags, snapshot, invites, now);
+    let waiting = waiting(&ca_set, &grid_cas, flags, snapshot, invites, now);
     let signing = ca_set
         .signing
         .signer
         .as_ref()
-        .map(|ca| held.reviews.signing(ca));
+        .map(|ca| grid_cas.reviews.signing(ca));
     let first_to_expire = signing.as_ref().map(|ca| chain::first_to_expire(&ca.chain));
-    let facts = Facts {
+    let request_refusal = request_refusal(&ca_set, flags);
+    let is_wanted = |ca: &Authority| grid_cas.existing.is_none() || ca.signer == grid_cas.existing;
+    let is_unusable = |ca: &Authority| ca.signer.iter().any(|ca| grid_cas.reviews.is_unusable(ca));
+    let inputs = rotation::Inputs {
         now,
         min_overlap: flags.min_overlap.get(),
-        request,
-        advance,
         due: first_to_expire
-            .filter(|_| is_ours_to_replace)
+            .filter(|_| request_refusal.is_none())
             .map(schedule::fifth_left),
-        gate,
         trusting_deadline: first_to_expire.map(schedule::tenth_left),
-        reissuing_deadline: ca_set.previous_expiry(),
+        gate: waiting.gate,
+        waiting_for: waiting.late,
+        request_refusal,
+        // A CA that turns out to be unusable during `Trusting` must not begin to sign.
+        is_paused: ca_set
+            .next
+            .iter()
+            .any(|next| is_wanted(next) && is_unusable(next)),
+        is_wanted: &is_wanted,
+        successor: &successor,
     };
-    let is_wanted = |ca: &Authority| held.existing.is_none() || ca.signer == held.existing;
-    // A CA that turns out to be unusable during `Trusting` must not begin to sign.
-    let is_unusable = |ca: &Ca| held.reviews.is_unusable(ca);
-    let is_held_back = ca_set
-        .next
-        .as_ref()
-        .is_some_and(|next| is_wanted(next) && next.signer.iter().any(is_unusable));
-    let progress = if is_held_back {
-        Progress::default()
-    } else {
-        ca_set.advance(&facts, is_wanted, successor)?
-    };
-    events.extend(
-        progress
-            .began
-            .into_iter()
-            .flat_map(|cause| stages::events(ca_set.state.stage, cause, late.as_deref())),
-    );
-
-    let namespace = object.metadata.namespace.as_deref().unwrap_or_default();
-    let kept = snapshot.kept.as_deref();
-    let mut secret = kept
-        .cloned()
-        .unwrap_or_else(|| new_secret(namespace, flags.ca_secret(), names::TLS_SECRET_TYPE));
-    secret.claim(&names::owner("GridCA", namespace, GRID_CA));
-    if ca_set.state.stage != Stage::Stable {
-        keep_foreign_key(&mut secret, flags);
-    }
-    secret.put_authorities(&ca_set);
-    match held.reviews.parents(&ca_set) {
-        parents if parents.is_empty() => secret.remove(PARENTS),
-        parents => secret.put(PARENTS, parents.to_pem()),
-    }
-    let after = ca_set.bundle();
-    let retired = before
-        .iter()
-        .filter(|ca| !after.contains(ca))
-        .map(|ca| ca.fingerprint());
-    let retired: Vec<_> = retired
-        .chain(
-            kept.and_then(|kept| kept.annotation(RETIRED))
-                .unwrap_or_default()
-                .split_whitespace(),
-        )
-        .take(32)
-        .collect();
-    secret.set_annotation(
-        RETIRED,
-        Some(retired.join(" "))
-            .filter(|list| !list.is_empty())
-            .as_deref(),
-    );
-    if kept != Some(&secret) {
+    let step = rotation::advance(object, &mut ca_set, inputs)?;
+    let secret = ca_secret(flags, object, snapshot, &grid_cas, &ca_set, &before);
+    if snapshot.kept.as_deref() != Some(&secret) {
+        events.extend(step.events);
         return Ok(Plan::Save(secret.into(), events));
     }
 
-    let shown = object
+    let existing = object
         .status
         .as_ref()
         .and_then(|status| status.ca_rotation.as_ref());
-    let status = stages::status(&ca_set, progress, late, shown, now);
-    let signing = ca_set
-        .signing
-        .signer
-        .as_ref()
-        .map(|ca| held.reviews.signing(ca));
-    let not_after = signing.as_ref().map(chain::SigningCa::not_after);
-    let ready = ready(&ca_set, &held, flags, snapshot, now);
+    let status = rotation::status(&ca_set, &step, existing, now);
     let progressing = match ca_set.state.stage {
         Stage::Stable => DesiredCondition::new_false(
             Progressing,
@@ -183,24 +125,72 @@ pub fn decide(
             status.to_string(),
         ),
     };
-    let report = Report::new([ready, progressing])
-        .field(
-            "sha256",
-            signing
-                .as_ref()
-                .map(|signing| signing.ca.certificate().fingerprint()),
-        )
-        .field("notAfter", not_after)
-        .field("caRotation", &status);
-    let wakes = [progress.wake_at, changes_at, not_after]
+    let not_after = signing.as_ref().map(chain::SigningCa::not_after);
+    let patch = StatusPatch {
+        conditions: vec![ready(&ca_set, &grid_cas, flags, snapshot, now), progressing],
+        fields: GridCaFields {
+            sha256: signing.map(|it| it.ca.certificate().fingerprint().to_owned()),
+            not_after,
+            ca_rotation: Some(status),
+        },
+    };
+    let times = [step.progress.wake_at, waiting.changes_at, not_after]
         .into_iter()
-        .flatten()
-        .chain(snapshot.dates());
+        .flatten();
     Ok(Plan::Report(
-        report,
-        Some(status),
-        Next::earliest(now, wakes),
+        patch.into(),
+        earliest_after(now, times.chain(snapshot.dates())),
     ))
+}
+
+/// The answer to a request for a rotation, if the newest CA is not the signer's to replace.
+fn request_refusal(ca_set: &Authorities, flags: &Flags) -> Option<&'static str> {
+    if flags.existing_ca_secret.is_some() {
+        return Some(
+            "The CA is the existingCaSecret, which only its owner replaces. Put a new one there.",
+        );
+    }
+    let newest = ca_set.next.as_ref().unwrap_or(&ca_set.signing);
+    (!newest.certificates.iter().all(chain::is_own)).then_some(NOT_OURS)
+}
+
+/// The signer's Secret, holding `ca_set`. `before` are the CAs that it had until now.
+fn ca_secret(
+    flags: &Flags,
+    object: &GridCA,
+    snapshot: &Snapshot,
+    grid_cas: &GridCas,
+    ca_set: &Authorities,
+    before: &Bundle,
+) -> Secret {
+    let namespace = object.metadata.namespace.as_deref().unwrap_or_default();
+    let existing = snapshot.kept.as_deref();
+    let blank = || new_secret(namespace, flags.ca_secret(), names::TLS_SECRET_TYPE);
+    let mut secret = existing.cloned().unwrap_or_else(blank);
+    Owner::of(object).claim(&mut secret);
+    if ca_set.state.stage != Stage::Stable {
+        keep_foreign_key(&mut secret, flags);
+    }
+    secret.put_authorities(ca_set);
+    match grid_cas.reviews.parents(ca_set) {
+        parents if parents.is_empty() => secret.remove(PARENTS),
+        parents => secret.put(PARENTS, parents.to_pem()),
+    }
+    let after = ca_set.bundle();
+    let just_retired = before
+        .iter()
+        .filter(|ca| !after.contains(ca))
+        .map(|ca| ca.fingerprint());
+    let earlier = existing
+        .and_then(|it| it.annotation(RETIRED))
+        .unwrap_or_default();
+    let retired: Vec<_> = just_retired
+        .chain(earlier.split_whitespace())
+        .take(32)
+        .collect();
+    let retired = retired.join(" ");
+    secret.set_annotation(RETIRED, Some(retired.as_str()).filter(|it| !it.is_empty()));
+    secret
 }
 
 /// A rotation ends by overwriting `tls.key`. If someone else put that key there, it gets an entry of its own first.
@@ -215,26 +205,26 @@ fn keep_foreign_key(secret: &mut Secret, flags: &Flags) {
 
 fn ready(
     ca_set: &Authorities,
-    held: &Held,
+    grid_cas: &GridCas,
     flags: &Flags,
     snapshot: &Snapshot,
     now: Timestamp,
 ) -> DesiredCondition {
-    let signing = match (held.signer(ca_set, now), &held.refusal) {
+    let signing = match (grid_cas.signer(ca_set, now), &grid_cas.refusal) {
         (Ok(signing), None) => signing,
-        (Err(trouble), None) => return unready(trouble),
-        (Ok(_), Some(Trouble(reason, message))) => {
+        (Err(error), None) => return unready(error),
+        (Ok(_), Some(CaError(reason, message))) => {
             return DesiredCondition::new_false(
                 Ready,
                 *reason,
                 format!("{message} The CA in use goes on signing."),
             );
         }
-        (Err(Trouble(reason, expired)), Some(Trouble(_, message))) => {
+        (Err(CaError(reason, expired)), Some(CaError(_, message))) => {
             return DesiredCondition::new_false(Ready, reason, format!("{expired} {message}"));
         }
     };
-    if let Some(Trouble(reason, cause)) = held.reviews.trouble(&signing.ca) {
+    if let Some(CaError(reason, cause)) = grid_cas.reviews.error(&signing.ca) {
         let name = flags
             .existing_ca_secret
             .as_deref()
@@ -262,7 +252,7 @@ fn ready(
     DesiredCondition::new_true(Ready, message)
 }
 
-fn unready(Trouble(reason, message): Trouble) -> DesiredCondition {
+fn unready(CaError(reason, message): CaError) -> DesiredCondition {
     DesiredCondition::new_false(Ready, reason, message)
 }
 
@@ -275,7 +265,7 @@ struct Waiting {
 
 fn waiting(
     ca_set: &Authorities,
-    held: &Held,
+    grid_cas: &GridCas,
     flags: &Flags,
     snapshot: &Snapshot,
     invites: &[Arc<SiteInvite>],
@@ -290,7 +280,7 @@ fn waiting(
         .signer
         .as_ref()
         .map_or("", |ca| ca.certificate().fingerprint());
-    let bundle = held.reviews.bundle(ca_set).sha256();
+    let bundle = grid_cas.reviews.bundle(ca_set).sha256();
     for site in snapshot
         .records
         .iter()
@@ -347,84 +337,5 @@ fn waiting(
         late: (!late.is_empty()).then(|| names::listed(&late)),
         gate,
         changes_at: ends.into_iter().min(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::Parser;
-    use jiff::SignedDuration;
-
-    use super::*;
-
-    const HOUR: SignedDuration = SignedDuration::from_hours(1);
-
-    #[derive(Parser)]
-    struct Command {
-        #[command(flatten)]
-        flags: Flags,
-    }
-
-    fn holding(ca: &Ca) -> Secret {
-        let mut secret = Secret::default();
-        secret.put("tls.crt", ca.certificate().to_pem());
-        secret.put("tls.key", ca.key().to_pem());
-        secret
-    }
-
-    /// The signer's Secret after five reconciles, a day apart.
-    fn settle(kept: Secret, existing: &Ca, start: Timestamp) -> Secret {
-        let flags = Command::parse_from([
-            "signer",
-            "--url=https://hub",
-            "--existing-ca-secret=company",
-        ])
-        .flags;
-        let object = GridCA::new(GRID_CA, shared_api::hub::GridCASpec {});
-        let existing = Some(holding(existing).into());
-        let mut snapshot = Snapshot {
-            kept: Some(kept.into()),
-            existing,
-            earlier: None,
-            records: Vec::new(),
-        };
-        for day in 0..5 {
-            if let Plan::Save(secret, _) =
-                decide(&flags, &object, &snapshot, &[], start + HOUR * 25 * day).unwrap()
-            {
-                snapshot.kept = Some(secret.into());
-            }
-        }
-        Arc::unwrap_or_clone(snapshot.kept.unwrap())
-    }
-
-    #[test]
-    fn a_key_that_someone_else_put_in_the_signers_copy_outlasts_the_rotation() {
-        let now = Timestamp::now();
-        let [found, existing] = ["found", "given"]
-            .map(|name| Ca::generate(name, Curve::P256, HOUR * 9000, now).unwrap());
-        let secret = settle(holding(&found), &existing, now);
-        assert_eq!(
-            secret.authorities().unwrap().bundle(),
-            existing.certificate().clone().into()
-        );
-        let kept = secret.bytes(&format!(
-            "found-{:.8}.pem",
-            found.certificate().fingerprint()
-        ));
-        assert_eq!(Ca::from_pem(kept, kept), Ok(found));
-    }
-
-    #[test]
-    fn a_next_ca_that_no_client_accepts_never_begins_to_sign() {
-        let now = Timestamp::now();
-        let signing = Ca::generate("signing", Curve::P256, HOUR * 9000, now).unwrap();
-        let expired = Ca::generate("expired", Curve::P256, HOUR, now - HOUR * 2).unwrap();
-        let mut ca_set = Authorities::first(signing.into(), now, None, None);
-        ca_set.state.stage = Stage::Trusting;
-        ca_set.next = Some(expired.clone().into());
-        let mut kept = Secret::default();
-        kept.put_authorities(&ca_set);
-        assert_eq!(settle(kept, &expired, now).authorities(), Ok(ca_set));
     }
 }

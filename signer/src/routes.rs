@@ -3,18 +3,21 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use kube::{Api, Resource};
+use operator::{ApiError, ApiExt, Manager, lock};
 use pki::{Certificate, Csr, Site};
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use protocol::wire::{self, Issued, Trust, TrustReport, code};
-use scaffold::{Context, Event, Objects, StoreError, lock};
 use serde_json::{Value, json};
+use shared_api::Event;
+use shared_api::hub::{GRID_CA, GridCA};
 use shared_api::hub::{SiteEnrollment, SiteEnrollmentSpec as Record, SiteInvite, SiteState};
 use shared_api::reasons::hub::{self as reasons, HubEvent};
-use shared_api::{MetadataExt, names};
+use tls_secrets::Owner;
 
 use crate::admit::{self, Caller, Refusal};
+use crate::hub::Hub;
 use crate::serving::Issuer;
-use crate::watch::Hub;
 
 /// How often a request starts over after another has changed the record first.
 const TRIES: usize = 8;
@@ -29,8 +32,8 @@ const RULED_OUT: Refusal = Refusal::new(
 pub struct Requests(Family<[(&'static str, &'static str); 2], Counter>);
 
 impl Requests {
-    pub fn register(ctx: &Context) -> Self {
-        Self(ctx.metric(
+    pub fn register(manager: &Manager) -> Self {
+        Self(manager.metric(
             "gridtls_signer_requests",
             "Requests, by route and by `ok` or error code",
             Family::default(),
@@ -56,8 +59,8 @@ impl From<Refusal> for Failure {
     }
 }
 
-impl From<StoreError> for Failure {
-    fn from(error: StoreError) -> Self {
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
         if error.is_conflict() {
             Self::Conflict
         } else {
@@ -86,7 +89,7 @@ pub async fn answer(hub: &Hub, call: &Call<'_>) -> Result<Value, Refusal> {
     let route = Route {
         hub,
         issuer,
-        records: hub.ctx.store().namespaced(hub.ctx.namespace()),
+        records: Api::default_namespaced(hub.manager.client()),
     };
     for _ in 0..TRIES {
         let outcome = match call.route {
@@ -110,35 +113,31 @@ pub async fn answer(hub: &Hub, call: &Call<'_>) -> Result<Value, Refusal> {
 struct Route<'a> {
     hub: &'a Hub,
     issuer: Arc<Issuer>,
-    records: Objects<SiteEnrollment>,
+    records: Api<SiteEnrollment>,
 }
 
 impl Route<'_> {
     async fn enroll(&self, call: &Call<'_>) -> Result<Issued, Failure> {
         let token = pki::sha256_hex(call.token.ok_or(Refusal::INVALID_TOKEN)?);
         let csr = csr(call.body)?;
-        let ctx = &self.hub.ctx;
+        let manager = &self.hub.manager;
         let site = self
             .hub
             .tokens
-            .site(ctx, &token)
+            .site(manager, &token)
             .await
             .map_err(Failure::Internal)?
             .ok_or(Refusal::INVALID_TOKEN)?;
-        let invites = ctx.store().namespaced::<SiteInvite>(ctx.namespace());
-        let (invite, held) = tokio::try_join!(invites.get(&site), self.records.get(&site))?;
+        let invites = Api::<SiteInvite>::default_namespaced(manager.client());
+        let (invite, existing) = tokio::try_join!(invites.read(&site), self.records.read(&site))?;
         let (before, key) = (
-            held.as_ref().map(|held| &held.spec),
+            existing.as_ref().map(|existing| &existing.spec),
             csr.public_key().sha256(),
         );
         let now = after(before);
         let record = admit::enroll(invite.as_ref(), before, &token, &key, now)?;
-        let mut object = held.unwrap_or_else(|| SiteEnrollment::new(&site, Record::default()));
-        object.claim(&names::owner(
-            "GridCA",
-            ctx.namespace(),
-            shared_api::hub::GRID_CA,
-        ));
+        let mut object = existing.unwrap_or_else(|| SiteEnrollment::new(&site, Record::default()));
+        Owner::named::<GridCA>(manager.namespace(), GRID_CA).claim(&mut object);
         self.grant(object, record, &csr, now, HubEvent::Enrolled)
             .await
     }
@@ -154,21 +153,27 @@ impl Route<'_> {
         }
         let (site, caller) = self.caller(call)?;
         let csr = csr(call.body)?;
-        let mut held = self.record(&site).await?;
-        let record = admit::renew(&held.spec, &caller, &csr.public_key().sha256())?;
+        let mut existing = self.record(&site).await?;
+        let record = admit::renew(&existing.spec, &caller, &csr.public_key().sha256())?;
         if record.state == SiteState::Active {
-            let now = after(Some(&held.spec)).max(later(caller.issued_at));
-            return self.grant(held, record, &csr, now, HubEvent::Renewed).await;
+            let now = after(Some(&existing.spec)).max(later(caller.issued_at));
+            return self
+                .grant(existing, record, &csr, now, HubEvent::Renewed)
+                .await;
         }
-        held.spec = record;
-        let frozen = self.records.save(&held).await?;
+        existing.spec = record;
+        let frozen = self.save(&existing).await?;
         let message = format!(
             "The old key {} asked to renew, so a copy of it is in use. Find the copy, then invite the site again with replace: true.",
             caller.key_sha256
         );
         self.hub
-            .ctx
-            .emit(&frozen, Event::warning(reasons::Site::Frozen, message))
+            .manager
+            .recorder()
+            .publish(
+                Event::warning(reasons::Site::Frozen, message),
+                frozen.object_ref(&()),
+            )
             .await;
         Err(Refusal::STALE_KEY.into())
     }
@@ -185,11 +190,11 @@ impl Route<'_> {
             code::INVALID_REQUEST,
             "expected heldSha256 and leafSha256, in hex",
         ))?;
-        let mut held = self.record(&site).await?;
-        let record = admit::report(&held.spec, &caller, &said, Timestamp::now())?;
-        if record != held.spec {
-            held.spec = record;
-            self.hub.records.absorb(self.records.save(&held).await?);
+        let mut existing = self.record(&site).await?;
+        let record = admit::report(&existing.spec, &caller, &said, Timestamp::now())?;
+        if record != existing.spec {
+            existing.spec = record;
+            self.save(&existing).await?;
         }
         Ok(Trust {
             ca_bundle: self.issuer.bundle.to_pem(),
@@ -234,20 +239,19 @@ impl Route<'_> {
             issuer_sha256,
             ..record
         };
-        let object = self.records.save(&object).await?;
-        self.hub.records.absorb(object.clone());
-        let (ctx, id) = (
-            self.hub.ctx.clone(),
-            object.metadata.uid.clone().unwrap_or_default(),
-        );
+        let object = self.save(&object).await?;
+        let id = object.metadata.uid.clone().unwrap_or_default();
+        let recorder = self.hub.manager.recorder();
         let message = format!(
             "Issued identity {}, valid until {}.",
             leaf.fingerprint(),
             leaf.not_after()
         );
-        self.hub
-            .ctx
-            .spawn(async move { ctx.emit(&object, Event::normal(event, message)).await });
+        self.hub.manager.spawn(async move {
+            recorder
+                .publish(Event::normal(event, message), object.object_ref(&()))
+                .await
+        });
         Ok(Issued {
             id,
             certificate: chain.to_pem(),
@@ -279,8 +283,17 @@ impl Route<'_> {
         Ok((site.name, Caller::new(leaf, issuer)))
     }
 
+    async fn save(&self, record: &SiteEnrollment) -> Result<SiteEnrollment, ApiError> {
+        let saved = self
+            .records
+            .save(&self.hub.manager.post_params(), record)
+            .await?;
+        self.hub.records.record_write(saved.clone());
+        Ok(saved)
+    }
+
     async fn record(&self, site: &str) -> Result<SiteEnrollment, Failure> {
-        Ok(self.records.get(site).await?.ok_or(Refusal::identity(
+        Ok(self.records.read(site).await?.ok_or(Refusal::identity(
             "this site is not on record; it needs an invite",
         ))?)
     }

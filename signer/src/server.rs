@@ -13,9 +13,9 @@ use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use operator::lock;
 use pki::Certificate;
 use protocol::wire::{self, Problem, code};
-use scaffold::lock;
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
@@ -24,8 +24,8 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use crate::admit::Refusal;
+use crate::hub::Hub;
 use crate::routes::{self, Call};
-use crate::watch::Hub;
 
 /// Half of the usual limit on open files.
 const MOST_CONNECTIONS: usize = 512;
@@ -41,7 +41,7 @@ pub async fn serve(hub: &Arc<Hub>, listener: TcpListener) -> anyhow::Result<()> 
     loop {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,
-            () = hub.ctx.stopping() => break,
+            () = hub.manager.stopping() => break,
         };
         match accepted {
             Ok((stream, from)) => {

@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
+use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
+use kube::runtime::controller::Action;
+use operator::{Error, Retries, Singleton, lock, requeue_at};
 use pki::tls::Clients;
 use pki::{Bundle, Certificate, LeafSpec, schedule};
 use rustls::ServerConfig;
-use scaffold::{Next, lock};
+use shared_api::earliest_after;
 
 use crate::Flags;
 use crate::authority::chain::{self, SigningCa};
-use crate::watch::Hub;
+use crate::hub::Hub;
 
 const LONGEST_LIFE: SignedDuration = SignedDuration::from_hours(720);
 
@@ -18,7 +21,7 @@ const LONGEST_LIFE: SignedDuration = SignedDuration::from_hours(720);
 pub struct Serving {
     /// Absent while the replica is unready.
     pub issuer: Option<Arc<Issuer>>,
-    /// It outlasts the issuer, so that a site is told of the trouble and not just cut off.
+    /// It outlasts the issuer, so that a site is told of the error and not just cut off.
     pub tls: Option<(Certificate, Arc<ServerConfig>)>,
 }
 
@@ -31,71 +34,94 @@ pub struct Issuer {
     pub bundle: Bundle,
 }
 
-/// Follows the CA, renews the serving certificate, and sets readiness.
-pub async fn keep(hub: &Hub) -> anyhow::Result<()> {
-    let pass = async |_| {
-        let now = Timestamp::now();
-        let issuer = issuer(hub, now).map(Arc::new);
-        let mut serving = lock(&hub.serving);
-        let bundle =
-            |issuer: &Option<Arc<Issuer>>| issuer.as_ref().map(|issuer| issuer.bundle.clone());
-        let before = std::mem::replace(&mut serving.issuer, issuer.as_ref().ok().cloned());
-        let is_new_bundle = bundle(&before) != bundle(&serving.issuer);
-        if is_new_bundle {
-            hub.invites
-                .keys()
-                .into_iter()
-                .for_each(|key| hub.queues.invites.wake(key));
+struct Context {
+    hub: Arc<Hub>,
+    retries: Retries<Singleton>,
+}
+
+/// The `Controller` that follows the CA, renews the serving certificate, and sets readiness.
+pub async fn run(hub: Arc<Hub>) {
+    let ctx = Arc::new(Context {
+        retries: Retries::new(&hub.manager, "ServingCertificate"),
+        hub: hub.clone(),
+    });
+    Singleton::controller(hub.manager.namespace())
+        .reconcile_all_on(hub.authority_changes())
+        .run(reconcile, error_policy, ctx.clone())
+        .for_each(async |result| drop(ctx.retries.finish(result)))
+        .await;
+}
+
+async fn reconcile(singleton: Arc<Singleton>, ctx: Arc<Context>) -> Result<Action, Error> {
+    let _timer = ctx.retries.start(&singleton).await;
+    let hub = &ctx.hub;
+    let now = Timestamp::now();
+    let issuer = issuer(hub, now).map(Arc::new);
+    let mut serving = lock(&hub.serving);
+    let before = std::mem::replace(&mut serving.issuer, issuer.as_ref().ok().cloned());
+    let is_new_bundle =
+        before.as_ref().map(|it| &it.bundle) != serving.issuer.as_ref().map(|it| &it.bundle);
+    if is_new_bundle {
+        hub.bundle_changed.send_replace(());
+    }
+    let signing = match issuer {
+        Ok(issuer) => issuer.signing.clone(),
+        Err(cause) => {
+            tracing::warn!("not ready: {cause}");
+            hub.manager.set_ready(Err(cause));
+            return Ok(requeue_at(earliest_after(now, hub.authority().dates())));
         }
-        let signing = match issuer {
-            Ok(issuer) => issuer.signing.clone(),
-            Err(cause) => {
-                tracing::warn!("not ready: {cause}");
-                hub.ctx.set_ready(Err(cause));
-                return Ok(Next::Rest);
-            }
-        };
-        let is_good = |leaf: &Certificate| {
-            leaf.issued_by(signing.ca.certificate()) && now < schedule::identity_due(leaf)
-        };
-        // Other parents may allow other names, or end sooner.
-        if is_new_bundle || !serving.tls.as_ref().is_some_and(|(leaf, _)| is_good(leaf)) {
-            let pair = signing.issue_pair(&spec(&signing, &hub.flags, now), now)?;
-            serving.tls = Some((
-                pair.leaf().clone(),
-                pki::tls::server_config(&pair, Clients::VerifiedByCaller)?,
-            ));
-        }
-        hub.ctx.set_ready(Ok(()));
-        let due = serving
-            .tls
-            .as_ref()
-            .map(|(leaf, _)| schedule::identity_due(leaf));
-        Ok(Next::earliest(
-            now,
-            due.into_iter().chain([signing.not_after()]),
-        ))
     };
-    hub.queues
-        .serving
-        .run(&hub.ctx, "ServingCertificate", 1, pass)
-        .await
+    let is_good = |leaf: &Certificate| {
+        leaf.issued_by(signing.ca.certificate()) && now < schedule::identity_due(leaf)
+    };
+    // Other parents may allow other names, or end sooner.
+    if is_new_bundle || !serving.tls.as_ref().is_some_and(|(leaf, _)| is_good(leaf)) {
+        serving.tls = Some(server_config(&signing, &hub.flags, now)?);
+    }
+    hub.manager.set_ready(Ok(()));
+    let due = serving
+        .tls
+        .as_ref()
+        .map(|(leaf, _)| schedule::identity_due(leaf));
+    Ok(requeue_at(earliest_after(
+        now,
+        due.into_iter().chain([signing.not_after()]),
+    )))
+}
+
+fn error_policy(singleton: Arc<Singleton>, error: &Error, ctx: Arc<Context>) -> Action {
+    let expiry = lock(&ctx.hub.serving)
+        .tls
+        .as_ref()
+        .map(|(leaf, _)| leaf.not_after());
+    ctx.retries.backoff(&singleton, error, expiry)
+}
+
+fn server_config(
+    signing: &SigningCa,
+    flags: &Flags,
+    now: Timestamp,
+) -> anyhow::Result<(Certificate, Arc<ServerConfig>)> {
+    let pair = signing.issue_pair(&spec(signing, flags, now), now)?;
+    let config = pki::tls::server_config(&pair, Clients::VerifiedByCaller)?;
+    Ok((pair.leaf().clone(), config))
 }
 
 fn issuer(hub: &Hub, now: Timestamp) -> Result<Issuer, String> {
-    let held = hub
+    let grid_cas = hub
         .authority()
         .validate(&hub.flags, now)
-        .map_err(|trouble| trouble.1)?;
-    let ca_set = held
+        .map_err(|error| error.1)?;
+    let ca_set = grid_cas
         .ca_set
         .as_ref()
         .ok_or("the grid's CA is not made yet")?;
-    let signing = held.signer(ca_set, now).map_err(|trouble| trouble.1)?;
+    let signing = grid_cas.signer(ca_set, now).map_err(|error| error.1)?;
     Ok(Issuer {
         signing,
         issuers: ca_set.bundle(),
-        bundle: held.reviews.bundle(ca_set),
+        bundle: grid_cas.reviews.bundle(ca_set),
     })
 }
 

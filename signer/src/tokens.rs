@@ -4,21 +4,23 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use scaffold::{Context, Index, Key, StoreError, lock};
+use kube::api::ListParams;
+use kube::core::DeserializeGuard;
+use kube::{Api, ResourceExt};
+use operator::{Kind, Manager, Reflector, lock};
 use shared_api::hub::{SiteEnrollment, SiteInvite};
 use tokio::time::Instant;
 
 /// Lists of the invites are this far apart, and ten times as far as the last one took.
 const LIST_PAUSE: Duration = Duration::from_millis(200);
 
-/// Cheap to clone.
-#[derive(Clone, Default)]
-pub struct Tokens(Arc<Shared>);
+/// Sites, by the digests of their tokens.
+type Sites = Arc<Mutex<HashMap<String, String>>>;
 
-#[derive(Default)]
-struct Shared {
-    /// Token digests, by site and by whether an invite has them. The record has one after its invite is deleted.
-    watched: Mutex<Index<(String, bool), String>>,
+pub struct Tokens {
+    invited: Sites,
+    /// A record still has the digest after its invite is deleted.
+    enrolled: Sites,
     listed: tokio::sync::Mutex<Option<Listed>>,
 }
 
@@ -30,20 +32,12 @@ struct Listed {
 }
 
 impl Tokens {
-    pub fn invite_changed(&self, key: &Key, _: Option<&SiteInvite>, invite: Option<&SiteInvite>) {
-        self.set((key.name().into(), true), invite.and_then(digest));
-    }
-
-    pub fn record_changed(
-        &self,
-        key: &Key,
-        _: Option<&SiteEnrollment>,
-        record: Option<&SiteEnrollment>,
-    ) {
-        self.set(
-            (key.name().into(), false),
-            record.map(|record| &record.spec.token_sha256),
-        );
+    pub fn index(invites: &Reflector<SiteInvite>, records: &Reflector<SiteEnrollment>) -> Self {
+        Self {
+            invited: index(invites, digest),
+            enrolled: index(records, |record| Some(&record.spec.token_sha256)),
+            listed: Default::default(),
+        }
     }
 
     /// The site whose invite or record has that token.
@@ -52,18 +46,19 @@ impl Tokens {
     /// token therefore waits for a fresh list, which all that wait share.
     pub async fn site(
         &self,
-        ctx: &Context,
+        manager: &Manager,
         token_sha256: &String,
     ) -> anyhow::Result<Option<String>> {
-        if let Some((site, _)) = lock(&self.0.watched).holders(token_sha256).next() {
-            return Ok(Some(site.clone()));
+        let watched = |sites: &Sites| lock(sites).get(token_sha256).cloned();
+        if let Some(site) = watched(&self.invited).or_else(|| watched(&self.enrolled)) {
+            return Ok(Some(site));
         }
         let arrived = Instant::now();
-        let mut listed = self.0.listed.lock().await;
+        let mut listed = self.listed.lock().await;
         if listed.as_ref().is_none_or(|listed| listed.began < arrived) {
             tokio::time::sleep_until(listed.as_ref().map_or(arrived, |listed| listed.next)).await;
             let began = Instant::now();
-            let sites = list(ctx)
+            let sites = list(manager)
                 .await
                 .inspect_err(|error| tracing::warn!("{error}"))
                 .ok();
@@ -80,12 +75,27 @@ impl Tokens {
             .get(token_sha256)
             .cloned())
     }
+}
 
-    fn set(&self, holder: (String, bool), digest: Option<&String>) {
-        let mut watched = lock(&self.0.watched);
-        watched.retain(&holder, |held| Some(held) == digest);
-        digest.map(|digest| watched.add(&holder, digest.clone()));
-    }
+fn index<K: Kind>(objects: &Reflector<K>, digest: fn(&K) -> Option<&String>) -> Sites {
+    let index = Sites::default();
+    let shared = index.clone();
+    objects.on_change(move |change| {
+        let mut sites = lock(&shared);
+        if let Some(old) = &change.old
+            && let Some(digest) = digest(old)
+            && sites.get(digest) == Some(&old.name_any())
+        {
+            sites.remove(digest);
+        }
+        if let Some(new) = &change.new
+            && let Some(digest) = digest(new)
+        {
+            sites.insert(digest.clone(), new.name_any());
+        }
+        true
+    });
+    index
 }
 
 /// The SHA-256 of an invite's token, once it has one.
@@ -93,11 +103,18 @@ pub fn digest(invite: &SiteInvite) -> Option<&String> {
     invite.status.as_ref()?.token_sha256.as_ref()
 }
 
-async fn list(ctx: &Context) -> Result<HashMap<String, String>, StoreError> {
+async fn list(manager: &Manager) -> kube::Result<HashMap<String, String>> {
+    let api = Api::<DeserializeGuard<SiteInvite>>::default_namespaced(manager.client());
+    let mut params = ListParams::default().limit(100);
     let mut sites = HashMap::new();
-    let invites = ctx.store().namespaced::<SiteInvite>(ctx.namespace());
-    invites
-        .list(|invite| sites.extend(digest(&invite).cloned().zip(invite.metadata.name)))
-        .await?;
-    Ok(sites)
+    loop {
+        let page = api.list(&params).await?;
+        for invite in page.items.into_iter().filter_map(|it| it.0.ok()) {
+            sites.extend(digest(&invite).cloned().zip(invite.metadata.name));
+        }
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(sites);
+        }
+    }
 }

@@ -1,12 +1,13 @@
 //! IngressTLS: a wildcard certificate that is issued here and delivered to a guest cluster.
 
 mod access;
-mod act;
+mod controller;
 mod decide;
 mod guest;
 mod kubeconfig;
-mod leftovers;
+pub mod leftovers;
 mod observe;
 mod router;
+mod sync_task;
 
-pub use act::run;
+pub use controller::run;

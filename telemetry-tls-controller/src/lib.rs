@@ -1,18 +1,22 @@
 //! Keeps the Secrets and bundles of TelemetryTLS, and the certificate of IngressTLS.
 
-mod cert_manager;
+mod caches;
+mod cleanup;
+mod conflicts;
 mod ingress;
+mod owned;
 mod telemetry;
-mod watch;
 mod write;
 
+use std::sync::Arc;
+
 use clap::{ArgAction, Args};
-use scaffold::Context;
+use operator::Manager;
 
 pub use telemetry::stages::gate;
 
-/// How many objects of one kind are worked on at once.
-const WORKERS: usize = 8;
+/// How many objects of one kind are reconciled at once.
+const CONCURRENCY: u16 = 8;
 
 #[derive(Args, Clone, Debug)]
 pub struct Flags {
@@ -26,11 +30,12 @@ pub struct Flags {
 }
 
 /// Runs for as long as this replica leads.
-pub async fn run(ctx: Context, flags: Flags) -> anyhow::Result<()> {
-    let watches = watch::Watches::start(&ctx, &flags).await;
-    tokio::try_join!(
-        telemetry::run(&ctx, &flags, &watches),
-        ingress::run(&ctx, &watches)
-    )
-    .map(drop)
+pub async fn run(manager: Manager, flags: Flags) -> anyhow::Result<()> {
+    let caches = Arc::new(caches::Caches::start(manager, flags.ingress).await);
+    tokio::join!(
+        telemetry::run(caches.clone(), flags.cluster_domain),
+        ingress::run(caches.clone()),
+        cleanup::run(caches),
+    );
+    Ok(())
 }

@@ -1,260 +1,304 @@
 //! The writes that a plan can hold, and carrying them out.
 
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Mutex;
+
+use issuer::cert_manager::{self, Certificate, CertificateWrite};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::Resource;
-use kube::api::ObjectMeta;
-use scaffold::{Context, Event, Key, Next, Reader, StoreError};
-use shared_api::names::annotation;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference, Secret};
+use kube::api::{ObjectMeta, Patch};
+use kube::runtime::controller::Action;
+use kube::{Resource, ResourceExt};
+use operator::{ApiError, Error, Kind, Reader, lock, requeue_at};
+use serde::Serialize;
+use serde_json::json;
+use shared_api::ConditionType::{BundlePublished, Issued};
 use shared_api::reasons::issuing::{Issuing, IssuingEvent};
-use shared_api::{ConditionType, DesiredCondition, MetadataExt};
+use shared_api::{DesiredCondition, Event};
+use tls_secrets::Owner;
 
-use crate::cert_manager::{self, Certificate};
+use crate::caches::{Caches, Readers};
+use crate::conflicts::{Fields, WriteHistory, describe};
+use crate::owned::{Child, ChildKind};
+use crate::telemetry::NewLeaf;
 
-/// On a Secret that is to outlive its owner.
-pub const RETAIN: &str = "gridtls.dev/retain";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Kind {
-    Certificate,
-    ConfigMap,
-    Secret,
-}
-
-pub enum Change {
-    Secret(Box<Secret>),
-    ConfigMap(Box<ConfigMap>),
-    Certificate(Box<Certificate>),
-    /// Asks cert-manager to renew, then stores this Certificate's annotations, which say what for.
-    Renew(Box<Certificate>),
-    Delete(Kind, Box<ObjectMeta>),
-}
-
-pub struct Write {
-    pub change: Change,
-    /// Told once the change is made.
-    pub events: Vec<Event>,
+pub enum Write {
+    /// The Events follow the write.
+    Secret(Box<Secret>, Vec<Event>),
+    /// A Secret whose leaf is yet to be issued.
+    Leaf(Box<NewLeaf>),
+    ConfigMap(Box<ConfigMap>, Option<Event>),
+    Certificate(CertificateWrite),
+    Delete(ChildKind, Box<ObjectMeta>),
 }
 
 impl Write {
-    pub fn new(change: Change, events: impl IntoIterator<Item = Event>) -> Self {
+    pub fn child(&self) -> Child {
+        match self {
+            Self::Secret(secret, _) => Child::of(ChildKind::Secret, &secret.metadata),
+            Self::Leaf(leaf) => Child::of(ChildKind::Secret, &leaf.secret.metadata),
+            Self::ConfigMap(config_map, _) => Child::of(ChildKind::ConfigMap, &config_map.metadata),
+            Self::Certificate(CertificateWrite::Save(it) | CertificateWrite::Renew(it)) => {
+                Child::of(ChildKind::Certificate, &it.metadata)
+            }
+            Self::Delete(kind, meta) => Child::of(*kind, meta),
+        }
+    }
+}
+
+/// The recent writes of each owner, by its ID.
+pub type Histories = Mutex<HashMap<String, HashMap<Child, WriteHistory>>>;
+
+/// Makes the writes of one reconcile. One that fails stops no other, and is not tried twice.
+pub struct Writer<'a> {
+    caches: &'a Caches,
+    readers: &'a Readers<'a>,
+    histories: &'a Histories,
+    owner: Owner,
+    object: ObjectReference,
+    /// A new object's first writes are not worth remembering.
+    is_new: bool,
+    failed: BTreeMap<Child, Failure>,
+}
+
+enum Failure {
+    Refused(String),
+    /// Another program keeps undoing it, so it waits until then.
+    Conflict(String, Timestamp),
+}
+
+impl<'a> Writer<'a> {
+    pub fn new<K: Kind>(
+        caches: &'a Caches,
+        readers: &'a Readers<'a>,
+        histories: &'a Histories,
+        object: &K,
+        is_new: bool,
+    ) -> Self {
+        let owner = Owner::of(object);
         Self {
-            change,
-            events: events.into_iter().collect(),
+            caches,
+            readers,
+            histories,
+            owner,
+            object: object.object_ref(&()),
+            is_new,
+            failed: BTreeMap::new(),
         }
     }
 
-    pub fn delete(kind: Kind, meta: ObjectMeta) -> Self {
-        let message = format!(
-            "Deleted {kind:?} {}, which is no longer asked for.",
-            Key::of(&meta)
-        );
-        Self::new(
-            Change::Delete(kind, meta.into()),
-            [Event::normal(IssuingEvent::Removed, message)],
+    pub fn has_failures(&self) -> bool {
+        !self.failed.is_empty()
+    }
+
+    pub fn has_failed(&self, child: &Child) -> bool {
+        self.failed.contains_key(child)
+    }
+
+    /// Makes the writes in order, and returns whether there were any to try. An error means that the
+    /// API server is away.
+    pub async fn write_all(&mut self, mut writes: Vec<Write>) -> Result<bool, Error> {
+        writes.retain(|write| !self.has_failed(&write.child()));
+        let has_writes = !writes.is_empty();
+        for write in writes {
+            let child = write.child();
+            match self.write(&child, write).await {
+                Ok(()) => {}
+                // The next round reads it again.
+                Err(Error::Api(error)) if error.is_conflict() => tracing::debug!("{error}"),
+                Err(Error::Api(error)) if error.code().is_none() => return Err(error.into()),
+                Err(error) => {
+                    tracing::warn!("{error:#}");
+                    let message = match error {
+                        Error::Api(error) => error.summary(),
+                        error => format!("Cannot issue the certificate of {child}: {error:#}."),
+                    };
+                    self.failed.insert(child, Failure::Refused(message));
+                }
+            }
+        }
+        Ok(has_writes)
+    }
+
+    /// Makes `conditions` false where a write failed, and returns what the reconcile ends in.
+    pub fn finish(
+        self,
+        conditions: &mut [DesiredCondition],
+        mut requeue: Option<Timestamp>,
+    ) -> Result<Action, Error> {
+        let now = Timestamp::now();
+        let mut failed = self.failed;
+        let mut histories = lock(self.histories);
+        if let Some(own) = histories.get_mut(&self.owner.id) {
+            own.retain(|_, history| history.is_remembered(now));
+            for (child, history) in own.iter() {
+                if let Some((message, until)) = history.recent_conflict(now) {
+                    failed
+                        .entry(child.clone())
+                        .or_insert(Failure::Conflict(message.into(), until));
+                }
+            }
+            if own.is_empty() {
+                histories.remove(&self.owner.id);
+            }
+        }
+        let mut is_refused = false;
+        for (child, failure) in failed.into_iter().rev() {
+            let type_ = if child.kind == ChildKind::ConfigMap {
+                BundlePublished
+            } else {
+                Issued
+            };
+            let failure = match failure {
+                Failure::Refused(message) => {
+                    is_refused = true;
+                    DesiredCondition::new_false(type_, Issuing::WriteRefused, message)
+                }
+                Failure::Conflict(message, until) => {
+                    requeue = Some(requeue.map_or(until, |time| time.min(until)));
+                    DesiredCondition::new_false(type_, Issuing::WriterConflict, message)
+                }
+            };
+            if let Some(condition) = conditions.iter_mut().find(|it| it.type_ == type_) {
+                *condition = failure;
+            }
+        }
+        match is_refused {
+            true => Err(Error::Incomplete { by: requeue }),
+            false => Ok(requeue_at(requeue)),
+        }
+    }
+
+    async fn write(&mut self, child: &Child, write: Write) -> Result<(), Error> {
+        let readers = self.readers;
+        let events = match write {
+            Write::Secret(secret, events) => {
+                self.save(&readers.secrets, child, async { Ok((*secret, events)) })
+                    .await?
+            }
+            Write::Leaf(leaf) => self.save(&readers.secrets, child, leaf.issue()).await?,
+            Write::ConfigMap(config_map, event) => {
+                self.save(&readers.config_maps, child, async {
+                    Ok((*config_map, Vec::from_iter(event)))
+                })
+                .await?
+            }
+            Write::Certificate(CertificateWrite::Save(certificate)) => {
+                self.save(&readers.certificates, child, async {
+                    Ok((*certificate, Vec::new()))
+                })
+                .await?
+            }
+            Write::Certificate(CertificateWrite::Renew(certificate)) => {
+                let result = self.renew(&certificate).await;
+                readers.certificates.invalidate(&certificate.metadata);
+                result.map_err(|it| {
+                    ApiError::new::<Certificate>("update", Some(&child.namespace), &child.name, it)
+                })?;
+                let message = format!("Asked cert-manager to renew Certificate {}.", child.name);
+                vec![Event::normal(IssuingEvent::RenewalRequested, message)]
+            }
+            Write::Delete(kind, meta) => {
+                readers.delete(kind, &meta).await?;
+                let message = format!("Deleted {child}, which is no longer asked for.");
+                vec![Event::normal(IssuingEvent::Removed, message)]
+            }
+        };
+        let recorder = self.caches.manager.recorder();
+        for event in events {
+            recorder.publish(event, self.object.clone()).await;
+        }
+        Ok(())
+    }
+
+    /// Saves what `desired` gives, and returns its Events. In a conflict that isn't even awaited, so
+    /// no key is made in vain.
+    async fn save<K: Kind + Resource<Scope = NamespaceResourceScope> + Serialize>(
+        &mut self,
+        reader: &Reader<'_, K>,
+        child: &Child,
+        desired: impl Future<Output = anyhow::Result<(K, Vec<Event>)>>,
+    ) -> Result<Vec<Event>, Error> {
+        let found = reader.get(&child.namespace, &child.name).await?;
+        let is_remembered = found.is_some() || !self.is_new;
+        let found = Fields::of(found.as_deref());
+        let now = Timestamp::now();
+        if is_remembered && self.history(child, |history| history.is_conflict(&found, now)) {
+            let message = describe(
+                &child.to_string(),
+                &self.readers.managed_fields(child).await,
+            );
+            self.history(child, |history| history.conflict = Some(message.clone()));
+            let next_write = self.history(child, |history| history.next_write());
+            if now < next_write {
+                self.failed
+                    .insert(child.clone(), Failure::Conflict(message, next_write));
+                return Ok(Vec::new());
+            }
+        }
+        let (desired, events) = desired.await?;
+        self.caches.owned.expect(child, &self.owner);
+        reader.save(&desired).await?;
+        if is_remembered {
+            self.history(child, |history| {
+                history.record(&found, &Fields::of(Some(&desired)), now)
+            });
+        }
+        Ok(events)
+    }
+
+    fn history<T>(&self, child: &Child, use_it: impl FnOnce(&mut WriteHistory) -> T) -> T {
+        let mut histories = lock(self.histories);
+        use_it(
+            histories
+                .entry(self.owner.id.clone())
+                .or_default()
+                .entry(child.clone())
+                .or_default(),
         )
     }
-}
 
-/// How a plan's writes went, and when to look again.
-pub enum Outcome {
-    /// Each was made or refused, so there is something to report.
-    Done(Next),
-    /// The API server is away. Unlike that of an error, this retry doesn't sleep past an expiry.
-    Unanswered(Next),
-}
-
-/// The object that things are made for.
-pub struct Owner {
-    /// The value of the owner annotation.
-    pub mark: String,
-    meta: ObjectMeta,
-    reference: Option<k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference>,
-}
-
-impl Owner {
-    pub fn of<K: Resource<DynamicType = ()>>(object: &K, mark: String) -> Self {
-        let meta = ObjectMeta {
-            namespace: object.meta().namespace.clone(),
-            uid: object.meta().uid.clone(),
-            ..ObjectMeta::default()
-        };
-        Self {
-            mark,
-            meta,
-            reference: object.owner_ref(&()),
-        }
-    }
-
-    /// Whether the object is this owner's. Its owner reference vouches for one whose annotations were wiped.
-    pub fn owns(&self, object: &impl Resource) -> bool {
-        let is_referred = object
-            .meta()
-            .owner_references
-            .iter()
-            .flatten()
-            .any(|held| Some(&held.uid) == self.meta.uid.as_ref());
-        object.belongs_to(&self.mark)
-            || (is_referred && object.annotation(annotation::OWNER).is_none())
-    }
-
-    /// Whether we wrote the object for this owner under this very name. Nothing else is ever deleted.
-    pub fn wrote(&self, meta: &ObjectMeta) -> bool {
-        is_written_for(&self.mark, meta)
-    }
-
-    /// Marks the object as this owner's, to go with it unless `retain`. No reference crosses a namespace.
-    pub fn adopt(&self, object: &mut impl Resource, retain: bool) {
-        object.claim(&self.mark);
-        let name = Key::of(object.meta()).to_string();
-        object.set_annotation(annotation::WRITTEN_AS, Some(&name));
-        object.set_annotation(RETAIN, retain.then_some("true"));
-        let meta = object.meta_mut();
-        let wanted = self
-            .reference
-            .as_ref()
-            .filter(|_| !retain && meta.namespace == self.meta.namespace);
-        let mut references = meta.owner_references.take().unwrap_or_default();
-        let is_to_us = |kind: &str, name: &str| {
-            self.reference
-                .as_ref()
-                .is_some_and(|us| us.kind == kind && us.name == name)
-        };
-        references.retain(|held| !is_to_us(&held.kind, &held.name) || Some(held) == wanted);
-        references.extend(
-            wanted
-                .filter(|wanted| !references.contains(wanted))
-                .cloned(),
-        );
-        meta.owner_references = (!references.is_empty()).then_some(references);
+    async fn renew(&self, certificate: &Certificate) -> kube::Result<()> {
+        let api = self
+            .readers
+            .certificates
+            .api(&certificate.namespace().unwrap_or_default());
+        let name = certificate.name_any();
+        let params = self.caches.manager.patch_params();
+        let issuing = cert_manager::issuing(certificate, Timestamp::now());
+        api.patch_status(&name, &params, &Patch::Merge(&issuing))
+            .await?;
+        // cert-manager is at work on it by now, so its resourceVersion is no condition to write on.
+        let ObjectMeta {
+            uid, annotations, ..
+        } = &certificate.metadata;
+        let patch = json!({"metadata": {"uid": uid, "annotations": annotations}});
+        api.patch(&name, &params, &Patch::Merge(&patch))
+            .await
+            .map(drop)
     }
 }
 
-/// [`Owner::wrote`], by the value of the owner annotation.
-pub fn is_written_for(owner: &str, meta: &ObjectMeta) -> bool {
-    let value = |key: &str| meta.annotations.as_ref()?.get(key).map(String::as_str);
-    value(annotation::OWNER) == Some(owner)
-        && value(annotation::WRITTEN_AS) == Some(&Key::of(meta).to_string())
-}
-
-/// Whether two objects have the same metadata, but for the note of their name, which an older release didn't write.
-pub fn has_same_metadata(existing: &impl Resource, wanted: &impl Resource) -> bool {
-    let mut existing = existing.meta().clone();
-    let name = Key::of(&existing).to_string();
-    existing
-        .annotations
-        .get_or_insert_default()
-        .entry(annotation::WRITTEN_AS.into())
-        .or_insert(name);
-    existing == *wanted.meta()
-}
-
-/// The reads and writes of one pass.
-pub struct Readers<'a> {
-    pub secrets: Reader<'a, Secret>,
-    pub config_maps: Reader<'a, ConfigMap>,
-    pub certificates: Reader<'a, Certificate>,
-}
-
-impl Readers<'_> {
-    pub async fn metadata(&self, kind: Kind, key: &Key) -> Result<Option<ObjectMeta>, StoreError> {
-        let (namespace, name) = (key.namespace(), key.name());
-        Ok(match kind {
-            Kind::Secret => self
-                .secrets
-                .get(namespace, name)
-                .await?
-                .map(|it| it.metadata.clone()),
-            Kind::ConfigMap => self
-                .config_maps
-                .get(namespace, name)
-                .await?
-                .map(|it| it.metadata.clone()),
-            Kind::Certificate => self
-                .certificates
-                .get(namespace, name)
-                .await?
-                .map(|it| it.metadata.clone()),
-        })
+/// `Issued` for an object whose reconcile could not read what it needs, after publishing that
+/// as an Event. `None` if the API server is away or merely busy.
+pub async fn read_failure<K: Kind>(
+    caches: &Caches,
+    object: &K,
+    error: &ApiError,
+) -> Option<DesiredCondition> {
+    if error.is_transient() {
+        return None;
     }
-
-    /// Makes the writes in order. One that the API server turns down fails its condition in `verdicts`, and stops no other.
-    pub async fn carry_out<K: Resource<DynamicType = ()>>(
-        &self,
-        ctx: &Context,
-        object: &K,
-        writes: Vec<Write>,
-        verdicts: &mut [DesiredCondition],
-        next: Next,
-    ) -> Result<Outcome, StoreError> {
-        let mut refused = Vec::new();
-        for Write { change, events } in writes {
-            match self.make(ctx, &change).await {
-                Ok(()) => {
-                    for event in events {
-                        ctx.emit(object, event).await;
-                    }
-                }
-                Err(error) if error.is_conflict() => return Err(error),
-                Err(error) => {
-                    tracing::warn!("{error}");
-                    if error.code().is_none() {
-                        return Ok(Outcome::Unanswered(next.retry()));
-                    }
-                    let is_bundle = matches!(
-                        change,
-                        Change::ConfigMap(_) | Change::Delete(Kind::ConfigMap, _)
-                    );
-                    let type_ = if is_bundle {
-                        ConditionType::BundlePublished
-                    } else {
-                        ConditionType::Issued
-                    };
-                    refused.push(DesiredCondition::new_false(
-                        type_,
-                        Issuing::WriteRefused,
-                        error.summary(),
-                    ));
-                }
-            }
-        }
-        for verdict in verdicts {
-            refused
-                .iter()
-                .find(|refusal| refusal.type_ == verdict.type_)
-                .inspect(|refusal| verdict.clone_from(refusal));
-        }
-        Ok(Outcome::Done(if refused.is_empty() {
-            next
-        } else {
-            next.retry()
-        }))
-    }
-
-    pub async fn make(&self, ctx: &Context, change: &Change) -> Result<(), StoreError> {
-        match change {
-            Change::Secret(secret) => self.secrets.save(secret).await.map(drop),
-            Change::ConfigMap(config_map) => self.config_maps.save(config_map).await.map(drop),
-            Change::Certificate(certificate) => self.certificates.save(certificate).await.map(drop),
-            Change::Renew(certificate) => {
-                let key = Key::of(&certificate.metadata);
-                let certificates = ctx.store().namespaced::<Certificate>(key.namespace());
-                let asked = certificates
-                    .merge(
-                        key.name(),
-                        "status",
-                        &cert_manager::issuing(certificate, Timestamp::now()),
-                    )
-                    .await?;
-                // cert-manager is at work on it by now, so its resourceVersion is no condition to write on.
-                let marks = serde_json::json!({"metadata": {"uid": asked.metadata.uid, "annotations": certificate.metadata.annotations}});
-                self.certificates
-                    .absorb(certificates.merge(key.name(), "", &marks).await?);
-                Ok(())
-            }
-            Change::Delete(Kind::Secret, meta) => self.secrets.delete(meta).await,
-            Change::Delete(Kind::ConfigMap, meta) => self.config_maps.delete(meta).await,
-            Change::Delete(Kind::Certificate, meta) => self.certificates.delete(meta).await,
-        }
-    }
+    let event = Event::warning(IssuingEvent::ReadFailed, error.summary());
+    caches
+        .manager
+        .recorder()
+        .publish_once(event, object.object_ref(&()))
+        .await;
+    Some(DesiredCondition::new_unknown(
+        Issued,
+        Issuing::ReadFailed,
+        error.summary(),
+    ))
 }

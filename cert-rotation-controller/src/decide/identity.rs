@@ -3,13 +3,12 @@
 use jiff::Timestamp;
 use pki::{Chain, Site, ValidationError, ValidationErrorKind, schedule};
 use rollout::ContentState;
-use scaffold::material::{Material, lifetime};
 use shared_api::ConditionType::{Enrolled, IdentityValid};
 use shared_api::names::{annotation, key};
 use shared_api::reasons::identity::Enrollment;
 use shared_api::reasons::validation::Validity;
-use shared_api::telemetry::cert_manager_default_due;
 use shared_api::{Component, DesiredCondition, EnabledControllers, MetadataExt, SecretData};
+use tls_secrets::TlsSecret;
 
 use super::source::{bundle_state, leaf_state, source};
 use super::{Decision, ObservedChain, damaged_bundle, invalid_condition};
@@ -70,7 +69,7 @@ pub fn decide(
     if let Some(chain) = &chain {
         let leaf = chain.leaf();
         let due = if certificate.is_some() {
-            cert_manager_default_due(lifetime(leaf))
+            pki::schedule::cert_manager_due(leaf, None)
         } else {
             schedule::identity_due(leaf)
         };

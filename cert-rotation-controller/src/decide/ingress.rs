@@ -3,13 +3,13 @@
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use pki::Chain;
-use scaffold::material::{Material, expected_of_ingress, lifetime};
+use pki::schedule::CERT_MANAGER_GRACE;
 use shared_api::ConditionType::CertificatesValid;
 use shared_api::ingress::IngressTLS;
 use shared_api::names::key;
 use shared_api::reasons::validation::Validity;
-use shared_api::telemetry::{CERT_MANAGER_GRACE, cert_manager_default_due};
 use shared_api::{DesiredCondition, SecretData};
+use tls_secrets::{TlsSecret, expected_of_ingress};
 
 use super::{Decision, ObservedChain, invalid_condition};
 use crate::observe::Observed;
@@ -30,7 +30,7 @@ pub fn decide(object: &IngressTLS, observed: &Observed<Secret>, now: Timestamp) 
 
     let mut due = None;
     if let Ok(chain) = Chain::from_pem(secret.bytes(key::TLS_CRT)) {
-        let leaf_due = cert_manager_default_due(lifetime(chain.leaf()));
+        let leaf_due = pki::schedule::cert_manager_due(chain.leaf(), None);
         let observed = ObservedChain {
             name,
             default_namespace: object.namespace_name(),

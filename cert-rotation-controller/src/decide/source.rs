@@ -7,9 +7,9 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Resource;
 use pki::{Bundle, Certificate, Chain, schedule};
 use rollout::{Content, ContentState, OtherKey, Source};
-use scaffold::material::Material;
 use shared_api::MetadataExt;
 use shared_api::names::{self, annotation, key};
+use tls_secrets::TlsSecret;
 
 use crate::observe::Observed;
 

@@ -1,16 +1,19 @@
 //! The certificates of a TelemetryTLS.
 
+use std::collections::HashMap;
+
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use pki::rotation::Stage;
+use pki::schedule::CERT_MANAGER_GRACE;
 use pki::{AuthKey, Authorities, Bundle, Chain, KeyPair, ValidationError};
 use rollout::{Content, ContentState, Name, Source};
-use scaffold::material::{Material, expected, lifetime};
 use shared_api::ConditionType::CertificatesValid;
 use shared_api::names::{self, annotation, key};
 use shared_api::reasons::validation::Validity;
-use shared_api::telemetry::{CERT_MANAGER_GRACE, IssuerChoice, Leaf};
+use shared_api::telemetry::{IssuerChoice, Leaf};
 use shared_api::{DesiredCondition, MetadataExt, SecretData};
+use tls_secrets::{Owner, TlsSecret, expected, schedule};
 
 use super::source::{bundle_state, leaf_state, source};
 use super::{Decision, Due, ObservedChain, RotationRequest, damaged_bundle, invalid_condition};
@@ -21,7 +24,7 @@ const BUILT_IN_GRACE: SignedDuration = SignedDuration::from_secs(30);
 
 pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
     let object = &snapshot.object;
-    let owner = object.owner();
+    let owner = Owner::of(&**object);
     let grace = match object.issuer() {
         IssuerChoice::BuiltIn(_) => BUILT_IN_GRACE,
         IssuerChoice::CertManager(_) => CERT_MANAGER_GRACE,
@@ -35,7 +38,7 @@ pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
     let ca_set = snapshot
         .ca
         .as_ref()
-        .filter(|secret| secret.belongs_to(&owner))
+        .filter(|secret| owner.owns(&***secret))
         .and_then(|secret| secret.authorities().ok());
     let published = ca_set.as_ref().map(Authorities::bundle).unwrap_or_default();
     let is_reissuing = ca_set
@@ -61,7 +64,10 @@ pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
         first_failure = first_failure.or(outcome.failure);
         dues.extend(outcome.due);
     }
-    let condition = first_failure.unwrap_or_else(|| valid_condition(&decision));
+    let unknown = keep_unreadable(snapshot, &mut decision);
+    let condition = first_failure
+        .or(unknown)
+        .unwrap_or_else(|| valid_condition(&decision));
     decision.conditions.push(condition);
 
     if let Some(due) = dues.iter().min_by_key(|due| due.at)
@@ -78,7 +84,7 @@ pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
     if let Some(ca_set) = &ca_set
         && ca_set.state.stage == Stage::Stable
         && let Some(ca) = ca_set.signing.signer.as_ref().map(|ca| ca.certificate())
-        && let Some(due) = object.ca_due(lifetime(ca))
+        && let Some(due) = schedule::ca_due(object, ca)
     {
         decision.requeue_times.push(due);
         dues.push(Due {
@@ -105,6 +111,37 @@ pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
     decision
 }
 
+/// Keeps what status last said of the certificates in namespaces that can't be read, so that their
+/// expiry is still alerted on. Returns `CertificatesValid` if the spec has any there.
+fn keep_unreadable(snapshot: &Telemetry, decision: &mut Decision) -> Option<DesiredCondition> {
+    let is_unreadable =
+        |namespace: &Option<String>| namespace.iter().any(|it| snapshot.unreadable.contains(it));
+    let listed = snapshot
+        .object
+        .status
+        .iter()
+        .flat_map(|status| &status.certificates);
+    decision
+        .certificates
+        .extend(listed.filter(|it| is_unreadable(&it.namespace)).cloned());
+    let entry = snapshot
+        .object
+        .spec
+        .certificates
+        .iter()
+        .find(|it| is_unreadable(&it.namespace))?;
+    let message = format!(
+        "Certificate {} is in namespace {}, which can't be read. Restore the controller's roles there.",
+        entry.name,
+        entry.namespace.as_deref()?
+    );
+    Some(DesiredCondition::new_unknown(
+        CertificatesValid,
+        Validity::NamespaceUnreadable,
+        message,
+    ))
+}
+
 fn valid_condition(decision: &Decision) -> DesiredCondition {
     let message = match decision.earliest_expiry() {
         Some(end) => format!("Every certificate is valid. The first to expire does so at {end}."),
@@ -122,7 +159,7 @@ struct LeafOutcome {
 
 struct Validator<'a> {
     snapshot: &'a Telemetry,
-    owner: String,
+    owner: Owner,
     /// The CAs that the issuer keeps. Empty if they are not known.
     published: Bundle,
     is_reissuing: bool,
@@ -144,7 +181,7 @@ impl Validator<'_> {
         observed
             .object
             .as_deref()
-            .filter(|secret| self.is_provided() || secret.belongs_to(&self.owner))
+            .filter(|secret| self.is_provided() || self.owner.owns(*secret))
     }
 
     /// Validates one entry, and adds its certificate and its Secret to `decision`.
@@ -202,8 +239,7 @@ impl Validator<'_> {
         if let Ok(chain) = Chain::from_pem(secret.bytes(key::TLS_CRT)) {
             let object = &self.snapshot.object;
             let ca_end = trust.issuer_of(chain.leaf()).map(|ca| ca.not_after());
-            let leaf_due =
-                object.leaf_due(lifetime(chain.leaf()), chain.leaf().fingerprint(), ca_end);
+            let leaf_due = schedule::leaf_due(object, chain.leaf(), ca_end);
             let observed = ObservedChain {
                 name: &observed.name,
                 default_namespace: object.namespace_name(),
@@ -298,18 +334,21 @@ impl Validator<'_> {
     }
 
     fn bundles(&self) -> impl Iterator<Item = Source> {
-        self.snapshot.bundles.iter().map(|observed| {
-            let pem = observed
-                .object
-                .as_ref()
-                .and_then(|existing| existing.data.as_ref()?.get(key::CA_CRT));
-            let given = pem
-                .and_then(|pem| Bundle::from_pem(pem).ok())
-                .unwrap_or_default();
+        // A thousand namespaces may hold the same text.
+        let mut parsed = HashMap::new();
+        self.snapshot.bundles.iter().map(move |observed| {
+            let data = observed.object.as_ref().and_then(|it| it.data.as_ref());
+            let pem = data
+                .and_then(|data| data.get(key::CA_CRT))
+                .map_or("", String::as_str);
+            let given = parsed
+                .entry(pem)
+                .or_insert_with(|| Bundle::from_pem(pem).unwrap_or_default())
+                .clone();
             let is_ours = observed
                 .object
                 .as_ref()
-                .is_some_and(|existing| existing.belongs_to(&self.owner));
+                .is_some_and(|existing| self.owner.owns(&**existing));
             let bundle = if is_ours {
                 self.issued_bundle(&given)
             } else {
@@ -327,7 +366,7 @@ impl Validator<'_> {
             key.matches_public_pem(secret.bytes(key::PUBLIC_KEY))
                 .then_some(key)
         });
-        let is_valid = key.is_some() && secret.is_some_and(|secret| secret.belongs_to(&self.owner));
+        let is_valid = key.is_some() && secret.is_some_and(|secret| self.owner.owns(&**secret));
         let sha256 = key
             .map(|key| pki::sha256_hex(key.public_pem()))
             .unwrap_or_default();

@@ -7,7 +7,7 @@ use e2e::kubelet::{Kubelet, workload};
 use e2e::release::{ROTATION, TELEMETRY};
 use e2e::{Cluster, Object, Result, Value, ensure, json, until};
 use jiff::Timestamp;
-use pki::{Bundle, Curve, LeafSpec, Usages};
+use pki::{Bundle, KeyAlgorithm, LeafSpec, Usages};
 
 use crate::cases::collector;
 use crate::telemetry::{BUNDLE, CA, CLIENT, OTEL, SERVER, install, spec};
@@ -245,7 +245,7 @@ fn a_move_from_provided_secrets_waits_until_they_are_handed_over() -> Result<()>
     for (id, leaf) in [(SERVER, collector("observability")), (CLIENT, client)] {
         c.put_pair(
             id,
-            &ca.issue_pair(&leaf, Curve::P256, Timestamp::now())?,
+            &ca.issue_pair(&leaf, KeyAlgorithm::P256, Timestamp::now())?,
             ca.certificate(),
         )?;
     }

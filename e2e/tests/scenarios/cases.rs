@@ -5,7 +5,7 @@ use std::ops::Deref;
 use e2e::kubelet::{Kubelet, workload};
 use e2e::{Cluster, Object, Result, Value, ensure, grid, json, throughout, until};
 use jiff::{SignedDuration, Timestamp};
-use pki::{Ca, Curve, KeyPair, LeafSpec, Usages};
+use pki::{Ca, KeyAlgorithm, KeyPair, LeafSpec, Usages};
 
 use crate::rollouts::with;
 
@@ -103,7 +103,11 @@ impl Case<'_> {
     }
 
     pub fn pair(&self, ca: &Ca) -> Result<KeyPair> {
-        Ok(ca.issue_pair(&collector(self.namespace), Curve::P256, Timestamp::now())?)
+        Ok(ca.issue_pair(
+            &collector(self.namespace),
+            KeyAlgorithm::P256,
+            Timestamp::now(),
+        )?)
     }
 
     /// The fields of a workload whose pods mount the Secret, with these other fields of the volume.

@@ -4,7 +4,7 @@ use e2e::grid::{self, GRID_CA, HELD_CA, Hub, IDENTITY, NETWORK, SIGNER_CA};
 use e2e::https::{Client, new_key};
 use e2e::{Cluster, Object, Result, eventually, json};
 use jiff::{SignedDuration, Timestamp};
-use pki::{Bundle, Ca, Certificate, Curve, Site};
+use pki::{Bundle, Ca, Certificate, KeyAlgorithm, Site};
 
 use crate::openssl;
 
@@ -101,7 +101,7 @@ fn identities_carry_the_chain_through_a_rotation_and_the_ca_that_signs_comes_fir
         trust: root.certificate().clone().into(),
     };
     let spec = Site::new("east", "grid.internal").leaf_spec(SignedDuration::from_hours(1));
-    let outsider = root.issue_pair(&spec, Curve::P256, Timestamp::now())?;
+    let outsider = root.issue_pair(&spec, KeyAlgorithm::P256, Timestamp::now())?;
     assert_eq!(
         signer.renew(&outsider, &new_key()?)?.err().as_deref(),
         Some("403 identity_refused")

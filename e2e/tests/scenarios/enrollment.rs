@@ -11,7 +11,7 @@ use e2e::proxy::{Fault, Proxy};
 use e2e::release::ENROLLMENT;
 use e2e::{Cluster, Result, Value, json, lock, until};
 use jiff::{SignedDuration, Timestamp};
-use pki::{Csr, Curve, Site};
+use pki::{Csr, KeyAlgorithm, Site};
 
 const INVITE: &str = "Secret grid-system/grid-invite-east";
 const BUNDLE: &str = "Secret grid-system/grid-ca-bundle";
@@ -195,7 +195,11 @@ fn each_trouble_with_the_signer_is_named_and_cleared() -> Result<()> {
     );
     proxy.present(Some(serving_pair(&test_ca()?)?));
     c.reads(NETWORK, "Enrolled", "SignerUntrusted")?;
-    proxy.present(Some(ca.issue_pair(&loopback(), Curve::P256, hours(-13))?));
+    proxy.present(Some(ca.issue_pair(
+        &loopback(),
+        KeyAlgorithm::P256,
+        hours(-13),
+    )?));
     touch_invite(&c)?;
     c.reads(NETWORK, "Enrolled", "SignerLapsed")?;
     assert_eq!(proxy.count("/"), 0, "a token went to an untrusted server");

@@ -9,7 +9,7 @@ use e2e::https::new_key;
 use e2e::proxy::{Fault, Proxy};
 use e2e::{Cluster, Object, Result, Value, grid, json};
 use jiff::{SignedDuration, Timestamp};
-use pki::{Ca, Curve, KeyPair, LeafSpec, Usages};
+use pki::{Ca, KeyAlgorithm, KeyPair, LeafSpec, Usages};
 
 use crate::openssl;
 
@@ -28,7 +28,7 @@ fn wildcard(ca: &Ca, domain: &str, issued: Timestamp) -> Result<KeyPair> {
         validity: SignedDuration::from_hours(9),
         ..LeafSpec::default()
     };
-    Ok(ca.issue_pair(&spec, Curve::P256, issued)?)
+    Ok(ca.issue_pair(&spec, KeyAlgorithm::P256, issued)?)
 }
 
 #[test]

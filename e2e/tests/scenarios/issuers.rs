@@ -6,7 +6,7 @@ use e2e::https::new_key;
 use e2e::kubelet::{Kubelet, workload};
 use e2e::{Cluster, Result, json, until};
 use jiff::Timestamp;
-use pki::{Ca, Curve, KeyPair};
+use pki::{Ca, KeyAlgorithm, KeyPair};
 
 use crate::cases::collector;
 use crate::rollouts::rotate;
@@ -17,7 +17,7 @@ const CERTIFICATE: &str = "Certificate observability/otel-telemetry-tls-issued";
 
 /// A leaf of 10 hours for the collector.
 fn leaf(ca: &Ca, issued: Timestamp) -> Result<KeyPair> {
-    Ok(ca.issue_pair(&collector("observability"), Curve::P256, issued)?)
+    Ok(ca.issue_pair(&collector("observability"), KeyAlgorithm::P256, issued)?)
 }
 
 #[test]

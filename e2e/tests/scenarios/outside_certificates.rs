@@ -7,7 +7,7 @@ use e2e::cluster::{hours, test_ca};
 use e2e::process::output;
 use e2e::{Cluster, Result, Value, ensure, json};
 use jiff::{SignedDuration, Timestamp};
-use pki::{Certificate, Curve, KeyPair, LeafSpec, Usages};
+use pki::{Certificate, KeyAlgorithm, KeyPair, LeafSpec, Usages};
 
 use crate::cases::{self, Case, collector};
 
@@ -117,7 +117,7 @@ fn a_public_issuer_allows_only_server_use(c: &Case<'_>) -> Result<()> {
         validity: SignedDuration::from_hours(2160),
         ..LeafSpec::default()
     };
-    let pair = ca.issue_pair(&spec, Curve::P256, Timestamp::now())?;
+    let pair = ca.issue_pair(&spec, KeyAlgorithm::P256, Timestamp::now())?;
     issue(c, &pair, None)?;
     c.says("Issued", "IssuedUnusable", "client use")?;
     ensure!(!c.exists(&c.secret)?);
@@ -138,7 +138,7 @@ fn ahead(c: &Case<'_>) -> Result<(KeyPair, Certificate)> {
     };
     let pair = ca.issue_pair(
         &spec,
-        Curve::P256,
+        KeyAlgorithm::P256,
         Timestamp::now() + backdated + SignedDuration::from_secs(10),
     )?;
     Ok((pair, ca.certificate().clone()))

@@ -7,7 +7,7 @@ use e2e::https::new_key;
 use e2e::kubelet::{Kubelet, workload};
 use e2e::{Cluster, Result, json, until};
 use jiff::{SignedDuration, Timestamp};
-use pki::{Curve, LeafSpec, Site, Usages};
+use pki::{KeyAlgorithm, LeafSpec, Site, Usages};
 
 use crate::openssl;
 
@@ -105,7 +105,7 @@ fn whoever_writes_the_identity_it_is_judged_and_rolled_out() -> Result<()> {
     for (reason, issuer, spec, issued) in cases {
         c.put_pair(
             IDENTITY,
-            &issuer.issue_pair(&spec, Curve::P256, issued)?,
+            &issuer.issue_pair(&spec, KeyAlgorithm::P256, issued)?,
             ca.certificate(),
         )?;
         c.reads(NETWORK, "IdentityValid", reason)?;

@@ -12,7 +12,7 @@ use e2e::release::ROTATION;
 use e2e::traffic::{Loaded, answer};
 use e2e::{Cluster, Release, Result, json, lock, until};
 use jiff::SignedDuration;
-use pki::{Ca, Curve, KeyPair, Site};
+use pki::{Ca, KeyAlgorithm, KeyPair, Site};
 
 use crate::openssl;
 
@@ -21,7 +21,7 @@ const WEST: &str = "GridSite west";
 fn identity(ca: &Ca, site: &str, age: i64) -> Result<KeyPair> {
     Ok(ca.issue_pair(
         &Site::new(site, "grid.internal").leaf_spec(SignedDuration::from_hours(9)),
-        Curve::P256,
+        KeyAlgorithm::P256,
         hours(-age),
     )?)
 }

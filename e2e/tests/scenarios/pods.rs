@@ -336,7 +336,7 @@ fn three_ca_rotations_fail_no_handshake_though_the_controllers_are_killed() -> R
         };
         api.put_pair(
             &format!("Secret {}/otel-server-tls", stack.name),
-            &ca.issue_pair(&spec, pki::Curve::P256, jiff::Timestamp::now())?,
+            &ca.issue_pair(&spec, pki::KeyAlgorithm::P256, jiff::Timestamp::now())?,
             ca.certificate(),
         )?;
         api.kubectl(&format!(

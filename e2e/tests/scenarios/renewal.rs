@@ -10,7 +10,7 @@ use e2e::process::{Signal, signal};
 use e2e::proxy::{Fault, Proxy};
 use e2e::release::{RENEWAL, ROTATION};
 use e2e::{Cluster, Result, json, until};
-use pki::Curve;
+use pki::KeyAlgorithm;
 
 use crate::enrollment::configure;
 
@@ -37,7 +37,11 @@ fn each_trouble_is_named_and_cleared_while_the_site_stays_ready() -> Result<()> 
     c.reads(NETWORK, "Progressing", "Retrying")?;
     proxy.present(Some(serving_pair(&test_ca()?)?));
     warns("SignerUntrusted")?;
-    proxy.present(Some(ca.issue_pair(&loopback(), Curve::P256, hours(-13))?));
+    proxy.present(Some(ca.issue_pair(
+        &loopback(),
+        KeyAlgorithm::P256,
+        hours(-13),
+    )?));
     warns("SignerLapsed")?;
     proxy.pass_identity(None);
     proxy.present(Some(serving_pair(&ca)?));

@@ -11,7 +11,7 @@ use e2e::proxy::{Fault, Proxy};
 use e2e::release::SIGNER;
 use e2e::{Cluster, Context, Result, eventually, json, until};
 use jiff::{SignedDuration, Timestamp};
-use pki::{Certificate, Curve, KeyPair, Site};
+use pki::{Certificate, KeyAlgorithm, KeyPair, Site};
 
 use crate::openssl;
 
@@ -279,7 +279,7 @@ fn bad_clients_get_their_answer_and_starve_nobody() -> Result<()> {
     );
     let stranger = test_ca()?.issue_pair(
         &Site::new("west", "grid.internal").leaf_spec(SignedDuration::from_hours(1)),
-        Curve::P256,
+        KeyAlgorithm::P256,
         Timestamp::now(),
     )?;
     assert_eq!(

@@ -167,7 +167,7 @@ fn whatever_of_ours_is_deleted_or_damaged_is_healed_alone() -> Result<()> {
     let (auth, trust, stranger) = (c.get(AUTH)?, c.get(BUNDLE)?.bundle()?, test_ca()?);
     let forged = stranger.issue_pair(
         &e2e::cluster::loopback(),
-        pki::Curve::P256,
+        pki::KeyAlgorithm::P256,
         jiff::Timestamp::now(),
     )?;
     let client = c.get(CLIENT)?;

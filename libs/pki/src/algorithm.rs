@@ -15,9 +15,6 @@ pub enum KeyAlgorithm {
     P384,
 }
 
-/// The former name of [`KeyAlgorithm`].
-pub type Curve = KeyAlgorithm;
-
 /// What the OIDs of a public key say that it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum KeyKind {

@@ -32,7 +32,7 @@ mod site;
 pub mod tls;
 mod validate;
 
-pub use algorithm::{Curve, KeyAlgorithm};
+pub use algorithm::KeyAlgorithm;
 pub use auth_key::AuthKey;
 pub use authority::{Authorities, Authority};
 pub use bundle::{Bundle, Chain, KeyPair};

@@ -36,6 +36,9 @@ reasons! {
         NameMismatch,
         /// Someone else's Secret has the name that enrollment keeps its progress under. Rename or delete it.
         PendingSecretForeign,
+        /// Another controller writes the Secret that the identity or the grid CA is to go in, so no token is spent. Name
+        /// another in `spec.tls`, or delete it.
+        SecretForeign,
         /// The signer doesn't accept the token: it is wrong, expired, revoked or used. Apply a new invite.
         InviteInvalid,
         /// An answer was lost, and the signer now refuses the token, so that request probably spent it. Apply a new
@@ -74,6 +77,9 @@ reasons! {
         /// The identity is due and nothing renews it. Name a signer, repair the cert-manager Certificate, or replace
         /// the Secret.
         RotationOverdue,
+        /// Another controller writes the Secret of the identity or of the grid CA, so it is left as it is. Remove that
+        /// controller's owner reference or annotation.
+        SecretForeign,
         /// The signer can't be reached, its answer can't be used, or the identity can't be stored. Retried, faster as
         /// expiry nears: repair what the message names.
         RenewalFailing,
@@ -102,6 +108,9 @@ reasons! {
         OperatorConfigSectionIgnored,
         /// On the ConfigMap: enrollment has no GridNetwork to report on. Create one, or set `gridNetwork.create`.
         AwaitingGridNetwork,
+        /// On the ConfigMap: another release of the chart looks after the GridNetwork. To move it, annotate it
+        /// `gridtls.dev/releaseNamespace=<this namespace>`.
+        GridNetworkOwnedElsewhere,
         /// On the ConfigMap: a cluster has one identity, so it can have one GridNetwork. Delete the others.
         MoreThanOneGridNetwork,
     }

@@ -20,6 +20,9 @@ reasons! {
         KubeconfigUnsafe,
         /// The guest's kubeconfig can't be read, or lacks a part. Replace it.
         KubeconfigInvalid,
+        /// The HostedCluster has another ingress domain, which HyperShift doesn't allow to change. Set `domain` to that
+        /// one, or set `setIngressDomain` to false.
+        IngressDomainMismatch,
     }
 
     /// TelemetryTLS and IngressTLS: `Issued` and `BundlePublished`
@@ -52,6 +55,14 @@ reasons! {
         /// The API server refused a write, which is tried again. The message gives the cause, such as a quota or a
         /// missing right.
         WriteRefused,
+        /// Another program keeps undoing our writes, which now come more and more slowly. The message names its field
+        /// manager. Have it leave that object alone.
+        WriterConflict,
+        /// The controller may not read a namespace that takes a certificate or the bundle. Restore its roles from the
+        /// chart, or remove the namespace's trust label.
+        NamespaceUnreadable,
+        /// The API server answered a read with an error, and it is tried again. The message gives the cause.
+        ReadFailed,
     }
 
     /// IngressTLS: `Delivered`
@@ -73,6 +84,9 @@ reasons! {
         SecretForeign,
         /// The IngressController in `deliverTo` is not in the guest yet. It is waited for.
         IngressControllerMissing,
+        /// Another program in the guest keeps undoing the delivery. The message names its field manager. Have it leave
+        /// that Secret alone.
+        WriterConflict,
         /// The IngressController in `deliverTo` serves another domain than the certificate is for, so it keeps the
         /// certificate that it has. Correct `cluster` or `domain`, or name another IngressController.
         IngressDomainMismatch,
@@ -110,5 +124,10 @@ reasons! {
         IssuedEarly,
         /// `gridtls.dev/caRotationRequiredAt` was set, but the CA is not built in. Replace it at its issuer.
         CaRequestIgnored,
+        /// A controller could not read a Secret, a ConfigMap or a Certificate, and tries again. The message gives the cause.
+        ReadFailed,
+        /// An object of any of our kinds was stored under an older schema, can't be read, and is skipped. Correct the field
+        /// that the message names.
+        ObjectUnreadable,
     }
 }

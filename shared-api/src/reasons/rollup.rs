@@ -26,6 +26,11 @@ reasons! {
         RotationOverdue,
         /// An enabled controller's Lease has lapsed. Check its Deployment.
         ControllerNotRunning,
+        /// The API server forbids a controller to watch a namespace, so nothing is known of what is there. Restore the
+        /// roles from the chart, or remove that namespace from `watchNamespaces`.
+        NamespaceUnreadable,
+        /// Another program keeps undoing our writes. The message names its field manager. Have it leave that object alone.
+        WriterConflict,
         /// A workload did not become ready on its new certificate, or can't be rolled. The message gives the cause.
         RolloutStuck,
         /// A CA rotation has waited over an hour for a consumer. Restart it, or set `gridtls.dev/advanceCaRotation`.

@@ -9,6 +9,11 @@ reasons! {
         IdentityMissing,
         /// A certificate's Secret does not exist. `Issued` says why; a provided Secret is yours to create.
         SecretMissing,
+        /// The controller may not read a namespace that takes a certificate or the bundle, so what is there is unknown.
+        /// `WorkloadsCurrent` gives this reason too. Restore the roles from the chart.
+        NamespaceUnreadable,
+        /// The API server answered a read with an error, and it is tried again. The message gives the cause.
+        ReadFailed,
         /// `tls.crt` or `tls.key` is absent, or one of them or `ca.crt` is not PEM that can be read. Replace it.
         CertificateUnreadable,
         /// The certificate has expired, or its dates have not begun. Have it replaced, or correct the clock.

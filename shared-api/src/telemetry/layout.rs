@@ -3,13 +3,11 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use kube::Resource;
-
 use super::{
     BuiltInIssuer, CaSecretRef, CertManagerIssuer, CertificateEntry, ManagementState,
     ProvidedIssuer, TelemetryTLS, Usage,
 };
-use crate::names::{self, MAX_NAME, derived, label};
+use crate::names::{MAX_NAME, derived, label};
 
 /// The label by which a namespace takes bundles and certificates from `source_namespace`, with the value `true`.
 pub fn trust_label(source_namespace: &str) -> String {
@@ -78,11 +76,6 @@ impl Leaf {
 }
 
 impl TelemetryTLS {
-    /// The value of the owner annotation on everything that is made for it.
-    pub fn owner(&self) -> String {
-        names::owner(&Self::kind(&()), self.namespace_name(), self.own_name())
-    }
-
     /// Its namespace.
     pub fn namespace_name(&self) -> &str {
         self.metadata.namespace.as_deref().unwrap_or_default()

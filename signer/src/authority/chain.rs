@@ -2,8 +2,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 use pki::{
-    Bundle, Ca, Certificate, Chain, Curve, Expected, KeyPair, LeafSpec, PrivateKey, PublicKey,
-    Site, Usages, ValidationError,
+    Bundle, Ca, Certificate, Chain, Expected, KeyAlgorithm, KeyPair, LeafSpec, PrivateKey,
+    PublicKey, Site, Usages, ValidationError,
 };
 
 /// How the common name of each CA that the signer makes begins.
@@ -82,7 +82,7 @@ impl SigningCa {
 
     /// The same, for a new key.
     pub fn issue_pair(&self, spec: &LeafSpec, now: Timestamp) -> Result<KeyPair, pki::Error> {
-        let key = PrivateKey::generate(Curve::P256)?;
+        let key = PrivateKey::generate(KeyAlgorithm::P256)?;
         KeyPair::new(self.issue(spec, key.public_key(), now)?, key)
     }
 
@@ -112,7 +112,7 @@ impl SigningCa {
         // Not cut to the chain's end, so that an expired parent is named by the validation.
         let pair = self
             .ca
-            .issue_pair(spec, Curve::P256, now)
+            .issue_pair(spec, KeyAlgorithm::P256, now)
             .map_err(|error| {
                 let is_expired = matches!(error, pki::Error::CaExpired | pki::Error::BadLifetime);
                 let kind = if is_expired {
@@ -152,7 +152,7 @@ pub fn serving_spec<'a>(
     for name in names {
         match name.parse() {
             Ok(address) => spec.ip_addresses.push(address),
-            Err(_) if spec.dns_names.iter().any(|held| held == name) => {}
+            Err(_) if spec.dns_names.iter().any(|grid_cas| grid_cas == name) => {}
             Err(_) => spec.dns_names.push(name.into()),
         }
     }

@@ -6,7 +6,7 @@ use pki::{
 };
 use shared_api::reasons::hub::Authority as Reason;
 
-use super::Trouble;
+use super::CaError;
 use super::chain::{self, SigningCa};
 
 /// What a CA is reviewed with.
@@ -27,7 +27,7 @@ struct Review {
     /// The CA, and the parents to publish with it.
     chain: Chain,
     /// Its message is a clause.
-    trouble: Option<Trouble>,
+    error: Option<CaError>,
 }
 
 /// The outcomes for the CAs of a grid.
@@ -58,7 +58,7 @@ impl Reviewer<'_> {
         if !chain::top(&offered).is_root() {
             offered = chain::build(certificate, &self.given.union(&self.stored), self.now);
         }
-        let trouble = signer.and_then(|ca| {
+        let error = signer.and_then(|ca| {
             self.check(&SigningCa {
                 ca: ca.clone(),
                 chain: offered.clone(),
@@ -68,21 +68,21 @@ impl Reviewer<'_> {
         let is_whole =
             chain::top(&offered).is_root() && offered.iter().all(|ca| ca.is_current(self.now));
         // Parents that rule out the identities are not published, since they would break peers that work without them.
-        let chain = match trouble.is_none() && is_whole {
+        let chain = match error.is_none() && is_whole {
             true => offered,
             false => chain::build(certificate, &self.stored, self.now),
         };
-        Review { chain, trouble }
+        Review { chain, error }
     }
 
-    fn check(&self, ca: &SigningCa) -> Result<(), Trouble> {
+    fn check(&self, ca: &SigningCa) -> Result<(), CaError> {
         let refused = |what: &str, fault: ValidationError| {
             let reason = if fault.kind == ValidationErrorKind::Expired {
                 Reason::CaExpired
             } else {
                 Reason::CaUnusable
             };
-            Trouble(
+            CaError(
                 reason,
                 format!("clients would refuse {what}, because {fault}"),
             )
@@ -100,20 +100,20 @@ impl Reviewer<'_> {
             "OpenSSL would refuse a site's identity, because CA {name} is an intermediate, and no certificate \
              of its issuer {issuer} that fits it is in tls.crt or ca.crt"
         );
-        Err(Trouble(Reason::CaRootMissing, cause))
+        Err(CaError(Reason::CaRootMissing, cause))
     }
 }
 
 impl Reviews {
     /// What keeps clients from accepting the leaves of `ca`. The message is a clause.
-    pub fn trouble(&self, ca: &Ca) -> Option<&Trouble> {
-        self.of(ca.certificate())?.trouble.as_ref()
+    pub fn error(&self, ca: &Ca) -> Option<&CaError> {
+        self.of(ca.certificate())?.error.as_ref()
     }
 
     /// Whether no client accepts the leaves of `ca`. One that only lacks its root still works for some.
     pub fn is_unusable(&self, ca: &Ca) -> bool {
-        self.trouble(ca)
-            .is_some_and(|trouble| trouble.0 != Reason::CaRootMissing)
+        self.error(ca)
+            .is_some_and(|error| error.0 != Reason::CaRootMissing)
     }
 
     /// `ca` with its parents.

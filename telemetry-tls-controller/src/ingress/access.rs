@@ -38,8 +38,8 @@ impl Access {
         }
         let mut connector = TimeoutConnector::new(https.enable_http1().build());
         connector.set_connect_timeout(Some(CONNECT_LIMIT));
-        connector.set_read_timeout(Some(scaffold::SILENCE_LIMIT));
-        connector.set_write_timeout(Some(scaffold::SILENCE_LIMIT));
+        connector.set_read_timeout(Some(operator::READ_TIMEOUT));
+        connector.set_write_timeout(Some(operator::READ_TIMEOUT));
         let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .build(connector);

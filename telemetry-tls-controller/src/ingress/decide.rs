@@ -1,44 +1,46 @@
 //! The Certificate of an IngressTLS, and what there is to deliver.
 
+use issuer::cert_manager::DesiredCertificate;
 use jiff::Timestamp;
-use scaffold::material::{Material, expected_of_ingress};
-use scaffold::{Event, Next};
-use serde_json::json;
+use serde_json::{Value, json};
 use shared_api::ConditionType::{Accepted, Delivered, Issued, ResolvedRefs};
 use shared_api::names::{annotation, key};
-use shared_api::reasons::issuing::{Delivery, Input, IssuingEvent};
-use shared_api::{DesiredCondition, MetadataExt, SecretData};
+use shared_api::reasons::issuing::{Delivery, Input};
+use shared_api::{DesiredCondition, MetadataExt, SecretData, earliest_after};
+use tls_secrets::{Owner, TlsSecret, expected_of_ingress};
 
 use super::access::Access;
-use super::guest::Parcel;
+use super::guest::DesiredSecret;
 use super::kubeconfig;
 use super::observe::Snapshot;
-use crate::cert_manager::Order;
-use crate::write::{Owner, Write};
+use crate::write::Write;
 
 pub struct Plan {
     pub writes: Vec<Write>,
-    /// A merge patch for the HostedCluster.
-    pub hosted_patch: Option<(serde_json::Value, Event)>,
-    pub verdicts: Vec<DesiredCondition>,
+    /// The merge patch that sets the HostedCluster's ingress domain.
+    pub hosted_patch: Option<Value>,
+    pub conditions: Vec<DesiredCondition>,
     /// What to deliver, or `Delivered`.
-    pub parcel: Result<Parcel, DesiredCondition>,
-    pub next: Next,
+    pub delivery: Result<DesiredSecret, DesiredCondition>,
+    pub requeue_at: Option<Timestamp>,
 }
 
 pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
     let object = &snapshot.object;
-    let (owner, name, wildcard) = (
-        Owner::of(&**object, object.owner()),
-        object.secret_name(),
-        object.wildcard(),
-    );
-    let order = Order {
+    let owner = Owner::of(&**object);
+    let name = object.secret_name();
+    let wildcard = object.wildcard();
+    let desired = DesiredCertificate {
         owner: &owner,
         namespace: object.namespace_name(),
         name: &name,
         // A common name can't pass 64 characters, and a wildcard for a hosted cluster easily does.
-        spec: json!({"issuerRef": object.spec.issuer_ref, "dnsNames": [&wildcard], "commonName": null, "privateKey": {"rotationPolicy": "Always"}}),
+        spec: json!({
+            "issuerRef": object.spec.issuer_ref,
+            "dnsNames": [&wildcard],
+            "commonName": null,
+            "privateKey": {"rotationPolicy": "Always"},
+        }),
         request: object.annotation(annotation::CERT_ROTATION_REQUIRED_AT),
         renew_for: None,
         is_installed: snapshot.has_cert_manager,
@@ -47,105 +49,119 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
     };
     let secret = snapshot
         .secret
-        .as_ref()
+        .as_deref()
         .filter(|secret| !secret.bytes(key::TLS_CRT).is_empty());
-    let judged = secret.map(|secret| secret.validate(&expected_of_ingress(&wildcard), now));
-    let fault = judged
-        .as_ref()
-        .and_then(|judged| judged.as_ref().err())
-        .map(|fault| fault.message.clone());
-    let mut pair = judged.and_then(Result::ok);
+    let (mut pair, error) = match secret.map(|it| it.validate(&expected_of_ingress(&wildcard), now))
+    {
+        Some(Ok(pair)) => (Some(pair), None),
+        Some(Err(error)) => (None, Some(error.message)),
+        None => (None, None),
+    };
 
     let mut writes: Vec<_> = snapshot
         .leftovers
         .iter()
-        .filter_map(|leftover| leftover.deletion(&owner.mark))
+        .filter_map(|it| it.deletion(&owner))
         .collect();
-    let issued = match order.place() {
+    let issued = match desired.write() {
         Ok(write) => {
-            writes.extend(write);
-            writes.extend(order.adopt_secret());
+            writes.extend(write.map(Write::Certificate));
+            writes.extend(
+                desired
+                    .adopt_secret(false)
+                    .map(|it| Write::Secret(it.into(), Vec::new())),
+            );
             let done = format!(
                 "Secret {name} holds the certificate.{}",
-                order.setback().unwrap_or_default()
+                desired.note().unwrap_or_default()
             );
-            order
-                .verdict(fault.as_deref(), pair.is_some())
-                .unwrap_or_else(|| DesiredCondition::new_true(Issued, done))
+            let failure = desired.issued_condition(error.as_deref(), pair.is_some());
+            failure.unwrap_or_else(|| DesiredCondition::new_true(Issued, done))
         }
-        Err(trouble) => {
+        Err(failure) => {
             // A key that is not this object's must not leave the cluster through it.
-            pair.take_if(|_| !secret.is_some_and(|secret| owner.owns(&**secret)));
-            trouble
+            pair.take_if(|_| !secret.is_some_and(|secret| owner.owns(secret)));
+            failure
         }
     };
 
     let access = access(snapshot);
-    let hosted_ref = object.spec.hosted_cluster_ref.as_ref();
-    let resolved = match (&access, hosted_ref.filter(|_| snapshot.hosted.is_none())) {
-        (Err(verdict), _) => verdict.clone(),
-        (_, Some(missing)) => DesiredCondition::new_false(
-            ResolvedRefs,
-            Input::RefNotFound,
-            format!("HostedCluster {} is missing. Create it.", missing.name),
-        ),
-        _ => DesiredCondition::new_true(ResolvedRefs, "Everything that the spec names is there."),
+    let hosted_patch = hosted_patch(snapshot);
+    let resolved = match access.as_ref().err().or(hosted_patch.as_ref().err()) {
+        Some(failure) => failure.clone(),
+        None => {
+            DesiredCondition::new_true(ResolvedRefs, "Everything that the spec names is there.")
+        }
     };
-    let domain = object.domain();
-    let hosted = snapshot.hosted.as_ref().filter(|held| {
-        hosted_ref.is_some_and(|it| it.set_ingress_domain)
-            && held.ingress_domain.as_ref() != Some(&domain)
-    });
-    let hosted_patch = hosted.map(|held| {
-        let patch = json!({
-            "metadata": {"uid": held.meta.uid, "resourceVersion": held.meta.resource_version},
-            "spec": {"configuration": {"ingress": {"domain": domain}}},
-        });
-        (
-            patch,
-            Event::normal(
-                IssuingEvent::Configured,
-                format!("Set the HostedCluster's ingress domain to {domain}."),
-            ),
-        )
-    });
-
-    let dates = secret.and_then(|secret| secret.leaf().ok());
-    let next = Next::earliest(
-        now,
-        dates
-            .into_iter()
-            .flat_map(|leaf| [leaf.not_before(), leaf.not_after()]),
-    );
-    let parcel = match (access, pair) {
-        (Ok(access), Some(pair)) => Ok(Parcel {
+    let undelivered =
+        |reason, message: &str| Err(DesiredCondition::new_false(Delivered, reason, message));
+    let delivery = match (access, pair) {
+        (Ok(access), Some(pair)) => Ok(DesiredSecret {
             access,
             pair,
-            domain,
+            domain: object.domain(),
             to: object.spec.deliver_to.clone(),
-            owner: owner.mark.clone(),
+            owner,
         }),
-        (Err(_), _) => Err(DesiredCondition::new_false(
-            Delivered,
+        (Err(_), _) => undelivered(
             Delivery::AwaitingKubeconfig,
             "There is no usable kubeconfig. See ResolvedRefs.",
-        )),
-        (_, None) => Err(DesiredCondition::new_false(
-            Delivered,
+        ),
+        (_, None) => undelivered(
             Delivery::AwaitingCertificate,
             "There is no good certificate, so the guest keeps what it has. See Issued.",
-        )),
+        ),
     };
+    let leaf = secret.and_then(|secret| secret.leaf().ok());
     Plan {
         writes,
-        hosted_patch,
-        verdicts: vec![
+        hosted_patch: hosted_patch.unwrap_or_default(),
+        conditions: vec![
             DesiredCondition::new_true(Accepted, "The spec is valid."),
             resolved,
             issued,
         ],
-        parcel,
-        next,
+        delivery,
+        requeue_at: earliest_after(
+            now,
+            leaf.iter().flat_map(|it| [it.not_before(), it.not_after()]),
+        ),
+    }
+}
+
+/// The patch that the HostedCluster needs, if any. An error is `ResolvedRefs`.
+fn hosted_patch(snapshot: &Snapshot) -> Result<Option<Value>, DesiredCondition> {
+    let Some(reference) = &snapshot.object.spec.hosted_cluster_ref else {
+        return Ok(None);
+    };
+    let name = &reference.name;
+    let Some(hosted) = &snapshot.hosted else {
+        let message = format!("HostedCluster {name} is missing. Create it.");
+        return Err(DesiredCondition::new_false(
+            ResolvedRefs,
+            Input::RefNotFound,
+            message,
+        ));
+    };
+    let domain = snapshot.object.domain();
+    match hosted.ingress_domain() {
+        _ if !reference.set_ingress_domain => Ok(None),
+        Some(existing) if existing == domain => Ok(None),
+        Some(existing) => {
+            let message = format!(
+                "HostedCluster {name} has the ingress domain {existing}, which can't be changed once set, and this \
+                 object is for {domain}. Set domain to {existing}, or set hostedClusterRef.setIngressDomain to false."
+            );
+            Err(DesiredCondition::new_false(
+                ResolvedRefs,
+                Input::IngressDomainMismatch,
+                message,
+            ))
+        }
+        None => Ok(Some(json!({
+            "metadata": {"uid": hosted.metadata.uid, "resourceVersion": hosted.metadata.resource_version},
+            "spec": {"configuration": {"ingress": {"domain": domain}}},
+        }))),
     }
 }
 
@@ -167,5 +183,53 @@ fn access(snapshot: &Snapshot) -> Result<Access, DesiredCondition> {
             );
             DesiredCondition::new_false(ResolvedRefs, refusal.reason, message)
         }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    #[test]
+    fn only_a_hosted_cluster_without_a_domain_is_patched() {
+        let cases = [
+            (None, "RefNotFound", false),
+            (Some(""), "", true),
+            (Some("apps.ours.example"), "", false),
+            (Some("apps.theirs.example"), "IngressDomainMismatch", false),
+        ];
+        for (domain, reason, is_patched) in cases {
+            let spec = json!({
+                "domain": "apps.ours.example",
+                "issuerRef": {"name": "acme"},
+                "deliverTo": {"kubeconfigSecretRef": {"name": "k"}},
+                "hostedClusterRef": {"name": "shop", "setIngressDomain": true},
+            });
+            let hosted =
+                domain.map(|it| json!({"spec": {"configuration": {"ingress": {"domain": it}}}}));
+            let snapshot = Snapshot {
+                object: Arc::new(
+                    serde_json::from_value(json!({"metadata": {"name": "o"}, "spec": spec}))
+                        .unwrap(),
+                ),
+                has_cert_manager: true,
+                certificate: None,
+                secret: None,
+                kubeconfig: None,
+                hosted: hosted.map(|it| Arc::new(serde_json::from_value(it).unwrap())),
+                leftovers: Vec::new(),
+            };
+            let failure = hosted_patch(&snapshot).err().map(|it| it.reason);
+            assert_eq!(failure.unwrap_or_default(), reason);
+            let plan = decide(&snapshot, Timestamp::UNIX_EPOCH);
+            assert_eq!(plan.hosted_patch.is_some(), is_patched);
+            assert!(matches!(plan.writes[..], [Write::Certificate(_)]));
+            assert!(
+                plan.delivery
+                    .is_err_and(|it| it.reason == "AwaitingKubeconfig")
+            );
+        }
     }
 }

@@ -310,14 +310,14 @@ fn forbidden(cause: &str, fix: &str) -> Refusal {
 #[cfg(test)]
 mod tests {
     use jiff::{SignedDuration, Timestamp};
-    use pki::{Ca, Curve};
+    use pki::{Ca, KeyAlgorithm};
 
     use super::*;
 
     fn ca() -> Ca {
         Ca::generate(
             "test",
-            Curve::P256,
+            KeyAlgorithm::P256,
             SignedDuration::from_hours(1),
             Timestamp::now(),
         )

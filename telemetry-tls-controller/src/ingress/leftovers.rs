@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 
 use kube::api::ObjectMeta;
-use scaffold::{Key, StoreError};
+use operator::ApiError;
 use shared_api::names::annotation;
+use tls_secrets::Owner;
 
-use crate::watch::Watches;
-use crate::write::{Kind, Readers, Write, is_written_for};
+use crate::caches::{Caches, Readers};
+use crate::owned::{Child, ChildKind};
+use crate::write::Write;
 
 /// A Certificate and its Secret, which have one name. At least one of them is marked as the object's.
 pub struct Leftover {
@@ -17,47 +19,47 @@ pub struct Leftover {
 
 /// What is marked as that owner's in its namespace, under another name than `wanted`.
 pub async fn find(
-    watches: &Watches,
+    caches: &Caches,
     readers: &Readers<'_>,
-    owner: &str,
+    owner: &Owner,
     namespace: &str,
     wanted: Option<&str>,
-) -> Result<Vec<Leftover>, StoreError> {
-    let keys: BTreeSet<Key> = watches
-        .owned(owner)
-        .into_iter()
-        .map(|(_, key)| key)
+) -> Result<Vec<Leftover>, ApiError> {
+    let children = caches.owned.children(owner).into_iter();
+    let names: BTreeSet<_> = children
+        .filter(|it| it.namespace == namespace)
+        .map(|it| it.name)
         .collect();
     let mut found = Vec::new();
-    for key in keys
-        .iter()
-        .filter(|key| key.namespace() == namespace && Some(key.name()) != wanted)
-    {
-        let certificate = readers.metadata(Kind::Certificate, key).await?;
-        let secret = readers.metadata(Kind::Secret, key).await?;
+    for name in names.iter().filter(|name| Some(name.as_str()) != wanted) {
         found.push(Leftover {
-            certificate,
-            secret,
+            certificate: readers
+                .metadata(&Child::new(ChildKind::Certificate, namespace, name))
+                .await?,
+            secret: readers
+                .metadata(&Child::new(ChildKind::Secret, namespace, name))
+                .await?,
         });
     }
     Ok(found)
 }
 
 impl Leftover {
-    /// The next thing to delete. The Secret waits until its Certificate is gone, or cert-manager would write it again.
-    pub fn deletion(&self, owner: &str) -> Option<Write> {
-        if let Some(certificate) = &self.certificate {
-            return is_written_for(owner, certificate)
-                .then(|| Write::delete(Kind::Certificate, certificate.clone()));
-        }
-        let secret = self.secret.as_ref()?;
-        let is_ours = is_written_for(owner, secret) || self.unadopted_secret(owner).is_some();
-        is_ours.then(|| Write::delete(Kind::Secret, secret.clone()))
+    /// The next thing to delete. The Secret waits until its Certificate is gone, or cert-manager
+    /// would write it again.
+    pub fn deletion(&self, owner: &Owner) -> Option<Write> {
+        let (kind, meta) = match &self.certificate {
+            Some(certificate) => (ChildKind::Certificate, certificate),
+            None => (ChildKind::Secret, self.secret.as_ref()?),
+        };
+        let is_ours = owner.wrote(meta) || self.unadopted_secret(owner).is_some();
+        (is_ours && meta.deletion_timestamp.is_none())
+            .then(|| Write::Delete(kind, meta.clone().into()))
     }
 
     /// A Secret that cert-manager wrote for a Certificate of ours that is gone, and that we never gave an owner
     /// reference. The garbage collector doesn't know of it. A copy has another name than its Certificate.
-    pub fn unadopted_secret(&self, owner: &str) -> Option<&ObjectMeta> {
+    pub fn unadopted_secret(&self, owner: &Owner) -> Option<&ObjectMeta> {
         let secret = self
             .secret
             .as_ref()
@@ -65,7 +67,7 @@ impl Leftover {
         let annotations = secret.annotations.as_ref()?;
         let is_issued_for_us = annotations
             .get(annotation::OWNER)
-            .is_some_and(|value| value == owner)
+            .is_some_and(|value| *value == owner.id)
             && annotations.get(annotation::CERT_MANAGER_CERTIFICATE) == secret.name.as_ref();
         (is_issued_for_us && !annotations.contains_key(annotation::WRITTEN_AS)).then_some(secret)
     }

@@ -1,16 +1,17 @@
-//! The snapshot that a pass decides from.
+//! The snapshot that a reconcile decides from.
 
 use std::sync::Arc;
 
+use issuer::cert_manager::Certificate;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{DynamicObject, ObjectMeta};
-use scaffold::{Context, HostedClusters, StoreError};
+use kube::runtime::reflector::Store;
+use operator::ApiError;
+use shared_api::hosted_cluster::HostedCluster;
 use shared_api::ingress::IngressTLS;
+use tls_secrets::Owner;
 
 use super::leftovers::{self, Leftover};
-use crate::cert_manager::Certificate;
-use crate::watch::Watches;
-use crate::write::Readers;
+use crate::caches::{Caches, Readers};
 
 pub struct Snapshot {
     pub object: Arc<IngressTLS>,
@@ -18,59 +19,34 @@ pub struct Snapshot {
     pub certificate: Option<Arc<Certificate>>,
     pub secret: Option<Arc<Secret>>,
     pub kubeconfig: Option<Arc<Secret>>,
-    pub hosted: Option<Arc<Hosted>>,
+    pub hosted: Option<Arc<HostedCluster>>,
     /// What an earlier `secretName` left.
     pub leftovers: Vec<Leftover>,
 }
 
-/// What is kept of a HostedCluster.
-pub struct Hosted {
-    pub meta: ObjectMeta,
-    pub ingress_domain: Option<String>,
-}
-
-impl Hosted {
-    pub fn read(object: DynamicObject) -> Option<Self> {
-        let domain = object
-            .data
-            .pointer("/spec/configuration/ingress/domain")
-            .and_then(|domain| domain.as_str());
-        let ObjectMeta {
-            uid,
-            resource_version,
-            ..
-        } = object.metadata;
-        let meta = ObjectMeta {
-            uid,
-            resource_version,
-            ..ObjectMeta::default()
-        };
-        Some(Self {
-            meta,
-            ingress_domain: domain.map(Into::into),
-        })
-    }
-}
-
 pub async fn observe(
-    ctx: &Context,
-    watches: &Watches,
-    hosted: &HostedClusters<Hosted>,
+    caches: &Caches,
     readers: &Readers<'_>,
+    hosted: &Store<HostedCluster>,
     object: Arc<IngressTLS>,
-) -> Result<Snapshot, StoreError> {
-    let (home, name) = (object.namespace_name(), object.secret_name());
-    let leftovers = leftovers::find(watches, readers, &object.owner(), home, Some(&name)).await?;
+) -> Result<Snapshot, ApiError> {
+    let namespace = object.namespace_name();
+    let name = object.secret_name();
+    let kubeconfig = &object.spec.deliver_to.kubeconfig_secret_ref.name;
     Ok(Snapshot {
-        has_cert_manager: watches.has_cert_manager(),
-        certificate: readers.certificates.get(home, &name).await?,
-        secret: readers.secrets.get_surely(home, &name).await?,
-        kubeconfig: readers
-            .secrets
-            .get(home, &object.spec.deliver_to.kubeconfig_secret_ref.name)
-            .await?,
-        hosted: hosted.of(ctx, &object).await,
-        leftovers,
+        leftovers: leftovers::find(
+            caches,
+            readers,
+            &Owner::of(&*object),
+            namespace,
+            Some(&name),
+        )
+        .await?,
+        certificate: readers.certificates.get(namespace, &name).await?,
+        has_cert_manager: caches.has_cert_manager(),
+        secret: readers.secrets.get(namespace, &name).await?,
+        kubeconfig: readers.secrets.get(namespace, kubeconfig).await?,
+        hosted: object.hosted_cluster().and_then(|it| hosted.get(&it)),
         object,
     })
 }

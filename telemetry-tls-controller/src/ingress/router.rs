@@ -1,7 +1,7 @@
 //! A guest's IngressControllers, and which certificates may reach them.
 
 use jiff::{SignedDuration, Timestamp};
-use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
+use kube::api::ObjectMeta;
 use pki::Certificate;
 use serde::Deserialize;
 use shared_api::ConditionType::Delivered;
@@ -18,39 +18,38 @@ pub const ROUTER_NAMESPACE: &str = "openshift-ingress";
 const ADMISSION_LIMIT: SignedDuration = SignedDuration::from_secs(20);
 
 /// The fields of an IngressController that we read.
-#[derive(Deserialize)]
-pub struct Router {
+#[derive(Clone, Debug, Deserialize)]
+pub struct IngressController {
     pub metadata: ObjectMeta,
     spec: Option<Spec>,
     status: Option<Status>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Spec {
     domain: Option<String>,
     default_certificate: Option<SecretRef>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 struct SecretRef {
     name: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 struct Status {
     domain: Option<String>,
 }
 
-impl Router {
-    pub fn resource() -> ApiResource {
-        ApiResource::from_gvk(&GroupVersionKind::gvk(
-            "operator.openshift.io",
-            "v1",
-            "IngressController",
-        ))
-    }
+shared_api::foreign_resource!(
+    IngressController,
+    "operator.openshift.io",
+    "v1",
+    "ingresscontrollers"
+);
 
+impl IngressController {
     /// Whether the Secret of that name is its default certificate.
     pub fn uses(&self, secret: &str) -> bool {
         let reference = self
@@ -113,7 +112,7 @@ pub fn has_wildcard(leaf: &Certificate, domain: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use pki::{Ca, Curve, LeafSpec, Usages};
+    use pki::{Ca, KeyAlgorithm, LeafSpec, Usages};
     use serde_json::json;
 
     use super::*;
@@ -121,7 +120,7 @@ mod tests {
     #[test]
     fn the_domain_in_status_counts_before_the_one_in_the_spec() {
         let validity = SignedDuration::from_hours(1);
-        let ca = Ca::generate("test", Curve::P256, validity, Timestamp::now()).unwrap();
+        let ca = Ca::generate("test", KeyAlgorithm::P256, validity, Timestamp::now()).unwrap();
         let dns_names = vec!["*.apps.example.com".into()];
         let spec = LeafSpec {
             dns_names,
@@ -129,7 +128,9 @@ mod tests {
             validity,
             ..LeafSpec::default()
         };
-        let pair = ca.issue_pair(&spec, Curve::P256, Timestamp::now()).unwrap();
+        let pair = ca
+            .issue_pair(&spec, KeyAlgorithm::P256, Timestamp::now())
+            .unwrap();
         let cases = [
             (json!(null), json!(null), false),
             (json!("Apps.Example.com."), json!(""), false),
@@ -141,7 +142,7 @@ mod tests {
         for (spec, status, is_mismatch) in cases {
             let object =
                 json!({"metadata": {}, "spec": {"domain": spec}, "status": {"domain": status}});
-            let router: Router = serde_json::from_value(object.clone()).unwrap();
+            let router: IngressController = serde_json::from_value(object.clone()).unwrap();
             assert_eq!(
                 router.mismatch(pair.leaf(), "apps.example.com").is_some(),
                 is_mismatch,

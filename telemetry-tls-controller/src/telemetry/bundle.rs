@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use pki::{Authorities, Bundle};
-use scaffold::material::Material;
 use shared_api::ConditionType::BundlePublished;
 use shared_api::names::{annotation, key};
 use shared_api::reasons::issuing::Issuing;
 use shared_api::{Condition, DesiredCondition, MetadataExt};
+use tls_secrets::{Ownership, TlsSecret, has_same_metadata};
 
 use super::observe::Snapshot;
-use crate::write::{Change, Write, has_same_metadata};
+use crate::write::Write;
 
 /// On a bundle: the endpoint keys that are ours, so that one can go without touching what others added.
 const ENDPOINTS: &str = "gridtls.dev/endpoints";
@@ -35,54 +35,53 @@ pub fn publish(
             ))
         })
         .collect();
-    let (mut writes, mut foreign) = (Vec::new(), None);
-    for (namespace, held) in &snapshot.bundles {
-        let (held, name) = (
-            held.as_deref(),
-            format!("ConfigMap {namespace}/{}", object.bundle_name(namespace)),
-        );
-        if held.is_some_and(|held| !may_write(snapshot, held)) {
+    let endpoint_keys = endpoints.keys().cloned().collect::<Vec<_>>().join(" ");
+    let mut writes = Vec::new();
+    let mut foreign = None;
+    for (namespace, existing) in &snapshot.bundles {
+        let existing = existing.as_deref();
+        let name = format!("ConfigMap {namespace}/{}", object.bundle_name(namespace));
+        if existing.is_some_and(|existing| !may_write(snapshot, existing)) {
             foreign.get_or_insert(name);
             continue;
         }
-        let mut wanted = held.cloned().unwrap_or_default();
-        (wanted.metadata.namespace, wanted.metadata.name) =
-            (Some(namespace.clone()), Some(object.bundle_name(namespace)));
+        let mut wanted = existing.cloned().unwrap_or_default();
+        wanted.metadata.namespace = Some(namespace.clone());
+        wanted.metadata.name = Some(object.bundle_name(namespace));
         snapshot.owner.adopt(&mut wanted, false);
         let mut data = wanted.data.take().unwrap_or_default();
-        wanted
+        for old in wanted
             .annotation(ENDPOINTS)
             .unwrap_or_default()
             .split_whitespace()
-            .for_each(|old| drop(data.remove(old)));
-        wanted.set_annotation(
-            ENDPOINTS,
-            Some(&endpoints.keys().cloned().collect::<Vec<_>>().join(" ")),
-        );
+        {
+            data.remove(old);
+        }
+        wanted.set_annotation(ENDPOINTS, Some(&endpoint_keys));
         data.extend(endpoints.clone());
         data.remove(key::CA_CRT);
-        if held.is_some_and(|held| cas_in(held) != *trust) {
+        if existing.is_some_and(|existing| !holds(existing, trust, &pem)) {
             wanted.set_annotation(annotation::MATERIAL_CHANGED_AT, Some(&now.to_string()));
         }
         data.extend((!trust.is_empty()).then(|| (key::CA_CRT.into(), pem.clone())));
         wanted.data = (!data.is_empty()).then_some(data);
-        if held == Some(&wanted) {
+        if existing == Some(&wanted) {
             continue;
         }
         // A namespace that has only just opted in has lost nothing.
-        let said = object
+        let condition = object
             .status
             .as_ref()
             .and_then(|status| Condition::find(&status.conditions, BundlePublished));
         let was_there =
-            held.is_some() || said.is_some_and(|said| said.message == published(snapshot));
+            existing.is_some() || condition.is_some_and(|it| it.message == published(snapshot));
         let event = snapshot
             .healed(&name, trust)
-            .filter(|_| was_there && !is_intact(held, &wanted));
-        writes.push(Write::new(Change::ConfigMap(wanted.into()), event));
+            .filter(|_| was_there && !is_intact(existing, &wanted));
+        writes.push(Write::ConfigMap(wanted.into(), event));
     }
 
-    let verdict = match foreign {
+    let condition = match foreign {
         Some(name) => DesiredCondition::new_false(
             BundlePublished,
             Issuing::ConfigMapForeign,
@@ -111,28 +110,35 @@ pub fn publish(
                 format!("The bundle has only endpoints. It waits for {source}."),
             )
         }
+        None if let Some(unknown) = snapshot.unreadable_condition(BundlePublished) => unknown,
         None => DesiredCondition::new_true(BundlePublished, published(snapshot)),
     };
-    (writes, verdict)
+    (writes, condition)
 }
 
 /// The bundles of ours that don't hold `trust` yet.
-pub fn outdated(snapshot: &Snapshot, trust: &Bundle) -> Vec<String> {
-    let is_outdated = |held: Option<&ConfigMap>| {
-        held.is_none_or(|held| may_write(snapshot, held) && cas_in(held) != *trust)
-    };
-    let outdated = snapshot
-        .bundles
-        .iter()
-        .filter(|(_, held)| is_outdated(held.as_deref()));
-    outdated
-        .map(|(namespace, _)| {
-            format!(
+pub fn outdated(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Vec<String> {
+    let trust = ca_set.bundle();
+    let pem = trust.to_pem_with_first(&signing_cas(snapshot, ca_set, now));
+    let mut outdated = Vec::new();
+    for (namespace, bundle) in &snapshot.bundles {
+        if bundle
+            .as_ref()
+            .is_none_or(|it| may_write(snapshot, it) && !holds(it, &trust, &pem))
+        {
+            outdated.push(format!(
                 "ConfigMap {namespace}/{}",
                 snapshot.object.bundle_name(namespace)
-            )
-        })
-        .collect()
+            ));
+        }
+    }
+    outdated
+}
+
+/// Whether the bundle has these CAs. Nearly always it has their very `pem`, and isn't parsed.
+fn holds(bundle: &ConfigMap, trust: &Bundle, pem: &str) -> bool {
+    let text = bundle.data.as_ref().and_then(|data| data.get(key::CA_CRT));
+    text.is_some_and(|text| text == pem) || cas_in(bundle) == *trust
 }
 
 /// The CAs that go first in the bundle, for programs that read only one. An outside issuer may give several, of which
@@ -145,7 +151,7 @@ fn signing_cas(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Bun
     let pairs = snapshot
         .entries
         .iter()
-        .filter_map(|entry| snapshot.held(entry)?.pair().ok());
+        .filter_map(|entry| snapshot.existing(entry)?.pair().ok());
     let used: Bundle = pairs
         .filter_map(|pair| all.anchor_of(pair.chain(), now).cloned())
         .collect();
@@ -169,18 +175,22 @@ fn has_no_ca(snapshot: &Snapshot, trust: &Bundle, now: Timestamp) -> bool {
 }
 
 /// Whether it is ours, or is an empty one for us to fill.
-fn may_write(snapshot: &Snapshot, held: &ConfigMap) -> bool {
-    let is_empty = held.binary_data.is_none()
-        && held
+fn may_write(snapshot: &Snapshot, existing: &ConfigMap) -> bool {
+    let is_empty = existing.binary_data.is_none()
+        && existing
             .data
             .iter()
             .flatten()
             .all(|(_, value)| value.trim().is_empty());
-    snapshot.owner.owns(held) || (is_empty && held.is_unclaimed())
+    match snapshot.owner.ownership(existing) {
+        Ownership::Ours => true,
+        Ownership::Unclaimed => is_empty,
+        Ownership::Foreign => false,
+    }
 }
 
 /// Whether it differs from what is wanted only in the order of its CAs.
-fn is_intact(held: Option<&ConfigMap>, wanted: &ConfigMap) -> bool {
+fn is_intact(existing: Option<&ConfigMap>, wanted: &ConfigMap) -> bool {
     let rest = |it: &ConfigMap| {
         it.data
             .clone()
@@ -188,15 +198,16 @@ fn is_intact(held: Option<&ConfigMap>, wanted: &ConfigMap) -> bool {
             .flatten()
             .filter(|(name, _)| name != key::CA_CRT)
     };
-    held.is_some_and(|held| {
-        has_same_metadata(held, wanted)
-            && cas_in(held) == cas_in(wanted)
-            && rest(held).eq(rest(wanted))
+    existing.is_some_and(|existing| {
+        has_same_metadata(existing, wanted)
+            && cas_in(existing) == cas_in(wanted)
+            && rest(existing).eq(rest(wanted))
     })
 }
 
-fn cas_in(held: &ConfigMap) -> Bundle {
-    held.data
+fn cas_in(existing: &ConfigMap) -> Bundle {
+    existing
+        .data
         .as_ref()
         .and_then(|data| Bundle::from_pem(data.get(key::CA_CRT)?).ok())
         .unwrap_or_default()

@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use pki::{Authorities, Bundle, Certificate, PrivateKey};
-use scaffold::material::Material;
 use shared_api::SecretData;
 use shared_api::telemetry::TelemetryTLS;
+use tls_secrets::TlsSecret;
 
 use super::observe::Snapshot;
 
@@ -63,7 +63,7 @@ pub fn foreign_key(snapshot: &Snapshot, secret: &Secret, now: Timestamp) -> Opti
 pub fn recover(snapshot: &Snapshot, now: Timestamp) -> Bundle {
     let mut recovered = Vec::new();
     for entry in snapshot.entries.iter().filter(|_| !snapshot.is_provided()) {
-        let Some(secret) = snapshot.held(entry) else {
+        let Some(secret) = snapshot.existing(entry) else {
             continue;
         };
         let given = secret.bundle();

@@ -1,38 +1,45 @@
-//! The snapshot that a pass decides from.
+//! The snapshot that a reconcile decides from.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use issuer::cert_manager::Certificate;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::ObjectMeta;
+use operator::ApiError;
 use pki::Bundle;
-use scaffold::{Context, Event, Key, StoreError};
 use shared_api::ConditionType::{BundlePublished, Issued};
-use shared_api::names::key;
+use shared_api::names::{self, key};
 use shared_api::reasons::issuing::{Issuing, IssuingEvent};
-use shared_api::telemetry::{IssuerChoice, Leaf, TelemetryTLS};
-use shared_api::{Condition, EnabledControllers, SecretData};
+use shared_api::telemetry::{DeletionPolicy, IssuerChoice, Leaf, TelemetryTLS};
+use shared_api::{
+    Condition, ConditionType, DesiredCondition, EnabledControllers, Event, SecretData,
+};
+use tls_secrets::{Owner, namespaces};
 
-use crate::cert_manager::Certificate;
-use crate::watch::Watches;
-use crate::write::{Kind, Owner, Readers};
+use crate::caches::{Caches, Readers};
+use crate::owned::{Child, ChildKind};
 
 pub struct Snapshot {
     pub object: Arc<TelemetryTLS>,
     pub owner: Owner,
-    pub roster: EnabledControllers,
+    pub enabled: EnabledControllers,
     pub has_cert_manager: bool,
+    /// False once a write of `ca` has failed. The CAs that it holds are then used as they are.
+    pub is_ca_writable: bool,
     pub ca: Option<Arc<Secret>>,
     /// The Secret in `caSecretRef`.
     pub outside_ca: Option<Arc<Secret>>,
     pub auth: Option<Arc<Secret>>,
     pub entries: Vec<Entry>,
     /// The entries that are meant for a namespace that has not opted in.
-    pub unwelcome: Vec<Leaf>,
+    pub not_opted_in: Vec<Leaf>,
     /// The bundle, in each namespace that takes it.
     pub bundles: BTreeMap<String, Option<Arc<ConfigMap>>>,
-    /// What is marked as the object's, and is none of the above.
-    pub leftovers: Vec<(Kind, ObjectMeta)>,
+    /// The namespaces that take it and can't be read. They are in neither `entries` nor `bundles`.
+    pub unreadable: BTreeSet<String>,
+    /// What has the object's owner annotation, and is none of the above.
+    pub leftovers: Vec<(ChildKind, ObjectMeta)>,
 }
 
 pub struct Entry {
@@ -44,90 +51,159 @@ pub struct Entry {
 }
 
 pub async fn observe(
-    ctx: &Context,
-    watches: &Watches,
+    caches: &Caches,
     readers: &Readers<'_>,
     object: Arc<TelemetryTLS>,
     cluster_domain: &str,
-) -> Result<Snapshot, StoreError> {
-    let (home, owner) = (object.namespace_name(), Owner::of(&*object, object.owner()));
-    let (reach, owned) = (watches.trusting.reach(home), watches.owned(&owner.mark));
-    let mut named = Vec::new();
-    let mut secret = async |namespace: &str, name: Option<String>| {
-        let Some(name) = name else { return Ok(None) };
-        named.push((Kind::Secret, Key::new(namespace, &name)));
-        readers.secrets.get(namespace, &name).await
-    };
-    let ca = secret(home, Some(object.ca_secret_name())).await?;
-    let outside_ca = secret(
-        home,
-        object
-            .issuer()
-            .ca_secret_ref()
-            .map(|reference| reference.name.clone()),
-    )
-    .await?;
-    let auth = secret(home, object.auth_secret_name()).await?;
-
-    let (welcome, unwelcome): (Vec<_>, _) = object
+) -> Result<Snapshot, ApiError> {
+    let namespace = object.namespace_name();
+    let owner = Owner::of(&*object);
+    let targets = namespaces::targets(&caches.namespaces.store, namespace);
+    let (leaves, not_opted_in): (Vec<_>, _) = object
         .leaves(cluster_domain)
         .into_iter()
-        .partition(|leaf| reach.contains(&leaf.namespace));
-    let (mut entries, mut orders) = (Vec::new(), Vec::new());
-    for leaf in welcome {
-        let key = Key::new(home, &leaf.issued_name());
-        let is_ordered = matches!(object.issuer(), IssuerChoice::CertManager(_))
-            || [Kind::Certificate, Kind::Secret]
-                .into_iter()
-                .any(|kind| owned.binary_search(&(kind, key.clone())).is_ok());
-        entries.push(Entry {
-            secret: secret(&leaf.namespace, Some(leaf.secret_name.clone())).await?,
-            issued: if is_ordered {
-                readers.secrets.get_surely(home, key.name()).await?
-            } else {
-                None
-            },
-            certificate: if is_ordered {
-                readers.certificates.get(home, key.name()).await?
-            } else {
-                None
-            },
+        .partition(|leaf| targets.contains(&leaf.namespace));
+    // What is still in here at the end is no longer asked for.
+    let mut children = caches.owned.children(&owner);
+    let is_new = object
+        .status
+        .as_ref()
+        .is_none_or(|status| status.conditions.is_empty());
+    if is_new && children.is_empty() && matches!(object.issuer(), IssuerChoice::BuiltIn(_)) {
+        assume_missing(readers, &object, &leaves, &targets);
+    }
+    let secret = |name: &str| Child::new(ChildKind::Secret, namespace, name);
+    let mut unreadable = Unreadable {
+        own: namespace,
+        found: BTreeSet::new(),
+    };
+
+    children.remove(&secret(&object.ca_secret_name()));
+    let ca = readers
+        .secrets
+        .get(namespace, &object.ca_secret_name())
+        .await?;
+    let mut outside_ca = None;
+    if let Some(reference) = object.issuer().ca_secret_ref() {
+        children.remove(&secret(&reference.name));
+        outside_ca = readers.secrets.get(namespace, &reference.name).await?;
+    }
+    let mut auth = None;
+    if let Some(name) = object.auth_secret_name() {
+        children.remove(&secret(&name));
+        auth = readers.secrets.get(namespace, &name).await?;
+    }
+
+    let mut entries = Vec::new();
+    for leaf in leaves {
+        let issued_name = leaf.issued_name();
+        let had_secret = children.remove(&secret(&issued_name));
+        let had_certificate =
+            children.remove(&Child::new(ChildKind::Certificate, namespace, &issued_name));
+        children.remove(&Child::new(
+            ChildKind::Secret,
+            &leaf.namespace,
+            &leaf.secret_name,
+        ));
+        let read = readers
+            .secrets
+            .get(&leaf.namespace, &leaf.secret_name)
+            .await;
+        let Some(secret) = unreadable.check(&leaf.namespace, read)? else {
+            continue;
+        };
+        let mut entry = Entry {
             leaf,
-        });
-        orders.extend([(Kind::Secret, key.clone()), (Kind::Certificate, key)]);
+            secret,
+            certificate: None,
+            issued: None,
+        };
+        if had_secret || had_certificate || matches!(object.issuer(), IssuerChoice::CertManager(_))
+        {
+            entry.issued = readers.secrets.get(namespace, &issued_name).await?;
+            entry.certificate = readers.certificates.get(namespace, &issued_name).await?;
+        }
+        entries.push(entry);
     }
-    named.extend(orders);
+
     let mut bundles = BTreeMap::new();
-    for namespace in reach {
-        let name = object.bundle_name(&namespace);
-        named.push((Kind::ConfigMap, Key::new(&namespace, &name)));
-        bundles.insert(
-            namespace.clone(),
-            readers.config_maps.get(&namespace, &name).await?,
-        );
+    for target in &targets {
+        let name = object.bundle_name(target);
+        children.remove(&Child::new(ChildKind::ConfigMap, target, &name));
+        if let Some(bundle) =
+            unreadable.check(target, readers.config_maps.get(target, &name).await)?
+        {
+            bundles.insert(target.clone(), bundle);
+        }
     }
-    named.sort();
+
     let mut leftovers = Vec::new();
-    for (kind, key) in owned
-        .into_iter()
-        .filter(|thing| named.binary_search(thing).is_err())
-    {
-        leftovers.extend(readers.metadata(kind, &key).await?.map(|meta| (kind, meta)));
+    for child in children {
+        match readers.metadata(&child).await {
+            Ok(meta) => leftovers.extend(meta.map(|meta| (child.kind, meta))),
+            Err(error) if error.is_forbidden() => {}
+            Err(error) => return Err(error),
+        }
     }
-    let (roster, has_cert_manager) = (ctx.roster(), watches.has_cert_manager());
     Ok(Snapshot {
+        enabled: caches.enabled(),
+        has_cert_manager: caches.has_cert_manager(),
+        is_ca_writable: true,
+        unreadable: unreadable.found,
         object,
         owner,
-        roster,
-        has_cert_manager,
         ca,
         outside_ca,
         auth,
         entries,
-        unwelcome,
+        not_opted_in,
         bundles,
         leftovers,
     })
+}
+
+/// All of these are about to be created, so to read each first would be a request for nothing.
+fn assume_missing(
+    readers: &Readers<'_>,
+    object: &TelemetryTLS,
+    leaves: &[Leaf],
+    targets: &BTreeSet<String>,
+) {
+    readers
+        .secrets
+        .assume_missing(object.namespace_name(), &object.ca_secret_name());
+    for leaf in leaves {
+        readers
+            .secrets
+            .assume_missing(&leaf.namespace, &leaf.secret_name);
+    }
+    for target in targets {
+        readers
+            .config_maps
+            .assume_missing(target, &object.bundle_name(target));
+    }
+}
+
+/// Collects the other namespaces that can't be read, since they must not hold up the rest.
+struct Unreadable<'a> {
+    own: &'a str,
+    found: BTreeSet<String>,
+}
+
+impl Unreadable<'_> {
+    fn check<T>(
+        &mut self,
+        namespace: &str,
+        read: Result<T, ApiError>,
+    ) -> Result<Option<T>, ApiError> {
+        match read {
+            Err(error) if error.is_forbidden() && namespace != self.own => {
+                self.found.insert(namespace.into());
+                Ok(None)
+            }
+            read => read.map(Some),
+        }
+    }
 }
 
 impl Snapshot {
@@ -135,12 +211,27 @@ impl Snapshot {
         matches!(self.object.issuer(), IssuerChoice::Provided(_))
     }
 
+    /// Whether the Secrets are to outlive the object.
+    pub fn retains(&self) -> bool {
+        self.object.spec.deletion_policy == DeletionPolicy::Retain
+    }
+
+    /// The condition of that type, if a namespace that takes something can't be read.
+    pub fn unreadable_condition(&self, type_: ConditionType) -> Option<DesiredCondition> {
+        let names = names::listed(&Vec::from_iter(self.unreadable.iter().cloned()));
+        let message = format!(
+            "Namespace {names} can't be read, so what it holds is unknown. Restore the controller's roles there."
+        );
+        (!self.unreadable.is_empty())
+            .then(|| DesiredCondition::new_unknown(type_, Issuing::NamespaceUnreadable, message))
+    }
+
     /// An entry's Secret, unless it is someone else's.
-    pub fn held<'a>(&self, entry: &'a Entry) -> Option<&'a Secret> {
+    pub fn existing<'a>(&self, entry: &'a Entry) -> Option<&'a Secret> {
         entry
             .secret
             .as_deref()
-            .filter(|secret| self.is_provided() || self.may_write(secret))
+            .filter(|secret| self.is_provided() || self.owner.may_write(secret))
     }
 
     /// Whether status still says that someone else's Secret is in the way.
@@ -153,11 +244,6 @@ impl Snapshot {
         issued.is_some_and(|issued| issued.is_because(Issuing::SecretForeign))
     }
 
-    /// Whether a Secret is ours, or is an empty one for us to fill.
-    pub fn may_write(&self, secret: &Secret) -> bool {
-        self.owner.owns(secret) || secret.is_stub()
-    }
-
     /// The Event for a write that nothing but damage explains: status says that all was done, for this very spec and
     /// these very CAs.
     pub fn healed(&self, name: &str, trust: &Bundle) -> Option<Event> {
@@ -166,8 +252,9 @@ impl Snapshot {
             self.object.metadata.generation,
         );
         let is_done = |type_| {
-            Condition::find(&status.conditions, type_)
-                .is_some_and(|said| said.is_true() && said.observed_generation == generation)
+            Condition::find(&status.conditions, type_).is_some_and(|condition| {
+                condition.is_true() && condition.observed_generation == generation
+            })
         };
         let is_same = trust
             .iter()
@@ -196,7 +283,7 @@ pub fn damaged_ca(secret: &Secret) -> Option<String> {
         .err()
         .filter(|_| !pem.trim_ascii().is_empty())?;
     Some(format!(
-        "Key ca.crt of Secret {} can't be read: {error}.",
-        Key::of(&secret.metadata)
+        "Key ca.crt of {} can't be read: {error}.",
+        Child::of(ChildKind::Secret, &secret.metadata)
     ))
 }

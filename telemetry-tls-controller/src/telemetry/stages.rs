@@ -2,27 +2,28 @@
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
-use pki::rotation::{Facts, Gate, Progress, Stage, State};
-use pki::{Authorities, Authority, Bundle, Ca, Certificate, Expected, KeyPair, schedule};
-use scaffold::material::{Material, lifetime};
-use scaffold::{Event, stages};
-use shared_api::names::{self, annotation};
+use pki::rotation::{Gate, Stage, State};
+use pki::{Authorities, Authority, Bundle, Certificate, Expected, KeyPair, schedule};
+use shared_api::names;
 use shared_api::reasons::issuing::IssuingEvent;
 use shared_api::telemetry::IssuerChoice;
 use shared_api::workloads::{WorkloadsStatus, leaf_digest};
-use shared_api::{Component, MetadataExt, SecretData};
+use shared_api::{Component, Event, MetadataExt};
+use tls_secrets::schedule::ca_due;
+use tls_secrets::{TlsSecret, is_stub, rotation};
 
 use super::observe::Snapshot;
 use super::{bundle, ca_secret, leaves};
 
+/// Makes a built-in CA with that validity.
+pub type NewCa<'a> = &'a dyn Fn(SignedDuration) -> Result<Authority, pki::Error>;
+
 /// The CAs as they are to be stored.
-pub struct Settled {
+pub struct NextCaSet {
     pub ca_set: Authorities,
     /// The fingerprint of a CA whose key is gone.
     pub lost_ca: Option<String>,
-    pub progress: Progress,
-    pub waiting_for: Option<String>,
-    pub events: Vec<Event>,
+    pub step: rotation::Step,
 }
 
 /// Whether the consumers run what the issuer has published.
@@ -39,122 +40,94 @@ pub fn gate(stage: Stage, bundle: &str, leaves: Option<&str>, report: &Workloads
 }
 
 /// `named` is what `caSecretRef` holds.
-pub fn settle(
+pub fn next_ca_set(
     snapshot: &Snapshot,
     named: Option<&Bundle>,
+    new_ca: NewCa<'_>,
     now: Timestamp,
-) -> Result<Settled, pki::Error> {
-    let object = &snapshot.object;
-    let (request, advance) = (
-        object.annotation(annotation::CA_ROTATION_REQUIRED_AT),
-        object.annotation(annotation::ADVANCE_CA_ROTATION),
-    );
-    let mut events = Vec::new();
+) -> Result<NextCaSet, pki::Error> {
+    let object = &*snapshot.object;
+    let built_in = match object.issuer() {
+        IssuerChoice::BuiltIn(issuer) => Some(issuer),
+        _ => None,
+    };
     let stored = snapshot
         .ca
         .as_ref()
         .and_then(|secret| secret.authorities().ok());
-    let is_lost = stored.is_none();
-    let mut ca_set = stored.unwrap_or_else(|| {
-        Authorities::first(
-            ca_secret::recover(snapshot, now).into(),
-            now,
-            request,
-            advance,
-        )
-    });
-    if matches!(object.issuer(), IssuerChoice::BuiltIn(_)) {
-        let lost_ca = ca_secret::keyless(object, &ca_set).map(Certificate::fingerprint);
-        let told = snapshot
-            .ca
-            .as_ref()
-            .and_then(|secret| secret.annotation(ca_secret::LOST_CA));
-        let had_one = !ca_set.bundle().is_empty()
-            || snapshot.ca.as_ref().is_some_and(|secret| !secret.is_stub());
-        if (is_lost && had_one) || names::is_requested(lost_ca, told) {
-            let message = format!(
-                "Secret {} was deleted or damaged. Its CA stays trusted until a new one has taken over.",
-                object.ca_secret_name()
-            );
-            events.push(Event::warning(IssuingEvent::CaLost, message));
-        }
-    }
+    let is_stored = stored.is_some();
+    let mut ca_set = stored
+        .unwrap_or_else(|| rotation::first(object, ca_secret::recover(snapshot, now).into(), now));
+    let mut events = Vec::from_iter(built_in.and_then(|_| ca_lost(snapshot, &ca_set, is_stored)));
 
-    let built_in = if let IssuerChoice::BuiltIn(issuer) = object.issuer() {
-        Some(issuer)
-    } else {
-        None
-    };
     let outside = named
         .cloned()
         .unwrap_or_else(|| offered(snapshot, &ca_set, now));
     let successor = || match built_in {
-        Some(issuer) => {
-            let name = ca_secret::ca_name(object);
-            Ca::generate(&name, leaves::curve(object), issuer.ca_validity.get(), now)
-                .map(Authority::from)
-        }
+        Some(issuer) => new_ca(issuer.ca_validity.get()),
         None => Ok(outside.clone().into()),
+    };
+    let is_wanted = |ca: &Authority| match built_in {
+        Some(_) => ca.signer.is_some(),
+        None => outside.is_empty() || (ca.signer.is_none() && ca.certificates == outside),
     };
     if ca_set.bundle().is_empty() {
         ca_set.signing = successor()?;
     } else if snapshot.is_provided() && !outside.is_empty() {
         events.extend(swap(&mut ca_set, &outside, now));
     }
-    if built_in.is_none() && ca_set.state.is_pending(request) {
-        ca_set.state.request = request.map(Into::into);
-        events.push(Event::warning(
-            IssuingEvent::CaRequestIgnored,
-            "The CA is not built in. Replace it at its issuer.",
-        ));
-    }
 
     let (gate, waiting_for) = wait(snapshot, &ca_set, now);
-    let is_watched = snapshot.roster.has_rollouts();
-    if !is_watched && gate != Gate::Closed {
-        // The overlap counts from when the material was out, however long after the stage's start that was.
+    let has_rollouts = snapshot.enabled.has_rollouts();
+    if !has_rollouts && gate != Gate::Closed {
+        // The overlap counts from when the material was out, however long after the stage's start.
         ca_set.state.opened_at.get_or_insert(now);
     }
-    let facts = Facts {
+    let inputs = rotation::Inputs {
         now,
         // Whoever provides a Secret has chosen the moment already.
-        min_overlap: if snapshot.is_provided() && is_watched {
-            SignedDuration::ZERO
-        } else {
-            object.spec.min_overlap.get()
+        min_overlap: match snapshot.is_provided() && has_rollouts {
+            true => SignedDuration::ZERO,
+            false => object.spec.min_overlap.get(),
         },
-        request,
-        advance,
         due: ca_set
             .signing
             .signer
             .as_ref()
-            .and_then(|ca| own_timer(snapshot, ca.certificate())),
-        gate,
+            .and_then(|ca| overdue_at(snapshot, ca.certificate())),
         trusting_deadline: trusting_deadline(snapshot, &ca_set),
-        reissuing_deadline: ca_set.previous_expiry(),
+        gate,
+        waiting_for,
+        request_refusal: built_in
+            .is_none()
+            .then_some("The CA is not built in. Replace it at its issuer."),
+        is_paused: false,
+        is_wanted: &is_wanted,
+        successor: &successor,
     };
-    let is_wanted = |ca: &Authority| match built_in {
-        Some(_) => ca.signer.is_some(),
-        None => outside.is_empty() || (ca.signer.is_none() && ca.certificates == outside),
-    };
-    let progress = ca_set.advance(&facts, is_wanted, successor)?;
-    events.extend(
-        progress
-            .began
-            .into_iter()
-            .flat_map(|cause| stages::events(ca_set.state.stage, cause, waiting_for.as_deref())),
-    );
-    let lost_ca = built_in
-        .and(ca_secret::keyless(object, &ca_set))
-        .map(|ca| ca.fingerprint().to_owned());
-    Ok(Settled {
+    let mut step = rotation::advance(object, &mut ca_set, inputs)?;
+    step.events.splice(..0, events);
+    let keyless = built_in.and(ca_secret::keyless(object, &ca_set));
+    let lost_ca = keyless.map(|ca| ca.fingerprint().to_owned());
+    Ok(NextCaSet {
         ca_set,
         lost_ca,
-        progress,
-        waiting_for,
-        events,
+        step,
     })
+}
+
+/// The Event for a built-in CA whose key has gone since the last one.
+fn ca_lost(snapshot: &Snapshot, ca_set: &Authorities, is_stored: bool) -> Option<Event> {
+    let secret = snapshot.ca.as_deref();
+    let keyless = ca_secret::keyless(&snapshot.object, ca_set).map(Certificate::fingerprint);
+    let reported = secret.and_then(|secret| secret.annotation(ca_secret::LOST_CA));
+    let had_one = !ca_set.bundle().is_empty() || secret.is_some_and(|secret| !is_stub(secret));
+    let is_lost = (had_one && !is_stored) || names::is_requested(keyless, reported);
+    let name = snapshot.object.ca_secret_name();
+    let message = format!(
+        "Secret {name} was deleted or damaged. Its CA stays trusted until a new one has taken over."
+    );
+    is_lost.then(|| Event::warning(IssuingEvent::CaLost, message))
 }
 
 /// The outside CA, by the `ca.crt` of the Secrets whose leaves it vouches for.
@@ -245,18 +218,18 @@ fn swap(ca_set: &mut Authorities, outside: &Bundle, now: Timestamp) -> Vec<Event
     if stage == Stage::Stable {
         Vec::new()
     } else {
-        stages::events(stage, pki::rotation::Cause::Due, None)
+        rotation::events(stage, pki::rotation::Cause::Due, None)
     }
 }
 
 /// cert-rotation-controller asks at the due time. If it is down, there must still be time left for the stages.
-fn own_timer(snapshot: &Snapshot, ca: &Certificate) -> Option<Timestamp> {
-    let due = snapshot.object.ca_due(lifetime(ca))?;
+fn overdue_at(snapshot: &Snapshot, ca: &Certificate) -> Option<Timestamp> {
+    let due = ca_due(&snapshot.object, ca)?;
     let slack = schedule::tenth_left(ca)
         .duration_since(due)
         .max(SignedDuration::ZERO)
         / 2;
-    if snapshot.roster.has(Component::CertRotation) {
+    if snapshot.enabled.has(Component::CertRotation) {
         due.checked_add(slack).ok()
     } else {
         Some(due)
@@ -276,7 +249,7 @@ fn trusting_deadline(snapshot: &Snapshot, ca_set: &Authorities) -> Option<Timest
     let leaves = snapshot
         .entries
         .iter()
-        .filter_map(|entry| snapshot.held(entry)?.leaf().ok())
+        .filter_map(|entry| snapshot.existing(entry)?.leaf().ok())
         .filter(|leaf| !is_new(leaf));
     let ca = ca_set
         .signing
@@ -292,13 +265,21 @@ fn trusting_deadline(snapshot: &Snapshot, ca_set: &Authorities) -> Option<Timest
 
 /// The gate of the present stage, and who keeps it closed.
 fn wait(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> (Gate, Option<String>) {
-    let (stage, trust) = (ca_set.state.stage, ca_set.bundle());
+    let stage = ca_set.state.stage;
+    let trust = ca_set.bundle();
     if stage == Stage::Stable {
         return (Gate::Closed, None);
     }
-    let (mut unwritten, mut fingerprints) = (bundle::outdated(snapshot, &trust), Vec::new());
+    let mut unwritten = bundle::outdated(snapshot, ca_set, now);
+    unwritten.extend(
+        snapshot
+            .unreadable
+            .iter()
+            .map(|it| format!("namespace {it}, which can't be read")),
+    );
+    let mut fingerprints = Vec::new();
     for entry in &snapshot.entries {
-        let secret = snapshot.held(entry);
+        let secret = snapshot.existing(entry);
         if entry.secret.is_some() && secret.is_none() {
             // Its pods get neither the new CA nor a new leaf.
             unwritten.push(format!(
@@ -328,7 +309,7 @@ fn wait(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> (Gate, Opt
         return (Gate::Closed, Some(names::listed(&unwritten)));
     }
 
-    if !snapshot.roster.has_rollouts() {
+    if !snapshot.enabled.has_rollouts() {
         return (Gate::OpenSince(now), None);
     }
     let report = snapshot

@@ -2,15 +2,22 @@
 
 use jiff::{SignedDuration, Timestamp};
 use pki::rotation::Stage;
-use scaffold::Next;
-use scaffold::material::Material;
 use serde_json::{Value, json};
-use shared_api::EnabledControllers;
-use shared_api::telemetry::{Lifetime, TelemetryTLS};
+use shared_api::telemetry::TelemetryTLS;
+use shared_api::{EnabledControllers, MetadataExt};
+use tls_secrets::{Owner, TlsSecret};
 
-use super::decide::decide;
+use super::ca_secret::ca_name;
+use super::decide::Plan;
 use super::observe::{Entry, Snapshot};
-use crate::write::{Change, Owner};
+use crate::write::Write;
+
+fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
+    let object = &snapshot.object;
+    let new_ca =
+        |validity| issuer::generate_ca(&ca_name(object), object.spec.key_algorithm, validity, now);
+    super::decide::decide(snapshot, &new_ca, now).unwrap()
+}
 
 fn hour(hour: i64) -> Timestamp {
     Timestamp::UNIX_EPOCH + SignedDuration::from_hours(1000 + hour)
@@ -26,8 +33,10 @@ fn issued(mut spec: Value) -> Snapshot {
     )
     .unwrap();
     let mut snapshot = Snapshot {
-        owner: Owner::of(&object, object.owner()),
-        roster: EnabledControllers::default(),
+        owner: Owner::of(&object),
+        is_ca_writable: true,
+        unreadable: Default::default(),
+        enabled: EnabledControllers::default(),
         has_cert_manager: false,
         ca: None,
         outside_ca: None,
@@ -42,7 +51,7 @@ fn issued(mut spec: Value) -> Snapshot {
                 issued: None,
             })
             .collect(),
-        unwelcome: Vec::new(),
+        not_opted_in: Vec::new(),
         bundles: [("n".into(), None)].into(),
         leftovers: Vec::new(),
         object: object.into(),
@@ -52,24 +61,30 @@ fn issued(mut spec: Value) -> Snapshot {
 }
 
 /// Carries out plans until one has no write. Returns the reasons of their Events, and when to look again.
-fn settle(snapshot: &mut Snapshot, now: Timestamp) -> (Vec<&'static str>, Next) {
+fn settle(snapshot: &mut Snapshot, now: Timestamp) -> (Vec<&'static str>, Option<Timestamp>) {
     let mut reasons = Vec::new();
     for _ in 0..10 {
-        let plan = decide(snapshot, now).unwrap();
+        let plan = decide(snapshot, now);
         if plan.writes.is_empty() {
-            return (reasons, plan.next);
+            return (reasons, plan.requeue_at);
         }
         for write in plan.writes {
-            reasons.extend(write.events.iter().map(|event| event.reason));
-            match write.change {
-                Change::Secret(secret) if secret.metadata.name.as_deref() == Some("o-ca") => {
-                    snapshot.ca = Some(secret.into())
-                }
-                Change::Secret(secret) => snapshot.entries[0].secret = Some(secret.into()),
-                Change::ConfigMap(bundle) => {
-                    snapshot.bundles = [("n".into(), Some(bundle.into()))].into()
+            let (secret, events) = match write {
+                Write::Secret(secret, events) => (*secret, events),
+                Write::Leaf(leaf) => futures::FutureExt::now_or_never(leaf.issue())
+                    .unwrap()
+                    .unwrap(),
+                Write::ConfigMap(bundle, event) => {
+                    reasons.extend(event.map(|event| event.reason));
+                    snapshot.bundles = [("n".into(), Some(bundle.into()))].into();
+                    continue;
                 }
                 _ => panic!("a built-in issuer has no such write"),
+            };
+            reasons.extend(events.iter().map(|event| event.reason));
+            match secret.metadata.name.as_deref() {
+                Some("o-ca") => snapshot.ca = Some(secret.into()),
+                _ => snapshot.entries[0].secret = Some(secret.into()),
             }
         }
     }
@@ -123,7 +138,7 @@ fn a_leaf_that_would_outlive_its_ca_ends_with_it_and_starts_no_loop() {
             (events, expected),
             "in hour {now}"
         );
-        assert!(matches!(next, Next::At(time) if time > hour(now)));
+        assert!(next > Some(hour(now)));
     }
 }
 
@@ -176,23 +191,19 @@ fn everything_that_expired_while_the_machine_slept_is_replaced_at_once() {
 }
 
 #[test]
-fn five_hundred_leaves_of_one_minute_are_due_over_days() {
-    let (object, leaf) = (
-        issued(json!({})).object,
-        Lifetime {
-            not_before: hour(0),
-            not_after: hour(2160),
-        },
-    );
-    let due = |n: u32| {
-        object
-            .leaf_due(leaf, &pki::sha256_hex(n.to_string()), None)
+fn two_hundred_leaves_of_one_minute_are_due_over_days() {
+    let mut snapshot = issued(json!({}));
+    let due = |_| {
+        snapshot.entries[0].secret = None;
+        settle(&mut snapshot, hour(0));
+        let leaf = snapshot.entries[0].secret.as_ref().unwrap().leaf().unwrap();
+        tls_secrets::schedule::leaf_due(&snapshot.object, &leaf, None)
             .duration_since(hour(0))
             .as_hours()
     };
-    let hours: std::collections::BTreeSet<_> = (0..500).map(due).collect();
+    let hours: std::collections::BTreeSet<_> = (0..200).map(due).collect();
     assert!(
-        hours.len() > 80 && hours.iter().all(|hour| (1641..=1728).contains(hour)),
+        hours.len() > 55 && hours.iter().all(|hour| (1641..=1728).contains(hour)),
         "{hours:?}"
     );
 }
@@ -200,9 +211,9 @@ fn five_hundred_leaves_of_one_minute_are_due_over_days() {
 #[test]
 fn with_nobody_watching_the_overlap_counts_from_when_the_bundle_is_out() {
     let mut snapshot = issued(json!({}));
-    (snapshot.roster, snapshot.ca) = (EnabledControllers::parse(""), None);
+    (snapshot.enabled, snapshot.ca) = (EnabledControllers::parse(""), None);
     // The controller dies after it has stored the new CA, and is away for longer than the overlap.
-    let Change::Secret(ca) = decide(&snapshot, hour(1)).unwrap().writes.remove(0).change else {
+    let Write::Secret(ca, _) = decide(&snapshot, hour(1)).writes.remove(0) else {
         panic!("no CA")
     };
     snapshot.ca = Some(ca.into());
@@ -214,4 +225,28 @@ fn with_nobody_watching_the_overlap_counts_from_when_the_bundle_is_out() {
         settle(&mut snapshot, hour(now));
         assert_eq!(stage(&snapshot), expected, "in hour {now}");
     }
+}
+
+#[test]
+fn a_leaf_is_healed_from_the_stored_ca_while_the_next_one_cannot_be_stored() {
+    let mut snapshot = issued(json!({}));
+    let object = std::sync::Arc::make_mut(&mut snapshot.object);
+    object.set_annotation("gridtls.dev/caRotationRequiredAt", Some("now"));
+    snapshot.entries[0].secret = None;
+    snapshot.is_ca_writable = false;
+    assert_eq!(settle(&mut snapshot, hour(1)).0, ["Issued"]);
+    assert_eq!(stage(&snapshot), Stage::Stable);
+}
+
+#[test]
+fn a_namespace_that_cannot_be_read_holds_a_stage() {
+    let mut snapshot = issued(json!({}));
+    snapshot.enabled = EnabledControllers::parse("");
+    snapshot.unreadable.insert("team-b".into());
+    snapshot.ca = None;
+    settle(&mut snapshot, hour(1));
+    settle(&mut snapshot, hour(50));
+    let rotation = decide(&snapshot, hour(50)).ca_rotation.unwrap();
+    assert_eq!(stage(&snapshot), Stage::Trusting);
+    assert!(rotation.waiting_for.unwrap().contains("team-b"));
 }

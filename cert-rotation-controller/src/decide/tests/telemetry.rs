@@ -28,6 +28,7 @@ fn snapshot(issuer: Value, secret: Option<Secret>) -> Telemetry {
     let object: TelemetryTLS = serde_json::from_value(object).unwrap();
     let leaf = object.leaves("cluster.local").remove(0);
     Telemetry {
+        unreadable: Default::default(),
         object: object.into(),
         leaves: vec![(leaf, observed("a", secret))],
         ca: None,
@@ -40,14 +41,14 @@ fn snapshot(issuer: Value, secret: Option<Secret>) -> Telemetry {
 /// An object whose built-in CA is due in hour 800, and whose Secret has `pair`.
 fn built_in(ca: &Ca, pair: &KeyPair) -> Telemetry {
     let mut snapshot = snapshot(json!({"builtIn": {"caValidity": "1000h"}}), None);
-    let owner = snapshot.object.owner();
+    let owner = tls_secrets::Owner::of(&*snapshot.object);
 
     let mut leaf_secret = secret(Some(pair), &[ca]);
-    leaf_secret.claim(&owner);
+    owner.claim(&mut leaf_secret);
     snapshot.leaves[0].1.object = Some(leaf_secret.into());
 
     let mut ca_secret = Secret::default();
-    ca_secret.claim(&owner);
+    owner.claim(&mut ca_secret);
     for (name, part) in Authorities::first(ca.clone().into(), hour(0), None, None).parts() {
         if let Some(part) = part {
             ca_secret.put(name, part);

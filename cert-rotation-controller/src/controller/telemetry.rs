@@ -1,0 +1,219 @@
+//! The `Controller` of TelemetryTLS: its triggers, `reconcile` and `error_policy`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use kube::Resource;
+use kube::runtime::controller::{Action, Config};
+use kube::runtime::reflector::ObjectRef;
+use operator::{Change, Error, Retries, any_ref, requeue_at};
+use serde_json::json;
+use shared_api::ConditionType::{CertificatesValid, RotationOnSchedule, WorkloadsCurrent};
+use shared_api::reasons::validation::RotationEvent;
+use shared_api::status::{CertificateFields, StatusPatch, metadata_differs, own_part_differs};
+use shared_api::telemetry::TelemetryTLS;
+use shared_api::{Component, DesiredCondition, Event};
+use tls_secrets::namespaces;
+
+use super::{CONCURRENCY, read_failure};
+use crate::caches::Caches;
+use crate::decide::RotationRequest;
+use crate::rollouts::{RolloutOwner, roll};
+use crate::{decide, observe};
+
+/// How often one reconcile goes on from the status that it has just written. What it read is still
+/// cached then, and might not be at the back of the queue.
+const ROUNDS: usize = 3;
+
+struct Context {
+    caches: Arc<Caches>,
+    cluster_domain: String,
+    retries: Retries<TelemetryTLS>,
+}
+
+pub async fn run(caches: Arc<Caches>, cluster_domain: String) {
+    let manager = &caches.manager;
+    let ctx = Arc::new(Context {
+        caches: caches.clone(),
+        cluster_domain,
+        retries: Retries::new(manager, "TelemetryTLS"),
+    });
+    let objects = caches.telemetry.store.clone();
+    caches
+        .telemetry
+        .controller(needs_reconcile)
+        // A Secret or ConfigMap that it has read, or a pod or workload that uses one.
+        .reconcile_on(manager.triggers().subscribe())
+        .watches_shared_stream(caches.namespaces.touched_objects(), move |namespace| {
+            namespaces::sources(&objects, &namespace)
+        })
+        .reconcile_all_on(caches.enabled_controllers.any_change())
+        .with_config(Config::default().concurrency(CONCURRENCY))
+        .run(reconcile, error_policy, ctx.clone())
+        .for_each(async |result| {
+            if let Some(deleted) = ctx.retries.finish(result) {
+                caches.forget(&deleted.erase().into());
+            }
+        })
+        .await;
+}
+
+/// What other controllers report doesn't matter, once this one has reported.
+fn needs_reconcile(change: &Change<TelemetryTLS>) -> bool {
+    let (Some(old), Some(new)) = (&change.old, &change.new) else {
+        return true;
+    };
+    metadata_differs(&**old, &**new)
+        || (!change.is_own_write && own_part_differs(Component::CertRotation, &**old, &**new))
+}
+
+async fn reconcile(mut object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Action, Error> {
+    let _timer = ctx.retries.start(&object).await;
+    let caches = &ctx.caches;
+    let is_unreported = object
+        .status
+        .as_ref()
+        .is_none_or(|it| it.issuer.is_none() && it.conditions.is_empty());
+    if is_unreported
+        && caches.enabled().has(Component::TelemetryTls)
+        && let Some(time) = caches.telemetry.debounce_new(&object)
+    {
+        return Ok(requeue_at(Some(time)));
+    }
+    for _ in 0..ROUNDS {
+        if !object.is_managed() {
+            caches.forget(&any_ref(&*object));
+            return Ok(Action::await_change());
+        }
+        let action = round(&object, &ctx).await?;
+        match caches.telemetry.store.get(&ObjectRef::from_obj(&*object)) {
+            Some(latest)
+                if own_part_differs(Component::CertRotation, &*object, &*latest)
+                    && !Arc::ptr_eq(&latest, &object) =>
+            {
+                object = latest
+            }
+            _ => return Ok(action),
+        }
+    }
+    Ok(Action::requeue(Duration::ZERO))
+}
+
+fn error_policy(object: Arc<TelemetryTLS>, error: &Error, ctx: Arc<Context>) -> Action {
+    let expiry = object
+        .status
+        .as_ref()
+        .and_then(|status| status.earliest_expiry);
+    ctx.retries.backoff(&object, error, expiry)
+}
+
+/// Validates, asks for what is due, rolls, and reports.
+async fn round(object: &Arc<TelemetryTLS>, ctx: &Context) -> Result<Action, Error> {
+    let caches = &ctx.caches;
+    let reference = any_ref(&**object);
+    let secrets = caches.secrets.reader(&reference);
+    let bundles = caches
+        .bundles
+        .as_ref()
+        .map(|bundles| bundles.reader(&reference));
+    let targets = namespaces::targets(&caches.namespaces.store, object.namespace_name());
+    let observed = observe::telemetry(
+        &secrets,
+        bundles.as_ref(),
+        object.clone(),
+        &targets,
+        &ctx.cluster_domain,
+    );
+    let snapshot = match observed.await {
+        Ok(snapshot) => snapshot,
+        Err(error) => {
+            if let Some(failure) = read_failure(CertificatesValid, &error) {
+                let status = object.status.clone().unwrap_or_default();
+                let others = [RotationOnSchedule, WorkloadsCurrent];
+                let conditions =
+                    failure.beside(&status.conditions, object.metadata.generation, &others);
+                let fields = CertificateFields::new(status.certificates, status.workloads);
+                patch_status(caches, object, conditions, fields).await?;
+            }
+            return Err(error.into());
+        }
+    };
+    let now = Timestamp::now();
+    let mut decision = decide::telemetry::decide(&snapshot, now);
+    if let Some(request) = decision.requests.first() {
+        request_rotation(caches, object, request).await?;
+    }
+    let owner = RolloutOwner {
+        reference: &reference,
+        event_target: object.object_ref(&()),
+        rollout: &object.spec.rollout,
+        namespace: object.namespace_name(),
+        existing: object
+            .status
+            .as_ref()
+            .and_then(|status| status.workloads.as_ref()),
+        unreadable: snapshot.unreadable,
+    };
+    let outcome = roll(caches, owner, &mut decision, now).await?;
+    let result = outcome.result();
+    let fields = CertificateFields::new(decision.certificates, outcome.workloads);
+    patch_status(caches, object, decision.conditions, fields).await?;
+    result
+}
+
+async fn request_rotation(
+    caches: &Caches,
+    object: &TelemetryTLS,
+    request: &RotationRequest,
+) -> Result<(), Error> {
+    let RotationRequest {
+        annotation,
+        due,
+        what,
+    } = request;
+    let patch = json!({"metadata": {
+        "uid": object.metadata.uid,
+        "resourceVersion": object.metadata.resource_version,
+        "annotations": {*annotation: due},
+    }});
+    caches
+        .telemetry
+        .merge(&ObjectRef::from_obj(object), &patch)
+        .await?;
+    let event = Event::normal(
+        RotationEvent::RotationRequested,
+        format!("{what} is due, so {annotation} was set."),
+    );
+    caches
+        .manager
+        .recorder()
+        .publish(event, object.object_ref(&()))
+        .await;
+    Ok(())
+}
+
+async fn patch_status(
+    caches: &Caches,
+    object: &TelemetryTLS,
+    conditions: Vec<DesiredCondition>,
+    fields: CertificateFields,
+) -> Result<bool, Error> {
+    caches.metrics.export(
+        &any_ref(object),
+        &fields.certificates,
+        fields.workloads.as_ref(),
+    );
+    let patch = StatusPatch { conditions, fields };
+    let enabled = caches.enabled();
+    let applies = |latest: &_| {
+        patch.applies(
+            Component::CertRotation,
+            &enabled,
+            latest,
+            object.metadata.generation,
+        )
+    };
+    Ok(caches.telemetry.apply_status(object, applies).await?)
+}

@@ -1,0 +1,278 @@
+//! Moves the consumers of one object onto its present material, by the plan that `rollout` makes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::runtime::controller::Action;
+use kube::runtime::reflector::ObjectRef;
+use operator::{AnyRef, ApiError, Error, any_ref, requeue_at};
+use rollout::{Consumer, ForeignSource, Name, TOO_MANY_REQUESTS};
+use shared_api::ConditionType::WorkloadsCurrent;
+use shared_api::reasons::validation::Validity;
+use shared_api::workloads::{Rollout, WorkloadsStatus, leaf_digest};
+use shared_api::{ConditionStatus, DesiredCondition, earliest_after, names};
+
+use crate::caches::Caches;
+use crate::consumers::{Consumers, refusal};
+use crate::decide::Decision;
+
+/// Nothing tells us when a PodDisruptionBudget has room again.
+const EVICTION_PAUSE: SignedDuration = SignedDuration::from_secs(3);
+/// Nor when a namespace without pods can be watched again.
+const UNREADABLE_PAUSE: SignedDuration = SignedDuration::from_secs(30);
+
+pub struct Rollouts {
+    consumers: Consumers,
+    started: Timestamp,
+}
+
+/// An object whose certificates have consumers.
+pub struct RolloutOwner<'a> {
+    pub reference: &'a AnyRef,
+    pub event_target: ObjectReference,
+    pub rollout: &'a Rollout,
+    /// The namespace of an override that names none.
+    pub namespace: &'a str,
+    pub existing: Option<&'a WorkloadsStatus>,
+    /// The namespaces whose Secrets or bundles could not be read.
+    pub unreadable: BTreeSet<String>,
+}
+
+pub struct Outcome {
+    /// `status.workloads`.
+    pub workloads: Option<WorkloadsStatus>,
+    requeue_at: Option<Timestamp>,
+    has_failed: bool,
+}
+
+impl Outcome {
+    /// What the reconcile ends in, once the status is written.
+    pub fn result(&self) -> Result<Action, Error> {
+        match self.has_failed {
+            true => Err(Error::Incomplete {
+                by: self.requeue_at,
+            }),
+            false => Ok(requeue_at(self.requeue_at)),
+        }
+    }
+}
+
+impl Rollouts {
+    pub async fn start(caches: &Caches) -> Self {
+        let mut known = Vec::new();
+        let mut add = |owner: AnyRef, workloads: Option<&WorkloadsStatus>| {
+            let records = workloads.iter().flat_map(|workloads| &workloads.material);
+            known.extend(
+                records.filter_map(|record| Some((owner.clone(), Name::parse(&record.source)?))),
+            );
+        };
+        for network in caches.networks.store.state() {
+            add(
+                any_ref(&*network),
+                network.status.as_ref().and_then(|it| it.workloads.as_ref()),
+            );
+        }
+        for object in caches.telemetry.store.state() {
+            add(
+                any_ref(&*object),
+                object.status.as_ref().and_then(|it| it.workloads.as_ref()),
+            );
+        }
+        Self {
+            consumers: Consumers::start(&caches.manager, known).await,
+            started: Timestamp::now(),
+        }
+    }
+
+    pub fn forget(&self, owner: &AnyRef) {
+        self.consumers.forget(owner);
+    }
+
+    /// Takes the plan's actions, and returns whether any failed in a way that needs a backoff.
+    async fn act(
+        &self,
+        plan: &mut rollout::Plan,
+        consumers: &[Consumer],
+        owner: &ObjectReference,
+        existing: &WorkloadsStatus,
+    ) -> bool {
+        let mut has_failed = false;
+        // The namespaces whose free slot a retry has taken.
+        let mut taken = BTreeSet::new();
+        for action in std::mem::take(&mut plan.actions) {
+            let Some(consumer) = consumers.iter().find(|it| it.name == action.workload) else {
+                continue;
+            };
+            if action.is_retry && taken.contains(&action.workload.namespace) {
+                plan.undo(&action, existing, None);
+                continue;
+            }
+            let Err(error) = self.consumers.take(&action, consumer, owner).await else {
+                taken.extend(action.is_retry.then_some(action.workload.namespace));
+                continue;
+            };
+            let refusal = refusal(&action, &error);
+            if refusal
+                .as_ref()
+                .is_some_and(|it| it.code == TOO_MANY_REQUESTS)
+            {
+                plan.requeue_times
+                    .extend(Timestamp::now().checked_add(EVICTION_PAUSE));
+            } else {
+                has_failed = true;
+                if !error.is_conflict() {
+                    tracing::warn!("{error}");
+                }
+            }
+            plan.undo(&action, existing, refusal);
+        }
+        has_failed
+    }
+
+    /// The sources of other objects that the same pods use.
+    fn foreign_sources(
+        &self,
+        caches: &Caches,
+        own: &BTreeSet<Name>,
+        consumers: &[Consumer],
+    ) -> BTreeMap<Name, ForeignSource> {
+        let pods = consumers.iter().flat_map(|consumer| &consumer.pods);
+        let used: BTreeSet<_> = pods
+            .flat_map(|pod| &pod.uses)
+            .map(|it| &it.source)
+            .collect();
+        let mut found = BTreeMap::new();
+        for source in used.into_iter().filter(|source| !own.contains(source)) {
+            let followers = self.consumers.followers(source);
+            let all = followers
+                .iter()
+                .filter_map(|owner| foreign_source(caches, owner, source));
+            // Of two objects that name one Secret, the one that has it counts.
+            let is_displaced =
+                |it: &ForeignSource| it.record.leaf.iter().any(|leaf| leaf.displaced.is_some());
+            found.extend(all.min_by_key(is_displaced).map(|it| (source.clone(), it)));
+        }
+        found
+    }
+}
+
+/// Moves the consumers on, and adds `WorkloadsCurrent` to the decision.
+pub async fn roll(
+    caches: &Caches,
+    owner: RolloutOwner<'_>,
+    decision: &mut Decision,
+    now: Timestamp,
+) -> Result<Outcome, ApiError> {
+    let mut requeue_times = std::mem::take(&mut decision.requeue_times);
+    let Some(rollouts) = &caches.rollouts else {
+        return Ok(Outcome {
+            workloads: None,
+            requeue_at: earliest_after(now, requeue_times),
+            has_failed: false,
+        });
+    };
+    let existing = owner.existing.cloned().unwrap_or_default();
+    let own: BTreeSet<_> = decision
+        .sources
+        .iter()
+        .map(|source| source.name.clone())
+        .collect();
+    let consumers = rollouts.consumers.of(owner.reference, &own).await?;
+    let mut unreadable = owner.unreadable;
+    unreadable.extend(
+        own.iter()
+            .map(|it| &it.namespace)
+            .filter(|it| caches.manager.is_forbidden(it))
+            .cloned(),
+    );
+
+    let mut material = rollout::record(&existing.material, &decision.sources, &consumers, now);
+    // Without these records, a change that is made in the meantime would pass for a first issuance.
+    let is_unread = |name: Name| unreadable.contains(&name.namespace) && !own.contains(&name);
+    material.extend(
+        existing
+            .material
+            .iter()
+            .filter(|it| Name::parse(&it.source).is_some_and(is_unread))
+            .cloned(),
+    );
+    let leaves = &decision.certificates;
+    let leaf_sha256 =
+        (!leaves.is_empty()).then(|| leaf_digest(leaves.iter().map(|leaf| &leaf.sha256)));
+    let snapshot = rollout::Snapshot {
+        rollout: owner.rollout,
+        default_namespace: owner.namespace,
+        sources: &decision.sources,
+        material,
+        foreign_sources: rollouts.foreign_sources(caches, &own, &consumers),
+        consumers: &consumers,
+        existing: &existing,
+        // These open the gates of a CA rotation, which takes a view of every consumer.
+        bundle_sha256: decision
+            .bundle_sha256
+            .clone()
+            .filter(|_| unreadable.is_empty()),
+        leaf_sha256: leaf_sha256.filter(|_| unreadable.is_empty()),
+        started: rollouts.started,
+    };
+    let mut plan = rollout::plan(&snapshot, now);
+    let has_failed = rollouts
+        .act(&mut plan, &consumers, &owner.event_target, &existing)
+        .await;
+
+    let mut condition = plan.condition();
+    if !unreadable.is_empty() {
+        requeue_times.extend(now.checked_add(UNREADABLE_PAUSE));
+        if condition.status != ConditionStatus::False {
+            let names = names::listed(&Vec::from_iter(unreadable));
+            let message = format!(
+                "Namespace {names} can't be read, so what its pods run is unknown. Restore the controller's roles there."
+            );
+            condition = DesiredCondition::new_unknown(
+                WorkloadsCurrent,
+                Validity::NamespaceUnreadable,
+                message,
+            );
+        }
+    }
+    decision.conditions.push(condition);
+    requeue_times.extend(plan.requeue_times);
+    Ok(Outcome {
+        workloads: Some(plan.status),
+        requeue_at: earliest_after(now, requeue_times),
+        has_failed,
+    })
+}
+
+/// What another object has on record for one of its sources.
+fn foreign_source(caches: &Caches, owner: &AnyRef, source: &Name) -> Option<ForeignSource> {
+    let find = |workloads: Option<&WorkloadsStatus>, rollout: &Rollout, namespace: &str| {
+        let record = workloads?
+            .material
+            .iter()
+            .find(|record| record.source == source.to_string())?;
+        Some(ForeignSource {
+            record: record.clone(),
+            rollout: rollout.clone(),
+            default_namespace: namespace.into(),
+        })
+    };
+    if let Some(namespace) = &owner.namespace {
+        let object = caches
+            .telemetry
+            .store
+            .get(&ObjectRef::new(&owner.name).within(namespace))?;
+        return find(
+            object.status.as_ref()?.workloads.as_ref(),
+            &object.spec.rollout,
+            namespace,
+        );
+    }
+    let network = caches.networks.get(&owner.name)?;
+    find(
+        network.status.as_ref()?.workloads.as_ref(),
+        &network.spec.rollout,
+        caches.manager.namespace(),
+    )
+}

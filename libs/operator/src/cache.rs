@@ -1,0 +1,197 @@
+//! Objects that are read by name, and kept until a metadata watch says that they changed. Memory
+//! use depends on what our specs name, and not on how many Secrets the cluster has.
+//!
+//! The invariant, which `cache/tests.rs` checks against random schedules:
+//!
+//! 1. A cached object, or a cached absence, is never older than anything the watch has shown.
+//! 2. Once the watch has caught up, whoever read an older version has been triggered. The only
+//!    exception is the reconcile that wrote the newer one.
+
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+
+use jiff::Timestamp;
+use k8s_openapi::NamespaceResourceScope;
+use kube::api::{ObjectMeta, PartialObjectMeta};
+use kube::core::Status;
+use kube::runtime::reflector::ObjectRef;
+use kube::runtime::watcher::Event;
+use kube::{Api, Resource, ResourceExt};
+use serde::Serialize;
+
+use self::state::State;
+use crate::watch::Update;
+use crate::{AnyRef, ApiError, ApiExt, Kind, Manager, Watch, lock};
+
+/// The objects of one kind that reconciles have read.
+pub struct ObjectCache<K: Kind> {
+    manager: Manager,
+    state: Arc<Mutex<State<K>>>,
+}
+
+/// An object without its `managedFields`.
+#[derive(Clone, Debug)]
+pub struct Cached<K> {
+    pub object: Arc<K>,
+    /// The latest time in them: whole seconds, by the API server's clock.
+    pub written_at: Option<Timestamp>,
+}
+
+impl<K: Kind + Resource<Scope = NamespaceResourceScope>> ObjectCache<K> {
+    /// Starts the watch, and returns once no change can be missed.
+    pub async fn start(watch: Watch<K>) -> Self {
+        Self::start_with(watch, |_, _| {}).await
+    }
+
+    /// The same, and `inspect` gets each event first, with the namespace of its watcher.
+    pub async fn start_with(
+        watch: Watch<K>,
+        inspect: impl Fn(Option<&str>, &Event<PartialObjectMeta<K>>) + Clone + Send + Sync + 'static,
+    ) -> Self {
+        let state = Arc::new(Mutex::new(State::new(watch.manager.triggers().clone())));
+        let cache = Self {
+            manager: watch.manager.clone(),
+            state: state.clone(),
+        };
+        let handle = move |namespace: Option<&str>, update| {
+            if let Update::Event(event) = &update {
+                inspect(namespace, event);
+            }
+            lock(&state).apply(namespace, update);
+        };
+        watch.start::<PartialObjectMeta<K>>(handle).await;
+        cache
+    }
+
+    /// Begins a reconcile of `owner`, which is triggered when anything that it reads through this
+    /// changes or appears.
+    pub fn reader(&self, owner: &AnyRef) -> Reader<'_, K> {
+        Reader {
+            cache: self,
+            owner: owner.clone(),
+            read: Mutex::default(),
+        }
+    }
+
+    /// Stops following what a deleted object read.
+    pub fn forget(&self, owner: &AnyRef) {
+        lock(&self.state).retain(owner, |_| false);
+    }
+
+    /// False while the CRD of an optional kind is missing.
+    pub fn is_installed(&self) -> bool {
+        lock(&self.state).is_installed
+    }
+}
+
+/// The reads and writes of one reconcile. When it is dropped, its owner stops following what it no
+/// longer read.
+pub struct Reader<'a, K: Kind> {
+    cache: &'a ObjectCache<K>,
+    owner: AnyRef,
+    read: Mutex<HashSet<ObjectRef<K>>>,
+}
+
+impl<K: Kind + Resource<Scope = NamespaceResourceScope>> Reader<'_, K> {
+    /// The object. In a namespace that can't be watched it is an error, and never `None`.
+    pub async fn get(&self, namespace: &str, name: &str) -> Result<Option<Arc<K>>, ApiError> {
+        Ok(self
+            .get_cached(namespace, name)
+            .await?
+            .map(|cached| cached.object))
+    }
+
+    /// The same, with the time of its last write.
+    pub async fn get_cached(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<Cached<K>>, ApiError> {
+        let key = self.follow(namespace, name, false);
+        let events = {
+            let mut state = lock(&self.cache.state);
+            if state.is_forbidden(namespace) {
+                let status = Status::failure("the watch is forbidden", "Forbidden").with_code(403);
+                let error = kube::Error::Api(status.boxed());
+                return Err(ApiError::new::<K>("read", Some(namespace), name, error));
+            }
+            if let Some(known) = state.get(&key) {
+                return Ok(known);
+            }
+            state.events(&key)
+        };
+        let object = self.api(namespace).read(name).await?.map(cached);
+        lock(&self.cache.state).finish_read(&self.owner, &key, events, object.clone());
+        Ok(object)
+    }
+
+    /// Saves the request for an object that is about to be created, unless it has been read before.
+    /// If it does exist, the create is a conflict, and the next read is a real one.
+    pub fn assume_missing(&self, namespace: &str, name: &str) {
+        self.follow(namespace, name, true);
+    }
+
+    /// As [`ApiExt::save`]. It triggers the object's other readers, but not this one.
+    pub async fn save(&self, object: &K) -> Result<Arc<K>, ApiError>
+    where
+        K: Serialize,
+    {
+        let namespace = object.namespace().unwrap_or_default();
+        let key = self.follow(&namespace, &object.name_any(), false);
+        lock(&self.cache.state).start_write(&self.owner, &key);
+        let params = self.cache.manager.post_params();
+        let result = self.api(&namespace).save(&params, object).await.map(cached);
+        lock(&self.cache.state).finish_write(&self.owner, &key, result.as_ref().ok().cloned());
+        result.map(|cached| cached.object)
+    }
+
+    /// As [`ApiExt::delete_unchanged`].
+    pub async fn delete(&self, meta: &ObjectMeta) -> Result<(), ApiError> {
+        let api = self.api(meta.namespace.as_deref().unwrap_or_default());
+        let result = api.delete_unchanged(meta).await;
+        self.invalidate(meta);
+        result
+    }
+
+    /// Makes the next read a real one, after a write that didn't go through this reader.
+    pub fn invalidate(&self, meta: &ObjectMeta) {
+        let mut key = ObjectRef::new(meta.name.as_deref().unwrap_or_default());
+        key.namespace.clone_from(&meta.namespace);
+        lock(&self.cache.state).invalidate(&key);
+    }
+
+    /// For any other request.
+    pub fn api(&self, namespace: &str) -> Api<K> {
+        Api::namespaced(self.cache.manager.client(), namespace)
+    }
+
+    fn follow(&self, namespace: &str, name: &str, assume_missing: bool) -> ObjectRef<K> {
+        let key = ObjectRef::new(name).within(namespace);
+        lock(&self.read).insert(key.clone());
+        lock(&self.cache.state).follow(&self.owner, &key, assume_missing);
+        key
+    }
+}
+
+impl<K: Kind> Drop for Reader<'_, K> {
+    fn drop(&mut self) {
+        let read = lock(&self.read);
+        lock(&self.cache.state).retain(&self.owner, |key| read.contains(key));
+    }
+}
+
+fn cached<K: Kind>(mut object: K) -> Cached<K> {
+    let entries = object.meta_mut().managed_fields.take().unwrap_or_default();
+    let written_at = entries
+        .into_iter()
+        .filter_map(|entry| Some(entry.time?.0))
+        .max();
+    Cached {
+        object: Arc::new(object),
+        written_at,
+    }
+}

@@ -1,0 +1,93 @@
+//! Sources of reconciles that are no watch.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::channel::mpsc::{UnboundedSender, unbounded};
+use futures::{Stream, StreamExt, stream};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::{DynamicObject, ObjectMeta};
+use kube::runtime::reflector::{self, ObjectRef};
+use kube::runtime::{Controller, watcher};
+use serde::Deserialize;
+
+use crate::{Kind, lock};
+
+const CLOCK_CHECK: Duration = Duration::from_secs(20);
+
+/// An object of any kind. Cheap to clone.
+pub type AnyRef = Arc<ObjectRef<DynamicObject>>;
+
+/// The [`AnyRef`] of an object.
+pub fn any_ref<K: Kind>(object: &K) -> AnyRef {
+    let mut reference = ObjectRef::from_obj(object).erase();
+    reference.extra = Default::default();
+    Arc::new(reference)
+}
+
+/// Carries requests for a reconcile, from caches and tasks that serve several kinds to the
+/// `Controller` of each. Cheap to clone.
+#[derive(Clone, Default)]
+pub struct Triggers(Arc<Mutex<Vec<Subscriber>>>);
+
+struct Subscriber {
+    kind: String,
+    sender: UnboundedSender<AnyRef>,
+}
+
+impl Triggers {
+    /// The requests for one kind from now on, for `Controller::reconcile_on`.
+    pub fn subscribe<K: Kind>(&self) -> impl Stream<Item = ObjectRef<K>> + use<K> {
+        let (sender, receiver) = unbounded();
+        lock(&self.0).push(Subscriber {
+            kind: K::kind(&()).into(),
+            sender,
+        });
+        receiver.map(|object: AnyRef| Arc::unwrap_or_clone(object).into_kind_unchecked(()))
+    }
+
+    /// Asks for a reconcile of that object.
+    pub fn send(&self, object: &AnyRef) {
+        lock(&self.0).retain(|Subscriber { kind, sender }| {
+            *kind != object.dyntype.kind || sender.unbounded_send(object.clone()).is_ok()
+        });
+    }
+}
+
+/// Fires after the wall clock has jumped, for `Controller::reconcile_all_on`. A requeue runs on
+/// the monotonic clock, which stands still while a machine sleeps.
+pub fn clock_jumps() -> impl Stream<Item = ()> {
+    stream::unfold((), async |()| {
+        loop {
+            let before = Timestamp::now();
+            tokio::time::sleep(CLOCK_CHECK).await;
+            let passed = Timestamp::now().duration_since(before).as_secs_f64();
+            if (passed - CLOCK_CHECK.as_secs_f64()).abs() > 2.0 {
+                return Some(((), ()));
+            }
+        }
+    })
+}
+
+/// Stands for the install's namespace, in a `Controller` whose work belongs to no object.
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = Namespace)]
+pub struct Singleton {
+    metadata: ObjectMeta,
+}
+
+impl Singleton {
+    /// A `Controller` that reconciles once at the start, and then on the triggers that you add.
+    pub fn controller(namespace: &str) -> Controller<Self> {
+        let metadata = ObjectMeta {
+            name: Some(namespace.into()),
+            ..ObjectMeta::default()
+        };
+        let (store, mut writer) = reflector::store();
+        writer.apply_watcher_event(&watcher::Event::InitApply(Self { metadata }));
+        writer.apply_watcher_event(&watcher::Event::InitDone);
+        let first = stream::iter(store.state()).chain(stream::pending());
+        Controller::for_shared_stream(first, store).reconcile_all_on(clock_jumps())
+    }
+}

@@ -1,0 +1,197 @@
+//! Whether an object is ours, and marking it so.
+
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::api::ObjectMeta;
+use kube::{Resource, ResourceExt};
+use shared_api::MetadataExt;
+use shared_api::names::{TLS_SECRET_TYPE, annotation, label};
+
+/// The object that Secrets, ConfigMaps and Certificates are made for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Owner {
+    /// The value of `gridtls.dev/owner`: `<kind>/<namespace>/<name>`.
+    pub id: String,
+    namespace: Option<String>,
+    reference: Option<OwnerReference>,
+}
+
+/// Whose an object is. Its labels say nothing of that, since admission policies set them at will.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ownership {
+    Ours,
+    /// No controller, of ours or another's, has said that it writes the object.
+    Unclaimed,
+    Foreign,
+}
+
+impl Owner {
+    /// An object that exists.
+    pub fn of<K: Resource<DynamicType = ()>>(object: &K) -> Self {
+        let namespace = object.meta().namespace.as_deref().unwrap_or_default();
+        Self {
+            reference: object.owner_ref(&()),
+            ..Self::named::<K>(namespace, &object.name_any())
+        }
+    }
+
+    /// An object by its name alone. The namespace of a cluster-scoped one is empty.
+    pub fn named<K: Resource<DynamicType = ()>>(namespace: &str, name: &str) -> Self {
+        Self {
+            id: format!("{}/{namespace}/{name}", K::kind(&())),
+            namespace: Some(namespace.into()),
+            reference: None,
+        }
+    }
+
+    /// The namespace and name in an [`Self::id`], if it is of that kind.
+    pub fn parse<K: Resource<DynamicType = ()>>(id: &str) -> Option<(&str, &str)> {
+        id.strip_prefix(&*K::kind(&()))?
+            .strip_prefix('/')?
+            .split_once('/')
+    }
+
+    /// Whose that object is.
+    pub fn ownership(&self, object: &impl Resource) -> Ownership {
+        let references = object.owner_references();
+        let is_to_us =
+            |it: &OwnerReference| self.reference.as_ref().is_some_and(|us| us.uid == it.uid);
+        match object.annotation(annotation::OWNER) {
+            Some(id) if id == self.id || self.succeeds(id) => Ownership::Ours,
+            Some(_) => Ownership::Foreign,
+            // Its annotations were wiped.
+            None if references.iter().any(is_to_us) => Ownership::Ours,
+            None if is_claimed(object) => Ownership::Foreign,
+            None => Ownership::Unclaimed,
+        }
+    }
+
+    /// Whether the object is this owner's.
+    pub fn owns(&self, object: &impl Resource) -> bool {
+        self.ownership(object) == Ownership::Ours
+    }
+
+    /// Whether the Secret is this owner's, or is an empty one for it to fill.
+    pub fn may_write(&self, secret: &Secret) -> bool {
+        self.owns(secret) || is_stub(secret)
+    }
+
+    /// Whether we wrote the object for this owner under this very name. Nothing else is ever deleted.
+    pub fn wrote(&self, meta: &ObjectMeta) -> bool {
+        let value = |key: &str| meta.annotations.as_ref()?.get(key);
+        value(annotation::OWNER) == Some(&self.id)
+            && value(annotation::WRITTEN_AS) == Some(&full_name(meta))
+    }
+
+    /// Marks the object as this owner's. A `managed-by` label that someone else has set stays.
+    pub fn claim(&self, object: &mut impl Resource) {
+        if object.label(label::MANAGED_BY).is_none() {
+            object.set_label(label::MANAGED_BY, label::GRIDTLS);
+        }
+        object.set_annotation(annotation::OWNER, Some(&self.id));
+    }
+
+    /// Claims the object, and has it deleted with its owner unless `retain`. No owner reference
+    /// crosses a namespace.
+    pub fn adopt(&self, object: &mut impl Resource, retain: bool) {
+        self.claim(object);
+        let name = full_name(object.meta());
+        object.set_annotation(annotation::WRITTEN_AS, Some(&name));
+        object.set_annotation(annotation::RETAIN, retain.then_some("true"));
+        let Some(us) = &self.reference else { return };
+        let meta = object.meta_mut();
+        let is_wanted = !retain && meta.namespace == self.namespace;
+        let mut references = meta.owner_references.take().unwrap_or_default();
+        references.retain(|it| it.kind != us.kind || it.name != us.name || (is_wanted && it == us));
+        if is_wanted && !references.contains(us) {
+            references.push(us.clone());
+        }
+        meta.owner_references = (!references.is_empty()).then_some(references);
+    }
+
+    /// A cluster has one GridNetwork, so what an earlier one of another name left is this one's.
+    fn succeeds(&self, id: &str) -> bool {
+        [id, &self.id]
+            .iter()
+            .all(|id| id.starts_with("GridNetwork//"))
+    }
+}
+
+/// Whether the Secret was made for an issuer to fill: no key has a value, and nobody claims it.
+pub fn is_stub(secret: &Secret) -> bool {
+    let is_empty = secret
+        .data
+        .iter()
+        .flatten()
+        .all(|(_, value)| value.0.trim_ascii().is_empty());
+    let is_plain = matches!(
+        secret.type_.as_deref(),
+        None | Some("Opaque" | TLS_SECRET_TYPE)
+    );
+    is_empty && is_plain && !is_claimed(secret)
+}
+
+/// Whether two objects have the same metadata, but for `gridtls.dev/writtenAs`, which an older
+/// release didn't write.
+pub fn has_same_metadata(existing: &impl Resource, desired: &impl Resource) -> bool {
+    let mut existing = existing.meta().clone();
+    let name = full_name(&existing);
+    let annotations = existing.annotations.get_or_insert_default();
+    annotations
+        .entry(annotation::WRITTEN_AS.into())
+        .or_insert(name);
+    existing == *desired.meta()
+}
+
+fn is_claimed(object: &impl Resource) -> bool {
+    object
+        .owner_references()
+        .iter()
+        .any(|owner| owner.controller == Some(true))
+        || object.annotation(annotation::OWNER).is_some()
+        || object
+            .annotation(annotation::CERT_MANAGER_CERTIFICATE)
+            .is_some()
+}
+
+fn full_name(meta: &ObjectMeta) -> String {
+    let namespace = meta.namespace.as_deref().unwrap_or_default();
+    format!("{namespace}/{}", meta.name.as_deref().unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use shared_api::grid::GridNetwork;
+    use shared_api::new_secret;
+    use shared_api::telemetry::TelemetryTLS;
+
+    use super::*;
+
+    #[test]
+    fn labels_decide_nothing_and_a_policys_label_stays() {
+        let owner = Owner::named::<TelemetryTLS>("n", "o");
+        let mut secret = new_secret("n", "s", "Opaque");
+        secret.set_label(label::MANAGED_BY, label::GRIDTLS);
+        assert_eq!(owner.ownership(&secret), Ownership::Unclaimed);
+        owner.adopt(&mut secret, false);
+        secret.set_label(label::MANAGED_BY, "platform");
+        let admitted = secret.clone();
+        owner.adopt(&mut secret, false);
+        assert_eq!(
+            (owner.ownership(&secret), &secret),
+            (Ownership::Ours, &admitted)
+        );
+        assert_eq!(
+            Owner::named::<TelemetryTLS>("n", "p").ownership(&secret),
+            Ownership::Foreign
+        );
+    }
+
+    #[test]
+    fn only_a_grid_network_takes_over_from_one_of_another_name() {
+        let mut secret = Secret::default();
+        Owner::named::<GridNetwork>("", "old").claim(&mut secret);
+        assert!(Owner::named::<GridNetwork>("", "new").owns(&secret));
+        assert!(!Owner::named::<TelemetryTLS>("n", "o").owns(&secret));
+    }
+}

@@ -1,0 +1,101 @@
+//! What every replica watches.
+
+use std::future::ready;
+use std::sync::Mutex;
+
+use futures::{Stream, StreamExt, stream};
+use k8s_openapi::api::core::v1::Secret;
+use operator::{Manager, Reflector, Watch};
+use shared_api::hub::{GRID_CA, GridCA, SiteEnrollment, SiteInvite};
+use tokio::sync::watch;
+
+use crate::authority::Snapshot;
+use crate::flags::{Flags, OWN_CA};
+use crate::routes::Requests;
+use crate::serving::Serving;
+use crate::tokens::Tokens;
+
+/// The hub's objects, as one replica sees them.
+pub struct Hub {
+    pub manager: Manager,
+    pub flags: Flags,
+    pub invites: Reflector<SiteInvite>,
+    pub records: Reflector<SiteEnrollment>,
+    pub grid_ca: Reflector<GridCA>,
+    pub ca_secret: Reflector<Secret>,
+    /// These two only with `--existing-ca-secret`: that Secret, and the signer's own from before.
+    existing_secret: Option<Reflector<Secret>>,
+    earlier_secret: Option<Reflector<Secret>>,
+    pub tokens: Tokens,
+    pub serving: Mutex<Serving>,
+    /// Fires when the CAs that sites are to trust have changed.
+    pub bundle_changed: watch::Sender<()>,
+    pub requests: Requests,
+}
+
+impl Hub {
+    /// Starts the watches, and returns once each has listed.
+    pub async fn start(manager: &Manager, flags: Flags) -> Self {
+        let secret = |name| Reflector::start(Watch::own_namespace(manager).named(name));
+        let (invites, records, grid_ca, ca_secret) = tokio::join!(
+            Reflector::start(Watch::own_namespace(manager)),
+            Reflector::start(Watch::own_namespace(manager)),
+            Reflector::start(Watch::own_namespace(manager).named(GRID_CA)),
+            secret(flags.ca_secret()),
+        );
+        let mut existing_secret = None;
+        let mut earlier_secret = None;
+        if let Some(name) = &flags.existing_ca_secret {
+            existing_secret = Some(secret(name).await);
+            earlier_secret = Some(secret(OWN_CA).await);
+        }
+        Self {
+            manager: manager.clone(),
+            tokens: Tokens::index(&invites, &records),
+            flags,
+            invites,
+            records,
+            grid_ca,
+            ca_secret,
+            existing_secret,
+            earlier_secret,
+            serving: Mutex::default(),
+            bundle_changed: watch::Sender::new(()),
+            requests: Requests::register(manager),
+        }
+    }
+
+    /// What the CA is validated from.
+    pub fn authority(&self) -> Snapshot {
+        let only = |secrets: &Reflector<Secret>| secrets.store.find(|_| true);
+        let mut records = self.records.store.state();
+        records.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
+        Snapshot {
+            kept: only(&self.ca_secret),
+            existing: self.existing_secret.as_ref().and_then(only),
+            earlier: self.earlier_secret.as_ref().and_then(only),
+            records,
+        }
+    }
+
+    /// Fires when [`Self::authority`] may give another CA.
+    pub fn authority_changes(&self) -> impl Stream<Item = ()> + use<> {
+        let secrets = [
+            Some(&self.ca_secret),
+            self.existing_secret.as_ref(),
+            self.earlier_secret.as_ref(),
+        ];
+        let secrets = stream::select_all(
+            secrets
+                .into_iter()
+                .flatten()
+                .map(|it| it.any_change().boxed()),
+        );
+        let issuers = self.records.changes().filter_map(|change| {
+            let old = change.old.as_ref().map(|record| &record.spec.issuer_sha256);
+            let new = change.new.as_ref().map(|record| &record.spec.issuer_sha256);
+            ready((old != new).then_some(()))
+        });
+        stream::select(secrets, issuers)
+    }
+}

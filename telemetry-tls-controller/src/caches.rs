@@ -1,0 +1,184 @@
+//! The reflectors and caches that the `Controller`s of this binary share.
+
+use issuer::cert_manager::Certificate;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
+use kube::api::ObjectMeta;
+use operator::{AnyRef, ApiError, Manager, ObjectCache, Reader, Reflector, Watch};
+use shared_api::ingress::IngressTLS;
+use shared_api::status::keep_own_conditions;
+use shared_api::telemetry::{IssuerChoice, TelemetryTLS};
+use shared_api::{Component, EnabledControllers};
+use tls_secrets::namespaces::keep_opted_in;
+
+use crate::owned::{Child, ChildKind, OwnerIndex};
+
+pub struct Caches {
+    pub manager: Manager,
+    pub telemetry: Reflector<TelemetryTLS>,
+    /// Absent under `--ingress=false`.
+    pub ingress: Option<Reflector<IngressTLS>>,
+    /// Those with a trust label.
+    pub namespaces: Reflector<Namespace>,
+    /// Has the list of enabled controllers.
+    pub config_maps: Reflector<ConfigMap>,
+    pub owned: OwnerIndex,
+    secrets: ObjectCache<Secret>,
+    bundles: ObjectCache<ConfigMap>,
+    certificates: ObjectCache<Certificate>,
+}
+
+impl Caches {
+    /// Starts the watches, and returns once each has listed.
+    pub async fn start(manager: Manager, has_ingress: bool) -> Self {
+        let install = manager.clone();
+        let is_served =
+            move |it: &Namespace| install.serves(it.metadata.name.as_deref().unwrap_or_default());
+        let (telemetry, namespaces, config_maps) = tokio::join!(
+            Reflector::start_with(Watch::all(&manager), trim),
+            Reflector::start_with(Watch::all(&manager), move |it| keep_opted_in(it)
+                .filter(&is_served)),
+            Reflector::start(Watch::own_namespace(&manager).named(EnabledControllers::CONFIG_MAP)),
+        );
+        let ingress = match has_ingress {
+            true => Some(Reflector::<IngressTLS>::start(Watch::all(&manager)).await),
+            false => None,
+        };
+
+        let telemetry_store = telemetry.store.clone();
+        let ingress_store = ingress.as_ref().map(|ingress| ingress.store.clone());
+        let needs_cert_manager = move || {
+            let uses_it = |it: &TelemetryTLS| matches!(it.issuer(), IssuerChoice::CertManager(_));
+            telemetry_store.find(uses_it).is_some() || ingress_store.iter().any(|it| !it.is_empty())
+        };
+        let owned = OwnerIndex::new(manager.triggers().clone());
+        let (secrets, bundles, certificates) = tokio::join!(
+            ObjectCache::start_with(Watch::all(&manager), owned.indexer(ChildKind::Secret)),
+            ObjectCache::start_with(Watch::all(&manager), owned.indexer(ChildKind::ConfigMap)),
+            ObjectCache::start_with(
+                Watch::all(&manager).optional(needs_cert_manager),
+                owned.indexer(ChildKind::Certificate)
+            ),
+        );
+        Self {
+            manager,
+            telemetry,
+            ingress,
+            namespaces,
+            config_maps,
+            owned,
+            secrets,
+            bundles,
+            certificates,
+        }
+    }
+
+    pub fn enabled(&self) -> EnabledControllers {
+        EnabledControllers::read(
+            self.config_maps
+                .get(EnabledControllers::CONFIG_MAP)
+                .as_deref(),
+        )
+    }
+
+    pub fn has_cert_manager(&self) -> bool {
+        self.certificates.is_installed()
+    }
+
+    /// Begins a reconcile of one object.
+    pub fn readers(&self, object: &AnyRef) -> Readers<'_> {
+        Readers {
+            secrets: self.secrets.reader(object),
+            config_maps: self.bundles.reader(object),
+            certificates: self.certificates.reader(object),
+        }
+    }
+
+    /// Stops following what a deleted object read.
+    pub fn forget(&self, object: &AnyRef) {
+        drop(self.readers(object));
+    }
+}
+
+/// The reads and writes of one reconcile.
+pub struct Readers<'a> {
+    pub secrets: Reader<'a, Secret>,
+    pub config_maps: Reader<'a, ConfigMap>,
+    pub certificates: Reader<'a, Certificate>,
+}
+
+impl Readers<'_> {
+    pub async fn metadata(&self, child: &Child) -> Result<Option<ObjectMeta>, ApiError> {
+        let Child {
+            kind,
+            namespace,
+            name,
+        } = child;
+        Ok(match kind {
+            ChildKind::Secret => self
+                .secrets
+                .get(namespace, name)
+                .await?
+                .map(|it| it.metadata.clone()),
+            ChildKind::ConfigMap => self
+                .config_maps
+                .get(namespace, name)
+                .await?
+                .map(|it| it.metadata.clone()),
+            ChildKind::Certificate => self
+                .certificates
+                .get(namespace, name)
+                .await?
+                .map(|it| it.metadata.clone()),
+        })
+    }
+
+    /// The field managers of an object, which the caches don't keep.
+    pub async fn managed_fields(&self, child: &Child) -> Vec<ManagedFieldsEntry> {
+        let Child {
+            kind,
+            namespace,
+            name,
+        } = child;
+        let meta = match kind {
+            ChildKind::Secret => self
+                .secrets
+                .api(namespace)
+                .get(name)
+                .await
+                .map(|it| it.metadata),
+            ChildKind::ConfigMap => self
+                .config_maps
+                .api(namespace)
+                .get(name)
+                .await
+                .map(|it| it.metadata),
+            ChildKind::Certificate => self
+                .certificates
+                .api(namespace)
+                .get(name)
+                .await
+                .map(|it| it.metadata),
+        };
+        meta.unwrap_or_default().managed_fields.unwrap_or_default()
+    }
+
+    pub async fn delete(&self, kind: ChildKind, meta: &ObjectMeta) -> Result<(), ApiError> {
+        match kind {
+            ChildKind::Secret => self.secrets.delete(meta).await,
+            ChildKind::ConfigMap => self.config_maps.delete(meta).await,
+            ChildKind::Certificate => self.certificates.delete(meta).await,
+        }
+    }
+}
+
+/// Drops the bulk of what the other controllers report.
+fn trim(mut object: TelemetryTLS) -> Option<TelemetryTLS> {
+    if let Some(status) = &mut object.status {
+        keep_own_conditions::<TelemetryTLS>(Component::TelemetryTls, &mut status.conditions);
+        if let Some(workloads) = &mut status.workloads {
+            workloads.material.clear();
+        }
+    }
+    Some(object)
+}

@@ -1,0 +1,118 @@
+//! The cert-manager Certificate of one entry.
+
+use issuer::cert_manager::DesiredCertificate;
+use pki::{KeyAlgorithm, ValidationErrorKind};
+use serde_json::{Value, json};
+use shared_api::ConditionType::Issued;
+use shared_api::names::{annotation, key};
+use shared_api::reasons::issuing::Issuing;
+use shared_api::telemetry::{CertManagerIssuer, Leaf, TelemetryTLS};
+use shared_api::{DesiredCondition, GoDuration, MetadataExt, SecretData};
+use tls_secrets::schedule::leaf_renewal;
+use tls_secrets::{TlsSecret, expected};
+
+use super::leaves::{LeafState, Needs, issued};
+use super::observe::damaged_ca;
+use crate::write::Write;
+
+/// Keeps the Certificate, and says what keeps its pair from being used. `has_pair` is whether the
+/// entry's Secret has a valid pair, or is about to.
+pub fn keep(state: &LeafState<'_>, issuer: &CertManagerIssuer, has_pair: bool) -> Needs {
+    let LeafState {
+        snapshot,
+        entry,
+        ca_set,
+        ..
+    } = state;
+    let leaf = &entry.leaf;
+    let secret = issued(snapshot, entry).filter(|secret| !secret.bytes(key::TLS_CRT).is_empty());
+    let signing = &ca_set.signing;
+    let is_superseded = ca_set.next.is_none()
+        && signing.signer.is_none()
+        && secret
+            .and_then(|secret| secret.pair().ok())
+            .is_some_and(|pair| !state.is_from(signing, &pair));
+    let desired = DesiredCertificate {
+        owner: &snapshot.owner,
+        namespace: snapshot.object.namespace_name(),
+        name: &leaf.issued_name(),
+        spec: spec(&snapshot.object, issuer, leaf),
+        request: snapshot
+            .object
+            .annotation(annotation::CERT_ROTATION_REQUIRED_AT),
+        renew_for: is_superseded.then(|| signing.certificates.sha256()),
+        is_installed: snapshot.has_cert_manager,
+        certificate: entry.certificate.as_deref(),
+        secret: entry.issued.as_deref(),
+    };
+    let mut needs = Needs::default();
+    match desired.write() {
+        Ok(write) => needs.writes.extend(write.map(Write::Certificate)),
+        Err(issued) => return Needs::failing(issued),
+    }
+    if let Some(adopted) = secret.and_then(|_| desired.adopt_secret(snapshot.retains())) {
+        needs.writes.push(Write::Secret(adopted.into(), Vec::new()));
+    }
+
+    let validated = secret.map(|secret| secret.validate(&expected(leaf, state.trust), state.now));
+    let error = validated.as_ref().and_then(|result| result.as_ref().err());
+    if let Some(secret) =
+        secret.filter(|it| issuer.ca_secret_ref.is_none() && it.bundle().is_empty())
+    {
+        let is_untrusted = error.is_some_and(|error| error.kind == ValidationErrorKind::Untrusted);
+        let message = match damaged_ca(secret) {
+            Some(damage) => Some(format!("{damage} Repair the issuer, or set caSecretRef.")),
+            None => is_untrusted.then(|| {
+                format!(
+                    "Secret {} has no ca.crt, so its CA can't be brought in. Set caSecretRef.",
+                    desired.name
+                )
+            }),
+        };
+        if let Some(message) = message {
+            needs.failure = Some(DesiredCondition::new_false(
+                Issued,
+                Issuing::AwaitingCa,
+                message,
+            ));
+            return needs;
+        }
+    }
+    let valid = validated.as_ref().and_then(|result| result.as_ref().ok());
+    // While cert-manager replaces a pair that was good, the consumers have all that they need.
+    let is_being_replaced = error.is_none() && signing.signer.is_none();
+    let is_served = has_pair && (valid.is_some() || is_being_replaced);
+    needs.failure = desired.issued_condition(error.map(|error| error.message.as_str()), is_served);
+    needs.note = desired.note();
+    if valid.is_some_and(|pair| leaf.client_if_possible && !pair.leaf().usages().client) {
+        needs.note.get_or_insert(format!(
+            " The issuer allows certificate {} no client use.",
+            leaf.name
+        ));
+    }
+    needs
+}
+
+fn spec(object: &TelemetryTLS, issuer: &CertManagerIssuer, leaf: &Leaf) -> Value {
+    let mut usages = vec!["digital signature"];
+    usages.extend(leaf.server.then_some("server auth"));
+    usages.extend(leaf.client_if_possible.then_some("client auth"));
+    let is_nameless = leaf.dns_names.is_empty() && leaf.ip_addresses.is_empty();
+    // As Go prints it, so that a spec that cert-manager's webhook has rewritten still compares equal.
+    let duration = |length| format!("{:#}", GoDuration::whole_seconds(length));
+    let renewal = leaf_renewal(object);
+    let size = match object.spec.key_algorithm {
+        KeyAlgorithm::P256 => 256,
+        KeyAlgorithm::P384 => 384,
+    };
+    json!({
+        "issuerRef": issuer.issuer_ref,
+        "commonName": is_nameless.then_some(&leaf.name),
+        "dnsNames": leaf.dns_names,
+        "ipAddresses": leaf.ip_addresses,
+        "usages": usages,
+        "duration": duration(renewal.validity),
+        "renewBefore": duration(renewal.renew_before()),
+        "privateKey": {"algorithm": "ECDSA", "size": size, "encoding": "PKCS8", "rotationPolicy": "Always"},
+    })
+}

@@ -1,0 +1,183 @@
+//! The `Controller` of TelemetryTLS: its triggers, `reconcile` and `error_policy`.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use kube::runtime::controller::{Action, Config};
+use kube::runtime::reflector::ObjectRef;
+use operator::{Change, Error, Gauges, Retries, any_ref, lock, object_labels};
+use shared_api::ConditionType::{Accepted, BundlePublished, ResolvedRefs};
+use shared_api::status::{IssuerFields, StatusPatch, metadata_differs, own_part_differs};
+use shared_api::telemetry::{CaRotationStatus, CaStage, TelemetryTLS};
+use shared_api::{Component, DesiredCondition};
+use tls_secrets::{Owner, namespaces, rotation};
+
+use super::decide::decide;
+use super::observe::observe;
+use super::{ca_secret, spec};
+use crate::caches::Caches;
+use crate::owned::{Child, ChildKind};
+use crate::write::{Histories, Writer, read_failure};
+use crate::{CONCURRENCY, cleanup};
+
+/// How often one reconcile may observe, decide and write. A new object needs three rounds: its CA,
+/// what comes from that, and one that finds nothing to do.
+const ROUNDS: usize = 8;
+
+struct Context {
+    caches: Arc<Caches>,
+    cluster_domain: String,
+    retries: Retries<TelemetryTLS>,
+    histories: Histories,
+    stage_metric: Gauges,
+}
+
+pub async fn run(caches: Arc<Caches>, cluster_domain: String) {
+    let manager = &caches.manager;
+    let ctx = Arc::new(Context {
+        caches: caches.clone(),
+        cluster_domain,
+        retries: Retries::new(manager, "TelemetryTLS"),
+        histories: Histories::default(),
+        stage_metric: manager.gauges(rotation::METRIC, rotation::METRIC_HELP),
+    });
+    let objects = caches.telemetry.store.clone();
+    caches
+        .telemetry
+        .controller(needs_reconcile)
+        // A Secret, ConfigMap or Certificate that it has read, or that has its owner annotation.
+        .reconcile_on(manager.triggers().subscribe())
+        .watches_shared_stream(caches.namespaces.touched_objects(), move |namespace| {
+            namespaces::sources(&objects, &namespace)
+        })
+        .reconcile_all_on(caches.config_maps.any_change())
+        .with_config(Config::default().concurrency(CONCURRENCY))
+        .run(reconcile, error_policy, ctx.clone())
+        .for_each(async |result| {
+            if let Some(deleted) = ctx.retries.finish(result) {
+                forget(&ctx, deleted);
+            }
+        })
+        .await;
+}
+
+/// What other controllers report matters only to a stage of a CA rotation.
+fn needs_reconcile(change: &Change<TelemetryTLS>) -> bool {
+    let (Some(old), Some(new)) = (&change.old, &change.new) else {
+        return true;
+    };
+    let stage = new
+        .status
+        .as_ref()
+        .and_then(|status| status.ca_rotation.as_ref())
+        .map(|it| it.stage);
+    stage != Some(CaStage::Stable)
+        || metadata_differs(&**old, &**new)
+        || (!change.is_own_write && own_part_differs(Component::TelemetryTls, &**old, &**new))
+}
+
+async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Action, Error> {
+    let _timer = ctx.retries.start(&object).await;
+    let readers = ctx.caches.readers(&any_ref(&*object));
+    let status = object.status.as_ref();
+    let existing = status.map_or(&[][..], |status| &status.conditions);
+    let last_rotation = || status.and_then(|status| status.ca_rotation.clone());
+    if object.metadata.deletion_timestamp.is_some() {
+        return Ok(Action::await_change());
+    }
+    if let Some(conditions) = spec::refuse(&object, &ctx.cluster_domain) {
+        patch_status(&ctx, &object, conditions, last_rotation()).await?;
+        return Ok(Action::await_change());
+    }
+
+    let ca_secret = Child::new(
+        ChildKind::Secret,
+        object.namespace_name(),
+        &object.ca_secret_name(),
+    );
+    let mut writer = Writer::new(
+        &ctx.caches,
+        &readers,
+        &ctx.histories,
+        &*object,
+        existing.is_empty(),
+    );
+    for _ in 0..ROUNDS {
+        let mut snapshot = match observe(&ctx.caches, &readers, object.clone(), &ctx.cluster_domain)
+            .await
+        {
+            Ok(snapshot) => snapshot,
+            Err(error) => {
+                if let Some(issued) = read_failure(&ctx.caches, &*object, &error).await {
+                    let others = [Accepted, ResolvedRefs, BundlePublished];
+                    let conditions = issued.beside(existing, object.metadata.generation, &others);
+                    patch_status(&ctx, &object, conditions, last_rotation()).await?;
+                }
+                return Err(error.into());
+            }
+        };
+        snapshot.is_ca_writable = !writer.has_failed(&ca_secret);
+        let now = Timestamp::now();
+        let new_ca = |validity| {
+            issuer::generate_ca(
+                &ca_secret::ca_name(&object),
+                object.spec.key_algorithm,
+                validity,
+                now,
+            )
+        };
+        let mut plan = decide(&snapshot, &new_ca, now).map_err(anyhow::Error::from)?;
+        if !writer.write_all(plan.writes).await? {
+            let result = writer.finish(&mut plan.conditions, plan.requeue_at);
+            patch_status(&ctx, &object, plan.conditions, plan.ca_rotation).await?;
+            return result;
+        }
+    }
+    Err(Error::Incomplete { by: None })
+}
+
+fn error_policy(object: Arc<TelemetryTLS>, error: &Error, ctx: Arc<Context>) -> Action {
+    let expiry = object
+        .status
+        .as_ref()
+        .and_then(|status| status.earliest_expiry);
+    ctx.retries.backoff(&object, error, expiry)
+}
+
+async fn patch_status(
+    ctx: &Context,
+    object: &TelemetryTLS,
+    conditions: Vec<DesiredCondition>,
+    ca_rotation: Option<CaRotationStatus>,
+) -> Result<(), Error> {
+    let reference = ObjectRef::from_obj(object);
+    let series = ca_rotation
+        .as_ref()
+        .map(|it| rotation::series(object_labels(&reference), it));
+    ctx.stage_metric.set(&reference.to_string(), series);
+    let fields = IssuerFields {
+        issuer: object.issuer().to_string(),
+        ca_rotation,
+    };
+    let patch = StatusPatch { conditions, fields };
+    let enabled = ctx.caches.enabled();
+    let applies = |latest: &_| {
+        patch.applies(
+            Component::TelemetryTls,
+            &enabled,
+            latest,
+            object.metadata.generation,
+        )
+    };
+    ctx.caches.telemetry.apply_status(object, applies).await?;
+    Ok(())
+}
+
+fn forget(ctx: &Context, deleted: ObjectRef<TelemetryTLS>) {
+    let namespace = deleted.namespace.as_deref().unwrap_or_default();
+    lock(&ctx.histories).remove(&Owner::named::<TelemetryTLS>(namespace, &deleted.name).id);
+    ctx.stage_metric.set(&deleted.to_string(), None);
+    ctx.caches.forget(&deleted.erase().into());
+    cleanup::request(&ctx.caches);
+}

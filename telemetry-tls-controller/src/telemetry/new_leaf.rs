@@ -1,0 +1,96 @@
+//! A leaf that a plan asks for, and the Secret that it makes once it is issued.
+
+use issuer::{Issuer, Request};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use pki::{Bundle, KeyPair};
+use shared_api::Event;
+use shared_api::reasons::issuing::IssuingEvent;
+use tls_secrets::TlsSecret;
+
+use crate::owned::{Child, ChildKind};
+
+pub struct NewLeaf {
+    /// Complete, but for its certificates and its key.
+    pub secret: Secret,
+    pub issuer: Box<dyn Issuer>,
+    pub request: Request,
+    pub cause: Cause,
+    pub trust: Bundle,
+    /// Those of `trust` that sign now.
+    pub signing: Bundle,
+}
+
+/// Why it is issued.
+pub enum Cause {
+    First,
+    Deleted,
+    /// With what is wrong, as a clause.
+    Invalid(String),
+    Renewal(&'static str),
+}
+
+impl NewLeaf {
+    /// Has the leaf issued. Returns the Secret to save, and the Events to publish after that.
+    pub async fn issue(self) -> anyhow::Result<(Secret, Vec<Event>)> {
+        let Self {
+            mut secret,
+            issuer,
+            request,
+            cause,
+            trust,
+            signing,
+        } = self;
+        let pair = issuer.issue(&request).await?;
+        secret.put_pair(&pair, request.now);
+        put_trust(&mut secret, Some(&pair), &trust, &signing, request.now);
+
+        let name = Child::of(ChildKind::Secret, &secret.metadata);
+        let until = pair.leaf().not_after();
+        let (reason, message) = match cause {
+            Cause::First => (
+                IssuingEvent::Issued,
+                format!("{name} has its first certificate, until {until}."),
+            ),
+            Cause::Deleted => (
+                IssuingEvent::Healed,
+                format!("{name} was deleted, and has a new certificate, until {until}."),
+            ),
+            Cause::Invalid(error) => (
+                IssuingEvent::Healed,
+                format!("{name} has a new certificate, until {until}: {error}."),
+            ),
+            Cause::Renewal(why) => (
+                IssuingEvent::Issued,
+                format!("{name} has a new certificate, until {until}: {why}."),
+            ),
+        };
+        let mut events = vec![Event::normal(reason, message)];
+        if trust != signing && signing.anchor_of(pair.chain(), request.now).is_none() {
+            let message = format!(
+                "{name} could not wait for the CA rotation. Clients refuse it until they run the new bundle."
+            );
+            events.push(Event::warning(IssuingEvent::IssuedEarly, message));
+        }
+        Ok((secret, events))
+    }
+}
+
+/// Sets `ca.crt`, with the CA that signs first. In `Reissuing` that is the new one, though this
+/// leaf may still be waiting for it.
+pub fn put_trust(
+    secret: &mut Secret,
+    pair: Option<&KeyPair>,
+    trust: &Bundle,
+    signing: &Bundle,
+    now: Timestamp,
+) {
+    let anchor = pair
+        .filter(|_| trust.len() > 1)
+        .and_then(|pair| trust.anchor_of(pair.chain(), now));
+    let first = anchor
+        .filter(|ca| signing.contains(ca))
+        .cloned()
+        .map(Bundle::from);
+    secret.put_bundle_with_first(trust, first.as_ref().unwrap_or(signing), now);
+}

@@ -1,0 +1,107 @@
+//! The specs that are not acted on.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use shared_api::ConditionType::{Accepted, BundlePublished, Issued, ResolvedRefs};
+use shared_api::reasons::issuing::{Input, Issuing};
+use shared_api::telemetry::{IssuerChoice, TelemetryTLS};
+use shared_api::workloads::{Policy, Rollout};
+use shared_api::{DesiredCondition, GoDuration};
+
+/// A rollout waits for up to three seconds after a change, in case another follows.
+const SHORTEST_REFRESH: GoDuration = GoDuration::from_secs(4);
+
+/// The conditions of an object that is not to be touched.
+pub fn refuse(object: &TelemetryTLS, cluster_domain: &str) -> Option<Vec<DesiredCondition>> {
+    let accepted = match object.is_managed() {
+        true => DesiredCondition::new_false(
+            Accepted,
+            Input::SpecInvalid,
+            mistake(object, cluster_domain)?,
+        ),
+        false => DesiredCondition::new_false(
+            Accepted,
+            Input::Unmanaged,
+            "managementState is Unmanaged, so nothing is issued, healed or rolled. Set it to Managed to go on.",
+        ),
+    };
+    let rest = [ResolvedRefs, Issued, BundlePublished]
+        .map(|type_| DesiredCondition::new_unknown(type_, Issuing::NotEvaluated, "See Accepted."));
+    Some([accepted].into_iter().chain(rest).collect())
+}
+
+/// What the API server can't see to be wrong.
+fn mistake(object: &TelemetryTLS, cluster_domain: &str) -> Option<String> {
+    let Rollout {
+        policy, overrides, ..
+    } = &object.spec.rollout;
+    let is_rolled = *policy != Policy::None || overrides.iter().any(|it| it.policy != Policy::None);
+    let is_issued = !matches!(object.issuer(), IssuerChoice::Provided(_));
+    if is_rolled
+        && is_issued
+        && object
+            .spec
+            .cert_refresh
+            .is_some_and(|refresh| refresh < SHORTEST_REFRESH)
+    {
+        return Some(format!(
+            "certRefresh is so short that each certificate would be replaced before its consumers are rolled. Make it at least {SHORTEST_REFRESH}."
+        ));
+    }
+    for entry in &object.spec.certificates {
+        if let Some(address) = entry
+            .ip_addresses
+            .iter()
+            .find(|address| address.parse::<IpAddr>().is_err())
+        {
+            return Some(format!(
+                "ipAddresses of certificate {} has {address}, which is no address. Correct it.",
+                entry.name
+            ));
+        }
+    }
+    let namespace = object.namespace_name();
+    let leaves = object.leaves(cluster_domain);
+    if let Some((leaf, name)) = leaves.iter().find_map(|leaf| {
+        Some((
+            leaf,
+            leaf.dns_names.iter().find(|name| !pki::is_dns_name(name))?,
+        ))
+    }) {
+        return Some(format!(
+            "Certificate {} would have the name {name}, which is no DNS name. Correct dnsNames or service.",
+            leaf.name
+        ));
+    }
+    let mut secrets: Vec<_> = [Some(object.ca_secret_name()), object.auth_secret_name()]
+        .into_iter()
+        .flatten()
+        .map(|name| (namespace, name))
+        .collect();
+    secrets.extend(
+        leaves
+            .iter()
+            .map(|leaf| (leaf.namespace.as_str(), leaf.secret_name.clone())),
+    );
+    if let IssuerChoice::CertManager(issuer) = object.issuer() {
+        secrets.extend(leaves.iter().map(|leaf| (namespace, leaf.issued_name())));
+        secrets.extend(
+            issuer
+                .ca_secret_ref
+                .iter()
+                .map(|reference| (namespace, reference.name.clone())),
+        );
+    } else if object
+        .issuer()
+        .ca_secret_ref()
+        .is_some_and(|reference| reference.name == object.ca_secret_name())
+    {
+        secrets.push((namespace, object.ca_secret_name()));
+    }
+    let mut seen = BTreeSet::new();
+    let (_, name) = secrets.iter().find(|secret| !seen.insert(*secret))?;
+    Some(format!(
+        "Secret {name} would have two roles. Give it another name in secretName, authKey or caSecretRef."
+    ))
+}
