@@ -18,7 +18,7 @@ const LIBRARIES: [(&str, &[&str]); 8] = [
     ("probe", &["pki"]),
     ("protocol", &["pki"]),
     ("shared-api", &["pki"]),
-    ("rollout", &["shared-api"]),
+    ("rollout", &["pki", "shared-api"]),
     ("tls-secrets", &["pki", "shared-api"]),
     ("issuer", &["pki", "shared-api", "tls-secrets"]),
 ];

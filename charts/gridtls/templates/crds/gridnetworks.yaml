@@ -78,6 +78,7 @@ spec:
                     default: 1
                     description: How many workloads may roll at once in each namespace.
                     format: int32
+                    maximum: 2147483647.0
                     minimum: 1.0
                     type: integer
                   onTrustChange:
@@ -274,6 +275,26 @@ spec:
                 description: The generation that `Ready` is about, or -1 before there is one.
                 format: int64
                 type: integer
+              release:
+                description: |-
+                  The release of the chart that looks after this object and the GridSites. Annotation
+                  `gridtls.dev/releaseNamespace` chooses another.
+                nullable: true
+                properties:
+                  namespace:
+                    description: The release's namespace.
+                    type: string
+                  priority:
+                    description: |-
+                      3 if it has an operator config or a real identity, else 2 if it serves every namespace, else 1 if it has a
+                      placeholder identity, else 0. Only a higher priority takes over.
+                    format: int32
+                    type: integer
+                required:
+                - namespace
+                - priority
+                type: object
+                x-kubernetes-map-type: atomic
               workloads:
                 description: What the workloads that use the identity and the grid CA run.
                 nullable: true

@@ -151,6 +151,7 @@ spec:
                     description: "`Issuer`, `ClusterIssuer`, or the kind of an external issuer."
                     maxLength: 63
                     minLength: 1
+                    pattern: ^[A-Za-z][-A-Za-z0-9]*$
                     type: string
                   name:
                     description: The issuer's name.

@@ -264,6 +264,7 @@ spec:
                             description: "`Issuer`, `ClusterIssuer`, or the kind of an external issuer."
                             maxLength: 63
                             minLength: 1
+                            pattern: ^[A-Za-z][-A-Za-z0-9]*$
                             type: string
                           name:
                             description: The issuer's name.
@@ -342,6 +343,7 @@ spec:
                     default: 1
                     description: How many workloads may roll at once in each namespace.
                     format: int32
+                    maximum: 2147483647.0
                     minimum: 1.0
                     type: integer
                   onTrustChange:

@@ -43,6 +43,7 @@ struct Entry<K> {
     watched: u64,
     /// Counts invalidations, so that a read can tell whether one overtook it.
     events: u64,
+    /// Who has a write in flight. A list clears it, since that may have missed a deletion after it.
     writer: Option<AnyRef>,
     /// The list that is under way has not shown it yet.
     is_unlisted: bool,
@@ -173,10 +174,11 @@ impl<K: Kind> State<K> {
         let Some(entry) = self.entries.get_mut(key) else {
             return;
         };
-        entry.writer = None;
+        let is_undisturbed = entry.writer.take_if(|writer| writer == owner).is_some();
         entry.invalidate();
         let Some(written) = written else { return };
-        if version(written.object.meta()) >= entry.watched.max(entry.version).max(1) {
+        let is_newest = version(written.object.meta()) >= entry.watched.max(entry.version).max(1);
+        if is_undisturbed && is_newest {
             self.insert(owner, key, Some(written));
         } else {
             entry.trigger(&self.triggers, None);
@@ -212,7 +214,8 @@ impl<K: Kind> State<K> {
                 let is_installed = self.is_installed;
                 return self.invalidate_in(namespace, |entry| {
                     let is_missing = matches!(entry.value, Value::Missing) || !is_installed;
-                    is_all_new || (entry.is_unlisted && !is_missing)
+                    let was_shown = entry.watched > 0 || entry.writer.is_some();
+                    is_all_new || (entry.is_unlisted && (was_shown || !is_missing))
                 });
             }
             Update::Event(Event::InitApply(object)) => (object, true),
@@ -239,6 +242,7 @@ impl<K: Kind> State<K> {
             if is_in(key, namespace) && is_stale(entry) {
                 entry.version = 0;
                 entry.watched = 0;
+                entry.writer = None;
                 entry.invalidate();
                 entry.trigger(&self.triggers, None);
             }
@@ -257,7 +261,6 @@ impl<K: Kind> State<K> {
         let Some(cached) = object else {
             entry.value = Value::Missing;
             entry.version = 0;
-            entry.watched = 0;
             return entry.trigger(&self.triggers, Some(owner));
         };
         let new = version(cached.object.meta());
