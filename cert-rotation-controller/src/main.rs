@@ -6,7 +6,7 @@ use shared_api::Component;
 fn main() -> ExitCode {
     let program = Program {
         name: Component::CertRotation.binary(),
-        about: "Judges certificates, and moves workloads onto new ones",
+        about: "Validates certificates, and moves workloads onto new ones",
         field_manager: Component::CertRotation.manager(),
         crates: Component::CRATES,
     };

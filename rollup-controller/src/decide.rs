@@ -133,7 +133,7 @@ impl View<'_> {
             return DesiredCondition::new_unknown(
                 Ready,
                 Summary::NoGates,
-                "Every controller that could judge this is disabled. Enable one.",
+                "Every controller that could report on this is disabled. Enable one.",
             );
         }
         for gate in gates {
@@ -166,7 +166,7 @@ impl View<'_> {
         match self.snapshot.expiry().filter(|(end, _)| self.now >= *end) {
             Some((end, secret)) => {
                 let message = format!(
-                    "Secret {secret} was to expire at {end}, and has not been judged since. Check cert-rotation-controller."
+                    "Secret {secret} was to expire at {end}, and has not been validated since. Check cert-rotation-controller."
                 );
                 DesiredCondition::new_unknown(Ready, Summary::ExpiryPassed, message)
             }

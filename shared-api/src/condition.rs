@@ -1,4 +1,4 @@
-//! Conditions as they are stored, and verdicts, which are what a controller decides.
+//! Conditions as they are stored, and as a controller decides them.
 
 use compact_str::CompactString;
 use jiff::Timestamp;

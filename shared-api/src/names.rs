@@ -34,7 +34,7 @@ pub mod annotation {
     pub const TOKEN_SHA256: &str = "gridtls.dev/tokenSha256";
     /// On the identity Secret: the fingerprint of a leaf that is a self-signed placeholder.
     pub const PLACEHOLDER: &str = "gridtls.dev/placeholder";
-    /// On the identity Secret: the signer URL that the held grid CA has verified.
+    /// On the identity Secret: the signer URL that the stored grid CA has verified.
     pub const SIGNER_VERIFIED: &str = "gridtls.dev/signerVerified";
     /// On the identity Secret: the `trustCheckSeconds` of the signer's last answer.
     pub const TRUST_CHECK_SECONDS: &str = "gridtls.dev/trustCheckSeconds";

@@ -185,7 +185,7 @@ pub struct Issuer {
     /// CA is trusted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cert_manager: Option<CertManagerIssuer>,
-    /// You write each Secret. gridtls judges them, publishes their CA and rolls their consumers.
+    /// You write each Secret. gridtls validates them, publishes their CA and rolls their consumers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provided: Option<ProvidedIssuer>,
 }

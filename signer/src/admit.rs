@@ -127,7 +127,7 @@ pub fn renew(record: &Record, caller: &Caller, key: &str) -> Result<Record, Refu
 pub fn report(
     record: &Record,
     caller: &Caller,
-    said: &TrustReport,
+    reported: &TrustReport,
     now: Timestamp,
 ) -> Result<Record, Refusal> {
     let mut record = record.clone();
@@ -137,14 +137,14 @@ pub fn report(
         Standing::Previous => {}
     }
     let before = record.report.clone().unwrap_or_default();
-    let issuer = if said.leaf_sha256 == caller.leaf_sha256 {
+    let issuer = if reported.leaf_sha256 == caller.leaf_sha256 {
         &caller.issuer_sha256
     } else {
         &before.issuer_sha256
     };
-    if (&said.held_sha256, issuer) != (&before.held_sha256, &before.issuer_sha256) {
+    if (&reported.held_sha256, issuer) != (&before.held_sha256, &before.issuer_sha256) {
         record.report = Some(SiteReport {
-            held_sha256: said.held_sha256.clone(),
+            held_sha256: reported.held_sha256.clone(),
             issuer_sha256: issuer.clone(),
             at: now,
         });
@@ -253,22 +253,22 @@ mod tests {
 
     #[test]
     fn a_report_changes_the_record_only_when_it_is_news() {
-        let said = |leaf: &str| TrustReport {
+        let reported = |leaf: &str| TrustReport {
             held_sha256: "bundle".into(),
             leaf_sha256: leaf.into(),
         };
         let lagging = report(
             &record(SiteState::Active),
             &caller("k3", 300),
-            &said("older"),
+            &reported("older"),
             at(1),
         )
         .unwrap();
         assert_eq!(lagging.report.as_ref().unwrap().issuer_sha256, "");
-        let current = report(&lagging, &caller("k3", 300), &said("leaf"), at(2)).unwrap();
+        let current = report(&lagging, &caller("k3", 300), &reported("leaf"), at(2)).unwrap();
         assert_eq!(current.report.as_ref().unwrap().issuer_sha256, "ca");
         assert_eq!(
-            report(&current, &caller("k3", 300), &said("leaf"), at(3)).unwrap(),
+            report(&current, &caller("k3", 300), &reported("leaf"), at(3)).unwrap(),
             current
         );
     }

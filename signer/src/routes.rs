@@ -183,15 +183,17 @@ impl Route<'_> {
         let is_digest = |text: &String| {
             matches!(text.len(), 0 | 64) && text.bytes().all(|b| b.is_ascii_hexdigit())
         };
-        let said = serde_json::from_slice::<TrustReport>(call.body).ok();
-        let said = said.filter(|said| is_digest(&said.held_sha256) && is_digest(&said.leaf_sha256));
-        let said = said.ok_or(Refusal::new(
+        let reported = serde_json::from_slice::<TrustReport>(call.body).ok();
+        let reported = reported.filter(|reported| {
+            is_digest(&reported.held_sha256) && is_digest(&reported.leaf_sha256)
+        });
+        let reported = reported.ok_or(Refusal::new(
             400,
             code::INVALID_REQUEST,
             "expected heldSha256 and leafSha256, in hex",
         ))?;
         let mut existing = self.record(&site).await?;
-        let record = admit::report(&existing.spec, &caller, &said, Timestamp::now())?;
+        let record = admit::report(&existing.spec, &caller, &reported, Timestamp::now())?;
         if record != existing.spec {
             existing.spec = record;
             self.save(&existing).await?;

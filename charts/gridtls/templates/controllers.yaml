@@ -4,8 +4,8 @@
 
 {{- /* The rules that hold in each namespace, and under "" those that hold everywhere. */}}
 {{- $rights := tpl ($.Files.Get (printf "roles/%s.yaml" $name)) $ | fromYaml }}
-{{- $roster := dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" (list "gridtls-controllers") "verbs" (list "list" "watch") }}
-{{- $rules := dict "" $rights.cluster $.Release.Namespace (concat ($rights.release | default list) (include "gridtls.leaseRules" $it | fromYamlArray) (list $roster)) }}
+{{- $enabledList := dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" (list "gridtls-controllers") "verbs" (list "list" "watch") }}
+{{- $rules := dict "" $rights.cluster $.Release.Namespace (concat ($rights.release | default list) (include "gridtls.leaseRules" $it | fromYamlArray) (list $enabledList)) }}
 {{- $watched := ternary (list "") (append $.Values.watchNamespaces $.Release.Namespace | uniq) (empty $.Values.watchNamespaces) }}
 {{- range $namespace := ternary list $watched (empty $rights.watched) }}
   {{- $_ := set $rules $namespace (concat (get $rules $namespace | default list) $rights.watched) }}

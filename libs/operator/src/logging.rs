@@ -14,7 +14,7 @@ pub(crate) struct LogFlags {
 
     /// The least that is logged: error, warn, info or debug. Directives after it turn libraries on,
     /// as in `info,kube=debug,rustls=debug`
-    #[arg(long, default_value = "info")]
+    #[arg(long, default_value = "info", value_parser = parse_level)]
     log_level: Targets,
 }
 
@@ -56,6 +56,14 @@ pub(crate) fn init(flags: &LogFlags, own_crates: &[&str]) -> Result<(), ParseErr
         .with(filter_fn(|event| !may_quote_a_secret(event)))
         .init();
     Ok(())
+}
+
+/// `Targets` alone would take a misspelt level for the name of a crate.
+fn parse_level(directives: &str) -> anyhow::Result<Targets> {
+    for level in directives.split(',').filter(|it| !it.contains('=')) {
+        level.parse::<LevelFilter>()?;
+    }
+    Ok(directives.parse()?)
 }
 
 /// kube logs the whole body of an answer that it can't parse.

@@ -72,7 +72,7 @@ reasons! {
 
     /// GridNetwork: `RotationOnSchedule`
     pub enum Renewal {
-        /// The operator config is refused, or there is no identity to judge. Correct the config before renewal is due.
+        /// The operator config is refused, or there is no identity to renew. Correct the config before renewal is due.
         NotEvaluated,
         /// The identity is due and nothing renews it. Name a signer, repair the cert-manager Certificate, or replace
         /// the Secret.

@@ -7,7 +7,7 @@ reasons! {
         AsExpected,
         /// A gate is not written yet, or is about an older spec. If it lasts, check the controller that the message names.
         Pending,
-        /// Every controller that could judge the object is disabled. Enable one.
+        /// Every controller that could report on the object is disabled. Enable one.
         NoGates,
         /// A certificate's expiry date has passed, and no controller has reported on it since. Check
         /// cert-rotation-controller.

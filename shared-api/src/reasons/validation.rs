@@ -37,7 +37,7 @@ reasons! {
 
     /// TelemetryTLS and IngressTLS: `RotationOnSchedule`
     pub enum Schedule {
-        /// There is no certificate to judge yet. `CertificatesValid` says why.
+        /// There is no certificate yet. `CertificatesValid` says why.
         NotEvaluated,
         /// A certificate or a CA of its chain is past its due time and has not been replaced. Check
         /// telemetry-tls-controller or the cert-manager Certificate; a provided Secret is yours to replace.
