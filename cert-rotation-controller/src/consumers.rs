@@ -30,9 +30,9 @@ struct Filter {
     followers: HashMap<Arc<Name>, Vec<AnyRef>>,
     followed: HashMap<AnyRef, Vec<Arc<Name>>>,
     /// The namespaces where something has been dropped.
-    filtered: HashSet<String>,
+    has_dropped: HashSet<String>,
     /// Those of them where a name has been followed since, so that they must be listed again.
-    incomplete: HashSet<String>,
+    needs_relist: HashSet<String>,
 }
 
 impl Filter {
@@ -56,8 +56,8 @@ impl Filter {
             .followers
             .entry(name.clone())
             .or_insert_with(|| Vec::with_capacity(1));
-        if followers.is_empty() && self.filtered.contains(&name.namespace) {
-            self.incomplete.insert(name.namespace.clone());
+        if followers.is_empty() && self.has_dropped.contains(&name.namespace) {
+            self.needs_relist.insert(name.namespace.clone());
         }
         let known = self
             .followed
@@ -174,7 +174,7 @@ impl Consumers {
         let _turn = self.relisting.lock().await;
         for Name { namespace, .. } in names {
             if self.manager.is_forbidden(namespace)
-                || !lock(&self.filter).incomplete.remove(namespace)
+                || !lock(&self.filter).needs_relist.remove(namespace)
             {
                 continue;
             }
@@ -185,7 +185,7 @@ impl Consumers {
                 self.daemon_sets.relist(namespace),
             );
             if let Err(error) = a.and(b).and(c).and(d) {
-                lock(&self.filter).incomplete.insert(namespace.clone());
+                lock(&self.filter).needs_relist.insert(namespace.clone());
                 return Err(error);
             }
         }
@@ -226,7 +226,7 @@ async fn reflector<K: Parsed>(manager: &Manager, filter: &Arc<Mutex<Filter>>) ->
         if filter.followers_of(&object).next().is_some() {
             return Some(object);
         }
-        filter.filtered.extend(object.meta().namespace.clone());
+        filter.has_dropped.extend(object.meta().namespace.clone());
         None
     };
     let reflector = Reflector::start_with(Watch::all(manager), keep).await;

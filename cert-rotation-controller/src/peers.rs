@@ -78,7 +78,7 @@ pub async fn run(
         .reconcile_all_on(caches.enabled_controllers.any_change())
         .run(reconcile, error_policy, ctx.clone())
         .for_each(async |result| {
-            if let Some(deleted) = ctx.retries.finish(result) {
+            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
                 forget(&ctx, &deleted.name);
             }
         })
@@ -108,7 +108,7 @@ fn identity_changes(ctx: Arc<Context>) -> impl Stream<Item = ()> {
 }
 
 async fn reconcile(site: Arc<GridSite>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.start(&site).await;
+    let _timer = ctx.retries.throttle_and_time(&site).await;
     let name = site.name_any();
     let credentials = match &*ctx.identity.borrow() {
         Identity::NotOurs => {
@@ -179,15 +179,15 @@ async fn patch_status(
         fields: PeerFields { peer },
     };
     let enabled = ctx.caches.enabled();
-    let applies = |latest: &_| {
-        patch.applies(
+    let patches = |latest: &_| {
+        patch.to_patches(
             Component::CertRotation,
             &enabled,
             latest,
             site.metadata.generation,
         )
     };
-    Ok(ctx.sites.apply_status(site, applies).await?)
+    Ok(ctx.sites.apply_status(site, patches).await?)
 }
 
 fn forget(ctx: &Context, name: &str) {

@@ -19,8 +19,6 @@ use crate::decide::Decision;
 
 /// Nothing tells us when a PodDisruptionBudget has room again.
 const EVICTION_PAUSE: SignedDuration = SignedDuration::from_secs(3);
-/// Nor when a namespace without pods can be watched again.
-const UNREADABLE_PAUSE: SignedDuration = SignedDuration::from_secs(30);
 
 pub struct Rollouts {
     consumers: Consumers,
@@ -178,7 +176,23 @@ pub async fn roll(
         .iter()
         .map(|source| source.name.clone())
         .collect();
-    let consumers = rollouts.consumers.of(owner.reference, &own).await?;
+    let consumers = match rollouts.consumers.of(owner.reference, &own).await {
+        Ok(consumers) => consumers,
+        Err(error) if error.is_transient() => return Err(error),
+        Err(error) => {
+            tracing::warn!("{error}");
+            decision.conditions.push(DesiredCondition::new_unknown(
+                WorkloadsCurrent,
+                Validity::ReadFailed,
+                error.summary(),
+            ));
+            return Ok(Outcome {
+                workloads: owner.existing.cloned(),
+                requeue_at: earliest_after(now, requeue_times),
+                has_failed: true,
+            });
+        }
+    };
     let mut unreadable = owner.unreadable;
     unreadable.extend(
         own.iter()
@@ -222,19 +236,13 @@ pub async fn roll(
         .await;
 
     let mut condition = plan.condition();
-    if !unreadable.is_empty() {
-        requeue_times.extend(now.checked_add(UNREADABLE_PAUSE));
-        if condition.status != ConditionStatus::False {
-            let names = names::listed(&Vec::from_iter(unreadable));
-            let message = format!(
-                "Namespace {names} can't be read, so what its pods run is unknown. Restore the controller's roles there."
-            );
-            condition = DesiredCondition::new_unknown(
-                WorkloadsCurrent,
-                Validity::NamespaceUnreadable,
-                message,
-            );
-        }
+    if !unreadable.is_empty() && condition.status != ConditionStatus::False {
+        let names = names::listed(&Vec::from_iter(unreadable));
+        let message = format!(
+            "Namespace {names} can't be read, so what its pods run is unknown. Restore the controller's roles there."
+        );
+        condition =
+            DesiredCondition::new_unknown(WorkloadsCurrent, Validity::NamespaceUnreadable, message);
     }
     decision.conditions.push(condition);
     requeue_times.extend(plan.requeue_times);

@@ -48,7 +48,7 @@ impl Caches {
     }
 
     /// The config as it is written, whichever signer it names.
-    pub fn unconfined_config(&self) -> Result<OperatorConfig, String> {
+    pub fn raw_config(&self) -> Result<OperatorConfig, String> {
         OperatorConfig::read(self.config_map().as_deref()).map_err(|refusal| refusal.to_string())
     }
 

@@ -54,7 +54,7 @@ pub async fn run(caches: Arc<Caches>) {
         .reconcile_all_on(deleted_sites)
         .run(reconcile, error_policy, ctx.clone())
         .for_each(async |result| {
-            if let Some(deleted) = ctx.retries.finish(result) {
+            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
                 caches.secrets.forget(&deleted.erase().into());
             }
         })
@@ -62,7 +62,7 @@ pub async fn run(caches: Arc<Caches>) {
 }
 
 async fn reconcile(network: Arc<GridNetwork>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.start(&network).await;
+    let _timer = ctx.retries.throttle_and_time(&network).await;
     let caches = &ctx.caches;
     let manager = &caches.manager;
     if caches.networks.store.len() > 1 {
@@ -87,9 +87,7 @@ async fn reconcile(network: Arc<GridNetwork>, ctx: Arc<Context>) -> Result<Actio
     if !release.may_own(&network) {
         return Ok(observed.map(|_| Action::await_change())?);
     }
-    if let Some(corrected) =
-        declare::corrected(&caches.flags, &caches.unconfined_config(), &network)
-    {
+    if let Some(corrected) = declare::corrected(&caches.flags, &caches.raw_config(), &network) {
         let saved = Api::all(manager.client())
             .save(&manager.post_params(), &corrected)
             .await?;
@@ -153,6 +151,10 @@ async fn enroll(ctx: &Context, actor: Actor<'_>) -> Result<Action, Error> {
         Step::Send(inputs, request) => actor.send(inputs, (**request).clone()).await,
     };
     match (result, input_hash) {
+        // If something keeps deleting the placeholder, each new one comes later than the last.
+        (Ok(()), Some(hash)) if matches!(plan.step, Step::SelfSign(..)) => {
+            lock(&ctx.backoff).fail(&hash, plan.enrolled.clone(), None, None)
+        }
         (Ok(()), _) => *lock(&ctx.backoff) = CallBackoff::default(),
         (Err(Failure::Conflict(error)), _) => return Err(error.into()),
         (
@@ -200,7 +202,7 @@ async fn report_read_failure(
         .as_ref()
         .map_or(&[][..], |status| &status.conditions);
     let enrolled = DesiredCondition::new_false(Enrolled, Reason::StoreUnavailable, error.summary());
-    let conditions = enrolled.beside(
+    let conditions = enrolled.with_existing(
         existing,
         network.metadata.generation,
         &[Accepted, ResolvedRefs],
@@ -215,8 +217,8 @@ async fn patch_status(
 ) -> Result<(), ApiError> {
     let patch = StatusPatch::conditions(conditions);
     let enabled = caches.enabled();
-    let applies = |latest: &_| {
-        patch.applies(
+    let patches = |latest: &_| {
+        patch.to_patches(
             Component::Enrollment,
             &enabled,
             latest,
@@ -225,7 +227,7 @@ async fn patch_status(
     };
     caches
         .networks
-        .apply_status(network, applies)
+        .apply_status(network, patches)
         .await
         .map(drop)
 }

@@ -85,7 +85,7 @@ pub async fn run(manager: Manager, flags: ConfigFlags) -> anyhow::Result<()> {
         .reconcile_all_on(ctx.enabled_controllers.any_change())
         .run(reconcile, error_policy, ctx.clone())
         .for_each(async |result| {
-            if let Some(deleted) = ctx.retries.finish(result) {
+            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
                 ctx.expiry_metric.set(&deleted.name, None);
                 ctx.secrets.forget(&deleted.erase().into());
             }
@@ -96,7 +96,7 @@ pub async fn run(manager: Manager, flags: ConfigFlags) -> anyhow::Result<()> {
 
 /// Makes at most one call to the signer, after which it requeues at once.
 async fn reconcile(network: Arc<GridNetwork>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.start(&network).await;
+    let _timer = ctx.retries.throttle_and_time(&network).await;
     let name = network.metadata.name.as_deref().unwrap_or_default();
     if !network.is_oldest(&ctx.networks.store) {
         ctx.expiry_metric.set(name, None);
@@ -145,7 +145,7 @@ async fn reconcile(network: Arc<GridNetwork>, ctx: Arc<Context>) -> Result<Actio
 
     let now = Timestamp::now();
     let config = match decide(&snapshot, now) {
-        Plan::Renew(config) => config,
+        Plan::OursToRenew(config) => config,
         Plan::Report(condition, time) => {
             ctx.patch_status(&network, condition).await?;
             return Ok(requeue_at(time));
@@ -195,14 +195,14 @@ impl Context {
     ) -> Result<bool, ApiError> {
         let patch = StatusPatch::conditions([condition]);
         let enabled = self.enabled();
-        let applies = |latest: &_| {
-            patch.applies(
+        let patches = |latest: &_| {
+            patch.to_patches(
                 Component::Renewal,
                 &enabled,
                 latest,
                 network.metadata.generation,
             )
         };
-        self.networks.apply_status(network, applies).await
+        self.networks.apply_status(network, patches).await
     }
 }

@@ -21,7 +21,7 @@ use crate::observe::Snapshot;
 pub enum Plan {
     /// Renewal is not ours: the condition, and when to look again.
     Report(DesiredCondition, Option<Timestamp>),
-    Renew(Box<RenewalConfig>),
+    OursToRenew(Box<RenewalConfig>),
 }
 
 /// An identity that is ours to renew.
@@ -191,7 +191,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
     let seconds = identity
         .annotation(annotation::TRUST_CHECK_SECONDS)
         .and_then(|seconds| seconds.parse::<u32>().ok());
-    Plan::Renew(Box::new(RenewalConfig {
+    Plan::OursToRenew(Box::new(RenewalConfig {
         url: signer.url.clone(),
         trust: if is_verified {
             grid_cas.clone()
@@ -366,7 +366,7 @@ mod tests {
                 &snapshot(SIGNER, &[(annotation::SIGNER_VERIFIED, verified)]),
                 Timestamp::UNIX_EPOCH,
             );
-            let Plan::Renew(config) = plan else {
+            let Plan::OursToRenew(config) = plan else {
                 panic!("it is not renewed")
             };
             assert_eq!(config.trust.len(), expected);

@@ -112,7 +112,7 @@ async fn run_kind<K: Observed>(controller: Controller<K>, objects: &Reflector<K>
         .with_config(Config::default().concurrency(CONCURRENCY))
         .run(reconcile, error_policy, ctx.clone())
         .for_each(async |result| {
-            if let Some(deleted) = ctx.retries.finish(result) {
+            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
                 lock(&ctx.edits).remove(&deleted);
             }
         })
@@ -120,7 +120,7 @@ async fn run_kind<K: Observed>(controller: Controller<K>, objects: &Reflector<K>
 }
 
 async fn reconcile<K: Observed>(object: Arc<K>, ctx: Arc<Context<K>>) -> Result<Action, Error> {
-    let _timer = ctx.retries.start(&object).await;
+    let _timer = ctx.retries.throttle_and_time(&object).await;
     let controllers = ctx.caches.leases.controllers();
     let enabled = &controllers.enabled;
     if !object.is_ours(&ctx.caches) {
@@ -167,8 +167,8 @@ async fn reconcile<K: Observed>(object: Arc<K>, ctx: Arc<Context<K>>) -> Result<
                 .unwrap_or_default(),
         },
     };
-    let applies = |latest: &K| patch.applies(Component::Rollup, enabled, latest, generation);
-    ctx.objects.apply_status(&object, applies).await?;
+    let patches = |latest: &K| patch.to_patches(Component::Rollup, enabled, latest, generation);
+    ctx.objects.apply_status(&object, patches).await?;
     Ok(requeue_at(plan.requeue_at))
 }
 

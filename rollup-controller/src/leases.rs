@@ -78,10 +78,7 @@ impl Leases {
 
     /// Fires when [`Self::controllers`] changes, and not when a Lease is merely renewed.
     pub fn changes(&self) -> impl Stream<Item = ()> + use<> {
-        stream::unfold(self.0.clone(), async |mut receiver| {
-            receiver.changed().await.ok()?;
-            Some(((), receiver))
-        })
+        operator::changes_of(self.0.clone())
     }
 }
 

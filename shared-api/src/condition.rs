@@ -158,7 +158,7 @@ impl DesiredCondition {
     }
 
     /// This one, beside those of `types` that are in `existing` for that generation.
-    pub fn beside(
+    pub fn with_existing(
         self,
         existing: &[Condition],
         generation: Option<i64>,

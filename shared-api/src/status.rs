@@ -118,7 +118,7 @@ impl StatusPatch {
 impl<F: Serialize> StatusPatch<F> {
     /// What `writer` must apply to `latest` for its status to say this: nothing, if it does already.
     /// `generation` is that of the object that was reconciled.
-    pub fn applies<K: WithStatus>(
+    pub fn to_patches<K: WithStatus>(
         &self,
         writer: Component,
         enabled: &EnabledControllers,

@@ -26,10 +26,10 @@ pub const PARENTS: &str = "parents.crt";
 
 pub struct Snapshot {
     /// The Secret with the CAs and the stage of their rotation.
-    pub kept: Option<Arc<Secret>>,
+    pub ca_secret: Option<Arc<Secret>>,
     pub existing: Option<Arc<Secret>>,
     /// The signer's own CA, from before `--existing-ca-secret` was set.
-    pub earlier: Option<Arc<Secret>>,
+    pub previous_own_ca: Option<Arc<Secret>>,
     pub records: Vec<Arc<SiteEnrollment>>,
 }
 
@@ -121,7 +121,9 @@ impl Snapshot {
     }
 
     fn secret(&self) -> Option<&Secret> {
-        self.kept.as_deref().or(self.earlier.as_deref())
+        self.ca_secret
+            .as_deref()
+            .or(self.previous_own_ca.as_deref())
     }
 
     fn stored_cas(&self, now: Timestamp) -> Result<Option<Authorities>, CaError> {

@@ -32,13 +32,13 @@ async fn patch_status<K: Kind + WithStatus>(
     patch: &StatusPatch<impl Serialize + Sync>,
 ) -> Result<bool, ApiError> {
     let generation = object.meta().generation;
-    let applies = |latest: &K| {
-        patch.applies(
+    let patches = |latest: &K| {
+        patch.to_patches(
             Component::Signer,
             &EnabledControllers::default(),
             latest,
             generation,
         )
     };
-    objects.apply_status(object, applies).await
+    objects.apply_status(object, patches).await
 }

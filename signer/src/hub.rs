@@ -71,9 +71,9 @@ impl Hub {
         let mut records = self.records.store.state();
         records.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
         Snapshot {
-            kept: only(&self.ca_secret),
+            ca_secret: only(&self.ca_secret),
             existing: self.existing_secret.as_ref().and_then(only),
-            earlier: self.earlier_secret.as_ref().and_then(only),
+            previous_own_ca: self.earlier_secret.as_ref().and_then(only),
             records,
         }
     }

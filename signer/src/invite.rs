@@ -15,7 +15,7 @@ use shared_api::{
 };
 use tls_secrets::{Owner, TlsSecret};
 
-use crate::serving::Issuer;
+use crate::serving::ActiveCa;
 
 /// On an invite's Secret, so that a restore doesn't give the token a new lifetime.
 const EXPIRES_AT: &str = "gridtls.dev/expiresAt";
@@ -24,7 +24,7 @@ pub struct Snapshot<'a> {
     pub invite: &'a SiteInvite,
     pub secret: Option<&'a Secret>,
     pub record: Option<&'a SiteEnrollment>,
-    pub issuer: Option<&'a Issuer>,
+    pub issuer: Option<&'a ActiveCa>,
 }
 
 pub enum Plan {
@@ -132,9 +132,9 @@ pub fn decide(snapshot: &Snapshot<'_>, now: Timestamp) -> Result<Plan, pki::Erro
     let redeemed = is_redeemed(&status)
         || record.is_some_and(|site| Some(&site.spec.token_sha256) == status.token_sha256.as_ref());
     let end = status.expires_at.unwrap_or_default();
-    let is_pinned = |issuer: &Issuer| {
+    let is_pinned = |issuer: &ActiveCa| {
         issuer
-            .issuers
+            .issuing_cas
             .iter()
             .any(|ca| status.ca_sha256.iter().any(|pin| pin == ca.fingerprint()))
     };
@@ -192,7 +192,7 @@ fn is_redeemed(status: &SiteInviteStatus) -> bool {
 fn fill(
     secret: &mut Secret,
     site: &str,
-    issuer: &Issuer,
+    issuer: &ActiveCa,
     end: Timestamp,
 ) -> Result<(), pki::Error> {
     let token = pki::random_token()?;

@@ -102,7 +102,7 @@ pub fn decide(
     };
     let step = rotation::advance(object, &mut ca_set, inputs)?;
     let secret = ca_secret(flags, object, snapshot, &grid_cas, &ca_set, &before);
-    if snapshot.kept.as_deref() != Some(&secret) {
+    if snapshot.ca_secret.as_deref() != Some(&secret) {
         events.extend(step.events);
         return Ok(Plan::Save(secret.into(), events));
     }
@@ -164,7 +164,7 @@ fn ca_secret(
     before: &Bundle,
 ) -> Secret {
     let namespace = object.metadata.namespace.as_deref().unwrap_or_default();
-    let existing = snapshot.kept.as_deref();
+    let existing = snapshot.ca_secret.as_deref();
     let blank = || new_secret(namespace, flags.ca_secret(), names::TLS_SECRET_TYPE);
     let mut secret = existing.cloned().unwrap_or_else(blank);
     Owner::of(object).claim(&mut secret);

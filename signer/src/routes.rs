@@ -17,7 +17,7 @@ use tls_secrets::Owner;
 
 use crate::admit::{self, Caller, Refusal};
 use crate::hub::Hub;
-use crate::serving::Issuer;
+use crate::serving::ActiveCa;
 
 /// How often a request starts over after another has changed the record first.
 const TRIES: usize = 8;
@@ -112,7 +112,7 @@ pub async fn answer(hub: &Hub, call: &Call<'_>) -> Result<Value, Refusal> {
 
 struct Route<'a> {
     hub: &'a Hub,
-    issuer: Arc<Issuer>,
+    issuer: Arc<ActiveCa>,
     records: Api<SiteEnrollment>,
 }
 
@@ -271,7 +271,7 @@ impl Route<'_> {
             .leaf
             .ok_or(Refusal::new(401, code::IDENTITY_REQUIRED, passthrough))?;
         let signing = Some(self.issuer.signing.ca.certificate()).filter(|ca| leaf.issued_by(ca));
-        let issuer = signing.or_else(|| self.issuer.issuers.issuer_of(leaf));
+        let issuer = signing.or_else(|| self.issuer.issuing_cas.issuer_of(leaf));
         let site = Site::of(leaf)
             .filter(|site| site.trust_domain == self.hub.flags.trust_domain && !leaf.is_ca());
         let (site, issuer) = site

@@ -20,16 +20,16 @@ const LONGEST_LIFE: SignedDuration = SignedDuration::from_hours(720);
 #[derive(Default)]
 pub struct Serving {
     /// Absent while the replica is unready.
-    pub issuer: Option<Arc<Issuer>>,
+    pub issuer: Option<Arc<ActiveCa>>,
     /// It outlasts the issuer, so that a site is told of the error and not just cut off.
     pub tls: Option<(Certificate, Arc<ServerConfig>)>,
 }
 
 /// The CA that signs, and all that are trusted.
-pub struct Issuer {
+pub struct ActiveCa {
     pub signing: SigningCa,
     /// The CAs that issue the grid's identities. What their parents issue to others is no identity.
-    pub issuers: Bundle,
+    pub issuing_cas: Bundle,
     /// What sites are to trust: those CAs and their parents.
     pub bundle: Bundle,
 }
@@ -48,12 +48,12 @@ pub async fn run(hub: Arc<Hub>) {
     Singleton::controller(hub.manager.namespace())
         .reconcile_all_on(hub.authority_changes())
         .run(reconcile, error_policy, ctx.clone())
-        .for_each(async |result| drop(ctx.retries.finish(result)))
+        .for_each(async |result| drop(ctx.retries.record_and_take_deleted(result)))
         .await;
 }
 
 async fn reconcile(singleton: Arc<Singleton>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.start(&singleton).await;
+    let _timer = ctx.retries.throttle_and_time(&singleton).await;
     let hub = &ctx.hub;
     let now = Timestamp::now();
     let issuer = issuer(hub, now).map(Arc::new);
@@ -108,7 +108,7 @@ fn server_config(
     Ok((pair.leaf().clone(), config))
 }
 
-fn issuer(hub: &Hub, now: Timestamp) -> Result<Issuer, String> {
+fn issuer(hub: &Hub, now: Timestamp) -> Result<ActiveCa, String> {
     let grid_cas = hub
         .authority()
         .validate(&hub.flags, now)
@@ -118,9 +118,9 @@ fn issuer(hub: &Hub, now: Timestamp) -> Result<Issuer, String> {
         .as_ref()
         .ok_or("the grid's CA is not made yet")?;
     let signing = grid_cas.signer(ca_set, now).map_err(|error| error.1)?;
-    Ok(Issuer {
+    Ok(ActiveCa {
         signing,
-        issuers: ca_set.bundle(),
+        issuing_cas: ca_set.bundle(),
         bundle: grid_cas.reviews.bundle(ca_set),
     })
 }

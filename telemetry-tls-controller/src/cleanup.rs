@@ -69,12 +69,12 @@ pub async fn run(caches: Arc<Caches>) {
     Singleton::controller(manager.namespace())
         .reconcile_on(manager.triggers().subscribe())
         .run(reconcile, error_policy, ctx.clone())
-        .for_each(async |result| drop(ctx.retries.finish(result)))
+        .for_each(async |result| drop(ctx.retries.record_and_take_deleted(result)))
         .await;
 }
 
 async fn reconcile(singleton: Arc<Singleton>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.start(&singleton).await;
+    let _timer = ctx.retries.throttle_and_time(&singleton).await;
     let caches = &ctx.caches;
     let readers = caches.readers(&any_ref(&*singleton));
     let now = Timestamp::now();

@@ -65,7 +65,7 @@ pub struct Writer<'a> {
 enum Failure {
     Refused(String),
     /// Another program keeps undoing it, so it waits until then.
-    Conflict(String, Timestamp),
+    Reverted(String, Timestamp),
 }
 
 impl<'a> Writer<'a> {
@@ -136,7 +136,7 @@ impl<'a> Writer<'a> {
                 if let Some((message, until)) = history.recent_conflict(now) {
                     failed
                         .entry(child.clone())
-                        .or_insert(Failure::Conflict(message.into(), until));
+                        .or_insert(Failure::Reverted(message.into(), until));
                 }
             }
             if own.is_empty() {
@@ -155,7 +155,7 @@ impl<'a> Writer<'a> {
                     is_refused = true;
                     DesiredCondition::new_false(type_, Issuing::WriteRefused, message)
                 }
-                Failure::Conflict(message, until) => {
+                Failure::Reverted(message, until) => {
                     requeue = Some(requeue.map_or(until, |time| time.min(until)));
                     DesiredCondition::new_false(type_, Issuing::WriterConflict, message)
                 }
@@ -233,7 +233,7 @@ impl<'a> Writer<'a> {
             let next_write = self.history(child, |history| history.next_write());
             if now < next_write {
                 self.failed
-                    .insert(child.clone(), Failure::Conflict(message, next_write));
+                    .insert(child.clone(), Failure::Reverted(message, next_write));
                 return Ok(Vec::new());
             }
         }

@@ -50,9 +50,10 @@ pub async fn run(caches: Arc<Caches>, identity: watch::Sender<peers::Identity>) 
         .reconcile_all_on(caches.networks.any_change())
         .reconcile_all_on(caches.operator_config.any_change())
         .reconcile_all_on(caches.enabled_controllers.any_change())
+        .reconcile_all_on(manager.forbidden_changes())
         .run(reconcile, error_policy, ctx.clone())
         .for_each(async |result| {
-            if let Some(deleted) = ctx.retries.finish(result) {
+            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
                 caches.forget(&deleted.erase().into());
                 note_no_network();
             }
@@ -61,7 +62,7 @@ pub async fn run(caches: Arc<Caches>, identity: watch::Sender<peers::Identity>) 
 }
 
 async fn reconcile(network: Arc<GridNetwork>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.start(&network).await;
+    let _timer = ctx.retries.throttle_and_time(&network).await;
     let caches = &ctx.caches;
     let reference = any_ref(&*network);
     if !network.is_oldest(&caches.networks.store) {
@@ -79,7 +80,7 @@ async fn reconcile(network: Arc<GridNetwork>, ctx: Arc<Context>) -> Result<Actio
             if let Some(failure) = read_failure(IdentityValid, &error)
                 && network.release_namespace() == Some(namespace)
             {
-                let conditions = failure.beside(
+                let conditions = failure.with_existing(
                     &status.conditions,
                     network.metadata.generation,
                     &[WorkloadsCurrent],
@@ -160,13 +161,13 @@ async fn patch_status(
     patch: StatusPatch<IdentityFields>,
 ) -> Result<bool, Error> {
     let enabled = caches.enabled();
-    let applies = |latest: &_| {
-        patch.applies(
+    let patches = |latest: &_| {
+        patch.to_patches(
             Component::CertRotation,
             &enabled,
             latest,
             network.metadata.generation,
         )
     };
-    Ok(caches.networks.apply_status(network, applies).await?)
+    Ok(caches.networks.apply_status(network, patches).await?)
 }

@@ -36,7 +36,7 @@ pub async fn run(caches: Arc<Caches>) {
         .with_config(Config::default().concurrency(CONCURRENCY))
         .run(reconcile, error_policy, ctx.clone())
         .for_each(async |result| {
-            if let Some(deleted) = ctx.retries.finish(result) {
+            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
                 caches.forget(&deleted.erase().into());
             }
         })
@@ -44,7 +44,7 @@ pub async fn run(caches: Arc<Caches>) {
 }
 
 async fn reconcile(object: Arc<IngressTLS>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.start(&object).await;
+    let _timer = ctx.retries.throttle_and_time(&object).await;
     let secrets = ctx.caches.secrets.reader(&any_ref(&*object));
     let secret = match observe::read(&secrets, object.namespace_name(), &object.secret_name()).await
     {
@@ -52,7 +52,7 @@ async fn reconcile(object: Arc<IngressTLS>, ctx: Arc<Context>) -> Result<Action,
         Err(error) => {
             if let Some(failure) = read_failure(CertificatesValid, &error) {
                 let status = object.status.clone().unwrap_or_default();
-                let conditions = failure.beside(
+                let conditions = failure.with_existing(
                     &status.conditions,
                     object.metadata.generation,
                     &[RotationOnSchedule],
@@ -94,13 +94,13 @@ async fn patch_status(
         fields: CertificateFields::new(certificates, None),
     };
     let enabled = caches.enabled();
-    let applies = |latest: &_| {
-        patch.applies(
+    let patches = |latest: &_| {
+        patch.to_patches(
             Component::CertRotation,
             &enabled,
             latest,
             object.metadata.generation,
         )
     };
-    Ok(caches.ingress.apply_status(object, applies).await?)
+    Ok(caches.ingress.apply_status(object, patches).await?)
 }

@@ -23,8 +23,8 @@ use crate::decide::RotationRequest;
 use crate::rollouts::{RolloutOwner, roll};
 use crate::{decide, observe};
 
-/// How often one reconcile goes on from the status that it has just written. What it read is still
-/// cached then, and might not be at the back of the queue.
+/// After it has written the status, a reconcile starts over in place, up to this often. At the back
+/// of the queue, its Secrets might have left the cache.
 const ROUNDS: usize = 3;
 
 struct Context {
@@ -50,10 +50,11 @@ pub async fn run(caches: Arc<Caches>, cluster_domain: String) {
             namespaces::sources(&objects, &namespace)
         })
         .reconcile_all_on(caches.enabled_controllers.any_change())
+        .reconcile_all_on(manager.forbidden_changes())
         .with_config(Config::default().concurrency(CONCURRENCY))
         .run(reconcile, error_policy, ctx.clone())
         .for_each(async |result| {
-            if let Some(deleted) = ctx.retries.finish(result) {
+            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
                 caches.forget(&deleted.erase().into());
             }
         })
@@ -70,7 +71,7 @@ fn needs_reconcile(change: &Change<TelemetryTLS>) -> bool {
 }
 
 async fn reconcile(mut object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.start(&object).await;
+    let _timer = ctx.retries.throttle_and_time(&object).await;
     let caches = &ctx.caches;
     let is_unreported = object
         .status
@@ -133,7 +134,7 @@ async fn round(object: &Arc<TelemetryTLS>, ctx: &Context) -> Result<Action, Erro
                 let status = object.status.clone().unwrap_or_default();
                 let others = [RotationOnSchedule, WorkloadsCurrent];
                 let conditions =
-                    failure.beside(&status.conditions, object.metadata.generation, &others);
+                    failure.with_existing(&status.conditions, object.metadata.generation, &others);
                 let fields = CertificateFields::new(status.certificates, status.workloads);
                 patch_status(caches, object, conditions, fields).await?;
             }
@@ -142,9 +143,11 @@ async fn round(object: &Arc<TelemetryTLS>, ctx: &Context) -> Result<Action, Erro
     };
     let now = Timestamp::now();
     let mut decision = decide::telemetry::decide(&snapshot, now);
-    if let Some(request) = decision.requests.first() {
-        request_rotation(caches, object, request).await?;
-    }
+    // A refused request must not stop the rollout, nor the status that shows what is overdue.
+    let requested = match decision.requests.first() {
+        Some(request) => request_rotation(caches, object, request).await,
+        None => Ok(()),
+    };
     let owner = RolloutOwner {
         reference: &reference,
         event_target: object.object_ref(&()),
@@ -160,7 +163,7 @@ async fn round(object: &Arc<TelemetryTLS>, ctx: &Context) -> Result<Action, Erro
     let result = outcome.result();
     let fields = CertificateFields::new(decision.certificates, outcome.workloads);
     patch_status(caches, object, decision.conditions, fields).await?;
-    result
+    requested.and(result)
 }
 
 async fn request_rotation(
@@ -207,13 +210,13 @@ async fn patch_status(
     );
     let patch = StatusPatch { conditions, fields };
     let enabled = caches.enabled();
-    let applies = |latest: &_| {
-        patch.applies(
+    let patches = |latest: &_| {
+        patch.to_patches(
             Component::CertRotation,
             &enabled,
             latest,
             object.metadata.generation,
         )
     };
-    Ok(caches.telemetry.apply_status(object, applies).await?)
+    Ok(caches.telemetry.apply_status(object, patches).await?)
 }

@@ -42,16 +42,16 @@ pub async fn run(caches: Arc<Caches>) {
         .reconcile_all_on(caches.networks.any_change())
         .reconcile_all_on(caches.operator_config.any_change())
         .run(reconcile, error_policy, ctx.clone())
-        .for_each(async |result| drop(ctx.retries.finish(result)))
+        .for_each(async |result| drop(ctx.retries.record_and_take_deleted(result)))
         .await;
 }
 
 async fn reconcile(singleton: Arc<Singleton>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.start(&singleton).await;
+    let _timer = ctx.retries.throttle_and_time(&singleton).await;
     let caches = &ctx.caches;
     let manager = &caches.manager;
     let secrets = caches.secrets.reader(&any_ref(&*singleton));
-    let config = caches.unconfined_config();
+    let config = caches.raw_config();
     let ignored = config
         .as_ref()
         .map_or(&[][..], |config| &config.ignored_sections);

@@ -171,7 +171,7 @@ impl Elector<'_> {
         lease
             .labels_mut()
             .insert("app.kubernetes.io/managed-by".into(), "gridtls".into());
-        let forbidden = lock(&process.forbidden).clone();
+        let forbidden = process.forbidden.borrow().clone();
         lease.annotations_mut().remove(FORBIDDEN_ANNOTATION);
         if !forbidden.is_empty() {
             let list = serde_json::json!(forbidden).to_string();

@@ -30,7 +30,7 @@ pub use metrics::{Gauges, Labels, object_labels};
 pub use process::{NoFlags, Program};
 pub use reflector::{Change, Reflector};
 pub use retry::{Backoff, CallBackoff, Error, Retries, requeue_at};
-pub use triggers::{AnyRef, Singleton, Triggers, any_ref, clock_jumps};
+pub use triggers::{AnyRef, Singleton, Triggers, any_ref, changes_of, clock_jumps};
 pub use watch::{READ_TIMEOUT, Watch};
 
 /// Locks a mutex. A panic ends the process, so none is ever left poisoned.

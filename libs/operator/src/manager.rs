@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use futures::Stream;
 use kube::Client;
 use kube::api::{PatchParams, PostParams};
 use kube::client::Body;
@@ -15,7 +16,7 @@ use tower::{BoxError, ServiceBuilder};
 
 use crate::leader::RenewDeadline;
 use crate::metrics::Metrics;
-use crate::{Gauges, Program, Recorder, Triggers, lock};
+use crate::{Gauges, Program, Recorder, Triggers, changes_of, lock};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -36,7 +37,7 @@ pub(crate) struct Process {
     pub metrics: Metrics,
     pub unready: Mutex<Option<String>>,
     /// The kind and namespace of each watch that the API server forbids.
-    pub forbidden: Mutex<BTreeSet<(String, String)>>,
+    pub forbidden: watch::Sender<BTreeSet<(String, String)>>,
     /// Fires when etcd has been restored from a backup.
     pub restored: watch::Sender<()>,
     pub stopping: watch::Sender<bool>,
@@ -70,7 +71,7 @@ impl Manager {
             namespaces,
             metrics: Metrics::register(&mut lock(&scope.registry), program.name),
             unready: Mutex::new(Some("starting".into())),
-            forbidden: Mutex::default(),
+            forbidden: watch::Sender::default(),
             restored: watch::Sender::new(()),
             stopping: watch::Sender::new(false),
             scopes: Mutex::new(vec![Arc::downgrade(&scope)]),
@@ -97,11 +98,17 @@ impl Manager {
         !self.is_confined() || self.process.namespaces.contains(namespace)
     }
 
-    /// Whether the API server forbids any of our watches in that namespace.
+    /// Whether the API server forbids any of our watches in that namespace, or in all of them.
     pub fn is_forbidden(&self, namespace: &str) -> bool {
-        lock(&self.process.forbidden)
+        let forbidden = self.process.forbidden.borrow();
+        forbidden
             .iter()
-            .any(|(_, forbidden)| forbidden == namespace)
+            .any(|(_, it)| it.is_empty() || it == namespace)
+    }
+
+    /// Fires when that may have changed, for `reconcile_all_on`.
+    pub fn forbidden_changes(&self) -> impl Stream<Item = ()> + use<> {
+        changes_of(self.process.forbidden.subscribe())
     }
 
     /// The cluster's client. A leader's writes nothing once its Lease may have lapsed.

@@ -62,11 +62,17 @@ impl<K: Kind> Reflector<K> {
             manager: watch.manager.clone(),
         };
         let writer = reflector.clone();
-        let handle = move |namespace: Option<&str>, update| {
-            if let Update::Event(event) = update {
+        let handle = move |namespace: Option<&str>, update| match update {
+            Update::Event(event) => {
                 writer.warn_if_invalid(&event);
                 lock(&writer.state).apply(namespace, event);
             }
+            Update::Forbidden => drop(
+                lock(&writer.state)
+                    .listed
+                    .remove(&namespace.map(Into::into)),
+            ),
+            Update::KindMissing => {}
         };
         watch.start::<DeserializeGuard<K>>(handle).await;
         reflector
@@ -121,6 +127,12 @@ impl<K: Kind> Reflector<K> {
     pub fn get(&self, name: &str) -> Option<Arc<K>> {
         self.store
             .get(&ObjectRef::new(name).within(self.manager.namespace()))
+    }
+
+    /// Whether an object that the store lacks in that namespace is known not to exist.
+    pub fn has_listed(&self, namespace: &str) -> bool {
+        let listed = &lock(&self.state).listed;
+        listed.contains(&None) || listed.contains(&Some(namespace.into()))
     }
 
     /// When to look again at a new object that other controllers have yet to report on. While

@@ -136,7 +136,7 @@ impl<K: Kind> Retries<K> {
 
     /// Call it first in `reconcile`, and keep what it returns, which times the reconcile. It waits
     /// if the object is reconciled so often that something must be undoing our work.
-    pub async fn start(&self, object: &K) -> impl Drop + use<'_, K> {
+    pub async fn throttle_and_time(&self, object: &K) -> impl Drop + use<'_, K> {
         let wait = self.throttle(ObjectRef::from_obj(object));
         if !wait.is_zero() {
             tokio::time::sleep(wait).await;
@@ -177,7 +177,7 @@ impl<K: Kind> Retries<K> {
     }
 
     /// Takes each item of `Controller::run`. Returns the object, if it has been deleted.
-    pub fn finish(
+    pub fn record_and_take_deleted(
         &self,
         result: Result<(ObjectRef<K>, Action), controller::Error<Error, watcher::Error>>,
     ) -> Option<ObjectRef<K>> {

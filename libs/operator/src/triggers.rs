@@ -11,6 +11,7 @@ use kube::api::{DynamicObject, ObjectMeta};
 use kube::runtime::reflector::{self, ObjectRef};
 use kube::runtime::{Controller, watcher};
 use serde::Deserialize;
+use tokio::sync::watch;
 
 use crate::{Kind, lock};
 
@@ -53,6 +54,14 @@ impl Triggers {
             *kind != object.dyntype.kind || sender.unbounded_send(object.clone()).is_ok()
         });
     }
+}
+
+/// Fires when the channel's value has changed, for `Controller::reconcile_all_on`.
+pub fn changes_of<T>(receiver: watch::Receiver<T>) -> impl Stream<Item = ()> {
+    stream::unfold(receiver, async |mut receiver| {
+        receiver.changed().await.ok()?;
+        Some(((), receiver))
+    })
 }
 
 /// Fires after the wall clock has jumped, for `Controller::reconcile_all_on`. A requeue runs on

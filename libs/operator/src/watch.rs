@@ -12,7 +12,7 @@ use kube::{Api, Client, Resource};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use crate::{Kind, Manager, lock};
+use crate::{Kind, Manager};
 
 /// The API server ends each watch after this long, so one that stays silent for longer is dead.
 const WATCH_SECONDS: u32 = 50;
@@ -195,13 +195,15 @@ impl Task {
                 }
                 Err(error) => error,
             };
+            // An optional kind holds up nothing.
+            self.listed.take_if(|_| self.is_needed.is_some());
             let mut pause = backoff.next().unwrap_or(POLL_PERIOD);
             match (recovery(&error), self.is_needed.clone()) {
                 (Recovery::Missing, Some(is_needed)) => {
                     handle(Update::KindMissing);
                     handle(Update::Event(Event::Init));
                     handle(Update::Event(Event::InitDone));
-                    self.listed = None;
+                    self.set_forbidden(false);
                     sleep(POLL_PERIOD).await;
                     while !is_needed() {
                         sleep(POLL_PERIOD / 5).await;
@@ -214,13 +216,13 @@ impl Task {
                     continue;
                 }
                 (Recovery::Resume, _) => {}
-                (Recovery::Forbidden, is_needed) => {
+                (Recovery::Forbidden, _) => {
                     handle(Update::Forbidden);
                     self.set_forbidden(true);
                     let is_own = namespace
                         .as_ref()
                         .is_none_or(|it| it == self.manager.namespace());
-                    self.listed.take_if(|_| !is_own || is_needed.is_some());
+                    self.listed.take_if(|_| !is_own);
                     events = list_and_watch();
                 }
                 (Recovery::Relist | Recovery::Missing, _) => {
@@ -246,10 +248,12 @@ impl Task {
             .forbidden
             .set(&owner, is_forbidden.then_some((labels, 1)));
         let watch = (self.kind.clone(), namespace);
-        match is_forbidden {
-            true => lock(&process.forbidden).insert(watch),
-            false => lock(&process.forbidden).remove(&watch),
-        };
+        process
+            .forbidden
+            .send_if_modified(|forbidden| match is_forbidden {
+                true => forbidden.insert(watch),
+                false => forbidden.remove(&watch),
+            });
     }
 }
 

@@ -93,7 +93,7 @@ mod tests {
             &snapshot(SIGNER, &[(TRUST_CHECK_SECONDS, "300")]),
             Timestamp::UNIX_EPOCH,
         );
-        let Plan::Renew(config) = plan else {
+        let Plan::OursToRenew(config) = plan else {
             panic!("it is not renewed")
         };
         // Minutes from the due time: now, and the last check with whether it found another CA signing.

@@ -57,6 +57,8 @@ reasons! {
     pub enum HubEvent {
         /// On the GridCA: a new grid's first CA was made.
         CaCreated,
+        /// The API server refuses a write of the CA's Secret, so no stage of a rotation can begin. The message gives the cause.
+        CaNotStored,
         /// On the SiteEnrollment: the site redeemed an invite.
         Enrolled,
         /// On the SiteEnrollment: the site got a new identity.

@@ -12,7 +12,9 @@ use kube::{Api, Resource};
 use operator::{
     ApiExt, Error, Gauges, Manager, Reflector, Retries, Singleton, object_labels, requeue_at,
 };
+use shared_api::Event;
 use shared_api::hub::{GRID_CA, GridCA, GridCASpec};
+use shared_api::reasons::hub::HubEvent;
 use shared_api::telemetry::CaStage;
 use tls_secrets::Owner;
 use tls_secrets::rotation::{METRIC, METRIC_HELP, series};
@@ -54,7 +56,7 @@ pub async fn run(leader: &Manager, hub: Arc<Hub>) {
             |it, error, ctx| ctx.create_retries.backoff(&it, error, None),
             ctx.clone(),
         )
-        .for_each(async |result| drop(ctx.create_retries.finish(result)));
+        .for_each(async |result| drop(ctx.create_retries.record_and_take_deleted(result)));
     let shared = ctx.clone();
     let awaited = stream::select(hub.invites.any_change(), hub.records.any_change())
         .filter(move |()| ready(!shared.is_stable.load(Ordering::Relaxed)));
@@ -64,7 +66,7 @@ pub async fn run(leader: &Manager, hub: Arc<Hub>) {
         .reconcile_all_on(hub.authority_changes())
         .reconcile_all_on(awaited)
         .run(reconcile, error_policy, ctx.clone())
-        .for_each(async |result| drop(ctx.retries.finish(result)));
+        .for_each(async |result| drop(ctx.retries.record_and_take_deleted(result)));
     tokio::join!(creator, controller);
 }
 
@@ -80,7 +82,7 @@ async fn create(_: Arc<Singleton>, ctx: Arc<Context>) -> Result<Action, Error> {
 }
 
 async fn reconcile(object: Arc<GridCA>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.start(&object).await;
+    let _timer = ctx.retries.throttle_and_time(&object).await;
     let hub = &ctx.hub;
     ctx.is_stable.store(false, Ordering::Relaxed);
     let mut invites = hub.invites.store.state();
@@ -95,9 +97,22 @@ async fn reconcile(object: Arc<GridCA>, ctx: Arc<Context>) -> Result<Action, Err
     match plan.map_err(anyhow::Error::from)? {
         Plan::Save(secret, events) => {
             let secrets = Api::default_namespaced(ctx.leader.client());
+            let saved = secrets.save(&ctx.leader.post_params(), &*secret).await;
+            if let Err(error) = &saved
+                && error.is_refused()
+            {
+                // The CA that is stored goes on signing, so its status and its expiry stand.
+                let expiry = object.status.as_ref().and_then(|status| status.not_after);
+                ctx.expiry_metric
+                    .set(GRID_CA, expiry.map(|time| (Vec::new(), time.as_second())));
+                let event = Event::warning(HubEvent::CaNotStored, error.summary());
+                ctx.leader
+                    .recorder()
+                    .publish_once(event, object.object_ref(&()))
+                    .await;
+            }
             // This triggers the next reconcile.
-            hub.ca_secret
-                .record_write(secrets.save(&ctx.leader.post_params(), &*secret).await?);
+            hub.ca_secret.record_write(saved?);
             for event in events {
                 ctx.leader
                     .recorder()

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
+use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use kube::runtime::controller::{Action, Config};
 use kube::runtime::reflector::ObjectRef;
-use operator::{Error, Manager, ObjectCache, Reflector, Retries, Watch, any_ref, lock, requeue_at};
+use operator::{
+    Error, Manager, ObjectCache, Reflector, Retries, Watch, any_ref, changes_of, lock, requeue_at,
+};
 use shared_api::ConditionType::Ready;
 use shared_api::DesiredCondition;
 use shared_api::hub::SiteInvite;
@@ -35,10 +37,6 @@ pub async fn run(leader: &Manager, hub: Arc<Hub>) {
         secrets: ObjectCache::start(Watch::own_namespace(leader)).await,
         retries: Retries::new(leader, "SiteInvite"),
     });
-    let bundle_changes = stream::unfold(hub.bundle_changed.subscribe(), async |mut receiver| {
-        receiver.changed().await.ok()?;
-        Some(((), receiver))
-    });
     hub.invites
         .controller(|_| true)
         // The Secret that it has read.
@@ -47,11 +45,11 @@ pub async fn run(leader: &Manager, hub: Arc<Hub>) {
         .watches_shared_stream(hub.records.touched_objects(), |record| {
             Some(ObjectRef::from_obj(&*record).into_kind_unchecked(()))
         })
-        .reconcile_all_on(bundle_changes)
+        .reconcile_all_on(changes_of(hub.bundle_changed.subscribe()))
         .with_config(Config::default().concurrency(CONCURRENCY))
         .run(reconcile, error_policy, ctx.clone())
         .for_each(async |result| {
-            if let Some(deleted) = ctx.retries.finish(result) {
+            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
                 ctx.secrets.forget(&deleted.erase().into());
             }
         })
@@ -59,10 +57,24 @@ pub async fn run(leader: &Manager, hub: Arc<Hub>) {
 }
 
 async fn reconcile(invite: Arc<SiteInvite>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.start(&invite).await;
+    let _timer = ctx.retries.throttle_and_time(&invite).await;
+    let result = keep(&invite, &ctx).await;
+    // Once it has its token, nothing but its status is read or written.
+    if let Err(Error::Api(error)) = &result
+        && !error.is_transient()
+        && !error.is_conflict()
+        && tokens::digest(&invite).is_none()
+    {
+        let refused = DesiredCondition::new_false(Ready, Reason::WriteRefused, error.summary());
+        patch_status(&ctx.objects, &invite, &StatusPatch::conditions([refused])).await?;
+    }
+    result
+}
+
+async fn keep(invite: &SiteInvite, ctx: &Context) -> Result<Action, Error> {
     let site = invite.name_any();
-    let secrets = ctx.secrets.reader(&any_ref(&*invite));
-    let secret = match tokens::digest(&invite) {
+    let secrets = ctx.secrets.reader(&any_ref(invite));
+    let secret = match tokens::digest(invite) {
         Some(_) => None,
         None => {
             secrets
@@ -73,27 +85,25 @@ async fn reconcile(invite: Arc<SiteInvite>, ctx: Arc<Context>) -> Result<Action,
     let record = ctx.hub.records.get(&site);
     let issuer = lock(&ctx.hub.serving).issuer.clone();
     let snapshot = Snapshot {
-        invite: &invite,
+        invite,
         secret: secret.as_deref(),
         record: record.as_deref(),
         issuer: issuer.as_deref(),
     };
-    let result = match decide(&snapshot, Timestamp::now()).map_err(anyhow::Error::from)? {
+    match decide(&snapshot, Timestamp::now()).map_err(anyhow::Error::from)? {
         Plan::Report(patch, time) => {
-            patch_status(&ctx.objects, &invite, &patch).await?;
-            return Ok(requeue_at(time));
+            patch_status(&ctx.objects, invite, &patch).await?;
+            Ok(requeue_at(time))
         }
-        Plan::Delete(stale) => secrets.delete(&stale).await,
-        Plan::Save(secret) => secrets.save(&secret).await.map(drop),
-    };
-    if let Err(error) = &result
-        && error.is_refused()
-    {
-        let refused = DesiredCondition::new_false(Ready, Reason::WriteRefused, error.summary());
-        patch_status(&ctx.objects, &invite, &StatusPatch::conditions([refused])).await?;
+        Plan::Delete(stale) => {
+            secrets.delete(&stale).await?;
+            Ok(Action::await_change())
+        }
+        Plan::Save(secret) => {
+            secrets.save(&secret).await?;
+            Ok(Action::requeue(Duration::ZERO))
+        }
     }
-    result?;
-    Ok(Action::requeue(Duration::ZERO))
 }
 
 fn error_policy(invite: Arc<SiteInvite>, error: &Error, ctx: Arc<Context>) -> Action {

@@ -41,7 +41,7 @@ pub async fn run(leader: &Manager, hub: Arc<Hub>) {
         .with_config(Config::default().concurrency(CONCURRENCY))
         .run(reconcile, error_policy, ctx.clone())
         .for_each(async |result| {
-            if let Some(deleted) = ctx.retries.finish(result) {
+            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
                 ctx.expiry_metric.set(&deleted.name, None);
                 ctx.late_metric.set(&deleted.name, None);
             }
@@ -50,7 +50,7 @@ pub async fn run(leader: &Manager, hub: Arc<Hub>) {
 }
 
 async fn reconcile(object: Arc<SiteEnrollment>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.start(&object).await;
+    let _timer = ctx.retries.throttle_and_time(&object).await;
     let site = object.name_any();
     let record = &object.spec;
     let now = Timestamp::now();

@@ -22,7 +22,7 @@ fn holding(ca: &Ca) -> Secret {
 }
 
 /// The signer's Secret after five reconciles, a day apart.
-fn settle(kept: Secret, existing: &Ca, start: Timestamp) -> Secret {
+fn settle(ca_secret: Secret, existing: &Ca, start: Timestamp) -> Secret {
     let flags = Command::parse_from([
         "signer",
         "--url=https://hub",
@@ -32,19 +32,19 @@ fn settle(kept: Secret, existing: &Ca, start: Timestamp) -> Secret {
     let object = GridCA::new(GRID_CA, shared_api::hub::GridCASpec {});
     let existing = Some(holding(existing).into());
     let mut snapshot = Snapshot {
-        kept: Some(kept.into()),
+        ca_secret: Some(ca_secret.into()),
         existing,
-        earlier: None,
+        previous_own_ca: None,
         records: Vec::new(),
     };
     for day in 0..5 {
         if let Plan::Save(secret, _) =
             decide(&flags, &object, &snapshot, &[], start + HOUR * 25 * day).unwrap()
         {
-            snapshot.kept = Some(secret.into());
+            snapshot.ca_secret = Some(secret.into());
         }
     }
-    Arc::unwrap_or_clone(snapshot.kept.unwrap())
+    Arc::unwrap_or_clone(snapshot.ca_secret.unwrap())
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn a_next_ca_that_no_client_accepts_never_begins_to_sign() {
     let mut ca_set = Authorities::first(signing.into(), now, None, None);
     ca_set.state.stage = Stage::Trusting;
     ca_set.next = Some(expired.clone().into());
-    let mut kept = Secret::default();
-    kept.put_authorities(&ca_set);
-    assert_eq!(settle(kept, &expired, now).authorities(), Ok(ca_set));
+    let mut ca_secret = Secret::default();
+    ca_secret.put_authorities(&ca_set);
+    assert_eq!(settle(ca_secret, &expired, now).authorities(), Ok(ca_set));
 }

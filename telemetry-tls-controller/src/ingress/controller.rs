@@ -64,7 +64,7 @@ pub async fn run(caches: Arc<Caches>) {
         .with_config(Config::default().concurrency(CONCURRENCY))
         .run(reconcile, error_policy, ctx.clone())
         .for_each(async |result| {
-            if let Some(deleted) = ctx.retries.finish(result) {
+            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
                 forget(&ctx, deleted);
             }
         })
@@ -72,7 +72,7 @@ pub async fn run(caches: Arc<Caches>) {
 }
 
 async fn reconcile(object: Arc<IngressTLS>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.start(&object).await;
+    let _timer = ctx.retries.throttle_and_time(&object).await;
     if object.metadata.deletion_timestamp.is_some() {
         forget(&ctx, ObjectRef::from_obj(&*object));
         return Ok(Action::await_change());
@@ -83,12 +83,15 @@ async fn reconcile(object: Arc<IngressTLS>, ctx: Arc<Context>) -> Result<Action,
         .as_ref()
         .map_or(&[][..], |status| &status.conditions);
     let generation = object.metadata.generation;
-    let snapshot = match observe(&ctx.caches, &readers, &ctx.hosted.store, object.clone()).await {
+    let snapshot = match observe(&ctx.caches, &readers, &ctx.hosted, object.clone()).await {
         Ok(snapshot) => snapshot,
         Err(error) => {
             if let Some(issued) = read_failure(&ctx.caches, &*object, &error).await {
-                let conditions =
-                    issued.beside(existing, generation, &[Accepted, ResolvedRefs, Delivered]);
+                let conditions = issued.with_existing(
+                    existing,
+                    generation,
+                    &[Accepted, ResolvedRefs, Delivered],
+                );
                 patch_status(&ctx, &object, conditions).await?;
             }
             return Err(error.into());
@@ -184,15 +187,15 @@ async fn patch_status(
         },
     };
     let enabled = ctx.caches.enabled();
-    let applies = |latest: &_| {
-        patch.applies(
+    let patches = |latest: &_| {
+        patch.to_patches(
             Component::TelemetryTls,
             &enabled,
             latest,
             object.metadata.generation,
         )
     };
-    ctx.objects.apply_status(object, applies).await?;
+    ctx.objects.apply_status(object, patches).await?;
     Ok(())
 }
 

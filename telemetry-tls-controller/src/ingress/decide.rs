@@ -1,11 +1,11 @@
 //! The Certificate of an IngressTLS, and what there is to deliver.
 
 use issuer::cert_manager::DesiredCertificate;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use shared_api::ConditionType::{Accepted, Delivered, Issued, ResolvedRefs};
 use shared_api::names::{annotation, key};
-use shared_api::reasons::issuing::{Delivery, Input};
+use shared_api::reasons::issuing::{Delivery, Input, Issuing};
 use shared_api::{DesiredCondition, MetadataExt, SecretData, earliest_after};
 use tls_secrets::{Owner, TlsSecret, expected_of_ingress};
 
@@ -113,6 +113,14 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
         ),
     };
     let leaf = secret.and_then(|secret| secret.leaf().ok());
+    let mut requeue_times: Vec<_> = leaf
+        .iter()
+        .flat_map(|it| [it.not_before(), it.not_after()])
+        .collect();
+    if !snapshot.can_read_hosted && object.hosted_cluster().is_some() {
+        // A list that turns out to be empty triggers nothing.
+        requeue_times.extend(now.checked_add(SignedDuration::from_secs(10)));
+    }
     Plan {
         writes,
         hosted_patch: hosted_patch.unwrap_or_default(),
@@ -122,10 +130,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
             issued,
         ],
         delivery,
-        requeue_at: earliest_after(
-            now,
-            leaf.iter().flat_map(|it| [it.not_before(), it.not_after()]),
-        ),
+        requeue_at: earliest_after(now, requeue_times),
     }
 }
 
@@ -135,6 +140,16 @@ fn hosted_patch(snapshot: &Snapshot) -> Result<Option<Value>, DesiredCondition> 
         return Ok(None);
     };
     let name = &reference.name;
+    if !snapshot.can_read_hosted {
+        let message = format!(
+            "HostedCluster {name} can't be read. Check the controller's roles, and its log."
+        );
+        return Err(DesiredCondition::new_unknown(
+            ResolvedRefs,
+            Issuing::ReadFailed,
+            message,
+        ));
+    }
     let Some(hosted) = &snapshot.hosted else {
         let message = format!("HostedCluster {name} is missing. Create it.");
         return Err(DesiredCondition::new_false(
@@ -219,6 +234,7 @@ mod tests {
                 secret: None,
                 kubeconfig: None,
                 hosted: hosted.map(|it| Arc::new(serde_json::from_value(it).unwrap())),
+                can_read_hosted: true,
                 leftovers: Vec::new(),
             };
             let failure = hosted_patch(&snapshot).err().map(|it| it.reason);

@@ -34,6 +34,7 @@ pub struct Guest {
     post_params: PostParams,
     patch_params: PatchParams,
     history: WriteHistory,
+    router_history: WriteHistory,
     /// Set when a delivery has ended in a conflict with another writer: when to look again.
     pub conflict_until: Option<Timestamp>,
 }
@@ -46,6 +47,7 @@ impl Guest {
             post_params: manager.post_params(),
             patch_params: manager.patch_params(),
             history: WriteHistory::default(),
+            router_history: WriteHistory::default(),
             conflict_until: None,
         }
     }
@@ -155,7 +157,7 @@ impl Guest {
 
     /// Returns `Delivered` if that is false.
     async fn configure_router(
-        &self,
+        &mut self,
         desired: &DesiredSecret,
         events: &mut Vec<Event>,
     ) -> Result<Option<DesiredCondition>, ApiError> {
@@ -183,6 +185,25 @@ impl Guest {
                 "IngressController {name} in the guest has no domain yet. It is waited for."
             ));
         }
+        let now = Timestamp::now();
+        let fields = |secret: Option<&str>| {
+            Fields::of(Some(&json!({"spec": {"defaultCertificate": secret}})))
+        };
+        let found = fields(router.default_certificate());
+        if self.router_history.is_conflict(&found, now) && now < self.router_history.next_write() {
+            self.conflict_until = Some(self.router_history.next_write());
+            let managers = router
+                .metadata
+                .managed_fields
+                .as_deref()
+                .unwrap_or_default();
+            let message = describe(&format!("IngressController {name} in the guest"), managers);
+            return Ok(Some(DesiredCondition::new_false(
+                Delivered,
+                Delivery::WriterConflict,
+                message,
+            )));
+        }
         let patch = json!({
             "metadata": {"uid": router.metadata.uid, "resourceVersion": router.metadata.resource_version},
             "spec": {"defaultCertificate": {"name": desired.to.secret_name}},
@@ -192,6 +213,8 @@ impl Guest {
             .patch(name, &self.patch_params, &Patch::Merge(&patch))
             .await;
         result.map_err(|error| router_error("update", name, error))?;
+        self.router_history
+            .record(&found, &fields(Some(&desired.to.secret_name)), now);
         let message = format!("Set the default certificate of IngressController {name}.");
         events.push(Event::normal(IssuingEvent::Configured, message));
         Ok(None)

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use issuer::cert_manager::Certificate;
 use k8s_openapi::api::core::v1::Secret;
-use kube::runtime::reflector::Store;
-use operator::ApiError;
+use operator::{ApiError, Reflector};
 use shared_api::hosted_cluster::HostedCluster;
 use shared_api::ingress::IngressTLS;
 use tls_secrets::Owner;
@@ -20,6 +19,7 @@ pub struct Snapshot {
     pub secret: Option<Arc<Secret>>,
     pub kubeconfig: Option<Arc<Secret>>,
     pub hosted: Option<Arc<HostedCluster>>,
+    pub can_read_hosted: bool,
     /// What an earlier `secretName` left.
     pub leftovers: Vec<Leftover>,
 }
@@ -27,7 +27,7 @@ pub struct Snapshot {
 pub async fn observe(
     caches: &Caches,
     readers: &Readers<'_>,
-    hosted: &Store<HostedCluster>,
+    hosted: &Reflector<HostedCluster>,
     object: Arc<IngressTLS>,
 ) -> Result<Snapshot, ApiError> {
     let namespace = object.namespace_name();
@@ -46,7 +46,8 @@ pub async fn observe(
         has_cert_manager: caches.has_cert_manager(),
         secret: readers.secrets.get(namespace, &name).await?,
         kubeconfig: readers.secrets.get(namespace, kubeconfig).await?,
-        hosted: object.hosted_cluster().and_then(|it| hosted.get(&it)),
+        hosted: object.hosted_cluster().and_then(|it| hosted.store.get(&it)),
+        can_read_hosted: hosted.has_listed(namespace),
         object,
     })
 }

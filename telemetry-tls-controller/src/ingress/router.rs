@@ -50,13 +50,19 @@ shared_api::foreign_resource!(
 );
 
 impl IngressController {
+    /// The name of the Secret with its default certificate.
+    pub fn default_certificate(&self) -> Option<&str> {
+        self.spec
+            .as_ref()?
+            .default_certificate
+            .as_ref()?
+            .name
+            .as_deref()
+    }
+
     /// Whether the Secret of that name is its default certificate.
     pub fn uses(&self, secret: &str) -> bool {
-        let reference = self
-            .spec
-            .as_ref()
-            .and_then(|spec| spec.default_certificate.as_ref());
-        reference.is_some_and(|reference| reference.name.as_deref() == Some(secret))
+        self.default_certificate() == Some(secret)
     }
 
     /// Whether the certificate is for the domain that it serves.

@@ -55,7 +55,7 @@ pub async fn run(caches: Arc<Caches>, cluster_domain: String) {
         .with_config(Config::default().concurrency(CONCURRENCY))
         .run(reconcile, error_policy, ctx.clone())
         .for_each(async |result| {
-            if let Some(deleted) = ctx.retries.finish(result) {
+            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
                 forget(&ctx, deleted);
             }
         })
@@ -78,7 +78,7 @@ fn needs_reconcile(change: &Change<TelemetryTLS>) -> bool {
 }
 
 async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.start(&object).await;
+    let _timer = ctx.retries.throttle_and_time(&object).await;
     let readers = ctx.caches.readers(&any_ref(&*object));
     let status = object.status.as_ref();
     let existing = status.map_or(&[][..], |status| &status.conditions);
@@ -86,7 +86,7 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
     if object.metadata.deletion_timestamp.is_some() {
         return Ok(Action::await_change());
     }
-    if let Some(conditions) = spec::refuse(&object, &ctx.cluster_domain) {
+    if let Some(conditions) = spec::refusal(&object, &ctx.cluster_domain) {
         patch_status(&ctx, &object, conditions, last_rotation()).await?;
         return Ok(Action::await_change());
     }
@@ -104,19 +104,19 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
         existing.is_empty(),
     );
     for _ in 0..ROUNDS {
-        let mut snapshot = match observe(&ctx.caches, &readers, object.clone(), &ctx.cluster_domain)
-            .await
-        {
-            Ok(snapshot) => snapshot,
-            Err(error) => {
-                if let Some(issued) = read_failure(&ctx.caches, &*object, &error).await {
-                    let others = [Accepted, ResolvedRefs, BundlePublished];
-                    let conditions = issued.beside(existing, object.metadata.generation, &others);
-                    patch_status(&ctx, &object, conditions, last_rotation()).await?;
+        let mut snapshot =
+            match observe(&ctx.caches, &readers, object.clone(), &ctx.cluster_domain).await {
+                Ok(snapshot) => snapshot,
+                Err(error) => {
+                    if let Some(issued) = read_failure(&ctx.caches, &*object, &error).await {
+                        let others = [Accepted, ResolvedRefs, BundlePublished];
+                        let conditions =
+                            issued.with_existing(existing, object.metadata.generation, &others);
+                        patch_status(&ctx, &object, conditions, last_rotation()).await?;
+                    }
+                    return Err(error.into());
                 }
-                return Err(error.into());
-            }
-        };
+            };
         snapshot.is_ca_writable = !writer.has_failed(&ca_secret);
         let now = Timestamp::now();
         let new_ca = |validity| {
@@ -128,7 +128,8 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
             )
         };
         let mut plan = decide(&snapshot, &new_ca, now).map_err(anyhow::Error::from)?;
-        if !writer.write_all(plan.writes).await? {
+        let had_writes = writer.write_all(plan.writes).await?;
+        if !had_writes {
             let result = writer.finish(&mut plan.conditions, plan.requeue_at);
             patch_status(&ctx, &object, plan.conditions, plan.ca_rotation).await?;
             return result;
@@ -162,15 +163,15 @@ async fn patch_status(
     };
     let patch = StatusPatch { conditions, fields };
     let enabled = ctx.caches.enabled();
-    let applies = |latest: &_| {
-        patch.applies(
+    let patches = |latest: &_| {
+        patch.to_patches(
             Component::TelemetryTls,
             &enabled,
             latest,
             object.metadata.generation,
         )
     };
-    ctx.caches.telemetry.apply_status(object, applies).await?;
+    ctx.caches.telemetry.apply_status(object, patches).await?;
     Ok(())
 }
 

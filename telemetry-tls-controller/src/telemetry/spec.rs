@@ -13,7 +13,7 @@ use shared_api::{DesiredCondition, GoDuration};
 const SHORTEST_REFRESH: GoDuration = GoDuration::from_secs(4);
 
 /// The conditions of an object that is not to be touched.
-pub fn refuse(object: &TelemetryTLS, cluster_domain: &str) -> Option<Vec<DesiredCondition>> {
+pub fn refusal(object: &TelemetryTLS, cluster_domain: &str) -> Option<Vec<DesiredCondition>> {
     let accepted = match object.is_managed() {
         true => DesiredCondition::new_false(
             Accepted,

@@ -21,6 +21,8 @@ pub struct State<K: Kind> {
     pub patching: HashSet<ObjectRef<K>>,
     pub changed_during_relist: Option<HashSet<ObjectRef<K>>>,
     pub last_change: Timestamp,
+    /// The namespaces whose watchers have listed, and are not forbidden. `None` is all of them.
+    pub listed: HashSet<Option<String>>,
     writer: Writer<K>,
     transform: Box<dyn Fn(K) -> Option<K> + Send>,
     listeners: Vec<Listener<K>>,
@@ -40,6 +42,7 @@ impl<K: Kind> State<K> {
             patching: HashSet::new(),
             changed_during_relist: None,
             last_change: Timestamp::now(),
+            listed: HashSet::new(),
             writer,
             transform,
             listeners: Vec::new(),
@@ -73,6 +76,7 @@ impl<K: Kind> State<K> {
                 for gone in self.unlisted.extract_if(is_listed).collect::<Vec<_>>() {
                     self.set(&gone, None);
                 }
+                self.listed.insert(namespace.map(Into::into));
                 return self.unlisted.shrink_to_fit();
             }
             Event::InitApply(object) => (object, true, false),
