@@ -3,6 +3,8 @@
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
+
 use jiff::{SignedDuration, Timestamp};
 use shared_api::ConditionType::{self, *};
 use shared_api::hosted_cluster::HostedCluster;
@@ -331,17 +333,22 @@ impl View<'_> {
     }
 
     fn watch_forbidden(&self) -> Option<(Summary, String)> {
-        let watch = self.controllers.forbidden.first()?;
-        let binary = watch.component.binary();
-        let kind = &watch.kind;
-        let message = match watch.namespace.as_str() {
-            "" => format!("{binary} may not watch kind {kind}. Restore its roles from the chart."),
-            namespace => format!(
-                "{binary} may not watch kind {kind} in namespace {namespace}, so what is there is unknown. \
-                 Restore its roles from the chart, or remove the namespace from watchNamespaces."
-            ),
-        };
-        Some((Summary::NamespaceUnreadable, message))
+        let forbidden = &self.controllers.forbidden;
+        if let Some(watch) = forbidden.iter().find(|watch| watch.namespace.is_empty()) {
+            let binary = watch.component.binary();
+            let message = format!(
+                "{binary} may not watch kind {}. Restore its roles from the chart.",
+                watch.kind
+            );
+            return Some((Summary::NamespaceUnreadable, message));
+        }
+        let namespaces: BTreeSet<_> = forbidden.iter().map(|it| it.namespace.clone()).collect();
+        let message = format!(
+            "Namespace {} can't be read, so what is there is unknown. Restore the roles from the chart, or \
+             correct watchNamespaces. The metric gridtls_watch_forbidden says which controller is refused.",
+            names::listed(&Vec::from_iter(namespaces))
+        );
+        (!forbidden.is_empty()).then_some((Summary::NamespaceUnreadable, message))
     }
 
     fn rollout_stuck(&self) -> Option<(Summary, String)> {

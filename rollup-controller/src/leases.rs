@@ -25,7 +25,7 @@ const LONG_AGO: SignedDuration = SignedDuration::from_mins(5);
 pub struct Controllers {
     pub enabled: EnabledControllers,
     pub down: Vec<Component>,
-    /// For each controller that has one: the first watch that the API server forbids it.
+    /// The watches that the API server forbids them.
     pub forbidden: Vec<ForbiddenWatch>,
 }
 
@@ -118,7 +118,7 @@ impl Tracker {
                 next_lapse = next_lapse.min(lapse);
                 controllers
                     .forbidden
-                    .extend(lease.and_then(|it| forbidden_watch(component, &it)));
+                    .extend(lease.iter().flat_map(|it| forbidden_watches(component, it)));
             } else if component != Component::Rollup {
                 controllers.down.push(component);
             }
@@ -146,13 +146,17 @@ impl Tracker {
     }
 }
 
-fn forbidden_watch(component: Component, lease: &Lease) -> Option<ForbiddenWatch> {
-    let watches: BTreeSet<(String, String)> =
-        serde_json::from_str(lease.annotation(FORBIDDEN_ANNOTATION)?).ok()?;
-    let (kind, namespace) = watches.into_iter().next()?;
-    Some(ForbiddenWatch {
-        component,
-        kind,
-        namespace,
-    })
+fn forbidden_watches(
+    component: Component,
+    lease: &Lease,
+) -> impl Iterator<Item = ForbiddenWatch> + use<> {
+    let list = lease.annotation(FORBIDDEN_ANNOTATION).unwrap_or_default();
+    let watches: BTreeSet<(String, String)> = serde_json::from_str(list).unwrap_or_default();
+    watches
+        .into_iter()
+        .map(move |(kind, namespace)| ForbiddenWatch {
+            component,
+            kind,
+            namespace,
+        })
 }

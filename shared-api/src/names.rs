@@ -22,6 +22,8 @@ pub mod annotation {
     pub const OWNER: &str = "gridtls.dev/owner";
     /// The `<namespace>/<name>` that we wrote an object under. A copy has the same value and another name.
     pub const WRITTEN_AS: &str = "gridtls.dev/writtenAs";
+    /// On a copy in another namespace, which can have no owner reference: its owner's UID.
+    pub const OWNER_UID: &str = "gridtls.dev/ownerUid";
     /// Each new value asks for new leaves, once.
     pub const CERT_ROTATION_REQUIRED_AT: &str = "gridtls.dev/certRotationRequiredAt";
     /// Each new value asks for a new CA, once.

@@ -23,6 +23,9 @@ pub(crate) const PAGE_SIZE: u32 = 100;
 /// The wait for a missing CRD, and the longest for an API server that is away.
 const POLL_PERIOD: Duration = Duration::from_secs(5);
 
+/// The longest wait before a forbidden watch is tried again.
+const FORBIDDEN_PERIOD: Duration = Duration::from_secs(20);
+
 /// What to watch.
 pub struct Watch<K> {
     pub(crate) manager: Manager,
@@ -219,6 +222,7 @@ impl Task {
                 (Recovery::Forbidden, _) => {
                     handle(Update::Forbidden);
                     self.set_forbidden(true);
+                    pause = pause.min(FORBIDDEN_PERIOD);
                     let is_own = namespace
                         .as_ref()
                         .is_none_or(|it| it == self.manager.namespace());

@@ -56,8 +56,16 @@ impl Owner {
         let references = object.owner_references();
         let is_to_us =
             |it: &OwnerReference| self.reference.as_ref().is_some_and(|us| us.uid == it.uid);
+        let is_controlled = references
+            .iter()
+            .any(|it| it.controller == Some(true) && !is_to_us(it));
         match object.annotation(annotation::OWNER) {
-            Some(id) if id == self.id || self.succeeds(id) => Ownership::Ours,
+            // That controller would put an old identity back, and the hub would freeze the site. For
+            // other owners it may be cert-manager, on a Secret that it writes for us.
+            _ if is_controlled && is_network(&self.id) => Ownership::Foreign,
+            // A cluster has one GridNetwork, so what an earlier one left is this one's.
+            Some(id) if is_network(id) && is_network(&self.id) => Ownership::Ours,
+            Some(id) if id == self.id => Ownership::Ours,
             Some(_) => Ownership::Foreign,
             // Its annotations were wiped.
             None if references.iter().any(is_to_us) => Ownership::Ours,
@@ -99,6 +107,11 @@ impl Owner {
         object.set_annotation(annotation::WRITTEN_AS, Some(&name));
         object.set_annotation(annotation::RETAIN, retain.then_some("true"));
         let Some(us) = &self.reference else { return };
+        // An object that comes back from a backup has a new UID, so it writes its restored copies
+        // once. Their field managers then show that they have been taken up.
+        if object.meta().namespace != self.namespace {
+            object.set_annotation(annotation::OWNER_UID, Some(&us.uid));
+        }
         let meta = object.meta_mut();
         let is_wanted = !retain && meta.namespace == self.namespace;
         let mut references = meta.owner_references.take().unwrap_or_default();
@@ -107,13 +120,6 @@ impl Owner {
             references.push(us.clone());
         }
         meta.owner_references = (!references.is_empty()).then_some(references);
-    }
-
-    /// A cluster has one GridNetwork, so what an earlier one of another name left is this one's.
-    fn succeeds(&self, id: &str) -> bool {
-        [id, &self.id]
-            .iter()
-            .all(|id| id.starts_with("GridNetwork//"))
     }
 }
 
@@ -131,8 +137,8 @@ pub fn is_stub(secret: &Secret) -> bool {
     is_empty && is_plain && !is_claimed(secret)
 }
 
-/// Whether two objects have the same metadata, but for `gridtls.dev/writtenAs`, which an older
-/// release didn't write.
+/// Whether two objects have the same metadata, but for the annotations that an older release didn't
+/// write, and that a restore outdates.
 pub fn has_same_metadata(existing: &impl Resource, desired: &impl Resource) -> bool {
     let mut existing = existing.meta().clone();
     let name = full_name(&existing);
@@ -140,7 +146,14 @@ pub fn has_same_metadata(existing: &impl Resource, desired: &impl Resource) -> b
     annotations
         .entry(annotation::WRITTEN_AS.into())
         .or_insert(name);
+    if let Some(uid) = desired.annotation(annotation::OWNER_UID) {
+        annotations.insert(annotation::OWNER_UID.into(), uid.into());
+    }
     existing == *desired.meta()
+}
+
+fn is_network(id: &str) -> bool {
+    id.starts_with("GridNetwork//")
 }
 
 fn is_claimed(object: &impl Resource) -> bool {

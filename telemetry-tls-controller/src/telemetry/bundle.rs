@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
-use pki::{Authorities, Bundle};
+use pki::{Authorities, Bundle, Certificate, Chain};
 use shared_api::ConditionType::BundlePublished;
 use shared_api::names::{annotation, key};
 use shared_api::reasons::issuing::Issuing;
-use shared_api::{Condition, DesiredCondition, MetadataExt};
+use shared_api::{Condition, DesiredCondition, MetadataExt, SecretData};
 use tls_secrets::{Ownership, TlsSecret, has_same_metadata};
 
 use super::observe::Snapshot;
@@ -148,14 +148,26 @@ fn signing_cas(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Bun
     if all.len() <= 1 {
         return all.clone();
     }
-    let pairs = snapshot
+    let secrets = snapshot
         .entries
         .iter()
-        .filter_map(|entry| snapshot.existing(entry)?.pair().ok());
-    let used: Bundle = pairs
-        .filter_map(|pair| all.anchor_of(pair.chain(), now).cloned())
+        .filter_map(|entry| snapshot.existing(entry));
+    let chains = secrets.filter_map(|secret| Chain::from_pem(secret.bytes(key::TLS_CRT)).ok());
+    let used: Bundle = chains
+        .filter_map(|chain| all.anchor_of(&chain, now).cloned())
         .collect();
-    if used.is_empty() { all.clone() } else { used }
+    if !used.is_empty() {
+        return used;
+    }
+    // A leaf that is missing or damaged is no reason to change the order.
+    let own = snapshot
+        .bundles
+        .get(snapshot.object.namespace_name())
+        .and_then(Option::as_ref);
+    let first = own.and_then(|it| Certificate::from_pem(it.data.as_ref()?.get(key::CA_CRT)?).ok());
+    first
+        .filter(|ca| all.contains(ca))
+        .map_or_else(|| all.clone(), Bundle::from)
 }
 
 /// Whether a provided leaf comes from a CA that nobody has given us.

@@ -279,8 +279,8 @@ spec:
                     type: object
                   provided:
                     description: >-
-                      You write each Secret. gridtls judges them, publishes their CA and rolls their
-                      consumers.
+                      You write each Secret. gridtls validates them, publishes their CA and rolls
+                      their consumers.
                     nullable: true
                     properties:
                       caSecretRef:
