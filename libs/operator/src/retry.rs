@@ -126,6 +126,9 @@ pub struct Retries<K: Kind> {
 impl<K: Kind> Retries<K> {
     /// `kind` is the label in the metrics.
     pub fn new(manager: &Manager, kind: &'static str) -> Self {
+        // The histogram is exported from the start, even where no object exists.
+        let durations = &manager.process.metrics.durations;
+        drop(durations.get_or_create(&[("kind", kind)]));
         Self {
             kind,
             manager: manager.clone(),
