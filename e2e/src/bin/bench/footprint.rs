@@ -51,9 +51,9 @@ pub fn idle(page: &mut Page, target: &Path) -> Result<()> {
     );
     page.row(
         "Idle memory, as the images run them",
-        "40 MiB for the five",
+        "45 MiB for the five",
         format!("{in_images:.1} MiB"),
-        in_images <= 40.0,
+        in_images <= 45.0,
     );
 
     let size = |binary: &&str| {

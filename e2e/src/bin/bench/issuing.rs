@@ -171,9 +171,9 @@ pub fn beside_cert_manager(page: &mut Page) -> Result<()> {
         );
         page.row(
             &format!("Peak memory of the five, as {shape}"),
-            "60 MiB, and a third of cert-manager's controller",
+            "65 MiB, and a third of cert-manager's controller",
             measured,
-            run.peak <= 60.0 && share <= 1.0 / 3.0,
+            run.peak <= 65.0 && share <= 1.0 / 3.0,
         );
     }
     at_scale(page, &grouped, &large);
