@@ -233,11 +233,13 @@ impl<K: Kind> Reflector<K> {
             false => api.patch(&object.name, params, patch).await,
         };
         let mut state = lock(&self.state);
-        let result = result.map(|written| written.0.map(|written| state.record_write(written)));
+        let result = result.map(|written| {
+            if let Ok(written) = written.0 {
+                state.record_write(written);
+            }
+        });
         state.patching.remove(object);
-        result
-            .map(drop)
-            .map_err(|error| ApiError::new::<K>("update", namespace, &object.name, error))
+        result.map_err(|error| ApiError::new::<K>("update", namespace, &object.name, error))
     }
 
     /// An object that doesn't fit its Rust type is left out of the store, and gets an Event.
