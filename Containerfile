@@ -4,7 +4,7 @@
 FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN RUSTC_WORKSPACE_WRAPPER=/src/images/static-rustc.sh cargo build --locked --profile image --workspace --exclude e2e
+RUN RUSTC_WORKSPACE_WRAPPER=/src/images/static-rustc.sh cargo build --locked --profile image --workspace --exclude e2e --exclude kubectl-gridtls
 
 FROM scratch
 ARG BINARY

@@ -1,10 +1,10 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
-BINARIES := enrollment-controller renewal-controller telemetry-tls-controller cert-rotation-controller rollup-controller signer
+BINARIES := enrollment-controller renewal-controller telemetry-tls-controller cert-rotation-controller rollup-controller ca-injector-controller signer
 # How many scenarios run at once. Each has a control plane of its own, and mostly waits.
 JOBS ?= 5
 # Every crate's integration tests, less those that need a cluster, Helm or the released commit.
 TEST_FILES := $(wildcard $(foreach tests,*/tests libs/*/tests,$(tests)/*.rs $(tests)/*/main.rs))
-FAST_TESTS := $(filter-out alerts compatibility listening scenarios,$(sort $(notdir $(basename $(TEST_FILES:/main.rs=)))))
+FAST_TESTS := $(filter-out alerts compatibility listening routes scenarios,$(sort $(notdir $(basename $(TEST_FILES:/main.rs=)))))
 
 .PHONY: demo test test-fast test-control-plane test-pods released bench image generate
 
@@ -16,11 +16,12 @@ test: test-control-plane test-pods
 
 # Of the gitops tests, only Flux's needs a cluster.
 test-fast:
-	cargo test --workspace --lib $(FAST_TESTS:%=--test=%) -- --skip=flux_gets_the_health $(ONLY)
+	cargo test --no-fail-fast --workspace --lib $(FAST_TESTS:%=--test=%) -- --skip=flux_gets_the_health $(ONLY)
 	cargo test --workspace --doc -- $(ONLY)
 
 # Together, the scenarios open more than the usual 1,024 files.
 test-control-plane: released
+	e2e/servers.sh >/dev/null
 	cargo build --workspace
 	ulimit -Sn "$$(ulimit -Hn)"; \
 	GRIDTLS_BIN=$(TARGET)/debug cargo test --workspace -- --test-threads=$(JOBS) $(ONLY)
@@ -35,10 +36,10 @@ released:
 
 bench: image
 	cargo build --release --workspace
-	$(TARGET)/release/bench $(TARGET) $(ONLY)
+	ulimit -Sn "$$(ulimit -Hn)"; $(TARGET)/release/bench $(TARGET) $(ONLY)
 
 image:
-	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/images/static-rustc.sh cargo build --locked --profile image --workspace --exclude e2e
+	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/images/static-rustc.sh cargo build --locked --profile image --workspace --exclude e2e --exclude kubectl-gridtls
 	images/pack.sh $(TARGET)/image $(TARGET)/images $(BINARIES)
 
 generate:

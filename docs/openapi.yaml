@@ -4,8 +4,9 @@ info:
   version: v1alpha1
   license: {name: Apache-2.0, identifier: Apache-2.0}
   description: |
-    How a site gets and renews its identity. Both ends ignore unknown fields. A request is at most 32 KiB and its CSR
-    16 KiB, and an answer is at most 64 KiB. Retry a 408, 429 or 5xx with the same key, and honour `Retry-After`.
+    How a site gets and renews its identity, and gets certificates for its workloads. Both ends ignore unknown fields. A
+    request is at most 32 KiB and its CSR 16 KiB. An answer is at most 64 KiB, or 2 MiB if CRLs were asked for. Retry a 408,
+    429 or 5xx with the same key, and honour `Retry-After`.
 servers:
   - url: https://signer.example.com:8443
 paths:
@@ -50,6 +51,9 @@ paths:
               properties:
                 heldSha256: {$ref: "#/components/schemas/Digest", description: "Of the `caBundle` that all workloads run, byte for byte."}
                 leafSha256: {$ref: "#/components/schemas/Digest", description: Of the DER of the leaf that they all run.}
+                workloadStageSince: {type: string, format: date-time, description: "The `workloads.stageSince` of the stage that all workloads have reached."}
+                crlSha256: {$ref: "#/components/schemas/Digest", description: "Asks for `crl`, unless it has this SHA-256."}
+                workloadCrlSha256: {$ref: "#/components/schemas/Digest", description: "Asks for `workloads`, and for its `crl` unless that has this SHA-256."}
       responses:
         "200":
           description: Store the bundle, and renew if the leaf is from another issuer.
@@ -62,9 +66,65 @@ paths:
                   caBundle: {type: string, description: "Every CA to trust, with those above it, as PEM."}
                   issuerSha256: {$ref: "#/components/schemas/Digest", description: Of the DER of the CA that signs.}
                   trustCheckSeconds: {type: integer, minimum: 1}
+                  crl: {$ref: "#/components/schemas/Crls"}
+                  workloads:
+                    type: object
+                    description: Present if it was asked for, and the signer issues workload certificates.
+                    required: [caBundle, issuerSha256, stageSince]
+                    properties:
+                      caBundle: {type: string, description: "Every CA of workload certificates, as PEM."}
+                      issuerSha256: {$ref: "#/components/schemas/Digest", description: Of the DER of the one that signs.}
+                      nextSha256: {$ref: "#/components/schemas/Digest", description: Of the one that is being brought in. Any third one is on its way out.}
+                      stageSince: {type: string, format: date-time, description: When the present stage began.}
+                      crl: {$ref: "#/components/schemas/Crls"}
+                      allowedNames: {type: array, items: {type: string}, description: The names that this site has been granted.}
         "400": {$ref: "#/components/responses/Problem", description: "`invalid_request`"}
         "401": {$ref: "#/components/responses/Problem", description: "`identity_required`"}
         "403": {$ref: "#/components/responses/Problem", description: "`identity_refused`"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1alpha1/certificates:
+    post:
+      operationId: certify
+      summary: Signs a workload's certificate. Call it only if the trust check's answer had `workloads`.
+      description: |
+        The certificate has the DNS name `<service, or else name>.<namespace>.<site>.<trust domain>`, and the URI
+        `spiffe://<trust domain>/site/<site>/ns/<namespace>/<name>`. Any other name must be in `allowedNames`.
+      security: [{identity: []}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [csr, namespace, name, validitySeconds]
+              properties:
+                csr: {type: string, maxLength: 16384, description: "PEM, for a P-256 or P-384 key, or RSA of 2048, 3072 or 4096 bits. Only the key is taken from it."}
+                namespace: {type: string, description: A DNS label.}
+                name: {type: string, description: A DNS label.}
+                service: {type: [string, "null"], description: A DNS label.}
+                dnsNames: {type: array, items: {type: string}}
+                ipAddresses: {type: array, items: {type: string}}
+                uris: {type: array, items: {type: string}}
+                commonName: {type: [string, "null"], minLength: 1, maxLength: 64}
+                organizations: {type: array, items: {type: string, minLength: 1, maxLength: 64}}
+                server: {type: boolean, description: "This or `client` must be true."}
+                client: {type: boolean}
+                validitySeconds: {type: integer, minimum: 10, description: The signer may give less.}
+      responses:
+        "200":
+          description: The certificate.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [certificate]
+                properties:
+                  certificate: {type: string, description: "The leaf, as PEM."}
+        "400": {$ref: "#/components/responses/Problem", description: "`invalid_request` or `invalid_csr`"}
+        "401": {$ref: "#/components/responses/Problem", description: "`identity_required`"}
+        "403": {$ref: "#/components/responses/Problem", description: "`identity_refused` or `name_not_allowed`"}
+        "404": {$ref: "#/components/responses/Problem", description: "`not_offered`"}
+        "429": {$ref: "#/components/responses/Problem", description: "`rate_limited`"}
         default: {$ref: "#/components/responses/Problem"}
   /healthz:
     get:
@@ -83,6 +143,7 @@ components:
     identity: {type: mutualTLS, description: The site's present identity.}
   schemas:
     Digest: {type: string, pattern: "^([0-9a-f]{64})?$", description: "A SHA-256 in hex, or empty if it is not known yet."}
+    Crls: {type: string, description: "The CRL of each CA that can sign one, as PEM. Never replace a CRL by one with a lower number."}
   requestBodies:
     Request:
       required: true
@@ -110,7 +171,7 @@ components:
               caBundle: {type: string, description: "Every CA to trust, with those above it, as PEM."}
               trustCheckSeconds: {type: integer, minimum: 1, description: "How often to call `/v1alpha1/trust`."}
     Problem:
-      description: Any route may also answer 408 `timeout`, 413 `invalid_csr` or 500 `internal`.
+      description: Any route may also answer 408 `timeout`, 413 `invalid_csr`, 500 `internal` or 503 `busy`.
       content:
         application/json:
           schema:

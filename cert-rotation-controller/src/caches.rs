@@ -74,7 +74,7 @@ impl Caches {
             caches.sites = Some(Reflector::start(Watch::all(&manager)).await);
         }
         if flags.rollouts {
-            caches.rollouts = Some(Rollouts::start(&caches).await);
+            caches.rollouts = Some(Rollouts::start(&caches, flags).await);
             caches.bundles = Some(ObjectCache::start(Watch::all(&manager)).await);
         }
         caches
@@ -98,6 +98,7 @@ impl Caches {
             rollouts.forget(object);
         }
         self.metrics.export(object, &[], None);
+        self.metrics.export_served(object, &Default::default());
     }
 }
 
@@ -106,6 +107,8 @@ fn trim(mut object: TelemetryTLS) -> Option<TelemetryTLS> {
     if let Some(status) = &mut object.status {
         keep_own_conditions::<TelemetryTLS>(Component::CertRotation, &mut status.conditions);
         status.ca_rotation = None;
+        status.shared_ca = None;
+        status.injection = None;
     }
     Some(object)
 }

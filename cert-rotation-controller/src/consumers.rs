@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use kube::runtime::reflector::ObjectRef;
 use operator::{AnyRef, ApiError, Manager, Reflector, Watch, lock};
-use rollout::{Consumer, Name, Pod, Use, Workload};
+use rollout::{Consumer, Name, Pod, ProbeRequest, Use, Workload};
 
 pub use self::actions::refusal;
 use self::objects::{DaemonSet, Deployment, Parsed, ParsedPod, StatefulSet};
@@ -150,6 +150,22 @@ impl Consumers {
             });
         }
         Ok(consumers)
+    }
+
+    /// Tells whether a pod still has the address that a probe is for.
+    pub fn address_check(&self) -> impl Fn(&ProbeRequest) -> bool + Send + Sync + use<> {
+        let pods = self.pods.store.clone();
+        move |request| {
+            let object = pods.get(&reference(&request.pod));
+            object
+                .as_ref()
+                .and_then(|it| it.parsed())
+                .is_some_and(|pod| {
+                    pod.uid == request.uid
+                        && !pod.is_terminating
+                        && pod.network.addresses.contains(&request.address.ip())
+                })
+        }
     }
 
     /// The objects that have this source.

@@ -2,6 +2,7 @@
 
 pub mod identity;
 pub mod ingress;
+pub mod server;
 mod source;
 pub mod telemetry;
 #[cfg(test)]
@@ -9,7 +10,7 @@ mod tests;
 
 use jiff::{SignedDuration, Timestamp};
 use pki::{Bundle, Certificate, Chain, ValidationError, ValidationErrorKind};
-use rollout::{Name, Source};
+use rollout::{CaStage, Name, Source};
 use shared_api::reasons::validation::{Schedule, Validity};
 use shared_api::workloads::CertificateStatus;
 use shared_api::{ConditionType, DesiredCondition};
@@ -22,6 +23,9 @@ pub struct Decision {
     pub requests: Vec<RotationRequest>,
     /// What consumers may use.
     pub sources: Vec<Source>,
+    /// The entries whose pods can be probed.
+    pub servers: Vec<server::Server>,
+    pub ca_stage: Option<CaStage>,
     /// The digest of the CAs that they are to trust, if that is known.
     pub bundle_sha256: Option<String>,
     /// The decision may differ at each of these times, even if nothing else changes. Some may be in the past.
@@ -97,10 +101,12 @@ impl Decision {
         let late_at = |due: &Due| late(due.at, due.end, grace);
         self.requeue_times.extend(all.iter().map(late_at));
         let condition = match all.iter().find(|due| now >= late_at(due)) {
-            Some(Due { what, at, .. }) => DesiredCondition::new_false(
+            Some(Due { what, at, end }) => DesiredCondition::new_false(
                 TYPE,
                 Schedule::RotationOverdue,
-                format!("{what} was due at {at}, and has not been replaced. {fix}"),
+                format!(
+                    "{what} was due at {at}, and has not been replaced. It is good until {end}. {fix}"
+                ),
             ),
             None if all.is_empty() => DesiredCondition::new_unknown(
                 TYPE,

@@ -7,7 +7,9 @@ mod decide;
 mod metrics;
 mod observe;
 mod peers;
+mod prober;
 mod rollouts;
+mod verifier;
 
 use std::sync::Arc;
 
@@ -15,6 +17,7 @@ use clap::{ArgAction, Args};
 use operator::Manager;
 use shared_api::GoDuration;
 use shared_api::config::ConfigName;
+use shared_api::windows::{Window, next_opening};
 
 #[derive(Args, Clone, Debug)]
 pub struct Flags {
@@ -29,6 +32,14 @@ pub struct Flags {
     #[arg(long, default_value_t = true, action = ArgAction::Set)]
     rollouts: bool,
 
+    /// Whether the pods behind a certificate's Service are checked by a TLS handshake
+    #[arg(long, default_value_t = true, action = ArgAction::Set)]
+    verify: bool,
+
+    /// When restarts may begin, for an object that names no windows: a JSON list like `rollout.windows`
+    #[arg(long, default_value = "[]", value_parser = parse_windows)]
+    windows: Arc<[Window]>,
+
     /// Whether the gateways of GridSites are probed
     #[arg(long, default_value_t = true, action = ArgAction::Set)]
     peers: bool,
@@ -36,6 +47,12 @@ pub struct Flags {
     /// How often each gateway is probed
     #[arg(long, default_value = "30s")]
     probe_interval: GoDuration,
+}
+
+fn parse_windows(text: &str) -> anyhow::Result<Arc<[Window]>> {
+    let windows: Vec<Window> = serde_json::from_str(text)?;
+    next_opening(&windows, jiff::Timestamp::now())?;
+    Ok(windows.into())
 }
 
 /// Runs for as long as this replica leads.

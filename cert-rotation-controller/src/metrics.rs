@@ -1,10 +1,15 @@
 //! The gauges about each object's certificates and rollouts.
 
-use operator::{AnyRef, Gauges, Manager};
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use operator::{AnyRef, Gauges, Labels, Manager};
+use rollout::Name;
 use shared_api::workloads::{CertificateStatus, WorkloadsStatus};
 
 pub struct Metrics {
     expiry: Gauges,
+    served_expiry: Gauges,
     due: Gauges,
     stuck: Gauges,
 }
@@ -15,6 +20,10 @@ impl Metrics {
             expiry: manager.gauges(
                 "gridtls_certificate_expiry_timestamp_seconds",
                 "When the certificate in a Secret expires",
+            ),
+            served_expiry: manager.gauges(
+                "gridtls_served_certificate_expiry_timestamp_seconds",
+                "When the oldest certificate of a Secret that a pod was seen to serve expires",
             ),
             due: manager.gauges(
                 "gridtls_certificate_due_timestamp_seconds",
@@ -34,17 +43,8 @@ impl Metrics {
         certificates: &[CertificateStatus],
         workloads: Option<&WorkloadsStatus>,
     ) {
-        let kind = &object.dyntype.kind;
-        let namespace = object.namespace.clone().unwrap_or_default();
-        let owner = format!("{kind} {namespace}/{}", object.name);
-        let labels = vec![
-            ("kind", kind.clone()),
-            ("namespace", namespace),
-            ("name", object.name.clone()),
-        ];
-        let secret_labels = |it: &CertificateStatus| {
-            [labels.clone(), vec![("secret", it.secret_name.clone())]].concat()
-        };
+        let owner = object.to_string();
+        let secret_labels = |it: &CertificateStatus| secret_labels(object, &it.secret_name);
         self.expiry.set(
             &owner,
             certificates
@@ -59,6 +59,28 @@ impl Metrics {
         );
         let stuck = workloads.map_or(0, |it| it.stuck.len().try_into().unwrap_or(i64::MAX));
         self.stuck
-            .set(&owner, (stuck > 0).then_some((labels, stuck)));
+            .set(&owner, (stuck > 0).then(|| (labels(object), stuck)));
     }
+
+    /// Replaces the object's series of what is served.
+    pub fn export_served(&self, object: &AnyRef, expiry: &BTreeMap<Name, Timestamp>) {
+        let series = expiry
+            .iter()
+            .map(|(secret, end)| (secret_labels(object, &secret.name), end.as_second()));
+        self.served_expiry.set(&object.to_string(), series);
+    }
+}
+
+fn labels(object: &AnyRef) -> Labels {
+    vec![
+        ("kind", object.dyntype.kind.clone()),
+        ("namespace", object.namespace.clone().unwrap_or_default()),
+        ("name", object.name.clone()),
+    ]
+}
+
+fn secret_labels(object: &AnyRef, secret: &str) -> Labels {
+    let mut labels = labels(object);
+    labels.push(("secret", secret.into()));
+    labels
 }

@@ -89,7 +89,8 @@ pub async fn run(
 fn identity_changes(ctx: Arc<Context>) -> impl Stream<Item = ()> {
     let differs = |old: &Identity, new: &Identity| match (old, new) {
         (Identity::Valid(old), Identity::Valid(new)) => {
-            (&old.site, &old.trust, old.mode) != (&new.site, &new.trust, new.mode)
+            (&old.site, &old.trust, &old.crls, old.mode)
+                != (&new.site, &new.trust, &new.crls, new.mode)
         }
         _ => std::mem::discriminant(old) != std::mem::discriminant(new),
     };
@@ -136,7 +137,7 @@ async fn reconcile(site: Arc<GridSite>, ctx: Arc<Context>) -> Result<Action, Err
         let _permit = limit.acquire().await;
         let wait = ctx.interval.mul_f64(0.9 + fastrand::f64() / 5.0);
         state.due = Timestamp::now().checked_add(wait).unwrap_or(Timestamp::MAX);
-        let result = probe::probe(target.request(), target.verifier()).await;
+        let result = probe::gateway::probe(target.request(), target.verifier()).await;
         if let Err(error) = &result {
             tracing::debug!("{}: {error}", target.address);
         }

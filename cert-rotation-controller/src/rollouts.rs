@@ -1,27 +1,37 @@
 //! Moves the consumers of one object onto its present material, by the plan that `rollout` makes.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::controller::Action;
 use kube::runtime::reflector::ObjectRef;
 use operator::{AnyRef, ApiError, Error, any_ref, requeue_at};
-use rollout::{Consumer, ForeignSource, Name, TOO_MANY_REQUESTS};
+use rollout::{Consumer, Endpoint, ForeignSource, Name, TOO_MANY_REQUESTS, Verification};
 use shared_api::ConditionType::WorkloadsCurrent;
 use shared_api::reasons::validation::Validity;
+use shared_api::verification::VerificationStatus;
+use shared_api::windows::Window;
 use shared_api::workloads::{Rollout, WorkloadsStatus, leaf_digest};
 use shared_api::{ConditionStatus, DesiredCondition, earliest_after, names};
 
+use crate::Flags;
 use crate::caches::Caches;
 use crate::consumers::{Consumers, refusal};
 use crate::decide::Decision;
+use crate::decide::server::Server;
+use crate::verifier::Verifier;
 
 /// Nothing tells us when a PodDisruptionBudget has room again.
 const EVICTION_PAUSE: SignedDuration = SignedDuration::from_secs(3);
 
 pub struct Rollouts {
     consumers: Consumers,
+    /// Absent under `--verify=false`.
+    verifier: Option<Verifier>,
+    /// For an object that names none.
+    windows: Arc<[Window]>,
     started: Timestamp,
 }
 
@@ -33,6 +43,7 @@ pub struct RolloutOwner<'a> {
     /// The namespace of an override that names none.
     pub namespace: &'a str,
     pub existing: Option<&'a WorkloadsStatus>,
+    pub existing_verification: Option<&'a VerificationStatus>,
     /// The namespaces whose Secrets or bundles could not be read.
     pub unreadable: BTreeSet<String>,
 }
@@ -40,6 +51,7 @@ pub struct RolloutOwner<'a> {
 pub struct Outcome {
     /// `status.workloads`.
     pub workloads: Option<WorkloadsStatus>,
+    pub verification: Option<VerificationStatus>,
     requeue_at: Option<Timestamp>,
     has_failed: bool,
 }
@@ -57,7 +69,7 @@ impl Outcome {
 }
 
 impl Rollouts {
-    pub async fn start(caches: &Caches) -> Self {
+    pub async fn start(caches: &Caches, flags: &Flags) -> Self {
         let mut known = Vec::new();
         let mut add = |owner: AnyRef, workloads: Option<&WorkloadsStatus>| {
             let records = workloads.iter().flat_map(|workloads| &workloads.material);
@@ -77,14 +89,43 @@ impl Rollouts {
                 object.status.as_ref().and_then(|it| it.workloads.as_ref()),
             );
         }
+        let consumers = Consumers::start(&caches.manager, known).await;
+        let mut verifier = None;
+        if flags.verify {
+            verifier = Some(Verifier::start(&caches.manager, &consumers).await);
+        }
         Self {
-            consumers: Consumers::start(&caches.manager, known).await,
+            consumers,
+            verifier,
+            windows: flags.windows.clone(),
             started: Timestamp::now(),
         }
     }
 
     pub fn forget(&self, owner: &AnyRef) {
         self.consumers.forget(owner);
+        if let Some(verifier) = &self.verifier {
+            verifier.forget(owner);
+        }
+    }
+
+    /// The consumers of `sources`, and unless verification is off, the endpoints that they serve.
+    async fn observe(
+        &self,
+        owner: &RolloutOwner<'_>,
+        sources: &BTreeSet<Name>,
+        servers: &[Server],
+    ) -> Result<(Vec<Consumer>, Option<Vec<Endpoint>>), ApiError> {
+        let consumers = self.consumers.of(owner.reference, sources).await?;
+        let endpoints = match &self.verifier {
+            Some(verifier) if owner.rollout.verify => Some(
+                verifier
+                    .endpoints(owner.reference, servers, &consumers)
+                    .await?,
+            ),
+            _ => None,
+        };
+        Ok((consumers, endpoints))
     }
 
     /// Takes the plan's actions, and returns whether any failed in a way that needs a backoff.
@@ -166,6 +207,7 @@ pub async fn roll(
     let Some(rollouts) = &caches.rollouts else {
         return Ok(Outcome {
             workloads: None,
+            verification: None,
             requeue_at: earliest_after(now, requeue_times),
             has_failed: false,
         });
@@ -176,8 +218,8 @@ pub async fn roll(
         .iter()
         .map(|source| source.name.clone())
         .collect();
-    let consumers = match rollouts.consumers.of(owner.reference, &own).await {
-        Ok(consumers) => consumers,
+    let (consumers, endpoints) = match rollouts.observe(&owner, &own, &decision.servers).await {
+        Ok(observed) => observed,
         Err(error) if error.is_transient() => return Err(error),
         Err(error) => {
             tracing::warn!("{error}");
@@ -188,6 +230,7 @@ pub async fn roll(
             ));
             return Ok(Outcome {
                 workloads: owner.existing.cloned(),
+                verification: owner.existing_verification.cloned(),
                 requeue_at: earliest_after(now, requeue_times),
                 has_failed: true,
             });
@@ -214,6 +257,10 @@ pub async fn roll(
     let leaves = &decision.certificates;
     let leaf_sha256 =
         (!leaves.is_empty()).then(|| leaf_digest(leaves.iter().map(|leaf| &leaf.sha256)));
+    let prober = rollouts.verifier.as_ref().map(|verifier| &verifier.prober);
+    let records = prober
+        .map(|it| it.records(owner.reference))
+        .unwrap_or_default();
     let snapshot = rollout::Snapshot {
         rollout: owner.rollout,
         default_namespace: owner.namespace,
@@ -229,12 +276,29 @@ pub async fn roll(
             .filter(|_| unreadable.is_empty()),
         leaf_sha256: leaf_sha256.filter(|_| unreadable.is_empty()),
         started: rollouts.started,
+        windows: owner
+            .rollout
+            .windows
+            .as_deref()
+            .unwrap_or(&rollouts.windows),
+        ca_stage: decision.ca_stage,
+        verification: endpoints.as_deref().map(|endpoints| Verification {
+            endpoints,
+            records: &records,
+        }),
     };
     let mut plan = rollout::plan(&snapshot, now);
+    if let Some(prober) = prober {
+        prober.schedule(owner.reference, std::mem::take(&mut plan.probes));
+    }
+    caches
+        .metrics
+        .export_served(owner.reference, &plan.served_expiry);
     let has_failed = rollouts
         .act(&mut plan, &consumers, &owner.event_target, &existing)
         .await;
 
+    plan.add_causes();
     let mut condition = plan.condition();
     if !unreadable.is_empty() && condition.status != ConditionStatus::False {
         let names = names::listed(&Vec::from_iter(unreadable));
@@ -246,8 +310,12 @@ pub async fn roll(
     }
     decision.conditions.push(condition);
     requeue_times.extend(plan.requeue_times);
+    // After a restart of ours, the counts on record stand while the same pods are probed again.
+    let is_settling = plan.is_probing && plan.status == existing;
+    let counted = owner.existing_verification.filter(|_| is_settling).cloned();
     Ok(Outcome {
         workloads: Some(plan.status),
+        verification: counted.or(Some(plan.verification)),
         requeue_at: earliest_after(now, requeue_times),
         has_failed,
     })
@@ -255,11 +323,12 @@ pub async fn roll(
 
 /// What another object has on record for one of its sources.
 fn foreign_source(caches: &Caches, owner: &AnyRef, source: &Name) -> Option<ForeignSource> {
+    let name = source.to_string();
     let find = |workloads: Option<&WorkloadsStatus>, rollout: &Rollout, namespace: &str| {
         let record = workloads?
             .material
             .iter()
-            .find(|record| record.source == source.to_string())?;
+            .find(|record| record.source == name)?;
         Some(ForeignSource {
             record: record.clone(),
             rollout: rollout.clone(),

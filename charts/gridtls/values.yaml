@@ -3,7 +3,7 @@ site:
   # Without one, the install serves TelemetryTLS and IngressTLS alone.
   name: ""
 
-# Each of the five controllers takes `enabled`, `replicas` (more than one adds standbys), `image` (a whole reference;
+# Each controller takes `enabled`, `replicas` (more than one adds standbys), `image` (a whole reference;
 # empty for the default), `resources`, `nodeSelector`, `tolerations`, `affinity`, `topologySpreadConstraints`,
 # `priorityClassName`, `podAnnotations`, `podLabels` and `env` (a container's list of variables).
 enrollment:
@@ -46,12 +46,24 @@ certRotation:
   resources: *resources
   # Find consumers, and move them onto new certificates.
   rollouts: true
+  # Check by a TLS handshake what the pods behind a certificate's Service serve.
+  verify: true
+  # When restarts and evictions may begin, for objects that name no windows and for the site's identity. Empty: any time.
+  # For example: [{cron: "0 2 * * *", duration: 3h, timeZone: Europe/Berlin}]
+  windows: []
   # Probe the gateways of GridSites.
   peers: true
   probeInterval: 30s
 
 rollup:
   enabled: true
+  replicas: 1
+  image: ""
+  resources: *resources
+
+# Keeps `caBundle` on webhooks, CRDs and APIServices. It may change any of those, which is why it is off.
+caInjector:
+  enabled: false
   replicas: 1
   image: ""
   resources: *resources

@@ -16,10 +16,11 @@ use crate::tools::tool;
 use crate::{Context, Object, Result, Value, block_on, ensure, eventually, json};
 
 /// The kinds of each API version. A plural is the kind in lower case, with `s`, `es` or `ies`.
-const KINDS: [(&str, &str); 13] = [
+const KINDS: [(&str, &str); 14] = [
+    ("apiregistration.k8s.io/v1", "APIService"),
     (
         "admissionregistration.k8s.io/v1",
-        "MutatingWebhookConfiguration ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding",
+        "MutatingWebhookConfiguration ValidatingWebhookConfiguration ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding",
     ),
     (
         "v1",
@@ -302,9 +303,9 @@ impl Api {
 
     /// The messages of an object's Events with that reason.
     pub fn events(&self, id: &str, reason: &str) -> Result<Vec<String>> {
-        let (kind, _, name) = split(id);
+        let (kind, namespace, name) = split(id);
         let events = self.list(&format!(
-            "Event?fieldSelector=involvedObject.kind={kind},involvedObject.name={name},reason={reason}"
+            "Event {namespace}/?fieldSelector=involvedObject.kind={kind},involvedObject.name={name},reason={reason}"
         ))?;
         Ok(events
             .iter()

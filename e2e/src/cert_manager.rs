@@ -152,7 +152,7 @@ fn issue(api: &Api, certificate: &Object) -> Result<()> {
     let allows = |usage: &str| texts("/spec/usages").iter().any(|listed| listed == usage);
     let spec = LeafSpec {
         common_name: certificate["spec"]["commonName"].as_str().map(Into::into),
-        organization: texts("/spec/subject/organizations").pop(),
+        organizations: texts("/spec/subject/organizations"),
         dns_names: texts("/spec/dnsNames"),
         uris: texts("/spec/uris"),
         usages: Usages {
@@ -166,7 +166,12 @@ fn issue(api: &Api, certificate: &Object) -> Result<()> {
         ..LeafSpec::default()
     };
     let ca = Ca::new(api.get(&ca_secret(&issuer))?.pair()?)?;
-    let pair = ca.issue_pair(&spec, KeyAlgorithm::P256, Timestamp::now())?;
+    let key = &certificate["spec"]["privateKey"];
+    let algorithm = match key["algorithm"] == "RSA" {
+        true => serde_json::from_value(format!("RSA{}", key["size"]).into())?,
+        false => KeyAlgorithm::P256,
+    };
+    let pair = ca.issue_pair(&spec, algorithm, Timestamp::now())?;
     let mut metadata = certificate["spec"]
         .get("secretTemplate")
         .cloned()

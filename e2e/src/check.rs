@@ -85,6 +85,7 @@ fn writer(kind: &str, condition: &str) -> &'static str {
             "IdentityValid" | "CertificatesValid" | "WorkloadsCurrent" | "Connected"
             | "RotationOnSchedule",
         ) => "gridtls-cert-rotation",
+        (_, "CaInjected") => "gridtls-ca-injector",
         _ => "gridtls-rollup",
     }
 }
@@ -145,6 +146,10 @@ impl Api {
     /// Waits until things have come to rest, then fails if anything is written in that time.
     pub fn rests(&self, seconds: u64) -> Result<()> {
         eventually(|| self.stays_quiet(3))?;
+        // A retry that has backed off may come at any moment.
+        if seconds == 0 {
+            return Ok(());
+        }
         self.stays_quiet(seconds)
     }
 }

@@ -2,8 +2,9 @@
 
 use std::ops::{Deref, DerefMut};
 
-use pki::{Bundle, Ca};
+use pki::{Bundle, Ca, KeyPair};
 
+use crate::https::{Client, new_key};
 use crate::process::free_port;
 use crate::release::{CONTROLLERS, SIGNER};
 use crate::{Cluster, Object, Release, Result, Value, json};
@@ -48,6 +49,10 @@ impl<'a> Hub<'a> {
         hub.wait_ready().map(|()| hub)
     }
 
+    pub fn uninstall(self) -> Result<()> {
+        self.0.uninstall()
+    }
+
     pub fn wait_ready(&self) -> Result<()> {
         self.replicas[SIGNER]
             .iter()
@@ -74,6 +79,22 @@ impl<'a> Hub<'a> {
     pub fn admit(&self, site: &str, spec: Value, cluster: &Cluster) -> Result<()> {
         cluster.namespace("grid-system", &[])?;
         cluster.apply_yaml("grid-system", &self.invite(site, spec)?.data("join.yaml"))
+    }
+
+    /// A client that trusts the CA that signs now.
+    pub fn client(&self) -> Result<Client> {
+        Ok(Client {
+            port: self.signer_port,
+            trust: self.bundle()?,
+        })
+    }
+
+    /// Enrolls a site that has no cluster, and returns its identity.
+    pub fn enroll(&self, site: &str, spec: Value) -> Result<KeyPair> {
+        let token = self.invite(site, spec)?.data("token");
+        self.client()?
+            .enroll(&token, &new_key()?)?
+            .map_err(anyhow::Error::msg)
     }
 
     pub fn record(&self, site: &str) -> Result<Object> {

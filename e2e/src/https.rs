@@ -7,7 +7,7 @@ use std::time::Duration;
 use pki::{Bundle, Certificate, Chain, Csr, KeyAlgorithm, KeyPair, PrivateKey};
 use rustls::{ClientConnection, StreamOwned};
 
-use crate::{Context, Object, Result, ensure, json};
+use crate::{Context, Object, Result, Value, ensure, json};
 
 /// Sends a request as it is written, and returns the answer's status and body.
 pub fn exchange(mut stream: impl Read + Write, request: impl AsRef<[u8]>) -> Result<(u16, String)> {
@@ -21,7 +21,10 @@ pub fn exchange(mut stream: impl Read + Write, request: impl AsRef<[u8]>) -> Res
     }
     let length = head
         .lines()
-        .find_map(|line| line.strip_prefix("content-length: "))
+        .find_map(|line| {
+            line.strip_prefix("content-length: ")
+                .or(line.strip_prefix("Content-Length: "))
+        })
         .unwrap_or("0");
     let mut body = vec![0; length.parse()?];
     stream.read_exact(&mut body)?;
@@ -84,6 +87,25 @@ impl Client {
 
     pub fn renew(&self, identity: &KeyPair, key: &PrivateKey) -> Result<Answer> {
         self.ask("rotations", "", Some(identity), key, 200)
+    }
+
+    /// A workload's certificate, for entry `web` of namespace `shop` unless `fields` say otherwise.
+    pub fn certify(&self, identity: &KeyPair, fields: Value) -> Result<Answer> {
+        let key = new_key()?;
+        let csr = Csr::new(&key, "any")?.to_pem();
+        let mut request = json!({"csr": csr, "namespace": "shop", "name": "web", "client": true, "validitySeconds": 3600});
+        for (name, value) in fields.as_object().into_iter().flatten() {
+            request[name] = value.clone();
+        }
+        let (status, answer) =
+            self.post("certificates", "", Some(identity), &request.to_string())?;
+        if status != 200 {
+            return Ok(Err(format!("{status} {}", answer.text("/error"))));
+        }
+        Ok(Ok(KeyPair::new(
+            Chain::from_pem(answer.text("/certificate"))?,
+            key,
+        )?))
     }
 
     fn ask(

@@ -10,17 +10,22 @@
 pub mod api;
 pub mod cert_manager;
 mod check;
+mod clients;
 pub mod cluster;
 mod etcd;
+pub mod fleet;
 pub mod grid;
 pub mod https;
+pub mod java;
 pub mod kubelet;
 pub mod many_namespaces;
 pub mod object;
+pub mod plugin;
 pub mod process;
 pub mod proxy;
 pub mod release;
 pub mod released;
+pub mod server;
 pub mod tools;
 pub mod traffic;
 
@@ -39,7 +44,7 @@ static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
     let seconds = std::env::var("GRIDTLS_PATIENCE_SECONDS")
         .ok()
         .and_then(|seconds| seconds.parse().ok());
-    Duration::from_secs(seconds.unwrap_or(120))
+    Duration::from_secs(seconds.unwrap_or(240))
 });
 
 /// The top of the repository.

@@ -80,6 +80,16 @@ impl Object {
         }
     }
 
+    /// One key of a Secret, or of a ConfigMap's `binaryData`.
+    pub fn bytes(&self, key: &str) -> Vec<u8> {
+        let value = self["binaryData"][key]
+            .as_str()
+            .or(self["data"][key].as_str());
+        STANDARD
+            .decode(value.unwrap_or_default())
+            .unwrap_or_default()
+    }
+
     pub fn pair(&self) -> Result<KeyPair> {
         Ok(KeyPair::from_pem(
             self.data("tls.crt"),

@@ -16,6 +16,8 @@ use crate::{Context, Result};
 pub struct Loaded {
     pub pair: KeyPair,
     pub trust: Bundle,
+    /// Empty if it has none. Only HAProxy reads it.
+    pub crl: String,
 }
 
 impl Loaded {

@@ -15,7 +15,7 @@ use e2e::{Cluster, Context, Object, Result, Value, ensure, eventually, json, roo
 use shared_api::crds;
 
 /// A kind, the status and reason of its `Ready`, and its health. Flux tells only `Healthy` from the rest.
-const CASES: [(&str, &str, &str, &str); 24] = [
+const CASES: [(&str, &str, &str, &str); 26] = [
     ("SiteInvite", "False", "Redeemed", "Healthy"),
     ("SiteInvite", "False", "Expired", "Healthy"),
     ("SiteInvite", "False", "AwaitingCa", "Progressing"),
@@ -36,6 +36,13 @@ const CASES: [(&str, &str, &str, &str); 24] = [
     ("GridNetwork", "False", "CertificateExpired", "Degraded"),
     ("TelemetryTLS", "False", "Unmanaged", "Healthy"),
     ("TelemetryTLS", "Unknown", "Pending", "Progressing"),
+    ("TelemetryTLS", "False", "CaNotOffered", "Progressing"),
+    (
+        "TelemetryTLS",
+        "False",
+        "NamespaceNotAllowed",
+        "Progressing",
+    ),
     ("TelemetryTLS", "False", "SpecInvalid", "Degraded"),
     ("IngressTLS", "False", "AwaitingCertManager", "Progressing"),
     ("IngressTLS", "False", "GuestUnreachable", "Progressing"),

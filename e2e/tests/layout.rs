@@ -7,8 +7,9 @@
 
 use std::process::Command;
 
+use e2e::plugin::PLUGIN;
 use e2e::process::output;
-use e2e::release::{CONTROLLERS, SIGNER};
+use e2e::release::{CONTROLLERS, INJECTOR, SIGNER};
 use e2e::{Object, Result, root};
 
 /// The workspace's crates that each library may depend on.
@@ -20,7 +21,7 @@ const LIBRARIES: [(&str, &[&str]); 8] = [
     ("shared-api", &["pki"]),
     ("rollout", &["pki", "shared-api"]),
     ("tls-secrets", &["pki", "shared-api"]),
-    ("issuer", &["pki", "shared-api", "tls-secrets"]),
+    ("issuer", &["pki", "protocol", "shared-api", "tls-secrets"]),
 ];
 const WITHOUT_KUBERNETES: [&str; 3] = ["pki", "probe", "protocol"];
 const WITHOUT_IO: [&str; 4] = ["pki", "rollout", "shared-api", "tls-secrets"];
@@ -32,10 +33,11 @@ fn each_crate_depends_only_on_what_it_may() -> Result<()> {
         .args(["metadata", "--no-deps", "--format-version=1"])
         .current_dir(root());
     let packages = Object(output(&mut cargo)?.parse()?).items("/packages");
-    let is_program = |name: &str| CONTROLLERS.contains(&name) || name == SIGNER;
+    let is_program =
+        |name: &str| CONTROLLERS.contains(&name) || [INJECTOR, SIGNER, PLUGIN].contains(&name);
     assert_eq!(
         packages.len(),
-        6 + LIBRARIES.len() + 1,
+        8 + LIBRARIES.len() + 1,
         "a crate is not listed here"
     );
     for package in packages.iter().filter(|package| package["name"] != "e2e") {

@@ -94,3 +94,25 @@ fn a_checkout_without_the_released_commit_is_told_what_to_run() -> Result<()> {
     assert!(outcome.is_err_and(|error| error.to_string().contains("git fetch --unshallow")));
     Ok(())
 }
+
+#[test]
+fn the_krew_manifest_has_each_archive_with_its_checksum() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let archive = folder.path().join("kubectl-gridtls-linux-arm64.tar.gz");
+    fs::write(&archive, "archive")?;
+    let mut script = Command::new(root().join(".ci/krew-manifest"));
+    let yaml = output(
+        script
+            .args(["https://example.com/gridtls", TAG])
+            .arg(archive),
+    )?;
+    let manifest: e2e::Value = serde_saphyr::from_str(&yaml)?;
+    let platform = e2e::json!([{
+        "selector": {"matchLabels": {"os": "linux", "arch": "arm64"}},
+        "uri": format!("https://example.com/gridtls/releases/download/{TAG}/kubectl-gridtls-linux-arm64.tar.gz"),
+        "sha256": pki::sha256_hex("archive"),
+        "bin": "kubectl-gridtls",
+    }]);
+    assert_eq!(manifest.pointer("/spec/platforms"), Some(&platform));
+    Ok(())
+}

@@ -86,7 +86,10 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
         .and_then(|secret| secret.leaf().ok())
         .map(|leaf| leaf.not_after());
     let mut plan = Plan {
-        accepted: accepted(snapshot, identity),
+        accepted: match snapshot.network.spec.rollout.mistake(now) {
+            Some(message) => DesiredCondition::new_false(Accepted, Input::SpecInvalid, message),
+            None => accepted(snapshot, identity),
+        },
         resolved: match site.and_then(|site| inputs::missing_bundle(snapshot, site)) {
             Some(message) => DesiredCondition::new_false(ResolvedRefs, Input::RefNotFound, message),
             None => {

@@ -21,6 +21,12 @@ pub fn unconnected(error: &ConnectError, url: &SignerUrl) -> (Reason, String) {
                 "The signer at {url} can't be reached. Check the URL, the network and the signer."
             ),
         ),
+        ConnectError::Proxy(_) => (
+            Reason::SignerUnreachable,
+            format!(
+                "No token was sent to {url}: {error}. Check its address, its password and what it allows."
+            ),
+        ),
         ConnectError::Untrusted => (
             Reason::SignerUntrusted,
             format!("No token was sent to {url}: {error}. Check the URL and caBundleRef."),

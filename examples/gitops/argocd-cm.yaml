@@ -22,9 +22,9 @@ data:
     -- Another controller, or a later part of the sync, may yet supply what is missing.
     local waiting = {
       AwaitingCa = true, AwaitingCertificate = true, AwaitingCertManager = true, AwaitingInvite = true,
-      CaMissing = true, CertManagerMissing = true, DoesNotExist = true, GuestNamespaceMissing = true,
-      IdentityMissing = true, IngressControllerMissing = true, NamespaceNotTrusting = true, RefNotFound = true,
-      SecretMissing = true,
+      CaMissing = true, CaNotOffered = true, CertManagerMissing = true, DoesNotExist = true,
+      GuestNamespaceMissing = true, IdentityMissing = true, IngressControllerMissing = true,
+      NamespaceNotAllowed = true, NamespaceNotTrusting = true, RefNotFound = true, SecretMissing = true,
     }
     local isProgressing = conditions.Progressing ~= nil and conditions.Progressing.status == "True"
     if ready.status == "Unknown" or isProgressing or waiting[ready.reason] then

@@ -1,12 +1,15 @@
 //! Calls the signer, and stores what it says.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Resource;
 use operator::{Reader, lock};
 use pki::{Bundle, Certificate, Csr, KeyAlgorithm, PrivateKey, schedule};
-use protocol::wire::code;
+use protocol::wire::{TrustRequest, WorkloadTrust, code};
 use protocol::{CallError, ConnectError, Connection, Signer};
+use shared_api::hub_offer::HubOffer;
 use shared_api::names::{annotation, key};
 use shared_api::reasons::identity::IdentityEvent;
 use shared_api::{DesiredCondition, Event, MetadataExt, SecretData, new_secret};
@@ -17,6 +20,7 @@ use crate::decide::RenewalConfig;
 use crate::decide::next_action::TrustCheck;
 use crate::observe::Snapshot;
 use crate::outcome::Failure;
+use crate::workloads;
 
 pub struct Renewer<'a> {
     pub ctx: &'a Context,
@@ -35,20 +39,35 @@ impl Renewer<'_> {
             .try_check_trust()
             .await
             .inspect_err(|failure| tracing::warn!("{failure}"));
+        if let Err(failure) = &result
+            && failure.is_refusal()
+            && let Err(error) = self
+                .withdraw_offer("The hub refuses this site. Describe its GridNetwork.")
+                .await
+        {
+            tracing::warn!("{error}");
+        }
         let mut calls = lock(&self.ctx.calls);
-        let last = calls
-            .last_check
-            .take()
-            .filter(|last| last.input_hash == input_hash);
-        let refusal = match &result {
-            Err(failure @ Failure::Foreign(_)) => Some(failure.condition(&config.url)),
-            Err(failure) if failure.is_refusal() => Some(failure.condition(&config.url)),
+        let last = calls.last_check.take();
+        let failures = last.as_ref().map_or(0, |last| last.failures);
+        let last = last.filter(|last| last.input_hash == input_hash);
+        let (refusal, failure) = match &result {
+            Err(failure @ Failure::Foreign(_)) => (Some(failure.condition(&config.url)), None),
+            Err(failure) if failure.is_refusal() => (Some(failure.condition(&config.url)), None),
             // A signer that is away has not changed its mind.
-            Err(_) => last.and_then(|last| last.refusal),
-            Ok(_) => None,
+            Err(failure) => (
+                last.and_then(|last| last.refusal),
+                Some(failure.trust_check_condition(&config.url)),
+            ),
+            Ok(_) => (None, None),
         };
+        self.ctx
+            .failing_metric
+            .set("", Some((Vec::new(), result.is_err().into())));
         calls.last_check = Some(TrustCheck {
             input_hash,
+            failures: failure.as_ref().map_or(0, |_| failures.saturating_add(1)),
+            failure,
             report: config.report.clone(),
             at: Timestamp::now(),
             refusal: refusal.clone(),
@@ -95,10 +114,20 @@ impl Renewer<'_> {
         let config = self.config;
         let leaf = config.pair.leaf();
         let mut identity = (*config.identity).clone();
+        let held = |secret: &Option<Arc<Secret>>| {
+            Some(pki::sha256_hex(
+                secret.as_ref().map_or(&[][..], |it| it.bytes(key::CA_CRL)),
+            ))
+        };
+        let request = TrustRequest {
+            report: config.report.clone(),
+            crl_sha256: held(&self.snapshot.grid_ca),
+            workload_crl_sha256: held(&self.snapshot.workload_trust),
+        };
         let answer = self
             .connect(&mut identity)
             .await?
-            .check_trust(&config.report)
+            .check_trust(&request)
             .await?;
         let bundle = answer.check(leaf)?;
         identity.set_annotation(
@@ -112,7 +141,12 @@ impl Renewer<'_> {
             self.secrets.save(&identity).await?;
         }
         let signing = answer.issuer(&bundle);
-        self.store_bundle(&bundle, signing).await?;
+        self.store_bundle(&bundle, signing, answer.crl.as_deref())
+            .await?;
+        match &answer.workloads {
+            Some(offered) => self.store_offer(offered).await?,
+            None => self.withdraw_offer("The hub no longer issues workload certificates. Describe its GridCA workloads.").await?,
+        }
         Ok(signing.is_some_and(|ca| !leaf.issued_by(ca)))
     }
 
@@ -144,8 +178,21 @@ impl Renewer<'_> {
         if schedule::is_no_better(schedule::identity_due(leaf), config.pair.leaf(), now) {
             return Err(Failure::due_already());
         }
-        let bundle = granted.bundle.as_ref().unwrap_or(&config.grid_cas);
-        self.store_bundle(bundle, Some(&granted.issuer)).await?;
+        // A new CA must come together with its CRL, which the trust check after this brings.
+        let has_crl = self
+            .snapshot
+            .grid_ca
+            .iter()
+            .any(|secret| !secret.bytes(key::CA_CRL).is_empty());
+        let is_deferred = has_crl && granted.trust_check_seconds.is_some();
+        let bundle = granted
+            .bundle
+            .as_ref()
+            .filter(|_| !is_deferred)
+            .unwrap_or(&config.grid_cas);
+        self.store_bundle(bundle, Some(&granted.issuer), None)
+            .await?;
+        identity.put(key::PREVIOUS_CRT, config.pair.chain().to_pem());
         identity.put_identity(
             &granted.pair,
             granted.trust_check_seconds,
@@ -196,11 +243,38 @@ impl Renewer<'_> {
         Ok(signer)
     }
 
-    /// Stores the CAs to trust, with the one that signs first.
+    async fn store_offer(&self, offered: &WorkloadTrust) -> Result<(), Failure> {
+        let owner = Owner::of(&*self.snapshot.network);
+        let existing = self.snapshot.workload_trust.as_deref();
+        if existing.is_some_and(|secret| !owner.may_write(secret)) {
+            return Err(Failure::Foreign(HubOffer::SECRET.into()));
+        }
+        let blank = || new_secret(self.ctx.manager.namespace(), HubOffer::SECRET, "Opaque");
+        let mut secret = existing.cloned().unwrap_or_else(blank);
+        owner.claim(&mut secret);
+        workloads::put_offer(&mut secret, offered, self.snapshot, self.config)?;
+        if existing != Some(&secret) {
+            self.secrets.save(&secret).await?;
+        }
+        Ok(())
+    }
+
+    async fn withdraw_offer(&self, why: &str) -> Result<(), Failure> {
+        let existing = self.snapshot.workload_trust.as_deref();
+        if let Some(secret) = existing.and_then(|it| workloads::withdrawn(it, why))
+            && existing != Some(&secret)
+        {
+            self.secrets.save(&secret).await?;
+        }
+        Ok(())
+    }
+
+    /// Stores the CAs to trust, with the one that signs first, and their CRLs in the same write.
     async fn store_bundle(
         &self,
         bundle: &Bundle,
         signing: Option<&Certificate>,
+        crl: Option<&str>,
     ) -> Result<(), Failure> {
         let network = &self.snapshot.network;
         let name = &network.spec.tls.ca_secret_ref.name;
@@ -211,21 +285,37 @@ impl Renewer<'_> {
         let has_same_cas = existing.is_some_and(|secret| secret.bundle() == *bundle);
         let first =
             existing.and_then(|secret| Certificate::from_pem(secret.bytes(key::CA_CRT)).ok());
-        if has_same_cas && (is_foreign || signing.is_none() || signing == first.as_ref()) {
-            return Ok(());
-        }
         if is_foreign {
-            return Err(Failure::Foreign(name.clone()));
+            return match has_same_cas {
+                true => Ok(()),
+                false => Err(Failure::Foreign(name.clone())),
+            };
         }
         let blank = || new_secret(self.ctx.manager.namespace(), name, "Opaque");
         let mut secret = existing.cloned().unwrap_or_else(blank);
+        if !has_same_cas || signing.is_some_and(|ca| Some(ca) != first.as_ref()) {
+            secret.put_bundle_with_first(
+                bundle,
+                &signing.into_iter().cloned().collect(),
+                Timestamp::now(),
+            );
+        }
+        if !has_same_cas || crl.is_some() {
+            secret.put_crls(bundle, crl.unwrap_or_default());
+        }
+        if existing == Some(&secret) {
+            return Ok(());
+        }
         owner.claim(&mut secret);
-        secret.put_bundle_with_first(
-            bundle,
-            &signing.into_iter().cloned().collect(),
-            Timestamp::now(),
-        );
         self.secrets.save(&secret).await?;
+        let before = existing.map_or(&[][..], |secret| secret.bytes(key::CA_CRL));
+        if has_same_cas && !before.is_empty() && before != secret.bytes(key::CA_CRL) {
+            self.publish(
+                IdentityEvent::CrlUpdated,
+                format!("Secret {name} has a new CRL."),
+            )
+            .await;
+        }
         if !has_same_cas {
             let message = format!(
                 "Secret {name} now holds the grid's {} CA certificate(s).",

@@ -11,31 +11,38 @@ use operator::{
     ApiError, Error, Gauges, Manager, ObjectCache, Reflector, Retries, Watch, any_ref, lock,
     requeue_at,
 };
+use pki::rotation::Stage;
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use shared_api::ConditionType::RotationOnSchedule;
 use shared_api::config::ConfigFlags;
 use shared_api::grid::GridNetwork;
 use shared_api::reasons::identity::Renewal as Reason;
 use shared_api::release::Release;
-use shared_api::status::StatusPatch;
+use shared_api::status::{RenewalFields, StatusPatch};
+use shared_api::telemetry::{StageReport, TelemetryTLS};
 use shared_api::{Component, DesiredCondition, EnabledControllers};
 use tls_secrets::{TlsSecret, identity_kind};
+use tokio::sync::OnceCell;
 
 use crate::act::Renewer;
 use crate::decide::next_action::{CallState, NextAction, next_action};
 use crate::decide::{Plan, decide};
-use crate::observe::observe;
+use crate::observe::{Snapshot, observe};
+use crate::workloads;
 
 pub struct Context {
     pub manager: Manager,
     pub calls: Mutex<CallState>,
     pub rotations_metric: Family<[(&'static str, &'static str); 1], Counter>,
+    pub failing_metric: Gauges,
     expiry_metric: Gauges,
     flags: ConfigFlags,
     networks: Reflector<GridNetwork>,
     operator_config: Reflector<ConfigMap>,
     enabled_controllers: Reflector<ConfigMap>,
     secrets: ObjectCache<Secret>,
+    /// The objects that use the hub's workload CA. They are watched only once that has been rotated.
+    followers: OnceCell<Reflector<TelemetryTLS>>,
     retries: Retries<GridNetwork>,
 }
 
@@ -63,6 +70,11 @@ pub async fn run(manager: Manager, flags: ConfigFlags) -> anyhow::Result<()> {
             "grid_site_identity_expiry_timestamp_seconds",
             "When the site's identity expires",
         ),
+        failing_metric: manager.gauges(
+            "gridtls_trust_check_failing",
+            "1 if the last trust check with the signer failed",
+        ),
+        followers: OnceCell::new(),
         flags,
         networks,
         operator_config,
@@ -77,12 +89,13 @@ pub async fn run(manager: Manager, flags: ConfigFlags) -> anyhow::Result<()> {
     }
     ctx.networks
         .controller(|_| true)
-        // A Secret that it has read.
+        // A Secret that it has read, or the report of an object that uses the hub's workload CA.
         .reconcile_on(manager.triggers().subscribe())
         // Another may have become the oldest.
         .reconcile_all_on(ctx.networks.any_change())
         .reconcile_all_on(ctx.operator_config.any_change())
         .reconcile_all_on(ctx.enabled_controllers.any_change())
+        .reconcile_all_on(manager.forbidden_changes())
         .run(reconcile, error_policy, ctx.clone())
         .for_each(async |result| {
             if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
@@ -110,20 +123,25 @@ async fn reconcile(network: Arc<GridNetwork>, ctx: Arc<Context>) -> Result<Actio
     let config = config.map_err(|refusal| ctx.flags.explain(&refusal));
     let secrets = ctx.secrets.reader(&any_ref(&*network));
     let has_rollouts = ctx.enabled().has_rollouts();
-    let snapshot = match observe(&secrets, namespace, network.clone(), config, has_rollouts).await {
-        Ok(snapshot) => snapshot,
-        Err(error) => {
-            if !error.is_transient() && network.release_namespace() == Some(namespace) {
-                let failure = DesiredCondition::new_false(
-                    RotationOnSchedule,
-                    Reason::RenewalFailing,
-                    error.summary(),
-                );
-                ctx.patch_status(&network, failure).await?;
+    let mut snapshot =
+        match observe(&secrets, namespace, network.clone(), config, has_rollouts).await {
+            Ok(snapshot) => snapshot,
+            Err(error) => {
+                if !error.is_transient() && network.release_namespace() == Some(namespace) {
+                    let failure = DesiredCondition::new_false(
+                        RotationOnSchedule,
+                        Reason::RenewalFailing,
+                        error.summary(),
+                    );
+                    let workload_ca = network
+                        .status
+                        .as_ref()
+                        .and_then(|it| it.workload_ca.clone());
+                    ctx.patch_status(&network, failure, workload_ca).await?;
+                }
+                return Err(error.into());
             }
-            return Err(error.into());
-        }
-    };
+        };
     let identity = snapshot.identity.as_deref();
     let leaf = identity.and_then(|secret| secret.leaf().ok());
     ctx.expiry_metric.set(
@@ -143,11 +161,15 @@ async fn reconcile(network: Arc<GridNetwork>, ctx: Arc<Context>) -> Result<Actio
         .apply_status(&network, |latest| release.claim(latest))
         .await?;
 
+    snapshot.workload_ca = ctx.workload_report(&snapshot).await;
+    let patch_status =
+        |condition| ctx.patch_status(&network, condition, snapshot.workload_ca.clone());
     let now = Timestamp::now();
     let config = match decide(&snapshot, now) {
         Plan::OursToRenew(config) => config,
         Plan::Report(condition, time) => {
-            ctx.patch_status(&network, condition).await?;
+            ctx.failing_metric.set("", None);
+            patch_status(condition).await?;
             return Ok(requeue_at(time));
         }
     };
@@ -162,13 +184,13 @@ async fn reconcile(network: Arc<GridNetwork>, ctx: Arc<Context>) -> Result<Actio
         NextAction::CheckTrust => renewer.check_trust().await,
         NextAction::Renew => renewer.renew().await,
         NextAction::Wait(condition, time) => {
-            ctx.patch_status(&network, condition).await?;
+            patch_status(condition).await?;
             return Ok(requeue_at(time));
         }
     };
     // The next call may be due before a reconcile is free to report this one.
     if let Some(condition) = failure
-        && let Err(error) = ctx.patch_status(&network, condition).await
+        && let Err(error) = patch_status(condition).await
     {
         tracing::warn!("{error}");
     }
@@ -188,12 +210,44 @@ impl Context {
         )
     }
 
+    async fn workload_report(&self, snapshot: &Snapshot) -> Option<StageReport> {
+        let ca_set = snapshot.workload_trust.as_ref()?.authorities().ok();
+        let ca_set = ca_set.filter(|it| it.state.stage != Stage::Stable)?;
+        let start = async || {
+            let followers =
+                Reflector::start_with(Watch::all(&self.manager), workloads::keep_follower).await;
+            let networks = self.networks.store.clone();
+            let triggers = self.manager.triggers().clone();
+            followers.on_change(move |change| {
+                if change.old.as_ref().map(|it| &it.status)
+                    != change.new.as_ref().map(|it| &it.status)
+                {
+                    for network in networks.state() {
+                        triggers.send(&any_ref(&*network));
+                    }
+                }
+                true
+            });
+            followers
+        };
+        let objects = self.followers.get_or_init(start).await.store.state();
+        Some(workloads::report(
+            &ca_set,
+            &objects,
+            !self.manager.has_forbidden_watch(),
+        ))
+    }
+
     async fn patch_status(
         &self,
         network: &GridNetwork,
         condition: DesiredCondition,
+        workload_ca: Option<StageReport>,
     ) -> Result<bool, ApiError> {
-        let patch = StatusPatch::conditions([condition]);
+        let patch = StatusPatch {
+            conditions: vec![condition],
+            fields: RenewalFields { workload_ca },
+        };
         let enabled = self.enabled();
         let patches = |latest: &_| {
             patch.to_patches(

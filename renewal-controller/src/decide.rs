@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
-use pki::{Bundle, Certificate, Chain, KeyPair, Site, schedule};
+use pki::{Bundle, Certificate, Chain, Crls, KeyPair, Site, schedule};
 use protocol::wire::TrustReport;
 use shared_api::ConditionType::RotationOnSchedule;
 use shared_api::config::SignerUrl;
@@ -38,6 +38,14 @@ pub struct RenewalConfig {
     /// The present request for a renewal, and whether it is yet to be served.
     pub request: Option<String>,
     pub is_requested: bool,
+    /// As it stays after a site that was revoked is made active again.
+    pub is_revoked: bool,
+    /// Whether status says that calls to the signer fail. A restart must not make that read well.
+    pub was_failing: bool,
+    /// Whether the Secret of the hub's workload CAs exists, so that its loss brings a trust check.
+    pub has_workload_trust: bool,
+    /// Whether a Secret that a trust check writes is someone else's, so that its release brings another check.
+    pub has_foreign_secret: bool,
     /// How often the signer wants a report, if it has that route.
     pub check_every: Option<SignedDuration>,
     pub report: TrustReport,
@@ -69,11 +77,13 @@ impl RenewalConfig {
     /// Changes when a call that failed is worth making again at once.
     pub fn input_hash(&self, leaf: &Certificate) -> String {
         format!(
-            "{} {} {} {:?}",
+            "{} {} {} {:?} {} {}",
             self.url,
             leaf.fingerprint(),
             self.trust.sha256(),
-            self.request
+            self.request,
+            self.has_workload_trust,
+            self.has_foreign_secret
         )
     }
 }
@@ -167,6 +177,22 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
             .collect()
     });
     let is_verified = identity.annotation(annotation::SIGNER_VERIFIED) == Some(signer.url.as_str());
+    let has_caught_up = snapshot
+        .workload_ca
+        .as_ref()
+        .is_some_and(|it| it.since.is_some());
+    let workload_cas = snapshot
+        .workload_trust
+        .as_ref()
+        .and_then(|secret| secret.authorities().ok());
+    let workload_stage_since = workload_cas
+        .filter(|_| has_caught_up)
+        .map(|it| it.state.since);
+    let crl = snapshot
+        .grid_ca
+        .as_ref()
+        .map_or(&[][..], |secret| secret.bytes(key::CA_CRL));
+    let schedule = snapshot.network.condition(RotationOnSchedule);
     let report = match snapshot.has_rollouts {
         true => {
             let running = snapshot
@@ -178,11 +204,13 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
             TrustReport {
                 held_sha256: running.bundle_sha256.unwrap_or_default(),
                 leaf_sha256: running.leaf_sha256.unwrap_or_default(),
+                workload_stage_since,
             }
         }
         false => TrustReport {
             held_sha256: grid_cas.sha256(),
             leaf_sha256: leaf.fingerprint().into(),
+            workload_stage_since,
         },
     };
     let request = snapshot
@@ -203,6 +231,14 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
             identity.annotation(annotation::CERT_ROTATION_SERVED),
         ),
         request: request.map(Into::into),
+        is_revoked: Crls::newest(&grid_cas, &[crl]).revoke(&leaf),
+        was_failing: schedule.is_some_and(|it| it.is_false()),
+        has_workload_trust: snapshot.workload_trust.is_some(),
+        has_foreign_secret: snapshot
+            .grid_ca
+            .iter()
+            .chain(&snapshot.workload_trust)
+            .any(|secret| Owner::of(&*snapshot.network).ownership(&**secret) == Ownership::Foreign),
         check_every: seconds.map(|seconds| SignedDuration::from_secs(seconds.max(1).into())),
         identity: identity.clone(),
         site,
@@ -303,6 +339,8 @@ mod tests {
             identity: Some(identity.into()),
             grid_ca: Some(grid_ca.into()),
             ca_bundle: ca().certificate().clone().into(),
+            workload_trust: None,
+            workload_ca: None,
             has_rollouts: false,
         }
     }

@@ -5,5 +5,6 @@ mod controller;
 mod decide;
 mod observe;
 mod outcome;
+mod workloads;
 
 pub use controller::run;

@@ -8,6 +8,8 @@ use pki::Bundle;
 use shared_api::SecretData;
 use shared_api::config::OperatorConfig;
 use shared_api::grid::GridNetwork;
+use shared_api::hub_offer::HubOffer;
+use shared_api::telemetry::StageReport;
 use tls_secrets::TlsSecret;
 
 pub struct Snapshot {
@@ -16,6 +18,10 @@ pub struct Snapshot {
     pub config: Result<OperatorConfig, String>,
     pub identity: Option<Arc<Secret>>,
     pub grid_ca: Option<Arc<Secret>>,
+    /// [`HubOffer::SECRET`].
+    pub workload_trust: Option<Arc<Secret>>,
+    /// How far the site's objects have followed the CAs in that Secret.
+    pub workload_ca: Option<StageReport>,
     /// The CAs of `caBundleRef`. Empty if it is missing or unlabelled.
     pub ca_bundle: Bundle,
     /// Whether `status.workloads` is kept up.
@@ -46,6 +52,8 @@ pub async fn observe(
         grid_ca: secrets
             .get(namespace, &network.spec.tls.ca_secret_ref.name)
             .await?,
+        workload_trust: secrets.get(namespace, HubOffer::SECRET).await?,
+        workload_ca: None,
         has_rollouts,
         network,
         config,

@@ -5,9 +5,9 @@ use operator::ApiError;
 use protocol::wire::code;
 use protocol::{CallError, ConnectError};
 use shared_api::ConditionType::RotationOnSchedule;
-use shared_api::DesiredCondition;
 use shared_api::config::SignerUrl;
 use shared_api::reasons::identity::Renewal as Reason;
+use shared_api::{DesiredCondition, Reason as _};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -42,17 +42,36 @@ impl Failure {
             if code != code::IDENTITY_REQUIRED && code != code::KEY_REUSED)
     }
 
+    /// The condition for trust checks that keep failing.
+    pub fn trust_check_condition(&self, url: &SignerUrl) -> DesiredCondition {
+        let mut condition = self.condition(url);
+        if condition.reason == Reason::RenewalFailing.as_str() {
+            condition.reason = Reason::TrustCheckFailing.as_str().into();
+        }
+        condition.message = format!(
+            "Trust checks fail, so this site learns of no new CA and no revocation. {}",
+            condition.message
+        );
+        condition
+    }
+
     pub fn condition(&self, url: &SignerUrl) -> DesiredCondition {
         let (reason, message) = match self {
             Self::Connect(error @ ConnectError::Untrusted) => (
                 Reason::SignerUntrusted,
                 format!(
-                    "The server at {url} is not the signer: {error}. Check the URL and the grid CA's Secret."
+                    "The server at {url} is not the signer: {error}. Check the URL. If the grid's CA was replaced while this site was away, apply a new invite made with replace: true."
                 ),
             ),
             Self::Connect(error @ ConnectError::Lapsed) => (
                 Reason::SignerLapsed,
                 format!("The signer at {url} can't be used: {error}. Check both clocks."),
+            ),
+            Self::Connect(error @ ConnectError::Proxy(_)) => (
+                Reason::RenewalFailing,
+                format!(
+                    "The signer at {url} was not reached: {error}. Check its address, its password and what it allows."
+                ),
             ),
             Self::Connect(_) | Self::Call(CallError::NoAnswer(_)) => (
                 Reason::RenewalFailing,
@@ -78,7 +97,9 @@ impl Failure {
             ),
             Self::Call(error) => (
                 Reason::RenewalFailing,
-                format!("The signer at {url} did not renew: {error}. Check the signer."),
+                format!(
+                    "The signer at {url} did not serve the request: {error}. Check the signer."
+                ),
             ),
             Self::Foreign(name) => (
                 Reason::SecretForeign,

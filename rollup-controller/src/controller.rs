@@ -160,6 +160,7 @@ async fn reconcile<K: Observed>(object: Arc<K>, ctx: Arc<Context<K>>) -> Result<
         conditions: plan.conditions,
         fields: RollupFields {
             observed_generation: generation,
+            waiting_for: plan.waiting_for,
             dns_zones: snapshot
                 .hosted
                 .as_ref()

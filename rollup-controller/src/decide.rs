@@ -12,7 +12,7 @@ use shared_api::reasons::identity::{Enrollment, Renewal};
 use shared_api::reasons::issuing::{Delivery, Input, Issuing};
 use shared_api::reasons::rollup::Summary;
 use shared_api::reasons::validation::{Peer, Workloads};
-use shared_api::telemetry::CaStage;
+use shared_api::telemetry::{CaRotationStatus, CaStage};
 use shared_api::{
     Condition, ConditionStatus, DesiredCondition, Reason, earliest_after, names, ownership,
 };
@@ -32,6 +32,7 @@ const COPIED: [(&str, ConditionType); 3] = [
 
 pub struct Plan {
     pub conditions: Vec<DesiredCondition>,
+    pub waiting_for: Option<String>,
     pub requeue_at: Option<Timestamp>,
 }
 
@@ -52,7 +53,10 @@ pub fn decide(snapshot: &Snapshot<'_>, controllers: &Controllers, now: Timestamp
             type_: Available,
             ..unmet.clone()
         },
-        None => DesiredCondition::new_true(Available, &ready.message),
+        None if workloads.is_some() => {
+            DesiredCondition::new_true(Available, "Ready and WorkloadsReady are true.")
+        }
+        None => DesiredCondition::new_true(Available, "Ready is true."),
     };
     let as_expected =
         |type_, message| DesiredCondition::new_false(type_, Summary::AsExpected, message);
@@ -77,6 +81,7 @@ pub fn decide(snapshot: &Snapshot<'_>, controllers: &Controllers, now: Timestamp
         .flat_map(|it| [it.due_at, it.not_after]);
     Plan {
         conditions,
+        waiting_for: view.waiting_for().filter(|_| !view.is_unmanaged()),
         requeue_at: earliest_after(now, dates.chain(view.ca_wait_limit())),
     }
 }
@@ -172,7 +177,60 @@ impl View<'_> {
                 );
                 DesiredCondition::new_unknown(Ready, Summary::ExpiryPassed, message)
             }
-            None => DesiredCondition::new_true(Ready, "All is well."),
+            None => DesiredCondition::new_true(Ready, self.summary()),
+        }
+    }
+
+    /// What is true of an object that is ready.
+    fn summary(&self) -> String {
+        match (self.snapshot.expiry(), self.snapshot.certificates.len()) {
+            (Some((end, secret)), 1) => {
+                format!("The certificate in Secret {secret} is valid until {end}.")
+            }
+            (Some((end, secret)), count) => format!(
+                "{count} certificates are valid. The first to expire is in Secret {secret}, at {end}."
+            ),
+            (None, _) => {
+                let last = self
+                    .snapshot
+                    .gates
+                    .iter()
+                    .rev()
+                    .find_map(|gate| self.condition(*gate));
+                last.map(|it| it.message.clone()).unwrap_or_default()
+            }
+        }
+    }
+
+    fn waiting_for(&self) -> Option<String> {
+        let workloads = self
+            .snapshot
+            .workloads
+            .filter(|_| self.is_enabled(WorkloadsCurrent));
+        if let Some(workloads) = workloads
+            && let Some((first, rest)) = workloads.waiting_for.split_first()
+        {
+            let named = workloads.held_up.as_ref().unwrap_or(first);
+            return Some(match rest.len() {
+                0 => named.clone(),
+                more => format!("{named} and {more} more"),
+            });
+        }
+        let stage = self.snapshot.ca_rotation?;
+        match &stage.waiting_for {
+            Some(late) => Some(format!("{late:.100}")),
+            None => Some(format!("minOverlap, until {}", stage.ends_at?)),
+        }
+    }
+
+    /// The stage of the CA rotation, and why its workloads don't move.
+    fn explain(&self, stage: &CaRotationStatus) -> String {
+        let cause = self
+            .condition(WorkloadsCurrent)
+            .filter(|it| it.is_false() && !it.is_because(Workloads::RollingOut));
+        match cause {
+            Some(cause) => format!("{stage} {}", cause.message),
+            None => stage.to_string(),
         }
     }
 
@@ -228,11 +286,12 @@ impl View<'_> {
                 RotationOnSchedule,
                 &[
                     Renewal::RenewalFailing,
+                    Renewal::TrustCheckFailing,
                     Renewal::SignerUntrusted,
                     Renewal::SignerLapsed,
                 ],
             ))
-            .or(self.because(Issued, &[Issuing::WriteRefused]))
+            .or(self.because(Issued, &[Issuing::WriteRefused, Issuing::HubUnreachable]))
             .or(self.because(
                 Delivered,
                 &[Delivery::GuestUnreachable, Delivery::GuestRefused],
@@ -251,7 +310,7 @@ impl View<'_> {
             .filter(|rotation| rotation.stage != CaStage::Stable);
         quoting(Summary::Enrolling, self.because(Enrolled, &[Enrolling]))
             .or_else(|| quoting(Summary::Retrying, retrying))
-            .or_else(|| stage.map(|stage| under_way(Summary::RotatingCa, stage.to_string())))
+            .or_else(|| stage.map(|stage| under_way(Summary::RotatingCa, self.explain(stage))))
             .or_else(|| {
                 due.map(|due| {
                     under_way(
@@ -327,7 +386,7 @@ impl View<'_> {
     }
 
     fn writer_conflict(&self) -> Option<(Summary, String)> {
-        let mut types = [Issued, BundlePublished, Delivered].into_iter();
+        let mut types = [Issued, BundlePublished, Delivered, CaInjected].into_iter();
         let conflict = types.find_map(|type_| self.because(type_, &[Issuing::WriterConflict]))?;
         Some((Summary::WriterConflict, conflict.message.clone()))
     }
@@ -352,16 +411,24 @@ impl View<'_> {
     }
 
     fn rollout_stuck(&self) -> Option<(Summary, String)> {
-        let stuck = self.because(
-            WorkloadsCurrent,
-            &[Workloads::RolloutStuck, Workloads::RolloutRefused],
-        )?;
+        let mut reasons = vec![Workloads::RolloutStuck, Workloads::RolloutRefused];
+        let workloads = self.snapshot.workloads;
+        if workloads.is_some_and(|workloads| !workloads.stuck.is_empty()) {
+            reasons.extend([
+                Workloads::ServingOldCertificate,
+                Workloads::TrustingOldBundle,
+            ]);
+        }
+        let stuck = self.because(WorkloadsCurrent, &reasons)?;
         Some((Summary::RolloutStuck, stuck.message.clone()))
     }
 
     fn ca_rotation_waiting(&self) -> Option<(Summary, String)> {
         let stage = self.snapshot.ca_rotation?;
-        let message = format!("{stage} Restart it, or set gridtls.dev/advanceCaRotation.");
+        let message = format!(
+            "{} To go on without it, set gridtls.dev/advanceCaRotation.",
+            self.explain(stage)
+        );
         (self.now >= self.ca_wait_limit()?).then_some((Summary::CaRotationWaiting, message))
     }
 

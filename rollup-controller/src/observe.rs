@@ -121,17 +121,29 @@ impl Observed for TelemetryTLS {
 
     fn snapshot(&self) -> Snapshot<'_> {
         let status = self.status.as_ref();
+        let conditions = status.map_or(&[][..], |status| &status.conditions);
         Snapshot {
             kind: Self::KIND,
             generation: self.metadata.generation,
-            gates: &[
-                Accepted,
-                ResolvedRefs,
-                Issued,
-                BundlePublished,
-                CertificatesValid,
-            ],
-            conditions: status.map_or(&[], |status| &status.conditions),
+            // Only an object that some target names has `CaInjected`.
+            gates: match Condition::find(conditions, CaInjected) {
+                Some(_) => &[
+                    Accepted,
+                    ResolvedRefs,
+                    Issued,
+                    BundlePublished,
+                    CertificatesValid,
+                    CaInjected,
+                ],
+                None => &[
+                    Accepted,
+                    ResolvedRefs,
+                    Issued,
+                    BundlePublished,
+                    CertificatesValid,
+                ],
+            },
+            conditions,
             certificates: status.map_or(&[], |status| &status.certificates),
             workloads: status.and_then(|status| status.workloads.as_ref()),
             ca_rotation: status.and_then(|status| status.ca_rotation.as_ref()),
@@ -204,9 +216,12 @@ pub fn is_disconnected(site: &GridSite) -> bool {
 /// Drops the bulk of what a summary doesn't depend on.
 pub fn trim(mut object: TelemetryTLS) -> Option<TelemetryTLS> {
     object.spec.certificates.clear();
+    object.spec.shared_with = None;
     if let Some(status) = &mut object.status {
+        status.verification = None;
         if let Some(workloads) = &mut status.workloads {
             workloads.material.clear();
+            workloads.stale.clear();
         }
         if let Some(rotation) = &mut status.ca_rotation {
             rotation.trusted_sha256.clear();

@@ -1,4 +1,4 @@
-//! The six programs, and which of them an install has enabled.
+//! The programs, and which of them an install has enabled.
 
 use k8s_openapi::api::core::v1::ConfigMap;
 
@@ -10,17 +10,19 @@ pub enum Component {
     TelemetryTls,
     CertRotation,
     Rollup,
+    CaInjector,
     Signer,
 }
 
 impl Component {
-    /// The five that run on a site.
-    pub const CONTROLLERS: [Self; 5] = [
+    /// Those that run on a site.
+    pub const CONTROLLERS: [Self; 6] = [
         Self::Enrollment,
         Self::Renewal,
         Self::TelemetryTls,
         Self::CertRotation,
         Self::Rollup,
+        Self::CaInjector,
     ];
 
     /// The crates whose log lines a bare `--log-level` is for, by how their names begin.
@@ -33,6 +35,7 @@ impl Component {
         "telemetry_tls",
         "cert_rotation",
         "rollup",
+        "ca_injector",
     ];
 
     /// The name of its binary.
@@ -43,6 +46,7 @@ impl Component {
             Self::TelemetryTls => "telemetry-tls-controller",
             Self::CertRotation => "cert-rotation-controller",
             Self::Rollup => "rollup-controller",
+            Self::CaInjector => "ca-injector-controller",
             Self::Signer => "signer",
         }
     }
@@ -55,12 +59,13 @@ impl Component {
             Self::TelemetryTls => "gridtls-telemetry-tls",
             Self::CertRotation => "gridtls-cert-rotation",
             Self::Rollup => "gridtls-rollup",
+            Self::CaInjector => "gridtls-ca-injector",
             Self::Signer => "gridtls-signer",
         }
     }
 }
 
-/// What the chart has enabled. Without its ConfigMap, everything is: nothing is then skipped by mistake.
+/// What the chart has enabled. Without its ConfigMap, all that is on by default is: nothing is then skipped by mistake.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct EnabledControllers {
     listed: Option<Vec<String>>,
@@ -87,7 +92,8 @@ impl EnabledControllers {
 
     /// Whether that controller is enabled. It may still be down.
     pub fn has(&self, component: Component) -> bool {
-        self.lists(component.binary())
+        let is_on_by_default = component != Component::CaInjector;
+        (is_on_by_default || self.listed.is_some()) && self.lists(component.binary())
     }
 
     /// Whether anyone writes `status.workloads`. If not, nothing can wait for consumers.

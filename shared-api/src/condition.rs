@@ -82,6 +82,7 @@ pub enum ConditionType {
     Issued,
     BundlePublished,
     Delivered,
+    CaInjected,
     CertificatesValid,
     WorkloadsCurrent,
     Connected,
@@ -95,6 +96,8 @@ pub enum ConditionType {
     HostedClusterAvailable,
     HostedClusterDegraded,
     Redeemed,
+    TrustCurrent,
+    RevocationPublished,
 }
 
 impl ConditionType {

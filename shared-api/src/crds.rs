@@ -40,6 +40,8 @@ pub fn hub() -> Vec<CustomResourceDefinition> {
 
 fn definition<K: CustomResourceExt>() -> CustomResourceDefinition {
     let mut crd = K::crd();
+    // A TelemetryTLS needs one of two fields, which only a rule can say.
+    let may_be_empty = crd.spec.names.kind != "TelemetryTLS";
     for root in crd
         .spec
         .versions
@@ -52,7 +54,7 @@ fn definition<K: CustomResourceExt>() -> CustomResourceDefinition {
         // A spec with no required field may be left out.
         if let Some(spec) = properties
             .get_mut("spec")
-            .filter(|spec| spec.required.is_none())
+            .filter(|spec| may_be_empty && spec.required.is_none())
         {
             // The API server checks a default against the rules before it fills in the fields' own.
             let fields = spec

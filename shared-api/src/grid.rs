@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::names::DNS_NAME_PATTERN;
+use crate::telemetry::StageReport;
 use crate::workloads::{CertificateStatus, Rollout, WorkloadsStatus};
 use crate::{Condition, ConditionType};
 
@@ -31,6 +32,7 @@ pub const DEFAULT_NETWORK: &str = "grid";
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
     printcolumn = r#"{"name":"Degraded","type":"string","jsonPath":".status.conditions[?(@.type==\"Degraded\")].status"}"#,
     printcolumn = r#"{"name":"Expires","type":"string","jsonPath":".status.identity.notAfter"}"#,
+    printcolumn = r#"{"name":"Waiting for","type":"string","jsonPath":".status.waitingFor"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(default, rename_all = "camelCase")]
@@ -120,7 +122,7 @@ pub enum PeerTrustMode {
 pub struct NetworkTls {
     /// The Secret with the identity: `tls.crt` and `tls.key`.
     pub site_secret_ref: SecretRef,
-    /// The Secret with the grid's CAs: `ca.crt`.
+    /// The Secret with the grid's CAs and their CRLs: `ca.crt` and `ca.crl`.
     pub ca_secret_ref: SecretRef,
     /// Makes a placeholder CA and identity while the cluster has no identity and its config names no site.
     pub self_signed: bool,
@@ -159,12 +161,18 @@ pub struct GridNetworkStatus {
     /// The generation that `Ready` is about, or -1 before there is one.
     #[serde(default = "crate::unobserved")]
     pub observed_generation: i64,
+    /// What it waits for, in a few words. `Progressing` and `WorkloadsCurrent` say more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_for: Option<String>,
     /// The certificate in the identity Secret.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub identity: Option<CertificateStatus>,
     /// What the workloads that use the identity and the grid CA run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workloads: Option<WorkloadsStatus>,
+    /// While the hub replaces the CA of workload certificates: whether this site's objects have kept up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workload_ca: Option<StageReport>,
     /// The release of the chart that looks after this object and the GridSites. Annotation
     /// `gridtls.dev/releaseNamespace` chooses another.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -8,8 +8,28 @@ use serde::{Deserialize, Serialize};
 use crate::telemetry::CaRotationStatus;
 use crate::{Condition, GoDuration};
 
-/// The name of the GridCA.
+/// The name of the GridCA of the sites' identities.
 pub const GRID_CA: &str = "grid";
+
+/// The name of the GridCA of workload certificates.
+pub const WORKLOADS_CA: &str = "workloads";
+
+/// The Secret with the CAs of GridCA `grid`, where the signer makes them.
+pub const CA_SECRET: &str = "grid-signer-ca";
+
+/// The signer's copy of `--existing-ca-secret`. The old key must go on signing after its owner has replaced it.
+pub const CA_IN_USE_SECRET: &str = "grid-signer-ca-in-use";
+
+/// The Secret with the CAs of GridCA `workloads`, the stage of their rotation, and their CRLs.
+pub const WORKLOADS_CA_SECRET: &str = "grid-signer-workloads-ca";
+
+/// The Secret with an invite's token, on the hub and on the site.
+pub fn invite_secret_name(site: &str) -> String {
+    format!("grid-invite-{site}")
+}
+
+/// How the common name of each CA of GridCA `workloads` begins.
+pub const WORKLOADS_CA_NAME: &str = "gridtls workloads CA";
 
 /// How long the invite can be used, and for what. It can't be edited.
 #[derive(CustomResource, JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,7 +46,7 @@ pub const GRID_CA: &str = "grid";
     printcolumn = r#"{"name":"Expires","type":"string","jsonPath":".status.expiresAt"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "self == oldSelf", "message": "an invite can't be edited: delete it and make another"},
     {
@@ -40,6 +60,10 @@ pub struct SiteInviteSpec {
     pub lifetime: GoDuration,
     /// Lets the site enroll although its name is enrolled, frozen or revoked. Its earlier identity can't renew again.
     pub replace: bool,
+    /// Becomes the `allowedNames` of the site's SiteEnrollment. With none, a site that enrolls again keeps those it has.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100), inner(length(min = 1, max = 255)))]
+    pub allowed_names: Vec<String>,
 }
 
 impl Default for SiteInviteSpec {
@@ -47,6 +71,7 @@ impl Default for SiteInviteSpec {
         Self {
             lifetime: GoDuration::from_hours(24),
             replace: false,
+            allowed_names: Vec::new(),
         }
     }
 }
@@ -80,10 +105,12 @@ pub struct SiteInviteStatus {
     category = "gridtls",
     status = "SiteEnrollmentStatus",
     derive = "PartialEq",
-    doc = "The signer's record of the site of this name. Set `spec.state` to `Revoked` to stop its renewals.",
+    doc = "The signer's record of the site of this name. Set `spec.state` to `Revoked` to revoke its certificates.",
     printcolumn = r#"{"name":"State","type":"string","jsonPath":".spec.state"}"#,
     printcolumn = r#"{"name":"On schedule","type":"string","jsonPath":".status.conditions[?(@.type==\"RotationOnSchedule\")].status"}"#,
     printcolumn = r#"{"name":"Expires","type":"string","jsonPath":".spec.notAfter"}"#,
+    printcolumn = r#"{"name":"Trust","type":"string","jsonPath":".status.conditions[?(@.type==\"TrustCurrent\")].reason"}"#,
+    printcolumn = r#"{"name":"Last contact","type":"date","jsonPath":".spec.lastContactAt"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
@@ -108,6 +135,51 @@ pub struct SiteEnrollmentSpec {
     /// What the site last said that its workloads run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub report: Option<SiteReport>,
+    /// Names that the site's workload certificates may have beside their own: DNS names, addresses, URIs, common names
+    /// and organizations. `*.example.com` stands for itself, and for each name with one label in place of the `*`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100), inner(length(min = 1, max = 255)))]
+    pub allowed_names: Vec<String>,
+    /// When it last called the signer. To spare writes, this may be an hour old while it goes on calling.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_contact_at: Option<Timestamp>,
+    /// Internal: the serial numbers of its identities, for revoking them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub serials: Vec<Serials>,
+    /// Internal: the same for its workloads' certificates.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workload_serials: Vec<Serials>,
+    /// Internal: the stage of GridCA `workloads` that all of its workloads have reached.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workload_report: Option<WorkloadReport>,
+}
+
+/// Certificates of one site from one CA.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Serials {
+    /// The fingerprint of the CA.
+    pub issuer_sha256: String,
+    /// The first serial number, in hex. Absent for certificates whose numbers are not on record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first: Option<String>,
+    /// How many numbers in a row, of which some may not have been used.
+    pub count: u16,
+    /// When the last of them has expired.
+    pub not_after: Timestamp,
+    /// True if the site was revoked, and has enrolled again since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revoked: Option<bool>,
+}
+
+/// A stage that a site has reached.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkloadReport {
+    /// When that stage began.
+    pub stage_since: Timestamp,
+    /// When the site said so.
+    pub at: Timestamp,
 }
 
 /// Whether a site may renew.
@@ -136,7 +208,8 @@ pub struct SiteReport {
 /// How a site stands.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SiteEnrollmentStatus {
-    /// `Ready` is true while the site is active and its identity current. `RotationOnSchedule` shows one that is late.
+    /// `Ready` is true while the site is active and its identity current. `RotationOnSchedule` shows one that is late to
+    /// renew, `TrustCurrent` one that is behind or silent, and `RevocationPublished` whether a revoked one is on the CRLs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "Condition::list_schema")]
     pub conditions: Vec<Condition>,
@@ -152,11 +225,12 @@ pub struct SiteEnrollmentStatus {
     namespaced,
     category = "gridtls",
     status = "GridCAStatus",
-    doc = "Shows the grid's CA, and takes the annotations that rotate it. The signer makes one, called `grid`.",
+    doc = "Shows a CA of the hub, and takes the annotations that rotate it. The signer makes `grid` for identities, and `workloads` if it issues workload certificates.",
     printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
     printcolumn = r#"{"name":"Stage","type":"string","jsonPath":".status.caRotation.stage"}"#,
     printcolumn = r#"{"name":"Expires","type":"string","jsonPath":".status.notAfter"}"#,
-    printcolumn = r#"{"name":"Waiting for","type":"string","jsonPath":".status.caRotation.waitingFor"}"#
+    printcolumn = r#"{"name":"Waiting for","type":"string","jsonPath":".status.caRotation.waitingFor"}"#,
+    printcolumn = r#"{"name":"Next rotation","type":"string","priority":1,"jsonPath":".status.caRotation.nextRotationAt"}"#
 )]
 pub struct GridCASpec {}
 

@@ -31,6 +31,7 @@ const DOMAIN_PATTERN: &str =
     printcolumn = r#"{"name":"Domain","type":"string","jsonPath":".status.domain"}"#,
     printcolumn = r#"{"name":"Expires","type":"string","jsonPath":".status.earliestExpiry"}"#,
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"Degraded","type":"string","jsonPath":".status.conditions[?(@.type==\"Degraded\")].status"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
@@ -148,6 +149,11 @@ pub struct IngressTLSStatus {
 }
 
 impl IngressTLS {
+    /// When the first of its certificates expires, by its status.
+    pub fn expiry(&self) -> Option<Timestamp> {
+        self.status.as_ref()?.earliest_expiry
+    }
+
     /// Its namespace.
     pub fn namespace_name(&self) -> &str {
         self.metadata.namespace.as_deref().unwrap_or_default()

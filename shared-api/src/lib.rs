@@ -10,6 +10,7 @@ mod event;
 pub mod grid;
 pub mod hosted_cluster;
 pub mod hub;
+pub mod hub_offer;
 pub mod ingress;
 pub mod names;
 mod object;
@@ -18,6 +19,8 @@ pub mod reasons;
 pub mod release;
 pub mod status;
 pub mod telemetry;
+pub mod verification;
+pub mod windows;
 pub mod workloads;
 
 pub use component::{Component, EnabledControllers};

@@ -14,6 +14,8 @@ pub mod label {
     pub const SITE: &str = "grid.praxis.fast/site";
     /// With a source namespace after it, `true` on a namespace that takes bundles and certificates from there.
     pub const TRUST_PREFIX: &str = "trust.gridtls.dev/";
+    /// `true` on a namespace whose objects may use `issuer.grid`.
+    pub const GRID_ISSUER: &str = "issuer.gridtls.dev/grid";
 }
 
 /// Annotations.
@@ -30,6 +32,8 @@ pub mod annotation {
     pub const CA_ROTATION_REQUIRED_AT: &str = "gridtls.dev/caRotationRequiredAt";
     /// Each new value ends the present stage of a CA rotation.
     pub const ADVANCE_CA_ROTATION: &str = "gridtls.dev/advanceCaRotation";
+    /// Each new value takes a CA rotation back from stage `Trusting`.
+    pub const ABORT_CA_ROTATION: &str = "gridtls.dev/abortCaRotation";
     /// On a Secret: the value of [`CERT_ROTATION_REQUIRED_AT`] that its leaf was issued for.
     pub const CERT_ROTATION_SERVED: &str = "gridtls.dev/certRotationServed";
     /// On the identity Secret: the SHA-256 of the token that enrolled it.
@@ -53,6 +57,18 @@ pub mod annotation {
     pub const RELEASE_NAMESPACE: &str = "gridtls.dev/releaseNamespace";
     /// On a Secret that is to outlive its owner.
     pub const RETAIN: &str = "gridtls.dev/retain";
+    /// On someone else's Secret: the name of the TelemetryTLS that is to take it over.
+    pub const ADOPT: &str = "gridtls.dev/adopt";
+    /// On a Secret: the fingerprint of a leaf from an earlier issuer, which is served until its successor is trusted.
+    pub const ADOPTED_LEAF: &str = "gridtls.dev/adoptedLeaf";
+    /// On a Secret or ConfigMap: a digest of each key that we wrote in another format, and of what it was made from.
+    pub const FORMATS: &str = "gridtls.dev/formats";
+    /// On a Secret: its `ca.crl` is ours.
+    pub const CRL: &str = "gridtls.dev/crl";
+    /// On a Secret: the labels and annotations that came from its `secretTemplate`.
+    pub const SECRET_TEMPLATE: &str = "gridtls.dev/secretTemplate";
+    /// On a webhook configuration, a CRD or an APIService: the `<namespace>/<name>` of a TelemetryTLS.
+    pub const INJECT_CA_FROM: &str = "gridtls.dev/inject-ca-from";
     /// cert-manager's mark on a Secret that it writes.
     pub const CERT_MANAGER_CERTIFICATE: &str = "cert-manager.io/certificate-name";
 }
@@ -65,8 +81,22 @@ pub mod key {
     pub const TLS_KEY: &str = "tls.key";
     /// One CA or several.
     pub const CA_CRT: &str = "ca.crt";
+    /// The CRL of each CA in `ca.crt`.
+    pub const CA_CRL: &str = "ca.crl";
+    /// The identity that the last renewal replaced.
+    pub const PREVIOUS_CRT: &str = "previous.crt";
+    /// The key, then the chain.
+    pub const COMBINED_PEM: &str = "tls-combined.pem";
+    /// The key and the chain, as PKCS#12.
+    pub const KEYSTORE: &str = "keystore.p12";
+    /// The CAs, as PKCS#12.
+    pub const TRUSTSTORE: &str = "truststore.p12";
+    /// In Secret `<object>-ca`: the CAs that were last read from `bundle.additionalCAs`.
+    pub const ADDITIONAL_CRT: &str = "additional.crt";
     /// An invite's token.
     pub const TOKEN: &str = "token";
+    /// In an invite's Secret on the hub: the manifests to apply on the site.
+    pub const JOIN: &str = "join.yaml";
     /// The private half of an auth key.
     pub const PRIVATE_KEY: &str = "privateKey";
     /// The public half of an auth key.

@@ -18,11 +18,12 @@ impl OwnedFields {
         match (component, kind) {
             (Signer, _) => Self::Whole,
             (Enrollment, "GridNetwork") => Self::Part(&[Accepted, ResolvedRefs, Enrolled], &[]),
-            (Renewal, "GridNetwork") => Self::Part(&[RotationOnSchedule], &[]),
+            (Renewal, "GridNetwork") => Self::Part(&[RotationOnSchedule], &["workloadCa"]),
             (TelemetryTls, "TelemetryTLS" | "IngressTLS") => Self::Part(
                 &[Accepted, ResolvedRefs, Issued, BundlePublished, Delivered],
-                &["caRotation", "domain", "issuer"],
+                &["caRotation", "domain", "issuer", "sharedCa"],
             ),
+            (CaInjector, "TelemetryTLS") => Self::Part(&[CaInjected], &["injection"]),
             (CertRotation, "GridNetwork") => Self::Part(
                 &[IdentityValid, WorkloadsCurrent],
                 &["identity", "workloads"],
@@ -30,7 +31,12 @@ impl OwnedFields {
             (CertRotation, "GridSite") => Self::Part(&[Connected], &["peer"]),
             (CertRotation, "TelemetryTLS" | "IngressTLS") => Self::Part(
                 &[CertificatesValid, RotationOnSchedule, WorkloadsCurrent],
-                &["certificates", "earliestExpiry", "workloads"],
+                &[
+                    "certificates",
+                    "earliestExpiry",
+                    "workloads",
+                    "verification",
+                ],
             ),
             (Rollup, _) => Self::Part(
                 &[
@@ -43,7 +49,7 @@ impl OwnedFields {
                     HostedClusterAvailable,
                     HostedClusterDegraded,
                 ],
-                &["observedGeneration", "dnsZones"],
+                &["observedGeneration", "waitingFor", "dnsZones"],
             ),
             _ => Self::Part(&[], &[]),
         }

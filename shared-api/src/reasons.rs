@@ -22,7 +22,7 @@ macro_rules! reasons {
     ($($(#[doc = $doc:literal])+ pub enum $name:ident { $($(#[doc = $why:literal])+ $reason:ident,)+ })+) => {
         $(
             $(#[doc = $doc])+
-            #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+            #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
             pub enum $name {
                 $($(#[doc = $why])+ $reason,)+
             }

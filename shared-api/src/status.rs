@@ -9,7 +9,8 @@ use serde_json::{Map, Value, json};
 
 use crate::grid::PeerStatus;
 use crate::ownership::OwnedFields;
-use crate::telemetry::CaRotationStatus;
+use crate::telemetry::{CaRotationStatus, StageReport};
+use crate::verification::VerificationStatus;
 use crate::workloads::{CertificateStatus, WorkloadsStatus};
 use crate::{Component, Condition, DesiredCondition, EnabledControllers, whole_second};
 
@@ -37,6 +38,13 @@ pub struct StatusPatch<F = ()> {
 pub struct IssuerFields {
     pub issuer: String,
     pub ca_rotation: Option<CaRotationStatus>,
+    pub shared_ca: Option<StageReport>,
+}
+
+/// What ca-injector-controller writes on a TelemetryTLS.
+#[derive(Debug, Default, Serialize)]
+pub struct InjectorFields {
+    pub injection: Option<StageReport>,
 }
 
 /// What telemetry-tls-controller writes on an IngressTLS.
@@ -45,23 +53,23 @@ pub struct IngressFields {
     pub domain: String,
 }
 
-/// What cert-rotation-controller writes on a TelemetryTLS, and without `workloads` on an IngressTLS.
+/// What cert-rotation-controller writes on a TelemetryTLS, and without the last two on an IngressTLS.
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CertificateFields {
     pub certificates: Vec<CertificateStatus>,
     pub earliest_expiry: Option<Timestamp>,
     pub workloads: Option<WorkloadsStatus>,
+    pub verification: Option<VerificationStatus>,
 }
 
 impl CertificateFields {
-    /// With the earliest expiry filled in.
-    pub fn new(certificates: Vec<CertificateStatus>, workloads: Option<WorkloadsStatus>) -> Self {
-        let earliest_expiry = certificates.iter().map(|it| it.not_after).min();
+    /// With the earliest expiry filled in, and nothing about workloads.
+    pub fn new(certificates: Vec<CertificateStatus>) -> Self {
         Self {
+            earliest_expiry: certificates.iter().map(|it| it.not_after).min(),
             certificates,
-            earliest_expiry,
-            workloads,
+            ..Self::default()
         }
     }
 }
@@ -71,6 +79,13 @@ impl CertificateFields {
 pub struct IdentityFields {
     pub identity: Option<CertificateStatus>,
     pub workloads: Option<WorkloadsStatus>,
+}
+
+/// What renewal-controller writes on a GridNetwork.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RenewalFields {
+    pub workload_ca: Option<StageReport>,
 }
 
 /// What cert-rotation-controller writes on a GridSite.
@@ -84,6 +99,7 @@ pub struct PeerFields {
 #[serde(rename_all = "camelCase")]
 pub struct RollupFields {
     pub observed_generation: Option<i64>,
+    pub waiting_for: Option<String>,
     pub dns_zones: Vec<Value>,
 }
 

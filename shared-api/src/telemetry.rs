@@ -1,15 +1,19 @@
 //! TelemetryTLS: the certificates of a telemetry stack, and the bundle for its clients.
 
+mod formats;
 mod layout;
+mod sharing;
 mod status;
 
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use formats::{AdditionalCa, BundleOptions, Formats, PasswordRef, Pkcs12, SecretTemplate};
 pub use layout::{IssuerChoice, Leaf, trust_label};
 pub use pki::KeyAlgorithm;
-pub use status::{CaRotationStatus, CaStage, TelemetryTLSStatus};
+pub use sharing::{Grant, SharedIssuer, SharedWith};
+pub use status::{CaRotationStatus, CaStage, StageReport, TelemetryTLSStatus};
 
 use crate::GoDuration;
 use crate::names::{DNS_LABEL_PATTERN, DNS_NAME_PATTERN};
@@ -18,6 +22,12 @@ use crate::workloads::Rollout;
 /// A DNS name whose labels have at most 63 characters, and whose first may be `*`.
 const SAN_PATTERN: &str =
     r"^(\*\.)?[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?(\.[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*$";
+
+/// An absolute URI, in the characters that Go and Java both accept.
+const URI_PATTERN: &str = r"^[a-z][-+.a-z0-9]*:(//[a-z0-9]([-_a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-_a-z0-9]*[a-z0-9])?)*(:[0-9]{1,5})?(/[-._~:@/=+,A-Za-z0-9]*)?|[A-Za-z0-9][-._~:@/=+,A-Za-z0-9]*)$";
+
+/// Text with no control character.
+const TEXT_PATTERN: &str = r"^[^\x00-\x1f\x7f]+$";
 
 /// The schema pattern of a key of a Secret.
 pub(crate) const DATA_KEY_PATTERN: &str = r"^[-._a-zA-Z0-9]+$";
@@ -38,6 +48,10 @@ pub(crate) const DATA_KEY_PATTERN: &str = r"^[-._a-zA-Z0-9]+$";
     printcolumn = r#"{"name":"Expires","type":"string","jsonPath":".status.earliestExpiry"}"#,
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
     printcolumn = r#"{"name":"CA","type":"string","jsonPath":".status.caRotation.stage"}"#,
+    printcolumn = r#"{"name":"Degraded","type":"string","jsonPath":".status.conditions[?(@.type==\"Degraded\")].status"}"#,
+    printcolumn = r#"{"name":"Waiting for","type":"string","jsonPath":".status.waitingFor"}"#,
+    printcolumn = r#"{"name":"CA expires","type":"string","priority":1,"jsonPath":".status.caRotation.notAfter"}"#,
+    printcolumn = r#"{"name":"Next CA rotation","type":"string","priority":1,"jsonPath":".status.caRotation.nextRotationAt"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
@@ -62,10 +76,27 @@ pub(crate) const DATA_KEY_PATTERN: &str = r"^[-._a-zA-Z0-9]+$";
         "fieldPath": ".certificates",
         "message": "every certificate needs dnsNames when issuer.certManager.internalNames is false",
     },
+    {
+        "rule": "size(self.certificates) > 0 || has(self.sharedWith)",
+        "fieldPath": ".certificates",
+        "message": "certificates must have at least 1 item, unless the object has sharedWith",
+    },
+    {
+        "rule": "!has(self.sharedWith) || !has(self.issuer) || !(has(self.issuer.certManager) || has(self.issuer.provided) || has(self.issuer.shared) || has(self.issuer.grid))",
+        "fieldPath": ".sharedWith",
+        "message": "only a builtIn CA can be shared",
+    },
+    {
+        "rule": "!has(self.issuer) || !has(self.issuer.provided) || self.certificates.all(c, !has(c.formats) && !has(c.secretTemplate))",
+        "fieldPath": ".certificates",
+        "message": "a provided Secret is never written to, so it can have no formats or secretTemplate",
+    },
 ]))]
 pub struct TelemetryTLSSpec {
-    /// The certificates. Each gets a Secret with `tls.crt`, `tls.key` and `ca.crt`.
-    #[schemars(length(min = 1, max = 100), extend(
+    /// The certificates. Each gets a Secret with `tls.crt`, `tls.key` and `ca.crt`. Only an object with `sharedWith` may
+    /// have none.
+    #[serde(default)]
+    #[schemars(length(max = 100), extend(
         "x-kubernetes-list-type" = "map",
         "x-kubernetes-list-map-keys" = ["name"],
         "x-kubernetes-validations" = [{
@@ -77,10 +108,16 @@ pub struct TelemetryTLSSpec {
         }],
     ))]
     pub certificates: Vec<CertificateEntry>,
-    /// Who issues the certificates: at most one of the three. With none, it is `builtIn`. Changing it starts a CA
+    /// Who issues the certificates: at most one of the five. With none, it is `builtIn`. Changing it starts a CA
     /// rotation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub issuer: Option<Issuer>,
+    /// Offers the built-in CA to objects in other namespaces, which name it in `issuer.shared`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared_with: Option<Box<SharedWith>>,
+    /// What the bundle ConfigMap holds beside the object's CAs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<Box<BundleOptions>>,
     /// How long a certificate is valid. At least `10s`. cert-manager's webhook wants at least `1h`.
     #[serde(default = "default_cert_validity")]
     pub cert_validity: GoDuration,
@@ -92,7 +129,7 @@ pub struct TelemetryTLSSpec {
     /// can't see.
     #[serde(default = "default_min_overlap")]
     pub min_overlap: GoDuration,
-    /// The curve of new keys. Each reissue has a new key.
+    /// The kind of new keys. Each reissue has a new key. A CA that gridtls makes has this curve, or P-256 under RSA.
     #[serde(default)]
     pub key_algorithm: KeyAlgorithm,
     /// Asks for an Ed25519 pair to sign tokens with. It is made once, and again only if it is deleted or unreadable.
@@ -147,6 +184,28 @@ pub struct CertificateEntry {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = DNS_NAME_PATTERN))]
     pub secret_name: Option<String>,
+    /// The subject's common name, such as a PostgreSQL role. By default a built-in or client certificate has the
+    /// entry's `name`, and one from a shared CA or the hub has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64), regex(pattern = TEXT_PATTERN))]
+    pub common_name: Option<String>,
+    /// The subject's organizations.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 10), inner(length(max = 64), regex(pattern = TEXT_PATTERN)))]
+    pub organizations: Vec<String>,
+    /// URIs, such as a SPIFFE ID.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 10), inner(length(max = 255), regex(pattern = URI_PATTERN)))]
+    pub uris: Vec<String>,
+    /// The kind of key, if it is not the object's `keyAlgorithm`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_algorithm: Option<KeyAlgorithm>,
+    /// Labels and annotations for the Secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret_template: Option<Box<SecretTemplate>>,
+    /// More keys for the Secret, with the same material in other formats. They change in the same write as the pair.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub formats: Option<Box<Formats>>,
 }
 
 /// A Service.
@@ -161,6 +220,19 @@ pub struct ServiceRef {
     /// Also covers each pod of a headless Service: `*.<name>.<namespace>.svc` and its long form.
     #[serde(default)]
     pub headless: bool,
+    /// How a TLS handshake begins on that port, for checking what the pods serve. `tls`, the default, is at once.
+    /// `postgres` is after PostgreSQL's SSLRequest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub protocol: Option<Protocol>,
+}
+
+/// How a TLS handshake begins.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    #[default]
+    Tls,
+    Postgres,
 }
 
 /// An end of a TLS connection.
@@ -174,8 +246,8 @@ pub enum Usage {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "[has(self.builtIn), has(self.certManager), has(self.provided)].filter(set, set).size() <= 1",
-    "message": "issuer takes only one of builtIn, certManager and provided",
+    "rule": "[has(self.builtIn), has(self.certManager), has(self.provided), has(self.shared), has(self.grid)].filter(set, set).size() <= 1",
+    "message": "issuer takes only one of builtIn, certManager, provided, shared and grid",
 }]))]
 pub struct Issuer {
     /// A CA of the object's own, kept in Secret `<object>-ca`.
@@ -188,10 +260,20 @@ pub struct Issuer {
     /// You write each Secret. gridtls validates them, publishes their CA and rolls their consumers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provided: Option<ProvidedIssuer>,
+    /// The built-in CA of another object, which offers it in `sharedWith`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared: Option<SharedIssuer>,
+    /// The grid's hub, whose CA every site trusts. The namespace needs the label `issuer.gridtls.dev/grid=true`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grid: Option<GridIssuer>,
 }
 
+/// It has no fields: the site's GridNetwork says which hub.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct GridIssuer {}
+
 /// A CA of the object's own.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 #[schemars(extend("x-kubernetes-validations" = [
     {
@@ -211,15 +293,30 @@ pub struct BuiltInIssuer {
     /// The age at which a CA's rotation starts. By default, 80% of its life.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_refresh: Option<GoDuration>,
+    /// Signs with your own CA, from this Secret's `tls.crt` and `tls.key`. An intermediate needs its chain up to the
+    /// root, in `tls.crt` or `ca.crt`. The Secret is never written to, and `caValidity` and `caRefresh` have no effect.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca_secret_ref: Option<SecretName>,
 }
+
+static DEFAULT_BUILT_IN: BuiltInIssuer = BuiltInIssuer {
+    ca_validity: GoDuration::from_hours(43830),
+    ca_refresh: None,
+    ca_secret_ref: None,
+};
 
 impl Default for BuiltInIssuer {
     fn default() -> Self {
-        Self {
-            ca_validity: GoDuration::from_hours(43830),
-            ca_refresh: None,
-        }
+        DEFAULT_BUILT_IN.clone()
     }
+}
+
+/// A Secret of this namespace.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretName {
+    /// The Secret's name.
+    #[schemars(length(max = 253), regex(pattern = DNS_NAME_PATTERN))]
+    pub name: String,
 }
 
 /// An issuer of cert-manager.
@@ -262,10 +359,10 @@ pub struct ProvidedIssuer {
     pub ca_secret_ref: Option<CaSecretRef>,
 }
 
-/// CA certificates in a Secret of this namespace. Only certificates are taken from it.
+/// CA certificates in a Secret or ConfigMap of this namespace. Only certificates are taken from it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct CaSecretRef {
-    /// The Secret's name.
+    /// Its name.
     #[schemars(length(max = 253), regex(pattern = DNS_NAME_PATTERN))]
     pub name: String,
     /// The key that holds the PEM.

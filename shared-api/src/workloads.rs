@@ -7,6 +7,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::GoDuration;
+use crate::verification::StaleRecord;
+use crate::windows::{self, Window};
+
 /// How the pods that use the certificates are moved onto new ones.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -25,6 +29,26 @@ pub struct Rollout {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub overrides: Vec<Override>,
+    /// Whether the pods behind each entry's `service` are checked by a TLS handshake. A GridNetwork has no such pods.
+    pub verify: bool,
+    /// How long a stage of a CA rotation waits for a pod under `Reload` that is seen to be stale, before it is
+    /// restarted.
+    pub reload_timeout: GoDuration,
+    /// When restarts and evictions may begin. A certificate that would expire first overrides them. The default is the
+    /// chart's `certRotation.windows`, and an empty list is any time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 20))]
+    pub windows: Option<Vec<Window>>,
+}
+
+impl Rollout {
+    /// What the API server can't see to be wrong, as the message of `Accepted`.
+    pub fn mistake(&self, now: Timestamp) -> Option<String> {
+        let error = windows::next_opening(self.windows.as_deref()?, now).err()?;
+        Some(format!(
+            "In rollout.windows, {error}. Correct it. Until then certificates are still renewed, and a workload is restarted only when its certificate is about to expire."
+        ))
+    }
 }
 
 impl Default for Rollout {
@@ -34,6 +58,9 @@ impl Default for Rollout {
             on_trust_change: Policy::Restart,
             max_concurrent: 1,
             overrides: Vec::new(),
+            verify: true,
+            reload_timeout: GoDuration::from_hours(2),
+            windows: None,
         }
     }
 }
@@ -115,22 +142,36 @@ pub struct WorkloadsStatus {
     /// The workloads that still have a pod with older material, each as `<kind> <namespace>/<name>`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub waiting_for: Vec<String>,
+    /// The first of those that is held up, and by what, in a few words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_up: Option<String>,
     /// The workloads that were rolled and did not become ready. They hold up the others in their namespace. Also those
-    /// that can't be rolled, and whose certificate is about to expire.
+    /// that can't be rolled and whose certificate is about to expire, and those that are stale after a restart.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stuck: Vec<String>,
     /// The consumers that want pods and have none ready, other than during a healthy restart.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unavailable: Vec<String>,
-    /// What each Secret and bundle last held and when that changed. Pods are compared with it.
+    /// Internal: what each Secret and bundle last held and when that changed. Pods are compared with it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub material: Vec<MaterialRecord>,
-    /// The workloads that are rolling, or waiting for their turn.
+    /// Internal: the workloads that are rolling, or waiting for their turn.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rollouts: Vec<RolloutRecord>,
+    /// Internal: the workloads with pods that were seen to serve or trust older material.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stale: Vec<StaleRecord>,
+    /// When the next window opens. Present while that is all that the workloads wait for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_window: Option<Timestamp>,
 }
 
 impl WorkloadsStatus {
+    /// Whether any pod was seen to serve or trust older material.
+    pub fn has_stale_pods(&self) -> bool {
+        self.stale.iter().any(|record| !record.pods.is_empty())
+    }
+
     /// Since when every consumer has run the bundle with this digest, if they all do.
     pub fn runs_bundle_since(&self, bundle_sha256: &str) -> Option<Timestamp> {
         self.bundle_since
@@ -208,6 +249,15 @@ pub struct Version {
     /// When the leaf that it replaced has a tenth of its life left.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaced_urgent_at: Option<Timestamp>,
+    /// When the leaf that it replaced expires.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaced_not_after: Option<Timestamp>,
+    /// When a leaf expires, or a CA of its chain if that is sooner.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_after: Option<Timestamp>,
+    /// Digests of the last leaves before it, which tell an old certificate of ours from someone else's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<String>,
     /// True while something else is in its place, which is not rolled out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub displaced: Option<bool>,
@@ -255,6 +305,9 @@ pub struct RolloutRecord {
     /// When it stops waiting for its turn, because its leaf has a tenth of its life left.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub urgent_at: Option<Timestamp>,
+    /// When that leaf expires.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_after: Option<Timestamp>,
     /// Absent while it waits for its turn.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub started: Option<RolloutStart>,

@@ -1,11 +1,16 @@
 //! Who gets an identity. Each function takes a site's record and says what it becomes.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use pki::Certificate;
 use protocol::wire::{TrustReport, code};
-use shared_api::hub::{SiteEnrollmentSpec as Record, SiteInvite, SiteReport, SiteState};
+use shared_api::hub::{
+    Serials, SiteEnrollmentSpec as Record, SiteInvite, SiteReport, SiteState, WorkloadReport,
+};
 
-use crate::{invite, tokens};
+use crate::{invite, serials, tokens};
+
+/// A site's last contact is recorded once in this time, however often it calls.
+pub const CONTACT_INTERVAL: SignedDuration = SignedDuration::from_hours(1);
 
 /// A request that is not served.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +42,11 @@ impl Refusal {
         }
     }
 
+    /// Whether the same request may be served in a moment.
+    pub fn is_temporary(self) -> bool {
+        [code::BUSY, code::RATE_LIMITED].contains(&self.code)
+    }
+
     pub const fn identity(message: &'static str) -> Self {
         Self::new(403, code::IDENTITY_REFUSED, message)
     }
@@ -49,6 +59,8 @@ pub struct Caller {
     pub issued_at: Timestamp,
     pub leaf_sha256: String,
     pub issuer_sha256: String,
+    pub serial: String,
+    pub not_after: Timestamp,
 }
 
 impl Caller {
@@ -58,7 +70,33 @@ impl Caller {
             issued_at: leaf.issued_at(),
             leaf_sha256: leaf.fingerprint().into(),
             issuer_sha256: issuer.fingerprint().into(),
+            serial: leaf.serial(),
+            not_after: leaf.not_after(),
         }
+    }
+
+    /// Puts its serial number on the record, which lacks it after an upgrade or a restore, and at its issuance.
+    pub fn record_serial(&self, record: &mut Record, now: Timestamp) {
+        if record
+            .serials
+            .iter()
+            .any(|it| it.first.as_ref() == Some(&self.serial))
+        {
+            return;
+        }
+        let is_only_identity =
+            record.previous_key_sha256.is_none() && record.issued_at == self.issued_at;
+        if !is_only_identity {
+            record.serials = serials::of_identities(record);
+        }
+        let range = Serials {
+            issuer_sha256: self.issuer_sha256.clone(),
+            first: Some(self.serial.clone()),
+            count: 1,
+            not_after: self.not_after,
+            revoked: None,
+        };
+        serials::add(&mut record.serials, range, now);
     }
 }
 
@@ -95,12 +133,28 @@ pub fn enroll(
             "this name is enrolled; it needs an invite with replace",
         )),
         Some(record) if has_had(record, key) => Err(Refusal::KEY_REUSED),
-        _ => Ok(Record {
-            token_sha256: token.into(),
-            key_sha256: key.into(),
-            enrolled_at: now,
-            ..Record::default()
-        }),
+        _ => {
+            let earlier = record.cloned().unwrap_or_default();
+            let granted = Some(&invite.spec.allowed_names).filter(|names| !names.is_empty());
+            Ok(Record {
+                token_sha256: token.into(),
+                key_sha256: key.into(),
+                enrolled_at: now,
+                allowed_names: granted.unwrap_or(&earlier.allowed_names).clone(),
+                serials: serials::carried_over(&earlier, serials::of_identities(&earlier)),
+                workload_serials: serials::carried_over(&earlier, earlier.workload_serials.clone()),
+                ..Record::default()
+            })
+        }
+    }
+}
+
+/// Lets the caller have workload certificates.
+pub fn workloads(record: &Record, caller: &Caller, now: Timestamp) -> Result<(), Refusal> {
+    match standing(record, caller)? {
+        Standing::Stale => Err(Refusal::STALE_KEY),
+        _ if now > caller.not_after => Err(Refusal::identity("the identity has expired")),
+        Standing::Current | Standing::Previous => Ok(()),
     }
 }
 
@@ -133,8 +187,26 @@ pub fn report(
     let mut record = record.clone();
     match standing(&record, caller)? {
         Standing::Stale => return Err(Refusal::STALE_KEY),
-        Standing::Current => record.issuer_sha256.clone_from(&caller.issuer_sha256),
+        Standing::Current => {
+            caller.record_serial(&mut record, now);
+            record.issuer_sha256.clone_from(&caller.issuer_sha256);
+        }
         Standing::Previous => {}
+    }
+    let stage_since = record.workload_report.as_ref().map(|it| it.stage_since);
+    if stage_since != reported.workload_stage_since {
+        record.workload_report = reported
+            .workload_stage_since
+            .map(|stage_since| WorkloadReport {
+                stage_since,
+                at: now,
+            });
+    }
+    if record
+        .last_contact_at
+        .is_none_or(|last| now.duration_since(last) >= CONTACT_INTERVAL)
+    {
+        record.last_contact_at = Some(shared_api::whole_second(now));
     }
     let before = record.report.clone().unwrap_or_default();
     let issuer = if reported.leaf_sha256 == caller.leaf_sha256 {
@@ -212,6 +284,8 @@ mod tests {
             issued_at: at(issued),
             leaf_sha256: "leaf".into(),
             issuer_sha256: "ca".into(),
+            serial: format!("{issued:04}"),
+            not_after: at(99_999),
         }
     }
 
@@ -256,6 +330,7 @@ mod tests {
         let reported = |leaf: &str| TrustReport {
             held_sha256: "bundle".into(),
             leaf_sha256: leaf.into(),
+            workload_stage_since: None,
         };
         let lagging = report(
             &record(SiteState::Active),
@@ -271,5 +346,30 @@ mod tests {
             report(&current, &caller("k3", 300), &reported("leaf"), at(3)).unwrap(),
             current
         );
+        let later = report(&current, &caller("k3", 300), &reported("leaf"), at(3601)).unwrap();
+        assert_eq!(later.last_contact_at, Some(at(3601)));
+    }
+
+    #[test]
+    fn an_older_record_learns_the_serial_in_use_and_knows_if_another_is_missing() {
+        for (previous, expected) in [
+            (None, &[Some("0300")][..]),
+            (Some("k2"), &[None, Some("0300")]),
+        ] {
+            let mut record = Record {
+                previous_key_sha256: previous.map(Into::into),
+                issuer_sha256: "ca".into(),
+                not_after: at(99_999),
+                ..record(SiteState::Active)
+            };
+            caller("k3", 300).record_serial(&mut record, at(400));
+            assert!(
+                record
+                    .serials
+                    .iter()
+                    .map(|it| it.first.as_deref())
+                    .eq(expected.iter().copied())
+            );
+        }
     }
 }

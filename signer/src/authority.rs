@@ -7,14 +7,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use pki::{Authorities, Authority, Bundle, Ca, Site};
+use pki::{Authorities, Authority, Bundle, Ca, SigningCa, Site};
 use shared_api::hub::{SiteEnrollment, SiteState};
 use shared_api::names::key;
 use shared_api::reasons::hub::Authority as Reason;
 use shared_api::{MetadataExt, SecretData};
 use tls_secrets::TlsSecret;
 
-use self::chain::SigningCa;
 use self::review::{Reviewer, Reviews};
 use crate::Flags;
 
@@ -30,6 +29,8 @@ pub struct Snapshot {
     pub existing: Option<Arc<Secret>>,
     /// The signer's own CA, from before `--existing-ca-secret` was set.
     pub previous_own_ca: Option<Arc<Secret>>,
+    /// The Secret of GridCA `workloads`.
+    pub workloads_secret: Option<Arc<Secret>>,
     pub records: Vec<Arc<SiteEnrollment>>,
 }
 
@@ -120,7 +121,8 @@ impl Snapshot {
             .unwrap_or_default()
     }
 
-    fn secret(&self) -> Option<&Secret> {
+    /// The Secret that the CAs are read from.
+    pub fn secret(&self) -> Option<&Secret> {
         self.ca_secret
             .as_deref()
             .or(self.previous_own_ca.as_deref())

@@ -1,18 +1,14 @@
 //! The signer's settings.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU32;
 
 use anyhow::ensure;
 use clap::{ArgAction, Args};
 use shared_api::GoDuration;
 use shared_api::config::SignerUrl;
 use shared_api::grid::DEFAULT_TRUST_DOMAIN;
-
-/// The signer's own CA.
-pub const OWN_CA: &str = "grid-signer-ca";
-
-/// The signer's copy of `--existing-ca-secret`. The old key must go on signing after its owner has replaced it.
-const CA_IN_USE: &str = "grid-signer-ca-in-use";
+use shared_api::hub::{CA_IN_USE_SECRET, CA_SECRET};
 
 #[derive(Args, Clone, Debug)]
 pub struct Flags {
@@ -59,6 +55,22 @@ pub struct Flags {
     /// A Secret with the CA to sign with, in `tls.crt` and `tls.key` [default: the signer makes one]
     #[arg(long)]
     pub existing_ca_secret: Option<String>,
+
+    /// Whether sites can have their workloads' certificates signed
+    #[arg(long, default_value_t = false, action = ArgAction::Set)]
+    pub workload_certificates: bool,
+
+    /// The longest that a workload's certificate is valid, whatever its site asks for
+    #[arg(long, default_value = "2160h")]
+    pub workload_max_validity: GoDuration,
+
+    /// How many of them one site may ask one replica for at once
+    #[arg(long, default_value = "2000")]
+    pub workload_burst: NonZeroU32,
+
+    /// And how many in a minute after that
+    #[arg(long, default_value = "600")]
+    pub workload_per_minute: NonZeroU32,
 }
 
 impl Flags {
@@ -67,6 +79,7 @@ impl Flags {
         for (flag, lifetime) in [
             ("--identity-validity", self.identity_validity),
             ("--ca-validity", self.ca_validity),
+            ("--workload-max-validity", self.workload_max_validity),
         ] {
             ensure!(
                 lifetime >= GoDuration::SHORTEST_LIFETIME,
@@ -82,9 +95,15 @@ impl Flags {
             "--trust-domain must be a lower-case DNS name"
         );
         ensure!(
-            self.existing_ca_secret.as_deref() != Some(CA_IN_USE),
-            "{CA_IN_USE} is the name of the signer's copy"
+            self.existing_ca_secret.as_deref() != Some(CA_IN_USE_SECRET),
+            "{CA_IN_USE_SECRET} is the name of the signer's copy"
         );
+        for name in &self.server_names {
+            ensure!(
+                pki::is_dns_name(name) || name.parse::<IpAddr>().is_ok(),
+                "--server-names: {name:?} is no DNS name and no address"
+            );
+        }
         self.url
             .confine(&self.trust_domain, &[])
             .map_err(|problem| anyhow::anyhow!("--url: {problem}"))
@@ -93,9 +112,9 @@ impl Flags {
     /// The Secret with the CAs and the stage of their rotation.
     pub(crate) fn ca_secret(&self) -> &'static str {
         if self.existing_ca_secret.is_some() {
-            CA_IN_USE
+            CA_IN_USE_SECRET
         } else {
-            OWN_CA
+            CA_SECRET
         }
     }
 

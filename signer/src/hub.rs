@@ -1,19 +1,20 @@
 //! What every replica watches.
 
 use std::future::ready;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use futures::{Stream, StreamExt, stream};
 use k8s_openapi::api::core::v1::Secret;
 use operator::{Manager, Reflector, Watch};
-use shared_api::hub::{GRID_CA, GridCA, SiteEnrollment, SiteInvite};
+use shared_api::hub::{CA_SECRET, GridCA, SiteEnrollment, SiteInvite, WORKLOADS_CA_SECRET};
 use tokio::sync::watch;
 
 use crate::authority::Snapshot;
-use crate::flags::{Flags, OWN_CA};
+use crate::flags::Flags;
 use crate::routes::Requests;
 use crate::serving::Serving;
 use crate::tokens::Tokens;
+use crate::workloads::allowance::Allowances;
 
 /// The hub's objects, as one replica sees them.
 pub struct Hub {
@@ -21,15 +22,17 @@ pub struct Hub {
     pub flags: Flags,
     pub invites: Reflector<SiteInvite>,
     pub records: Reflector<SiteEnrollment>,
-    pub grid_ca: Reflector<GridCA>,
+    pub grid_cas: Reflector<GridCA>,
     pub ca_secret: Reflector<Secret>,
+    pub workloads_secret: Reflector<Secret>,
     /// These two only with `--existing-ca-secret`: that Secret, and the signer's own from before.
     existing_secret: Option<Reflector<Secret>>,
     earlier_secret: Option<Reflector<Secret>>,
     pub tokens: Tokens,
     pub serving: Mutex<Serving>,
-    /// Fires when the CAs that sites are to trust have changed.
-    pub bundle_changed: watch::Sender<()>,
+    pub allowances: Allowances,
+    /// Fires when the CAs, their roles or their CRLs have changed.
+    pub cas_changed: watch::Sender<()>,
     pub requests: Requests,
 }
 
@@ -37,17 +40,18 @@ impl Hub {
     /// Starts the watches, and returns once each has listed.
     pub async fn start(manager: &Manager, flags: Flags) -> Self {
         let secret = |name| Reflector::start(Watch::own_namespace(manager).named(name));
-        let (invites, records, grid_ca, ca_secret) = tokio::join!(
+        let (invites, records, grid_cas, ca_secret, workloads_secret) = tokio::join!(
             Reflector::start(Watch::own_namespace(manager)),
             Reflector::start(Watch::own_namespace(manager)),
-            Reflector::start(Watch::own_namespace(manager).named(GRID_CA)),
+            Reflector::start(Watch::own_namespace(manager)),
             secret(flags.ca_secret()),
+            secret(WORKLOADS_CA_SECRET),
         );
         let mut existing_secret = None;
         let mut earlier_secret = None;
         if let Some(name) = &flags.existing_ca_secret {
             existing_secret = Some(secret(name).await);
-            earlier_secret = Some(secret(OWN_CA).await);
+            earlier_secret = Some(secret(CA_SECRET).await);
         }
         Self {
             manager: manager.clone(),
@@ -55,12 +59,14 @@ impl Hub {
             flags,
             invites,
             records,
-            grid_ca,
+            grid_cas,
             ca_secret,
+            workloads_secret,
+            allowances: Allowances::default(),
             existing_secret,
             earlier_secret,
             serving: Mutex::default(),
-            bundle_changed: watch::Sender::new(()),
+            cas_changed: watch::Sender::new(()),
             requests: Requests::register(manager),
         }
     }
@@ -74,6 +80,7 @@ impl Hub {
             ca_secret: only(&self.ca_secret),
             existing: self.existing_secret.as_ref().and_then(only),
             previous_own_ca: self.earlier_secret.as_ref().and_then(only),
+            workloads_secret: only(&self.workloads_secret),
             records,
         }
     }
@@ -82,6 +89,7 @@ impl Hub {
     pub fn authority_changes(&self) -> impl Stream<Item = ()> + use<> {
         let secrets = [
             Some(&self.ca_secret),
+            Some(&self.workloads_secret),
             self.existing_secret.as_ref(),
             self.earlier_secret.as_ref(),
         ];
@@ -92,8 +100,15 @@ impl Hub {
                 .map(|it| it.any_change().boxed()),
         );
         let issuers = self.records.changes().filter_map(|change| {
-            let old = change.old.as_ref().map(|record| &record.spec.issuer_sha256);
-            let new = change.new.as_ref().map(|record| &record.spec.issuer_sha256);
+            let issuers = |site: &Option<Arc<SiteEnrollment>>| {
+                let record = &site.as_ref()?.spec;
+                let last = record
+                    .workload_serials
+                    .last()
+                    .map(|range| range.issuer_sha256.clone());
+                Some((record.issuer_sha256.clone(), last))
+            };
+            let (old, new) = (issuers(&change.old), issuers(&change.new));
             ready((old != new).then_some(()))
         });
         stream::select(secrets, issuers)

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Resource;
 use kube::api::ObjectMeta;
 use shared_api::ConditionType::{Ready, Redeemed};
-use shared_api::hub::{SiteEnrollment, SiteInvite, SiteInviteStatus};
+use shared_api::hub::{SiteEnrollment, SiteInvite, SiteInviteStatus, invite_secret_name};
 use shared_api::names::{key, label};
 use shared_api::reasons::hub::Invite as Reason;
 use shared_api::status::{InviteFields, StatusPatch};
@@ -36,10 +36,6 @@ pub enum Plan {
     Report(StatusPatch<InviteFields>, Option<Timestamp>),
 }
 
-pub fn secret_name(site: &str) -> String {
-    format!("grid-invite-{site}")
-}
-
 /// Whether its token may still admit a key.
 pub fn is_usable(invite: &SiteInvite, now: Timestamp) -> bool {
     let is_open = |status: &SiteInviteStatus| {
@@ -57,7 +53,7 @@ pub fn decide(snapshot: &Snapshot<'_>, now: Timestamp) -> Result<Plan, pki::Erro
     } = *snapshot;
     let namespace = invite.metadata.namespace.as_deref().unwrap_or_default();
     let site = invite.metadata.name.as_deref().unwrap_or_default();
-    let name = secret_name(site);
+    let name = invite_secret_name(site);
     let owner = Owner::of(invite);
     let mut status = invite.status.clone().unwrap_or_default();
     let waits = |reason, message: String| {
@@ -132,11 +128,10 @@ pub fn decide(snapshot: &Snapshot<'_>, now: Timestamp) -> Result<Plan, pki::Erro
     let redeemed = is_redeemed(&status)
         || record.is_some_and(|site| Some(&site.spec.token_sha256) == status.token_sha256.as_ref());
     let end = status.expires_at.unwrap_or_default();
+    // The signer's certificate and the identity both come from the CA that signs.
     let is_pinned = |issuer: &ActiveCa| {
-        issuer
-            .issuing_cas
-            .iter()
-            .any(|ca| status.ca_sha256.iter().any(|pin| pin == ca.fingerprint()))
+        let signing = issuer.signing.ca.certificate().fingerprint();
+        status.ca_sha256.iter().any(|pin| pin == signing)
     };
     let again = "Delete the invite and make another.";
     let ready = if redeemed {
@@ -155,7 +150,7 @@ pub fn decide(snapshot: &Snapshot<'_>, now: Timestamp) -> Result<Plan, pki::Erro
         DesiredCondition::new_false(
             Ready,
             Reason::Expired,
-            format!("The CA in its join.yaml is no longer the grid's. {again}"),
+            format!("The CA in its join.yaml no longer signs. {again}"),
         )
     } else {
         DesiredCondition::new_true(
@@ -214,9 +209,15 @@ fn fill(
             key::CA_CRT,
             &ca_set,
         ),
-        manifest(&secret_name(site), label::SITE, site, key::TOKEN, &token),
+        manifest(
+            &invite_secret_name(site),
+            label::SITE,
+            site,
+            key::TOKEN,
+            &token,
+        ),
     ];
-    secret.put("join.yaml", join.join("---\n"));
+    secret.put(key::JOIN, join.join("---\n"));
     secret.put(key::TOKEN, token);
     secret.put(key::CA_CRT, ca_set);
     secret.set_annotation(EXPIRES_AT, Some(&end.to_string()));

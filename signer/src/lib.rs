@@ -10,11 +10,14 @@ mod flags;
 mod hub;
 mod invite;
 mod record;
+mod revocation;
 mod rotation;
 mod routes;
+mod serials;
 mod server;
 mod serving;
 mod tokens;
+mod workloads;
 
 use std::sync::Arc;
 

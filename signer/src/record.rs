@@ -1,10 +1,25 @@
 //! How an enrolled site stands, as far as the hub can tell.
 
 use jiff::{SignedDuration, Timestamp};
-use shared_api::ConditionType::{Ready, RotationOnSchedule};
-use shared_api::hub::{SiteEnrollmentSpec as Record, SiteState};
+use shared_api::ConditionType::{Ready, RevocationPublished, RotationOnSchedule, TrustCurrent};
+use shared_api::hub::{GRID_CA, SiteEnrollmentSpec as Record, SiteState, WORKLOADS_CA};
 use shared_api::reasons::hub::Site as Reason;
 use shared_api::{DesiredCondition, earliest_after};
+
+use crate::admit::CONTACT_INTERVAL;
+use crate::revocation::{Listing, Published};
+use crate::serials;
+use crate::serving::ActiveCa;
+
+/// What a record is compared with.
+#[derive(Default)]
+pub struct Grid<'a> {
+    pub renewal_grace: SignedDuration,
+    pub trust_check_interval: SignedDuration,
+    /// These two are absent while the signer has no such CA.
+    pub ca: Option<&'a ActiveCa>,
+    pub workload_crls: Option<&'a Published>,
+}
 
 /// When the site counts as late: it was due with a third of its identity's life left, and now a quarter is.
 pub fn late_at(record: &Record) -> Timestamp {
@@ -26,9 +41,16 @@ pub fn lapses_at(record: &Record, grace: SignedDuration) -> Timestamp {
 pub fn decide(
     site: &str,
     record: &Record,
-    grace: SignedDuration,
+    grid: &Grid<'_>,
     now: Timestamp,
-) -> ([DesiredCondition; 2], Option<Timestamp>) {
+) -> (Vec<DesiredCondition>, Option<Timestamp>) {
+    let grace = grid.renewal_grace;
+    let is_retired = |grid: &ActiveCa| {
+        !grid
+            .issuing_cas
+            .iter()
+            .any(|ca| ca.fingerprint() == record.issuer_sha256)
+    };
     let replace = "Invite it again with replace: true.";
     let end = record.not_after;
     let ready = match record.state {
@@ -40,7 +62,16 @@ pub fn decide(
         SiteState::Revoked => DesiredCondition::new_false(
             Ready,
             Reason::Revoked,
-            format!("Site {site} is revoked. Peers accept its identity until {end}."),
+            format!(
+                "Site {site} is revoked. See RevocationPublished. Peers that read no CRL accept its identity until {end}."
+            ),
+        ),
+        SiteState::Active if grid.ca.is_some_and(is_retired) => DesiredCondition::new_false(
+            Ready,
+            Reason::CaRetired,
+            format!(
+                "The identity of site {site} is from a CA that has been retired, so its peers refuse it. {replace}"
+            ),
         ),
         SiteState::Active if now >= end => {
             let until = lapses_at(record, grace);
@@ -69,10 +100,108 @@ pub fn decide(
         ),
         false => DesiredCondition::new_true(RotationOnSchedule, "No renewal is overdue."),
     };
+    let mut conditions = vec![ready, schedule];
+    conditions.extend(trust(record, grid, now));
+    conditions.extend(revocation(record, grid, now));
+    let ranges = record.serials.iter().chain(&record.workload_serials);
+    let times = [late_at(record), end, lapses_at(record, grace)]
+        .into_iter()
+        .chain(silent_at(record, grid));
     (
-        [ready, schedule],
-        earliest_after(now, [late_at(record), end, lapses_at(record, grace)]),
+        conditions,
+        earliest_after(now, times.chain(ranges.map(|range| range.not_after))),
     )
+}
+
+/// When it has missed three trust checks, for all that its record tells.
+fn silent_at(record: &Record, grid: &Grid<'_>) -> Option<Timestamp> {
+    record
+        .last_contact_at?
+        .checked_add(CONTACT_INTERVAL + grid.trust_check_interval * 3)
+        .ok()
+}
+
+fn trust(record: &Record, grid: &Grid<'_>, now: Timestamp) -> Option<DesiredCondition> {
+    let ca = grid.ca.filter(|_| record.state != SiteState::Revoked)?;
+    let unknown = || {
+        DesiredCondition::new_unknown(
+            TrustCurrent,
+            Reason::NoReport,
+            "The site has not said which CAs its workloads run.",
+        )
+    };
+    let Some(report) = &record.report else {
+        return Some(unknown());
+    };
+    let last = record.last_contact_at.unwrap_or(report.at);
+    Some(
+        if !report.held_sha256.is_empty() && report.held_sha256 != ca.bundle_sha256 {
+            let message = format!(
+                "Its workloads don't run the grid's present CAs. Its last contact on record was at {last}."
+            );
+            DesiredCondition::new_false(TrustCurrent, Reason::Behind, message)
+        } else if silent_at(record, grid).is_some_and(|time| now >= time) {
+            let message = format!(
+                "Its last contact on record was at {last}. Check that it can reach the signer."
+            );
+            DesiredCondition::new_false(TrustCurrent, Reason::Silent, message)
+        } else if report.held_sha256.is_empty() || record.last_contact_at.is_none() {
+            unknown()
+        } else {
+            DesiredCondition::new_true(TrustCurrent, "Its workloads run the grid's present CAs.")
+        },
+    )
+}
+
+fn revocation(record: &Record, grid: &Grid<'_>, now: Timestamp) -> Option<DesiredCondition> {
+    let lists = [
+        (
+            GRID_CA,
+            grid.ca.map(|ca| &ca.crls),
+            serials::of_identities(record),
+        ),
+        (
+            WORKLOADS_CA,
+            grid.workload_crls,
+            record.workload_serials.clone(),
+        ),
+    ];
+    let mut is_revoked = record.state == SiteState::Revoked;
+    let mut is_pending = false;
+    let mut unlisted = Vec::new();
+    for (name, crls, ranges) in lists {
+        let mut ranges = serials::revoked(record, ranges, now);
+        is_revoked |= !ranges.is_empty();
+        ranges.sort_by_key(|range| std::cmp::Reverse(range.not_after));
+        for range in ranges {
+            match crls.map_or(Listing::Impossible("the signer lacks its CA"), |crls| {
+                crls.listing(&range)
+            }) {
+                Listing::Listed => {}
+                Listing::Pending => is_pending = true,
+                Listing::Impossible(cause) => {
+                    let end = range.not_after;
+                    unlisted.push(format!("A certificate that may be valid until {end} can't be listed: {cause}. Rotate GridCA {name}."));
+                    break;
+                }
+            }
+        }
+    }
+    let condition = if !unlisted.is_empty() {
+        DesiredCondition::new_false(RevocationPublished, Reason::NotListed, unlisted.join(" "))
+    } else if is_pending {
+        DesiredCondition::new_false(
+            RevocationPublished,
+            Reason::Publishing,
+            "The CRL is about to be signed.",
+        )
+    } else {
+        DesiredCondition::new_true(
+            RevocationPublished,
+            "Every revoked certificate that peers would accept is on a CRL.",
+        )
+    };
+    is_revoked.then_some(condition)
 }
 
 #[cfg(test)]
@@ -121,9 +250,12 @@ mod tests {
                 not_after: hour(100),
                 ..Record::default()
             };
-            let (conditions, time) =
-                decide("east", &record, SignedDuration::from_hours(10), hour(now));
-            assert_eq!(conditions.map(|it| it.reason), reasons);
+            let grid = Grid {
+                renewal_grace: SignedDuration::from_hours(10),
+                ..Grid::default()
+            };
+            let (conditions, time) = decide("east", &record, &grid, hour(now));
+            assert_eq!([&conditions[0].reason, &conditions[1].reason], reasons);
             assert_eq!(time, next.map(hour));
         }
     }

@@ -5,31 +5,120 @@ mod tests;
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use pki::rotation::{Gate, Stage};
-use pki::{Authorities, Authority, Bundle, KeyAlgorithm, schedule};
+use pki::{Authorities, Authority, Bundle, KeyAlgorithm, SigningCa, schedule};
 use shared_api::ConditionType::{Progressing, Ready};
 use shared_api::hub::{GridCA, SiteInvite, SiteState};
-use shared_api::names;
-use shared_api::reasons::hub::HubEvent;
+use shared_api::names::{self, key};
+use shared_api::reasons::hub::{Authority as Reason, HubEvent};
 use shared_api::reasons::rollup::Summary;
 use shared_api::status::{GridCaFields, StatusPatch};
 use shared_api::{
-    ConditionStatus, DesiredCondition, Event, MetadataExt, SecretData, earliest_after, new_secret,
+    Condition, ConditionStatus, DesiredCondition, Event, MetadataExt, SecretData, earliest_after,
+    new_secret,
 };
 use tls_secrets::{Owner, TlsSecret, rotation};
 
 use crate::authority::{CaError, GridCas, PARENTS, RETIRED, Snapshot, chain};
-use crate::{Flags, invite, record, serving};
+use crate::{Flags, invite, record, revocation, serials, serving};
 
 const NOT_OURS: &str = "The signer did not make this CA, and never replaces it. Name its successor in existingCaSecret.";
+
+/// How long a CA's Secret must have been gone before a new one is made.
+const RESTORE_TIME: SignedDuration = SignedDuration::from_secs(10);
 
 pub enum Plan {
     /// The Events follow the write, and status waits for the next reconcile.
     Save(Box<Secret>, Vec<Event>),
     /// With when to look again.
     Report(Box<StatusPatch<GridCaFields>>, Option<Timestamp>),
+}
+
+impl Plan {
+    pub fn unready(error: CaError, time: Option<Timestamp>) -> Self {
+        let patch = StatusPatch {
+            conditions: vec![unready(error)],
+            fields: GridCaFields::default(),
+        };
+        Self::Report(patch.into(), time)
+    }
+
+    /// The status of CAs that are stored.
+    pub fn report(
+        object: &GridCA,
+        ready: DesiredCondition,
+        ca_set: &Authorities,
+        step: &rotation::Step,
+        not_after: Option<Timestamp>,
+        time: Option<Timestamp>,
+        now: Timestamp,
+    ) -> Self {
+        let existing = object
+            .status
+            .as_ref()
+            .and_then(|status| status.ca_rotation.as_ref());
+        let status = rotation::status(ca_set, step, existing, now);
+        let progressing = match ca_set.state.stage {
+            Stage::Stable => DesiredCondition::new_false(
+                Progressing,
+                Summary::AsExpected,
+                "No rotation is under way.",
+            ),
+            _ => DesiredCondition::new(
+                Progressing,
+                ConditionStatus::True,
+                Summary::RotatingCa,
+                status.to_string(),
+            ),
+        };
+        let signing = ca_set.signing.signer.as_ref();
+        let patch = StatusPatch {
+            conditions: vec![ready, progressing],
+            fields: GridCaFields {
+                sha256: signing.map(|ca| ca.certificate().fingerprint().to_owned()),
+                not_after,
+                ca_rotation: Some(status),
+            },
+        };
+        Self::Report(patch.into(), time)
+    }
+}
+
+/// The plan while a Secret that has just been deleted may be on its way back, as with `kubectl replace --force`.
+pub fn pause_before_new_ca(object: &GridCA, secret: &str, now: Timestamp) -> Option<Plan> {
+    let ready = Condition::find(&object.status.as_ref()?.conditions, Ready)?;
+    let gone_at = if ready.is_true() {
+        now
+    } else {
+        ready.last_transition_time
+    };
+    let end = gone_at
+        .checked_add(RESTORE_TIME)
+        .ok()
+        .filter(|end| now < *end)?;
+    let message =
+        format!("Secret {secret} is gone. Unless it is restored, a new CA is made in ten seconds.");
+    Some(Plan::unready(
+        CaError(Reason::CaMissing, message),
+        Some(end),
+    ))
+}
+
+/// Notes CAs that have left the bundle, by their fingerprints.
+pub fn record_retired<'a>(secret: &mut Secret, retired: impl Iterator<Item = &'a str>) {
+    let mut all: Vec<_> = retired.map(String::from).collect();
+    all.extend(
+        secret
+            .annotation(RETIRED)
+            .unwrap_or_default()
+            .split_whitespace()
+            .map(String::from),
+    );
+    all.truncate(32);
+    let all = all.join(" ");
+    secret.set_annotation(RETIRED, Some(all.as_str()).filter(|it| !it.is_empty()));
 }
 
 pub fn decide(
@@ -41,16 +130,7 @@ pub fn decide(
 ) -> Result<Plan, pki::Error> {
     let grid_cas = match snapshot.validate(flags, now) {
         Ok(grid_cas) => grid_cas,
-        Err(error) => {
-            let patch = StatusPatch {
-                conditions: vec![unready(error)],
-                fields: GridCaFields::default(),
-            };
-            return Ok(Plan::Report(
-                patch.into(),
-                earliest_after(now, snapshot.dates()),
-            ));
-        }
+        Err(error) => return Ok(Plan::unready(error, earliest_after(now, snapshot.dates()))),
     };
     let successor = || match &grid_cas.existing {
         Some(ca) => Ok(Authority::from(ca.clone())),
@@ -64,6 +144,9 @@ pub fn decide(
     let mut events = Vec::new();
     let mut ca_set = match grid_cas.ca_set.clone() {
         Some(ca_set) => ca_set,
+        None if let Some(plan) = pause_before_new_ca(object, flags.ca_secret(), now) => {
+            return Ok(plan);
+        }
         None => {
             let message = format!("Made the grid's CA. Back up Secret {}.", flags.ca_secret());
             events.push(Event::normal(HubEvent::CaCreated, message));
@@ -78,7 +161,7 @@ pub fn decide(
         .signer
         .as_ref()
         .map(|ca| grid_cas.reviews.signing(ca));
-    let first_to_expire = signing.as_ref().map(|ca| chain::first_to_expire(&ca.chain));
+    let first_to_expire = signing.as_ref().map(SigningCa::first_to_expire);
     let request_refusal = request_refusal(&ca_set, flags);
     let is_wanted = |ca: &Authority| grid_cas.existing.is_none() || ca.signer == grid_cas.existing;
     let is_unusable = |ca: &Authority| ca.signer.iter().any(|ca| grid_cas.reviews.is_unusable(ca));
@@ -91,6 +174,7 @@ pub fn decide(
         trusting_deadline: first_to_expire.map(schedule::tenth_left),
         gate: waiting.gate,
         waiting_for: waiting.late,
+        abort_refusal: None,
         request_refusal,
         // A CA that turns out to be unusable during `Trusting` must not begin to sign.
         is_paused: ca_set
@@ -101,45 +185,25 @@ pub fn decide(
         successor: &successor,
     };
     let step = rotation::advance(object, &mut ca_set, inputs)?;
-    let secret = ca_secret(flags, object, snapshot, &grid_cas, &ca_set, &before);
+    let mut secret = ca_secret(flags, object, snapshot, &grid_cas, &ca_set, &before);
+    let records = snapshot.records.iter().map(|site| &site.spec);
+    let revoked: Vec<_> = records
+        .flat_map(|record| serials::revoked(record, serials::of_identities(record), now))
+        .collect();
+    revocation::put_crls(&mut secret, &ca_set, &revoked, now)?;
     if snapshot.ca_secret.as_deref() != Some(&secret) {
         events.extend(step.events);
         return Ok(Plan::Save(secret.into(), events));
     }
 
-    let existing = object
-        .status
-        .as_ref()
-        .and_then(|status| status.ca_rotation.as_ref());
-    let status = rotation::status(&ca_set, &step, existing, now);
-    let progressing = match ca_set.state.stage {
-        Stage::Stable => DesiredCondition::new_false(
-            Progressing,
-            Summary::AsExpected,
-            "No rotation is under way.",
-        ),
-        _ => DesiredCondition::new(
-            Progressing,
-            ConditionStatus::True,
-            Summary::RotatingCa,
-            status.to_string(),
-        ),
-    };
-    let not_after = signing.as_ref().map(chain::SigningCa::not_after);
-    let patch = StatusPatch {
-        conditions: vec![ready(&ca_set, &grid_cas, flags, snapshot, now), progressing],
-        fields: GridCaFields {
-            sha256: signing.map(|it| it.ca.certificate().fingerprint().to_owned()),
-            not_after,
-            ca_rotation: Some(status),
-        },
-    };
+    let not_after = signing.as_ref().map(SigningCa::not_after);
     let times = [step.progress.wake_at, waiting.changes_at, not_after]
         .into_iter()
         .flatten();
-    Ok(Plan::Report(
-        patch.into(),
-        earliest_after(now, times.chain(snapshot.dates())),
+    let time = earliest_after(now, times.chain(snapshot.dates()));
+    let ready = ready(&ca_set, &grid_cas, flags, snapshot, now);
+    Ok(Plan::report(
+        object, ready, &ca_set, &step, not_after, time, now,
     ))
 }
 
@@ -167,6 +231,10 @@ fn ca_secret(
     let existing = snapshot.ca_secret.as_deref();
     let blank = || new_secret(namespace, flags.ca_secret(), names::TLS_SECRET_TYPE);
     let mut secret = existing.cloned().unwrap_or_else(blank);
+    // The move to an existingCaSecret takes the revocations along.
+    if let (None, Some(earlier)) = (existing, &snapshot.previous_own_ca) {
+        secret.put(key::CA_CRL, earlier.bytes(key::CA_CRL));
+    }
     Owner::of(object).claim(&mut secret);
     if ca_set.state.stage != Stage::Stable {
         keep_foreign_key(&mut secret, flags);
@@ -181,15 +249,7 @@ fn ca_secret(
         .iter()
         .filter(|ca| !after.contains(ca))
         .map(|ca| ca.fingerprint());
-    let earlier = existing
-        .and_then(|it| it.annotation(RETIRED))
-        .unwrap_or_default();
-    let retired: Vec<_> = just_retired
-        .chain(earlier.split_whitespace())
-        .take(32)
-        .collect();
-    let retired = retired.join(" ");
-    secret.set_annotation(RETIRED, Some(retired.as_str()).filter(|it| !it.is_empty()));
+    record_retired(&mut secret, just_retired);
     secret
 }
 

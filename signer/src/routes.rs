@@ -1,13 +1,15 @@
-//! The three routes: from a request to a record and an answer.
+//! The routes: from a request to a record and an answer.
 
-use std::sync::Arc;
+mod certificates;
+
+use std::sync::{Arc, Mutex};
 
 use jiff::{SignedDuration, Timestamp};
 use kube::{Api, Resource};
 use operator::{ApiError, ApiExt, Manager, lock};
 use pki::{Certificate, Csr, Site};
 use prometheus_client::metrics::{counter::Counter, family::Family};
-use protocol::wire::{self, Issued, Trust, TrustReport, code};
+use protocol::wire::{self, Issued, Trust, TrustRequest, code};
 use serde_json::{Value, json};
 use shared_api::Event;
 use shared_api::hub::{GRID_CA, GridCA};
@@ -18,10 +20,16 @@ use tls_secrets::Owner;
 use crate::admit::{self, Caller, Refusal};
 use crate::hub::Hub;
 use crate::serving::ActiveCa;
+use crate::workloads::ca::WorkloadCa;
 
 /// How often a request starts over after another has changed the record first.
 const TRIES: usize = 8;
 const INTERNAL: Refusal = Refusal::new(500, code::INTERNAL, "the signer failed; its log says why");
+const BUSY: Refusal = Refusal::new(
+    503,
+    code::BUSY,
+    "other requests keep changing the site's record; try again",
+);
 const RULED_OUT: Refusal = Refusal::new(
     503,
     code::INTERNAL,
@@ -76,11 +84,36 @@ pub struct Call<'a> {
     /// The certificate whose key the client has proved to hold.
     pub leaf: Option<&'a Certificate>,
     pub body: &'a [u8],
+    pub log: &'a Mutex<LogFields>,
+}
+
+/// What is known of a request, for its line in the log.
+#[derive(Default)]
+pub struct LogFields {
+    /// Only once a token or an identity has shown it.
+    pub site: String,
+    /// Of a certificate that was issued.
+    pub serial: Option<String>,
+    /// Those that it has, or that were asked for.
+    pub names: Vec<String>,
+}
+
+impl Call<'_> {
+    fn log_issued(&self, leaf: &Certificate) {
+        let mut log = lock(self.log);
+        log.serial = Some(leaf.serial());
+        log.names = [leaf.dns_names(), leaf.uris()].concat();
+        log.names
+            .extend(leaf.ip_addresses().iter().map(ToString::to_string));
+    }
 }
 
 /// The body of the answer.
 pub async fn answer(hub: &Hub, call: &Call<'_>) -> Result<Value, Refusal> {
-    let issuer = lock(&hub.serving).issuer.clone();
+    let (issuer, workloads) = {
+        let serving = lock(&hub.serving);
+        (serving.issuer.clone(), serving.workloads.clone())
+    };
     let issuer = issuer.ok_or(Refusal::new(
         503,
         code::INTERNAL,
@@ -89,12 +122,14 @@ pub async fn answer(hub: &Hub, call: &Call<'_>) -> Result<Value, Refusal> {
     let route = Route {
         hub,
         issuer,
+        workloads,
         records: Api::default_namespaced(hub.manager.client()),
     };
     for _ in 0..TRIES {
         let outcome = match call.route {
             wire::ENROLLMENTS => route.enroll(call).await.map(|issued| json!(issued)),
             wire::ROTATIONS => route.renew(call).await.map(|issued| json!(issued)),
+            wire::CERTIFICATES => route.certify(call).await.map(|issued| json!(issued)),
             _ => route.trust(call).await.map(|trust| json!(trust)),
         };
         match outcome {
@@ -103,16 +138,17 @@ pub async fn answer(hub: &Hub, call: &Call<'_>) -> Result<Value, Refusal> {
             Err(Failure::Conflict) => {}
             Err(Failure::Internal(error)) => {
                 tracing::warn!(route = call.route, "{error:#}");
-                break;
+                return Err(INTERNAL);
             }
         }
     }
-    Err(INTERNAL)
+    Err(BUSY)
 }
 
 struct Route<'a> {
     hub: &'a Hub,
     issuer: Arc<ActiveCa>,
+    workloads: Option<Arc<WorkloadCa>>,
     records: Api<SiteEnrollment>,
 }
 
@@ -128,6 +164,7 @@ impl Route<'_> {
             .await
             .map_err(Failure::Internal)?
             .ok_or(Refusal::INVALID_TOKEN)?;
+        lock(call.log).site.clone_from(&site);
         let invites = Api::<SiteInvite>::default_namespaced(manager.client());
         let (invite, existing) = tokio::try_join!(invites.read(&site), self.records.read(&site))?;
         let (before, key) = (
@@ -138,7 +175,7 @@ impl Route<'_> {
         let record = admit::enroll(invite.as_ref(), before, &token, &key, now)?;
         let mut object = existing.unwrap_or_else(|| SiteEnrollment::new(&site, Record::default()));
         Owner::named::<GridCA>(manager.namespace(), GRID_CA).claim(&mut object);
-        self.grant(object, record, &csr, now, HubEvent::Enrolled)
+        self.grant(call, object, record, &csr, now, HubEvent::Enrolled)
             .await
     }
 
@@ -154,11 +191,13 @@ impl Route<'_> {
         let (site, caller) = self.caller(call)?;
         let csr = csr(call.body)?;
         let mut existing = self.record(&site).await?;
-        let record = admit::renew(&existing.spec, &caller, &csr.public_key().sha256())?;
+        let mut record = admit::renew(&existing.spec, &caller, &csr.public_key().sha256())?;
+        caller.record_serial(&mut existing.spec, Timestamp::now());
+        record.serials.clone_from(&existing.spec.serials);
         if record.state == SiteState::Active {
             let now = after(Some(&existing.spec)).max(later(caller.issued_at));
             return self
-                .grant(existing, record, &csr, now, HubEvent::Renewed)
+                .grant(call, existing, record, &csr, now, HubEvent::Renewed)
                 .await;
         }
         existing.spec = record;
@@ -183,33 +222,43 @@ impl Route<'_> {
         let is_digest = |text: &String| {
             matches!(text.len(), 0 | 64) && text.bytes().all(|b| b.is_ascii_hexdigit())
         };
-        let reported = serde_json::from_slice::<TrustReport>(call.body).ok();
-        let reported = reported.filter(|reported| {
-            is_digest(&reported.held_sha256) && is_digest(&reported.leaf_sha256)
-        });
-        let reported = reported.ok_or(Refusal::new(
+        let request = serde_json::from_slice::<TrustRequest>(call.body).ok();
+        let request = request
+            .filter(|it| is_digest(&it.report.held_sha256) && is_digest(&it.report.leaf_sha256));
+        let request = request.ok_or(Refusal::new(
             400,
             code::INVALID_REQUEST,
             "expected heldSha256 and leafSha256, in hex",
         ))?;
-        let mut existing = self.record(&site).await?;
-        let record = admit::report(&existing.spec, &caller, &reported, Timestamp::now())?;
+        let reported =
+            |record: &Record| admit::report(record, &caller, &request.report, Timestamp::now());
+        let mut existing = self
+            .cached_record(&site, |it| reported(it).is_ok_and(|new| new == *it))
+            .await?;
+        let record = reported(&existing.spec)?;
         if record != existing.spec {
-            existing.spec = record;
+            Arc::make_mut(&mut existing).spec = record;
             self.save(&existing).await?;
         }
+        let workloads = self
+            .workloads
+            .as_ref()
+            .zip(request.workload_crl_sha256.as_ref());
         Ok(Trust {
             ca_bundle: self.issuer.bundle.to_pem(),
             issuer_sha256: self.issuer.signing.ca.certificate().fingerprint().into(),
             trust_check_seconds: self.hub.flags.trust_check_seconds(),
+            crl: self.issuer.crls.unless_held(request.crl_sha256.as_ref()),
+            workloads: workloads.map(|(ca, held)| ca.trust(held, &existing.spec.allowed_names)),
         })
     }
 
     /// The certificate leaves this process only once the record that admits its key is stored.
     async fn grant(
         &self,
+        call: &Call<'_>,
         mut object: SiteEnrollment,
-        record: Record,
+        mut record: Record,
         csr: &Csr,
         now: Timestamp,
         event: HubEvent,
@@ -235,13 +284,16 @@ impl Route<'_> {
             return Err(RULED_OUT.into());
         }
         let issuer_sha256 = ca.certificate().fingerprint().into();
+        Caller::new(leaf, ca.certificate()).record_serial(&mut record, now);
         object.spec = Record {
+            last_contact_at: Some(shared_api::whole_second(now)),
             issued_at: leaf.issued_at(),
             not_after: leaf.not_after(),
             issuer_sha256,
             ..record
         };
         let object = self.save(&object).await?;
+        call.log_issued(leaf);
         let id = object.metadata.uid.clone().unwrap_or_default();
         let recorder = self.hub.manager.recorder();
         let message = format!(
@@ -277,6 +329,7 @@ impl Route<'_> {
         let (site, issuer) = site
             .zip(issuer)
             .ok_or(Refusal::identity("that is no identity of this grid"))?;
+        lock(call.log).site.clone_from(&site.name);
         if Timestamp::now().duration_since(leaf.not_after()) > self.hub.flags.renewal_grace.get() {
             return Err(Refusal::identity(
                 "the identity expired too long ago; it needs an invite with replace",
@@ -294,6 +347,18 @@ impl Route<'_> {
         Ok(saved)
     }
 
+    /// The record as the watch has it, if `will_do`. Nothing is refused or written on the word of a watch alone.
+    async fn cached_record(
+        &self,
+        site: &str,
+        will_do: impl Fn(&Record) -> bool,
+    ) -> Result<Arc<SiteEnrollment>, Failure> {
+        match self.hub.records.get(site).filter(|it| will_do(&it.spec)) {
+            Some(cached) => Ok(cached),
+            None => self.record(site).await.map(Arc::new),
+        }
+    }
+
     async fn record(&self, site: &str) -> Result<SiteEnrollment, Failure> {
         Ok(self.records.read(site).await?.ok_or(Refusal::identity(
             "this site is not on record; it needs an invite",
@@ -308,11 +373,18 @@ fn csr(body: &[u8]) -> Result<Csr, Refusal> {
     if request.csr.len() > wire::MAX_CSR {
         return Err(invalid("the csr is larger than 16 KiB"));
     }
-    Csr::from_pem(&request.csr).map_err(|error| match error {
-        pki::Error::CsrKeyUnsupported => invalid("the key must be P-256 or P-384"),
-        pki::Error::CsrSignature => invalid("the signature is wrong"),
-        _ => invalid("expected one PEM certificate request"),
-    })
+    Csr::from_pem(&request.csr).map_err(invalid_csr)
+}
+
+fn invalid_csr(error: pki::Error) -> Refusal {
+    let message = match error {
+        pki::Error::CsrKeyUnsupported => {
+            "the key must be P-256 or P-384, or for a workload RSA of 2048, 3072 or 4096 bits"
+        }
+        pki::Error::CsrSignature => "the signature is wrong",
+        _ => "expected one PEM certificate request",
+    };
+    Refusal::new(400, code::INVALID_CSR, message)
 }
 
 /// Now, in the microseconds that a leaf records. A site's leaves stay in order even if replicas' clocks differ.

@@ -2,11 +2,11 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
-use std::net::IpAddr;
-use std::sync::Arc;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
@@ -25,7 +25,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::admit::Refusal;
 use crate::hub::Hub;
-use crate::routes::{self, Call};
+use crate::routes::{self, Call, LogFields};
 
 /// Half of the usual limit on open files.
 const MOST_CONNECTIONS: usize = 512;
@@ -49,7 +49,10 @@ pub async fn serve(hub: &Arc<Hub>, listener: TcpListener) -> anyhow::Result<()> 
                 if open.make_room() {
                     hub.requests.count("none", "evicted");
                 }
-                let task = tasks.spawn(timeout(CONNECTION_LIMIT, converse(hub.clone(), stream)));
+                let task = tasks.spawn(timeout(
+                    CONNECTION_LIMIT,
+                    converse(hub.clone(), stream, from),
+                ));
                 open.0.entry(from.ip()).or_default().push_back(task);
             }
             Err(error) => {
@@ -88,7 +91,7 @@ impl Open {
 }
 
 /// A client that fails or stalls is simply dropped, and logging it would let anyone fill the log.
-async fn converse(hub: Arc<Hub>, stream: TcpStream) -> Option<()> {
+async fn converse(hub: Arc<Hub>, stream: TcpStream, from: SocketAddr) -> Option<()> {
     let config = lock(&hub.serving).tls.as_ref()?.1.clone();
     stream.set_nodelay(true).ok()?;
     let mut stream = timeout(STEP_LIMIT, TlsAcceptor::from(config).accept(stream))
@@ -97,7 +100,7 @@ async fn converse(hub: Arc<Hub>, stream: TcpStream) -> Option<()> {
         .ok()?;
     let leaf = pki::tls::peer_chain(stream.get_ref().1).map(|chain| chain.leaf().clone());
     let service = service_fn(|request| async {
-        Ok::<_, Infallible>(respond(&hub, leaf.as_ref(), request).await)
+        Ok::<_, Infallible>(respond(&hub, leaf.as_ref(), from.ip().to_canonical(), request).await)
     });
     let mut builder = http1::Builder::new();
     builder
@@ -124,6 +127,7 @@ async fn converse(hub: Arc<Hub>, stream: TcpStream) -> Option<()> {
 async fn respond(
     hub: &Hub,
     leaf: Option<&Certificate>,
+    source: IpAddr,
     request: Request<Incoming>,
 ) -> Response<String> {
     // TLS passes through unopened, so nothing on the way can take a prefix off.
@@ -132,12 +136,20 @@ async fn respond(
         .strip_prefix(hub.flags.url.path())
         .filter(|rest| rest.starts_with('/'))
         .unwrap_or(path);
-    let route = [wire::ENROLLMENTS, wire::ROTATIONS, wire::TRUST]
-        .into_iter()
-        .find(|route| *route == path);
+    let route = [
+        wire::ENROLLMENTS,
+        wire::ROTATIONS,
+        wire::TRUST,
+        wire::CERTIFICATES,
+    ]
+    .into_iter()
+    .find(|route| *route == path);
     let outcome = match (route, path) {
         (Some(route), _) if request.method() == Method::POST => {
-            call(hub, route, leaf, request).await
+            let fields = Mutex::default();
+            let outcome = call(hub, route, leaf, &fields, request).await;
+            log(route, source, &lock(&fields), outcome.as_ref().err());
+            outcome
         }
         (Some(_), _) => Err(Refusal::new(405, code::INVALID_REQUEST, "use POST")),
         (None, "/readyz") if lock(&hub.serving).issuer.is_none() => {
@@ -156,6 +168,9 @@ async fn respond(
             .as_ref()
             .map_or_else(|refusal| refusal.code, |_| "ok"),
     );
+    let is_temporary = outcome
+        .as_ref()
+        .is_err_and(|refusal| refusal.is_temporary());
     let (status, body) = match outcome {
         Ok(body) => (
             if route == Some(wire::ENROLLMENTS) {
@@ -179,13 +194,36 @@ async fn respond(
     response
         .headers_mut()
         .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    if is_temporary {
+        response
+            .headers_mut()
+            .insert(RETRY_AFTER, HeaderValue::from_static("1"));
+    }
     response
+}
+
+/// One line for each issuance and each refusal.
+fn log(route: &str, source: IpAddr, fields: &LogFields, refusal: Option<&Refusal>) {
+    let LogFields {
+        site,
+        serial,
+        names,
+    } = fields;
+    let names = format!("{:.1000}", names.join(","));
+    match (refusal, serial) {
+        (Some(Refusal { code, message, .. }), _) => {
+            tracing::info!(route, site, names, %source, code, cause = message, "refused");
+        }
+        (None, Some(serial)) => tracing::info!(route, site, serial, names, %source, "issued"),
+        (None, None) => {}
+    }
 }
 
 async fn call(
     hub: &Hub,
     route: &'static str,
     leaf: Option<&Certificate>,
+    log: &Mutex<LogFields>,
     request: Request<Incoming>,
 ) -> Result<Value, Refusal> {
     const TOO_LARGE: Refusal =
@@ -226,6 +264,7 @@ async fn call(
             token,
             leaf,
             body: &body,
+            log,
         },
     )
     .await

@@ -7,13 +7,16 @@ use jiff::{SignedDuration, Timestamp};
 use kube::runtime::controller::Action;
 use operator::{Error, Retries, Singleton, lock, requeue_at};
 use pki::tls::Clients;
-use pki::{Bundle, Certificate, LeafSpec, schedule};
+use pki::{Bundle, Certificate, LeafSpec, SigningCa, schedule};
 use rustls::ServerConfig;
 use shared_api::earliest_after;
 
 use crate::Flags;
-use crate::authority::chain::{self, SigningCa};
+use crate::authority::Snapshot;
+use crate::authority::chain;
 use crate::hub::Hub;
+use crate::revocation::Published;
+use crate::workloads::ca::WorkloadCa;
 
 const LONGEST_LIFE: SignedDuration = SignedDuration::from_hours(720);
 
@@ -21,6 +24,8 @@ const LONGEST_LIFE: SignedDuration = SignedDuration::from_hours(720);
 pub struct Serving {
     /// Absent while the replica is unready.
     pub issuer: Option<Arc<ActiveCa>>,
+    /// Absent unless it issues workload certificates.
+    pub workloads: Option<Arc<WorkloadCa>>,
     /// It outlasts the issuer, so that a site is told of the error and not just cut off.
     pub tls: Option<(Certificate, Arc<ServerConfig>)>,
 }
@@ -32,6 +37,15 @@ pub struct ActiveCa {
     pub issuing_cas: Bundle,
     /// What sites are to trust: those CAs and their parents.
     pub bundle: Bundle,
+    pub bundle_sha256: String,
+    pub crls: Published,
+}
+
+impl ActiveCa {
+    fn is_same(&self, other: &Self) -> bool {
+        (&self.bundle, &self.signing.ca, &self.crls)
+            == (&other.bundle, &other.signing.ca, &other.crls)
+    }
 }
 
 struct Context {
@@ -56,20 +70,27 @@ async fn reconcile(singleton: Arc<Singleton>, ctx: Arc<Context>) -> Result<Actio
     let _timer = ctx.retries.throttle_and_time(&singleton).await;
     let hub = &ctx.hub;
     let now = Timestamp::now();
-    let issuer = issuer(hub, now).map(Arc::new);
+    let snapshot = hub.authority();
+    let issuer = issuer(&hub.flags, &snapshot, now).map(Arc::new);
+    let workloads = WorkloadCa::read(&hub.flags, &snapshot, now).map(Arc::new);
     let mut serving = lock(&hub.serving);
     let before = std::mem::replace(&mut serving.issuer, issuer.as_ref().ok().cloned());
     let is_new_bundle =
         before.as_ref().map(|it| &it.bundle) != serving.issuer.as_ref().map(|it| &it.bundle);
-    if is_new_bundle {
-        hub.bundle_changed.send_replace(());
+    let is_same = match (&before, &serving.issuer) {
+        (Some(before), Some(now)) => before.is_same(now),
+        _ => !is_new_bundle,
+    };
+    if !is_same || serving.workloads != workloads {
+        serving.workloads = workloads;
+        hub.cas_changed.send_replace(());
     }
     let signing = match issuer {
         Ok(issuer) => issuer.signing.clone(),
         Err(cause) => {
             tracing::warn!("not ready: {cause}");
             hub.manager.set_ready(Err(cause));
-            return Ok(requeue_at(earliest_after(now, hub.authority().dates())));
+            return Ok(requeue_at(earliest_after(now, snapshot.dates())));
         }
     };
     let is_good = |leaf: &Certificate| {
@@ -108,20 +129,23 @@ fn server_config(
     Ok((pair.leaf().clone(), config))
 }
 
-fn issuer(hub: &Hub, now: Timestamp) -> Result<ActiveCa, String> {
-    let grid_cas = hub
-        .authority()
-        .validate(&hub.flags, now)
-        .map_err(|error| error.1)?;
+fn issuer(flags: &Flags, snapshot: &Snapshot, now: Timestamp) -> Result<ActiveCa, String> {
+    let grid_cas = snapshot.validate(flags, now).map_err(|error| error.1)?;
     let ca_set = grid_cas
         .ca_set
         .as_ref()
         .ok_or("the grid's CA is not made yet")?;
     let signing = grid_cas.signer(ca_set, now).map_err(|error| error.1)?;
+    let bundle = grid_cas.reviews.bundle(ca_set);
     Ok(ActiveCa {
         signing,
+        crls: snapshot
+            .secret()
+            .map(|secret| Published::read(secret, ca_set))
+            .unwrap_or_default(),
+        bundle_sha256: bundle.sha256(),
         issuing_cas: ca_set.bundle(),
-        bundle: grid_cas.reviews.bundle(ca_set),
+        bundle,
     })
 }
 
@@ -129,14 +153,14 @@ fn issuer(hub: &Hub, now: Timestamp) -> Result<ActiveCa, String> {
 pub fn ruled_out_names(signing: &SigningCa, flags: &Flags, now: Timestamp) -> Vec<String> {
     // If even the URL's host fails, leaving out names mends nothing.
     if chain::is_own(signing.ca.certificate())
-        || signing.check_server_name(flags.url.host(), now).is_err()
+        || chain::check_server_name(signing, flags.url.host(), now).is_err()
     {
         return Vec::new();
     }
     flags
         .server_names
         .iter()
-        .filter(|name| signing.check_server_name(name, now).is_err())
+        .filter(|name| chain::check_server_name(signing, name, now).is_err())
         .cloned()
         .collect()
 }

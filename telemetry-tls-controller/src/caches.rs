@@ -4,14 +4,17 @@ use issuer::cert_manager::Certificate;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::api::ObjectMeta;
+use kube::runtime::reflector::Store;
 use operator::{AnyRef, ApiError, Manager, ObjectCache, Reader, Reflector, Watch};
 use shared_api::ingress::IngressTLS;
 use shared_api::status::keep_own_conditions;
 use shared_api::telemetry::{IssuerChoice, TelemetryTLS};
 use shared_api::{Component, EnabledControllers};
 use tls_secrets::namespaces::keep_opted_in;
+use tokio::sync::OnceCell;
 
 use crate::owned::{Child, ChildKind, OwnerIndex};
+use crate::telemetry::hub::HubCache;
 
 pub struct Caches {
     pub manager: Manager,
@@ -20,6 +23,9 @@ pub struct Caches {
     pub ingress: Option<Reflector<IngressTLS>>,
     /// Those with a trust label.
     pub namespaces: Reflector<Namespace>,
+    /// Every namespace, once some object shares a CA or uses the hub's.
+    pub namespace_labels: OnceCell<Store<Namespace>>,
+    pub hub: HubCache,
     /// Has the list of enabled controllers.
     pub config_maps: Reflector<ConfigMap>,
     pub owned: OwnerIndex,
@@ -65,6 +71,8 @@ impl Caches {
             telemetry,
             ingress,
             namespaces,
+            namespace_labels: OnceCell::new(),
+            hub: HubCache::default(),
             config_maps,
             owned,
             secrets,

@@ -31,6 +31,7 @@ impl Fields {
             let mut fields = BTreeMap::new();
             for path in [
                 "/data",
+                "/binaryData",
                 "/spec",
                 "/metadata/labels",
                 "/metadata/annotations",

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use clap::{ArgAction, Args};
 use operator::Manager;
 
-pub use telemetry::stages::gate;
+pub use telemetry::gate::{gate, restart_overlap};
 
 /// How many objects of one kind are reconciled at once.
 const CONCURRENCY: u16 = 8;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
 
 use issuer::cert_manager::{self, Certificate, CertificateWrite};
+use issuer::grid::HubError;
 use jiff::Timestamp;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference, Secret};
@@ -15,7 +16,7 @@ use serde::Serialize;
 use serde_json::json;
 use shared_api::ConditionType::{BundlePublished, Issued};
 use shared_api::reasons::issuing::{Issuing, IssuingEvent};
-use shared_api::{DesiredCondition, Event};
+use shared_api::{ConditionStatus, DesiredCondition, Event};
 use tls_secrets::Owner;
 
 use crate::caches::{Caches, Readers};
@@ -66,6 +67,8 @@ enum Failure {
     Refused(String),
     /// Another program keeps undoing it, so it waits until then.
     Reverted(String, Timestamp),
+    /// With whether the Secret has a leaf that works meanwhile.
+    Hub(HubError, bool),
 }
 
 impl<'a> Writer<'a> {
@@ -103,8 +106,15 @@ impl<'a> Writer<'a> {
         let has_writes = !writes.is_empty();
         for write in writes {
             let child = write.child();
+            let is_renewal = matches!(&write, Write::Leaf(leaf) if leaf.is_renewal());
             match self.write(&child, write).await {
                 Ok(()) => {}
+                Err(Error::Other(ref error))
+                    if let Some(error) = error.downcast_ref::<HubError>() =>
+                {
+                    self.failed
+                        .insert(child, Failure::Hub(error.clone(), is_renewal));
+                }
                 // The next round reads it again.
                 Err(Error::Api(error)) if error.is_conflict() => tracing::debug!("{error}"),
                 Err(Error::Api(error)) if error.code().is_none() => return Err(error.into()),
@@ -158,6 +168,34 @@ impl<'a> Writer<'a> {
                 Failure::Reverted(message, until) => {
                     requeue = Some(requeue.map_or(until, |time| time.min(until)));
                     DesiredCondition::new_false(type_, Issuing::WriterConflict, message)
+                }
+                Failure::Hub(
+                    HubError {
+                        reason,
+                        message,
+                        retry_at,
+                    },
+                    is_renewal,
+                ) => {
+                    requeue = Some(requeue.map_or(retry_at, |time| time.min(retry_at)));
+                    // A hub that is away does no harm yet. `Degraded` tells when a leaf is overdue.
+                    if !is_renewal || reason != Issuing::HubUnreachable {
+                        DesiredCondition::new_false(
+                            type_,
+                            reason,
+                            format!("{child} waits. {message}"),
+                        )
+                    } else if conditions
+                        .iter()
+                        .any(|it| it.type_ == type_ && it.status == ConditionStatus::True)
+                    {
+                        DesiredCondition::new_true(
+                            type_,
+                            format!("{child} waits to be renewed. {message}"),
+                        )
+                    } else {
+                        continue;
+                    }
                 }
             };
             if let Some(condition) = conditions.iter_mut().find(|it| it.type_ == type_) {

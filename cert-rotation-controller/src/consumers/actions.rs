@@ -50,7 +50,12 @@ impl Consumers {
                 .into_iter()
                 .flatten()
             {
-                self.manager.recorder().publish(event.clone(), target).await;
+                for event in action.warnings.iter().chain([&event]) {
+                    self.manager
+                        .recorder()
+                        .publish(event.clone(), target.clone())
+                        .await;
+                }
             }
         }
         Ok(())

@@ -126,6 +126,7 @@ async fn reconcile(network: Arc<GridNetwork>, ctx: Arc<Context>) -> Result<Actio
         rollout: &network.spec.rollout,
         namespace,
         existing: status.workloads.as_ref(),
+        existing_verification: None,
         unreadable: Default::default(),
     };
     let outcome = roll(caches, owner, &mut decision, now).await?;

@@ -75,11 +75,7 @@ async fn reconcile(object: Arc<IngressTLS>, ctx: Arc<Context>) -> Result<Action,
 }
 
 fn error_policy(object: Arc<IngressTLS>, error: &Error, ctx: Arc<Context>) -> Action {
-    let expiry = object
-        .status
-        .as_ref()
-        .and_then(|status| status.earliest_expiry);
-    ctx.retries.backoff(&object, error, expiry)
+    ctx.retries.backoff(&object, error, object.expiry())
 }
 
 async fn patch_status(
@@ -91,7 +87,7 @@ async fn patch_status(
     caches.metrics.export(&any_ref(object), &certificates, None);
     let patch = StatusPatch {
         conditions,
-        fields: CertificateFields::new(certificates, None),
+        fields: CertificateFields::new(certificates),
     };
     let enabled = caches.enabled();
     let patches = |latest: &_| {

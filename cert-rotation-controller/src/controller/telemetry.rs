@@ -44,7 +44,7 @@ pub async fn run(caches: Arc<Caches>, cluster_domain: String) {
     caches
         .telemetry
         .controller(needs_reconcile)
-        // A Secret or ConfigMap that it has read, or a pod or workload that uses one.
+        // A Secret, ConfigMap or Service that it has read, a pod or workload that uses one, or a probe's answer.
         .reconcile_on(manager.triggers().subscribe())
         .watches_shared_stream(caches.namespaces.touched_objects(), move |namespace| {
             namespaces::sources(&objects, &namespace)
@@ -103,11 +103,7 @@ async fn reconcile(mut object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<A
 }
 
 fn error_policy(object: Arc<TelemetryTLS>, error: &Error, ctx: Arc<Context>) -> Action {
-    let expiry = object
-        .status
-        .as_ref()
-        .and_then(|status| status.earliest_expiry);
-    ctx.retries.backoff(&object, error, expiry)
+    ctx.retries.backoff(&object, error, object.expiry())
 }
 
 /// Validates, asks for what is due, rolls, and reports.
@@ -126,6 +122,7 @@ async fn round(object: &Arc<TelemetryTLS>, ctx: &Context) -> Result<Action, Erro
         object.clone(),
         &targets,
         &ctx.cluster_domain,
+        caches.manager.namespace(),
     );
     let snapshot = match observed.await {
         Ok(snapshot) => snapshot,
@@ -135,7 +132,11 @@ async fn round(object: &Arc<TelemetryTLS>, ctx: &Context) -> Result<Action, Erro
                 let others = [RotationOnSchedule, WorkloadsCurrent];
                 let conditions =
                     failure.with_existing(&status.conditions, object.metadata.generation, &others);
-                let fields = CertificateFields::new(status.certificates, status.workloads);
+                let fields = CertificateFields {
+                    workloads: status.workloads,
+                    verification: status.verification,
+                    ..CertificateFields::new(status.certificates)
+                };
                 patch_status(caches, object, conditions, fields).await?;
             }
             return Err(error.into());
@@ -148,20 +149,23 @@ async fn round(object: &Arc<TelemetryTLS>, ctx: &Context) -> Result<Action, Erro
         Some(request) => request_rotation(caches, object, request).await,
         None => Ok(()),
     };
+    let status = object.status.as_ref();
     let owner = RolloutOwner {
         reference: &reference,
         event_target: object.object_ref(&()),
         rollout: &object.spec.rollout,
         namespace: object.namespace_name(),
-        existing: object
-            .status
-            .as_ref()
-            .and_then(|status| status.workloads.as_ref()),
+        existing: status.and_then(|status| status.workloads.as_ref()),
+        existing_verification: status.and_then(|status| status.verification.as_ref()),
         unreadable: snapshot.unreadable,
     };
     let outcome = roll(caches, owner, &mut decision, now).await?;
     let result = outcome.result();
-    let fields = CertificateFields::new(decision.certificates, outcome.workloads);
+    let fields = CertificateFields {
+        workloads: outcome.workloads,
+        verification: outcome.verification,
+        ..CertificateFields::new(decision.certificates)
+    };
     patch_status(caches, object, decision.conditions, fields).await?;
     requested.and(result)
 }

@@ -1,8 +1,8 @@
 //! The site's identity.
 
 use jiff::Timestamp;
-use pki::{Chain, Site, ValidationError, ValidationErrorKind, schedule};
-use rollout::ContentState;
+use pki::{Bundle, Certificate, Chain, Crls, Site, ValidationError, ValidationErrorKind, schedule};
+use rollout::{CaStage, ContentState};
 use shared_api::ConditionType::{Enrolled, IdentityValid};
 use shared_api::names::{annotation, key};
 use shared_api::reasons::identity::Enrollment;
@@ -121,6 +121,7 @@ pub fn decide(
     decision.conditions.push(condition);
 
     let valid = chain.as_ref().filter(|_| matches!(validated, Some(Ok(_))));
+    decision.ca_stage = valid.and_then(|chain| trusting(chain, &trust, now));
     let leaf = leaf_state(secret, valid, &trust, now);
     let bundle = bundle_state(&trust, true);
     decision.sources = if identity.name == grid_ca.name {
@@ -131,9 +132,14 @@ pub fn decide(
             source(grid_ca, ContentState::Unused, bundle),
         ]
     };
+    let crl = grid_ca
+        .object
+        .as_ref()
+        .map_or(&[][..], |secret| secret.bytes(key::CA_CRL));
     let credentials = validated.and_then(Result::ok).map(|pair| Credentials {
         site,
         pair,
+        crls: Crls::newest(&trust, &[crl]),
         trust,
         mode: network.spec.peer_trust.mode,
     });
@@ -141,6 +147,18 @@ pub fn decide(
         decision,
         credentials,
     }
+}
+
+/// A site sees the hub's stage `Trusting` as a CA that is newer than its own. The hub cuts that stage short when the
+/// old chain has a tenth of its life left.
+fn trusting(chain: &Chain, trust: &Bundle, now: Timestamp) -> Option<CaStage> {
+    let issuer = trust.issuer_of(chain.leaf())?;
+    let newest = trust.iter().map(Certificate::issued_at).max()?;
+    let cas = Chain::new(issuer.clone(), chain.intermediates().to_vec());
+    (newest > issuer.issued_at()).then(|| CaStage {
+        since: newest,
+        deadline: Some(schedule::tenth_left(&cas.first_to_expire(trust, now))),
+    })
 }
 
 /// `IdentityValid` with no identity. That is no failure while the first enrollment is under way.

@@ -147,6 +147,7 @@ pub fn leaf_state(
                 .anchor_of(chain, now)
                 .map(|ca| names::digest(&ca.public_key().sha256())),
             issued_at: Some(leaf.issued_at()),
+            not_after: Some(end.min(leaf.not_after())),
             urgent_at: Some(super::brought_forward(
                 schedule::tenth_left(leaf),
                 leaf,

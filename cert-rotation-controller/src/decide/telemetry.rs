@@ -1,23 +1,23 @@
-//! The certificates of a TelemetryTLS.
+//! The conditions of a TelemetryTLS, and when its certificates and its CA are due.
 
-use std::collections::HashMap;
+mod validator;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Secret;
+use pki::Authorities;
 use pki::rotation::Stage;
 use pki::schedule::CERT_MANAGER_GRACE;
-use pki::{AuthKey, Authorities, Bundle, Chain, KeyPair, ValidationError};
-use rollout::{Content, ContentState, Name, Source};
+use rollout::{CaStage, ContentState, Source};
 use shared_api::ConditionType::CertificatesValid;
-use shared_api::names::{self, annotation, key};
+use shared_api::names::annotation;
 use shared_api::reasons::validation::Validity;
-use shared_api::telemetry::{IssuerChoice, Leaf};
-use shared_api::{DesiredCondition, MetadataExt, SecretData};
-use tls_secrets::{Owner, TlsSecret, expected, schedule};
+use shared_api::telemetry::{IssuerChoice, TelemetryTLS};
+use shared_api::{DesiredCondition, MetadataExt};
+use tls_secrets::{Owner, TlsSecret, schedule};
 
-use super::source::{bundle_state, leaf_state, source};
-use super::{Decision, Due, ObservedChain, RotationRequest, damaged_bundle, invalid_condition};
-use crate::observe::{Observed, Telemetry};
+use self::validator::Validator;
+use super::server::Server;
+use super::{Decision, Due, RotationRequest};
+use crate::observe::Telemetry;
 
 /// Our own issuer answers a request in well under a second.
 const BUILT_IN_GRACE: SignedDuration = SignedDuration::from_secs(30);
@@ -25,15 +25,27 @@ const BUILT_IN_GRACE: SignedDuration = SignedDuration::from_secs(30);
 pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
     let object = &snapshot.object;
     let owner = Owner::of(&**object);
-    let grace = match object.issuer() {
-        IssuerChoice::BuiltIn(_) => BUILT_IN_GRACE,
-        IssuerChoice::CertManager(_) => CERT_MANAGER_GRACE,
-        IssuerChoice::Provided(_) => SignedDuration::ZERO,
-    };
-    let fix = match object.issuer() {
-        IssuerChoice::BuiltIn(_) => "Check telemetry-tls-controller, and see Issued.",
-        IssuerChoice::CertManager(_) => "Describe its cert-manager Certificate, and see Issued.",
-        IssuerChoice::Provided(_) => "Write a good certificate and key there.",
+    let (grace, fix) = match object.issuer() {
+        IssuerChoice::BuiltIn(_) | IssuerChoice::Shared(_) => (
+            BUILT_IN_GRACE,
+            "Check telemetry-tls-controller, and see Issued.",
+        ),
+        IssuerChoice::Grid => (
+            BUILT_IN_GRACE,
+            "Check that the hub answers, and see Issued.",
+        ),
+        IssuerChoice::OwnCa(_) => (
+            BUILT_IN_GRACE,
+            "See that the caSecretRef holds a CA with time left, and see Issued.",
+        ),
+        IssuerChoice::CertManager(_) => (
+            CERT_MANAGER_GRACE,
+            "Describe its cert-manager Certificate, and see Issued.",
+        ),
+        IssuerChoice::Provided(_) => (
+            SignedDuration::ZERO,
+            "Write a good certificate and key there.",
+        ),
     };
     let ca_set = snapshot
         .ca
@@ -41,9 +53,13 @@ pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
         .filter(|secret| owner.owns(&***secret))
         .and_then(|secret| secret.authorities().ok());
     let published = ca_set.as_ref().map(Authorities::bundle).unwrap_or_default();
-    let is_reissuing = ca_set
+    let shared = snapshot
+        .shared_ca
         .as_ref()
-        .is_some_and(|ca_set| ca_set.state.stage == Stage::Reissuing);
+        .and_then(|secret| secret.authorities().ok());
+    let shared = shared.filter(|it| it.state.stage != Stage::Stable && it.bundle() == published);
+    let rotating = shared.as_ref().or(ca_set.as_ref());
+    let is_reissuing = rotating.is_some_and(|ca_set| ca_set.state.stage == Stage::Reissuing);
     let validator = Validator {
         snapshot,
         owner,
@@ -60,7 +76,9 @@ pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
     let mut first_failure = None;
     let mut dues = Vec::new();
     for (leaf, observed) in &snapshot.leaves {
-        let outcome = validator.leaf(leaf, observed, &mut decision);
+        let mut server = Server::new(object, leaf);
+        let outcome = validator.leaf(leaf, observed, server.as_mut(), &mut decision);
+        decision.servers.extend(server);
         first_failure = first_failure.or(outcome.failure);
         dues.extend(outcome.due);
     }
@@ -86,6 +104,7 @@ pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
         && let Some(ca) = ca_set.signing.signer.as_ref().map(|ca| ca.certificate())
         && let Some(due) = schedule::ca_due(object, ca)
     {
+        let due = ca_set.state.after_pause(due);
         decision.requeue_times.push(due);
         dues.push(Due {
             what: "The CA".into(),
@@ -101,14 +120,69 @@ pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
             });
         }
     }
+    dues.extend(
+        ca_set
+            .as_ref()
+            .and_then(|ca_set| own_ca_due(object, ca_set)),
+    );
     decision
         .requests
         .retain(|request| object.annotation(request.annotation) != Some(&request.due.to_string()));
 
+    decision.ca_stage = rotating.and_then(|ca_set| ca_stage(ca_set, &decision.sources));
     decision.add_schedule_condition(&dues, grace, fix, now);
     decision.sources.extend(validator.bundles());
     decision.sources.extend(validator.auth_key());
     decision
+}
+
+/// When the user's own CA should be replaced: once it cuts leaves short, but not before four fifths of its life.
+fn own_ca_due(object: &TelemetryTLS, ca_set: &Authorities) -> Option<Due> {
+    let IssuerChoice::OwnCa(name) = object.issuer() else {
+        return None;
+    };
+    let newest = ca_set
+        .next
+        .as_ref()
+        .unwrap_or(&ca_set.signing)
+        .signing_ca()?;
+    let ca = newest.first_to_expire();
+    let end = ca.not_after();
+    let cuts_short = end
+        .checked_sub(object.spec.cert_validity.get())
+        .unwrap_or_default();
+    Some(Due {
+        what: format!("The CA in Secret {name}, which expires at {end},"),
+        at: pki::schedule::fifth_left(ca).max(cuts_short),
+        end,
+    })
+}
+
+/// The stage that is under way. `Trusting` is cut short when the old CA, or a leaf that it can't renew, has a tenth of
+/// its life left. In `Reissuing`, each old leaf has a deadline of its own.
+fn ca_stage(ca_set: &Authorities, secrets: &[Source]) -> Option<CaStage> {
+    let signing = &ca_set.signing;
+    let ca = match signing.signing_ca() {
+        Some(ca) => Some(pki::schedule::tenth_left(ca.first_to_expire())),
+        None => signing
+            .certificates
+            .iter()
+            .map(pki::schedule::tenth_left)
+            .max(),
+    };
+    let leaves = secrets.iter().filter_map(|secret| match &secret.leaf {
+        ContentState::Valid(leaf) if signing.signer.is_none() => leaf.urgent_at,
+        _ => None,
+    });
+    let deadline = match ca_set.state.stage {
+        Stage::Stable => return None,
+        Stage::Trusting => leaves.chain(ca).min(),
+        Stage::Reissuing => None,
+    };
+    Some(CaStage {
+        since: ca_set.state.since,
+        deadline,
+    })
 }
 
 /// Keeps what status last said of the certificates in namespaces that can't be read, so that their
@@ -148,237 +222,4 @@ fn valid_condition(decision: &Decision) -> DesiredCondition {
         None => "There is no certificate to validate.".into(),
     };
     DesiredCondition::new_true(CertificatesValid, message)
-}
-
-/// The result of validating one entry of `spec.certificates`.
-struct LeafOutcome {
-    /// `CertificatesValid`, if this entry makes it false.
-    failure: Option<DesiredCondition>,
-    due: Option<Due>,
-}
-
-struct Validator<'a> {
-    snapshot: &'a Telemetry,
-    owner: Owner,
-    /// The CAs that the issuer keeps. Empty if they are not known.
-    published: Bundle,
-    is_reissuing: bool,
-    fix: &'a str,
-    now: Timestamp,
-}
-
-impl Validator<'_> {
-    fn is_provided(&self) -> bool {
-        matches!(self.snapshot.object.issuer(), IssuerChoice::Provided(_))
-    }
-
-    fn is_built_in(&self) -> bool {
-        matches!(self.snapshot.object.issuer(), IssuerChoice::BuiltIn(_))
-    }
-
-    /// The Secret, unless it is someone else's.
-    fn own<'a>(&self, observed: &'a Observed<Secret>) -> Option<&'a Secret> {
-        observed
-            .object
-            .as_deref()
-            .filter(|secret| self.is_provided() || self.owner.owns(*secret))
-    }
-
-    /// Validates one entry, and adds its certificate and its Secret to `decision`.
-    fn leaf(
-        &self,
-        leaf: &Leaf,
-        observed: &Observed<Secret>,
-        decision: &mut Decision,
-    ) -> LeafOutcome {
-        let given = observed
-            .object
-            .as_deref()
-            .map(Secret::bundle)
-            .unwrap_or_default();
-        let trust = self.trust(&given);
-        let Some(secret) = self.own(observed) else {
-            // What pods read from someone else's Secret is on record, so that ours is known to replace it.
-            let leaf = leaf_state(observed.object.as_deref(), None, &trust, self.now);
-            decision
-                .sources
-                .push(source(observed, leaf, bundle_state(&given, false)));
-            let fix = if self.is_provided() {
-                "Create it."
-            } else {
-                "See Issued."
-            };
-            let message = format!("{} is missing, or not this object's. {fix}", observed.name);
-            let failure =
-                DesiredCondition::new_false(CertificatesValid, Validity::SecretMissing, message);
-            return LeafOutcome {
-                failure: Some(failure),
-                due: None,
-            };
-        };
-
-        let damage = damaged_bundle(secret.bytes(key::CA_CRT)).filter(|_| self.is_provided());
-        let validated = secret.validate(&expected(leaf, &trust), self.now);
-        let failure = self.failure(&observed.name, damage.as_ref(), &validated, &trust);
-
-        let valid = validated.as_ref().ok().map(KeyPair::chain);
-        let leaf = leaf_state(Some(secret), valid, &trust, self.now);
-        let bundle = if !self.is_provided() {
-            self.issued_bundle(&given)
-        } else if given.is_empty() && damage.is_none() {
-            ContentState::Unused
-        } else {
-            bundle_state(&given, true)
-        };
-        decision.sources.push(Source {
-            is_reissuing: self.is_reissuing,
-            ..source(observed, leaf, bundle)
-        });
-
-        let mut due = None;
-        if let Ok(chain) = Chain::from_pem(secret.bytes(key::TLS_CRT)) {
-            let object = &self.snapshot.object;
-            let ca_end = trust.issuer_of(chain.leaf()).map(|ca| ca.not_after());
-            let leaf_due = schedule::leaf_due(object, chain.leaf(), ca_end);
-            let observed = ObservedChain {
-                name: &observed.name,
-                default_namespace: object.namespace_name(),
-                chain: &chain,
-                trust: &trust,
-            };
-            due = Some(decision.add_certificate(observed, leaf_due, self.now));
-        }
-        LeafOutcome { failure, due }
-    }
-
-    /// `CertificatesValid`, if the Secret makes it false. `damage` is the error in its `ca.crt`.
-    fn failure(
-        &self,
-        name: &Name,
-        damage: Option<&ValidationError>,
-        validated: &Result<KeyPair, ValidationError>,
-        trust: &Bundle,
-    ) -> Option<DesiredCondition> {
-        let invalid = |error: &ValidationError, fix| {
-            Some(invalid_condition(CertificatesValid, name, error, fix))
-        };
-        if let Some(error) = damage {
-            return invalid(error, "Write the whole CA there, as PEM.");
-        }
-        let pair = match validated {
-            Ok(pair) => pair,
-            Err(error) => return invalid(error, self.fix),
-        };
-        // Go accepts such a chain, so it is still rolled out.
-        if !self.is_built_in()
-            && let Err(error) = pki::check_root(pair.chain(), trust, self.now)
-        {
-            return invalid(&error, "Add that root to ca.crt, or to the caSecretRef.");
-        }
-        None
-    }
-
-    /// The CAs that a leaf must chain to, where `given` are those beside it. With none, any chain will do.
-    fn trust(&self, given: &Bundle) -> Bundle {
-        if !self.is_provided() {
-            return if self.published.is_empty() {
-                given.clone()
-            } else {
-                self.published.clone()
-            };
-        }
-        if let Some(reference) = self.snapshot.object.issuer().ca_secret_ref()
-            && let Some(secret) = &self.snapshot.outside_ca
-        {
-            return Bundle::from_pem(secret.bytes(&reference.key))
-                .unwrap_or_default()
-                .union(&self.published);
-        }
-        // The CAs of Secrets that have all been replaced say nothing of their successors.
-        let mut secrets = self
-            .snapshot
-            .leaves
-            .iter()
-            .filter_map(|(_, observed)| observed.object.as_ref());
-        let names_no_ca = self.snapshot.object.issuer().ca_secret_ref().is_none()
-            && secrets.all(|secret| secret.bytes(key::CA_CRT).trim_ascii().is_empty());
-        if names_no_ca {
-            Bundle::default()
-        } else {
-            given.union(&self.published)
-        }
-    }
-
-    /// A bundle that is not what the issuer keeps is damaged, or about to be rewritten.
-    fn issued_bundle(&self, given: &Bundle) -> ContentState {
-        let has_no_ca = self.published.is_empty() && given.is_empty();
-        if has_no_ca && self.snapshot.ca.is_some() && !self.is_built_in() {
-            return ContentState::Unused;
-        }
-        bundle_state(given, *given == self.published)
-    }
-
-    fn has_open_request(&self) -> bool {
-        let request = self
-            .snapshot
-            .object
-            .annotation(annotation::CERT_ROTATION_REQUIRED_AT);
-        let mut secrets = self
-            .snapshot
-            .leaves
-            .iter()
-            .filter_map(|(_, observed)| self.own(observed));
-        secrets.any(|secret| {
-            names::is_requested(request, secret.annotation(annotation::CERT_ROTATION_SERVED))
-        })
-    }
-
-    fn bundles(&self) -> impl Iterator<Item = Source> {
-        // A thousand namespaces may hold the same text.
-        let mut parsed = HashMap::new();
-        self.snapshot.bundles.iter().map(move |observed| {
-            let data = observed.object.as_ref().and_then(|it| it.data.as_ref());
-            let pem = data
-                .and_then(|data| data.get(key::CA_CRT))
-                .map_or("", String::as_str);
-            let given = parsed
-                .entry(pem)
-                .or_insert_with(|| Bundle::from_pem(pem).unwrap_or_default())
-                .clone();
-            let is_ours = observed
-                .object
-                .as_ref()
-                .is_some_and(|existing| self.owner.owns(&**existing));
-            let bundle = if is_ours {
-                self.issued_bundle(&given)
-            } else {
-                bundle_state(&given, false)
-            };
-            source(observed, ContentState::Unused, bundle)
-        })
-    }
-
-    fn auth_key(&self) -> Option<Source> {
-        let observed = self.snapshot.auth.as_ref()?;
-        let secret = observed.object.as_ref();
-        let key = secret.and_then(|secret| {
-            let key = AuthKey::from_pem(secret.bytes(key::PRIVATE_KEY)).ok()?;
-            key.matches_public_pem(secret.bytes(key::PUBLIC_KEY))
-                .then_some(key)
-        });
-        let is_valid = key.is_some() && secret.is_some_and(|secret| self.owner.owns(&**secret));
-        let sha256 = key
-            .map(|key| pki::sha256_hex(key.public_pem()))
-            .unwrap_or_default();
-        let content = Content {
-            sha256,
-            ..Content::default()
-        };
-        let state = if is_valid {
-            ContentState::Valid(content)
-        } else {
-            ContentState::Invalid(content)
-        };
-        Some(source(observed, state, ContentState::Unused))
-    }
 }

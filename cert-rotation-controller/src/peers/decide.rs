@@ -1,7 +1,7 @@
 //! Which gateways to probe, and the `Connected` condition that follows from the results. There is no I/O.
 
 use jiff::Timestamp;
-use pki::{Bundle, Chain, KeyPair, PeerError, Site};
+use pki::{Bundle, Chain, Crls, KeyPair, PeerError, Site};
 use shared_api::ConditionType::Connected;
 use shared_api::grid::{GridSite, PeerStatus, PeerTrustMode};
 use shared_api::reasons::validation::Peer as Reason;
@@ -16,6 +16,7 @@ pub struct Credentials {
     pub site: Site,
     pub pair: KeyPair,
     pub trust: Bundle,
+    pub crls: Crls,
     pub mode: PeerTrustMode,
 }
 
@@ -70,8 +71,8 @@ impl<'a> Target<'a> {
         })
     }
 
-    pub fn request(&self) -> probe::Request<'_> {
-        probe::Request {
+    pub fn request(&self) -> probe::gateway::Request<'_> {
+        probe::gateway::Request {
             address: self.address,
             server_name: &self.server_name,
             identity: &self.credentials.pair,
@@ -84,7 +85,9 @@ impl<'a> Target<'a> {
         let fingerprints = self.fingerprints.clone();
         let trust = self.credentials.trust.clone();
         let mode = self.credentials.mode;
+        let crls = self.credentials.crls.clone();
         move |chain, _server_name, now| match mode {
+            _ if crls.revoke(chain.leaf()) => Err(PeerError::Revoked),
             PeerTrustMode::Spiffe => pki::check_peer(chain, &trust, &site, now),
             PeerTrustMode::Pin => pki::check_pinned_peer(chain, &fingerprints, &site, now),
         }
@@ -140,7 +143,7 @@ impl ProbeState {
     }
 
     /// Takes in the result of one probe.
-    pub fn record(&mut self, target: &Target<'_>, outcome: Result<Chain, probe::Error>) {
+    pub fn record(&mut self, target: &Target<'_>, outcome: Result<Chain, probe::gateway::Error>) {
         let address = target.address;
         let name = &target.site.name;
         let reason = match outcome {
@@ -157,15 +160,20 @@ impl ProbeState {
                 );
                 return;
             }
-            Err(probe::Error::ServerCertificate(PeerError::Untrusted)) => Reason::PeerUntrusted,
-            Err(probe::Error::ServerCertificate(PeerError::NameMismatch)) => {
+            Err(probe::gateway::Error::ServerCertificate(PeerError::Untrusted)) => {
+                Reason::PeerUntrusted
+            }
+            Err(probe::gateway::Error::ServerCertificate(PeerError::NameMismatch)) => {
                 Reason::PeerNameMismatch
             }
-            Err(probe::Error::ServerCertificate(PeerError::Expired)) => {
+            Err(probe::gateway::Error::ServerCertificate(PeerError::Expired)) => {
                 Reason::PeerCertificateExpired
             }
-            Err(probe::Error::IdentityRefused) => Reason::PeerRefusedIdentity,
-            Err(probe::Error::Unreachable(_)) => Reason::PeerUnreachable,
+            Err(probe::gateway::Error::ServerCertificate(PeerError::Revoked)) => {
+                Reason::PeerRevoked
+            }
+            Err(probe::gateway::Error::IdentityRefused) => Reason::PeerRefusedIdentity,
+            Err(probe::gateway::Error::Unreachable(_)) => Reason::PeerUnreachable,
         };
         self.failures = self.failures.saturating_add(1);
         let message = match reason {
@@ -180,6 +188,9 @@ impl ProbeState {
             Reason::PeerCertificateExpired => format!(
                 "The certificate at {address} is outside its dates. Check renewal on site {name}, and that its gateway reloads."
             ),
+            Reason::PeerRevoked => format!(
+                "The hub has revoked the certificate at {address}. Delete this GridSite, or have site {name} enroll again."
+            ),
             Reason::PeerRefusedIdentity => {
                 format!(
                     "{address} refuses this site's certificate. Have it trust the grid CA, or pin this site."
@@ -189,7 +200,7 @@ impl ProbeState {
                 "{address} doesn't answer over TLS. Check the address, the network and the gateway."
             ),
         };
-        if self.failures >= FAILURE_THRESHOLD {
+        if self.failures >= FAILURE_THRESHOLD || reason == Reason::PeerRevoked {
             self.condition = DesiredCondition::new_false(Connected, reason, message);
         }
     }

@@ -9,5 +9,12 @@
   expr: time() - gridtls_ca_rotation_stage_since_timestamp_seconds{kind="GridCA", waiting="true"} > 3600
   labels: {severity: warning}
   annotations:
-    summary: "The grid's CA rotation waits in stage {{ $labels.stage }}."
+    summary: "The rotation of GridCA {{ $labels.name }} waits in stage {{ $labels.stage }}."
     runbook: docs/operations.md#gridtlscarotationwaiting
+- alert: GridtlsSiteBehind
+  expr: gridtls_signer_site_behind == 1
+  for: 1h
+  labels: {severity: warning}
+  annotations:
+    summary: "Site {{ $labels.site }} lacks the grid's present CAs, or has stopped asking for them."
+    runbook: docs/operations.md#gridtlssitebehind

@@ -1,8 +1,9 @@
 {{- $service := printf "gridtls-signer.%s.svc" .Release.Namespace }}
+{{- $own := list "gridtls-signer" (printf "gridtls-signer.%s" .Release.Namespace) $service (printf "%s.%s" $service .Values.clusterDomain) }}
 {{- $flags := dict
   "url" (required "url is required: where sites reach the signer, such as https://signer.example.com:8443" .Values.url)
   "listen-addr" "[::]:8443"
-  "server-names" (printf "gridtls-signer,gridtls-signer.%s,%s,%s.%s" .Release.Namespace $service $service .Values.clusterDomain)
+  "server-names" (concat $own (.Values.serverNames | default list) | join ",")
   "trust-domain" .Values.trustDomain
   "identity-validity" .Values.identityValidity
   "ca-validity" .Values.caValidity
@@ -11,7 +12,17 @@
   "trust-check-interval" .Values.trustCheckInterval
   "rotation" .Values.rotation.enabled }}
 {{- with .Values.existingCaSecret }}{{ $_ := set $flags "existing-ca-secret" . }}{{ end }}
-{{- $it := dict "root" . "name" "gridtls-signer" "binary" "signer" "values" .Values "flags" $flags "port" 8443 "namespace" .Release.Namespace }}
+{{- /* After `helm upgrade --reuse-values` any of these may be missing. */}}
+{{- $workloads := .Values.workloadCertificates | default dict }}
+{{- if $workloads.enabled }}
+  {{- $_ := set $flags "workload-certificates" true }}
+  {{- with $workloads.maxValidity }}{{ $_ := set $flags "workload-max-validity" . }}{{ end }}
+  {{- with $workloads.burst }}{{ $_ := set $flags "workload-burst" (int .) }}{{ end }}
+  {{- with $workloads.perMinute }}{{ $_ := set $flags "workload-per-minute" (int .) }}{{ end }}
+{{- end }}
+{{- /* glibc then maps the buffers of a large request apart, and gives them back when it ends. On the heap they would stay. */}}
+{{- $env := concat (list (dict "name" "GLIBC_TUNABLES" "value" "glibc.malloc.mmap_threshold=8192")) (.Values.env | default list) }}
+{{- $it := dict "root" . "name" "gridtls-signer" "binary" "signer" "values" (set (deepCopy .Values) "env" $env) "flags" $flags "port" 8443 "namespace" .Release.Namespace }}
 {{- $_ := set $it "rules" (concat (.Files.Get "roles/signer.yaml" | fromYamlArray) (include "gridtls.leaseRules" $it | fromYamlArray)) }}
 apiVersion: v1
 kind: Service

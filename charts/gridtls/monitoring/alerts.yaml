@@ -1,12 +1,16 @@
 - alert: GridtlsCertificateExpiring
   # Relative to its own schedule, so that it suits a certificate of an hour as well as one of a year.
+  # A pod may serve an older certificate than its Secret holds.
   expr: |
-    gridtls_certificate_expiry_timestamp_seconds - time()
+    (
+      gridtls_served_certificate_expiry_timestamp_seconds < gridtls_certificate_expiry_timestamp_seconds
+        or gridtls_certificate_expiry_timestamp_seconds
+    ) - time()
       < (gridtls_certificate_expiry_timestamp_seconds - gridtls_certificate_due_timestamp_seconds) / 4
   for: 1m
   labels: {severity: critical}
   annotations:
-    summary: "Secret {{ $labels.secret }} of {{ $labels.kind }} {{ $labels.name }} is about to expire."
+    summary: "Secret {{ $labels.secret }} of {{ $labels.kind }} {{ $labels.name }} is about to expire, or a pod serves an older certificate that is."
     runbook: docs/operations.md#gridtlscertificateexpiring
 - alert: GridtlsRotationOverdue
   expr: time() - gridtls_certificate_due_timestamp_seconds > 1800
@@ -43,3 +47,10 @@
   annotations:
     summary: "Site {{ $labels.site }} is not connected."
     runbook: docs/operations.md#gridtlspeerdisconnected
+- alert: GridtlsTrustCheckFailing
+  expr: gridtls_trust_check_failing == 1
+  for: 30m
+  labels: {severity: warning}
+  annotations:
+    summary: "This site can't ask the hub which CAs to trust and which certificates are revoked."
+    runbook: docs/operations.md#gridtlstrustcheckfailing

@@ -17,6 +17,9 @@ watched:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list, watch, patch]}
+  {{- if eq (include "gridtls.verifies" .) "true" }}
+  - {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
+  {{- end }}
   {{- end }}
 release:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ quote .Values.operatorConfig.name }}], verbs: [list, watch]}

@@ -1,4 +1,9 @@
 {{- range $name, $values := include "gridtls.enabled" . | fromYaml }}
+{{- /* glibc then maps a large CRD's buffers apart, and gives them back once it is read. On the heap they would stay. */}}
+{{- if eq $name "ca-injector" }}
+  {{- $env := concat (list (dict "name" "GLIBC_TUNABLES" "value" "glibc.malloc.mmap_threshold=8192")) ($values.env | default list) }}
+  {{- $values = set (deepCopy $values) "env" $env }}
+{{- end }}
 {{- $it := dict "root" $ "name" (printf "gridtls-%s" $name) "binary" (printf "%s-controller" $name) "values" $values "image" $values.image }}
 {{- include "gridtls.workload" (merge (dict "flags" (include "gridtls.flags" (list $ $name) | fromYaml)) $it) }}
 

@@ -1,9 +1,11 @@
 //! `make demo`: a hub and a site on this machine, with no cluster, Docker or root.
 
 use clap::Parser;
+use e2e::fleet::{self, WORKLOADS_CA};
 use e2e::grid::{self, Hub, IDENTITY, NETWORK};
-use e2e::kubelet::{Kubelet, workload};
-use e2e::{Cluster, Result, ensure, json, until};
+use e2e::kubelet::{Kubelet, serving, workload};
+use e2e::server::Program;
+use e2e::{Cluster, Release, Result, ensure, json, plugin, until};
 
 const OTEL: &str = "TelemetryTLS observability/otel";
 const SERVER: &str = "Secret observability/otel-telemetry-tls";
@@ -31,18 +33,18 @@ fn main() -> Result<()> {
     let (hub_cluster, site) = (Cluster::start()?, Cluster::start()?);
 
     step("On the hub: helm install gridtls-signer, with identities that last only 20 seconds.");
-    let hub = Hub::install(&hub_cluster, json!({"identityValidity": "20s"}))?;
+    let hub = Hub::install(
+        &hub_cluster,
+        json!({"identityValidity": "20s", "workloadCertificates": {"enabled": true}, "trustCheckInterval": "1s", "minOverlap": "2s"}),
+    )?;
     step("On the site: helm install gridtls. It has no invite yet, and says so.");
     let _controllers = grid::site(&site, "east", &hub.url())?;
     println!("{}", site.reads(NETWORK, "Ready", "RefNotFound")?);
-    step("On the hub: a SiteInvite for east. On the site: kubectl apply -f join.yaml.");
-    hub.admit("east", json!({}), &site)?;
+    step("kubectl gridtls invite east on the hub, piped into kubectl apply on the site.");
+    let join = plugin::run(&hub_cluster, "invite east -n grid-hub")?.prints(0, &[])?;
+    site.apply_yaml("grid-system", &join)?;
     site.ready(NETWORK)?;
-    print!(
-        "{}\n{}",
-        site.kubectl("get gridnetworks")?,
-        hub_cluster.kubectl("get siteenrollments -n grid-hub")?
-    );
+    gridtls(&hub_cluster, "sites -n grid-hub")?;
 
     step("Waiting for the site to renew by itself, with a third of its identity's life left.");
     let first = site.get(IDENTITY)?.leaf()?;
@@ -57,10 +59,13 @@ fn main() -> Result<()> {
     site.when(NETWORK, |network| {
         network.text("/status/identity/sha256") != first.fingerprint()
     })?;
-    step("kubectl describe gridnetwork grid");
-    print!("{}", site.kubectl("describe gridnetwork grid")?);
+    shown(&site, "status gridnetwork/grid")?;
 
-    let _node = telemetry(&site)?;
+    let node = Kubelet::start(&site);
+    telemetry(&site, &node)?;
+    stale_server(&site)?;
+    drop(node);
+    let _west = across_sites(&hub, &site)?;
     hub_cluster.excuse();
     site.excuse();
     if options.keep {
@@ -72,7 +77,16 @@ fn main() -> Result<()> {
             site.kubeconfig.display(),
             hub_cluster.kubeconfig.display()
         );
-        println!("kubectl is at {}", e2e::tools::tool("kubectl")?.display());
+        let [kubectl, plugin] = [
+            e2e::tools::tool("kubectl")?,
+            e2e::tools::binary(plugin::PLUGIN)?,
+        ]
+        .map(|it| it.with_file_name(""));
+        println!(
+            "both: export PATH={}:{}:$PATH",
+            kubectl.display(),
+            plugin.display()
+        );
         loop {
             std::thread::park();
         }
@@ -81,7 +95,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn telemetry(site: &Cluster) -> Result<Kubelet> {
+fn telemetry(site: &Cluster, node: &Kubelet) -> Result<()> {
     step("A TelemetryTLS gives a collector and an exporter in another namespace mutual TLS.");
     site.namespace("observability", &[])?;
     site.namespace("shop", &["observability"])?;
@@ -100,7 +114,6 @@ fn telemetry(site: &Cluster) -> Result<Kubelet> {
     step(
         "Starting both. There is no node, so the demo stands in for their pods: each loads its Secret once, at its start.",
     );
-    let node = Kubelet::start(site);
     site.apply(
         "Deployment observability/collector",
         workload("collector", 2, "otel-telemetry-tls"),
@@ -127,26 +140,116 @@ fn telemetry(site: &Cluster) -> Result<Kubelet> {
     );
     site.reads(OTEL, "WorkloadsCurrent", "WorkloadsCurrent")?;
 
-    step(
-        "Replacing the CA while the exporters connect in a loop: kubectl annotate gridtls.dev/caRotationRequiredAt.",
-    );
-    site.ask(OTEL, "caRotationRequiredAt")?;
-    let mut said = String::new();
-    until("the old CA is gone from every pod", || {
-        let object = site.get(OTEL)?;
-        let progress = object.condition("Progressing");
-        if progress.text("/message") != said && object.is("Progressing") {
-            said = progress.text("/message").into();
-            println!("{said}");
-        }
-        let bundle = site.get(SERVER)?.bundle()?;
-        Ok(bundle.issuer_of(&old).is_none()
-            && object.text("/status/workloads/bundleSha256") == bundle.sha256())
+    shown(site, "status otel -n observability")?;
+
+    step("Replacing the CA while the exporters connect in a loop.");
+    gridtls(site, "rotate-ca otel -n observability --dry-run")?;
+    gridtls(site, "rotate-ca otel -n observability --timeout=10m")?;
+    until("no pod trusts the old CA", || {
+        let running = node.running();
+        Ok(running
+            .iter()
+            .all(|pod| pod.trust.issuer_of(&old).is_none()))
     })?;
+    report(node)
+}
+
+fn stale_server(site: &Cluster) -> Result<()> {
+    step(
+        "A web server has the policy Reload, and its program never rereads its files. Its certificate is renewed.",
+    );
+    let id = "TelemetryTLS web/web";
+    let certificates = json!([{"name": "server", "service": {"name": "web", "port": 443}}]);
+    site.namespace("web", &[])?;
+    site.apply(
+        id,
+        json!({"spec": {"certificates": certificates, "rollout": {"policy": "Reload"}}}),
+    )?;
+    site.ready(id)?;
+    serving(
+        site,
+        ("web", "web"),
+        "web-server-tls",
+        Program::Rustls,
+        None,
+    )?;
+    let verified = || {
+        site.when(id, |it| {
+            it.pointer("/status/verification/verified") == Some(&json!(1))
+                && it.is("WorkloadsCurrent")
+        })
+    };
+    verified()?;
+    site.ask(id, "certRotationRequiredAt")?;
+    site.reads(id, "WorkloadsCurrent", "ServingOldCertificate")?;
+    ensure!(
+        !shown(site, "status web -n web")?,
+        "it takes the server for current"
+    );
+
+    step("kubectl rollout restart deployment web. A handshake confirms the new pod.");
+    site.kubectl("rollout restart deployment web -n web")?;
+    verified()?;
+    gridtls(site, "status web -n web")
+}
+
+fn across_sites<'a>(hub: &Hub<'a>, east: &Cluster) -> Result<Release<'a>> {
+    step(
+        "The hub's cluster joins as site west. Its exporter sends to a collector on east, both with issuer: {grid: {}}.",
+    );
+    let west = hub.cluster;
+    east.kubectl("delete deployment collector -n observability --cascade=foreground")?;
+    east.kubectl("delete deployment exporter -n shop --cascade=foreground")?;
+    hub.admit("west", json!({}), west)?;
+    let mut controllers = grid::site(west, "west", &hub.url())?;
+    let (node, programs) = fleet::start(east, west)?;
+    until("they talk", || Ok(node.handshakes().0 > 0))?;
+    let bundle = east.get("ConfigMap observability/fleet-ca-bundle")?;
+    println!(
+        "They run {programs}, and verify the name {}.",
+        bundle.data("collector.serverName")
+    );
+
+    step("Rotating the hub's workload CA while west makes no trust checks. The hub waits for it.");
+    controllers.stop("renewal-controller")?;
+    west.ask(WORKLOADS_CA, "caRotationRequiredAt")?;
+    west.when(WORKLOADS_CA, |it| {
+        it.text("/status/caRotation/waitingFor") == "site west"
+    })?;
+    print!("{}", west.kubectl("get gridcas -n grid-hub")?);
+    step("West is back, and the rotation finishes.");
+    controllers.start("renewal-controller")?;
+    let old = bundle.bundle()?;
+    until("the old CA is gone from every pod", || {
+        Ok(node.running().iter().all(|pod| !pod.trust.includes(&old)))
+    })?;
+    report(&node)?;
+    Ok(controllers)
+}
+
+fn report(node: &Kubelet) -> Result<()> {
     let (made, failures) = node.handshakes();
     println!("Handshakes made: {made}. Failed: {}.", failures.len());
     ensure!(failures.is_empty(), "{failures:?}");
-    Ok(node)
+    Ok(())
+}
+
+fn gridtls(cluster: &Cluster, arguments: &str) -> Result<()> {
+    ensure!(
+        shown(cluster, arguments)?,
+        "kubectl gridtls {arguments} failed"
+    );
+    Ok(())
+}
+
+/// Runs the plugin on this terminal, and returns whether it succeeded.
+fn shown(cluster: &Cluster, arguments: &str) -> Result<bool> {
+    println!("\n$ kubectl gridtls {arguments}");
+    let terminal = std::env::vars_os().filter(|(name, _)| name == "TERM" || name == "NO_COLOR");
+    Ok(plugin::command(cluster, arguments)?
+        .envs(terminal)
+        .status()?
+        .success())
 }
 
 fn step(what: &str) {

@@ -99,6 +99,7 @@ fn load() -> Result<Loaded> {
     let folder = Path::new(FILES).canonicalize()?;
     let read = |name| fs::read(folder.join(name));
     Ok(Loaded {
+        crl: String::new(),
         pair: KeyPair::from_pem(read("tls.crt")?, read("tls.key")?)?,
         trust: Bundle::from_pem(read("ca.crt")?)?,
     })

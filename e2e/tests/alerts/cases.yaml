@@ -3,6 +3,17 @@ rule_files: [gridtls.yaml, gridtls-signer.yaml]
 tests:
   - interval: 1m
     input_series:
+      - {series: gridtls_trust_check_failing, values: 0x10 1x100}
+      - {series: 'gridtls_signer_site_behind{site="east"}', values: 1x110}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing", alertname!="GridtlsControllerDown"}', eval_time: 35m, exp_samples: []}
+      - expr: count by (alertname) (ALERTS{alertstate="firing", alertname!="GridtlsControllerDown"})
+        eval_time: 65m
+        exp_samples:
+          - {labels: '{alertname="GridtlsTrustCheckFailing"}', value: 1}
+          - {labels: '{alertname="GridtlsSiteBehind"}', value: 1}
+  - interval: 1m
+    input_series:
       - {series: 'gridtls_certificate_due_timestamp_seconds{secret="s"}', values: 600x200}
       - {series: 'gridtls_certificate_expiry_timestamp_seconds{secret="s"}', values: 7800x200}
       - {series: 'gridtls_rollouts_stuck{namespace="shop", name="otel"}', values: _x50 1x150}
@@ -61,3 +72,17 @@ tests:
               summary: A controller lacks the right to watch the whole cluster.
               runbook: docs/operations.md#gridtlswatchforbidden
       - {alertname: GridtlsWatchForbidden, eval_time: 22m, exp_alerts: []}
+  - interval: 1m
+    input_series:
+      - {series: 'gridtls_certificate_due_timestamp_seconds{secret="stale"}', values: 80000x60}
+      - {series: 'gridtls_certificate_expiry_timestamp_seconds{secret="stale"}', values: 87200x60}
+      - {series: 'gridtls_served_certificate_expiry_timestamp_seconds{secret="stale"}', values: 3000x39 87200x20}
+      - {series: 'gridtls_certificate_due_timestamp_seconds{secret="unseen"}', values: 80000x60}
+      - {series: 'gridtls_certificate_expiry_timestamp_seconds{secret="unseen"}', values: 87200x60}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertname="GridtlsCertificateExpiring"}', eval_time: 15m, exp_samples: []}
+      - expr: count by (secret) (ALERTS{alertname="GridtlsCertificateExpiring", alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{secret="stale"}', value: 1}
+      - {expr: 'ALERTS{alertname="GridtlsCertificateExpiring"}', eval_time: 45m, exp_samples: []}

@@ -53,7 +53,7 @@ pub fn retired(api: &Api, id: &str, old: &Bundle) -> Result<Bundle> {
     })
 }
 
-fn no_failure(node: &Kubelet) -> Result<()> {
+pub fn no_failure(node: &Kubelet) -> Result<()> {
     let (made, failures) = node.handshakes();
     ensure!(
         made > 20 && failures.is_empty(),
@@ -152,11 +152,29 @@ fn a_stage_waits_for_whoever_is_late_unless_it_is_advanced() -> Result<()> {
         )? > 0.0
     );
 
-    // A request during a rotation is served after it.
+    // An abort goes back to the old CA, and changes no leaf.
+    let leaf = c.get(SERVER)?.leaf()?;
+    c.ask(OTEL, "abortCaRotation")?;
+    c.told(OTEL, "CaRotationAborted")?;
+    c.when(SERVER, |it| it.bundle().is_ok_and(|it| it == first))?;
+    assert!(stage(&c, OTEL, "Stable")?["status"]["caRotation"]["pausedUntil"].is_string());
+    assert_eq!(
+        (c.get(SERVER)?.leaf()?, c.get(BUNDLE)?.bundle()?),
+        (leaf, first.clone())
+    );
     c.ask(OTEL, "caRotationRequiredAt")?;
+    holds("Trusting", EXPORTER)?;
+
+    // A request during a rotation is served after it, even if a GitOps tool removes the annotation.
+    c.ask(OTEL, "caRotationRequiredAt")?;
+    c.told(OTEL, "CaRotationQueued")?;
+    c.patch(
+        OTEL,
+        json!({"metadata": {"annotations": {"gridtls.dev/caRotationRequiredAt": null}}}),
+    )?;
     c.patch(EXPORTER, json!({"spec": {"paused": false}}))?;
-    until("the second rotation begins", || {
-        Ok(c.events(OTEL, "CaRotationStarted")?.len() == 2)
+    until("the next rotation begins", || {
+        Ok(c.events(OTEL, "CaRotationStarted")?.len() == 3)
     })?;
     node.set_broken("exporter", true);
     holds("Trusting", EXPORTER)?;
@@ -171,6 +189,11 @@ fn a_stage_waits_for_whoever_is_late_unless_it_is_advanced() -> Result<()> {
     // Each new value ends one stage. The exporter is left behind, which is the control: now handshakes do fail.
     c.ask(OTEL, "advanceCaRotation")?;
     assert!(c.told(OTEL, "CaRotationForced")?.contains(EXPORTER));
+    c.ask(OTEL, "abortCaRotation")?;
+    assert!(
+        c.told(OTEL, "CaAbortRefused")?
+            .contains("in stage Reissuing")
+    );
     holds("Reissuing", EXPORTER)?;
     c.ask(OTEL, "advanceCaRotation")?;
     stage(&c, OTEL, "Stable")?;
@@ -263,11 +286,9 @@ fn a_move_from_provided_secrets_waits_until_they_are_handed_over() -> Result<()>
         "{rotation}"
     );
 
+    assert!(advice.contains("gridtls.dev/adopt=otel"), "{advice}");
+    // To write the owner annotation by hand works too.
     let owner = "TelemetryTLS/observability/otel";
-    assert!(
-        advice.contains(&format!("gridtls.dev/owner={owner}")),
-        "{advice}"
-    );
     for id in [SERVER, CLIENT] {
         c.patch(
             id,

@@ -1,14 +1,15 @@
-//! Enrollment and renewal, cut at every write and every request that a clean run makes.
+//! Enrollment, renewal and the issuance of a workload's certificate, cut at every write and every request that a clean run makes.
 
 use std::sync::{Arc, Mutex};
 
 use e2e::grid::{self, Hub, IDENTITY, NETWORK, PENDING};
 use e2e::process::{Signal, signal};
 use e2e::proxy::{Call, Fault, Proxy};
-use e2e::release::{ENROLLMENT, RENEWAL};
+use e2e::release::{ENROLLMENT, RENEWAL, TELEMETRY};
 use e2e::{Cluster, Context, Release, Result, ensure, eventually, json, lock, until};
 
 use crate::enrollment::forget;
+use crate::grid_issuer::{self, OBJECT, SECRET};
 
 #[derive(Clone, Copy, Debug)]
 enum Cut {
@@ -71,7 +72,10 @@ fn cut_everywhere(
     ) -> Result<Box<dyn Fn() -> Result<()> + 'a>>,
 ) -> Result<Vec<String>> {
     let c = Cluster::start()?;
-    let hub = Hub::install(&c, json!({}))?;
+    let hub = Hub::install(
+        &c,
+        json!({"workloadCertificates": {"enabled": binary == TELEMETRY}}),
+    )?;
     let (signer, store, run) = (
         Proxy::to_signer(&hub, &c)?,
         Proxy::to_api_server(&c)?,
@@ -159,9 +163,10 @@ fn cut_everywhere(
 fn an_enrollment_that_is_cut_anywhere_ends_ready_on_one_invite() -> Result<()> {
     let steps = cut_everywhere(ENROLLMENT, |c, hub, arm| {
         forget(c)?;
-        c.delete("GridSite east")?;
         c.reads(NETWORK, "ResolvedRefs", "RefNotFound")?;
         c.reads(NETWORK, "IdentityValid", "IdentityMissing")?;
+        // Any sooner, the controller could still have the identity in its cache, and would make the GridSite again.
+        c.delete("GridSite east")?;
         let invite = hub.invite("east", json!({}))?;
         arm();
         c.apply_yaml("grid-system", &invite.data("join.yaml"))?;
@@ -194,6 +199,35 @@ fn a_renewal_that_is_cut_anywhere_ends_ready_and_freezes_nothing() -> Result<()>
     })?;
     assert!(
         steps.len() >= 4 && steps.iter().any(|step| step.ends_with("/rotations")),
+        "{steps:#?}"
+    );
+    Ok(())
+}
+
+#[test]
+fn a_grid_issuance_that_is_cut_anywhere_ends_ready_with_a_leaf_on_record() -> Result<()> {
+    let steps = cut_everywhere(TELEMETRY, |c, hub, arm| {
+        grid_issuer::allow_namespace(c)?;
+        if c.exists(OBJECT)? {
+            c.kubectl("delete telemetrytls shop -n shop")?;
+            c.kubectl("delete secret,configmap -n shop -l app.kubernetes.io/managed-by=gridtls --ignore-not-found")?;
+        }
+        arm();
+        c.apply(
+            OBJECT,
+            json!({"spec": {"issuer": {"grid": {}}, "certificates": [{"name": "web"}]}}),
+        )?;
+        Ok(Box::new(move || {
+            let pair = c.get(SECRET)?.pair()?;
+            ensure!(
+                c.get(OBJECT)?.is("Ready")
+                    && grid_issuer::is_on_record(&hub.record("east")?, pair.leaf())
+            );
+            Ok(())
+        }))
+    })?;
+    assert!(
+        steps.len() >= 5 && steps.iter().any(|step| step.ends_with("/certificates")),
         "{steps:#?}"
     );
     Ok(())

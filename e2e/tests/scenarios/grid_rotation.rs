@@ -70,6 +70,20 @@ fn a_hub_and_three_sites_rotate_while_one_is_offline() -> Result<()> {
     let older_invite = hub.invite("north", json!({}))?;
     offline.stop(RENEWAL)?;
 
+    // The first attempt is aborted, and the site that had the new CA drops it.
+    let identity = east.get(IDENTITY)?.leaf()?;
+    h.ask(GRID_CA, "caRotationRequiredAt")?;
+    sample_until(&h, &[&east, &west], "Trusting", "site west, invite north")?;
+    h.ask(GRID_CA, "abortCaRotation")?;
+    sample_until(&h, &[&east, &west], "Stable", "")?;
+    east.when(HELD_CA, |secret| {
+        secret
+            .bundle()
+            .is_ok_and(|it| it == old.certificate().clone().into())
+    })?;
+    assert_eq!(east.get(IDENTITY)?.leaf()?, identity);
+    h.told(GRID_CA, "CaRotationAborted")?;
+
     h.ask(GRID_CA, "caRotationRequiredAt")?;
     sample_until(&h, &[&east, &west], "Trusting", "site west, invite north")?;
     assert!(
@@ -103,6 +117,8 @@ fn a_hub_and_three_sites_rotate_while_one_is_offline() -> Result<()> {
     holder.stop(RENEWAL)?;
     offline.start(RENEWAL)?;
     sample_until(&h, &all, "Reissuing", "site hub")?;
+    h.ask(GRID_CA, "abortCaRotation")?;
+    h.told(GRID_CA, "CaAbortRefused")?;
     let enroll = |invite: &e2e::Object| {
         Client {
             port: hub.signer_port,

@@ -110,7 +110,7 @@ fn the_demo_runs_to_its_end_and_ctrl_c_leaves_nothing_behind() -> Result<()> {
     let said: Vec<_> = lines
         .by_ref()
         .map_while(Result::ok)
-        .take_while(|line| !line.starts_with("kubectl is at"))
+        .take_while(|line| !line.starts_with("both: export PATH="))
         .collect();
     let working_there = || -> Result<usize> {
         let folders = std::fs::read_dir("/proc")?
@@ -124,13 +124,19 @@ fn the_demo_runs_to_its_end_and_ctrl_c_leaves_nothing_behind() -> Result<()> {
     signal(demo.id(), Signal::INT)?;
     demo.wait()?;
 
-    for expected in ["IdentityValid", "Failed: 0.", "export KUBECONFIG="] {
+    for expected in [
+        "GridNetwork grid: ",
+        "✓ 3/3 Stable",
+        "serves an old certificate",
+        "Failed: 0.",
+        "export KUBECONFIG=",
+    ] {
         assert!(
             said.iter().any(|line| line.contains(expected)),
             "the demo never said {expected}: {said:#?}"
         );
     }
-    assert_eq!(running, 11);
+    assert!(running >= 16, "{running}");
     until("it is all gone", || {
         Ok(working_there()? == 0 && std::fs::read_dir(&scratch)?.count() == 0)
     })

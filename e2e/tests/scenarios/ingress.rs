@@ -449,7 +449,8 @@ fn empty_secrets_are_filled_others_fields_stay_and_no_key_is_left_behind() -> Re
     if let Some(annotations) = late["metadata"]["annotations"].as_object_mut() {
         annotations.remove("gridtls.dev/writtenAs");
     }
-    c.create(RENAMED, late)?;
+    // cert-manager may really have been in the middle of one.
+    c.apply(RENAMED, late)?;
     c.gone(RENAMED)?;
     c.finish()?;
     assert!(c.exists(COPY)? && c.exists("Secret clusters/backup")?);

@@ -33,6 +33,27 @@ fn one_leaf_or_one_pod_does_not_read_every_bundle() -> Result<()> {
         c.when(&copy.id(), |now| now["data"] == copy["data"])?;
         Ok(())
     });
+    checks.run("a bundle that nothing uses takes no room in status", || {
+        let size = c.get(OBJECT)?["status"].to_string().len();
+        ensure!(size < 8000, "status has {size} bytes");
+        Ok(())
+    });
+    checks.run("one that is used is still rolled out", || {
+        let mut app = workload("client", 1, "");
+        app["spec"]["template"]["spec"]["volumes"] =
+            json!([{"name": "tls", "configMap": {"name": "observability.otel-ca-bundle"}}]);
+        c.apply("Deployment team-9/client", app)?;
+        c.when(OBJECT, |it| {
+            it["status"]["workloads"]["material"]
+                .to_string()
+                .contains("team-9/")
+        })?;
+        c.ask(OBJECT, "caRotationRequiredAt")?;
+        c.when("Deployment team-9/client", |it| {
+            it["metadata"]["generation"] == 2
+        })
+        .map(drop)
+    });
     checks.finish(&c)
 }
 

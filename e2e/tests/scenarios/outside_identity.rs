@@ -86,7 +86,7 @@ fn whoever_writes_the_identity_it_is_judged_and_rolled_out() -> Result<()> {
             "CertificateOrganizationMismatch",
             &ca,
             LeafSpec {
-                organization: None,
+                organizations: Vec::new(),
                 ..good.clone()
             },
             now,

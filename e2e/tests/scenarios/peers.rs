@@ -74,6 +74,7 @@ impl Gateway {
 
     fn load(&self, pair: &KeyPair, trusts: &Ca) {
         *lock(&self.loaded) = Some(Loaded {
+            crl: String::new(),
             pair: pair.clone(),
             trust: trusts.certificate().clone().into(),
         });

@@ -146,6 +146,7 @@ impl Stack {
     fn loaded(&self, id: String) -> Result<Loaded> {
         let secret = self.api.get(&id)?;
         Ok(Loaded {
+            crl: String::new(),
             pair: secret.pair()?,
             trust: secret.bundle()?,
         })

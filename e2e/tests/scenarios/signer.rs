@@ -15,26 +15,16 @@ use pki::{Certificate, KeyAlgorithm, KeyPair, Site};
 
 use crate::openssl;
 
-fn client(hub: &Hub<'_>) -> Result<Client> {
-    Ok(Client {
-        port: hub.signer_port,
-        trust: hub.bundle()?,
-    })
-}
-
-fn granted(answer: Result<Answer>) -> Result<KeyPair> {
+pub fn granted(answer: Result<Answer>) -> Result<KeyPair> {
     answer?.map_err(anyhow::Error::msg)
 }
 
-fn refusal(answer: Result<Answer>) -> Result<String> {
+pub fn refusal(answer: Result<Answer>) -> Result<String> {
     answer?.err().context("it was granted")
 }
 
 fn enroll(hub: &Hub<'_>, site: &str, replace: bool) -> Result<KeyPair> {
-    granted(client(hub)?.enroll(
-        &hub.invite(site, json!({"replace": replace}))?.data("token"),
-        &new_key()?,
-    ))
+    hub.enroll(site, json!({"replace": replace}))
 }
 
 #[test]
@@ -42,10 +32,10 @@ fn a_token_admits_one_key_across_replicas() -> Result<()> {
     let c = Cluster::start()?;
     let hub = Hub::install(&c, json!({"replicas": 2}))?;
     let clients = [
-        client(&hub)?,
+        hub.client()?,
         Client {
             port: hub.replica(SIGNER, 1)?.listen_port,
-            ..client(&hub)?
+            ..hub.client()?
         },
     ];
     let token = hub
@@ -136,7 +126,7 @@ fn a_token_admits_one_key_across_replicas() -> Result<()> {
 fn a_stale_key_freezes_only_its_site_and_a_restore_freezes_nobody() -> Result<()> {
     let c = Cluster::start()?;
     let mut hub = Hub::install(&c, json!({}))?;
-    let signer = client(&hub)?;
+    let signer = hub.client()?;
     let (first, west) = (enroll(&hub, "east", false)?, enroll(&hub, "west", false)?);
     let backup = [hub.record("west")?, c.get(SIGNER_CA)?];
 
@@ -203,7 +193,7 @@ fn a_stale_key_freezes_only_its_site_and_a_restore_freezes_nobody() -> Result<()
 fn bad_clients_get_their_answer_and_starve_nobody() -> Result<()> {
     let c = Cluster::start()?;
     let hub = Hub::install(&c, json!({"identityValidity": "10s"}))?;
-    let (signer, token) = (client(&hub)?, hub.invite("east", json!({}))?.data("token"));
+    let (signer, token) = (hub.client()?, hub.invite("east", json!({}))?.data("token"));
     let serving = signer.serving_certificate()?;
     assert!(serving.covers("gridtls-signer.grid-hub.svc"));
     let status = |route, body: &str| {

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use e2e::cluster::{serving_pair, test_ca};
 use e2e::grid::{self, GRID_CA, HELD_CA, Hub, IDENTITY, NETWORK};
 use e2e::kubelet::{Kubelet, workload};
 use e2e::{Cluster, Release, Result, Value, ensure, eventually, json, released, tools, until};
 
-use crate::ca_rotation::{retired, stage};
+use crate::ca_rotation::{no_failure, retired, stage};
+use crate::grid_issuer;
 use crate::rollouts::rotate;
 use crate::telemetry::{BUNDLE, OTEL, spec};
 
@@ -51,6 +53,33 @@ fn start_consumers(c: &Cluster) -> Result<Kubelet> {
     until("they connect", || Ok(node.handshakes().0 > 0))?;
     c.reads(OTEL, "Available", "Available")?;
     Ok(node)
+}
+
+/// A consumer of a provided Secret whose leaf has a chain after it. The released records say nothing of chains.
+fn start_consumer_of_a_chain(c: &Cluster, node: &Kubelet) -> Result<()> {
+    let ca = test_ca()?;
+    let pair = serving_pair(&ca)?;
+    let chain = pair.chain().to_pem() + &ca.certificate().to_pem();
+    // With no ca.crt, it takes no part in the handshakes.
+    c.put(
+        "Secret shop/chained",
+        json!({"tls.crt": chain, "tls.key": pair.key().to_pem()}),
+    )?;
+    let entry = json!({"name": "a", "secretName": "chained", "ipAddresses": ["127.0.0.1"], "usages": ["Server"]});
+    c.apply(
+        "TelemetryTLS shop/provided",
+        json!({"spec": {"issuer": {"provided": {}}, "certificates": [entry]}}),
+    )?;
+    // The upgrade dates a change by the Secret's last write, so the pod must be older than that.
+    c.apply("Deployment shop/chained", workload("chained", 1, "chained"))?;
+    until("it runs", || Ok(node.starts("chained") == 1))?;
+    c.ask("Secret shop/chained", "touchedAt")?;
+    c.reads(
+        "TelemetryTLS shop/provided",
+        "WorkloadsCurrent",
+        "WorkloadsCurrent",
+    )
+    .map(drop)
 }
 
 /// Waits until the rotation is in that stage, and waits for nothing but `minOverlap`.
@@ -167,14 +196,7 @@ fn finish_rotation(c: &Cluster, node: &Kubelet, old: &pki::Bundle) -> Result<()>
     c.patch(OTEL, json!({"spec": {"minOverlap": "1s"}}))?;
     retired(c, OTEL, old)?;
     c.reads(OTEL, "Available", "Available")?;
-    let (made, failures) = node.handshakes();
-    ensure!(
-        made > 20 && failures.is_empty(),
-        "{} of {made} handshakes failed: {:?}",
-        failures.len(),
-        failures.first()
-    );
-    Ok(())
+    no_failure(node)
 }
 
 fn renew(site: &Cluster) -> Result<()> {
@@ -205,6 +227,7 @@ fn a_grid_is_upgraded_in_stage_trusting_and_each_version_works_with_the_other() 
         |name: &str| of_release(json!({"site": {"name": name}, "enrollment": {"url": hub.url()}}));
     hub.admit("east", json!({}), &east)?;
     hub.admit("west", json!({}), &west)?;
+    hub.enroll("gone", json!({}))?;
     let _old_site = grid::controllers(&west, values("west"))?;
     let mut site = grid::controllers(&east, values("east"))?;
     east.ready(NETWORK)?;
@@ -263,18 +286,45 @@ fn a_grid_is_upgraded_in_stage_trusting_and_each_version_works_with_the_other() 
         Ok(node.starts("gateway") == 3)
     })?;
     enroll_again(&hub, "east", &east)?;
+    grid_issuer::allow_namespace(&east)?;
+    east.apply(
+        grid_issuer::OBJECT,
+        json!({"spec": {"issuer": {"grid": {}}, "certificates": [{"name": "web"}]}}),
+    )?;
+    east.reads(grid_issuer::OBJECT, "Ready", "CaNotOffered")?;
 
     // An old site with a new hub. The hub's upgrade is no cause for a site to restart anything either.
     east.rests(0)?;
     let before = state(&east)?;
     upgrade(&mut hub)?;
+    east.when(HELD_CA, |secret| {
+        secret.data("ca.crl").matches("BEGIN X509 CRL").count() == 2
+    })?;
+    east.rests(0)?;
     assert_eq!(state(&east)?, before);
+    hub.upgrade(json!({"workloadCertificates": {"enabled": true}}))?;
+    east.ready(grid_issuer::OBJECT)?;
     assert_eq!(
         west.get(GRID_CA)?.text("/status/caRotation/stage"),
         "Trusting"
     );
     renew(&west)?;
     enroll_again(&hub, "west", &west)?;
+
+    // The released signer recorded no serial numbers.
+    west.patch(
+        "SiteEnrollment grid-hub/gone",
+        json!({"spec": {"state": "Revoked"}}),
+    )?;
+    let message = west.reads(
+        "SiteEnrollment grid-hub/gone",
+        "RevocationPublished",
+        "NotListed",
+    )?;
+    assert!(
+        message.contains("never recorded. Rotate GridCA grid."),
+        "{message}"
+    );
 
     hub.upgrade(json!({"minOverlap": "1s"}))?;
     stage(&west, GRID_CA, "Stable")?;
@@ -296,6 +346,7 @@ fn a_site_is_upgraded_in_stage_reissuing() -> Result<()> {
     let c = Cluster::start()?;
     let mut site = grid::controllers(&c, of_release(json!({})))?;
     let node = start_consumers(&c)?;
+    start_consumer_of_a_chain(&c, &node)?;
     let old_ca = c.get(BUNDLE)?.bundle()?;
     c.ask(OTEL, "caRotationRequiredAt")?;
     settled_in(&c, "Trusting")?;

@@ -156,7 +156,9 @@ impl Enrollment<'_> {
     ) -> bool {
         let schedule = self.snapshot.network.condition(RotationOnSchedule);
         let is_dead = self.expiry.is_some_and(|end| self.now >= end)
-            || schedule.is_some_and(|it| it.is_because(Renewal::RenewalRefused));
+            || schedule.is_some_and(|it| {
+                it.is_because(Renewal::RenewalRefused) || it.is_because(Renewal::SignerUntrusted)
+            });
         // Once the signer may have replaced the site's record, the old identity may be dead without our knowing.
         let is_begun = existing.is_some_and(|existing| {
             existing.is_committed() && existing.progress.token_sha256 == inputs.token_sha256
@@ -184,6 +186,7 @@ impl Enrollment<'_> {
             &issuer,
             self.now,
         );
+        grid_ca.put_crls(&grid_ca.bundle(), "");
         let request = self
             .snapshot
             .network

@@ -47,6 +47,10 @@ impl Issuer for CertManager {
     fn issue<'a>(&'a self, _: &'a Request) -> BoxFuture<'a, anyhow::Result<KeyPair>> {
         ready(Ok(self.0.clone())).boxed()
     }
+
+    fn makes_key(&self) -> bool {
+        false
+    }
 }
 
 /// What to do with a Certificate.
@@ -57,6 +61,11 @@ pub enum CertificateWrite {
 }
 
 impl Certificate {
+    /// The Secret that it writes.
+    pub fn secret_name(&self) -> Option<&str> {
+        self.spec.get("secretName")?.as_str()
+    }
+
     fn conditions(&self) -> impl Iterator<Item = &Value> {
         self.status
             .get("conditions")
@@ -291,10 +300,14 @@ fn set_fields(target: &mut Map<String, Value>, fields: &Map<String, Value>) {
     for (name, value) in fields {
         if value.is_null() || value.as_array().is_some_and(Vec::is_empty) {
             target.remove(name);
-        } else if let (Some(Value::Object(inner)), Value::Object(fields)) =
-            (target.get_mut(name), value)
-        {
-            set_fields(inner, fields);
+        } else if let Value::Object(fields) = value {
+            let existing = target.get(name).and_then(Value::as_object);
+            let mut inner = existing.cloned().unwrap_or_default();
+            set_fields(&mut inner, fields);
+            match inner.is_empty() {
+                true => target.remove(name),
+                false => target.insert(name.clone(), inner.into()),
+            };
         } else {
             target.insert(name.clone(), value.clone());
         }

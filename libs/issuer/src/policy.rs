@@ -12,6 +12,7 @@ pub struct Input<'a> {
     pub request: &'a Request,
     /// Whether its CA signs now, or is about to.
     pub has_current_ca: bool,
+    pub is_revoked: bool,
     /// The object's `gridtls.dev/certRotationRequiredAt`, and the value that the leaf was issued for.
     pub required_at: Option<&'a str>,
     pub served: Option<&'a str>,
@@ -21,8 +22,18 @@ pub struct Input<'a> {
 
 /// The first reason that holds, as a clause for an Event.
 pub fn reason_to_reissue(input: &Input<'_>) -> Option<&'static str> {
-    let policies = [ca_changed, spec_changed, rotation_requested, overdue];
+    let policies = [
+        revoked,
+        ca_changed,
+        spec_changed,
+        rotation_requested,
+        overdue,
+    ];
     policies.into_iter().find_map(|policy| policy(input))
+}
+
+fn revoked(input: &Input<'_>) -> Option<&'static str> {
+    input.is_revoked.then_some("the last was revoked")
 }
 
 fn ca_changed(input: &Input<'_>) -> Option<&'static str> {
@@ -31,11 +42,8 @@ fn ca_changed(input: &Input<'_>) -> Option<&'static str> {
 
 fn spec_changed(input: &Input<'_>) -> Option<&'static str> {
     let Input { leaf, request, .. } = input;
-    let is_as_asked = *leaf.dns_names() == request.spec.dns_names
-        && *leaf.ip_addresses() == request.spec.ip_addresses
-        && leaf.usages() == request.spec.usages
-        && leaf.common_name() == request.spec.common_name
-        && leaf.key_algorithm() == request.key_algorithm.into();
+    let is_as_asked =
+        request.spec.describes(leaf) && leaf.key_algorithm() == request.key_algorithm.into();
     (!is_as_asked).then_some("the spec asks for another")
 }
 
@@ -70,6 +78,7 @@ mod tests {
         let request = Request {
             spec,
             key_algorithm: KeyAlgorithm::P256,
+            key: None,
             now,
         };
         let other_curve = Request {
@@ -82,12 +91,20 @@ mod tests {
             leaf: pair.leaf(),
             request: &request,
             has_current_ca: true,
+            is_revoked: false,
             required_at: Some("1"),
             served: Some("1"),
             overdue_at: now + validity,
         };
         let cases = [
             (good, None),
+            (
+                Input {
+                    is_revoked: true,
+                    ..good
+                },
+                Some("the last was revoked"),
+            ),
             (
                 Input {
                     required_at: None,

@@ -106,6 +106,11 @@ impl Manager {
             .any(|(_, it)| it.is_empty() || it == namespace)
     }
 
+    /// Whether it forbids any of them anywhere.
+    pub fn has_forbidden_watch(&self) -> bool {
+        !self.process.forbidden.borrow().is_empty()
+    }
+
     /// Fires when that may have changed, for `reconcile_all_on`.
     pub fn forbidden_changes(&self) -> impl Stream<Item = ()> + use<> {
         changes_of(self.process.forbidden.subscribe())

@@ -55,27 +55,46 @@ impl<K: Kind> Reflector<K> {
         watch: Watch<K>,
         transform: impl Fn(K) -> Option<K> + Send + Sync + 'static,
     ) -> Self {
+        let reflector = Self::new(&watch.manager, transform);
+        let writer = reflector.clone();
+        watch
+            .start(move |namespace, update| writer.handle(namespace, update))
+            .await;
+        reflector
+    }
+
+    /// The same for a `PartialObjectMeta`. Inside a `DeserializeGuard`, kube would ask for whole objects.
+    pub async fn start_metadata(
+        watch: Watch<K>,
+        transform: impl Fn(K) -> Option<K> + Send + Sync + 'static,
+    ) -> Self {
+        let reflector = Self::new(&watch.manager, transform);
+        let writer = reflector.clone();
+        let guard = |object| DeserializeGuard(Ok(object));
+        watch
+            .start(move |namespace, update: Update<K>| writer.handle(namespace, update.map(guard)))
+            .await;
+        reflector
+    }
+
+    fn new(manager: &Manager, transform: impl Fn(K) -> Option<K> + Send + 'static) -> Self {
         let state = State::new(Box::new(transform));
-        let reflector = Self {
+        Self {
             store: state.store.clone(),
             state: Arc::new(Mutex::new(state)),
-            manager: watch.manager.clone(),
-        };
-        let writer = reflector.clone();
-        let handle = move |namespace: Option<&str>, update| match update {
+            manager: manager.clone(),
+        }
+    }
+
+    fn handle(&self, namespace: Option<&str>, update: Update<DeserializeGuard<K>>) {
+        match update {
             Update::Event(event) => {
-                writer.warn_if_invalid(&event);
-                lock(&writer.state).apply(namespace, event);
+                self.warn_if_invalid(&event);
+                lock(&self.state).apply(namespace, event);
             }
-            Update::Forbidden => drop(
-                lock(&writer.state)
-                    .listed
-                    .remove(&namespace.map(Into::into)),
-            ),
+            Update::Forbidden => drop(lock(&self.state).listed.remove(&namespace.map(Into::into))),
             Update::KindMissing => {}
-        };
-        watch.start::<DeserializeGuard<K>>(handle).await;
-        reflector
+        }
     }
 
     /// The same reflector, with its patches sent by the client of that manager.

@@ -7,18 +7,40 @@ use x509_cert::spki::AlgorithmIdentifierRef;
 
 // The kinds of key that we make. The doc comment is the description in the CRD. The variants have none, which would
 // turn the schema's enum into a oneOf.
-/// An elliptic curve.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+/// An elliptic curve, or a size of RSA key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum KeyAlgorithm {
     #[default]
     P256,
     P384,
+    RSA2048,
+    RSA3072,
+    RSA4096,
+}
+
+impl KeyAlgorithm {
+    /// Whether it is RSA. Such a key can take seconds to make.
+    pub fn is_rsa(self) -> bool {
+        !matches!(self, Self::P256 | Self::P384)
+    }
+
+    /// The size of a key.
+    pub fn bits(self) -> usize {
+        match self {
+            Self::P256 => 256,
+            Self::P384 => 384,
+            Self::RSA2048 => 2048,
+            Self::RSA3072 => 3072,
+            Self::RSA4096 => 4096,
+        }
+    }
 }
 
 /// What the OIDs of a public key say that it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum KeyKind {
-    Ours(KeyAlgorithm),
+    P256,
+    P384,
     P521,
     Rsa,
     Ed25519,
@@ -31,8 +53,8 @@ impl KeyKind {
             rfc5912::RSA_ENCRYPTION => Self::Rsa,
             rfc8410::ID_ED_25519 => Self::Ed25519,
             rfc5912::ID_EC_PUBLIC_KEY => match id.parameters_oid() {
-                Ok(rfc5912::SECP_256_R_1) => Self::Ours(KeyAlgorithm::P256),
-                Ok(rfc5912::SECP_384_R_1) => Self::Ours(KeyAlgorithm::P384),
+                Ok(rfc5912::SECP_256_R_1) => Self::P256,
+                Ok(rfc5912::SECP_384_R_1) => Self::P384,
                 Ok(rfc5912::SECP_521_R_1) => Self::P521,
                 _ => Self::Unknown,
             },

@@ -4,25 +4,110 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::rotation::{CaSet, Stage, State};
-use crate::{Bundle, Ca, Certificate, Error};
+use crate::{Bundle, Ca, Certificate, Chain, Error, SigningCa};
 
-const SIGNING: (&str, &str) = ("tls.crt", "tls.key");
-const NEXT: (&str, &str) = ("next.crt", "next.key");
+/// The names of one CA's parts.
+struct Names {
+    certificate: &'static str,
+    key: &'static str,
+    parents: &'static str,
+}
+
+const SIGNING: Names = Names {
+    certificate: "tls.crt",
+    key: "tls.key",
+    parents: "tls.parents.crt",
+};
+const NEXT: Names = Names {
+    certificate: "next.crt",
+    key: "next.key",
+    parents: "next.parents.crt",
+};
 const PREVIOUS: &str = "previous.crt";
 const RECORD: &str = "rotation.json";
 
 /// A source of leaves: a CA that we can sign with, or the certificates of one that we can't.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Authority {
+    /// What clients are to trust for it.
     pub certificates: Bundle,
     pub signer: Option<Ca>,
+    /// The certificates above `signer`, in order. The last of them is then the one in `certificates`.
+    pub parents: Vec<Certificate>,
+}
+
+impl Authority {
+    /// The CA that we can sign with, and its chain.
+    pub fn signing_ca(&self) -> Option<SigningCa> {
+        let ca = self.signer.clone()?;
+        let chain = Chain::new(ca.certificate().clone(), self.parents.clone());
+        Some(SigningCa { ca, chain })
+    }
+
+    /// Whether the chain's leaf comes from it. Two intermediates under one root are told apart.
+    pub fn has_issued(&self, chain: &Chain, now: Timestamp) -> bool {
+        let Some(signing) = self.signing_ca() else {
+            return self.certificates.anchor_of(chain, now).is_some();
+        };
+        chain.leaf().issued_by(signing.ca.certificate())
+            && (self.parents.is_empty() || chain.intermediates() == signing.intermediates())
+    }
+
+    fn from_parts<'a>(
+        names: Names,
+        part: impl Fn(&str) -> &'a [u8],
+    ) -> Result<Option<Self>, Error> {
+        let ca = match (part(names.certificate), part(names.key)) {
+            ([], []) => return Ok(None),
+            (pem, []) if part(names.parents).is_empty() => {
+                return Ok(Some(Bundle::from_pem(pem)?.into()));
+            }
+            (pem, key) => Ca::from_pem(pem, key)?,
+        };
+        let parents = match part(names.parents) {
+            [] => Vec::new(),
+            pem => Chain::from_pem(pem)?.iter().cloned().collect(),
+        };
+        let chain = Chain::new(ca.certificate().clone(), parents);
+        let is_linked = chain
+            .iter()
+            .zip(chain.intermediates())
+            .all(|(child, parent)| child.issued_by(parent));
+        if !is_linked {
+            return Err(Error::BadRotation);
+        }
+        Ok(Some(SigningCa { ca, chain }.into()))
+    }
+
+    fn certificate_pem(&self) -> String {
+        match &self.signer {
+            Some(ca) => ca.certificate().to_pem(),
+            None => self.certificates.to_pem(),
+        }
+    }
+
+    fn key_pem(&self) -> Option<String> {
+        self.signer.as_ref().map(|ca| ca.key().to_pem())
+    }
+
+    fn parents_pem(&self) -> Option<String> {
+        (!self.parents.is_empty()).then(|| self.parents.iter().map(Certificate::to_pem).collect())
+    }
 }
 
 impl From<Ca> for Authority {
     fn from(ca: Ca) -> Self {
+        let chain = ca.certificate().clone().into();
+        SigningCa { ca, chain }.into()
+    }
+}
+
+impl From<SigningCa> for Authority {
+    fn from(SigningCa { ca, chain }: SigningCa) -> Self {
         Self {
-            certificates: ca.certificate().clone().into(),
+            certificates: chain.top().clone().into(),
             signer: Some(ca),
+            parents: chain.intermediates().to_vec(),
         }
     }
 }
@@ -31,7 +116,7 @@ impl From<Bundle> for Authority {
     fn from(certificates: Bundle) -> Self {
         Self {
             certificates,
-            signer: None,
+            ..Self::default()
         }
     }
 }
@@ -67,18 +152,17 @@ impl Authorities {
 
     /// Reads what [`Self::parts`] gave, and fails if anything in it was changed. A missing part is empty.
     pub fn from_parts<'a>(part: impl Fn(&str) -> &'a [u8]) -> Result<Self, Error> {
-        let read = |(crt, key): (&str, &str)| match (part(crt), part(key)) {
-            ([], []) => Ok(None),
-            (crt, []) => Bundle::from_pem(crt).map(|bundle| Some(bundle.into())),
-            (crt, key) => Ca::from_pem(crt, key).map(|ca| Some(Authority::from(ca))),
+        let previous = match part(PREVIOUS) {
+            [] => Vec::new(),
+            pem => vec![Bundle::from_pem(pem)?.into()],
         };
         let record: Record =
             serde_json::from_slice(part(RECORD)).map_err(|_| Error::BadRotation)?;
         let read = Self {
             state: record.state,
-            signing: read(SIGNING)?.unwrap_or_default(),
-            next: read(NEXT)?,
-            previous: read((PREVIOUS, ""))?.into_iter().collect(),
+            signing: Authority::from_parts(SIGNING, &part)?.unwrap_or_default(),
+            next: Authority::from_parts(NEXT, &part)?,
+            previous,
         };
         let is_whole = read.next.is_some() == (read.state.stage == Stage::Trusting);
         (is_whole && read.bundle().sha256() == record.bundle_sha256)
@@ -87,8 +171,8 @@ impl Authorities {
     }
 
     /// Each part by name, or `None` for one to remove. The key of a CA that no longer signs is in none.
-    pub fn parts(&self) -> [(&'static str, Option<String>); 6] {
-        let key = |authority: &Authority| authority.signer.as_ref().map(|ca| ca.key().to_pem());
+    pub fn parts(&self) -> [(&'static str, Option<String>); 8] {
+        let next = self.next.as_ref();
         let previous: Bundle = self
             .previous
             .iter()
@@ -99,13 +183,15 @@ impl Authorities {
             bundle_sha256: self.bundle().sha256(),
         };
         [
-            (SIGNING.0, Some(self.signing.certificates.to_pem())),
-            (SIGNING.1, Some(key(&self.signing).unwrap_or_default())),
+            (SIGNING.certificate, Some(self.signing.certificate_pem())),
             (
-                NEXT.0,
-                self.next.as_ref().map(|next| next.certificates.to_pem()),
+                SIGNING.key,
+                Some(self.signing.key_pem().unwrap_or_default()),
             ),
-            (NEXT.1, self.next.as_ref().and_then(key)),
+            (SIGNING.parents, self.signing.parents_pem()),
+            (NEXT.certificate, next.map(Authority::certificate_pem)),
+            (NEXT.key, next.and_then(Authority::key_pem)),
+            (NEXT.parents, next.and_then(Authority::parents_pem)),
             (PREVIOUS, (!previous.is_empty()).then(|| previous.to_pem())),
             (RECORD, serde_json::to_string(&record).ok()),
         ]

@@ -151,6 +151,11 @@ impl Bundle {
         self.0.contains(ca)
     }
 
+    /// Whether every CA of `other` is one of them.
+    pub fn includes(&self, other: &Self) -> bool {
+        other.iter().all(|ca| self.contains(ca))
+    }
+
     /// The CAs of both bundles.
     pub fn union(&self, other: &Self) -> Self {
         self.iter().chain(other.iter()).cloned().collect()

@@ -23,23 +23,21 @@ use x509_cert::{
     time::{Time, Validity},
 };
 
+use crate::algorithm::KeyKind;
 use crate::{
-    Certificate, Error, KeyAlgorithm, KeyPair, PrivateKey, PublicKey, Usages, digest::random,
-    is_dns_name, sha256_hex, signing,
+    Certificate, Error, KeyAlgorithm, KeyPair, PrivateKey, PublicKey, Usages, is_dns_name, serial,
+    sha256_hex, signing,
 };
 
 /// The most that a certificate is backdated by, for peers whose clocks are behind.
-const BACKDATE: SignedDuration = SignedDuration::from_mins(5);
-
-/// The first byte of our serial numbers. Seven bytes of issue time and twelve random ones follow.
-const SERIAL_MARK: u8 = 0x47;
+pub(crate) const BACKDATE: SignedDuration = SignedDuration::from_mins(5);
 
 /// What goes into a leaf.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LeafSpec {
     /// Cut by [`common_name`] if it is too long.
     pub common_name: Option<String>,
-    pub organization: Option<String>,
+    pub organizations: Vec<String>,
     /// A name may start with `*.`.
     pub dns_names: Vec<String>,
     pub ip_addresses: Vec<IpAddr>,
@@ -47,6 +45,18 @@ pub struct LeafSpec {
     pub usages: Usages,
     /// Counted from the time of issue. The leaf ends sooner if its CA does.
     pub validity: SignedDuration,
+}
+
+impl LeafSpec {
+    /// Whether the leaf has these names and usages, and no others.
+    pub fn describes(&self, leaf: &Certificate) -> bool {
+        *leaf.dns_names() == self.dns_names
+            && *leaf.ip_addresses() == self.ip_addresses
+            && leaf.usages() == self.usages
+            && leaf.common_name() == self.common_name
+            && leaf.organizations() == self.organizations
+            && *leaf.uris() == self.uris
+    }
 }
 
 /// A CA certificate with its key.
@@ -65,7 +75,7 @@ impl Ca {
         let key = PrivateKey::generate(algorithm)?;
         let name = subject(
             Some(&format!("{name} {:.8}", key.public_key().sha256())),
-            None,
+            &[],
         )?;
         let extensions = vec![
             (
@@ -86,7 +96,7 @@ impl Ca {
             extensions,
         };
         let end = now.checked_add(validity).map_err(|_| Error::BadLifetime)?;
-        let certificate = profile.sign(key.public_key(), &key, now, end)?;
+        let certificate = profile.sign(serial::timed(now)?, key.public_key(), &key, now, end)?;
         Self::new(KeyPair::new(certificate, key)?)
     }
 
@@ -122,25 +132,46 @@ impl Ca {
         key: &PublicKey,
         now: Timestamp,
     ) -> Result<Certificate, Error> {
+        self.issue_with(serial::timed(now)?, spec, key, now)
+    }
+
+    /// The same, with a serial number from a range of [`serial::new_range`].
+    pub fn issue_numbered(
+        &self,
+        number: &str,
+        spec: &LeafSpec,
+        key: &PublicKey,
+        now: Timestamp,
+    ) -> Result<Certificate, Error> {
+        self.issue_with(serial::parse(number)?, spec, key, now)
+    }
+
+    fn issue_with(
+        &self,
+        number: SerialNumber,
+        spec: &LeafSpec,
+        key: &PublicKey,
+        now: Timestamp,
+    ) -> Result<Certificate, Error> {
         let ca = self.certificate();
         if now >= ca.not_after() {
             return Err(Error::CaExpired);
         }
-        let subject = subject(spec.common_name.as_deref(), spec.organization.as_deref())?;
+        let subject = subject(spec.common_name.as_deref(), &spec.organizations)?;
         let profile = Profile {
             issuer: ca.tbs().subject().clone(),
             issuer_key_id: ca
                 .tbs()
                 .get_extension::<SubjectKeyIdentifier>()?
                 .map(|(_, id)| id),
-            extensions: leaf_extensions(spec, &subject)?,
+            extensions: leaf_extensions(spec, &subject, key)?,
             subject,
         };
         let end = now
             .checked_add(spec.validity)
             .unwrap_or(Timestamp::MAX)
             .min(ca.not_after());
-        profile.sign(key, self.key(), now, end)
+        profile.sign(number, key, self.key(), now, end)
     }
 
     /// Makes a key, and issues a leaf for it.
@@ -165,42 +196,27 @@ pub fn common_name(name: &str) -> String {
 }
 
 /// Builds the name from parts and not from a string, so that a comma or `=` in a value stays text.
-pub(crate) fn subject(name: Option<&str>, organization: Option<&str>) -> Result<Name, Error> {
+pub(crate) fn subject(name: Option<&str>, organizations: &[String]) -> Result<Name, Error> {
     let mut parts = RdnSequence::default();
-    for (oid, value) in [
-        (rfc4519::ORGANIZATION_NAME, organization),
-        (rfc4519::COMMON_NAME, name),
-    ] {
-        let Some(value) = value.filter(|value| !value.is_empty()) else {
-            continue;
-        };
+    let organizations = organizations
+        .iter()
+        .map(|it| (rfc4519::ORGANIZATION_NAME, it.as_str()));
+    let name = name.map(|name| (rfc4519::COMMON_NAME, name));
+    for (oid, value) in organizations
+        .chain(name)
+        .filter(|(_, value)| !value.is_empty())
+    {
         let value = Any::new(Tag::Utf8String, common_name(value).into_bytes())?;
         parts.push(vec![AttributeTypeAndValue { oid, value }].try_into()?);
     }
     Ok(Name::from_der(&parts.to_der()?)?)
 }
 
-/// The issue time in a serial number of ours. X.509 dates have whole seconds, too coarse to tell which of two
-/// leaves is the newer.
-pub(crate) fn issue_time(serial: &[u8], not_before: Timestamp) -> Option<Timestamp> {
-    let [SERIAL_MARK, a, b, c, d, e, f, g, ..] = <[u8; 20]>::try_from(serial).ok()? else {
-        return None;
-    };
-    let time = Timestamp::from_microsecond(i64::from_be_bytes([0, a, b, c, d, e, f, g])).ok()?;
-    // Another issuer's random serial may start with the mark too, but won't fall in this window.
-    (0..=BACKDATE.as_secs())
-        .contains(&(time.as_second() - not_before.as_second()))
-        .then_some(time)
-}
-
-fn serial_number(now: Timestamp) -> Result<SerialNumber, Error> {
-    let [_, time @ ..] = now.as_microsecond().to_be_bytes();
-    Ok(SerialNumber::new(
-        &[&[SERIAL_MARK][..], &time, &random::<12>()?].concat(),
-    )?)
-}
-
-fn leaf_extensions(spec: &LeafSpec, subject: &Name) -> Result<Vec<Extension>, Error> {
+fn leaf_extensions(
+    spec: &LeafSpec,
+    subject: &Name,
+    key: &PublicKey,
+) -> Result<Vec<Extension>, Error> {
     let text = |name: &String| Ia5String::new(name).map_err(|_| Error::BadName(name.clone()));
     let mut names = Vec::new();
     for name in &spec.dns_names {
@@ -222,6 +238,10 @@ fn leaf_extensions(spec: &LeafSpec, subject: &Name) -> Result<Vec<Extension>, Er
         return Err(Error::BadName(String::new()));
     }
 
+    let mut key_usage = KeyUsage(KeyUsages::DigitalSignature.into());
+    if key.kind() == KeyKind::Rsa {
+        key_usage.0 |= KeyUsages::KeyEncipherment;
+    }
     let mut extensions = vec![
         (
             true,
@@ -231,7 +251,7 @@ fn leaf_extensions(spec: &LeafSpec, subject: &Name) -> Result<Vec<Extension>, Er
             },
         )
             .to_extension(subject, &[])?,
-        (true, &KeyUsage(KeyUsages::DigitalSignature.into())).to_extension(subject, &[])?,
+        (true, &key_usage).to_extension(subject, &[])?,
     ];
     let usages = [
         (spec.usages.server, rfc5280::ID_KP_SERVER_AUTH),
@@ -261,6 +281,7 @@ struct Profile {
 impl Profile {
     fn sign(
         self,
+        number: SerialNumber,
         key: &PublicKey,
         signer: &PrivateKey,
         now: Timestamp,
@@ -274,7 +295,7 @@ impl Profile {
         let validity = Validity::new(time(start)?, time(end.as_second())?);
         let key = SubjectPublicKeyInfoOwned::from_der(key.der())?;
         Certificate::from_der(signing::sign(
-            CertificateBuilder::new(self, serial_number(now)?, validity, key)?,
+            CertificateBuilder::new(self, number, validity, key)?,
             signer,
         )?)
     }
@@ -311,7 +332,7 @@ impl BuilderProfile for Profile {
     }
 }
 
-fn time(second: i64) -> Result<Time, Error> {
+pub(crate) fn time(second: i64) -> Result<Time, Error> {
     let since_epoch = Duration::from_secs(second.try_into().map_err(|_| Error::BadLifetime)?);
     DateTime::from_unix_duration(since_epoch)
         .map(Time::from)

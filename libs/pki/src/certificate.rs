@@ -21,7 +21,7 @@ use x509_cert::{
 
 use crate::algorithm::KeyKind;
 use crate::name::{CanonicalName, dns_matches};
-use crate::{Chain, Error, KeyAlgorithm, PrivateKey, PublicKey, ca, pem, sha256_hex, signing};
+use crate::{Chain, Error, KeyAlgorithm, PrivateKey, PublicKey, pem, serial, sha256_hex, signing};
 
 /// The arc of every ECDSA signature algorithm.
 const ANSI_X9_62: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.10045");
@@ -102,6 +102,11 @@ impl Certificate {
         &self.0.fingerprint
     }
 
+    /// Its serial number, as `openssl x509 -serial` prints it.
+    pub fn serial(&self) -> String {
+        serial::text(self.tbs().serial_number())
+    }
+
     /// When it starts to be valid.
     pub fn not_before(&self) -> Timestamp {
         self.0.not_before
@@ -112,10 +117,14 @@ impl Certificate {
         self.0.not_after
     }
 
-    /// When it was made: to the microsecond if a [`Ca`](crate::Ca) made it, else its start.
+    /// When it was made: known if a [`Ca`](crate::Ca) made it, else taken to be its start.
     pub fn issued_at(&self) -> Timestamp {
-        ca::issue_time(self.tbs().serial_number().as_bytes(), self.not_before())
-            .unwrap_or(self.not_before())
+        serial::issue_time(
+            self.tbs().serial_number().as_bytes(),
+            self.not_before(),
+            self.not_after(),
+        )
+        .unwrap_or(self.not_before())
     }
 
     /// The time from its start to its expiry, backdating included.
@@ -145,12 +154,12 @@ impl Certificate {
 
     /// Its subject, for a message. A long one is cut.
     pub fn subject(&self) -> String {
-        format!("\"{:.120}\"", self.tbs().subject().to_string())
+        crate::name::quoted(self.tbs().subject())
     }
 
     /// Its issuer's name, in the same form.
     pub fn issuer(&self) -> String {
-        format!("\"{:.120}\"", self.tbs().issuer().to_string())
+        crate::name::quoted(self.tbs().issuer())
     }
 
     /// The subject's first common name.
@@ -178,7 +187,7 @@ impl Certificate {
         &self.0.key
     }
 
-    /// The curve of its key, if that is a kind of key that we make.
+    /// The algorithm of its key, if that is a kind of key that we make.
     pub fn key_algorithm(&self) -> Option<KeyAlgorithm> {
         self.0.key.key_algorithm()
     }
@@ -200,7 +209,7 @@ impl Certificate {
         let is_ecdsa = signature.starts_with(ANSI_X9_62);
         let is_ed25519 = signature == rfc8410::ID_ED_25519;
         let key_fits = match self.0.key.kind() {
-            KeyKind::Ours(_) | KeyKind::P521 => is_ecdsa,
+            KeyKind::P256 | KeyKind::P384 | KeyKind::P521 => is_ecdsa,
             KeyKind::Ed25519 => is_ed25519,
             KeyKind::Rsa => !is_ecdsa && !is_ed25519,
             KeyKind::Unknown => true,
@@ -263,6 +272,16 @@ impl Certificate {
 
     pub(crate) fn signs_certificates(&self) -> bool {
         self.0.signs_certificates
+    }
+
+    /// Whether it is a CA whose CRLs clients accept.
+    pub fn signs_crls(&self) -> bool {
+        let usage = self.tbs().get_extension::<KeyUsage>();
+        self.is_ca() && usage.is_ok_and(|usage| usage.is_none_or(|(_, usage)| usage.crl_sign()))
+    }
+
+    pub(crate) fn x509(&self) -> &x509_cert::Certificate {
+        &self.0.x509
     }
 
     pub(crate) fn tbs(&self) -> &TbsCertificate {
@@ -359,7 +378,7 @@ pub(crate) fn ip_address(octets: &[u8]) -> Option<IpAddr> {
 }
 
 /// X.509's "no expiry", the last second of 9999, is a day beyond what a `Timestamp` holds.
-fn timestamp(time: Time) -> Timestamp {
+pub(crate) fn timestamp(time: Time) -> Timestamp {
     Timestamp::UNIX_EPOCH
         .checked_add(time.to_unix_duration())
         .unwrap_or(Timestamp::MAX)

@@ -4,9 +4,9 @@ use x509_cert::{
     request::{CertReq, RequestBuilder},
 };
 
-use crate::{Error, PrivateKey, PublicKey, ca, pem, signing};
+use crate::{Error, KeyAlgorithm, PrivateKey, PublicKey, ca, pem, signing};
 
-/// A certificate request for a P-256 or P-384 key, whose signature is right. Only its key can be read, so whatever
+/// A certificate request for a kind of key that we make, whose signature is right. Only its key can be read, so whatever
 /// else it asks for can't reach a certificate.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Csr {
@@ -18,13 +18,22 @@ impl Csr {
     /// Makes a request for `key`.
     pub fn new(key: &PrivateKey, common_name: &str) -> Result<Self, Error> {
         Self::from_der(&signing::sign(
-            RequestBuilder::new(ca::subject(Some(common_name), None)?)?,
+            RequestBuilder::new(ca::subject(Some(common_name), &[])?)?,
             key,
         )?)
     }
 
-    /// Reads exactly one request, and checks its signature.
+    /// Reads exactly one request for a P-256 or P-384 key, and checks its signature.
     pub fn from_pem(input: impl AsRef<[u8]>) -> Result<Self, Error> {
+        let csr = Self::from_pem_allowing_rsa(input)?;
+        if csr.key.key_algorithm().is_some_and(KeyAlgorithm::is_rsa) {
+            return Err(Error::CsrKeyUnsupported);
+        }
+        Ok(csr)
+    }
+
+    /// The same, but the key may be RSA too.
+    pub fn from_pem_allowing_rsa(input: impl AsRef<[u8]>) -> Result<Self, Error> {
         match pem::read::<CertificateSigningRequestDer>(input.as_ref())?.as_slice() {
             [der] => Self::from_der(der),
             _ => Err(Error::BadCsr),

@@ -72,6 +72,12 @@ impl From<x509_cert::builder::Error> for Error {
     }
 }
 
+impl From<p12_keystore::error::Error> for Error {
+    fn from(error: p12_keystore::error::Error) -> Self {
+        Self::Encoding(error.to_string())
+    }
+}
+
 impl From<aws_lc_rs::error::Unspecified> for Error {
     fn from(_: aws_lc_rs::error::Unspecified) -> Self {
         Self::Crypto

@@ -1,6 +1,8 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use aws_lc_rs::encoding::AsDer;
+use aws_lc_rs::rsa::{self, KeySize};
 use rustls::sign::SigningKey;
 use rustls_pki_types::{
     PrivateKeyDer, PrivatePkcs8KeyDer, SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer,
@@ -31,7 +33,18 @@ struct Loaded {
 impl PrivateKey {
     /// Makes a new key.
     pub fn generate(algorithm: KeyAlgorithm) -> Result<Self, Error> {
-        Self::from_pkcs8(ecdsa::generate(algorithm)?.as_bytes())
+        let rsa = |size| Self::from_pkcs8(rsa::KeyPair::generate(size)?.as_der()?.as_ref());
+        match algorithm {
+            KeyAlgorithm::P256 => {
+                Self::from_pkcs8(ecdsa::generate::<p256::SecretKey>()?.as_bytes())
+            }
+            KeyAlgorithm::P384 => {
+                Self::from_pkcs8(ecdsa::generate::<p384::SecretKey>()?.as_bytes())
+            }
+            KeyAlgorithm::RSA2048 => rsa(KeySize::Rsa2048),
+            KeyAlgorithm::RSA3072 => rsa(KeySize::Rsa3072),
+            KeyAlgorithm::RSA4096 => rsa(KeySize::Rsa4096),
+        }
     }
 
     /// Reads the first key in `input`: EC, RSA or Ed25519, as PKCS#8, SEC1 or PKCS#1.
@@ -61,7 +74,7 @@ impl PrivateKey {
         &self.0.public
     }
 
-    /// Its curve, if it is a kind of key that we make.
+    /// Its algorithm, if it is a kind of key that we make.
     pub fn key_algorithm(&self) -> Option<KeyAlgorithm> {
         self.0.public.key_algorithm()
     }
@@ -70,13 +83,28 @@ impl PrivateKey {
         Self::from_der(PrivatePkcs8KeyDer::from(der.to_vec()).into())
     }
 
+    pub(crate) fn to_pkcs8(&self) -> Result<Zeroizing<Vec<u8>>, Error> {
+        let der = self.0.der.secret_der();
+        let pkcs8 = match *self.0.der {
+            PrivateKeyDer::Pkcs1(_) => {
+                let pair = rsa::KeyPair::from_der(der).map_err(|_| Error::BadKey)?;
+                pair.as_der()?.as_ref().to_vec()
+            }
+            PrivateKeyDer::Sec1(_) => {
+                let pair = ecdsa::parse(self.0.public.kind, der)?;
+                pair.to_pkcs8v1()?.as_ref().to_vec()
+            }
+            _ => der.to_vec(),
+        };
+        Ok(Zeroizing::new(pkcs8))
+    }
+
     pub(crate) fn signer(&self) -> &Arc<dyn SigningKey> {
         &self.0.signer
     }
 
     pub(crate) fn ecdsa(&self) -> Result<&EcdsaKey, Error> {
-        let algorithm = self.key_algorithm().ok_or(Error::BadKey)?;
-        let load = || EcdsaKey::from_der(algorithm, self.0.der.secret_der());
+        let load = || EcdsaKey::from_der(self.0.public.kind, self.0.der.secret_der());
         self.0
             .ecdsa
             .get_or_init(load)
@@ -125,10 +153,23 @@ impl PublicKey {
         sha256_hex(&self.der)
     }
 
-    /// Its curve, if it is a kind of key that we make.
+    /// Its algorithm, if it is a kind of key that we make.
     pub fn key_algorithm(&self) -> Option<KeyAlgorithm> {
         match self.kind {
-            KeyKind::Ours(algorithm) => Some(algorithm),
+            KeyKind::P256 => Some(KeyAlgorithm::P256),
+            KeyKind::P384 => Some(KeyAlgorithm::P384),
+            KeyKind::Rsa => {
+                let bits = rsa::PublicEncryptingKey::from_der(&self.der)
+                    .ok()?
+                    .key_size_bits();
+                [
+                    KeyAlgorithm::RSA2048,
+                    KeyAlgorithm::RSA3072,
+                    KeyAlgorithm::RSA4096,
+                ]
+                .into_iter()
+                .find(|algorithm| algorithm.bits() == bits)
+            }
             _ => None,
         }
     }

@@ -40,6 +40,17 @@ pub(crate) fn dns_matches(pattern: &str, name: &str) -> bool {
     suffix.contains('.') && parent.eq_ignore_ascii_case(suffix) && is_dns_name(name)
 }
 
+/// A distinguished name from its DER, written as [`Certificate::subject`](crate::Certificate::subject) writes it.
+pub fn distinguished_name(der: &[u8]) -> Option<String> {
+    let name: Name = x509_cert::der::Decode::from_der(der).ok()?;
+    Some(quoted(&name))
+}
+
+/// For a message: in quotes, and cut to 120 characters.
+pub(crate) fn quoted(name: &Name) -> String {
+    format!("\"{:.120}\"", name.to_string())
+}
+
 /// A distinguished name as OpenSSL compares it: without regard to string type, ASCII case or repeated spaces.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct CanonicalName(Vec<Vec<(ObjectIdentifier, Vec<u8>)>>);

@@ -26,6 +26,12 @@ impl Chain {
             .collect()
     }
 
+    /// When the first of the CAs on [`Self::path`] expires.
+    pub fn cas_not_after(&self, trust: &Bundle, now: Timestamp) -> Option<Timestamp> {
+        let path = self.path(trust, now);
+        path.iter().skip(1).map(Certificate::not_after).min()
+    }
+
     /// The certificate of [`Self::path`] that ends first. Of several that end together, the nearest to the leaf.
     pub fn first_to_expire(&self, trust: &Bundle, now: Timestamp) -> Certificate {
         self.path(trust, now)

@@ -16,6 +16,8 @@ pub enum PeerError {
     Expired,
     #[error("its certificate is for another name")]
     NameMismatch,
+    #[error("its certificate is revoked")]
+    Revoked,
 }
 
 impl From<ValidationError> for PeerError {

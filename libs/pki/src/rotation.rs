@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! Stable --due or asked--> Trusting --all hold both CAs--> Reissuing --all run new leaves--> Stable
+//!    ^------aborted-----------'
 //! ```
 //!
 //! The caller calls [`CaSet::advance`], and stores the result in one write. It moves by one stage at most, because the
@@ -51,7 +52,10 @@ impl<A> CaSet<A> {
             since: now,
             opened_at: None,
             request,
+            is_queued: false,
             advance,
+            abort: None,
+            paused_until: None,
         };
         Self {
             state,
@@ -68,6 +72,26 @@ impl<A> CaSet<A> {
             .chain(&self.previous)
     }
 
+    /// Takes a rotation back from `Trusting`, with any request that waited behind it. None starts unasked before
+    /// `paused_until`.
+    ///
+    /// If this rotation had interrupted another, that one's old CA may still be needed, so it goes on in `Reissuing`.
+    pub fn abort(&mut self, now: Timestamp, paused_until: Timestamp) {
+        self.next = None;
+        self.state = State {
+            stage: if self.previous.is_empty() {
+                Stage::Stable
+            } else {
+                Stage::Reissuing
+            },
+            since: now,
+            opened_at: None,
+            is_queued: false,
+            paused_until: Some(paused_until),
+            ..self.state.clone()
+        };
+    }
+
     /// Begins the next stage if it is time. `successor` makes the CA to bring in.
     ///
     /// `is_wanted` says whether a CA is one to end up with. If the newest is not, because it was lost or the issuer
@@ -78,13 +102,18 @@ impl<A> CaSet<A> {
         is_wanted: impl Fn(&A) -> bool,
         successor: impl FnOnce() -> Result<A, E>,
     ) -> Result<Progress, E> {
+        let is_paused = self.state.paused_until.is_some_and(|end| facts.now < end);
         let (state, progress) = if is_wanted(self.next.as_ref().unwrap_or(&self.signing)) {
             self.state.step(facts)
+        } else if is_paused {
+            let due = Some(facts.now);
+            self.state.step(&Facts { due, ..*facts })
         } else {
             let state = State {
                 stage: Stage::Trusting,
                 since: facts.now,
                 opened_at: None,
+                paused_until: None,
                 ..self.state.clone()
             };
             let advance = facts.advance.map(Into::into).or(state.advance.clone());
@@ -125,12 +154,21 @@ pub struct State {
     /// nobody watches the consumers, the caller sets it in `Trusting` too, once the bundle is published.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub opened_at: Option<Timestamp>,
-    /// The last request for a rotation that was served.
+    /// The last request for a rotation that was served or queued.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<String>,
+    /// A request was made during this rotation, so another follows it.
+    #[serde(default, rename = "queued", skip_serializing_if = "std::ops::Not::not")]
+    pub is_queued: bool,
     /// The last request to end a stage that was served.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub advance: Option<String>,
+    /// The last request to abort that was served or refused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub abort: Option<String>,
+    /// After an abort: no rotation starts unasked before this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paused_until: Option<Timestamp>,
 }
 
 /// Whether every consumer runs what the present stage published: both CAs in `Trusting`, a new leaf in `Reissuing`.
@@ -196,7 +234,12 @@ pub struct Progress {
 impl State {
     /// Whether `request` is yet to be served. One that is made during a rotation is served after it.
     pub fn is_pending(&self, request: Option<&str>) -> bool {
-        is_new(request, &self.request)
+        self.is_queued || is_new(request, &self.request)
+    }
+
+    /// When a rotation that is due at that time may start.
+    pub fn after_pause(&self, due: Timestamp) -> Timestamp {
+        self.paused_until.map_or(due, |end| due.max(end))
     }
 
     fn step(&self, facts: &Facts<'_>) -> (Self, Progress) {
@@ -214,9 +257,10 @@ impl State {
         let (next, ends) = match self.stage {
             Stage::Stable => {
                 let requested = self.is_pending(facts.request).then_some(facts.now);
+                let due = facts.due.map(|due| self.after_pause(due));
                 (
                     Stage::Trusting,
-                    vec![(requested, Cause::Requested), (facts.due, Cause::Due)],
+                    vec![(requested, Cause::Requested), (due, Cause::Due)],
                 )
             }
             Stage::Trusting => (
@@ -241,7 +285,11 @@ impl State {
             );
         };
         if cause == Cause::Requested {
-            state.request = facts.request.map(Into::into);
+            state.request = facts.request.map(Into::into).or(state.request);
+            state.is_queued = false;
+        }
+        if next == Stage::Trusting {
+            state.paused_until = None;
         }
         let state = Self {
             stage: next,

@@ -21,7 +21,7 @@ pub(crate) fn sign<B: Builder<Output: Encode>>(
     key: &PrivateKey,
 ) -> Result<Vec<u8>, Error> {
     let (scheme, oid) = match key.public_key().kind() {
-        KeyKind::Ours(_) => return Ok(key.ecdsa()?.sign(builder)?.to_der()?),
+        KeyKind::P256 | KeyKind::P384 => return Ok(key.ecdsa()?.sign(builder)?.to_der()?),
         KeyKind::P521 => (
             SignatureScheme::ECDSA_NISTP521_SHA512,
             rfc5912::ECDSA_WITH_SHA_512,

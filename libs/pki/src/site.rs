@@ -46,11 +46,21 @@ impl Site {
         format!("{}.{}", self.name, self.trust_domain)
     }
 
+    /// The DNS name of one of its workloads: `<host>.<namespace>.<name>.<trust domain>`.
+    pub fn workload_dns_name(&self, namespace: &str, host: &str) -> String {
+        format!("{host}.{namespace}.{}", self.dns_name())
+    }
+
+    /// The URI of one of its workloads: its own, with `/ns/<namespace>/<entry>` after it.
+    pub fn workload_id(&self, namespace: &str, entry: &str) -> String {
+        format!("{}/ns/{namespace}/{entry}", self.spiffe_id())
+    }
+
     /// What goes into this site's identity.
     pub fn leaf_spec(&self, validity: SignedDuration) -> LeafSpec {
         LeafSpec {
             common_name: Some(self.name.clone()),
-            organization: Some(self.name.clone()),
+            organizations: vec![self.name.clone()],
             dns_names: vec![self.dns_name()],
             ip_addresses: Vec::new(),
             uris: vec![self.spiffe_id()],

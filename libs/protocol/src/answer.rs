@@ -1,10 +1,11 @@
 //! Checks an answer before anything of it is stored.
 
 use jiff::Timestamp;
-use pki::{Bundle, Certificate, Chain, KeyPair, PrivateKey, Site};
+use pki::rotation::Stage;
+use pki::{Authorities, Authority, Bundle, Certificate, Chain, KeyPair, PrivateKey, Site};
 
 use crate::CallError;
-use crate::wire::{Issued, Trust};
+use crate::wire::{Issued, Trust, WorkloadTrust};
 
 /// An identity that has passed its checks.
 #[derive(Clone, Debug)]
@@ -73,6 +74,34 @@ impl Trust {
     /// The bundle, unless storing it would leave the site's own `leaf` untrusted.
     pub fn check(&self, leaf: &Certificate) -> Result<Bundle, CallError> {
         covering(&self.ca_bundle, leaf)
+    }
+}
+
+impl WorkloadTrust {
+    /// The CAs in their roles. None may be one of the grid's own, or a workload could pass for a site.
+    pub fn check(&self, grid_cas: &Bundle) -> Result<Authorities, CallError> {
+        let bundle = Bundle::from_pem(&self.ca_bundle).unwrap_or_default();
+        let with = |sha256: &String| bundle.iter().find(|ca| ca.fingerprint() == sha256);
+        let is_fit = |ca: &Certificate| ca.is_ca() && ca.is_root() && !grid_cas.contains(ca);
+        let next = self.next_sha256.as_ref().and_then(with);
+        let Some(signing) = with(&self.issuer_sha256).filter(|_| bundle.iter().all(is_fit)) else {
+            return invalid(
+                "its workload CAs are not roots of their own, with the issuer among them",
+            );
+        };
+        let alone = |ca: &Certificate| Authority::from(Bundle::from(ca.clone()));
+        let previous = bundle
+            .iter()
+            .filter(|ca| *ca != signing && Some(*ca) != next);
+        let mut ca_set = Authorities::first(alone(signing), self.stage_since, None, None);
+        ca_set.next = next.map(alone);
+        ca_set.previous = previous.map(alone).collect();
+        if ca_set.next.is_some() {
+            ca_set.state.stage = Stage::Trusting;
+        } else if !ca_set.previous.is_empty() {
+            ca_set.state.stage = Stage::Reissuing;
+        }
+        Ok(ca_set)
     }
 }
 

@@ -19,9 +19,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tower_service::Service;
+use tower::{Service, ServiceExt};
 
-use crate::wire::{self, Issued, Problem, Request, Trust, TrustReport};
+use crate::wire::{
+    self, Issued, Problem, Request, Trust, TrustRequest, WorkloadCertificate, WorkloadRequest,
+};
 use crate::{CallError, ConnectError, Signer};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
@@ -92,13 +94,17 @@ impl Connection {
         let (mut sender, connection) = hyper::client::conn::http1::handshake(self.stream)
             .await
             .map_err(|error| lost(&error))?;
+        let limit = match route {
+            wire::TRUST => wire::MAX_TRUST_ANSWER,
+            _ => wire::MAX_ANSWER,
+        };
         let exchange = async move {
             let (head, body) = sender
                 .send_request(request)
                 .await
                 .map_err(|error| lost(&error))?
                 .into_parts();
-            let body = Limited::new(body, wire::MAX_ANSWER)
+            let body = Limited::new(body, limit)
                 .collect()
                 .await
                 .map(|body| body.to_bytes());
@@ -109,9 +115,9 @@ impl Connection {
                 (300.., _) => Err(CallError::Invalid(
                     "it is a redirect, which is never followed".into(),
                 )),
-                (_, Err(error)) if error.is::<LengthLimitError>() => {
-                    Err(CallError::Invalid("it is larger than 64 KiB".into()))
-                }
+                (_, Err(error)) if error.is::<LengthLimitError>() => Err(CallError::Invalid(
+                    format!("it is larger than {} KiB", limit / 1024),
+                )),
                 (_, Err(error)) => Err(lost(&*error)),
                 (_, Ok(body)) => {
                     serde_json::from_slice(&body).map_err(|error| match error.is_eof() {
@@ -153,8 +159,12 @@ impl Signer for Connection {
             .await
     }
 
-    async fn check_trust(self, report: &TrustReport) -> Result<Trust, CallError> {
-        self.post(wire::TRUST, None, report).await
+    async fn check_trust(self, request: &TrustRequest) -> Result<Trust, CallError> {
+        self.post(wire::TRUST, None, request).await
+    }
+
+    async fn certify(self, request: &WorkloadRequest) -> Result<WorkloadCertificate, CallError> {
+        self.post(wire::CERTIFICATES, None, request).await
     }
 }
 
@@ -170,6 +180,10 @@ async fn connect(url: &Uri, config: Arc<ClientConfig>) -> Result<Stream, BoxErro
     if let Some(credentials) = proxy.basic_auth() {
         tunnel = tunnel.with_auth(credentials.clone());
     }
+    let tunnel = tunnel.map_err(|error| match error.source() {
+        Some(_) => ConnectError::Proxy("can't be reached".into()),
+        None => ConnectError::Proxy(format!("refused the connection ({error})")),
+    });
     https_only(tunnel, config).call(url.clone()).await
 }
 
@@ -180,6 +194,9 @@ fn https_only<T>(transport: T, config: Arc<ClientConfig>) -> HttpsConnector<T> {
 }
 
 fn connect_error(error: &(dyn Error + 'static)) -> ConnectError {
+    if let Some(ConnectError::Proxy(cause)) = error.downcast_ref() {
+        return ConnectError::Proxy(cause.clone());
+    }
     // hyper-rustls wraps the handshake's `io::Error` in another.
     let handshake = error
         .downcast_ref::<io::Error>()

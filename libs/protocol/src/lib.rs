@@ -9,7 +9,7 @@ use pki::Csr;
 
 pub use answer::Granted;
 pub use client::Connection;
-use wire::{Issued, Trust, TrustReport};
+use wire::{Issued, Trust, TrustRequest, WorkloadCertificate, WorkloadRequest};
 
 /// A signer that has been reached and verified, good for one request.
 ///
@@ -22,7 +22,13 @@ pub trait Signer {
     fn renew(self, csr: &Csr) -> impl Future<Output = Result<Issued, CallError>>;
 
     /// Says what the site runs, and learns which CAs to trust.
-    fn check_trust(self, report: &TrustReport) -> impl Future<Output = Result<Trust, CallError>>;
+    fn check_trust(self, request: &TrustRequest) -> impl Future<Output = Result<Trust, CallError>>;
+
+    /// Asks for a workload's certificate, with the identity as proof.
+    fn certify(
+        self,
+        request: &WorkloadRequest,
+    ) -> impl Future<Output = Result<WorkloadCertificate, CallError>>;
 }
 
 /// Why there is no connection. Nothing was sent.
@@ -31,6 +37,9 @@ pub enum ConnectError {
     /// The text is for the log: it changes from try to try.
     #[error("it can't be reached: {0}")]
     Unreachable(String),
+    /// The text stays the same from try to try.
+    #[error("the proxy in HTTPS_PROXY {0}")]
+    Proxy(String),
     #[error("its certificate is from another CA, or for another host")]
     Untrusted,
     #[error("its certificate is outside its dates")]

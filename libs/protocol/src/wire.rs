@@ -1,14 +1,20 @@
 //! Routes, bodies and limits. Unknown fields are ignored, so the protocol can grow.
 
+use std::net::IpAddr;
+
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub const ENROLLMENTS: &str = "/v1alpha1/enrollments";
 pub const ROTATIONS: &str = "/v1alpha1/rotations";
 pub const TRUST: &str = "/v1alpha1/trust";
+pub const CERTIFICATES: &str = "/v1alpha1/certificates";
 
 pub const MAX_REQUEST: usize = 32 * 1024;
 pub const MAX_CSR: usize = 16 * 1024;
 pub const MAX_ANSWER: usize = 64 * 1024;
+/// For an answer that may have CRLs.
+pub const MAX_TRUST_ANSWER: usize = 2 * 1024 * 1024;
 
 /// The values of [`Problem::error`].
 pub mod code {
@@ -23,6 +29,10 @@ pub mod code {
     pub const INTERNAL: &str = "internal";
     pub const ROTATION_DISABLED: &str = "rotation_disabled";
     pub const INVALID_REQUEST: &str = "invalid_request";
+    pub const NAME_NOT_ALLOWED: &str = "name_not_allowed";
+    pub const NOT_OFFERED: &str = "not_offered";
+    pub const RATE_LIMITED: &str = "rate_limited";
+    pub const BUSY: &str = "busy";
 }
 
 /// Asks for an identity.
@@ -61,6 +71,23 @@ pub struct TrustReport {
     pub held_sha256: String,
     /// The leaf's fingerprint.
     pub leaf_sha256: String,
+    /// The [`WorkloadTrust::stage_since`] of the stage that all of them have reached.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workload_stage_since: Option<Timestamp>,
+}
+
+/// A trust check.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TrustRequest {
+    #[serde(flatten)]
+    pub report: TrustReport,
+    /// Asks for [`Trust::crl`], unless it has this SHA-256.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub crl_sha256: Option<String>,
+    /// Asks for [`Trust::workloads`], and for its CRLs unless they have this SHA-256.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workload_crl_sha256: Option<String>,
 }
 
 /// The CAs to trust, and the one that signs.
@@ -70,6 +97,53 @@ pub struct Trust {
     pub ca_bundle: String,
     pub issuer_sha256: String,
     pub trust_check_seconds: u32,
+    /// The CRLs of those CAs, as PEM.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub crl: Option<String>,
+    /// Present if the signer has [`CERTIFICATES`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workloads: Option<WorkloadTrust>,
+}
+
+/// The CAs of workload certificates, and the names that this site may ask for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkloadTrust {
+    pub ca_bundle: String,
+    pub issuer_sha256: String,
+    /// The CA that is being brought in. Any third one is on its way out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_sha256: Option<String>,
+    pub stage_since: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub crl: Option<String>,
+    #[serde(default)]
+    pub allowed_names: Vec<String>,
+}
+
+/// Asks for a workload's certificate. Its own DNS name and URI come first, whether or not they are listed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WorkloadRequest {
+    pub csr: String,
+    pub namespace: String,
+    pub name: String,
+    /// Takes the place of `name` in its DNS name.
+    pub service: Option<String>,
+    pub dns_names: Vec<String>,
+    pub ip_addresses: Vec<IpAddr>,
+    pub uris: Vec<String>,
+    pub common_name: Option<String>,
+    pub organizations: Vec<String>,
+    pub server: bool,
+    pub client: bool,
+    pub validity_seconds: u32,
+}
+
+/// A workload's certificate, as PEM.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WorkloadCertificate {
+    pub certificate: String,
 }
 
 /// The body of every error.

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
+use shared_api::reasons::validation::RotationEvent;
 use shared_api::workloads::{Policy, RolloutStart};
-use shared_api::{names, whole_second};
+use shared_api::{Event, names, whole_second};
 
 use crate::model::{Name, Pod, Strategy, Workload};
 use crate::part::{hash, short_revisions};
@@ -40,6 +41,8 @@ pub struct Action {
     pub operation: Operation,
     /// What changed, for the Event. Absent for a later action of the same rollout.
     pub cause: Option<String>,
+    /// To be published beside that Event.
+    pub warnings: Vec<Event>,
     /// It would begin a rollout that was refused before. One free slot lets all of those try, until one succeeds.
     pub is_retry: bool,
 }
@@ -360,8 +363,14 @@ impl RolloutState<'_> {
             .map(|part| part.used.source.to_string())
             .collect();
         let cause = is_first.then(|| names::listed(&Vec::from_iter(sources)));
+        let workload = &self.consumer.name;
+        let warning = self.seen_stale.as_ref().map(|seen| {
+            let message = format!("{workload} did not take up its new material. {seen}");
+            Event::warning(RotationEvent::RestartingStalePod, message)
+        });
         Action {
-            workload: self.consumer.name.clone(),
+            workload: workload.clone(),
+            warnings: Vec::from_iter(warning),
             operation,
             cause,
             is_retry: false,

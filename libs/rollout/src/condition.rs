@@ -1,20 +1,25 @@
 //! `WorkloadsCurrent`: who runs older material, and why.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use shared_api::ConditionType::WorkloadsCurrent;
 use shared_api::reasons::validation::Workloads;
+use shared_api::verification::StaleRecord;
 use shared_api::workloads::{Refusal, WorkloadsStatus};
 use shared_api::{DesiredCondition, names};
 
 use crate::action::Blocker;
 use crate::model::Name;
 use crate::state::RolloutState;
+use crate::window::Closed;
 
 /// The API server's answer when a PodDisruptionBudget has no room.
 pub const TOO_MANY_REQUESTS: i32 = 429;
 /// How many workloads get a sentence of their own.
 const MAX_CAUSES: usize = 5;
+/// How many of a workload's stale pods are named.
+const MAX_PODS: usize = 3;
 
 /// Where a workload's rollout is.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,6 +27,7 @@ pub enum Progress {
     /// It is rolling, or waiting for its turn.
     Progressing,
     Blocked(Blocker),
+    AwaitingWindow(Closed),
     /// Its new pods would get this source, which they can't use.
     Invalid(Name),
     /// It gets no further, for this cause. It is as ready as before, so it holds up no other.
@@ -34,6 +40,10 @@ pub enum Progress {
 #[derive(Default)]
 pub struct Findings {
     progress: BTreeMap<String, Progress>,
+    /// The names of each workload's first stale pods, as a sentence.
+    stale_pods: BTreeMap<String, String>,
+    /// The workloads that are not up to date, and have a pod whose container fails.
+    failing: BTreeSet<String>,
     left_alone: Vec<String>,
     /// Some pod has neither the new CA nor a leaf of it.
     is_ca_unstaged: bool,
@@ -46,8 +56,72 @@ impl Findings {
             self.left_alone.push(workload.clone());
         }
         if let Some(progress) = progress {
+            let is_failing = state.consumer.pods.iter().any(|pod| pod.failure.is_some());
+            if is_failing && !matches!(progress, Progress::Blocked(_) | Progress::AwaitingWindow(_))
+            {
+                self.failing.insert(workload.clone());
+            }
+            self.stale_pods.insert(workload.clone(), stale_pods(state));
             self.progress.insert(workload, progress);
         }
+    }
+
+    /// When the next window opens, if that is all that the workloads wait for.
+    pub fn next_window(&self, status: &WorkloadsStatus) -> Option<Timestamp> {
+        let mut opening = None;
+        for workload in &status.waiting_for {
+            let Some(Progress::AwaitingWindow(closed)) = self.progress.get(workload) else {
+                return None;
+            };
+            opening = closed.opening();
+        }
+        opening
+    }
+
+    /// What holds the workload up, in a few words. `None` if it is moving, or up to date.
+    pub fn hold_up(&self, workload: &str, status: &WorkloadsStatus) -> Option<&'static str> {
+        let rollout = status
+            .rollouts
+            .binary_search_by(|it| it.workload.as_str().cmp(workload));
+        let rollout = rollout.ok().and_then(|index| status.rollouts.get(index));
+        if let Some(refusal) = rollout.and_then(|it| it.refusal.as_ref()) {
+            return Some(match refusal.code {
+                TOO_MANY_REQUESTS => "PodDisruptionBudget",
+                _ => "refused by the API server",
+            });
+        }
+        let seen = status
+            .stale
+            .binary_search_by(|it| it.workload.as_str().cmp(workload));
+        let seen = seen
+            .ok()
+            .and_then(|index| status.stale.get(index))
+            .filter(|it| !it.pods.is_empty());
+        if self.failing.contains(workload) {
+            return Some("crash-looping or unable to start");
+        }
+        Some(
+            match self
+                .progress
+                .get(workload)
+                .unwrap_or(&Progress::Progressing)
+            {
+                Progress::Progressing if seen?.seen.not_after.is_some() => {
+                    "serves an old certificate"
+                }
+                Progress::Progressing => "trusts an old bundle",
+                Progress::AwaitingWindow(_) => "outside its window",
+                Progress::Invalid(_) => "invalid material",
+                Progress::Delayed(_)
+                | Progress::Stuck(_)
+                | Progress::Blocked(Blocker::UnreadyPod(_)) => "not ready",
+                Progress::Blocked(Blocker::Paused) => "paused",
+                Progress::Blocked(Blocker::RunsToCompletion) => "runs to completion",
+                Progress::Blocked(Blocker::OnDelete) => "update strategy OnDelete",
+                Progress::Blocked(Blocker::Partition) => "partition",
+                Progress::Blocked(Blocker::NodeCache { .. }) => "cached by its node",
+            },
+        )
     }
 
     pub fn condition(&self, status: &WorkloadsStatus) -> DesiredCondition {
@@ -69,7 +143,13 @@ impl Findings {
         let refusals: BTreeMap<_, _> = records
             .filter_map(|record| Some((&record.workload, record.refusal.as_ref()?)))
             .collect();
-        let mut causes = Vec::new();
+        let mut stale: Vec<_> = status
+            .stale
+            .iter()
+            .filter(|it| !it.pods.is_empty())
+            .collect();
+        stale.sort_by_key(|record| !status.stuck.contains(&record.workload));
+        let mut causes: Vec<_> = stale.into_iter().map(stale_cause).collect();
         let mut moving = Vec::new();
         for (workload, progress) in &self.progress {
             let refusal = refusals.get(workload).copied();
@@ -81,6 +161,9 @@ impl Findings {
                 cause.reason = Workloads::RolloutStuck;
                 cause.sentence += " Its certificate is about to expire.";
             }
+            cause
+                .sentence
+                .extend(self.stale_pods.get(workload).map(String::as_str));
             causes.push(cause);
         }
         if !moving.is_empty() {
@@ -114,6 +197,20 @@ impl Findings {
     }
 }
 
+fn stale_pods(state: &RolloutState<'_>) -> String {
+    let mut pods: Vec<_> = state.stale.iter().map(|it| it.pod.name.as_str()).collect();
+    pods.sort_unstable();
+    match pods.split_at(pods.len().min(MAX_PODS)) {
+        ([], _) => String::new(),
+        (all, []) => format!(" Its stale pods: {}.", all.join(", ")),
+        (first, more) => format!(
+            " Its stale pods: {} and {} more.",
+            first.join(", "),
+            more.len()
+        ),
+    }
+}
+
 /// One sentence of the condition's message, and the reason that goes with it.
 struct Cause {
     reason: Workloads,
@@ -125,9 +222,33 @@ fn severity(reason: Workloads) -> u8 {
     match reason {
         Workloads::RolloutStuck => 0,
         Workloads::RolloutRefused => 1,
-        Workloads::MaterialInvalid => 2,
-        Workloads::AwaitingConsumers => 3,
-        Workloads::RollingOut => 4,
+        Workloads::ServingOldCertificate | Workloads::TrustingOldBundle => 2,
+        Workloads::MaterialInvalid => 3,
+        Workloads::AwaitingConsumers => 4,
+        Workloads::AwaitingWindow => 5,
+        Workloads::RollingOut => 6,
+    }
+}
+
+/// What a workload's pods were seen to serve, and what comes next.
+fn stale_cause(record: &StaleRecord) -> Cause {
+    let next = match (&record.restart, record.restart_at) {
+        (Some(restart), _) if restart.failed => {
+            "A restart did not help, so there will be no other. Check which files its program reads.".into()
+        }
+        (Some(_), _) => "It is due for a restart.".into(),
+        (None, Some(time)) => format!("Have it reread its files, or it is restarted at {time}."),
+        (None, None) => "Have it reread its files, or restart it.".into(),
+    };
+    Cause {
+        reason: match record.seen.not_after {
+            Some(_) => Workloads::ServingOldCertificate,
+            None => Workloads::TrustingOldBundle,
+        },
+        sentence: format!(
+            "{} is stale. {} {next}",
+            record.workload, record.seen.message
+        ),
     }
 }
 
@@ -171,6 +292,17 @@ fn cause(workload: &str, progress: &Progress, refusal: Option<&Refusal>) -> Opti
             sentence: format!(
                 "{workload} is not rolled while {source} is missing, fails its checks or lacks a key that the pods need. Repair that."
             ),
+        },
+        Progress::AwaitingWindow(closed) => Cause {
+            reason: Workloads::AwaitingWindow,
+            sentence: match closed {
+                Closed::Until(time) => {
+                    format!("{workload} waits for the window that opens at {time}.")
+                }
+                Closed::Invalid(error) => {
+                    format!("{workload} waits for a window, but {error}. Correct rollout.windows.")
+                }
+            },
         },
         Progress::Blocked(blocker) => Cause {
             reason: Workloads::AwaitingConsumers,

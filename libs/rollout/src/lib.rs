@@ -4,15 +4,18 @@
 //!   bundle and each of its other keys.
 //! - A [`Consumer`] is a workload with those of its [`Pod`]s that use a source. [`parse`] reads both from API objects.
 //! - A pod is *stale* if it started before the last change of a part that it uses.
+//! - A pod that an [`Endpoint`]'s Service selects is also probed. What it is seen to serve overrules its age.
 //!
 //! One reconcile takes three steps:
 //!
 //! 1. [`record`] compares the sources with `status.workloads.material`, and notes when each part changed.
 //! 2. [`plan`] takes a [`Snapshot`], and returns the [`Action`]s to take and the new status.
 //! 3. The caller takes the actions, passes those that failed to [`Plan::undo`], and writes [`Plan::condition`].
+//!    It makes each of [`Plan::probes`] at its time, and keeps a [`ProbeRecord`] of it for the next plan.
 
 mod action;
 mod condition;
+mod digests;
 mod model;
 mod node_cache;
 pub mod parse;
@@ -25,11 +28,17 @@ mod source;
 mod state;
 #[cfg(test)]
 mod tests;
+mod verify;
+mod window;
 
 pub use action::{Action, Operation, ReloadedPod};
 pub use condition::TOO_MANY_REQUESTS;
-pub use model::{Consumer, Name, Owner, Pod, Strategy, TLS_PARTS, Use, Workload};
+pub use model::{Consumer, Name, Network, Owner, Pod, Strategy, TLS_PARTS, Use, Workload};
 pub use plan::{Plan, plan};
 pub use revisions::record;
-pub use snapshot::{ForeignSource, Snapshot};
+pub use snapshot::{CaStage, ForeignSource, Snapshot};
 pub use source::{Content, ContentState, OtherKey, Source};
+pub use verify::{
+    Endpoint, ProbeRecord, ProbeRecords, ProbeRequest, Served, Service, Verification,
+};
+pub use window::Deadline;

@@ -1,6 +1,7 @@
 //! Pods and workloads, reduced to the fields that a rollout needs.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -87,6 +88,17 @@ pub struct Pod {
     pub is_terminating: bool,
     /// Its `restartPolicy` is not `Always`, so to end it would lose its work.
     pub runs_to_completion: bool,
+    pub network: Network,
+}
+
+/// How a Service reaches a pod.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Network {
+    pub labels: Vec<(String, String)>,
+    /// Its primary address comes first. Empty until it has one.
+    pub addresses: Vec<IpAddr>,
+    /// Its TCP ports that have a name.
+    pub ports: Vec<(String, u16)>,
 }
 
 /// What is kept of a Deployment, StatefulSet or DaemonSet.

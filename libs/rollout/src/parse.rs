@@ -14,7 +14,7 @@ use shared_api::names::annotation;
 use shared_api::workloads::Policy;
 
 use self::pod_spec::PodSpec;
-use crate::model::{Name, Owner, Pod, Strategy, TLS_PARTS, Workload};
+use crate::model::{Name, Network, Owner, Pod, Strategy, TLS_PARTS, Workload};
 
 /// Why a container waits, where waiting longer won't help.
 const FAILING: [&str; 4] = [
@@ -55,7 +55,17 @@ pub fn pod(object: &DynamicObject) -> Option<Pod> {
         .filter_map(|state| state.running.as_ref()?.started_at)
         .min();
     let mut waits = states().filter_map(|state| Some(&state.waiting.as_ref()?.reason));
+    let mut addresses: Vec<_> = std::iter::once(&status.pod_ip)
+        .chain(status.pod_ips.iter().map(|it| &it.ip))
+        .filter_map(|address| address.parse().ok())
+        .collect();
+    addresses.dedup();
     Some(Pod {
+        network: Network {
+            labels: meta.labels.clone().into_iter().flatten().collect(),
+            addresses,
+            ports: spec.named_ports(),
+        },
         name: name.into(),
         uid,
         workload: workload_of(object, namespace, name),
@@ -173,6 +183,16 @@ struct PodStatus {
     conditions: Vec<PodCondition>,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
+    #[serde(rename = "podIP")]
+    pod_ip: String,
+    #[serde(rename = "podIPs")]
+    pod_ips: Vec<PodIp>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodIp {
+    ip: String,
 }
 
 #[derive(Default, Deserialize)]

@@ -28,6 +28,16 @@ pub struct Part<'a> {
 }
 
 impl Part<'_> {
+    /// Whether a pod takes the CAs that it trusts from it.
+    pub fn holds_cas(&self) -> bool {
+        self.kind == PartKind::Bundle || self.is_key(key::TRUSTSTORE)
+    }
+
+    fn is_key(&self, name: &str) -> bool {
+        let version = self.record.keys.get(name);
+        version.is_some_and(|version| std::ptr::eq(version, self.version))
+    }
+
     /// Stands for it in a hash. Another key has none until it changes.
     fn revision(&self) -> Option<&str> {
         let first = (self.kind != PartKind::OtherKey).then_some(self.version.sha256.as_str());
@@ -104,6 +114,8 @@ impl Part<'_> {
         self.has_other_ca(pod)
             || self.arrived_after(pod).is_some()
             || (self.kind == PartKind::OtherKey && has_old_bundle)
+            || self.is_key(key::TRUSTSTORE)
+            || self.is_key(key::CA_CRL)
     }
 }
 

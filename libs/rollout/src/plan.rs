@@ -1,22 +1,29 @@
 //! Which workloads roll now, and the status that says what they all run.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
-use shared_api::DesiredCondition;
+use shared_api::names::key;
+use shared_api::reasons::validation::RotationEvent;
+use shared_api::verification::{ConsumerState, ConsumerStatus, VerificationStatus};
 use shared_api::workloads::{Policy, Refusal, RolloutRecord, WorkloadsStatus};
+use shared_api::{DesiredCondition, Event, Reason};
 
 use crate::action::Action;
 use crate::condition::{Findings, Progress};
-use crate::model::Name;
-use crate::part::PartKind;
-use crate::revisions::next_second;
+use crate::digests;
+use crate::model::{Name, Use};
 use crate::snapshot::Snapshot;
 use crate::source::Source;
 use crate::state::RolloutState;
+use crate::verify::{ProbeRequest, Seen, Verifier};
+use crate::window::{Closed, Deadline};
 
 /// Changes this close together are one restart.
 const DEBOUNCE: SignedDuration = SignedDuration::from_secs(2);
+/// How many workloads `status.verification` lists.
+const MAX_CONSUMERS: usize = 20;
 
 /// What to do now, and what to write to `status.workloads`.
 #[derive(Default)]
@@ -26,6 +33,13 @@ pub struct Plan {
     pub status: WorkloadsStatus,
     /// The plan may differ at each of these times, even if nothing else changes. Some may be in the past.
     pub requeue_times: Vec<Timestamp>,
+    /// The next probe of each pod that can be probed. Any other that was asked for before is no longer wanted.
+    pub probes: Vec<ProbeRequest>,
+    pub verification: VerificationStatus,
+    /// Some pod has yet to answer its first probe, so those counts will change.
+    pub is_probing: bool,
+    /// For each Secret, when the oldest of its certificates that is really served expires.
+    pub served_expiry: BTreeMap<Name, Timestamp>,
     findings: Findings,
 }
 
@@ -33,6 +47,31 @@ impl Plan {
     /// `WorkloadsCurrent`, once the actions have been taken or undone.
     pub fn condition(&self) -> DesiredCondition {
         self.findings.condition(&self.status)
+    }
+
+    /// Fills in what holds up each workload, once the actions have been taken or undone.
+    pub fn add_causes(&mut self) {
+        let status = &self.status;
+        let hold_up = |workload: &str| self.findings.hold_up(workload, status);
+        let mut waiting = status.waiting_for.iter();
+        let held_up =
+            waiting.find_map(|workload| Some(format!("{workload} ({})", hold_up(workload)?)));
+
+        let consumers = &mut self.verification.consumers;
+        for consumer in consumers.iter_mut() {
+            if consumer.state == ConsumerState::Stale {
+                let otherwise = match status.waiting_for.binary_search(&consumer.workload) {
+                    Ok(_) => "rolling out",
+                    Err(_) => "left alone",
+                };
+                consumer.reason = Some(hold_up(&consumer.workload).unwrap_or(otherwise).into());
+            }
+        }
+        consumers.sort_by(|a, b| (a.state, &a.workload).cmp(&(b.state, &b.workload)));
+        let more = consumers.len().saturating_sub(MAX_CONSUMERS);
+        consumers.truncate(MAX_CONSUMERS);
+        self.verification.more_consumers = i32::try_from(more).ok().filter(|more| *more > 0);
+        self.status.held_up = held_up;
     }
 
     /// Takes back an action that was not carried out. `existing` is the status before this plan.
@@ -47,10 +86,12 @@ impl Plan {
             .iter()
             .position(|record| record.workload == workload);
         let record = RolloutRecord {
-            urgent_at: planned.and_then(|index| rollouts.remove(index).urgent_at),
             started: before.and_then(|record| record.started.clone()),
             refusal: refusal.or_else(|| before?.refusal.clone()),
             workload,
+            ..planned
+                .map(|index| rollouts.remove(index))
+                .unwrap_or_default()
         };
         rollouts.push(record);
         rollouts.sort_by(|a, b| a.workload.cmp(&b.workload));
@@ -64,14 +105,22 @@ pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> Plan {
         .iter()
         .filter_map(|record| Some((Name::parse(&record.source)?, record)))
         .collect();
-    let states: Vec<_> = snapshot
-        .consumers
-        .iter()
-        .map(|consumer| RolloutState::of(snapshot, &own, consumer))
-        .collect();
+    let mut verifier = Verifier::new(snapshot, &own, now);
+    let mut states = Vec::new();
+    for consumer in snapshot.consumers {
+        let mut state = RolloutState::of(snapshot, &own, consumer);
+        let seen = verifier.verify(&mut state);
+        states.push((state, seen));
+    }
     let mut rollouts: Vec<_> = states
         .iter()
-        .map(|state| (state, carry_over_record(snapshot.existing, state, now)))
+        .map(|(state, seen)| {
+            (
+                state,
+                seen,
+                carry_over_record(snapshot.existing, state, now),
+            )
+        })
         .collect();
     let sources = snapshot
         .sources
@@ -83,26 +132,36 @@ pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> Plan {
         sources,
         now,
         free_slots: HashMap::new(),
-        plan: Plan::default(),
+        closed: OnceCell::new(),
+        plan: Plan {
+            verification: verifier.status(),
+            is_probing: states.iter().any(|(_, seen)| seen.is_probing),
+            probes: verifier.probes,
+            served_expiry: verifier.served_expiry,
+            requeue_times: verifier.requeue_times,
+            ..Plan::default()
+        },
     };
 
-    for (state, record) in &rollouts {
+    for (state, _, record) in &rollouts {
         planner.count_slot(state, record);
     }
     // A workload that the API server refuses to move goes last, so that it holds up no other.
-    rollouts.sort_by_key(|(_, record)| record.refusal.is_some());
-    for (state, record) in rollouts {
-        planner.add(state, record);
+    rollouts.sort_by_key(|(_, _, record)| record.refusal.is_some());
+    for (state, seen, record) in rollouts {
+        planner.add(state, seen, record);
     }
 
     let mut plan = planner.plan;
     let status = &mut plan.status;
     status.material.clone_from(&snapshot.material);
     status.rollouts.sort_by(|a, b| a.workload.cmp(&b.workload));
+    status.stale.sort_by(|a, b| a.workload.cmp(&b.workload));
     status.waiting_for.sort();
     status.stuck.sort();
     status.unavailable.sort();
-    set_running_digests(snapshot, &states, status, now);
+    status.next_window = plan.findings.next_window(status);
+    digests::set_running(snapshot, &states, status, now);
     plan
 }
 
@@ -112,6 +171,8 @@ struct Planner<'a> {
     now: Timestamp,
     /// How many more workloads may roll in each namespace.
     free_slots: HashMap<String, i32>,
+    /// Why no window is open, worked out when a restart first needs one.
+    closed: OnceCell<Option<Closed>>,
     plan: Plan,
 }
 
@@ -135,7 +196,7 @@ impl Planner<'_> {
         *free = if is_stuck { 0 } else { *free - 1 };
     }
 
-    fn add(&mut self, state: &RolloutState<'_>, mut record: RolloutRecord) {
+    fn add(&mut self, state: &RolloutState<'_>, seen: &Seen, mut record: RolloutRecord) {
         let workload = record.workload.clone();
         let was_refused = record.refusal.is_some();
         let rolling = record.started.clone();
@@ -148,10 +209,17 @@ impl Planner<'_> {
         let progress = match self.advance(state, &mut record) {
             _ if is_late && holds_slot => Some(Progress::Stuck(state.delay())),
             Some(Progress::Progressing) if is_late => Some(Progress::Delayed(state.delay())),
+            // A probe of material that all are on record as running, as after a restart of ours, is no rollout.
+            None if seen.is_probing && digests::is_new(self.snapshot) => {
+                Some(Progress::Progressing)
+            }
             progress => progress,
         };
         let is_urgent = record.urgent_at.is_some_and(|time| self.now >= time);
-        let is_held_up = !matches!(progress, None | Some(Progress::Progressing));
+        let is_held_up = !matches!(
+            progress,
+            None | Some(Progress::Progressing | Progress::AwaitingWindow(_))
+        );
         let is_expiring = is_urgent && (was_refused || is_held_up);
         let is_stuck = matches!(progress, Some(Progress::Stuck(_)));
         let is_restarting = rolling.is_some_and(|start| start.was_ready) && holds_slot && !is_stuck;
@@ -159,18 +227,26 @@ impl Planner<'_> {
         self.plan.requeue_times.extend(stuck_at);
         self.plan.requeue_times.extend(record.urgent_at);
         let status = &mut self.plan.status;
-        if is_stuck || is_expiring {
+        let restart = seen.record.as_ref().and_then(|it| it.restart.as_ref());
+        let is_beyond_help = seen.staleness().is_some() && restart.is_some_and(|it| it.failed);
+        status.stale.extend(seen.record.clone());
+        if is_stuck || is_expiring || is_beyond_help {
             status.stuck.push(workload.clone());
         }
         if state.wants_pods() && !state.is_available() && !is_restarting {
             status.unavailable.push(workload.clone());
         }
-        if !state.stale.is_empty() {
+        let is_probed = seen.is_probing && progress.is_some();
+        if !state.stale.is_empty() || seen.staleness().is_some() || is_probed {
             status.waiting_for.push(workload.clone());
         }
         if record.started.is_some() || record.urgent_at.is_some() || record.refusal.is_some() {
             status.rollouts.push(record);
         }
+        self.plan
+            .verification
+            .consumers
+            .extend(consumer_status(state, seen, &self.sources));
         self.plan.findings.add(workload, state, progress);
     }
 
@@ -213,6 +289,21 @@ impl Planner<'_> {
             return Some(Progress::Progressing);
         }
 
+        let (start, mut action) = state.replace(record.started.as_ref(), self.now);
+        if record.started.is_none() || action.is_some() {
+            match self.check_window(record) {
+                Ok(warning) => {
+                    if let Some(action) = &mut action {
+                        action.warnings.extend(warning);
+                    }
+                }
+                Err(closed) => {
+                    record.started = None;
+                    return Some(Progress::AwaitingWindow(closed));
+                }
+            }
+        }
+
         let needs_slot =
             record.started.is_none() && record.urgent_at.is_none_or(|urgent| self.now < urgent);
         let is_retry = needs_slot && refusal.is_some();
@@ -224,13 +315,38 @@ impl Planner<'_> {
         if record.started.is_none() && !is_retry {
             *free -= 1;
         }
-        let (start, action) = state.replace(record.started.as_ref(), self.now);
         self.plan.requeue_times.push(state.stuck_at(&start));
         self.plan
             .actions
             .extend(action.map(|action| Action { is_retry, ..action }));
         record.started = Some(start);
         Some(Progress::Progressing)
+    }
+
+    /// Fails if the workload must wait for a window. Returns a warning if it can't.
+    fn check_window(&mut self, record: &RolloutRecord) -> Result<Option<Event>, Closed> {
+        let now = self.now;
+        let Some(closed) = self
+            .closed
+            .get_or_init(|| Closed::at(self.snapshot.windows, now))
+        else {
+            return Ok(None);
+        };
+        let stage = self.snapshot.ca_stage.and_then(Deadline::of_stage);
+        let mut deadlines = deadline(record).into_iter().chain(stage);
+        if !deadlines.any(|deadline| closed.is_overridden_by(deadline, now)) {
+            self.plan.requeue_times.extend(closed.opening());
+            self.plan.requeue_times.extend(stage.map(|it| it.urgent_at));
+            return Err(closed.clone());
+        }
+        let message = format!(
+            "{} is restarted outside its windows, because its certificate or CA would expire first.",
+            record.workload
+        );
+        Ok(Some(Event::warning(
+            RotationEvent::WindowOverridden,
+            message,
+        )))
     }
 
     /// A source that new pods would get, and that fails its checks or lacks a key that they can't start without.
@@ -252,6 +368,41 @@ impl Planner<'_> {
     }
 }
 
+/// `None` for a workload with no pod.
+fn consumer_status(
+    state: &RolloutState<'_>,
+    seen: &Seen,
+    sources: &BTreeMap<&Name, &Source>,
+) -> Option<ConsumerStatus> {
+    let pod = state.consumer.pods.first()?;
+    let is_own_secret =
+        |used: &&Use| used.source.kind == "Secret" && sources.contains_key(&used.source);
+    let mut keys = pod
+        .uses
+        .iter()
+        .filter(is_own_secret)
+        .map(|used| used.key.as_deref());
+    let has_certificate =
+        keys.any(|name| !matches!(name, Some(key::CA_CRT | key::CA_CRL | key::TRUSTSTORE)));
+    let is_stale = !state.stale.is_empty() || state.is_left_alone || seen.staleness().is_some();
+    let policy = state.policies.usual;
+    Some(ConsumerStatus {
+        workload: state.consumer.name.to_string(),
+        state: match seen.inferred {
+            _ if is_stale => ConsumerState::Stale,
+            Some(_) => ConsumerState::Inferred,
+            None => ConsumerState::Verified,
+        },
+        reason: seen.inferred.map(|reason| reason.as_str().into()),
+        has_certificate,
+        policy,
+        on_trust_change: match policy {
+            Policy::Reload => state.policies.on_trust_change,
+            _ => policy,
+        },
+    })
+}
+
 /// A workload's record, without a rollout that has ended.
 fn carry_over_record(
     existing: &WorkloadsStatus,
@@ -265,14 +416,13 @@ fn carry_over_record(
         .find(|record| record.workload == workload);
     let is_running = |start: &_| state.policy != Policy::None && !state.is_done(start);
     let started = before.and_then(|record| record.started.clone());
-    let urgent = state
-        .missed()
-        .filter_map(|part| part.version.replaced_urgent_at);
-    let urgent_before = before
-        .and_then(|record| record.urgent_at)
+    let deadline_before = before
+        .and_then(deadline)
         .filter(|_| !state.stale.is_empty());
+    let earliest = state.deadline().into_iter().chain(deadline_before).min();
     RolloutRecord {
-        urgent_at: urgent.chain(urgent_before).min(),
+        urgent_at: earliest.map(|it| it.urgent_at),
+        not_after: earliest.and_then(|it| it.end),
         started: started
             .map(|start| state.resized(start, now))
             .filter(is_running),
@@ -281,70 +431,9 @@ fn carry_over_record(
     }
 }
 
-/// Fills in the digests that every consumer runs. One that turns out not to be run after all is taken back.
-fn set_running_digests(
-    snapshot: &Snapshot<'_>,
-    states: &[RolloutState<'_>],
-    status: &mut WorkloadsStatus,
-    now: Timestamp,
-) {
-    let existing = snapshot.existing;
-    let now = next_second(now);
-
-    let bundle_missed = states
-        .iter()
-        .flat_map(RolloutState::missed)
-        .any(|part| part.kind == PartKind::Bundle);
-    let bundle_displaced = snapshot
-        .material
-        .iter()
-        .filter_map(|record| record.bundle.as_ref())
-        .any(|bundle| bundle.displaced.is_some());
-    status.bundle_sha256 = running_digest(
-        &snapshot.bundle_sha256,
-        &existing.bundle_sha256,
-        bundle_missed,
-        bundle_displaced,
-    );
-
-    let leaf_missed = states
-        .iter()
-        .flat_map(RolloutState::missed)
-        .any(|part| part.kind != PartKind::Bundle);
-    let leaf_displaced = snapshot
-        .material
-        .iter()
-        .filter_map(|record| record.leaf.as_ref())
-        .any(|leaf| leaf.displaced.is_some());
-    status.leaf_sha256 = running_digest(
-        &snapshot.leaf_sha256,
-        &existing.leaf_sha256,
-        leaf_missed,
-        leaf_displaced,
-    );
-
-    let same_bundle = status.bundle_sha256 == existing.bundle_sha256;
-    let same_both = same_bundle && status.leaf_sha256 == existing.leaf_sha256;
-    if status.bundle_sha256.is_some() {
-        status.bundle_since = existing.bundle_since.filter(|_| same_bundle).or(Some(now));
-    }
-    if status.leaf_sha256.is_some() {
-        status.current_since = existing.current_since.filter(|_| same_both).or(Some(now));
-    }
-}
-
-/// `is_missed` if some pod lacks the desired material, and `is_displaced` if some source does.
-fn running_digest(
-    desired: &Option<String>,
-    existing: &Option<String>,
-    is_missed: bool,
-    is_displaced: bool,
-) -> Option<String> {
-    if is_missed && existing == desired {
-        None
-    } else if is_missed || is_displaced || desired.is_none() {
-        existing.clone()
-    } else {
-        desired.clone()
-    }
+fn deadline(record: &RolloutRecord) -> Option<Deadline> {
+    Some(Deadline {
+        urgent_at: record.urgent_at?,
+        end: record.not_after,
+    })
 }

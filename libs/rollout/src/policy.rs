@@ -11,7 +11,7 @@ use crate::snapshot::Snapshot;
 /// The strongest policies of all the objects whose sources a consumer uses.
 pub struct Policies {
     pub usual: Policy,
-    on_trust_change: Policy,
+    pub on_trust_change: Policy,
 }
 
 impl Policies {
@@ -44,7 +44,7 @@ impl Policies {
         if part.kind == PartKind::Bundle && self.on_trust_change != Policy::Reload {
             return self.on_trust_change;
         }
-        // Nothing shows that a program has reread its leaf, and the old CA is dropped on the strength of this.
+        // Nothing may show that a program has reread its leaf, and the old CA is dropped on the strength of this.
         if part.is_trust_change(pod) && self.on_trust_change > Policy::Reload {
             return self.on_trust_change;
         }

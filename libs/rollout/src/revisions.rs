@@ -14,7 +14,10 @@ use crate::source::{Content, ContentState, OtherKey, Source};
 pub const ALL_KEYS: &str = "*";
 /// A source with more other keys than this gets [`ALL_KEYS`], so that status stays small.
 const MAX_KEYS: usize = 16;
+/// With more sources than this that are ConfigMaps, those that nothing uses get no record.
+const MAX_BUNDLES: usize = 8;
 const MAX_OUTAGES: usize = 4;
+const MAX_EARLIER_LEAVES: usize = 8;
 
 /// The records, brought up to date.
 pub fn record(
@@ -41,8 +44,22 @@ pub fn record(
         }
     }
 
+    let is_bundle = |source: &Source| source.name.kind == "ConfigMap";
+    let has_many_bundles = sources.iter().filter(|it| is_bundle(it)).count() > MAX_BUNDLES;
+    let workloads = consumers.iter().filter_map(|it| it.workload.as_deref());
+    let in_templates: BTreeSet<_> = workloads
+        .flat_map(|it| &it.uses)
+        .map(|it| &it.source)
+        .collect();
+
     let mut records = Vec::new();
     for source in sources {
+        // A pod that turns up later is compared with the time of the last change, which is on the ConfigMap.
+        let is_unused = !users.contains_key(&source.name) && !in_templates.contains(&source.name);
+        let is_valid = matches!(source.bundle, ContentState::Valid(_)) && !source.is_immutable;
+        if has_many_bundles && is_bundle(source) && is_unused && is_valid {
+            continue;
+        }
         let update = Update {
             source,
             before: existing.get(source.name.to_string().as_str()).copied(),
@@ -186,9 +203,14 @@ impl Update<'_> {
         } else {
             self.source.is_reissuing && content.ca.is_some()
         };
+        let is_leaf = content.urgent_at.is_some() && !before.sha256.is_empty();
+        let replaced = is_leaf.then(|| names::digest(&before.sha256));
+        let earlier = replaced.into_iter().chain(before.earlier.iter().cloned());
         Version {
             changed_at: Some(self.written_at),
             replaced_urgent_at: before.urgent_at,
+            replaced_not_after: before.not_after,
+            earlier: earlier.take(MAX_EARLIER_LEAVES).collect(),
             revision: Some(self.revision(content)),
             ca_changed_at: if is_from_other_ca {
                 Some(self.written_at)
@@ -232,6 +254,7 @@ impl Update<'_> {
     fn resumed(&self, before: &Version, content: &Content) -> Version {
         let mut version = Version {
             urgent_at: content.urgent_at,
+            not_after: content.not_after,
             chain: content.chain.clone(),
             ca: content.ca.clone().or_else(|| before.ca.clone()),
             displaced: None,
@@ -289,7 +312,10 @@ impl Update<'_> {
                     displaced: None,
                     ..before.clone()
                 },
-                Some(before) => self.changed(before, &content),
+                Some(before) => Version {
+                    earlier: Vec::new(),
+                    ..self.changed(before, &content)
+                },
                 None => self.first_key(&content, leaf.filter(|_| key.holds_leaf)),
             };
             keys.insert(name, version);
@@ -358,6 +384,7 @@ fn version(content: &Content) -> Version {
     Version {
         sha256: content.sha256.clone(),
         urgent_at: content.urgent_at,
+        not_after: content.not_after,
         chain: content.chain.clone(),
         ca: content.ca.clone(),
         ..Version::default()

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use shared_api::windows::Window;
 use shared_api::workloads::{MaterialRecord, Rollout, WorkloadsStatus};
 
 use crate::model::{Consumer, Name};
 use crate::source::Source;
+use crate::verify::Verification;
 
 /// One object's sources, their consumers, and its existing status.
 pub struct Snapshot<'a> {
@@ -25,6 +27,19 @@ pub struct Snapshot<'a> {
     pub leaf_sha256: Option<String>,
     /// When this controller began. It gives every object a moment to record what changed while it was away.
     pub started: Timestamp,
+    /// The object's windows, or else the chart's.
+    pub windows: &'a [Window],
+    pub ca_stage: Option<CaStage>,
+    /// Absent if verification is off.
+    pub verification: Option<Verification<'a>>,
+}
+
+/// A stage of a CA rotation that is under way.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CaStage {
+    pub since: Timestamp,
+    /// When it ends even if consumers are late, because an expiry is near.
+    pub deadline: Option<Timestamp>,
 }
 
 /// A source of another object, which the same pods also use.

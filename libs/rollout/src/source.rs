@@ -18,6 +18,7 @@ pub struct Content {
     /// No pod that started before this can have read it.
     pub issued_at: Option<Timestamp>,
     pub urgent_at: Option<Timestamp>,
+    pub not_after: Option<Timestamp>,
 }
 
 /// The leaf or the bundle of a source, as it is now.

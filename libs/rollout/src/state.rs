@@ -9,11 +9,14 @@ use crate::model::{Consumer, Name, Pod};
 use crate::part::{Part, PartKind, hash, parts};
 use crate::policy::Policies;
 use crate::snapshot::Snapshot;
+use crate::window::Deadline;
 
 /// A part that a pod lacks.
 pub struct Missed<'a> {
     pub part: Part<'a>,
     pub since: Timestamp,
+    /// That of the leaf which the pod has in its place.
+    pub deadline: Option<Deadline>,
     /// The way to bring it to the pod.
     pub policy: Policy,
     /// The pod's node still serves the immutable object that it replaced.
@@ -33,6 +36,7 @@ pub struct StalePod<'a> {
 /// One consumer, as this object sees it.
 pub struct RolloutState<'a> {
     pub consumer: &'a Consumer,
+    /// In the order of their UIDs.
     pub stale: Vec<StalePod<'a>>,
     /// Some pod runs older material, and is left alone under the policy `None`.
     pub is_left_alone: bool,
@@ -40,6 +44,9 @@ pub struct RolloutState<'a> {
     pub policy: Policy,
     /// The hash for its template.
     pub hash: String,
+    pub policies: Policies,
+    /// What a pod was seen to serve, if that is a cause of its rollout.
+    pub seen_stale: Option<String>,
 }
 
 impl<'a> RolloutState<'a> {
@@ -48,18 +55,8 @@ impl<'a> RolloutState<'a> {
         own: &BTreeMap<Name, &'a MaterialRecord>,
         consumer: &'a Consumer,
     ) -> Self {
-        let parts_of = |pod: &'a Pod| {
-            let mut all = Vec::new();
-            for used in &pod.uses {
-                if let Some(record) = own.get(&used.source) {
-                    all.extend(parts(used, record, true));
-                } else if let Some(foreign_source) = snapshot.foreign_sources.get(&used.source) {
-                    all.extend(parts(used, &foreign_source.record, false));
-                }
-            }
-            all
-        };
-        let all: Vec<_> = consumer.pods.iter().flat_map(|pod| parts_of(pod)).collect();
+        let pods = consumer.pods.iter();
+        let all: Vec<_> = pods.flat_map(|pod| parts_of(snapshot, own, pod)).collect();
         let policies = Policies::of(snapshot, consumer, &all);
 
         let mut stale = Vec::new();
@@ -69,7 +66,7 @@ impl<'a> RolloutState<'a> {
             if pod.is_pending && pod.is_terminating {
                 continue;
             }
-            let parts = parts_of(pod);
+            let parts = parts_of(snapshot, own, pod);
             let has_hash = pod.hash == Some(hash(&parts));
             let missed = parts
                 .iter()
@@ -81,6 +78,7 @@ impl<'a> RolloutState<'a> {
                 stale.push(StalePod { pod, parts, missed });
             }
         }
+        stale.sort_by_key(|stale| &stale.pod.uid);
         let needed = stale
             .iter()
             .flat_map(|stale| &stale.missed)
@@ -92,7 +90,45 @@ impl<'a> RolloutState<'a> {
             hash: hash(&all),
             stale,
             is_left_alone,
+            policies,
+            seen_stale: None,
         }
+    }
+
+    fn position(&self, pod: &Pod) -> Result<usize, usize> {
+        self.stale
+            .binary_search_by_key(&&pod.uid, |stale| &stale.pod.uid)
+    }
+
+    pub fn stale_pod(&self, pod: &Pod) -> Option<&StalePod<'a>> {
+        self.stale.get(self.position(pod).ok()?)
+    }
+
+    /// Whether the pod is known to have older material, by more than a guess at what its node holds.
+    pub fn is_outdated(&self, pod: &Pod) -> bool {
+        self.stale_pod(pod)
+            .is_some_and(|stale| stale.missed.iter().any(|it| !it.is_only_node_cached))
+    }
+
+    pub fn add_stale(&mut self, stale: StalePod<'a>) {
+        match self.position(stale.pod) {
+            Ok(index) => {
+                if let Some(known) = self.stale.get_mut(index) {
+                    known.missed.extend(stale.missed);
+                }
+            }
+            Err(index) => self.stale.insert(index, stale),
+        }
+    }
+
+    /// The earliest deadline of the leaves of this object that its stale pods have.
+    pub fn deadline(&self) -> Option<Deadline> {
+        self.stale
+            .iter()
+            .flat_map(|stale| &stale.missed)
+            .filter(|missed| missed.part.is_own)
+            .filter_map(|missed| missed.deadline)
+            .min()
     }
 
     /// Each of this object's parts that some pod lacks.
@@ -124,6 +160,23 @@ impl<'a> RolloutState<'a> {
     }
 }
 
+/// All that a pod uses, of this object and of others.
+pub fn parts_of<'a>(
+    snapshot: &'a Snapshot<'a>,
+    own: &BTreeMap<Name, &'a MaterialRecord>,
+    pod: &'a Pod,
+) -> Vec<Part<'a>> {
+    let mut all = Vec::new();
+    for used in &pod.uses {
+        if let Some(record) = own.get(&used.source) {
+            all.extend(parts(used, record, true));
+        } else if let Some(foreign_source) = snapshot.foreign_sources.get(&used.source) {
+            all.extend(parts(used, &foreign_source.record, false));
+        }
+    }
+    all
+}
+
 fn missed<'a>(
     pod: &Pod,
     part: Part<'a>,
@@ -143,6 +196,10 @@ fn missed<'a>(
     let node_cached = part.node_cached_since(pod);
     Some(Missed {
         since: by_age.or(node_cached)?,
+        deadline: part.version.replaced_urgent_at.map(|urgent_at| Deadline {
+            urgent_at,
+            end: part.version.replaced_not_after,
+        }),
         policy: policies.for_part(pod, &part),
         is_node_cached: node_cached.is_some(),
         is_only_node_cached: by_age.is_none(),

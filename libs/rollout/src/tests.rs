@@ -2,8 +2,11 @@
 
 mod planning;
 mod revisions;
+mod verification;
+mod windows;
 
 use jiff::Timestamp;
+use shared_api::windows::Window;
 use shared_api::workloads::{Policy, Rollout, WorkloadsStatus};
 
 use crate::*;
@@ -68,6 +71,32 @@ fn planned(
     existing: Option<&WorkloadsStatus>,
     second: i64,
 ) -> Plan {
+    planned_with(
+        policy,
+        source,
+        consumers,
+        existing,
+        second,
+        Extras::default(),
+    )
+}
+
+/// The parts of a [`Snapshot`] that most tests leave out.
+#[derive(Clone, Copy, Default)]
+struct Extras<'a> {
+    windows: &'a [Window],
+    ca_stage: Option<CaStage>,
+    verification: Option<Verification<'a>>,
+}
+
+fn planned_with(
+    policy: Policy,
+    source: &Source,
+    consumers: &[Consumer],
+    existing: Option<&WorkloadsStatus>,
+    second: i64,
+    extras: Extras<'_>,
+) -> Plan {
     let first = WorkloadsStatus {
         material: record(&[], &[secret("1", "a")], &[], at(0)),
         ..WorkloadsStatus::default()
@@ -92,6 +121,9 @@ fn planned(
         bundle_sha256: Some("bundle".into()),
         leaf_sha256: Some("leaf".into()),
         started: at(0),
+        windows: extras.windows,
+        ca_stage: extras.ca_stage,
+        verification: extras.verification,
     };
     plan(&snapshot, at(second))
 }

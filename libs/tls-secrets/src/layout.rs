@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use pki::{Authorities, Bundle, Certificate, Expected, KeyPair, Usages, ValidationError};
+use pki::{Authorities, Bundle, Certificate, Crls, Expected, KeyPair, Usages, ValidationError};
 use shared_api::names::{annotation, key, label};
 use shared_api::release::IdentityKind;
 use shared_api::telemetry::Leaf;
@@ -22,6 +22,12 @@ pub trait TlsSecret {
 
     /// The CAs in `ca.crt`. Empty if there are none that can be read.
     fn bundle(&self) -> Bundle;
+
+    /// The CAs that the bundle ConfigMap has beside those of [`Self::authorities`].
+    fn additional_cas(&self) -> Bundle;
+
+    /// Whether its leaf is from an earlier issuer, and so need not be what the entry asks for.
+    fn has_adopted_leaf(&self) -> bool;
 
     /// The CAs of a Secret that keeps a rotation.
     fn authorities(&self) -> Result<Authorities, pki::Error>;
@@ -49,6 +55,10 @@ pub trait TlsSecret {
 
     /// The same, with the CAs of `first` before the others.
     fn put_bundle_with_first(&mut self, bundle: &Bundle, first: &Bundle, now: Timestamp);
+
+    /// Sets `ca.crl` to the newest CRL of each of `cas`, from those that it has and those in `offered`. If one
+    /// has none, the key is removed, since OpenSSL would refuse every leaf of that CA.
+    fn put_crls(&mut self, cas: &Bundle, offered: &str);
 
     /// Stores the CAs with the stage of their rotation.
     fn put_authorities(&mut self, authorities: &Authorities);
@@ -78,6 +88,15 @@ impl TlsSecret for Secret {
 
     fn bundle(&self) -> Bundle {
         Bundle::from_pem(self.bytes(key::CA_CRT)).unwrap_or_default()
+    }
+
+    fn additional_cas(&self) -> Bundle {
+        Bundle::from_pem(self.bytes(key::ADDITIONAL_CRT)).unwrap_or_default()
+    }
+
+    fn has_adopted_leaf(&self) -> bool {
+        self.annotation(annotation::ADOPTED_LEAF)
+            .is_some_and(|mark| self.leaf().is_ok_and(|leaf| leaf.fingerprint() == mark))
     }
 
     fn authorities(&self) -> Result<Authorities, pki::Error> {
@@ -129,6 +148,17 @@ impl TlsSecret for Secret {
         }
     }
 
+    fn put_crls(&mut self, cas: &Bundle, offered: &str) {
+        let crls = Crls::newest(cas, &[self.bytes(key::CA_CRL), offered.as_bytes()]);
+        if crls.cover(cas) && !cas.is_empty() {
+            self.put(key::CA_CRL, crls.to_pem());
+            self.set_annotation(annotation::CRL, Some("true"));
+        } else if self.annotation(annotation::CRL).is_some() {
+            self.remove(key::CA_CRL);
+            self.set_annotation(annotation::CRL, None);
+        }
+    }
+
     fn put_authorities(&mut self, authorities: &Authorities) {
         for (name, part) in authorities.parts() {
             match part {
@@ -146,6 +176,14 @@ pub fn expected<'a>(leaf: &'a Leaf, trust: &'a Bundle) -> Expected<'a> {
         dns_names: &leaf.dns_names,
         ip_addresses: &leaf.ip_addresses,
         usages: usages(leaf),
+    }
+}
+
+/// What is asked of a leaf from an earlier issuer.
+pub fn expected_of_adopted(trust: &Bundle) -> Expected<'_> {
+    Expected {
+        trust: Some(trust),
+        ..Expected::default()
     }
 }
 

@@ -1,16 +1,25 @@
 //! What our Secrets hold, whose they are, and where they may go. It does no I/O.
 //!
 //! - [`TlsSecret`] reads and writes the certificates and keys of a Secret.
+//! - [`formats`] adds keystores and the like, and [`template`] labels and annotations.
+//! - [`grants`] says which names a shared CA may give a namespace, and the hub a site.
+//! - [`followers`] says whether the objects that use another's CA have kept up with its rotation.
 //! - [`Owner`] says whether an object is ours, and marks it so.
 //! - [`namespaces`] says which namespaces have opted in to what another publishes.
 //! - [`rotation`] drives the stages of a CA rotation, and [`schedule`] says when a spec's
 //!   certificates are due.
 
+pub mod followers;
+pub mod formats;
+pub mod grants;
 mod layout;
 pub mod namespaces;
 mod owner;
 pub mod rotation;
 pub mod schedule;
+pub mod template;
 
-pub use layout::{TlsSecret, expected, expected_of_ingress, identity_kind, usages};
+pub use layout::{
+    TlsSecret, expected, expected_of_adopted, expected_of_ingress, identity_kind, usages,
+};
 pub use owner::{Owner, Ownership, has_same_metadata, is_stub};

@@ -1,10 +1,13 @@
 //! Drives a CA rotation, and says how it is shown. It is the same for a grid as for one object.
 
+#[cfg(test)]
+mod tests;
+
 use jiff::{SignedDuration, Timestamp};
 use kube::Resource;
 use pki::rotation::{Cause, Facts, Gate, Progress, Stage};
 use pki::{Authorities, Authority};
-use shared_api::names::annotation;
+use shared_api::names::{annotation, is_requested};
 use shared_api::reasons::issuing::IssuingEvent;
 use shared_api::telemetry::{CaRotationStatus, CaStage};
 use shared_api::{Event, MetadataExt, whole_second};
@@ -13,6 +16,9 @@ use shared_api::{Event, MetadataExt, whole_second};
 pub const METRIC: &str = "gridtls_ca_rotation_stage_since_timestamp_seconds";
 /// Its help text.
 pub const METRIC_HELP: &str = "Since when a CA rotation has been in its stage, or has waited in it";
+
+/// How long after an abort no rotation starts unasked, unless the CA is near its end.
+const ABORT_PAUSE: SignedDuration = SignedDuration::from_hours(24);
 
 /// What differs between the rotation of a grid's CA and that of a TelemetryTLS.
 pub struct Inputs<'a> {
@@ -28,6 +34,8 @@ pub struct Inputs<'a> {
     pub waiting_for: Option<String>,
     /// Set if the CA is not ours to replace: the answer to a request for a rotation.
     pub request_refusal: Option<&'a str>,
+    /// Set if this rotation has no way back: the answer to a request to abort, as a clause.
+    pub abort_refusal: Option<&'static str>,
     /// Set while the stage must not end, whatever the time.
     pub is_paused: bool,
     /// Whether a CA is one to end up with.
@@ -41,6 +49,8 @@ pub struct Inputs<'a> {
 pub struct Step {
     pub progress: Progress,
     pub waiting_for: Option<String>,
+    /// When the CA that signs is due to be replaced.
+    pub due: Option<Timestamp>,
     /// To be published once the CAs are stored.
     pub events: Vec<Event>,
 }
@@ -48,12 +58,12 @@ pub struct Step {
 /// The CA set of an object that had none. It serves whatever requests stand at that time.
 pub fn first(object: &impl Resource, ca: Authority, now: Timestamp) -> Authorities {
     let request = object.annotation(annotation::CA_ROTATION_REQUIRED_AT);
-    Authorities::first(
-        ca,
-        now,
-        request,
-        object.annotation(annotation::ADVANCE_CA_ROTATION),
-    )
+    let advance = object.annotation(annotation::ADVANCE_CA_ROTATION);
+    let mut ca_set = Authorities::first(ca, now, request, advance);
+    ca_set.state.abort = object
+        .annotation(annotation::ABORT_CA_ROTATION)
+        .map(Into::into);
+    ca_set
 }
 
 /// Begins the next stage if it is time, or if the object's annotations ask for that.
@@ -64,16 +74,18 @@ pub fn advance(
 ) -> Result<Step, pki::Error> {
     let request = object.annotation(annotation::CA_ROTATION_REQUIRED_AT);
     let mut step = Step {
-        waiting_for: inputs.waiting_for,
+        waiting_for: inputs.waiting_for.clone(),
+        due: inputs.due,
         ..Step::default()
     };
-    if let Some(refusal) = inputs.request_refusal
-        && ca_set.state.is_pending(request)
-    {
-        ca_set.state.request = request.map(Into::into);
-        step.events
-            .push(Event::warning(IssuingEvent::CaRequestIgnored, refusal));
+    let abort_request = object.annotation(annotation::ABORT_CA_ROTATION);
+    if is_requested(abort_request, ca_set.state.abort.as_deref()) {
+        ca_set.state.abort = abort_request.map(Into::into);
+        step.events.push(abort(ca_set, &inputs));
+        return Ok(step);
     }
+    step.events
+        .extend(record_request(ca_set, request, inputs.request_refusal));
     if inputs.is_paused {
         return Ok(step);
     }
@@ -88,6 +100,10 @@ pub fn advance(
         reissuing_deadline: ca_set.previous_expiry(),
     };
     step.progress = ca_set.advance(&facts, inputs.is_wanted, inputs.successor)?;
+    if ca_set.state.stage == Stage::Stable {
+        let times = [step.progress.wake_at, paused_until(ca_set, inputs.now)];
+        step.progress.wake_at = times.into_iter().flatten().min();
+    }
     if let Some(cause) = step.progress.began {
         step.events.extend(events(
             ca_set.state.stage,
@@ -96,6 +112,73 @@ pub fn advance(
         ));
     }
     Ok(step)
+}
+
+/// Notes a request that can't be served now with the CAs, so that it doesn't depend on the annotation staying.
+fn record_request(
+    ca_set: &mut Authorities,
+    request: Option<&str>,
+    refusal: Option<&str>,
+) -> Option<Event> {
+    let state = &mut ca_set.state;
+    if let Some(refusal) = refusal
+        && state.is_pending(request)
+    {
+        state.request = request.map(Into::into).or(state.request.take());
+        state.is_queued = false;
+        return Some(Event::warning(IssuingEvent::CaRequestIgnored, refusal));
+    }
+    if state.stage == Stage::Stable || !is_requested(request, state.request.as_deref()) {
+        return None;
+    }
+    state.request = request.map(Into::into);
+    state.is_queued = true;
+    Some(Event::normal(
+        IssuingEvent::CaRotationQueued,
+        "A rotation is under way. The one that was asked for will follow it.",
+    ))
+}
+
+/// Aborts the rotation if that is safe, and says what was done.
+fn abort(ca_set: &mut Authorities, inputs: &Inputs<'_>) -> Event {
+    let now = inputs.now;
+    if let Some(cause) = abort_refusal(ca_set, inputs) {
+        return Event::warning(
+            IssuingEvent::CaAbortRefused,
+            format!("Nothing was aborted: {cause}"),
+        );
+    }
+    // The next attempt must still have time for its stages.
+    let pause = inputs.trusting_deadline.map_or(ABORT_PAUSE, |deadline| {
+        ABORT_PAUSE.min(deadline.duration_since(now) / 2)
+    });
+    let until = whole_second(now.checked_add(pause).unwrap_or(now));
+    let mut message = format!(
+        "The new CA has left the bundle, and the old one goes on signing. A rotation that is due starts again at {until}."
+    );
+    if ca_set.state.is_queued {
+        message += " The request that waited behind this rotation is dropped.";
+    }
+    ca_set.abort(now, until);
+    Event::normal(IssuingEvent::CaRotationAborted, message)
+}
+
+fn abort_refusal(ca_set: &Authorities, inputs: &Inputs<'_>) -> Option<&'static str> {
+    let can_go_on = ca_set.signing.signer.is_some() || (inputs.is_wanted)(&ca_set.signing);
+    let is_near_its_end = inputs
+        .trusting_deadline
+        .is_some_and(|deadline| inputs.now >= deadline);
+    match ca_set.state.stage {
+        Stage::Stable => Some("no rotation is under way."),
+        Stage::Reissuing => Some(
+            "in stage Reissuing the new CA has signed leaves, which would be refused without it. Let the rotation finish.",
+        ),
+        Stage::Trusting if !can_go_on => Some(
+            "the old CA's key is lost, or it is no longer the issuer's, so it could renew no leaf. Let the rotation finish.",
+        ),
+        Stage::Trusting if is_near_its_end => Some("the old CA is about to expire."),
+        Stage::Trusting => inputs.abort_refusal,
+    }
 }
 
 /// `status.caRotation`. `existing` is what status says now.
@@ -122,18 +205,39 @@ pub fn status(
         .progress
         .wake_at
         .filter(|_| is_rotating && waiting_for.is_none());
+    let signing = &ca_set.signing;
+    let chain = signing
+        .signer
+        .iter()
+        .map(|ca| ca.certificate())
+        .chain(&signing.parents);
+    // Of the CAs of an outside issuer, any may be the one that signs.
+    let not_after = chain
+        .map(|ca| ca.not_after())
+        .min()
+        .or_else(|| signing.certificates.iter().map(|ca| ca.not_after()).max());
+    let due = step.due.filter(|_| !is_rotating);
     CaRotationStatus {
         stage,
+        not_after,
+        next_rotation_at: due.map(|due| whole_second(ca_set.state.after_pause(due))),
         since,
         waiting_since: waiting_since.filter(|_| waiting_for.is_some()),
         ends_at: ends_at.map(whole_second),
         waiting_for,
+        queued: ca_set.state.is_queued.then_some(true),
+        paused_until: paused_until(ca_set, now),
         trusted_sha256: ca_set
             .bundle()
             .iter()
             .map(|ca| ca.fingerprint().to_owned())
             .collect(),
     }
+}
+
+/// When the pause after an abort ends, unless it has.
+fn paused_until(ca_set: &Authorities, now: Timestamp) -> Option<Timestamp> {
+    ca_set.state.paused_until.filter(|end| now < *end)
 }
 
 /// The Events of a stage that has just begun. `waited_for` names those that held the stage before it.
@@ -178,7 +282,7 @@ pub fn series(
     status: &CaRotationStatus,
 ) -> (Vec<(&'static str, String)>, i64) {
     labels.push(("stage", status.stage.to_string()));
-    labels.push(("waiting", status.waiting_for.is_some().to_string()));
+    labels.push(("waiting", status.waiting_since.is_some().to_string()));
     let since = status.waiting_since.or(status.since).unwrap_or_default();
     (labels, since.as_second())
 }

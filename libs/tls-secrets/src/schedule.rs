@@ -22,13 +22,16 @@ pub fn leaf_due(
 ) -> Timestamp {
     let renewal = leaf_renewal(object);
     match object.issuer() {
-        IssuerChoice::BuiltIn(_) => renewal.leaf_due(leaf, ca_not_after),
+        IssuerChoice::BuiltIn(_)
+        | IssuerChoice::OwnCa(_)
+        | IssuerChoice::Shared(_)
+        | IssuerChoice::Grid => renewal.leaf_due(leaf, ca_not_after),
         IssuerChoice::CertManager(_) => cert_manager_due(leaf, Some(renewal.renew_before())),
         IssuerChoice::Provided(_) => renewal.provided_due(leaf),
     }
 }
 
-/// When the rotation of a built-in CA is due to start. An outside CA is not ours to rotate.
+/// When the rotation of a CA that we made is due to start. Any other is not ours to rotate.
 pub fn ca_due(object: &TelemetryTLS, ca: &Certificate) -> Option<Timestamp> {
     let IssuerChoice::BuiltIn(issuer) = object.issuer() else {
         return None;

@@ -1,11 +1,16 @@
 //! Which call to the signer comes next, if any.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use operator::CallBackoff;
 use protocol::wire::TrustReport;
 use shared_api::{DesiredCondition, earliest_after};
 
 use super::RenewalConfig;
+
+/// How many trust checks in a row must fail before that is reported.
+const FAILURE_THRESHOLD: u32 = 3;
+/// The longest wait after one that failed.
+const RETRY_INTERVAL: SignedDuration = SignedDuration::from_mins(1);
 
 /// What a restart may forget: it then only asks again.
 #[derive(Default)]
@@ -21,8 +26,20 @@ pub struct TrustCheck {
     pub at: Timestamp,
     /// The signer has turned this identity away.
     pub refusal: Option<DesiredCondition>,
+    /// How many in a row have failed for any other cause, and the last of those causes.
+    pub failures: u32,
+    pub failure: Option<DesiredCondition>,
     /// Another CA than this leaf's now signs.
     pub superseded: Option<String>,
+}
+
+impl TrustCheck {
+    /// The failure, if it has lasted.
+    fn lasting_failure(&self, config: &RenewalConfig) -> Option<&DesiredCondition> {
+        self.failure
+            .as_ref()
+            .filter(|_| self.failures >= FAILURE_THRESHOLD || config.was_failing)
+    }
 }
 
 pub enum NextAction {
@@ -42,6 +59,10 @@ pub fn next_action(config: &RenewalConfig, calls: &CallState, now: Timestamp) ->
     let check_at =
         config.check_every.map(
             |every| match checked.filter(|last| last.report == config.report) {
+                Some(last) if last.failure.is_some() => last
+                    .at
+                    .checked_add(every.min(RETRY_INTERVAL))
+                    .unwrap_or(now),
                 Some(last) => last.at.checked_add(every).unwrap_or(Timestamp::MAX),
                 None => now,
             },
@@ -51,7 +72,7 @@ pub fn next_action(config: &RenewalConfig, calls: &CallState, now: Timestamp) ->
         .last_check
         .iter()
         .any(|last| last.superseded.as_deref() == Some(leaf.fingerprint()));
-    let is_wanted = now >= config.due || config.is_requested || is_superseded;
+    let is_wanted = now >= config.due || config.is_requested || config.is_revoked || is_superseded;
     let failure = calls.backoff.failure(&input_hash).filter(|_| is_wanted);
     let renew_at = if is_wanted {
         failure.map_or(now, |(_, until)| until)
@@ -68,7 +89,8 @@ pub fn next_action(config: &RenewalConfig, calls: &CallState, now: Timestamp) ->
     }
     let failure_condition = checked
         .and_then(|last| last.refusal.as_ref())
-        .or(failure.map(|(condition, _)| condition));
+        .or(failure.map(|(condition, _)| condition))
+        .or(checked.and_then(|last| last.lasting_failure(config)));
     let condition = failure_condition
         .cloned()
         .unwrap_or_else(|| config.on_schedule());
@@ -80,7 +102,6 @@ pub fn next_action(config: &RenewalConfig, calls: &CallState, now: Timestamp) ->
 
 #[cfg(test)]
 mod tests {
-    use jiff::SignedDuration;
     use shared_api::names::annotation::TRUST_CHECK_SECONDS;
 
     use super::*;
@@ -113,6 +134,8 @@ mod tests {
                 report: config.report.clone(),
                 at: at(minute),
                 refusal: None,
+                failures: 0,
+                failure: None,
                 superseded: is_superseded.then(|| config.pair.leaf().fingerprint().into()),
             });
             let outcome = match next_action(

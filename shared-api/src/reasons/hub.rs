@@ -7,7 +7,7 @@ reasons! {
         Unused,
         /// The site has enrolled with this invite, which can be deleted.
         Redeemed,
-        /// The lifetime has passed. Delete the invite and make another.
+        /// The lifetime has passed, or the CA in its `join.yaml` no longer signs. Delete the invite and make another.
         Expired,
         /// The signer has no CA to put in the invite. See the GridCA.
         AwaitingCa,
@@ -17,7 +17,7 @@ reasons! {
         WriteRefused,
     }
 
-    /// SiteEnrollment: `Ready` and `RotationOnSchedule`
+    /// SiteEnrollment: `Ready`, `RotationOnSchedule`, `TrustCurrent` and `RevocationPublished`
     pub enum Site {
         /// An old key of this site asked to renew, so a copy of it is in use. Find the copy, then give the real site an
         /// invite with `replace: true`. Also a Warning Event.
@@ -29,6 +29,21 @@ reasons! {
         CertificateExpired,
         /// The site is late to renew. Describe its GridNetwork, or check that it can reach the signer.
         RotationOverdue,
+        /// The CA of the site's identity was retired while the site was away, so peers and the signer refuse it. Give it
+        /// an invite with `replace: true`.
+        CaRetired,
+        /// The site has not said yet which CAs its workloads run. One with `rotation: Disabled` never does.
+        NoReport,
+        /// The site's workloads don't run the grid's present CAs. If it lasts, describe its GridNetwork.
+        Behind,
+        /// The site's trust checks have stopped, so it learns of no rotation and no revocation. Check that it can reach
+        /// the signer.
+        Silent,
+        /// The CRL with the site's certificates is about to be signed. Nothing to do.
+        Publishing,
+        /// Some certificate of the site can't be put on a CRL, and is accepted until it expires. Rotate the CA that the
+        /// message names.
+        NotListed,
     }
 
     /// GridCA: `Ready`
@@ -49,13 +64,15 @@ reasons! {
         /// The CA is an intermediate, and OpenSSL needs its chain up to the root. Add that to `tls.crt` or `ca.crt` of
         /// `existingCaSecret`. The CA in use goes on signing.
         CaRootMissing,
+        /// `workloadCertificates.enabled` is false, so GridCA `workloads` signs nothing. Enable it, or delete that object.
+        Disabled,
     }
 
     /// Events of the signer
     ///
     /// The GridCA also gets the `CaRotation…` Events of a TelemetryTLS.
     pub enum HubEvent {
-        /// On the GridCA: a new grid's first CA was made.
+        /// On the GridCA: its first CA was made.
         CaCreated,
         /// The API server refuses a write of the CA's Secret, so no stage of a rotation can begin. The message gives the cause.
         CaNotStored,

@@ -6,6 +6,8 @@ reasons! {
         /// The operator config is refused as a whole, so the site neither enrolls nor renews. Correct the field that
         /// the message names.
         OperatorConfigInvalid,
+        /// `rollout.windows` has a mistake, which the message names. The identity is still renewed.
+        SpecInvalid,
         /// The identity names another site than `site.name`. Correct the name, or delete the identity Secret to enroll
         /// under the new one.
         SiteNameMismatch,
@@ -53,7 +55,7 @@ reasons! {
         /// The answer was for another key, name or CA, or could not be read. Nothing was stored. Check the URL and
         /// `gridCaBundleRef`.
         InvalidResponse,
-        /// The signer can't be reached, or is overloaded. Retried: check the URL, the network and the signer.
+        /// The signer can't be reached or is overloaded, or the proxy refuses. Retried: check what the message names.
         SignerUnreachable,
         /// The server's certificate is not from the bundle's CA, or not for its host, so no token was sent. Retried:
         /// check the URL and the bundle.
@@ -88,7 +90,11 @@ reasons! {
         RenewalRefused,
         /// The signer saw no client certificate, so something ends TLS before it. Give it a TLS passthrough.
         RenewalNeedsPassthrough,
-        /// The server's certificate is not from the grid CA, or not for its host. Retried: check the URL.
+        /// Three trust checks in a row have failed, so the site learns of no CA rotation and no revocation. Retried:
+        /// repair what the message names.
+        TrustCheckFailing,
+        /// The server's certificate is not from the grid CA, or not for its host. Retried: check the URL. If the grid's
+        /// CA was replaced while the site was away, apply a new invite made with `replace: true`.
         SignerUntrusted,
         /// The signer's certificate is outside its dates. Retried: check both clocks and the signer.
         SignerLapsed,
@@ -104,6 +110,8 @@ reasons! {
         Renewed,
         /// The signer changed the CAs that the grid trusts, and the site stored them.
         GridCaUpdated,
+        /// The grid has revoked certificates, and the site stored the CRL.
+        CrlUpdated,
         /// On the ConfigMap: a top-level key of the operator config is unknown to this release, and was skipped.
         OperatorConfigSectionIgnored,
         /// On the ConfigMap: enrollment has no GridNetwork to report on. Create one, or set `gridNetwork.create`.

@@ -8,10 +8,23 @@ reasons! {
         /// The spec has a mistake that the API server can't see, such as one Secret in two roles. Edit the field that
         /// the message names.
         SpecInvalid,
-        /// A Secret or HostedCluster that the spec names is missing, or lacks its key. Create it.
+        /// A Secret, ConfigMap or HostedCluster that the spec names is missing, or lacks its key. Create it.
         RefNotFound,
-        /// The Secret in `caSecretRef`, or the `ca.crt` of a provided Secret, can't be read. Put the whole CA there, as PEM.
+        /// The Secret in `caSecretRef`, one of `additionalCAs`, or the `ca.crt` of a provided Secret, can't be read. Put
+        /// the whole CA there, as PEM.
         CaUnreadable,
+        /// The CA in `builtIn.caSecretRef`, or one above it, is outside its dates. Put a current one there.
+        CaExpired,
+        /// Clients would refuse the leaves of the CA in `builtIn.caSecretRef`: it lacks its root, or rules out a name.
+        /// The CA in use goes on signing. Correct that Secret.
+        CaUnusable,
+        /// The object in `issuer.shared` is missing, or doesn't offer its CA to this namespace. Under `issuer.grid`, the
+        /// hub issues no workload certificates, or refuses this site. The Secrets stay, and are not renewed. Ask its owner.
+        CaNotOffered,
+        /// The namespace may not use `issuer.grid`. Label it `issuer.gridtls.dev/grid=true`.
+        NamespaceNotAllowed,
+        /// The value in `passwordSecretRef` is not printable ASCII, which Java needs. Replace it.
+        PasswordInvalid,
         /// A certificate is meant for a namespace that has not opted in. Label that namespace
         /// `trust.gridtls.dev/<source namespace>=true`.
         NamespaceNotTrusting,
@@ -32,8 +45,23 @@ reasons! {
         /// The object is not accepted, so nothing was looked at. See `Accepted`.
         NotEvaluated,
         /// A Secret of that name belongs to someone else, or holds a key that gridtls didn't make, and is left as it
-        /// is. Choose another name, or delete it, which changes its pods' CA in one step.
+        /// is. Annotate it `gridtls.dev/adopt=<object>` to move its pods in stages, or choose another name.
         SecretForeign,
+        /// A Secret has `gridtls.dev/adopt`, but can't be taken over yet, and is left as it is. The message says what to do.
+        AdoptionBlocked,
+        /// The shared CA or the hub may not give a name that a certificate asks for. Remove the name, or have it granted
+        /// in the owner's `sharedWith.allowedNames`, or in the `allowedNames` of the site's SiteEnrollment.
+        NameNotAllowed,
+        /// The shared CA or the hub's is not on offer, so nothing is issued. See `ResolvedRefs`.
+        CaNotOffered,
+        /// A Secret has no valid certificate, and the hub doesn't answer or is busy. It is tried again.
+        HubUnreachable,
+        /// The hub refuses this site or its request. The message gives the cause.
+        HubRefused,
+        /// The password of a PKCS#12 file can't be read, so the Secret or ConfigMap stays as it is. See `ResolvedRefs`.
+        AwaitingPassword,
+        /// An RSA key is being made. Nothing to do.
+        GeneratingKey,
         /// A ConfigMap with the bundle's name belongs to someone else, and is left as it is. Delete it, or rename the
         /// object.
         ConfigMapForeign,
@@ -50,7 +78,7 @@ reasons! {
         /// A certificate is meant for a namespace that has not opted in. See `ResolvedRefs`.
         AwaitingNamespace,
         /// The outside CA is not known yet, so it can't join the bundle. Set `caSecretRef` if the issuer writes
-        /// no `ca.crt`.
+        /// no `ca.crt`. Under a built-in issuer there is no CA that can sign: see `ResolvedRefs`.
         AwaitingCa,
         /// The API server refused a write, which is tried again. The message gives the cause, such as a quota or a
         /// missing right.
@@ -92,12 +120,34 @@ reasons! {
         IngressDomainMismatch,
     }
 
+    /// TelemetryTLS: `CaInjected`, and Events of ca-injector-controller
+    ///
+    /// An object has this condition while some target names it in `gridtls.dev/inject-ca-from`.
+    pub enum Injection {
+        /// The bundle ConfigMap doesn't hold the object's CAs yet. See `BundlePublished`.
+        AwaitingBundle,
+        /// A target has nowhere to put a CA, such as a CRD with no conversion webhook. Add that, or remove the annotation.
+        TargetUnusable,
+        /// The API server refused to read or write a target, which is tried again. The message gives the cause.
+        WriteRefused,
+        /// Another program writes the target's `caBundle` too. Have it leave that field alone.
+        WriterConflict,
+        /// An Event: the bundle was written to a target.
+        Injected,
+        /// An Event on a target: its annotation names no TelemetryTLS, and its `caBundle` is left as it is. Correct it.
+        SourceNotFound,
+    }
+
     /// TelemetryTLS and IngressTLS: Events of telemetry-tls-controller
     pub enum IssuingEvent {
         /// A certificate was written to its Secret. The message says why.
         Issued,
         /// A Secret or ConfigMap was deleted or damaged, and has been put right.
         Healed,
+        /// A Secret was taken over. It is a Warning if its certificate has names that the next one won't: add them to the entry.
+        Adopted,
+        /// The keys that `formats` asks for were written for a pair that has not changed, as after a new password.
+        FormatsWritten,
         /// A Secret, ConfigMap or Certificate that is no longer asked for was deleted.
         Removed,
         /// A new auth key was made. If it replaced one, tokens that the old one signed no longer verify.
@@ -117,12 +167,19 @@ reasons! {
         /// A stage was ended without waiting, by `gridtls.dev/advanceCaRotation` or because an expiry was near.
         /// Restart the consumers that had not caught up.
         CaRotationForced,
+        /// A rotation was asked for while one is under way, and will follow it.
+        CaRotationQueued,
+        /// `gridtls.dev/abortCaRotation` has taken the new CA out of the bundles. The message says when a rotation that
+        /// is due starts again.
+        CaRotationAborted,
+        /// `gridtls.dev/abortCaRotation` was set, but there is no safe way back. The message says why.
+        CaAbortRefused,
         /// Secret `<object>-ca` was deleted or damaged. The leaves in use stay trusted while a new CA is brought in.
         CaLost,
         /// A certificate could not wait for a CA rotation, and comes from the new CA. Clients refuse it until they run
         /// the new bundle.
         IssuedEarly,
-        /// `gridtls.dev/caRotationRequiredAt` was set, but the CA is not built in. Replace it at its issuer.
+        /// `gridtls.dev/caRotationRequiredAt` was set, but gridtls doesn't make this object's CA. Replace it where it comes from.
         CaRequestIgnored,
         /// A controller could not read a Secret, a ConfigMap or a Certificate, and tries again. The message gives the cause.
         ReadFailed,

@@ -31,9 +31,11 @@ reasons! {
         NamespaceUnreadable,
         /// Another program keeps undoing our writes. The message names its field manager. Have it leave that object alone.
         WriterConflict,
-        /// A workload did not become ready on its new certificate, or can't be rolled. The message gives the cause.
+        /// A workload did not become ready on its new certificate, can't be rolled, or is still stale after a
+        /// restart. The message gives the cause.
         RolloutStuck,
-        /// A CA rotation has waited over an hour for a consumer. Restart it, or set `gridtls.dev/advanceCaRotation`.
+        /// A CA rotation has waited over an hour for a consumer, other than for a window. Restart it,
+        /// or set `gridtls.dev/advanceCaRotation`.
         CaRotationWaiting,
         /// Some GridSites are not connected. `kubectl get gridsites` shows which, and why.
         PeersUnreachable,

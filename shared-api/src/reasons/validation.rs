@@ -62,6 +62,46 @@ reasons! {
         /// The API server refused to restart, evict or reload a workload. Retried: lift the policy, the missing right or
         /// the second PodDisruptionBudget that the message names.
         RolloutRefused,
+        /// A pod should have the new certificate, and was seen to serve an older one. Have its program reread the
+        /// files, or restart it. The message says when gridtls will.
+        ServingOldCertificate,
+        /// A pod should have the new bundle, and was seen to ask for client certificates from other CAs. Have its
+        /// program reread the CA file, or restart it. The message says when gridtls will.
+        TrustingOldBundle,
+        /// A restart waits for `rollout.windows`. The message gives the next opening. Nothing to do.
+        AwaitingWindow,
+    }
+
+    /// TelemetryTLS: `status.verification.reasons`
+    ///
+    /// Why a pod's material is inferred from its age and annotations. None of these holds up a rotation.
+    pub enum Inferred {
+        /// The pod is new or has new material, and its first probe is under way.
+        Probing,
+        /// The pod is known to have older material, and waits for its rollout.
+        AwaitingRollout,
+        /// Its Secret is missing or fails its checks, so there is nothing to compare with.
+        SecretInvalid,
+        /// The pod has no address yet, or no running container.
+        NotRunning,
+        /// No TLS handshake succeeded. A NetworkPolicy or a mesh may be in the way, or the port needs
+        /// `service.protocol`.
+        NoAnswer,
+        /// The port serves a certificate that was never in the entry's Secret, as a mesh sidecar does.
+        OtherCertificate,
+        /// Its certificate is verified. It asks for a client certificate and names no CA, as nginx does with only
+        /// `ssl_trusted_certificate`.
+        NoCaNames,
+        /// Its certificate is verified. The CAs that it names for client certificates are not those of the bundle.
+        OtherCas,
+        /// Its certificate is verified. Two CAs of the bundle have one name, so the names don't tell which it trusts.
+        SameCaName,
+        /// The entry's Service doesn't exist, or has no such port on this pod.
+        NoServicePort,
+        /// No entry's Service selects the pod, as with a client.
+        NotServing,
+        /// `rollout.verify` or the chart's `certRotation.verify` is false.
+        VerificationOff,
     }
 
     /// GridSite: `Connected`
@@ -85,6 +125,8 @@ reasons! {
         /// The gateway's certificate is outside its dates. Check renewal on that site, and that its gateway loads the
         /// new identity.
         PeerCertificateExpired,
+        /// The hub has revoked the gateway's certificate. Delete the GridSite, or have that site enroll again.
+        PeerRevoked,
         /// The gateway refuses this site's certificate. Have it trust the grid CA, or pin this site's fingerprint.
         PeerRefusedIdentity,
     }
@@ -99,5 +141,10 @@ reasons! {
         Evicting,
         /// On the object and on the workload: its pods got the hash of the new material, which refreshes their mounts.
         Reloading,
+        /// On the object and on the workload: it is restarted because a pod was seen to serve or trust older material.
+        RestartingStalePod,
+        /// On the object and on the workload: it is restarted outside its windows, because a certificate would expire
+        /// before the next one.
+        WindowOverridden,
     }
 }

@@ -3,9 +3,12 @@
 use std::fmt;
 use std::net::IpAddr;
 
+use jiff::Timestamp;
+
 use super::{
-    BuiltInIssuer, CaSecretRef, CertManagerIssuer, CertificateEntry, ManagementState,
-    ProvidedIssuer, TelemetryTLS, Usage,
+    AdditionalCa, BuiltInIssuer, CaSecretRef, CertManagerIssuer, CertificateEntry,
+    DEFAULT_BUILT_IN, Formats, KeyAlgorithm, ManagementState, PasswordRef, ProvidedIssuer,
+    SecretTemplate, ServiceRef, SharedIssuer, TelemetryTLS, Usage,
 };
 use crate::names::{MAX_NAME, derived, label};
 
@@ -17,16 +20,46 @@ pub fn trust_label(source_namespace: &str) -> String {
 /// The issuer of an object, with the default filled in.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum IssuerChoice<'a> {
-    BuiltIn(BuiltInIssuer),
+    /// A CA that we make.
+    BuiltIn(&'a BuiltInIssuer),
+    /// The user's own CA, in the Secret of that name.
+    OwnCa(&'a str),
+    Shared(&'a SharedIssuer),
+    Grid,
     CertManager(&'a CertManagerIssuer),
     Provided(&'a ProvidedIssuer),
 }
 
 impl<'a> IssuerChoice<'a> {
+    /// Whether gridtls signs the leaves.
+    pub fn is_built_in(self) -> bool {
+        matches!(
+            self,
+            Self::BuiltIn(_) | Self::OwnCa(_) | Self::Shared(_) | Self::Grid
+        )
+    }
+
+    /// The object whose CA is used, if that is another.
+    pub fn shared(self) -> Option<&'a SharedIssuer> {
+        match self {
+            Self::Shared(issuer) => Some(issuer),
+            _ => None,
+        }
+    }
+
+    /// Whose CA is used, if that serves other objects too.
+    pub fn ca_owner(self) -> Option<String> {
+        match self {
+            Self::Shared(issuer) => Some(issuer.to_string()),
+            Self::Grid => Some("the hub".into()),
+            _ => None,
+        }
+    }
+
     /// The Secret that an outside CA is taken from, if the spec names one.
     pub fn ca_secret_ref(self) -> Option<&'a CaSecretRef> {
         match self {
-            Self::BuiltIn(_) => None,
+            Self::BuiltIn(_) | Self::OwnCa(_) | Self::Shared(_) | Self::Grid => None,
             Self::CertManager(issuer) => issuer.ca_secret_ref.as_ref(),
             Self::Provided(issuer) => issuer.ca_secret_ref.as_ref(),
         }
@@ -36,10 +69,12 @@ impl<'a> IssuerChoice<'a> {
 impl fmt::Display for IssuerChoice<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::BuiltIn(_) => f.write_str("builtIn"),
+            Self::BuiltIn(_) | Self::OwnCa(_) => f.write_str("builtIn"),
+            Self::Shared(issuer) => write!(f, "shared/{}/{}", issuer.namespace, issuer.name),
             Self::CertManager(issuer) => {
                 write!(f, "{}/{}", issuer.issuer_ref.kind, issuer.issuer_ref.name)
             }
+            Self::Grid => f.write_str("grid"),
             Self::Provided(_) => f.write_str("provided"),
         }
     }
@@ -48,7 +83,7 @@ impl fmt::Display for IssuerChoice<'_> {
 /// One entry of `spec.certificates`, worked out.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Leaf {
-    /// The entry's name, which is also the common name of a built-in or client certificate.
+    /// The entry's name.
     pub name: String,
     /// The Secret's namespace. If it is not the object's, it counts only while that namespace has the trust label.
     pub namespace: String,
@@ -56,8 +91,24 @@ pub struct Leaf {
     pub secret_name: String,
     /// The DNS names, without repeats.
     pub dns_names: Vec<String>,
+    /// Under `issuer.grid`: its Service's names, each of which it gets only if the hub has granted it.
+    pub optional_dns_names: Vec<String>,
     /// The addresses, without repeats.
     pub ip_addresses: Vec<IpAddr>,
+    /// The common name that the entry asks for.
+    pub common_name: Option<String>,
+    /// The organizations, without repeats.
+    pub organizations: Vec<String>,
+    /// The URIs, without repeats.
+    pub uris: Vec<String>,
+    /// The URI that it has whenever it comes from a shared CA.
+    pub spiffe_id: String,
+    /// The kind of its key.
+    pub key_algorithm: KeyAlgorithm,
+    /// The Secret's labels and annotations.
+    pub secret_template: SecretTemplate,
+    /// The Secret's other keys.
+    pub formats: Formats,
     /// Whether it may be used by a server.
     pub server: bool,
     /// Whether it must allow client use.
@@ -66,9 +117,16 @@ pub struct Leaf {
     pub client_if_possible: bool,
     /// `host:port`, for the bundle.
     pub endpoint: Option<String>,
+    /// The Service that it is for, in the Secret's namespace.
+    pub service: Option<ServiceRef>,
 }
 
 impl Leaf {
+    /// The password of its keystores, if it has any.
+    pub fn password_ref(&self) -> Option<&PasswordRef> {
+        Some(&self.formats.pkcs12.as_ref()?.password_secret_ref)
+    }
+
     /// The Secret that cert-manager writes for it, and the name of its Certificate. Both are in the object's namespace.
     pub fn issued_name(&self) -> String {
         derived(&self.secret_name, "-issued", MAX_NAME)
@@ -81,6 +139,11 @@ impl TelemetryTLS {
         self.metadata.namespace.as_deref().unwrap_or_default()
     }
 
+    /// When the first of its certificates expires, by its status.
+    pub fn expiry(&self) -> Option<Timestamp> {
+        self.status.as_ref()?.earliest_expiry
+    }
+
     /// Whether the controllers act on it.
     pub fn is_managed(&self) -> bool {
         self.spec.management_state == ManagementState::Managed
@@ -89,13 +152,51 @@ impl TelemetryTLS {
     /// Who issues its certificates.
     pub fn issuer(&self) -> IssuerChoice<'_> {
         let Some(issuer) = &self.spec.issuer else {
-            return IssuerChoice::BuiltIn(BuiltInIssuer::default());
+            return IssuerChoice::BuiltIn(&DEFAULT_BUILT_IN);
         };
-        match (&issuer.cert_manager, &issuer.provided) {
-            (Some(cert_manager), _) => IssuerChoice::CertManager(cert_manager),
-            (None, Some(provided)) => IssuerChoice::Provided(provided),
-            (None, None) => IssuerChoice::BuiltIn(issuer.built_in.unwrap_or_default()),
+        let built_in = issuer.built_in.as_ref().unwrap_or(&DEFAULT_BUILT_IN);
+        if let Some(cert_manager) = &issuer.cert_manager {
+            IssuerChoice::CertManager(cert_manager)
+        } else if let Some(provided) = &issuer.provided {
+            IssuerChoice::Provided(provided)
+        } else if let Some(shared) = &issuer.shared {
+            IssuerChoice::Shared(shared)
+        } else if issuer.grid.is_some() {
+            IssuerChoice::Grid
+        } else if let Some(secret) = &built_in.ca_secret_ref {
+            IssuerChoice::OwnCa(&secret.name)
+        } else {
+            IssuerChoice::BuiltIn(built_in)
         }
+    }
+
+    /// Where the other CAs of its bundle ConfigMap come from.
+    pub fn additional_cas(&self) -> &[AdditionalCa] {
+        self.spec
+            .bundle
+            .as_ref()
+            .map_or(&[], |bundle| &bundle.additional_cas)
+    }
+
+    /// The password of the truststore in its bundle ConfigMap, if that has one.
+    pub fn bundle_password_ref(&self) -> Option<&PasswordRef> {
+        Some(
+            &self
+                .spec
+                .bundle
+                .as_ref()?
+                .pkcs12
+                .as_ref()?
+                .password_secret_ref,
+        )
+    }
+
+    /// Whether its CA, or the shared one that it uses, is being replaced, by its status.
+    pub fn is_rotating(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| {
+            let stage = status.ca_rotation.as_ref().map(|rotation| rotation.stage);
+            stage.unwrap_or_default() != super::CaStage::Stable || status.shared_ca.is_some()
+        })
     }
 
     /// Its certificates, in the order of the spec.
@@ -110,6 +211,15 @@ impl TelemetryTLS {
     /// The Secret with its CAs and the stage of their rotation, whatever the issuer.
     pub fn ca_secret_name(&self) -> String {
         derived(self.own_name(), "-ca", MAX_NAME)
+    }
+
+    /// The name of the CAs that gridtls makes for its leaves, before the digest that each gets.
+    pub fn ca_name(&self) -> String {
+        match self.issuer() {
+            IssuerChoice::Shared(owner) => format!("{}/{} CA", owner.namespace, owner.name),
+            IssuerChoice::Grid => crate::hub::WORKLOADS_CA_NAME.into(),
+            _ => format!("{}/{} CA", self.namespace_name(), self.own_name()),
+        }
     }
 
     /// The Secret with its auth key, if it asks for one.
@@ -136,6 +246,7 @@ impl TelemetryTLS {
 
         let public =
             matches!(self.issuer(), IssuerChoice::CertManager(issuer) if !issuer.internal_names);
+        let is_shared = self.issuer().shared().is_some();
         let mut dns_names = Vec::new();
         let mut endpoint = None;
         if public {
@@ -152,14 +263,23 @@ impl TelemetryTLS {
             let pods = service
                 .headless
                 .then(|| [format!("*.{short}"), format!("*.{long}")]);
-            dns_names.extend([
-                service.name.clone(),
-                format!("{}.{namespace}", service.name),
-                short,
-                long,
-            ]);
+            // Under a shared CA, `db` would be valid in every namespace, and `example.com` is Service `example` of
+            // namespace `com`.
+            if !is_shared {
+                dns_names.extend([
+                    service.name.clone(),
+                    format!("{}.{namespace}", service.name),
+                ]);
+            }
+            dns_names.extend([short, long]);
             dns_names.extend(pods.into_iter().flatten());
         }
+        let is_grid = self.issuer() == IssuerChoice::Grid;
+        let optional_dns_names = if is_grid {
+            std::mem::take(&mut dns_names)
+        } else {
+            Vec::new()
+        };
         let dns_names = distinct(dns_names.into_iter().chain(entry.dns_names.iter().cloned()));
         // An address that doesn't parse makes the object not `Accepted`.
         let ip_addresses = distinct(
@@ -169,18 +289,40 @@ impl TelemetryTLS {
                 .filter_map(|address| address.parse().ok()),
         );
 
-        let named = !dns_names.is_empty() || !ip_addresses.is_empty();
+        // The hub gives every leaf a name.
+        let named = !dns_names.is_empty()
+            || !ip_addresses.is_empty()
+            || (is_grid && (entry.service.is_some() || entry.usages.contains(&Usage::Server)));
         let client = !named || entry.usages.contains(&Usage::Client);
+        let spiffe_id = format!(
+            "spiffe://{cluster_domain}/ns/{}/{}",
+            self.namespace_name(),
+            entry.name
+        );
+        let own_uri = is_shared.then(|| spiffe_id.clone());
         Leaf {
             name: entry.name.clone(),
+            common_name: entry.common_name.clone(),
+            organizations: distinct(entry.organizations.iter().cloned()),
+            uris: distinct(own_uri.into_iter().chain(entry.uris.iter().cloned())),
+            spiffe_id,
+            key_algorithm: entry.key_algorithm.unwrap_or(self.spec.key_algorithm),
+            secret_template: entry
+                .secret_template
+                .as_deref()
+                .cloned()
+                .unwrap_or_default(),
+            formats: entry.formats.as_deref().cloned().unwrap_or_default(),
             namespace: namespace.to_owned(),
             secret_name,
             dns_names,
+            optional_dns_names,
             ip_addresses,
             server: named && (entry.usages.is_empty() || entry.usages.contains(&Usage::Server)),
             client,
             client_if_possible: client || entry.usages.is_empty(),
             endpoint,
+            service: entry.service.clone(),
         }
     }
 

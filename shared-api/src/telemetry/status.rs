@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Condition;
+use crate::verification::VerificationStatus;
 use crate::workloads::{CertificateStatus, WorkloadsStatus};
 
 /// How the certificates, the bundle and their consumers stand.
@@ -20,12 +21,21 @@ pub struct TelemetryTLSStatus {
     /// The generation that `Ready` is about, or -1 before there is one.
     #[serde(default = "crate::unobserved")]
     pub observed_generation: i64,
-    /// Who issues: `builtIn`, `provided`, or cert-manager's issuer as `<kind>/<name>`.
+    /// What it waits for, in a few words. `Progressing` and `WorkloadsCurrent` say more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_for: Option<String>,
+    /// Who issues: `builtIn`, `provided`, `grid`, `shared/<namespace>/<name>`, or cert-manager's issuer as `<kind>/<name>`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub issuer: Option<String>,
     /// The CAs in the bundle, and how far their replacement has come.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ca_rotation: Option<CaRotationStatus>,
+    /// While the shared CA that the object uses, or the hub's, is being replaced: whether its consumers have kept up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared_ca: Option<Box<StageReport>>,
+    /// Whether the webhooks, CRDs and APIServices that name the object have its bundle.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub injection: Option<Box<StageReport>>,
     /// The certificate in each Secret.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub certificates: Vec<CertificateStatus>,
@@ -35,6 +45,30 @@ pub struct TelemetryTLSStatus {
     /// What the workloads that use the Secrets and the bundle run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workloads: Option<WorkloadsStatus>,
+    /// For how many of their pods that was seen in a handshake.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verification: Option<VerificationStatus>,
+}
+
+/// What a stage of a CA rotation waits for, other than the object's own pods.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StageReport {
+    /// Internal: stands for the CAs and the stage that this is about.
+    pub digest: String,
+    /// Since when all have caught up. Absent until they have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
+    /// Those that have not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_for: Option<String>,
+}
+
+impl StageReport {
+    /// The digest of a report on a bundle, from its fingerprints in order.
+    pub fn digest_of<'a>(fingerprints: impl IntoIterator<Item = &'a str>) -> String {
+        crate::names::digest(&String::from_iter(fingerprints))
+    }
 }
 
 /// How far the replacement of a CA has come.
@@ -50,12 +84,24 @@ pub struct CaRotationStatus {
     /// Who or what the stage waits for. Absent once every consumer has caught up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_for: Option<String>,
-    /// Since when it has waited.
+    /// Since when it has waited. Absent while it waits only for a rollout window.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_since: Option<Timestamp>,
     /// When the stage will end. Present once every consumer has caught up, while `minOverlap` runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ends_at: Option<Timestamp>,
+    /// True if another rotation was asked for, and will follow this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queued: Option<bool>,
+    /// After an abort: no rotation starts before this time, unless it is asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paused_until: Option<Timestamp>,
+    /// When the CA that signs expires, or one above it if that is sooner.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_after: Option<Timestamp>,
+    /// When the next rotation starts by itself. Absent during one, and for a CA that gridtls doesn't replace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_rotation_at: Option<Timestamp>,
     /// The SHA-256 fingerprint of each CA in the bundle.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub trusted_sha256: Vec<String>,

@@ -80,6 +80,9 @@ fn rows(page: &mut String, prefix: &str, parent: &JSONSchemaProps) {
                 |item| format!("list of {}", type_of(item)),
             );
             *page += &format!("| `{path}` | {type_} | {default} | {meaning} |\n");
+            if meaning.starts_with("Internal:") {
+                continue;
+            }
         }
         rows(
             page,

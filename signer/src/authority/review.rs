@@ -2,12 +2,13 @@
 
 use jiff::Timestamp;
 use pki::{
-    Authorities, Bundle, Ca, Certificate, Chain, Site, ValidationError, ValidationErrorKind,
+    Authorities, Bundle, Ca, Certificate, Chain, SigningCa, Site, ValidationError,
+    ValidationErrorKind,
 };
 use shared_api::reasons::hub::Authority as Reason;
 
 use super::CaError;
-use super::chain::{self, SigningCa};
+use super::chain;
 
 /// What a CA is reviewed with.
 pub struct Reviewer<'a> {
@@ -54,9 +55,9 @@ impl Reviewer<'_> {
     }
 
     fn review(&self, certificate: &Certificate, signer: Option<&Ca>) -> Review {
-        let mut offered = chain::build(certificate, &self.given, self.now);
-        if !chain::top(&offered).is_root() {
-            offered = chain::build(certificate, &self.given.union(&self.stored), self.now);
+        let mut offered = Chain::of_ca(certificate, &self.given, self.now);
+        if !offered.top().is_root() {
+            offered = Chain::of_ca(certificate, &self.given.union(&self.stored), self.now);
         }
         let error = signer.and_then(|ca| {
             self.check(&SigningCa {
@@ -65,12 +66,11 @@ impl Reviewer<'_> {
             })
             .err()
         });
-        let is_whole =
-            chain::top(&offered).is_root() && offered.iter().all(|ca| ca.is_current(self.now));
+        let is_whole = offered.top().is_root() && offered.iter().all(|ca| ca.is_current(self.now));
         // Parents that rule out the identities are not published, since they would break peers that work without them.
         let chain = match error.is_none() && is_whole {
             true => offered,
-            false => chain::build(certificate, &self.stored, self.now),
+            false => Chain::of_ca(certificate, &self.stored, self.now),
         };
         Review { chain, error }
     }
@@ -87,11 +87,11 @@ impl Reviewer<'_> {
                 format!("clients would refuse {what}, because {fault}"),
             )
         };
-        ca.check_identities(&self.sites, self.now)
+        chain::check_identities(ca, &self.sites, self.now)
             .map_err(|fault| refused("a site's identity", fault))?;
-        ca.check_server_name(self.host, self.now)
+        chain::check_server_name(ca, self.host, self.now)
             .map_err(|fault| refused("the signer's certificate", fault))?;
-        let top = chain::top(&ca.chain);
+        let top = ca.chain.top();
         if top.is_root() {
             return Ok(());
         }

@@ -14,13 +14,13 @@ use operator::{
 };
 use shared_api::ConditionType::Ready;
 use shared_api::DesiredCondition;
-use shared_api::hub::SiteInvite;
+use shared_api::hub::{SiteInvite, invite_secret_name};
 use shared_api::reasons::hub::Invite as Reason;
 use shared_api::status::StatusPatch;
 
 use super::{CONCURRENCY, patch_status};
 use crate::hub::Hub;
-use crate::invite::{Plan, Snapshot, decide, secret_name};
+use crate::invite::{Plan, Snapshot, decide};
 use crate::tokens;
 
 struct Context {
@@ -45,7 +45,7 @@ pub async fn run(leader: &Manager, hub: Arc<Hub>) {
         .watches_shared_stream(hub.records.touched_objects(), |record| {
             Some(ObjectRef::from_obj(&*record).into_kind_unchecked(()))
         })
-        .reconcile_all_on(changes_of(hub.bundle_changed.subscribe()))
+        .reconcile_all_on(changes_of(hub.cas_changed.subscribe()))
         .with_config(Config::default().concurrency(CONCURRENCY))
         .run(reconcile, error_policy, ctx.clone())
         .for_each(async |result| {
@@ -78,7 +78,7 @@ async fn keep(invite: &SiteInvite, ctx: &Context) -> Result<Action, Error> {
         Some(_) => None,
         None => {
             secrets
-                .get(ctx.hub.manager.namespace(), &secret_name(&site))
+                .get(ctx.hub.manager.namespace(), &invite_secret_name(&site))
                 .await?
         }
     };

@@ -3,30 +3,37 @@
 use std::sync::Arc;
 
 use futures::StreamExt;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::runtime::controller::{Action, Config};
-use operator::{Error, Gauges, Manager, Reflector, Retries, requeue_at};
+use operator::{Error, Gauges, Manager, Reflector, Retries, changes_of, lock, requeue_at};
+use shared_api::ConditionStatus;
+use shared_api::ConditionType::TrustCurrent;
 use shared_api::hub::{SiteEnrollment, SiteState};
 use shared_api::status::StatusPatch;
 
 use super::{CONCURRENCY, patch_status};
 use crate::hub::Hub;
-use crate::record::{decide, late_at};
+use crate::record::{Grid, decide, late_at};
 
 struct Context {
     objects: Reflector<SiteEnrollment>,
     retries: Retries<SiteEnrollment>,
-    renewal_grace: SignedDuration,
+    hub: Arc<Hub>,
     expiry_metric: Gauges,
     late_metric: Gauges,
+    behind_metric: Gauges,
 }
 
 pub async fn run(leader: &Manager, hub: Arc<Hub>) {
     let ctx = Arc::new(Context {
         objects: hub.records.writing_as(leader),
         retries: Retries::new(leader, "SiteEnrollment"),
-        renewal_grace: hub.flags.renewal_grace.get(),
+        hub: hub.clone(),
+        behind_metric: leader.gauges(
+            "gridtls_signer_site_behind",
+            "1 for a site that lacks the grid's present CAs, or has stopped asking for them",
+        ),
         expiry_metric: leader.gauges(
             "gridtls_signer_site_expiry_timestamp_seconds",
             "When a site's identity expires",
@@ -38,12 +45,14 @@ pub async fn run(leader: &Manager, hub: Arc<Hub>) {
     });
     hub.records
         .controller(|_| true)
+        .reconcile_all_on(changes_of(hub.cas_changed.subscribe()))
         .with_config(Config::default().concurrency(CONCURRENCY))
         .run(reconcile, error_policy, ctx.clone())
         .for_each(async |result| {
             if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
                 ctx.expiry_metric.set(&deleted.name, None);
                 ctx.late_metric.set(&deleted.name, None);
+                ctx.behind_metric.set(&deleted.name, None);
             }
         })
         .await;
@@ -65,7 +74,23 @@ async fn reconcile(object: Arc<SiteEnrollment>, ctx: Arc<Context>) -> Result<Act
         labels.map(|it| (it, (now >= late_at(record)).into())),
     );
 
-    let (conditions, time) = decide(&site, record, ctx.renewal_grace, now);
+    let (ca, workloads) = {
+        let serving = lock(&ctx.hub.serving);
+        (serving.issuer.clone(), serving.workloads.clone())
+    };
+    let grid = Grid {
+        renewal_grace: ctx.hub.flags.renewal_grace.get(),
+        trust_check_interval: ctx.hub.flags.trust_check_interval.get(),
+        ca: ca.as_deref(),
+        workload_crls: workloads.as_ref().map(|it| &it.crls),
+    };
+    let (conditions, time) = decide(&site, record, &grid, now);
+    let trust = conditions.iter().find(|it| it.type_ == TrustCurrent);
+    let is_behind = trust.map(|it| it.status == ConditionStatus::False);
+    ctx.behind_metric.set(
+        &site,
+        is_behind.map(|it| (vec![("site", site.clone())], it.into())),
+    );
     patch_status(&ctx.objects, &object, &StatusPatch::conditions(conditions)).await?;
     Ok(requeue_at(time))
 }

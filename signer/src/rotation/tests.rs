@@ -35,6 +35,7 @@ fn settle(ca_secret: Secret, existing: &Ca, start: Timestamp) -> Secret {
         ca_secret: Some(ca_secret.into()),
         existing,
         previous_own_ca: None,
+        workloads_secret: None,
         records: Vec::new(),
     };
     for day in 0..5 {

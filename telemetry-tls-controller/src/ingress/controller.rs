@@ -168,11 +168,7 @@ async fn reconcile(object: Arc<IngressTLS>, ctx: Arc<Context>) -> Result<Action,
 }
 
 fn error_policy(object: Arc<IngressTLS>, error: &Error, ctx: Arc<Context>) -> Action {
-    let expiry = object
-        .status
-        .as_ref()
-        .and_then(|status| status.earliest_expiry);
-    ctx.retries.backoff(&object, error, expiry)
+    ctx.retries.backoff(&object, error, object.expiry())
 }
 
 async fn patch_status(

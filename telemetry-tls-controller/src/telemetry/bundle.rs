@@ -3,38 +3,42 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use pki::{Authorities, Bundle, Certificate, Chain};
 use shared_api::ConditionType::BundlePublished;
 use shared_api::names::{annotation, key};
 use shared_api::reasons::issuing::Issuing;
+use shared_api::telemetry::IssuerChoice;
 use shared_api::{Condition, DesiredCondition, MetadataExt, SecretData};
+use tls_secrets::formats::{self, Truststore};
 use tls_secrets::{Ownership, TlsSecret, has_same_metadata};
 
+use super::hub::Crl;
 use super::observe::Snapshot;
 use crate::write::Write;
 
-/// On a bundle: the endpoint keys that are ours, so that one can go without touching what others added.
+/// On a bundle: the keys beside `ca.crt` that are ours, so that one can go without touching what others added.
 const ENDPOINTS: &str = "gridtls.dev/endpoints";
 
 pub fn publish(
     snapshot: &Snapshot,
     ca_set: &Authorities,
     now: Timestamp,
-) -> (Vec<Write>, DesiredCondition) {
+) -> Result<(Vec<Write>, DesiredCondition), pki::Error> {
     let object = &snapshot.object;
     let trust = &ca_set.bundle();
-    let pem = trust.to_pem_with_first(&signing_cas(snapshot, ca_set, now));
-    let endpoints: BTreeMap<_, _> = snapshot
-        .entries
-        .iter()
-        .filter_map(|entry| {
-            Some((
-                format!("{}.endpoint", entry.leaf.name),
-                entry.leaf.endpoint.clone()?,
-            ))
-        })
-        .collect();
+    let (all, pem) = contents(snapshot, ca_set, now);
+    let password = object
+        .bundle_password_ref()
+        .map(|it| snapshot.references.password(it));
+    let Ok(password) = password.transpose() else {
+        let message = "The bundle waits for the password of its truststore. See ResolvedRefs.";
+        let condition =
+            DesiredCondition::new_false(BundlePublished, Issuing::AwaitingPassword, message);
+        return Ok((Vec::new(), condition));
+    };
+    let mut truststore = password.map(|password| Truststore::new(&all, password));
+    let endpoints = other_keys(snapshot, &all);
     let endpoint_keys = endpoints.keys().cloned().collect::<Vec<_>>().join(" ");
     let mut writes = Vec::new();
     let mut foreign = None;
@@ -60,11 +64,16 @@ pub fn publish(
         wanted.set_annotation(ENDPOINTS, Some(&endpoint_keys));
         data.extend(endpoints.clone());
         data.remove(key::CA_CRT);
-        if existing.is_some_and(|existing| !holds(existing, trust, &pem)) {
+        if existing.is_some_and(|existing| !holds(existing, &all, &pem)) {
             wanted.set_annotation(annotation::MATERIAL_CHANGED_AT, Some(&now.to_string()));
         }
-        data.extend((!trust.is_empty()).then(|| (key::CA_CRT.into(), pem.clone())));
+        data.extend((!all.is_empty()).then(|| (key::CA_CRT.into(), pem.clone())));
         wanted.data = (!data.is_empty()).then_some(data);
+        // Its other CAs, its password and its CRLs may change with no edit of the object.
+        let may_have_changed = (object.spec.bundle.is_some()
+            || object.issuer() == IssuerChoice::Grid)
+            && existing.is_some();
+        formats::put_in_config_map(&mut wanted, truststore.as_mut())?;
         if existing == Some(&wanted) {
             continue;
         }
@@ -77,7 +86,7 @@ pub fn publish(
             existing.is_some() || condition.is_some_and(|it| it.message == published(snapshot));
         let event = snapshot
             .healed(&name, trust)
-            .filter(|_| was_there && !is_intact(existing, &wanted));
+            .filter(|_| was_there && !may_have_changed && !is_intact(existing, &wanted));
         writes.push(Write::ConfigMap(wanted.into(), event));
     }
 
@@ -99,6 +108,11 @@ pub fn publish(
                 "The provided Secrets have no ca.crt, and the bundle still holds only an earlier CA. Add ca.crt, or set caSecretRef.",
             )
         }
+        None if trust.is_empty() && object.issuer().is_built_in() => DesiredCondition::new_false(
+            BundlePublished,
+            Issuing::AwaitingCa,
+            "The bundle has only endpoints. See ResolvedRefs.",
+        ),
         None if trust.is_empty() => {
             let source = object.issuer().ca_secret_ref().map_or(
                 "a ca.crt beside a good certificate, or for caSecretRef".into(),
@@ -113,13 +127,59 @@ pub fn publish(
         None if let Some(unknown) = snapshot.unreadable_condition(BundlePublished) => unknown,
         None => DesiredCondition::new_true(BundlePublished, published(snapshot)),
     };
-    (writes, condition)
+    Ok((writes, condition))
+}
+
+/// The endpoints, and from the hub the names to verify and the CRLs of `cas`.
+fn other_keys(snapshot: &Snapshot, cas: &Bundle) -> BTreeMap<String, String> {
+    let object = &snapshot.object;
+    // While the hub's are not known they stay, since a change would roll the consumers.
+    let own = snapshot
+        .bundles
+        .get(object.namespace_name())
+        .and_then(Option::as_ref);
+    let existing = |key: &str| own?.data.as_ref()?.get(key).cloned();
+    let mut keys = BTreeMap::new();
+    for leaf in snapshot.entries.iter().map(|entry| &entry.leaf) {
+        keys.extend(
+            leaf.endpoint
+                .clone()
+                .map(|it| (format!("{}.endpoint", leaf.name), it)),
+        );
+        if object.issuer() == IssuerChoice::Grid {
+            let key = format!("{}.serverName", leaf.name);
+            let name = snapshot
+                .sharing
+                .hub
+                .as_ref()
+                .map(|hub| hub.workload(object, leaf).dns_name());
+            keys.extend(name.or_else(|| existing(&key)).map(|name| (key, name)));
+        }
+    }
+    let crl = match Crl::of(snapshot, cas) {
+        Crl::Absent => None,
+        Crl::Unchanged => existing(key::CA_CRL),
+        Crl::Is(pem) => Some(pem.into()),
+    };
+    keys.extend(crl.map(|pem| (key::CA_CRL.into(), pem)));
+    keys
+}
+
+/// Every CA of the ConfigMap, and its `ca.crt`.
+fn contents(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> (Bundle, String) {
+    let additional = snapshot
+        .ca
+        .as_deref()
+        .map(Secret::additional_cas)
+        .unwrap_or_default();
+    let all = ca_set.bundle().union(&additional);
+    let pem = all.to_pem_with_first(&signing_cas(snapshot, ca_set, now));
+    (all, pem)
 }
 
 /// The bundles of ours that don't hold `trust` yet.
 pub fn outdated(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Vec<String> {
-    let trust = ca_set.bundle();
-    let pem = trust.to_pem_with_first(&signing_cas(snapshot, ca_set, now));
+    let (trust, pem) = contents(snapshot, ca_set, now);
     let mut outdated = Vec::new();
     for (namespace, bundle) in &snapshot.bundles {
         if bundle

@@ -4,22 +4,13 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use pki::{Authorities, Bundle, Certificate, PrivateKey};
 use shared_api::SecretData;
-use shared_api::telemetry::TelemetryTLS;
+use shared_api::telemetry::{IssuerChoice, TelemetryTLS};
 use tls_secrets::TlsSecret;
 
 use super::observe::Snapshot;
 
 /// On the Secret: the fingerprint of the last CA whose key was lost, so that each loss is told of once.
 pub const LOST_CA: &str = "gridtls.dev/lostCa";
-
-/// The name of the object's own CAs, before the digest that each gets.
-pub fn ca_name(object: &TelemetryTLS) -> String {
-    format!(
-        "{}/{} CA",
-        object.namespace_name(),
-        object.metadata.name.as_deref().unwrap_or_default()
-    )
-}
 
 /// The newest CA that we made and should be able to sign with, if its key is gone.
 pub fn keyless<'a>(object: &TelemetryTLS, ca_set: &'a Authorities) -> Option<&'a Certificate> {
@@ -39,10 +30,20 @@ pub fn foreign_key(snapshot: &Snapshot, secret: &Secret, now: Timestamp) -> Opti
         return None;
     }
     let recovered = recover(snapshot, now);
+    // Our copy of the key in `caSecretRef` is not the only one.
+    let named = match snapshot.object.issuer() {
+        IssuerChoice::OwnCa(name) => snapshot
+            .references
+            .secrets
+            .get(name)
+            .and_then(|it| it.pair().ok()),
+        _ => None,
+    };
     let is_foreign = |(crt, key): &(&str, &str)| {
         let beside = Certificate::from_pem(secret.bytes(crt)).ok();
         let is_ours = |ca: &Certificate| is_own(&snapshot.object, ca);
         match PrivateKey::from_pem(secret.bytes(key)) {
+            Ok(key) if named.as_ref().is_some_and(|pair| *pair.key() == key) => false,
             Ok(key) => !beside
                 .iter()
                 .chain(recovered.iter())
@@ -77,10 +78,11 @@ pub fn recover(snapshot: &Snapshot, now: Timestamp) -> Bundle {
     recovered.into_iter().collect()
 }
 
-fn is_own(object: &TelemetryTLS, ca: &Certificate) -> bool {
+/// Whether we made that CA for the object.
+pub fn is_own(object: &TelemetryTLS, ca: &Certificate) -> bool {
     let name = pki::common_name(&format!(
         "{} {:.8}",
-        ca_name(object),
+        object.ca_name(),
         ca.public_key().sha256()
     ));
     ca.common_name() == Some(name)

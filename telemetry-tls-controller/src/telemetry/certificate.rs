@@ -1,7 +1,7 @@
 //! The cert-manager Certificate of one entry.
 
 use issuer::cert_manager::DesiredCertificate;
-use pki::{KeyAlgorithm, ValidationErrorKind};
+use pki::ValidationErrorKind;
 use serde_json::{Value, json};
 use shared_api::ConditionType::Issued;
 use shared_api::names::{annotation, key};
@@ -11,8 +11,9 @@ use shared_api::{DesiredCondition, GoDuration, MetadataExt, SecretData};
 use tls_secrets::schedule::leaf_renewal;
 use tls_secrets::{TlsSecret, expected};
 
-use super::leaves::{LeafState, Needs, issued};
+use super::leaves::{Needs, issued};
 use super::observe::damaged_ca;
+use super::renewal::LeafState;
 use crate::write::Write;
 
 /// Keeps the Certificate, and says what keeps its pair from being used. `has_pair` is whether the
@@ -95,24 +96,25 @@ pub fn keep(state: &LeafState<'_>, issuer: &CertManagerIssuer, has_pair: bool) -
 
 fn spec(object: &TelemetryTLS, issuer: &CertManagerIssuer, leaf: &Leaf) -> Value {
     let mut usages = vec!["digital signature"];
+    let is_rsa = leaf.key_algorithm.is_rsa();
+    usages.extend(is_rsa.then_some("key encipherment"));
     usages.extend(leaf.server.then_some("server auth"));
     usages.extend(leaf.client_if_possible.then_some("client auth"));
     let is_nameless = leaf.dns_names.is_empty() && leaf.ip_addresses.is_empty();
     // As Go prints it, so that a spec that cert-manager's webhook has rewritten still compares equal.
     let duration = |length| format!("{:#}", GoDuration::whole_seconds(length));
     let renewal = leaf_renewal(object);
-    let size = match object.spec.key_algorithm {
-        KeyAlgorithm::P256 => 256,
-        KeyAlgorithm::P384 => 384,
-    };
+    let algorithm = if is_rsa { "RSA" } else { "ECDSA" };
     json!({
         "issuerRef": issuer.issuer_ref,
-        "commonName": is_nameless.then_some(&leaf.name),
+        "commonName": leaf.common_name.as_ref().or(is_nameless.then_some(&leaf.name)),
+        "subject": {"organizations": leaf.organizations},
+        "uris": leaf.uris,
         "dnsNames": leaf.dns_names,
         "ipAddresses": leaf.ip_addresses,
         "usages": usages,
         "duration": duration(renewal.validity),
         "renewBefore": duration(renewal.renew_before()),
-        "privateKey": {"algorithm": "ECDSA", "size": size, "encoding": "PKCS8", "rotationPolicy": "Always"},
+        "privateKey": {"algorithm": algorithm, "size": leaf.key_algorithm.bits(), "encoding": "PKCS8", "rotationPolicy": "Always"},
     })
 }

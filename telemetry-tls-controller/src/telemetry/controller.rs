@@ -9,13 +9,14 @@ use kube::runtime::reflector::ObjectRef;
 use operator::{Change, Error, Gauges, Retries, any_ref, lock, object_labels};
 use shared_api::ConditionType::{Accepted, BundlePublished, ResolvedRefs};
 use shared_api::status::{IssuerFields, StatusPatch, metadata_differs, own_part_differs};
-use shared_api::telemetry::{CaRotationStatus, CaStage, TelemetryTLS};
+use shared_api::telemetry::{CaRotationStatus, StageReport, TelemetryTLS};
 use shared_api::{Component, DesiredCondition};
 use tls_secrets::{Owner, namespaces, rotation};
 
 use super::decide::decide;
 use super::observe::observe;
-use super::{ca_secret, spec};
+use super::rsa_keys::RsaKeys;
+use super::{offers, spec};
 use crate::caches::Caches;
 use crate::owned::{Child, ChildKind};
 use crate::write::{Histories, Writer, read_failure};
@@ -30,6 +31,7 @@ struct Context {
     cluster_domain: String,
     retries: Retries<TelemetryTLS>,
     histories: Histories,
+    rsa_keys: RsaKeys,
     stage_metric: Gauges,
 }
 
@@ -40,13 +42,15 @@ pub async fn run(caches: Arc<Caches>, cluster_domain: String) {
         cluster_domain,
         retries: Retries::new(manager, "TelemetryTLS"),
         histories: Histories::default(),
+        rsa_keys: RsaKeys::new(manager),
         stage_metric: manager.gauges(rotation::METRIC, rotation::METRIC_HELP),
     });
     let objects = caches.telemetry.store.clone();
+    offers::connect(&caches);
     caches
         .telemetry
         .controller(needs_reconcile)
-        // A Secret, ConfigMap or Certificate that it has read, or that has its owner annotation.
+        // A Secret, ConfigMap or Certificate that it has read or owns, an RSA key, or the other side of a shared CA.
         .reconcile_on(manager.triggers().subscribe())
         .watches_shared_stream(caches.namespaces.touched_objects(), move |namespace| {
             namespaces::sources(&objects, &namespace)
@@ -67,19 +71,20 @@ fn needs_reconcile(change: &Change<TelemetryTLS>) -> bool {
     let (Some(old), Some(new)) = (&change.old, &change.new) else {
         return true;
     };
-    let stage = new
+    let has_no_ca = new
         .status
         .as_ref()
-        .and_then(|status| status.ca_rotation.as_ref())
-        .map(|it| it.stage);
-    stage != Some(CaStage::Stable)
+        .is_none_or(|status| status.ca_rotation.is_none());
+    has_no_ca
+        || new.is_rotating()
         || metadata_differs(&**old, &**new)
         || (!change.is_own_write && own_part_differs(Component::TelemetryTls, &**old, &**new))
 }
 
 async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Action, Error> {
     let _timer = ctx.retries.throttle_and_time(&object).await;
-    let readers = ctx.caches.readers(&any_ref(&*object));
+    let reference = any_ref(&*object);
+    let readers = ctx.caches.readers(&reference);
     let status = object.status.as_ref();
     let existing = status.map_or(&[][..], |status| &status.conditions);
     let last_rotation = || status.and_then(|status| status.ca_rotation.clone());
@@ -87,7 +92,7 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
         return Ok(Action::await_change());
     }
     if let Some(conditions) = spec::refusal(&object, &ctx.cluster_domain) {
-        patch_status(&ctx, &object, conditions, last_rotation()).await?;
+        patch_status(&ctx, &object, conditions, last_rotation(), None).await?;
         return Ok(Action::await_change());
     }
 
@@ -112,26 +117,32 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
                         let others = [Accepted, ResolvedRefs, BundlePublished];
                         let conditions =
                             issued.with_existing(existing, object.metadata.generation, &others);
-                        patch_status(&ctx, &object, conditions, last_rotation()).await?;
+                        patch_status(&ctx, &object, conditions, last_rotation(), None).await?;
                     }
                     return Err(error.into());
                 }
             };
         snapshot.is_ca_writable = !writer.has_failed(&ca_secret);
+        ctx.rsa_keys
+            .hand_out(&reference, &mut snapshot.entries)
+            .map_err(anyhow::Error::from)?;
         let now = Timestamp::now();
         let new_ca = |validity| {
-            issuer::generate_ca(
-                &ca_secret::ca_name(&object),
-                object.spec.key_algorithm,
-                validity,
-                now,
-            )
+            issuer::generate_ca(&object.ca_name(), object.spec.key_algorithm, validity, now)
         };
         let mut plan = decide(&snapshot, &new_ca, now).map_err(anyhow::Error::from)?;
+        ctx.rsa_keys.want(&reference, plan.rsa_keys);
         let had_writes = writer.write_all(plan.writes).await?;
         if !had_writes {
             let result = writer.finish(&mut plan.conditions, plan.requeue_at);
-            patch_status(&ctx, &object, plan.conditions, plan.ca_rotation).await?;
+            patch_status(
+                &ctx,
+                &object,
+                plan.conditions,
+                plan.ca_rotation,
+                plan.shared_ca,
+            )
+            .await?;
             return result;
         }
     }
@@ -139,11 +150,7 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
 }
 
 fn error_policy(object: Arc<TelemetryTLS>, error: &Error, ctx: Arc<Context>) -> Action {
-    let expiry = object
-        .status
-        .as_ref()
-        .and_then(|status| status.earliest_expiry);
-    ctx.retries.backoff(&object, error, expiry)
+    ctx.retries.backoff(&object, error, object.expiry())
 }
 
 async fn patch_status(
@@ -151,6 +158,7 @@ async fn patch_status(
     object: &TelemetryTLS,
     conditions: Vec<DesiredCondition>,
     ca_rotation: Option<CaRotationStatus>,
+    shared_ca: Option<StageReport>,
 ) -> Result<(), Error> {
     let reference = ObjectRef::from_obj(object);
     let series = ca_rotation
@@ -160,6 +168,7 @@ async fn patch_status(
     let fields = IssuerFields {
         issuer: object.issuer().to_string(),
         ca_rotation,
+        shared_ca,
     };
     let patch = StatusPatch { conditions, fields };
     let enabled = ctx.caches.enabled();
@@ -179,6 +188,8 @@ fn forget(ctx: &Context, deleted: ObjectRef<TelemetryTLS>) {
     let namespace = deleted.namespace.as_deref().unwrap_or_default();
     lock(&ctx.histories).remove(&Owner::named::<TelemetryTLS>(namespace, &deleted.name).id);
     ctx.stage_metric.set(&deleted.to_string(), None);
-    ctx.caches.forget(&deleted.erase().into());
+    let deleted = deleted.erase().into();
+    ctx.rsa_keys.want(&deleted, Vec::new());
+    ctx.caches.forget(&deleted);
     cleanup::request(&ctx.caches);
 }

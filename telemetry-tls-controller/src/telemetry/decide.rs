@@ -2,17 +2,18 @@
 
 use jiff::Timestamp;
 use pki::{Authorities, Bundle};
-use shared_api::ConditionType::{Accepted, BundlePublished, Issued, ResolvedRefs};
+use shared_api::ConditionType::{Accepted, BundlePublished, Issued};
 use shared_api::names::{self, key};
 use shared_api::reasons::issuing::{Input, Issuing};
-use shared_api::telemetry::{CaRotationStatus, IssuerChoice, trust_label};
+use shared_api::telemetry::{CaRotationStatus, IssuerChoice, StageReport};
 use shared_api::{DesiredCondition, MetadataExt, SecretData, earliest_after, new_secret};
 use tls_secrets::{TlsSecret, has_same_metadata, rotation};
 
 use super::leaves::Needs;
 use super::observe::Snapshot;
+use super::rsa_keys::KeyRequest;
 use super::stages::{NewCa, NextCaSet};
-use super::{auth_key, bundle, ca_secret, leaves, stages};
+use super::{auth_key, bundle, ca_secret, leaves, references, sharing, spec, stages};
 use crate::owned::ChildKind;
 use crate::write::Write;
 
@@ -21,13 +22,15 @@ pub struct Plan {
     /// As they will be once the writes are made.
     pub conditions: Vec<DesiredCondition>,
     pub ca_rotation: Option<CaRotationStatus>,
+    pub shared_ca: Option<StageReport>,
+    pub rsa_keys: Vec<KeyRequest>,
     pub requeue_at: Option<Timestamp>,
 }
 
 /// The CAs are stored before anything that comes from them, so a plan that writes them has no
 /// other write.
 pub fn decide(snapshot: &Snapshot, new_ca: NewCa<'_>, now: Timestamp) -> Result<Plan, pki::Error> {
-    let (named, resolved) = resolve(snapshot);
+    let resolved = references::resolve(snapshot, now);
     let status = snapshot.object.status.as_ref();
     let not_stored = |type_| {
         DesiredCondition::new_unknown(
@@ -36,12 +39,15 @@ pub fn decide(snapshot: &Snapshot, new_ca: NewCa<'_>, now: Timestamp) -> Result<
             "The CAs are not stored yet. See Issued.",
         )
     };
+    let accepted = match spec::harmless_mistake(&snapshot.object, now) {
+        Some(message) => DesiredCondition::new_false(Accepted, Input::SpecInvalid, message),
+        None => DesiredCondition::new_true(Accepted, "The spec is valid."),
+    };
     let mut plan = Plan {
         writes: Vec::new(),
-        conditions: vec![
-            DesiredCondition::new_true(Accepted, "The spec is valid."),
-            resolved,
-        ],
+        conditions: vec![accepted, resolved.condition],
+        shared_ca: None,
+        rsa_keys: Vec::new(),
         ca_rotation: status.and_then(|status| status.ca_rotation.clone()),
         requeue_at: None,
     };
@@ -52,15 +58,20 @@ pub fn decide(snapshot: &Snapshot, new_ca: NewCa<'_>, now: Timestamp) -> Result<
     }
 
     let ca_set = if snapshot.is_ca_writable {
-        let mut next = stages::next_ca_set(snapshot, named.as_ref(), new_ca, now)?;
-        plan.writes.extend(ca_write(snapshot, &mut next));
+        let mut next = stages::next_ca_set(snapshot, resolved.named_ca, new_ca, now)?;
+        plan.writes
+            .extend(ca_write(snapshot, &mut next, &resolved.additional_cas));
         if plan.writes.is_empty() {
-            plan.ca_rotation = Some(rotation::status(
-                &next.ca_set,
-                &next.step,
-                plan.ca_rotation.as_ref(),
-                now,
-            ));
+            let mut ca_rotation =
+                rotation::status(&next.ca_set, &next.step, plan.ca_rotation.as_ref(), now);
+            // A wait for a window is planned, and doesn't count towards a warning.
+            if let Some(report) = status.and_then(|status| status.workloads.as_ref())
+                && report.next_window.is_some()
+                && ca_rotation.waiting_for == Some(names::listed(&report.waiting_for))
+            {
+                ca_rotation.waiting_since = None;
+            }
+            plan.ca_rotation = Some(ca_rotation);
             plan.requeue_at = next.step.progress.wake_at;
         }
         Some(next.ca_set).filter(|_| plan.writes.is_empty())
@@ -80,7 +91,7 @@ pub fn decide(snapshot: &Snapshot, new_ca: NewCa<'_>, now: Timestamp) -> Result<
 }
 
 /// The write of Secret `<object>-ca`, if it needs one.
-fn ca_write(snapshot: &Snapshot, next: &mut NextCaSet) -> Option<Write> {
+fn ca_write(snapshot: &Snapshot, next: &mut NextCaSet, additional: &Bundle) -> Option<Write> {
     let name = snapshot.object.ca_secret_name();
     let existing = snapshot.ca.as_deref();
     let blank = || {
@@ -94,6 +105,14 @@ fn ca_write(snapshot: &Snapshot, next: &mut NextCaSet) -> Option<Write> {
     snapshot.owner.adopt(&mut secret, snapshot.retains());
     secret.put_authorities(&next.ca_set);
     secret.set_annotation(ca_secret::LOST_CA, next.lost_ca.as_deref());
+    secret.set_annotation(
+        sharing::SHARED_CA,
+        sharing::mark(snapshot, &next.ca_set).as_deref(),
+    );
+    match additional.is_empty() {
+        true => secret.remove(key::ADDITIONAL_CRT),
+        false => secret.put(key::ADDITIONAL_CRT, additional.to_pem()),
+    }
     if existing == Some(&secret) {
         return None;
     }
@@ -111,15 +130,20 @@ fn keep_material(
     plan: &mut Plan,
     now: Timestamp,
 ) -> Result<(), pki::Error> {
+    plan.shared_ca = sharing::report(snapshot, ca_set, now);
+    let ca_set = &sharing::with_signers(snapshot, ca_set);
     let trust = ca_set.bundle();
-    let (writes, published) = bundle::publish(snapshot, ca_set, now);
+    let (writes, published) = bundle::publish(snapshot, ca_set, now)?;
+    let refusal = snapshot.sharing.refusal.as_ref();
     let mut needs = Needs {
         writes,
+        failure: refusal
+            .map(|(_, it)| DesiredCondition::new_false(Issued, Issuing::CaNotOffered, it)),
         requeue_times: outside_dates(snapshot, &trust),
         ..Needs::default()
     };
     for entry in &snapshot.entries {
-        needs.add(leaves::keep(snapshot, entry, ca_set, &trust, now));
+        needs.add(leaves::keep(snapshot, entry, ca_set, &trust, now)?);
     }
     needs.add(auth_key::keep(snapshot, &trust)?);
 
@@ -148,6 +172,7 @@ fn keep_material(
 
     plan.conditions.extend([issued, published]);
     plan.writes = needs.writes;
+    plan.rsa_keys = needs.rsa_keys;
     plan.writes.extend(leftovers(snapshot, ca_set));
     plan.requeue_at = earliest_after(now, needs.requeue_times.into_iter().chain(plan.requeue_at));
     Ok(())
@@ -165,14 +190,22 @@ fn refuse_ca_secret(snapshot: &Snapshot, now: Timestamp) -> Option<DesiredCondit
 
 /// When each certificate that someone else issued turns valid or expires. No watch tells of either.
 fn outside_dates(snapshot: &Snapshot, trust: &Bundle) -> Vec<Timestamp> {
+    let mut secrets: Vec<_> = snapshot
+        .entries
+        .iter()
+        .filter_map(|entry| {
+            if snapshot.is_provided() {
+                entry.secret.as_ref()
+            } else {
+                entry.issued.as_ref()
+            }
+        })
+        .collect();
+    if let IssuerChoice::OwnCa(name) = snapshot.object.issuer() {
+        secrets.extend(snapshot.references.secrets.get(name));
+    }
     let mut certificates = trust.clone();
-    for entry in &snapshot.entries {
-        let outside = if snapshot.is_provided() {
-            &entry.secret
-        } else {
-            &entry.issued
-        };
-        let Some(secret) = outside else { continue };
+    for secret in secrets {
         certificates = certificates.union(&secret.bundle());
         certificates =
             certificates.union(&Bundle::from_pem(secret.bytes(key::TLS_CRT)).unwrap_or_default());
@@ -183,57 +216,11 @@ fn outside_dates(snapshot: &Snapshot, trust: &Bundle) -> Vec<Timestamp> {
         .collect()
 }
 
-/// The CAs in `caSecretRef` if they can be read, and `ResolvedRefs`.
-fn resolve(snapshot: &Snapshot) -> (Option<Bundle>, DesiredCondition) {
-    let named = snapshot.object.issuer().ca_secret_ref().map(|reference| {
-        let (name, key) = (&reference.name, &reference.key);
-        match snapshot.outside_ca.as_ref().map(|secret| secret.bytes(key)) {
-            None | Some([]) => Err(DesiredCondition::new_false(
-                ResolvedRefs,
-                Input::RefNotFound,
-                format!("Secret {name}, the caSecretRef, is missing or lacks {key}. Create it."),
-            )),
-            Some(pem) => Bundle::from_pem(pem).map_err(|error| {
-                DesiredCondition::new_false(
-                    ResolvedRefs,
-                    Input::CaUnreadable,
-                    format!("Key {key} of Secret {name} is no CA: {error}. Replace it."),
-                )
-            }),
-        }
-    });
-    let not_opted_in = snapshot.not_opted_in.first().map(|leaf| {
-        let message = format!(
-            "Namespace {} has not opted in to certificate {}. Label it {}=true.",
-            leaf.namespace,
-            leaf.name,
-            trust_label(snapshot.object.namespace_name())
-        );
-        DesiredCondition::new_false(ResolvedRefs, Input::NamespaceNotTrusting, message)
-    });
-    let damaged = snapshot.damaged_ca().map(|damage| {
-        DesiredCondition::new_false(
-            ResolvedRefs,
-            Input::CaUnreadable,
-            format!("{damage} Write the whole CA there, as PEM."),
-        )
-    });
-    match named.transpose() {
-        Ok(named) => (
-            named,
-            damaged.or(not_opted_in).unwrap_or_else(|| {
-                DesiredCondition::new_true(ResolvedRefs, "Everything that the spec names is there.")
-            }),
-        ),
-        Err(condition) => (None, condition),
-    }
-}
-
 /// The deletions of what the object no longer asks for.
 fn leftovers(snapshot: &Snapshot, ca_set: &Authorities) -> Vec<Write> {
     let mut all = snapshot.leftovers.clone();
     // cert-manager goes on renewing the leaves until the CA that takes over from it signs.
-    let is_built_in = matches!(snapshot.object.issuer(), IssuerChoice::BuiltIn(_));
+    let is_built_in = snapshot.object.issuer().is_built_in();
     if snapshot.is_provided() || (is_built_in && ca_set.signing.signer.is_some()) {
         for entry in &snapshot.entries {
             all.extend(

@@ -1,21 +1,24 @@
 //! What each leaf Secret is to hold.
 
-use issuer::cert_manager::CertManager;
-use issuer::{BuiltIn, Issuer, Request, policy};
+use issuer::Issuer;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use pki::{Authorities, Authority, Bundle, KeyPair, LeafSpec, Usages, schedule};
+use pki::rotation::Stage;
+use pki::{Authorities, Bundle, Certificate, KeyPair, schedule};
 use shared_api::ConditionType::Issued;
 use shared_api::names::{self, annotation};
-use shared_api::reasons::issuing::Issuing;
+use shared_api::reasons::issuing::{Issuing, IssuingEvent};
 use shared_api::telemetry::IssuerChoice;
-use shared_api::{DesiredCondition, MetadataExt, new_secret};
-use tls_secrets::schedule::leaf_due;
-use tls_secrets::{Ownership, TlsSecret, expected, has_same_metadata, is_stub};
+use shared_api::{DesiredCondition, Event, MetadataExt, new_secret};
+use tls_secrets::formats::{self, Keystores};
+use tls_secrets::{TlsSecret, expected, expected_of_adopted, has_same_metadata, is_stub, template};
 
-use super::certificate;
+use super::hub::Crl;
 use super::new_leaf::{Cause, NewLeaf, put_trust};
 use super::observe::{Entry, Snapshot};
+use super::renewal::LeafState;
+use super::rsa_keys::KeyRequest;
+use super::{adoption, certificate};
 use crate::write::Write;
 
 /// What one Secret needs, or several.
@@ -27,6 +30,8 @@ pub struct Needs {
     /// A sentence for a true `Issued`.
     pub note: Option<String>,
     pub requeue_times: Vec<Timestamp>,
+    /// Those that its writes use, and those that it waits for.
+    pub rsa_keys: Vec<KeyRequest>,
 }
 
 impl Needs {
@@ -43,6 +48,12 @@ impl Needs {
         self.failure = self.failure.take().or(other.failure);
         self.note = self.note.take().or(other.note);
         self.requeue_times.extend(other.requeue_times);
+        self.rsa_keys.extend(other.rsa_keys);
+    }
+
+    fn fail(&mut self, reason: Issuing, message: String) {
+        self.failure
+            .get_or_insert(DesiredCondition::new_false(Issued, reason, message));
     }
 }
 
@@ -62,30 +73,30 @@ pub fn keep(
     ca_set: &Authorities,
     trust: &Bundle,
     now: Timestamp,
-) -> Needs {
+) -> Result<Needs, pki::Error> {
     let leaf = &entry.leaf;
-    let name = format!("Secret {}/{}", leaf.namespace, leaf.secret_name);
     let existing = snapshot.existing(entry);
     if snapshot.is_provided() {
-        return release(snapshot, existing);
+        return Ok(release(snapshot, existing));
     }
     if let Some(theirs) = entry.secret.as_deref().filter(|_| existing.is_none()) {
-        return Needs::failing(foreign(&name, &handover(snapshot, theirs, trust, now)));
+        return Ok(adoption::keep(snapshot, entry, theirs, ca_set, now));
     }
 
     let filled = existing.filter(|secret| !is_stub(secret));
     let validated = filled.map(|secret| secret.validate(&expected(leaf, trust), now));
-    let current = validated.as_ref().and_then(|result| result.as_ref().ok());
-    let state = LeafState {
+    let mut state = LeafState {
         snapshot,
         entry,
         ca_set,
         trust,
-        current,
+        current: validated.as_ref().and_then(|result| result.as_ref().ok()),
         now,
     };
+    let adopted = filled.and_then(|secret| adopted_pair(&state, secret));
+    state.current = adopted.as_ref().or(state.current);
+    let current = state.current;
     let mut needs = Needs::default();
-    let renewal = state.renewal(&mut needs);
     if let Some(pair) = current {
         let leaf = pair.leaf();
         needs.requeue_times = vec![
@@ -94,6 +105,11 @@ pub fn keep(
             leaf.not_after(),
         ];
     }
+    let renewal = if adopted.is_some() {
+        None
+    } else {
+        allowed_renewal(&state, &mut needs)
+    };
     if let IssuerChoice::CertManager(issuer) = snapshot.object.issuer() {
         needs.add(certificate::keep(
             &state,
@@ -101,26 +117,41 @@ pub fn keep(
             renewal.is_some() || current.is_some(),
         ));
     }
-    if renewal.is_none() && filled.is_none() {
-        return needs;
-    }
 
+    let keystores = match leaf
+        .password_ref()
+        .map(|it| snapshot.references.password(it))
+    {
+        None => Keystores::Absent,
+        Some(Ok(password)) => Keystores::WithPassword(password.into()),
+        Some(Err(_)) => {
+            let message = format!("{} waits for its password. See ResolvedRefs.", name(entry));
+            needs.fail(Issuing::AwaitingPassword, message);
+            // Its keys change together, unless the PEM would stop working too.
+            if filled.is_none()
+                || current.is_some_and(|pair| now < schedule::tenth_left(pair.leaf()))
+            {
+                return Ok(needs);
+            }
+            Keystores::Unchanged
+        }
+    };
     let blank = || new_secret(&leaf.namespace, &leaf.secret_name, names::TLS_SECRET_TYPE);
     let mut secret = existing.cloned().unwrap_or_else(blank);
+    template::apply(&mut secret, &leaf.secret_template);
     snapshot.owner.adopt(&mut secret, snapshot.retains());
-    let signing = &ca_set.signing.certificates;
+    let mark = adopted.as_ref().map(|pair| pair.leaf().fingerprint());
     let Some((issuer, reason)) = renewal else {
-        put_trust(&mut secret, current, trust, signing, now);
-        if existing != Some(&secret) {
-            let is_intact =
-                existing.is_some_and(|it| has_same_metadata(it, &secret) && it.bundle() == *trust);
-            let event = snapshot.healed(&name, trust).filter(|_| !is_intact);
+        if let Some(existing) = filled {
+            secret.set_annotation(annotation::ADOPTED_LEAF, mark);
             needs
                 .writes
-                .push(Write::Secret(secret.into(), Vec::from_iter(event)));
+                .extend(without_new_leaf(&state, existing, secret, &keystores)?);
         }
-        return needs;
+        return Ok(needs);
     };
+    secret.set_annotation(annotation::ADOPTED_LEAF, None);
+    Crl::of(snapshot, trust).put_in(&mut secret);
 
     // cert-rotation-controller may not have seen what pods were running on until now.
     let is_takeover = filled.is_none() && (existing.is_some() || snapshot.follows_foreign_secret());
@@ -140,6 +171,9 @@ pub fn keep(
         .iter()
         .flat_map(|status| &status.certificates);
     let cause = match &validated {
+        _ if filled.is_some_and(Secret::has_adopted_leaf) => {
+            Cause::Renewal("the last was from an earlier issuer")
+        }
         Some(Ok(_)) => Cause::Renewal(reason),
         Some(Err(error)) => Cause::Invalid(error.to_string()),
         None if existing.is_none() && listed.any(|it| it.secret_name == leaf.secret_name) => {
@@ -147,17 +181,139 @@ pub fn keep(
         }
         None => Cause::First,
     };
-    let request = state.request();
     let new_leaf = NewLeaf {
         secret,
         issuer,
-        request,
+        request: state.request(),
         cause,
         trust: trust.clone(),
-        signing: signing.clone(),
+        signing: ca_set.signing.certificates.clone(),
+        combined_pem: leaf.formats.combined_pem,
+        keystores,
     };
     needs.writes.push(Write::Leaf(new_leaf.into()));
-    needs
+    Ok(needs)
+}
+
+fn name(entry: &Entry) -> String {
+    format!("Secret {}/{}", entry.leaf.namespace, entry.leaf.secret_name)
+}
+
+/// A pair from an earlier issuer that is served on, whatever its names, since pods may not trust its successor yet.
+fn adopted_pair(state: &LeafState<'_>, secret: &Secret) -> Option<KeyPair> {
+    if state.ca_set.state.stage != Stage::Trusting {
+        return None;
+    }
+    // A leaf from a shared CA or the hub lacks the short names that any other issuer is asked for.
+    let object = &state.snapshot.object;
+    let path = format!("/ns/{}/{}", object.namespace_name(), state.entry.leaf.name);
+    let has_own_uri =
+        |leaf: Certificate| leaf.uris().first().is_some_and(|uri| uri.ends_with(&path));
+    let has_left_shared_ca =
+        state.ca_set.signing.signer.is_none() && secret.leaf().is_ok_and(has_own_uri);
+    if !secret.has_adopted_leaf() && !has_left_shared_ca {
+        return None;
+    }
+    secret
+        .validate(&expected_of_adopted(state.trust), state.now)
+        .ok()
+}
+
+/// [`LeafState::renewal`], unless the leaf may not be issued, or not yet.
+fn allowed_renewal(
+    state: &LeafState<'_>,
+    needs: &mut Needs,
+) -> Option<(Box<dyn Issuer>, &'static str)> {
+    let LeafState {
+        snapshot,
+        entry,
+        current,
+        ..
+    } = state;
+    let issuer = snapshot.object.issuer();
+    if let (Some(refused), Some(owner)) = (&entry.refused_name, issuer.ca_owner()) {
+        let (to, field) = match &snapshot.sharing.hub {
+            Some(hub) => (
+                format!("site {}", hub.offer.site),
+                "the allowedNames of its SiteEnrollment",
+            ),
+            None => (
+                format!("namespace {}", snapshot.object.namespace_name()),
+                "sharedWith.allowedNames",
+            ),
+        };
+        let message = format!(
+            "Certificate {} asks for {refused}, which {owner} has not granted to {to}. Remove it, or have it added to {field} there.",
+            entry.leaf.name
+        );
+        needs.fail(Issuing::NameNotAllowed, message);
+        return None;
+    }
+    let Some((issuer, reason)) = state.renewal(needs) else {
+        if current.is_none() && issuer.is_built_in() {
+            let message = format!(
+                "{} needs a certificate, and no CA can sign. See ResolvedRefs.",
+                name(entry)
+            );
+            needs.fail(Issuing::AwaitingCa, message);
+        }
+        return None;
+    };
+    if issuer.makes_key() && entry.leaf.key_algorithm.is_rsa() {
+        needs.rsa_keys.push(KeyRequest::of(entry));
+        if entry.rsa_key.is_none() {
+            if current.is_none() {
+                needs.fail(
+                    Issuing::GeneratingKey,
+                    format!("An RSA key is being made for {}.", name(entry)),
+                );
+            }
+            return None;
+        }
+    }
+    Some((issuer, reason))
+}
+
+/// The write of a Secret that keeps its pair, if it needs one.
+fn without_new_leaf(
+    state: &LeafState<'_>,
+    existing: &Secret,
+    mut secret: Secret,
+    keystores: &Keystores,
+) -> Result<Option<Write>, pki::Error> {
+    let LeafState {
+        snapshot,
+        entry,
+        trust,
+        ..
+    } = *state;
+    put_trust(
+        &mut secret,
+        state.current,
+        trust,
+        &state.ca_set.signing.certificates,
+        state.now,
+    );
+    let is_intact = *existing == secret
+        || (has_same_metadata(existing, &secret) && existing.bundle() == *trust);
+    formats::put_in_secret(&mut secret, entry.leaf.formats.combined_pem, keystores)?;
+    Crl::of(snapshot, trust).put_in(&mut secret);
+    if *existing == secret {
+        return Ok(None);
+    }
+    let has_new_formats =
+        existing.annotation(annotation::FORMATS) != secret.annotation(annotation::FORMATS);
+    let event = match is_intact {
+        true => has_new_formats.then(|| {
+            let message = format!(
+                "The other formats in {} were brought up to date.",
+                name(entry)
+            );
+            Event::normal(IssuingEvent::FormatsWritten, message)
+        }),
+        false => snapshot.healed(&name(entry), trust),
+    };
+    Ok(Some(Write::Secret(secret.into(), Vec::from_iter(event))))
 }
 
 /// A Secret that we issued before it was provided is the user's now, and must not go with the object.
@@ -187,142 +343,4 @@ pub fn foreign(name: &str, fix: &str) -> DesiredCondition {
         Issuing::SecretForeign,
         format!("{name} is someone else's, and is left as it is. {fix}"),
     )
-}
-
-/// How someone else's leaf Secret can become ours, and what that does to the pods that use it.
-fn handover(snapshot: &Snapshot, theirs: &Secret, trust: &Bundle, now: Timestamp) -> String {
-    let is_trusted = theirs
-        .pair()
-        .is_ok_and(|pair| trust.anchor_of(pair.chain(), now).is_some());
-    if is_trusted && snapshot.owner.ownership(theirs) == Ownership::Unclaimed {
-        let mark = format!("{}={}", annotation::OWNER, snapshot.owner.id);
-        return format!(
-            "Annotate it {mark}, and its pods move to the new CA in stages. If you delete it instead, the CA changes at once, and handshakes fail until every pod has restarted."
-        );
-    }
-    "Choose another name, or delete it. If you delete it, its pods are restarted onto another CA, and handshakes fail until all of them and their peers trust that CA.".into()
-}
-
-/// One entry, with its Secret validated.
-pub struct LeafState<'a> {
-    pub snapshot: &'a Snapshot,
-    pub entry: &'a Entry,
-    pub ca_set: &'a Authorities,
-    pub trust: &'a Bundle,
-    /// The pair in the Secret, if consumers can use it.
-    pub current: Option<&'a KeyPair>,
-    pub now: Timestamp,
-}
-
-impl LeafState<'_> {
-    pub fn is_from(&self, authority: &Authority, pair: &KeyPair) -> bool {
-        self.trust.is_empty()
-            || authority
-                .certificates
-                .anchor_of(pair.chain(), self.now)
-                .is_some()
-    }
-
-    /// The issuer of the pair to store in place of the current one, and why.
-    fn renewal(&self, needs: &mut Needs) -> Option<(Box<dyn Issuer>, &'static str)> {
-        let expected = expected(&self.entry.leaf, self.trust);
-        let offered =
-            issued(self.snapshot, self.entry).and_then(|it| it.validate(&expected, self.now).ok());
-        // The CA that is being brought in serves only a leaf that can't wait, or that it has served before.
-        let early = self
-            .ca_set
-            .next
-            .iter()
-            .filter(|next| self.current.is_none_or(|pair| self.is_from(next, pair)));
-        for authority in std::iter::once(&self.ca_set.signing).chain(early) {
-            if let Some(issuer) = BuiltIn::of(authority, self.now) {
-                return Some((Box::new(issuer), self.reason_to_reissue(authority)?));
-            }
-            let Some(offered) = offered
-                .as_ref()
-                .filter(|pair| self.is_from(authority, pair))
-            else {
-                continue;
-            };
-            if self.current == Some(offered) {
-                return None;
-            }
-            if let Some(current) = self.current
-                && schedule::is_no_better(self.due(offered), current.leaf(), self.now)
-                && self.is_from(authority, current)
-            {
-                let name = self.entry.leaf.issued_name();
-                let message = format!(
-                    "The certificate in Secret {name} is due already, and is not used. Have the issuer give longer ones."
-                );
-                needs.failure = Some(DesiredCondition::new_false(
-                    Issued,
-                    Issuing::IssuedUnusable,
-                    message,
-                ));
-                return None;
-            }
-            return Some((
-                Box::new(CertManager(offered.clone())),
-                "cert-manager issued it",
-            ));
-        }
-        None
-    }
-
-    fn reason_to_reissue(&self, authority: &Authority) -> Option<&'static str> {
-        let Some(pair) = self.current else {
-            return Some("it had none that was valid");
-        };
-        let is_early = self.ca_set.next.iter().any(|next| self.is_from(next, pair));
-        policy::reason_to_reissue(&policy::Input {
-            leaf: pair.leaf(),
-            request: &self.request(),
-            has_current_ca: is_early || self.is_from(authority, pair),
-            required_at: self
-                .snapshot
-                .object
-                .annotation(annotation::CERT_ROTATION_REQUIRED_AT),
-            served: self
-                .entry
-                .secret
-                .as_ref()?
-                .annotation(annotation::CERT_ROTATION_SERVED),
-            overdue_at: self.overdue_at(pair),
-        })
-    }
-
-    fn due(&self, pair: &KeyPair) -> Timestamp {
-        let ca = self.trust.issuer_of(pair.leaf());
-        leaf_due(
-            &self.snapshot.object,
-            pair.leaf(),
-            ca.map(|ca| ca.not_after()),
-        )
-    }
-
-    /// When it is reissued even if cert-rotation-controller has not asked.
-    fn overdue_at(&self, pair: &KeyPair) -> Timestamp {
-        schedule::halfway_to_expiry(pair.leaf(), self.due(pair))
-    }
-
-    fn request(&self) -> Request {
-        let leaf = &self.entry.leaf;
-        let spec = LeafSpec {
-            common_name: Some(leaf.name.clone()),
-            dns_names: leaf.dns_names.clone(),
-            ip_addresses: leaf.ip_addresses.clone(),
-            usages: Usages {
-                server: leaf.server,
-                client: leaf.client_if_possible,
-            },
-            validity: self.snapshot.object.spec.cert_validity.get(),
-            ..LeafSpec::default()
-        };
-        Request {
-            spec,
-            key_algorithm: self.snapshot.object.spec.key_algorithm,
-            now: self.now,
-        }
-    }
 }

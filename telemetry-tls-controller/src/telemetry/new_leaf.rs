@@ -7,6 +7,7 @@ use pki::{Bundle, KeyPair};
 use shared_api::Event;
 use shared_api::reasons::issuing::IssuingEvent;
 use tls_secrets::TlsSecret;
+use tls_secrets::formats::{self, Keystores};
 
 use crate::owned::{Child, ChildKind};
 
@@ -19,6 +20,8 @@ pub struct NewLeaf {
     pub trust: Bundle,
     /// Those of `trust` that sign now.
     pub signing: Bundle,
+    pub combined_pem: bool,
+    pub keystores: Keystores,
 }
 
 /// Why it is issued.
@@ -31,6 +34,11 @@ pub enum Cause {
 }
 
 impl NewLeaf {
+    /// Whether it replaces a leaf that still works.
+    pub fn is_renewal(&self) -> bool {
+        matches!(self.cause, Cause::Renewal(_))
+    }
+
     /// Has the leaf issued. Returns the Secret to save, and the Events to publish after that.
     pub async fn issue(self) -> anyhow::Result<(Secret, Vec<Event>)> {
         let Self {
@@ -40,10 +48,13 @@ impl NewLeaf {
             cause,
             trust,
             signing,
+            combined_pem,
+            keystores,
         } = self;
         let pair = issuer.issue(&request).await?;
         secret.put_pair(&pair, request.now);
         put_trust(&mut secret, Some(&pair), &trust, &signing, request.now);
+        formats::put_in_secret(&mut secret, combined_pem, &keystores)?;
 
         let name = Child::of(ChildKind::Secret, &secret.metadata);
         let until = pair.leaf().not_after();
@@ -66,7 +77,10 @@ impl NewLeaf {
             ),
         };
         let mut events = vec![Event::normal(reason, message)];
-        if trust != signing && signing.anchor_of(pair.chain(), request.now).is_none() {
+        if trust != signing
+            && !issuer.is_remote()
+            && signing.anchor_of(pair.chain(), request.now).is_none()
+        {
             let message = format!(
                 "{name} could not wait for the CA rotation. Clients refuse it until they run the new bundle."
             );

@@ -6,17 +6,21 @@ use std::sync::Arc;
 use issuer::cert_manager::Certificate;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::ObjectMeta;
-use operator::ApiError;
-use pki::Bundle;
+use operator::{ApiError, ApiExt};
+use pki::{Bundle, PrivateKey};
 use shared_api::ConditionType::{BundlePublished, Issued};
-use shared_api::names::{self, key};
+use shared_api::names::{self, annotation, key};
 use shared_api::reasons::issuing::{Issuing, IssuingEvent};
 use shared_api::telemetry::{DeletionPolicy, IssuerChoice, Leaf, TelemetryTLS};
 use shared_api::{
-    Condition, ConditionType, DesiredCondition, EnabledControllers, Event, SecretData,
+    Condition, ConditionType, DesiredCondition, EnabledControllers, Event, MetadataExt, SecretData,
 };
-use tls_secrets::{Owner, namespaces};
+use tls_secrets::{Owner, grants, namespaces};
 
+use super::adoption::is_handed_to;
+use super::offers::{self, Sharing};
+use super::references::{self, References};
+use super::renewal::leaf_spec;
 use crate::caches::{Caches, Readers};
 use crate::owned::{Child, ChildKind};
 
@@ -28,8 +32,8 @@ pub struct Snapshot {
     /// False once a write of `ca` has failed. The CAs that it holds are then used as they are.
     pub is_ca_writable: bool,
     pub ca: Option<Arc<Secret>>,
-    /// The Secret in `caSecretRef`.
-    pub outside_ca: Option<Arc<Secret>>,
+    pub references: References,
+    pub sharing: Sharing,
     pub auth: Option<Arc<Secret>>,
     pub entries: Vec<Entry>,
     /// The entries that are meant for a namespace that has not opted in.
@@ -48,6 +52,26 @@ pub struct Entry {
     /// These two are also read while the object is moving away from cert-manager.
     pub certificate: Option<Arc<Certificate>>,
     pub issued: Option<Arc<Secret>>,
+    /// For a Secret that is handed to the object: the cert-manager Certificate that still writes it.
+    pub written_by: Option<String>,
+    /// What the shared CA or the hub may not give it.
+    pub refused_name: Option<String>,
+    /// The key of its next leaf, if that is RSA and has been made.
+    pub rsa_key: Option<PrivateKey>,
+}
+
+impl Entry {
+    pub fn new(leaf: Leaf, secret: Option<Arc<Secret>>) -> Self {
+        Self {
+            leaf,
+            secret,
+            certificate: None,
+            issued: None,
+            written_by: None,
+            refused_name: None,
+            rsa_key: None,
+        }
+    }
 }
 
 pub async fn observe(
@@ -69,7 +93,7 @@ pub async fn observe(
         .status
         .as_ref()
         .is_none_or(|status| status.conditions.is_empty());
-    if is_new && children.is_empty() && matches!(object.issuer(), IssuerChoice::BuiltIn(_)) {
+    if is_new && children.is_empty() && object.issuer().is_built_in() {
         assume_missing(readers, &object, &leaves, &targets);
     }
     let secret = |name: &str| Child::new(ChildKind::Secret, namespace, name);
@@ -83,11 +107,10 @@ pub async fn observe(
         .secrets
         .get(namespace, &object.ca_secret_name())
         .await?;
-    let mut outside_ca = None;
-    if let Some(reference) = object.issuer().ca_secret_ref() {
-        children.remove(&secret(&reference.name));
-        outside_ca = readers.secrets.get(namespace, &reference.name).await?;
-    }
+    let named = references::named_by(&object);
+    children.retain(|child| !named.contains(child));
+    let references = References::read(readers, named).await?;
+    let sharing = offers::observe(caches, readers, &object).await?;
     let mut auth = None;
     if let Some(name) = object.auth_secret_name() {
         children.remove(&secret(&name));
@@ -112,12 +135,27 @@ pub async fn observe(
         let Some(secret) = unreadable.check(&leaf.namespace, read)? else {
             continue;
         };
-        let mut entry = Entry {
-            leaf,
-            secret,
-            certificate: None,
-            issued: None,
-        };
+        let mut entry = Entry::new(leaf, secret);
+        if let Some(terms) = sharing
+            .offer
+            .as_ref()
+            .and_then(|offer| offer.terms.as_ref())
+        {
+            entry.refused_name =
+                grants::first_refused(&entry.leaf, namespace, cluster_domain, terms);
+        } else if let Some(hub) = &sharing.hub {
+            let spec = leaf_spec(&object, Some(hub), &entry.leaf);
+            entry.refused_name = hub
+                .workload(&object, &entry.leaf)
+                .first_refused(&spec, &hub.offer.allowed_names);
+        }
+        if let Some(secret) = entry
+            .secret
+            .as_deref()
+            .filter(|it| is_handed_to(it, &*object))
+        {
+            entry.written_by = certificate_that_writes(caches, readers, secret).await?;
+        }
         if had_secret || had_certificate || matches!(object.issuer(), IssuerChoice::CertManager(_))
         {
             entry.issued = readers.secrets.get(namespace, &issued_name).await?;
@@ -153,13 +191,38 @@ pub async fn observe(
         object,
         owner,
         ca,
-        outside_ca,
+        references,
+        sharing,
         auth,
         entries,
         not_opted_in,
         bundles,
         leftovers,
     })
+}
+
+async fn certificate_that_writes(
+    caches: &Caches,
+    readers: &Readers<'_>,
+    secret: &Secret,
+) -> Result<Option<String>, ApiError> {
+    let Some(name) = secret.annotation(annotation::CERT_MANAGER_CERTIFICATE) else {
+        return Ok(None);
+    };
+    let namespace = secret.metadata.namespace.as_deref().unwrap_or_default();
+    // cert-manager may have been installed since the watch last looked.
+    let certificate = match caches.has_cert_manager() {
+        true => readers.certificates.get(namespace, name).await?,
+        false => readers
+            .certificates
+            .api(namespace)
+            .read(name)
+            .await?
+            .map(Arc::new),
+    };
+    let writes_it =
+        certificate.is_some_and(|it| it.secret_name() == secret.metadata.name.as_deref());
+    Ok(writes_it.then(|| name.into()))
 }
 
 /// All of these are about to be created, so to read each first would be a request for nothing.

@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use jiff::Timestamp;
 use shared_api::ConditionType::{Accepted, BundlePublished, Issued, ResolvedRefs};
 use shared_api::reasons::issuing::{Input, Issuing};
-use shared_api::telemetry::{IssuerChoice, TelemetryTLS};
+use shared_api::telemetry::{AdditionalCa, IssuerChoice, TelemetryTLS};
 use shared_api::workloads::{Policy, Rollout};
 use shared_api::{DesiredCondition, GoDuration};
+use tls_secrets::template;
 
 /// A rollout waits for up to three seconds after a change, in case another follows.
 const SHORTEST_REFRESH: GoDuration = GoDuration::from_secs(4);
@@ -29,6 +31,18 @@ pub fn refusal(object: &TelemetryTLS, cluster_domain: &str) -> Option<Vec<Desire
     let rest = [ResolvedRefs, Issued, BundlePublished]
         .map(|type_| DesiredCondition::new_unknown(type_, Issuing::NotEvaluated, "See Accepted."));
     Some([accepted].into_iter().chain(rest).collect())
+}
+
+/// A mistake that only concerns restarts or metadata, and must not let certificates expire.
+pub fn harmless_mistake(object: &TelemetryTLS, now: Timestamp) -> Option<String> {
+    let in_template = object.spec.certificates.iter().find_map(|entry| {
+        let mistake = template::mistake(entry.secret_template.as_ref()?)?;
+        Some(format!(
+            "In the secretTemplate of certificate {}, {mistake}. Correct it. Until then it is not applied.",
+            entry.name
+        ))
+    });
+    object.spec.rollout.mistake(now).or(in_template)
 }
 
 /// What the API server can't see to be wrong.
@@ -74,6 +88,19 @@ fn mistake(object: &TelemetryTLS, cluster_domain: &str) -> Option<String> {
             leaf.name
         ));
     }
+    let is_own_output = |source: &AdditionalCa| {
+        source
+            .config_map_ref
+            .as_ref()
+            .is_some_and(|it| it.name == object.bundle_name(namespace))
+            || source
+                .secret_ref
+                .as_ref()
+                .is_some_and(|it| it.name == object.ca_secret_name())
+    };
+    if object.additional_cas().iter().any(is_own_output) {
+        return Some("additionalCAs names the object's own bundle or CA, so no CA could ever leave. Remove that one.".into());
+    }
     let mut secrets: Vec<_> = [Some(object.ca_secret_name()), object.auth_secret_name()]
         .into_iter()
         .flatten()
@@ -92,6 +119,8 @@ fn mistake(object: &TelemetryTLS, cluster_domain: &str) -> Option<String> {
                 .iter()
                 .map(|reference| (namespace, reference.name.clone())),
         );
+    } else if let IssuerChoice::OwnCa(name) = object.issuer() {
+        secrets.push((namespace, name.into()));
     } else if object
         .issuer()
         .ca_secret_ref()

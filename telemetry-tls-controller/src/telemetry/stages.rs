@@ -7,13 +7,12 @@ use pki::{Authorities, Authority, Bundle, Certificate, Expected, KeyPair, schedu
 use shared_api::names;
 use shared_api::reasons::issuing::IssuingEvent;
 use shared_api::telemetry::IssuerChoice;
-use shared_api::workloads::{WorkloadsStatus, leaf_digest};
 use shared_api::{Component, Event, MetadataExt};
 use tls_secrets::schedule::ca_due;
 use tls_secrets::{TlsSecret, is_stub, rotation};
 
 use super::observe::Snapshot;
-use super::{bundle, ca_secret, leaves};
+use super::{adoption, ca_secret, gate, leaves, sharing};
 
 /// Makes a built-in CA with that validity.
 pub type NewCa<'a> = &'a dyn Fn(SignedDuration) -> Result<Authority, pki::Error>;
@@ -26,31 +25,24 @@ pub struct NextCaSet {
     pub step: rotation::Step,
 }
 
-/// Whether the consumers run what the issuer has published.
-///
-/// `leaves` is the digest of the leaves, once every one of them is from the CA that signs. A report opens the gate only
-/// if it is about these very digests, so one that is old, or that nobody updates, opens nothing.
-pub fn gate(stage: Stage, bundle: &str, leaves: Option<&str>, report: &WorkloadsStatus) -> Gate {
-    let since = match stage {
-        Stage::Stable => None,
-        Stage::Trusting => report.runs_bundle_since(bundle),
-        Stage::Reissuing => leaves.and_then(|leaves| report.runs_since(bundle, leaves)),
-    };
-    since.map_or(Gate::Closed, Gate::OpenSince)
+/// The CA that an object is to end up with.
+enum Wanted {
+    /// One that we make, with this validity.
+    Generated(SignedDuration),
+    Exactly(Authority),
+    /// The issuer's is not known, so those that it has will do.
+    Unknown,
 }
 
 /// `named` is what `caSecretRef` holds.
 pub fn next_ca_set(
     snapshot: &Snapshot,
-    named: Option<&Bundle>,
+    named: Option<Authority>,
     new_ca: NewCa<'_>,
     now: Timestamp,
 ) -> Result<NextCaSet, pki::Error> {
     let object = &*snapshot.object;
-    let built_in = match object.issuer() {
-        IssuerChoice::BuiltIn(issuer) => Some(issuer),
-        _ => None,
-    };
+    let is_generated = matches!(object.issuer(), IssuerChoice::BuiltIn(_));
     let stored = snapshot
         .ca
         .as_ref()
@@ -58,31 +50,53 @@ pub fn next_ca_set(
     let is_stored = stored.is_some();
     let mut ca_set = stored
         .unwrap_or_else(|| rotation::first(object, ca_secret::recover(snapshot, now).into(), now));
-    let mut events = Vec::from_iter(built_in.and_then(|_| ca_lost(snapshot, &ca_set, is_stored)));
-
-    let outside = named
-        .cloned()
-        .unwrap_or_else(|| offered(snapshot, &ca_set, now));
-    let successor = || match built_in {
-        Some(issuer) => new_ca(issuer.ca_validity.get()),
-        None => Ok(outside.clone().into()),
-    };
-    let is_wanted = |ca: &Authority| match built_in {
-        Some(_) => ca.signer.is_some(),
-        None => outside.is_empty() || (ca.signer.is_none() && ca.certificates == outside),
-    };
-    if ca_set.bundle().is_empty() {
-        ca_set.signing = successor()?;
-    } else if snapshot.is_provided() && !outside.is_empty() {
-        events.extend(swap(&mut ca_set, &outside, now));
+    let mut events = Vec::new();
+    if is_generated {
+        events.extend(ca_lost(snapshot, &ca_set, is_stored));
     }
+    sharing::follow(snapshot, &mut ca_set);
 
-    let (gate, waiting_for) = wait(snapshot, &ca_set, now);
+    let wanted = wanted(snapshot, named, &ca_set, now);
+    let successor = || match &wanted {
+        Wanted::Generated(validity) => new_ca(*validity),
+        Wanted::Exactly(ca) => Ok(ca.clone()),
+        Wanted::Unknown => Ok(Authority::default()),
+    };
+    let is_wanted = |ca: &Authority| match &wanted {
+        Wanted::Generated(_) => ca
+            .signer
+            .as_ref()
+            .is_some_and(|ca| ca_secret::is_own(object, ca.certificate())),
+        Wanted::Exactly(wanted) => ca == wanted,
+        Wanted::Unknown => true,
+    };
+    match &wanted {
+        _ if ca_set.bundle().is_empty() => ca_set.signing = successor()?,
+        Wanted::Exactly(ca) if snapshot.is_provided() => {
+            events.extend(swap(&mut ca_set, &ca.certificates, now))
+        }
+        // Only our copy of the user's CA was lost.
+        Wanted::Exactly(ca) if !is_stored && ca.certificates == ca_set.bundle() => {
+            ca_set.signing = ca.clone()
+        }
+        _ => {}
+    }
+    let adoption = adoption::bring_in_cas(snapshot, &mut ca_set, now);
+
+    let usable = sharing::with_signers(snapshot, &ca_set);
+    let (gate, waiting_for) = gate::wait(snapshot, &usable, ca_set.state.stage, now);
     let has_rollouts = snapshot.enabled.has_rollouts();
     if !has_rollouts && gate != Gate::Closed {
         // The overlap counts from when the material was out, however long after the stage's start.
         ca_set.state.opened_at.get_or_insert(now);
     }
+    let status = object.status.as_ref();
+    if let Some(report) = status.and_then(|status| status.workloads.as_ref())
+        && has_rollouts
+    {
+        gate::restart_overlap(&mut ca_set.state, report);
+    }
+    let is_adopting = adoption.is_some() || adopted_leaves(snapshot).next().is_some();
     let inputs = rotation::Inputs {
         now,
         // Whoever provides a Secret has chosen the moment already.
@@ -90,30 +104,68 @@ pub fn next_ca_set(
             true => SignedDuration::ZERO,
             false => object.spec.min_overlap.get(),
         },
-        due: ca_set
-            .signing
-            .signer
-            .as_ref()
-            .and_then(|ca| overdue_at(snapshot, ca.certificate())),
-        trusting_deadline: trusting_deadline(snapshot, &ca_set),
+        due: ca_set.signing.signer.as_ref().and_then(|ca| overdue_at(snapshot, ca.certificate())),
+        trusting_deadline: trusting_deadline(snapshot, &usable, now),
         gate,
         waiting_for,
-        request_refusal: built_in
-            .is_none()
-            .then_some("The CA is not built in. Replace it at its issuer."),
-        is_paused: false,
+        abort_refusal: is_adopting.then_some("a Secret has been taken over, and its old CA can't renew its leaf. Let the rotation finish."),
+        request_refusal: match object.issuer() {
+            IssuerChoice::BuiltIn(_) => None,
+            IssuerChoice::OwnCa(_) => Some("The CA is your own. Put a new one in the caSecretRef."),
+            IssuerChoice::Shared(_) => Some("The CA is shared. Ask for a rotation on the object that offers it."),
+            IssuerChoice::Grid => Some("The CA is the hub's. Ask for a rotation on its GridCA workloads."),
+            _ => Some("The CA is not built in. Replace it at its issuer."),
+        },
+        is_paused: adoption.is_some(),
         is_wanted: &is_wanted,
         successor: &successor,
     };
     let mut step = rotation::advance(object, &mut ca_set, inputs)?;
+    events.extend(adoption.unwrap_or_default());
+    // The driver was given the later time, at which it no longer waits to be asked.
+    step.due = ca_set
+        .signing
+        .signer
+        .as_ref()
+        .and_then(|ca| ca_due(&snapshot.object, ca.certificate()));
     step.events.splice(..0, events);
-    let keyless = built_in.and(ca_secret::keyless(object, &ca_set));
+    let keyless = ca_secret::keyless(object, &ca_set).filter(|_| is_generated);
     let lost_ca = keyless.map(|ca| ca.fingerprint().to_owned());
     Ok(NextCaSet {
         ca_set,
         lost_ca,
         step,
     })
+}
+
+fn wanted(
+    snapshot: &Snapshot,
+    named: Option<Authority>,
+    ca_set: &Authorities,
+    now: Timestamp,
+) -> Wanted {
+    let known = match snapshot.object.issuer() {
+        IssuerChoice::BuiltIn(issuer) => return Wanted::Generated(issuer.ca_validity.get()),
+        IssuerChoice::Shared(_) | IssuerChoice::Grid => snapshot
+            .sharing
+            .offer
+            .as_ref()
+            .map(|offer| offer.ca_set.bundle().into()),
+        _ => named.or_else(|| Some(offered(snapshot, ca_set, now).into())),
+    };
+    known
+        .filter(|ca: &Authority| !ca.certificates.is_empty())
+        .map_or(Wanted::Unknown, Wanted::Exactly)
+}
+
+fn adopted_leaves(snapshot: &Snapshot) -> impl Iterator<Item = Certificate> {
+    let secrets = snapshot
+        .entries
+        .iter()
+        .filter_map(|entry| snapshot.existing(entry));
+    secrets
+        .filter(|secret| secret.has_adopted_leaf())
+        .filter_map(|secret| secret.leaf().ok())
 }
 
 /// The Event for a built-in CA whose key has gone since the last one.
@@ -236,99 +288,29 @@ fn overdue_at(snapshot: &Snapshot, ca: &Certificate) -> Option<Timestamp> {
     }
 }
 
-fn trusting_deadline(snapshot: &Snapshot, ca_set: &Authorities) -> Option<Timestamp> {
-    if let Some(ca) = &ca_set.signing.signer {
-        return Some(schedule::tenth_left(ca.certificate()));
-    }
-    let is_new = |leaf: &Certificate| {
-        ca_set
-            .next
-            .as_ref()
-            .is_some_and(|next| next.certificates.issuer_of(leaf).is_some())
-    };
-    let leaves = snapshot
-        .entries
-        .iter()
-        .filter_map(|entry| snapshot.existing(entry)?.leaf().ok())
-        .filter(|leaf| !is_new(leaf));
-    let ca = ca_set
-        .signing
-        .certificates
-        .iter()
-        .map(schedule::tenth_left)
-        .max();
-    leaves
-        .map(|leaf| schedule::tenth_left(&leaf))
-        .chain(ca)
-        .min()
-}
-
-/// The gate of the present stage, and who keeps it closed.
-fn wait(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> (Gate, Option<String>) {
-    let stage = ca_set.state.stage;
-    let trust = ca_set.bundle();
-    if stage == Stage::Stable {
-        return (Gate::Closed, None);
-    }
-    let mut unwritten = bundle::outdated(snapshot, ca_set, now);
-    unwritten.extend(
-        snapshot
-            .unreadable
-            .iter()
-            .map(|it| format!("namespace {it}, which can't be read")),
-    );
-    let mut fingerprints = Vec::new();
-    for entry in &snapshot.entries {
-        let secret = snapshot.existing(entry);
-        if entry.secret.is_some() && secret.is_none() {
-            // Its pods get neither the new CA nor a new leaf.
-            unwritten.push(format!(
-                "Secret {}/{}, which is someone else's",
-                entry.leaf.namespace, entry.leaf.secret_name
-            ));
-            continue;
-        }
-        let is_given =
-            snapshot.is_provided() || secret.is_none_or(|secret| secret.bundle() == trust);
-        let pair = secret.and_then(|secret| secret.pair().ok()).filter(|pair| {
+fn trusting_deadline(
+    snapshot: &Snapshot,
+    ca_set: &Authorities,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    let next = ca_set.next.as_ref()?;
+    let mut leaves: Vec<_> = adopted_leaves(snapshot).collect();
+    let ca = match ca_set.signing.signing_ca() {
+        Some(ca) => Some(schedule::tenth_left(ca.first_to_expire())),
+        None => {
+            let pairs = snapshot
+                .entries
+                .iter()
+                .filter_map(|entry| snapshot.existing(entry)?.pair().ok());
+            let old = pairs.filter(|pair| !next.has_issued(pair.chain(), now));
+            leaves.extend(old.map(|pair| pair.leaf().clone()));
             ca_set
                 .signing
                 .certificates
-                .anchor_of(pair.chain(), now)
-                .is_some()
-        });
-        if !is_given || (stage == Stage::Reissuing && pair.is_none()) {
-            unwritten.push(format!(
-                "Secret {}/{}",
-                entry.leaf.namespace, entry.leaf.secret_name
-            ));
+                .iter()
+                .map(schedule::tenth_left)
+                .max()
         }
-        fingerprints.extend(pair.map(|pair| pair.leaf().fingerprint().to_owned()));
-    }
-    if !unwritten.is_empty() {
-        return (Gate::Closed, Some(names::listed(&unwritten)));
-    }
-
-    if !snapshot.enabled.has_rollouts() {
-        return (Gate::OpenSince(now), None);
-    }
-    let report = snapshot
-        .object
-        .status
-        .as_ref()
-        .and_then(|status| status.workloads.clone())
-        .unwrap_or_default();
-    match gate(
-        stage,
-        &trust.sha256(),
-        Some(&leaf_digest(fingerprints)),
-        &report,
-    ) {
-        Gate::Closed if report.waiting_for.is_empty() => (
-            Gate::Closed,
-            Some("a report from cert-rotation-controller".into()),
-        ),
-        Gate::Closed => (Gate::Closed, Some(names::listed(&report.waiting_for))),
-        open => (open, None),
-    }
+    };
+    leaves.iter().map(schedule::tenth_left).chain(ca).min()
 }

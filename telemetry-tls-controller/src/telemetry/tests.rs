@@ -7,7 +7,6 @@ use shared_api::telemetry::TelemetryTLS;
 use shared_api::{EnabledControllers, MetadataExt};
 use tls_secrets::{Owner, TlsSecret};
 
-use super::ca_secret::ca_name;
 use super::decide::Plan;
 use super::observe::{Entry, Snapshot};
 use crate::write::Write;
@@ -15,7 +14,7 @@ use crate::write::Write;
 fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
     let object = &snapshot.object;
     let new_ca =
-        |validity| issuer::generate_ca(&ca_name(object), object.spec.key_algorithm, validity, now);
+        |validity| issuer::generate_ca(&object.ca_name(), object.spec.key_algorithm, validity, now);
     super::decide::decide(snapshot, &new_ca, now).unwrap()
 }
 
@@ -39,17 +38,13 @@ fn issued(mut spec: Value) -> Snapshot {
         enabled: EnabledControllers::default(),
         has_cert_manager: false,
         ca: None,
-        outside_ca: None,
+        references: Default::default(),
+        sharing: Default::default(),
         auth: None,
         entries: object
             .leaves("local")
             .into_iter()
-            .map(|leaf| Entry {
-                leaf,
-                secret: None,
-                certificate: None,
-                issued: None,
-            })
+            .map(|leaf| Entry::new(leaf, None))
             .collect(),
         not_opted_in: Vec::new(),
         bundles: [("n".into(), None)].into(),

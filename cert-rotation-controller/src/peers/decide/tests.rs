@@ -23,6 +23,7 @@ fn credentials(ca: &Ca, name: &str) -> Credentials {
     Credentials {
         pair: ca.issue_pair(&spec, KeyAlgorithm::P256, hour(0)).unwrap(),
         trust: ca.certificate().clone().into(),
+        crls: Default::default(),
         mode: PeerTrustMode::Spiffe,
         site,
     }
@@ -85,7 +86,7 @@ fn a_gateway_is_verified_by_the_grid_ca_or_by_its_pin() {
 
 #[test]
 fn connected_turns_false_at_the_third_failure_in_a_row_and_true_at_once() {
-    use probe::Error::{IdentityRefused, ServerCertificate, Unreachable};
+    use probe::gateway::Error::{IdentityRefused, ServerCertificate, Unreachable};
 
     let east = credentials(&new_ca(), "east");
     let site = gateway("west");

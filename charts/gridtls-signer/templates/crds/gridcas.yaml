@@ -29,12 +29,16 @@ spec:
     - jsonPath: .status.caRotation.waitingFor
       name: Waiting for
       type: string
+    - jsonPath: .status.caRotation.nextRotationAt
+      name: Next rotation
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
         description: >-
-          Shows the grid's CA, and takes the annotations that rotate it. The signer makes
-          one, called `grid`.
+          Shows a CA of the hub, and takes the annotations that rotate it. The signer
+          makes `grid` for identities, and `workloads` if it issues workload certificates.
         properties:
           spec:
             default: {}
@@ -55,6 +59,27 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  nextRotationAt:
+                    description: >-
+                      When the next rotation starts by itself. Absent during one, and for a CA that
+                      gridtls doesn't replace.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  notAfter:
+                    description: When the CA that signs expires, or one above it if that is sooner.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  pausedUntil:
+                    description: "After an abort: no rotation starts before this time, unless it is asked for."
+                    format: date-time
+                    nullable: true
+                    type: string
+                  queued:
+                    description: True if another rotation was asked for, and will follow this one.
+                    nullable: true
+                    type: boolean
                   since:
                     description: When the stage began.
                     format: date-time
@@ -79,7 +104,7 @@ spec:
                     nullable: true
                     type: string
                   waitingSince:
-                    description: Since when it has waited.
+                    description: Since when it has waited. Absent while it waits only for a rollout window.
                     format: date-time
                     nullable: true
                     type: string

@@ -26,6 +26,12 @@ spec:
     - jsonPath: .spec.notAfter
       name: Expires
       type: string
+    - jsonPath: .status.conditions[?(@.type=="TrustCurrent")].reason
+      name: Trust
+      type: string
+    - jsonPath: .spec.lastContactAt
+      name: Last contact
+      type: date
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -34,13 +40,23 @@ spec:
       openAPIV3Schema:
         description: >-
           The signer's record of the site of this name. Set `spec.state` to `Revoked` to
-          stop its renewals.
+          revoke its certificates.
         properties:
           spec:
             description: >-
               The signer's record of one site. It is all in the spec, so that a backup
               restores it.
             properties:
+              allowedNames:
+                description: |-
+                  Names that the site's workload certificates may have beside their own: DNS names, addresses, URIs, common names
+                  and organizations. `*.example.com` stands for itself, and for each name with one label in place of the `*`.
+                items:
+                  maxLength: 255
+                  minLength: 1
+                  type: string
+                maxItems: 100
+                type: array
               enrolledAt:
                 description: When it last enrolled.
                 format: date-time
@@ -54,6 +70,13 @@ spec:
                 type: string
               keySha256:
                 description: The SHA-256 of its current public key.
+                type: string
+              lastContactAt:
+                description: >-
+                  When it last called the signer. To spare writes, this may be an hour old while
+                  it goes on calling.
+                format: date-time
+                nullable: true
                 type: string
               notAfter:
                 description: When that identity expires.
@@ -84,6 +107,40 @@ spec:
                 - heldSha256
                 - issuerSha256
                 type: object
+              serials:
+                description: "Internal: the serial numbers of its identities, for revoking them."
+                items:
+                  description: Certificates of one site from one CA.
+                  properties:
+                    count:
+                      description: How many numbers in a row, of which some may not have been used.
+                      format: uint16
+                      maximum: 65535.0
+                      minimum: 0.0
+                      type: integer
+                    first:
+                      description: >-
+                        The first serial number, in hex. Absent for certificates whose numbers are not
+                        on record.
+                      nullable: true
+                      type: string
+                    issuerSha256:
+                      description: The fingerprint of the CA.
+                      type: string
+                    notAfter:
+                      description: When the last of them has expired.
+                      format: date-time
+                      type: string
+                    revoked:
+                      description: True if the site was revoked, and has enrolled again since.
+                      nullable: true
+                      type: boolean
+                  required:
+                  - count
+                  - issuerSha256
+                  - notAfter
+                  type: object
+                type: array
               state:
                 description: >-
                   Only an `Active` site renews. The signer sets `Frozen` when a copy of an old
@@ -96,6 +153,56 @@ spec:
               tokenSha256:
                 description: The SHA-256 of the token that it enrolled with.
                 type: string
+              workloadReport:
+                description: "Internal: the stage of GridCA `workloads` that all of its workloads have reached."
+                nullable: true
+                properties:
+                  at:
+                    description: When the site said so.
+                    format: date-time
+                    type: string
+                  stageSince:
+                    description: When that stage began.
+                    format: date-time
+                    type: string
+                required:
+                - at
+                - stageSince
+                type: object
+              workloadSerials:
+                description: "Internal: the same for its workloads' certificates."
+                items:
+                  description: Certificates of one site from one CA.
+                  properties:
+                    count:
+                      description: How many numbers in a row, of which some may not have been used.
+                      format: uint16
+                      maximum: 65535.0
+                      minimum: 0.0
+                      type: integer
+                    first:
+                      description: >-
+                        The first serial number, in hex. Absent for certificates whose numbers are not
+                        on record.
+                      nullable: true
+                      type: string
+                    issuerSha256:
+                      description: The fingerprint of the CA.
+                      type: string
+                    notAfter:
+                      description: When the last of them has expired.
+                      format: date-time
+                      type: string
+                    revoked:
+                      description: True if the site was revoked, and has enrolled again since.
+                      nullable: true
+                      type: boolean
+                  required:
+                  - count
+                  - issuerSha256
+                  - notAfter
+                  type: object
+                type: array
             required:
             - enrolledAt
             - issuedAt
@@ -110,7 +217,9 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: "`Ready` is true while the site is active and its identity current. `RotationOnSchedule` shows one that is late."
+                description: |-
+                  `Ready` is true while the site is active and its identity current. `RotationOnSchedule` shows one that is late to
+                  renew, `TrustCurrent` one that is behind or silent, and `RevocationPublished` whether a revoked one is on the CRLs.
                 items:
                   description: One aspect of an object's state. Each is written by one controller.
                   properties:

@@ -42,6 +42,16 @@ spec:
               replace: false
             description: How long the invite can be used, and for what. It can't be edited.
             properties:
+              allowedNames:
+                description: >-
+                  Becomes the `allowedNames` of the site's SiteEnrollment. With none, a site that
+                  enrolls again keeps those it has.
+                items:
+                  maxLength: 255
+                  minLength: 1
+                  type: string
+                maxItems: 100
+                type: array
               lifetime:
                 default: 24h
                 description: How long the token can be used. At most `2160h`.

@@ -29,6 +29,9 @@ spec:
     - jsonPath: .status.identity.notAfter
       name: Expires
       type: string
+    - jsonPath: .status.waitingFor
+      name: Waiting for
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -45,6 +48,8 @@ spec:
                 maxConcurrent: 1
                 onTrustChange: Restart
                 policy: Restart
+                reloadTimeout: 2h
+                verify: true
               tls:
                 caSecretRef:
                   name: grid-ca
@@ -72,6 +77,8 @@ spec:
                   maxConcurrent: 1
                   onTrustChange: Restart
                   policy: Restart
+                  reloadTimeout: 2h
+                  verify: true
                 description: How workloads that use the identity or the grid CA are moved onto new ones.
                 properties:
                   maxConcurrent:
@@ -144,6 +151,48 @@ spec:
                     - Restart
                     - Evict
                     type: string
+                  reloadTimeout:
+                    default: 2h
+                    description: |-
+                      How long a stage of a CA rotation waits for a pod under `Reload` that is seen to be stale, before it is
+                      restarted.
+                    maxLength: 32
+                    pattern: ^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$
+                    type: string
+                  verify:
+                    default: true
+                    description: >-
+                      Whether the pods behind each entry's `service` are checked by a TLS handshake.
+                      A GridNetwork has no such pods.
+                    type: boolean
+                  windows:
+                    description: |-
+                      When restarts and evictions may begin. A certificate that would expire first overrides them. The default is the
+                      chart's `certRotation.windows`, and an empty list is any time.
+                    items:
+                      description: A recurring time in which restarts and evictions may begin.
+                      properties:
+                        cron:
+                          description: "When it opens: minute, hour, day of the month, month and day of the week, as in `0 2 * * *`."
+                          maxLength: 200
+                          type: string
+                        duration:
+                          description: How long it stays open.
+                          maxLength: 32
+                          pattern: ^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$
+                          type: string
+                        timeZone:
+                          description: The time zone of `cron`, such as `Europe/Berlin`. By default `UTC`.
+                          maxLength: 100
+                          nullable: true
+                          type: string
+                      required:
+                      - cron
+                      - duration
+                      type: object
+                    maxItems: 20
+                    nullable: true
+                    type: array
                 type: object
               tls:
                 default:
@@ -157,7 +206,7 @@ spec:
                   caSecretRef:
                     default:
                       name: grid-ca
-                    description: "The Secret with the grid's CAs: `ca.crt`."
+                    description: "The Secret with the grid's CAs and their CRLs: `ca.crt` and `ca.crl`."
                     properties:
                       name:
                         description: The Secret's name.
@@ -295,6 +344,32 @@ spec:
                 - priority
                 type: object
                 x-kubernetes-map-type: atomic
+              waitingFor:
+                description: >-
+                  What it waits for, in a few words. `Progressing` and `WorkloadsCurrent` say
+                  more.
+                nullable: true
+                type: string
+              workloadCa:
+                description: "While the hub replaces the CA of workload certificates: whether this site's objects have kept up."
+                nullable: true
+                properties:
+                  digest:
+                    description: "Internal: stands for the CAs and the stage that this is about."
+                    type: string
+                  since:
+                    description: Since when all have caught up. Absent until they have.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  waitingFor:
+                    description: Those that have not.
+                    nullable: true
+                    type: string
+                required:
+                - digest
+                type: object
+                x-kubernetes-map-type: atomic
               workloads:
                 description: What the workloads that use the identity and the grid CA run.
                 nullable: true
@@ -313,6 +388,10 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  heldUp:
+                    description: The first of those that is held up, and by what, in a few words.
+                    nullable: true
+                    type: string
                   leafSha256:
                     description: >-
                       The digest of the last leaves that every consumer ran. With one certificate it
@@ -320,9 +399,7 @@ spec:
                     nullable: true
                     type: string
                   material:
-                    description: >-
-                      What each Secret and bundle last held and when that changed. Pods are compared
-                      with it.
+                    description: "Internal: what each Secret and bundle last held and when that changed. Pods are compared with it."
                     items:
                       description: What one Secret or ConfigMap last held.
                       properties:
@@ -359,10 +436,22 @@ spec:
                               description: True while something else is in its place, which is not rolled out.
                               nullable: true
                               type: boolean
+                            earlier:
+                              description: >-
+                                Digests of the last leaves before it, which tell an old certificate of ours
+                                from someone else's.
+                              items:
+                                type: string
+                              type: array
                             issuedAt:
                               description: >-
                                 When it was issued, if a pod was running before that and no earlier material is
                                 on record.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            notAfter:
+                              description: When a leaf expires, or a CA of its chain if that is sooner.
                               format: date-time
                               nullable: true
                               type: string
@@ -392,6 +481,11 @@ spec:
                                 - missing
                                 type: object
                               type: array
+                            replacedNotAfter:
+                              description: When the leaf that it replaced expires.
+                              format: date-time
+                              nullable: true
+                              type: string
                             replacedUrgentAt:
                               description: When the leaf that it replaced has a tenth of its life left.
                               format: date-time
@@ -461,10 +555,22 @@ spec:
                               description: True while something else is in its place, which is not rolled out.
                               nullable: true
                               type: boolean
+                            earlier:
+                              description: >-
+                                Digests of the last leaves before it, which tell an old certificate of ours
+                                from someone else's.
+                              items:
+                                type: string
+                              type: array
                             issuedAt:
                               description: >-
                                 When it was issued, if a pod was running before that and no earlier material is
                                 on record.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            notAfter:
+                              description: When a leaf expires, or a CA of its chain if that is sooner.
                               format: date-time
                               nullable: true
                               type: string
@@ -494,6 +600,11 @@ spec:
                                 - missing
                                 type: object
                               type: array
+                            replacedNotAfter:
+                              description: When the leaf that it replaced expires.
+                              format: date-time
+                              nullable: true
+                              type: string
                             replacedUrgentAt:
                               description: When the leaf that it replaced has a tenth of its life left.
                               format: date-time
@@ -540,11 +651,23 @@ spec:
                       - source
                       type: object
                     type: array
+                  nextWindow:
+                    description: >-
+                      When the next window opens. Present while that is all that the workloads wait
+                      for.
+                    format: date-time
+                    nullable: true
+                    type: string
                   rollouts:
-                    description: The workloads that are rolling, or waiting for their turn.
+                    description: "Internal: the workloads that are rolling, or waiting for their turn."
                     items:
                       description: A workload on its way to new material.
                       properties:
+                        notAfter:
+                          description: When that leaf expires.
+                          format: date-time
+                          nullable: true
+                          type: string
                         refusal:
                           description: Why the API server refused the last restart, eviction or reload.
                           nullable: true
@@ -607,10 +730,93 @@ spec:
                       - workload
                       type: object
                     type: array
+                  stale:
+                    description: "Internal: the workloads with pods that were seen to serve or trust older material."
+                    items:
+                      description: >-
+                        A workload whose pods were seen to run older material. It outlasts a restart of
+                        the controller.
+                      properties:
+                        pods:
+                          description: >-
+                            A digest for each such pod. Empty while a restart has replaced them, and the
+                            new ones are not probed yet.
+                          items:
+                            type: string
+                          type: array
+                        restart:
+                          description: Present once it is.
+                          nullable: true
+                          properties:
+                            failed:
+                              description: Whether a new pod is stale too, so that there will be no other restart.
+                              type: boolean
+                            material:
+                              description: A digest of the material that it is for.
+                              type: string
+                            pods:
+                              description: A digest for each pod that the workload had before.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - failed
+                          - material
+                          - pods
+                          type: object
+                        restartAt:
+                          description: When the workload is due to be restarted.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        seen:
+                          description: What was seen.
+                          properties:
+                            lacksCa:
+                              description: >-
+                                Whether it may not have the present CAs. If so, `minOverlap` starts over once
+                                it has moved.
+                              type: boolean
+                            message:
+                              description: The pod, what it serves or trusts, and what it should.
+                              type: string
+                            notAfter:
+                              description: >-
+                                When the older certificate that it serves expires. Absent if it serves the
+                                present one.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            source:
+                              description: The Secret that it uses, as `Secret <namespace>/<name>`.
+                              type: string
+                            urgentAt:
+                              description: When that certificate has a tenth of its life left.
+                              format: date-time
+                              nullable: true
+                              type: string
+                          required:
+                          - lacksCa
+                          - message
+                          - source
+                          type: object
+                        since:
+                          description: When the first of them was seen.
+                          format: date-time
+                          type: string
+                        workload:
+                          description: The workload, as `<kind> <namespace>/<name>`.
+                          type: string
+                      required:
+                      - seen
+                      - since
+                      - workload
+                      type: object
+                    type: array
                   stuck:
                     description: |-
                       The workloads that were rolled and did not become ready. They hold up the others in their namespace. Also those
-                      that can't be rolled, and whose certificate is about to expire.
+                      that can't be rolled and whose certificate is about to expire, and those that are stale after a restart.
                     items:
                       type: string
                     type: array

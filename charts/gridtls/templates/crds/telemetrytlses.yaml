@@ -32,6 +32,20 @@ spec:
     - jsonPath: .status.caRotation.stage
       name: CA
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Degraded")].status
+      name: Degraded
+      type: string
+    - jsonPath: .status.waitingFor
+      name: Waiting for
+      type: string
+    - jsonPath: .status.caRotation.notAfter
+      name: CA expires
+      priority: 1
+      type: string
+    - jsonPath: .status.caRotation.nextRotationAt
+      name: Next CA rotation
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -62,6 +76,84 @@ spec:
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                 type: object
+              bundle:
+                description: What the bundle ConfigMap holds beside the object's CAs.
+                nullable: true
+                properties:
+                  additionalCAs:
+                    description: Other CAs for its `ca.crt`. They don't go into the Secrets.
+                    items:
+                      description: "Where other CAs come from: one of the two."
+                      properties:
+                        configMapRef:
+                          description: A ConfigMap of this namespace.
+                          nullable: true
+                          properties:
+                            key:
+                              default: ca.crt
+                              description: The key that holds the PEM.
+                              maxLength: 253
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            name:
+                              description: Its name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        secretRef:
+                          description: A Secret of this namespace. Only certificates are taken from it.
+                          nullable: true
+                          properties:
+                            key:
+                              default: ca.crt
+                              description: The key that holds the PEM.
+                              maxLength: 253
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            name:
+                              description: Its name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: each of additionalCAs takes either configMapRef or secretRef
+                        rule: has(self.configMapRef) != has(self.secretRef)
+                    maxItems: 20
+                    type: array
+                  pkcs12:
+                    description: Adds `truststore.p12`, with each CA of its `ca.crt`.
+                    nullable: true
+                    properties:
+                      passwordSecretRef:
+                        description: >-
+                          The password, in a Secret of the object's namespace. It must be printable
+                          ASCII, with no line break at its end.
+                        properties:
+                          key:
+                            description: The key that holds the password.
+                            maxLength: 253
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                    required:
+                    - passwordSecretRef
+                    type: object
+                type: object
               certRefresh:
                 description: |-
                   The age at which a certificate is due to be replaced, less a jitter of up to 5%. By default, 80% of its life.
@@ -79,12 +171,23 @@ spec:
                 pattern: ^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$
                 type: string
               certificates:
-                description: The certificates. Each gets a Secret with `tls.crt`, `tls.key` and `ca.crt`.
+                default: []
+                description: |-
+                  The certificates. Each gets a Secret with `tls.crt`, `tls.key` and `ca.crt`. Only an object with `sharedWith` may
+                  have none.
                 items:
                   description: >-
                     One certificate. With no `service`, `dnsNames` or `ipAddresses`, it is a client
                     certificate called by its `name`.
                   properties:
+                    commonName:
+                      description: |-
+                        The subject's common name, such as a PostgreSQL role. By default a built-in or client certificate has the
+                        entry's `name`, and one from a shared CA or the hub has none.
+                      maxLength: 64
+                      nullable: true
+                      pattern: ^[^\x00-\x1f\x7f]+$
+                      type: string
                     dnsNames:
                       description: More DNS names, in lower case. The first label may be `*`.
                       items:
@@ -94,6 +197,45 @@ spec:
                         type: string
                       maxItems: 100
                       type: array
+                    formats:
+                      description: >-
+                        More keys for the Secret, with the same material in other formats. They change
+                        in the same write as the pair.
+                      nullable: true
+                      properties:
+                        combinedPem:
+                          default: false
+                          description: "Adds `tls-combined.pem`: the key, then the chain."
+                          type: boolean
+                        pkcs12:
+                          description: >-
+                            Adds `keystore.p12`, with the pair under the alias `certificate`, and
+                            `truststore.p12`, with each CA of `ca.crt`.
+                          nullable: true
+                          properties:
+                            passwordSecretRef:
+                              description: >-
+                                The password, in a Secret of the object's namespace. It must be printable
+                                ASCII, with no line break at its end.
+                              properties:
+                                key:
+                                  description: The key that holds the password.
+                                  maxLength: 253
+                                  pattern: ^[-._a-zA-Z0-9]+$
+                                  type: string
+                                name:
+                                  description: The Secret's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                  type: string
+                              required:
+                              - key
+                              - name
+                              type: object
+                          required:
+                          - passwordSecretRef
+                          type: object
+                      type: object
                     ipAddresses:
                       description: IPv4 or IPv6 addresses.
                       items:
@@ -103,6 +245,17 @@ spec:
                         type: string
                       maxItems: 100
                       type: array
+                    keyAlgorithm:
+                      description: The kind of key, if it is not the object's `keyAlgorithm`.
+                      enum:
+                      - P256
+                      - P384
+                      - RSA2048
+                      - RSA3072
+                      - RSA4096
+                      - null
+                      nullable: true
+                      type: string
                     name:
                       description: Names the entry, its Secret and its endpoint in the bundle.
                       maxLength: 63
@@ -116,6 +269,14 @@ spec:
                       nullable: true
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
+                    organizations:
+                      description: The subject's organizations.
+                      items:
+                        maxLength: 64
+                        pattern: ^[^\x00-\x1f\x7f]+$
+                        type: string
+                      maxItems: 10
+                      type: array
                     secretName:
                       description: >-
                         The Secret's name. By default `<object>-<name>-tls`. It has no effect on a
@@ -124,6 +285,21 @@ spec:
                       nullable: true
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                       type: string
+                    secretTemplate:
+                      description: Labels and annotations for the Secret.
+                      nullable: true
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          description: Annotations, with the same exceptions.
+                          type: object
+                        labels:
+                          additionalProperties:
+                            type: string
+                          description: Labels. None may be of `gridtls.dev`, `grid.praxis.fast` or `cert-manager.io`.
+                          type: object
+                      type: object
                     service:
                       description: |-
                         The Service that the certificate is for, in the namespace of its Secret. It gives the Service's four in-cluster
@@ -145,10 +321,29 @@ spec:
                           maximum: 65535.0
                           minimum: 1.0
                           type: integer
+                        protocol:
+                          description: |-
+                            How a TLS handshake begins on that port, for checking what the pods serve. `tls`, the default, is at once.
+                            `postgres` is after PostgreSQL's SSLRequest.
+                          enum:
+                          - tls
+                          - postgres
+                          - null
+                          nullable: true
+                          type: string
                       required:
                       - name
                       - port
                       type: object
+                    uris:
+                      description: URIs, such as a SPIFFE ID.
+                      items:
+                        maxLength: 255
+                        pattern: >-
+                          ^[a-z][-+.a-z0-9]*:(//[a-z0-9]([-_a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-_a-z0-9]*[a-z0-9])?)*(:[0-9]{1,5})?(/[-._~:@/=+,A-Za-z0-9]*)?|[A-Za-z0-9][-._~:@/=+,A-Za-z0-9]*)$
+                        type: string
+                      maxItems: 10
+                      type: array
                     usages:
                       description: |-
                         What the certificate must be good for. By default both are asked for, and one that an outside issuer allows only
@@ -167,7 +362,6 @@ spec:
                   - name
                   type: object
                 maxItems: 100
-                minItems: 1
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
@@ -190,7 +384,7 @@ spec:
                 type: string
               issuer:
                 description: |-
-                  Who issues the certificates: at most one of the three. With none, it is `builtIn`. Changing it starts a CA
+                  Who issues the certificates: at most one of the five. With none, it is `builtIn`. Changing it starts a CA
                   rotation.
                 nullable: true
                 properties:
@@ -204,6 +398,20 @@ spec:
                         nullable: true
                         pattern: ^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$
                         type: string
+                      caSecretRef:
+                        description: |-
+                          Signs with your own CA, from this Secret's `tls.crt` and `tls.key`. An intermediate needs its chain up to the
+                          root, in `tls.crt` or `ca.crt`. The Secret is never written to, and `caValidity` and `caRefresh` have no effect.
+                        nullable: true
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
                       caValidity:
                         default: 43830h
                         description: How long a CA is valid. At least `10s`. No certificate outlives its CA.
@@ -237,7 +445,7 @@ spec:
                             pattern: ^[-._a-zA-Z0-9]+$
                             type: string
                           name:
-                            description: The Secret's name.
+                            description: Its name.
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                             type: string
@@ -277,6 +485,12 @@ spec:
                     required:
                     - issuerRef
                     type: object
+                  grid:
+                    description: >-
+                      The grid's hub, whose CA every site trusts. The namespace needs the label
+                      `issuer.gridtls.dev/grid=true`.
+                    nullable: true
+                    type: object
                   provided:
                     description: >-
                       You write each Secret. gridtls validates them, publishes their CA and rolls
@@ -296,7 +510,7 @@ spec:
                             pattern: ^[-._a-zA-Z0-9]+$
                             type: string
                           name:
-                            description: The Secret's name.
+                            description: Its name.
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                             type: string
@@ -304,16 +518,39 @@ spec:
                         - name
                         type: object
                     type: object
+                  shared:
+                    description: The built-in CA of another object, which offers it in `sharedWith`.
+                    nullable: true
+                    properties:
+                      name:
+                        description: Its name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      namespace:
+                        description: Its namespace.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    - namespace
+                    type: object
                 type: object
                 x-kubernetes-validations:
-                - message: issuer takes only one of builtIn, certManager and provided
-                  rule: "[has(self.builtIn), has(self.certManager), has(self.provided)].filter(set, set).size() <= 1"
+                - message: issuer takes only one of builtIn, certManager, provided, shared and grid
+                  rule: "[has(self.builtIn), has(self.certManager), has(self.provided), has(self.shared), has(self.grid)].filter(set, set).size() <= 1"
               keyAlgorithm:
                 default: P256
-                description: The curve of new keys. Each reissue has a new key.
+                description: >-
+                  The kind of new keys. Each reissue has a new key. A CA that gridtls makes has
+                  this curve, or P-256 under RSA.
                 enum:
                 - P256
                 - P384
+                - RSA2048
+                - RSA3072
+                - RSA4096
                 type: string
               managementState:
                 default: Managed
@@ -337,6 +574,8 @@ spec:
                   maxConcurrent: 1
                   onTrustChange: Restart
                   policy: Restart
+                  reloadTimeout: 2h
+                  verify: true
                 description: How workloads that use the Secrets or the bundle are moved onto new ones.
                 properties:
                   maxConcurrent:
@@ -409,9 +648,129 @@ spec:
                     - Restart
                     - Evict
                     type: string
+                  reloadTimeout:
+                    default: 2h
+                    description: |-
+                      How long a stage of a CA rotation waits for a pod under `Reload` that is seen to be stale, before it is
+                      restarted.
+                    maxLength: 32
+                    pattern: ^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$
+                    type: string
+                  verify:
+                    default: true
+                    description: >-
+                      Whether the pods behind each entry's `service` are checked by a TLS handshake.
+                      A GridNetwork has no such pods.
+                    type: boolean
+                  windows:
+                    description: |-
+                      When restarts and evictions may begin. A certificate that would expire first overrides them. The default is the
+                      chart's `certRotation.windows`, and an empty list is any time.
+                    items:
+                      description: A recurring time in which restarts and evictions may begin.
+                      properties:
+                        cron:
+                          description: "When it opens: minute, hour, day of the month, month and day of the week, as in `0 2 * * *`."
+                          maxLength: 200
+                          type: string
+                        duration:
+                          description: How long it stays open.
+                          maxLength: 32
+                          pattern: ^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$
+                          type: string
+                        timeZone:
+                          description: The time zone of `cron`, such as `Europe/Berlin`. By default `UTC`.
+                          maxLength: 100
+                          nullable: true
+                          type: string
+                      required:
+                      - cron
+                      - duration
+                      type: object
+                    maxItems: 20
+                    nullable: true
+                    type: array
                 type: object
-            required:
-            - certificates
+              sharedWith:
+                description: >-
+                  Offers the built-in CA to objects in other namespaces, which name it in
+                  `issuer.shared`.
+                nullable: true
+                properties:
+                  allowedNames:
+                    description: >-
+                      Names that a namespace may have beside its own, which are those of its Services
+                      and its SPIFFE IDs.
+                    items:
+                      description: Names for one namespace.
+                      properties:
+                        names:
+                          description: |-
+                            DNS names, addresses, URIs, common names and organizations. `*.example.com` stands for itself, and for each name
+                            with one label in place of the `*`.
+                          items:
+                            maxLength: 255
+                            minLength: 1
+                            type: string
+                          maxItems: 100
+                          minItems: 1
+                          type: array
+                        namespace:
+                          description: The namespace of the objects that may ask for them.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - names
+                      - namespace
+                      type: object
+                    maxItems: 1000
+                    type: array
+                  namespaceSelector:
+                    description: The namespaces whose objects may use it, by their labels. `{}` selects all.
+                    properties:
+                      matchExpressions:
+                        description: Requirements that its labels must meet.
+                        items:
+                          description: A requirement on one label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            operator:
+                              description: How the label relates to `values`.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values, for `In` and `NotIn`.
+                              items:
+                                type: string
+                              nullable: true
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values, and Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 100
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that a namespace must have.
+                        type: object
+                    type: object
+                required:
+                - namespaceSelector
+                type: object
             type: object
             x-kubernetes-validations:
             - fieldPath: .certValidity
@@ -426,6 +785,17 @@ spec:
             - fieldPath: .certificates
               message: every certificate needs dnsNames when issuer.certManager.internalNames is false
               rule: "!has(self.issuer) || !has(self.issuer.certManager) || self.issuer.certManager.internalNames || self.certificates.all(c, has(c.dnsNames) && size(c.dnsNames) > 0)"
+            - fieldPath: .certificates
+              message: certificates must have at least 1 item, unless the object has sharedWith
+              rule: size(self.certificates) > 0 || has(self.sharedWith)
+            - fieldPath: .sharedWith
+              message: only a builtIn CA can be shared
+              rule: "!has(self.sharedWith) || !has(self.issuer) || !(has(self.issuer.certManager) || has(self.issuer.provided) || has(self.issuer.shared) || has(self.issuer.grid))"
+            - fieldPath: .certificates
+              message: >-
+                a provided Secret is never written to, so it can have no formats or
+                secretTemplate
+              rule: "!has(self.issuer) || !has(self.issuer.provided) || self.certificates.all(c, !has(c.formats) && !has(c.secretTemplate))"
           status:
             default:
               observedGeneration: -1
@@ -442,6 +812,27 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  nextRotationAt:
+                    description: >-
+                      When the next rotation starts by itself. Absent during one, and for a CA that
+                      gridtls doesn't replace.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  notAfter:
+                    description: When the CA that signs expires, or one above it if that is sooner.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  pausedUntil:
+                    description: "After an abort: no rotation starts before this time, unless it is asked for."
+                    format: date-time
+                    nullable: true
+                    type: string
+                  queued:
+                    description: True if another rotation was asked for, and will follow this one.
+                    nullable: true
+                    type: boolean
                   since:
                     description: When the stage began.
                     format: date-time
@@ -466,7 +857,7 @@ spec:
                     nullable: true
                     type: string
                   waitingSince:
-                    description: Since when it has waited.
+                    description: Since when it has waited. Absent while it waits only for a rollout window.
                     format: date-time
                     nullable: true
                     type: string
@@ -551,8 +942,28 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              injection:
+                description: Whether the webhooks, CRDs and APIServices that name the object have its bundle.
+                nullable: true
+                properties:
+                  digest:
+                    description: "Internal: stands for the CAs and the stage that this is about."
+                    type: string
+                  since:
+                    description: Since when all have caught up. Absent until they have.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  waitingFor:
+                    description: Those that have not.
+                    nullable: true
+                    type: string
+                required:
+                - digest
+                type: object
+                x-kubernetes-map-type: atomic
               issuer:
-                description: "Who issues: `builtIn`, `provided`, or cert-manager's issuer as `<kind>/<name>`."
+                description: "Who issues: `builtIn`, `provided`, `grid`, `shared/<namespace>/<name>`, or cert-manager's issuer as `<kind>/<name>`."
                 nullable: true
                 type: string
               observedGeneration:
@@ -560,6 +971,133 @@ spec:
                 description: The generation that `Ready` is about, or -1 before there is one.
                 format: int64
                 type: integer
+              sharedCa:
+                description: "While the shared CA that the object uses, or the hub's, is being replaced: whether its consumers have kept up."
+                nullable: true
+                properties:
+                  digest:
+                    description: "Internal: stands for the CAs and the stage that this is about."
+                    type: string
+                  since:
+                    description: Since when all have caught up. Absent until they have.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  waitingFor:
+                    description: Those that have not.
+                    nullable: true
+                    type: string
+                required:
+                - digest
+                type: object
+                x-kubernetes-map-type: atomic
+              verification:
+                description: For how many of their pods that was seen in a handshake.
+                nullable: true
+                properties:
+                  consumers:
+                    description: >-
+                      The same for each workload. Those that are stale come first, and at most 20 are
+                      listed.
+                    items:
+                      description: One workload that uses the certificates or the bundle.
+                      properties:
+                        hasCertificate:
+                          description: False if it uses only the CAs.
+                          type: boolean
+                        onTrustChange:
+                          description: The policy that brings it a new CA.
+                          enum:
+                          - None
+                          - Reload
+                          - Restart
+                          - Evict
+                          type: string
+                        policy:
+                          description: The policy that brings it a new certificate.
+                          enum:
+                          - None
+                          - Reload
+                          - Restart
+                          - Evict
+                          type: string
+                        reason:
+                          description: Why it is stale, in a few words, or the reason that it is inferred for.
+                          nullable: true
+                          type: string
+                        state:
+                          description: "`Stale` if a pod has older material. `Verified` if every pod was seen to have the present one. Else `Inferred`."
+                          enum:
+                          - Stale
+                          - Inferred
+                          - Verified
+                          type: string
+                        workload:
+                          description: The workload, as `<kind> <namespace>/<name>`.
+                          type: string
+                      required:
+                      - hasCertificate
+                      - onTrustChange
+                      - policy
+                      - state
+                      - workload
+                      type: object
+                    type: array
+                  inferred:
+                    default: 0
+                    description: >-
+                      The pods whose material is inferred, wholly or in part, from their age and
+                      annotations.
+                    format: int32
+                    type: integer
+                  more_consumers:
+                    description: How many more workloads there are.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  reasons:
+                    description: Why they are inferred.
+                    items:
+                      description: The pods that are inferred for one reason.
+                      properties:
+                        example:
+                          description: The first of them, as `<namespace>/<name>`.
+                          type: string
+                        pods:
+                          description: How many pods it holds for.
+                          format: int32
+                          type: integer
+                        reason:
+                          description: The reason, such as `NoAnswer`.
+                          type: string
+                      required:
+                      - example
+                      - pods
+                      - reason
+                      type: object
+                    type: array
+                  stale:
+                    default: 0
+                    description: >-
+                      The pods that were seen to serve an older certificate, or to trust an older
+                      bundle.
+                    format: int32
+                    type: integer
+                  verified:
+                    default: 0
+                    description: |-
+                      The pods that were seen to serve the present certificate. If they ask for a client certificate, they were seen
+                      to trust the present CAs too.
+                    format: int32
+                    type: integer
+                type: object
+                x-kubernetes-map-type: atomic
+              waitingFor:
+                description: >-
+                  What it waits for, in a few words. `Progressing` and `WorkloadsCurrent` say
+                  more.
+                nullable: true
+                type: string
               workloads:
                 description: What the workloads that use the Secrets and the bundle run.
                 nullable: true
@@ -578,6 +1116,10 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  heldUp:
+                    description: The first of those that is held up, and by what, in a few words.
+                    nullable: true
+                    type: string
                   leafSha256:
                     description: >-
                       The digest of the last leaves that every consumer ran. With one certificate it
@@ -585,9 +1127,7 @@ spec:
                     nullable: true
                     type: string
                   material:
-                    description: >-
-                      What each Secret and bundle last held and when that changed. Pods are compared
-                      with it.
+                    description: "Internal: what each Secret and bundle last held and when that changed. Pods are compared with it."
                     items:
                       description: What one Secret or ConfigMap last held.
                       properties:
@@ -624,10 +1164,22 @@ spec:
                               description: True while something else is in its place, which is not rolled out.
                               nullable: true
                               type: boolean
+                            earlier:
+                              description: >-
+                                Digests of the last leaves before it, which tell an old certificate of ours
+                                from someone else's.
+                              items:
+                                type: string
+                              type: array
                             issuedAt:
                               description: >-
                                 When it was issued, if a pod was running before that and no earlier material is
                                 on record.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            notAfter:
+                              description: When a leaf expires, or a CA of its chain if that is sooner.
                               format: date-time
                               nullable: true
                               type: string
@@ -657,6 +1209,11 @@ spec:
                                 - missing
                                 type: object
                               type: array
+                            replacedNotAfter:
+                              description: When the leaf that it replaced expires.
+                              format: date-time
+                              nullable: true
+                              type: string
                             replacedUrgentAt:
                               description: When the leaf that it replaced has a tenth of its life left.
                               format: date-time
@@ -726,10 +1283,22 @@ spec:
                               description: True while something else is in its place, which is not rolled out.
                               nullable: true
                               type: boolean
+                            earlier:
+                              description: >-
+                                Digests of the last leaves before it, which tell an old certificate of ours
+                                from someone else's.
+                              items:
+                                type: string
+                              type: array
                             issuedAt:
                               description: >-
                                 When it was issued, if a pod was running before that and no earlier material is
                                 on record.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            notAfter:
+                              description: When a leaf expires, or a CA of its chain if that is sooner.
                               format: date-time
                               nullable: true
                               type: string
@@ -759,6 +1328,11 @@ spec:
                                 - missing
                                 type: object
                               type: array
+                            replacedNotAfter:
+                              description: When the leaf that it replaced expires.
+                              format: date-time
+                              nullable: true
+                              type: string
                             replacedUrgentAt:
                               description: When the leaf that it replaced has a tenth of its life left.
                               format: date-time
@@ -805,11 +1379,23 @@ spec:
                       - source
                       type: object
                     type: array
+                  nextWindow:
+                    description: >-
+                      When the next window opens. Present while that is all that the workloads wait
+                      for.
+                    format: date-time
+                    nullable: true
+                    type: string
                   rollouts:
-                    description: The workloads that are rolling, or waiting for their turn.
+                    description: "Internal: the workloads that are rolling, or waiting for their turn."
                     items:
                       description: A workload on its way to new material.
                       properties:
+                        notAfter:
+                          description: When that leaf expires.
+                          format: date-time
+                          nullable: true
+                          type: string
                         refusal:
                           description: Why the API server refused the last restart, eviction or reload.
                           nullable: true
@@ -872,10 +1458,93 @@ spec:
                       - workload
                       type: object
                     type: array
+                  stale:
+                    description: "Internal: the workloads with pods that were seen to serve or trust older material."
+                    items:
+                      description: >-
+                        A workload whose pods were seen to run older material. It outlasts a restart of
+                        the controller.
+                      properties:
+                        pods:
+                          description: >-
+                            A digest for each such pod. Empty while a restart has replaced them, and the
+                            new ones are not probed yet.
+                          items:
+                            type: string
+                          type: array
+                        restart:
+                          description: Present once it is.
+                          nullable: true
+                          properties:
+                            failed:
+                              description: Whether a new pod is stale too, so that there will be no other restart.
+                              type: boolean
+                            material:
+                              description: A digest of the material that it is for.
+                              type: string
+                            pods:
+                              description: A digest for each pod that the workload had before.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - failed
+                          - material
+                          - pods
+                          type: object
+                        restartAt:
+                          description: When the workload is due to be restarted.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        seen:
+                          description: What was seen.
+                          properties:
+                            lacksCa:
+                              description: >-
+                                Whether it may not have the present CAs. If so, `minOverlap` starts over once
+                                it has moved.
+                              type: boolean
+                            message:
+                              description: The pod, what it serves or trusts, and what it should.
+                              type: string
+                            notAfter:
+                              description: >-
+                                When the older certificate that it serves expires. Absent if it serves the
+                                present one.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            source:
+                              description: The Secret that it uses, as `Secret <namespace>/<name>`.
+                              type: string
+                            urgentAt:
+                              description: When that certificate has a tenth of its life left.
+                              format: date-time
+                              nullable: true
+                              type: string
+                          required:
+                          - lacksCa
+                          - message
+                          - source
+                          type: object
+                        since:
+                          description: When the first of them was seen.
+                          format: date-time
+                          type: string
+                        workload:
+                          description: The workload, as `<kind> <namespace>/<name>`.
+                          type: string
+                      required:
+                      - seen
+                      - since
+                      - workload
+                      type: object
+                    type: array
                   stuck:
                     description: |-
                       The workloads that were rolled and did not become ready. They hold up the others in their namespace. Also those
-                      that can't be rolled, and whose certificate is about to expire.
+                      that can't be rolled and whose certificate is about to expire, and those that are stale after a restart.
                     items:
                       type: string
                     type: array

@@ -1,12 +1,15 @@
 //! What the controllers take when they have little to do.
 
+use std::io::{BufRead, BufReader};
 use std::path::Path;
+use std::process::Stdio;
 
+use e2e::cluster::{serving_pair, test_ca};
 use e2e::grid::{self, Hub, NETWORK};
 use e2e::process::memory;
-use e2e::release::{CONTROLLERS, SIGNER, TELEMETRY};
+use e2e::release::{CONTROLLERS, INJECTOR, SIGNER, TELEMETRY};
 use e2e::tools::use_binaries;
-use e2e::{Release, Result, json, throughout, until};
+use e2e::{Cluster, Context, Release, Result, ensure, json, plugin, throughout, until};
 
 use crate::load::{each, fresh, timed};
 use crate::page::Page;
@@ -66,7 +69,7 @@ pub fn idle(page: &mut Page, target: &Path) -> Result<()> {
     let (least, most) = range(
         &CONTROLLERS
             .iter()
-            .chain([&SIGNER])
+            .chain([&INJECTOR, &SIGNER])
             .map(size)
             .collect::<Result<Vec<_>>>()?,
     );
@@ -108,7 +111,7 @@ pub fn idle(page: &mut Page, target: &Path) -> Result<()> {
     Ok(())
 }
 
-pub fn among_secrets(page: &mut Page) -> Result<()> {
+pub fn among_secrets(page: &mut Page, target: &Path) -> Result<()> {
     let c = fresh()?;
     let mut site = grid::controllers(&c, json!({}))?;
     let ready = |name: &str| {
@@ -118,10 +121,12 @@ pub fn among_secrets(page: &mut Page) -> Result<()> {
     };
     ready("before")?;
     let before = settled(&mut site, "VmHWM")?;
+    let pair = serving_pair(&test_ca()?)?;
+    let data = json!({"tls.crt": pair.chain().to_pem(), "tls.key": pair.key().to_pem(), "data": "x".repeat(9000)});
     each(30_000, |n| {
         c.create(
             &format!("Secret default/other-{n}"),
-            json!({"stringData": {"data": "x".repeat(10_000)}}),
+            json!({"stringData": data}),
         )
         .map(drop)
     })?;
@@ -145,6 +150,73 @@ pub fn among_secrets(page: &mut Page) -> Result<()> {
         "under 5 MiB more in any controller, at start too",
         measured,
         running.max(starting) < 5.0,
+    );
+    use_binaries(target.join("release"));
+    let (peak, seconds) = timed(|| scan(&c))?;
+    use_binaries(target.join("image"));
+    page.row(
+        "`kubectl gridtls scan` of those 30,000",
+        "50 MiB",
+        format!("{seconds:.0} s, {peak:.0} MiB at peak"),
+        peak < 50.0,
+    );
+    Ok(())
+}
+
+/// The plugin's peak. Its table is whole before its first line is printed, and the rest doesn't fit in the pipe.
+fn scan(c: &Cluster) -> Result<f64> {
+    let mut child = plugin::command(c, "scan -A")?
+        .stdout(Stdio::piped())
+        .spawn()?;
+    let mut lines = BufReader::new(child.stdout.take().context("no output")?).lines();
+    lines.next();
+    let peak = memory(child.id(), "VmHWM")?;
+    ensure!(
+        lines.count() >= 30_000 && child.wait()?.success(),
+        "it did not list them all"
+    );
+    Ok(peak)
+}
+
+/// Each CRD has 100 kB of schema, and as much again in kubectl's annotation. One in ten is a target.
+pub fn injector_among_crds(page: &mut Page) -> Result<()> {
+    let c = fresh()?;
+    let field = json!({"type": "string", "description": "x".repeat(1000)});
+    let fields: serde_json::Map<_, _> =
+        (0..100).map(|n| (format!("f{n}"), field.clone())).collect();
+    let schema = json!({"openAPIV3Schema": {"type": "object", "properties": fields}});
+    each(300, |n| {
+        let mut crd = json!({
+            "metadata": {"annotations": {"kubectl.kubernetes.io/last-applied-configuration": schema.to_string()}},
+            "spec": {
+                "group": format!("g{n}.example.com"),
+                "scope": "Cluster",
+                "names": {"kind": "Widget", "plural": "widgets"},
+                "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+            },
+        });
+        if n % 10 == 0 {
+            crd["metadata"]["annotations"]["gridtls.dev/inject-ca-from"] = "default/webhook".into();
+            let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"url": "https://127.0.0.1:1"}});
+            crd["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});
+        }
+        c.create(
+            &format!("CustomResourceDefinition widgets.g{n}.example.com"),
+            crd,
+        )
+        .map(drop)
+    })?;
+    let mut site = grid::controllers(&c, json!({"caInjector": {"enabled": true}}))?;
+    let id = "TelemetryTLS default/webhook";
+    c.apply(id, json!({"spec": {"certificates": [{"name": "a"}]}}))?;
+    c.reads(id, "CaInjected", "CaInjected")?;
+    throughout(10, || Ok(()))?;
+    let idle = memory(site.pids()?[INJECTOR], "VmRSS")?;
+    page.row(
+        "The injector, idle beside 300 large CRDs",
+        "10 MiB",
+        format!("{idle:.1} MiB"),
+        idle <= 10.0,
     );
     Ok(())
 }

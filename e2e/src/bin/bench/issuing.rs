@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use e2e::cert_manager::{CertManager, ca_issuer};
 use e2e::cluster::{serving_pair, test_ca};
-use e2e::{Cluster, Object, Result, grid, json, ms, throughout};
+use e2e::{Cluster, Context, Object, Result, Value, grid, json, ms, throughout};
 
 use crate::load::{cpu, each, fresh, p99, pids, timed, total, writes};
 use crate::page::{Page, Run};
@@ -63,15 +63,98 @@ fn ours(
         pids(&mut site)?,
     );
     let run = measure(&name, &c, &pids, "TelemetryTLS", objects, |n| {
-        let certificates: Vec<_> = (0..leaves)
-            .map(|m| json!({"name": format!("c{m}"), "service": {"name": format!("s{n}-{m}"), "port": 4317}}))
-            .collect();
-        c.create(
-            &format!("TelemetryTLS default/o{n}"),
-            json!({"spec": {"certificates": certificates}}),
-        )
+        create(&c, n, leaves, json!({}))
     })?;
     then(&c, &pids).map(|()| run)
+}
+
+fn create(c: &Cluster, n: usize, leaves: usize, issuer: Value) -> Result<Object> {
+    let entry = |m| json!({"name": format!("c{m}"), "service": {"name": format!("s{n}-{m}"), "port": 4317}});
+    let spec = json!({"certificates": Vec::from_iter((0..leaves).map(entry)), "issuer": issuer});
+    c.create(&format!("TelemetryTLS default/o{n}"), json!({"spec": spec}))
+}
+
+/// The hub shares the site's control plane and its cores.
+pub fn from_the_hub(page: &mut Page) -> Result<()> {
+    let (mut from_hub, mut built_in) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        built_in.push(ours(100, 10, |_, _| Ok(()))?);
+        let c = fresh()?;
+        let hub = grid::Hub::install(&c, json!({"workloadCertificates": {"enabled": true}}))?;
+        hub.admit("east", json!({}), &c)?;
+        let mut site = grid::site(&c, "east", &hub.url())?;
+        c.patch(
+            "Namespace default",
+            json!({"metadata": {"labels": {"issuer.gridtls.dev/grid": "true"}}}),
+        )?;
+        c.when("Secret grid-system/grid-workloads-trust", |_| true)?;
+        let make = |n| create(&c, n, 10, json!({"grid": {}}));
+        from_hub.push(measure(
+            "gridtls, from the hub",
+            &c,
+            &pids(&mut site)?,
+            "TelemetryTLS",
+            100,
+            make,
+        )?);
+    }
+    let (from_hub, built_in) = median(from_hub)
+        .zip(median(built_in))
+        .context("nothing was measured")?;
+    let ratio = from_hub.seconds / built_in.seconds;
+    page.row(
+        "1,000 certificates from the hub until ready, as 100 objects of 10",
+        "twice the time of built-in ones",
+        format!(
+            "{:.1} s, {ratio:.1} times that of built-in ones",
+            from_hub.seconds
+        ),
+        ratio <= 2.0,
+    );
+    Ok(())
+}
+
+fn on_a_shared_ca() -> Result<Run> {
+    let c = fresh()?;
+    let mut site = grid::controllers(&c, json!({}))?;
+    c.namespace("pki", &[])?;
+    c.apply(
+        "TelemetryTLS pki/ca",
+        json!({"spec": {"sharedWith": {"namespaceSelector": {}}}}),
+    )?;
+    c.ready("TelemetryTLS pki/ca")?;
+    let name = "gridtls, 1000 objects on a shared CA";
+    // The owner is ready too.
+    measure(name, &c, &pids(&mut site)?, "TelemetryTLS", 1001, |n| {
+        if n == 1000 {
+            return Ok(Object::default());
+        }
+        let certificates =
+            json!([{"name": "c", "service": {"name": format!("s{n}"), "port": 4317}}]);
+        let spec = json!({"certificates": certificates, "issuer": {"shared": {"namespace": "pki", "name": "ca"}}});
+        c.create(&format!("TelemetryTLS default/o{n}"), json!({"spec": spec}))
+    })
+}
+
+/// cert-manager's own shape: one CA, and an object for each certificate.
+pub fn shared_ca(page: &mut Page) -> Result<()> {
+    let (mut shared, mut tuned) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        shared.push(on_a_shared_ca()?);
+        tuned.extend(theirs("cert-manager, tuned", TUNED)?);
+    }
+    let shared = median(shared).context("nothing was measured")?;
+    let speed = median(tuned).map(|tuned| tuned.seconds / shared.seconds);
+    let compared = speed.map_or("cert-manager was skipped".into(), |it| {
+        format!("{it:.1} times as fast as tuned cert-manager")
+    });
+    page.row(
+        "1,000 objects on one shared CA until ready",
+        "3 times as fast as tuned cert-manager",
+        format!("{:.1} s, {compared}", shared.seconds),
+        speed.is_some_and(|speed| speed >= 3.0),
+    );
+    Ok(())
 }
 
 fn theirs(name: &str, flags: &str) -> Result<Option<Run>> {
@@ -152,20 +235,23 @@ pub fn beside_cert_manager(page: &mut Page) -> Result<()> {
     else {
         anyhow::bail!("nothing was measured")
     };
-    for (run, shape) in [
-        (&grouped, "100 objects of 10"),
-        (&single, "1,000 objects of 1"),
+    for (run, shape, target) in [
+        (&grouped, "100 objects of 10", 10.0),
+        (&single, "1,000 objects of 1", 3.0),
     ] {
         let Some(tuned) = &tuned else { break };
         let (speed, share) = (tuned.seconds / run.seconds, run.peak / tuned.peak);
         page.row(
             &format!("1,000 certificates until ready, as {shape}"),
-            "3 times as fast as tuned cert-manager",
-            format!("{:.1} s, {speed:.1} times as fast", run.seconds),
-            speed >= 3.0,
+            &format!("{target} times as fast"),
+            format!(
+                "{:.1} s, {speed:.1} times as fast as tuned cert-manager",
+                run.seconds
+            ),
+            speed >= target,
         );
         let measured = format!(
-            "{:.1} MiB, {:.0}% of cert-manager's",
+            "{:.1} MiB, {:.0}% of cert-manager's controller",
             run.peak,
             share * 100.0
         );
@@ -187,7 +273,7 @@ pub fn beside_cert_manager(page: &mut Page) -> Result<()> {
 fn at_scale(page: &mut Page, small: &Run, large: &Run) {
     let (time, memory) = (large.seconds / small.seconds, large.added / small.added);
     let measured = format!(
-        "{:.0} s, {time:.1} times; {:.0} MiB added, {memory:.1} times",
+        "{:.0} s and {:.0} MiB added: {time:.1} and {memory:.1} times those of 1,000",
         large.seconds, large.added
     );
     page.row(

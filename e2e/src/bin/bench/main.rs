@@ -11,6 +11,7 @@ mod load;
 mod namespaces;
 mod page;
 mod signer;
+mod verifying;
 
 use std::path::PathBuf;
 
@@ -22,7 +23,8 @@ struct Options {
     /// Cargo's target folder, with `release`, `image` and `images` in it
     target: PathBuf,
 
-    /// Run only these, and print their rows without writing the page: idle, issuing, namespaces, secrets, signer
+    /// Run only these, and print their rows without writing the page: grid, idle, injector, issuing, namespaces, secrets, shared,
+    /// signer, stalled, verifying
     parts: Vec<String>,
 }
 
@@ -42,14 +44,29 @@ fn main() -> Result<()> {
     if runs("issuing") {
         issuing::beside_cert_manager(&mut page)?;
     }
+    if runs("shared") {
+        issuing::shared_ca(&mut page)?;
+    }
+    if runs("injector") {
+        footprint::injector_among_crds(&mut page)?;
+    }
     if runs("namespaces") {
         namespaces::healing(&mut page)?;
     }
     if runs("secrets") {
-        footprint::among_secrets(&mut page)?;
+        footprint::among_secrets(&mut page, &target)?;
     }
     if runs("signer") {
         signer::five_thousand_sites(&mut page)?;
+    }
+    if runs("stalled") {
+        signer::stalled_requests(&mut page)?;
+    }
+    if runs("grid") {
+        issuing::from_the_hub(&mut page)?;
+    }
+    if runs("verifying") {
+        verifying::thousand_pods(&mut page)?;
     }
     if parts.is_empty() {
         page.write()

@@ -30,22 +30,17 @@ pub struct Page {
 }
 
 impl Page {
+    /// Only the terminal gets the target.
     pub fn row(&mut self, measure: &str, target: &str, measured: String, is_met: bool) {
-        let row = format!(
-            "| {measure} | {target} | {measured} | {} |\n",
-            if is_met { "yes" } else { "**no**" }
-        );
-        print!("{row}");
-        self.rows += &row;
+        let verdict = if is_met { "met" } else { "MISSED" };
+        println!("{measure}: {measured} ({verdict}: {target})");
+        self.rows += &format!("| {measure} | {measured} |\n");
     }
 
     /// Replaces what stands between the page's two marks.
     pub fn write(&self) -> Result<()> {
         let floor = self.runs.first().context("nothing was issued")?.seconds;
-        let mut text = format!(
-            "\n| Measure | Target | Measured | Met |\n|---|---|---|---|\n{}\n",
-            self.rows
-        );
+        let mut text = format!("\n| Measure | Measured |\n|---|---|\n{}\n", self.rows);
         text += "![Seconds until 1,000 certificates are ready](performance.svg)\n\n";
         text += "| 1,000 certificates | Seconds (range) | Times the floor | Writes for each | Control plane's CPU for each | Own CPU for each | Peak memory |\n|---|---|---|---|---|---|---|\n";
         for Run {

@@ -1,8 +1,11 @@
-//! A large grid enrolls and renews at once.
+//! A large grid enrolls, renews and checks trust.
+
+use std::io::Write;
+use std::time::{Duration, Instant};
 
 use e2e::grid::Hub;
 use e2e::https::{Answer, Client, new_key};
-use e2e::{Result, json};
+use e2e::{Result, ensure, json};
 use pki::KeyPair;
 
 use crate::load::{each, fresh, p99, pids, timed, total};
@@ -36,13 +39,10 @@ pub fn five_thousand_sites(page: &mut Page) -> Result<()> {
         Ok(c.get(&format!("Secret grid-hub/grid-invite-s{n}"))?
             .data("token"))
     })?;
-    let client = Client {
-        port: hub.signer_port,
-        trust: hub.bundle()?,
-    };
+    let client = hub.client()?;
     let (identities, enrolling) = all(|n| client.enroll(&tokens[n], &new_key()?))?;
     c.rests(0)?;
-    let (_, renewing) = all(|n| client.renew(&identities[n], &new_key()?))?;
+    let (identities, renewing) = all(|n| client.renew(&identities[n], &new_key()?))?;
     let measured = format!(
         "no error; enroll {enrolling}; renew {renewing}; {:.0} MiB at peak",
         total(&pids(&mut hub)?, "VmHWM")?
@@ -52,6 +52,90 @@ pub fn five_thousand_sites(page: &mut Page) -> Result<()> {
         "5,000 sites enroll and renew with no error",
         measured,
         true,
+    );
+    revocation(page, &mut hub, &client, &identities)
+}
+
+/// Each site checks trust every 30 seconds. One is revoked halfway through the second round.
+fn revocation(
+    page: &mut Page,
+    hub: &mut Hub<'_>,
+    client: &Client,
+    identities: &[KeyPair],
+) -> Result<()> {
+    let c = hub.cluster;
+    let held = client.trust.sha256();
+    let crl = pki::sha256_hex(c.get(e2e::grid::SIGNER_CA)?.data("ca.crl"));
+    let check = |site: &KeyPair| {
+        let body = json!({"heldSha256": held, "leafSha256": site.leaf().fingerprint(), "crlSha256": crl, "workloadCrlSha256": ""});
+        client.post("trust", "", Some(site), &body.to_string())
+    };
+    // A site's first report is a write.
+    each(SITES, |n| check(&identities[n]))?;
+    c.rests(0)?;
+    let started = Instant::now();
+    let revoked_at = Duration::from_secs(45);
+    let learned = each(SITES * 3, |n| {
+        let due = Duration::from_secs(30).mul_f64(n as f64 / SITES as f64);
+        std::thread::sleep(due.saturating_sub(started.elapsed()));
+        if n == SITES * 3 / 2 {
+            c.patch(
+                "SiteEnrollment grid-hub/s0",
+                json!({"spec": {"state": "Revoked"}}),
+            )?;
+        }
+        let (status, answer) = check(&identities[n % SITES])?;
+        ensure!(status == 200 || status == 403, "{status}");
+        Ok(answer["crl"]
+            .is_string()
+            .then(|| (started.elapsed(), n % SITES)))
+    })?;
+    let mut learned: Vec<_> = learned.into_iter().flatten().collect();
+    learned.sort();
+    let mut sites = std::collections::HashSet::new();
+    learned.retain(|(_, site)| sites.insert(*site));
+    ensure!(
+        sites.len() == SITES - 1,
+        "only {} sites got the CRL",
+        sites.len()
+    );
+    let seconds = learned[SITES - 2]
+        .0
+        .saturating_sub(revoked_at)
+        .as_secs_f64();
+    let peak = total(&pids(hub)?, "VmHWM")?;
+    page.row(
+        "A revocation until 5,000 sites have it, each checking every 30 s",
+        "a minute, in 64 MiB",
+        format!("{seconds:.0} s; {peak:.0} MiB at peak"),
+        seconds <= 60.0 && peak < 64.0,
+    );
+    Ok(())
+}
+
+/// Each sends its header and nearly all of its body.
+pub fn stalled_requests(page: &mut Page) -> Result<()> {
+    let c = fresh()?;
+    let mut hub = Hub::install(&c, json!({}))?;
+    let client = hub.client()?;
+    let pids = pids(&mut hub)?;
+    hub.enroll("east", json!({}))?;
+    let before = total(&pids, "VmRSS")?;
+    let head = "POST /v1alpha1/enrollments HTTP/1.1\r\nHost: hub\r\nContent-Length: 32000\r\n\r\n";
+    let request = format!("{head}{}", "x".repeat(31_000));
+    let open = each(1000, |_| {
+        let mut stream = client.connect(None)?;
+        stream.write_all(request.as_bytes())?;
+        Ok(stream)
+    })?;
+    std::thread::sleep(Duration::from_secs(30));
+    drop(open);
+    let (peak, after) = (total(&pids, "VmHWM")?, total(&pids, "VmRSS")?);
+    page.row(
+        "The signer before, during and 30 s after 1,000 stalled requests",
+        "its memory comes back",
+        format!("{before:.0}, {peak:.0} and {after:.0} MiB"),
+        after - before < 8.0,
     );
     Ok(())
 }

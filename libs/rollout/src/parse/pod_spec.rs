@@ -1,4 +1,4 @@
-//! The Secrets and ConfigMaps that a pod's spec takes in.
+//! The Secrets and ConfigMaps that a pod's spec takes in, and its ports.
 
 use serde::Deserialize;
 
@@ -45,6 +45,21 @@ impl PodSpec {
         uses.dedup();
         uses
     }
+
+    /// The ports that a Service's `targetPort` can name: those of its containers, and then of its sidecars.
+    pub fn named_ports(&self) -> Vec<(String, u16)> {
+        let sidecars = self
+            .init_containers
+            .iter()
+            .filter(|container| container.restart_policy == "Always");
+        self.containers
+            .iter()
+            .chain(sidecars)
+            .flat_map(|container| &container.ports)
+            .filter(|port| !port.name.is_empty() && matches!(&*port.protocol, "" | "TCP"))
+            .map(|port| (port.name.clone(), port.container_port))
+            .collect()
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -69,6 +84,16 @@ struct Container {
     volume_mounts: Vec<Mount>,
     env_from: Vec<Sources>,
     env: Vec<Variable>,
+    ports: Vec<Port>,
+    restart_policy: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Port {
+    name: String,
+    container_port: u16,
+    protocol: String,
 }
 
 #[derive(Default, Deserialize)]

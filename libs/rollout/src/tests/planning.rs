@@ -286,3 +286,65 @@ fn what_cannot_be_rolled_is_named_at_once_and_is_stuck_once_its_certificate_is_a
         "Evict w"
     );
 }
+
+#[test]
+fn a_pod_that_reads_only_the_truststore_holds_the_stage() {
+    let with_truststore = |bundle: &str| {
+        let other = OtherKey {
+            digest: bundle.repeat(16),
+            holds_leaf: false,
+        };
+        Source {
+            keys: ["truststore.p12".into()].into(),
+            other_keys: [("truststore.p12".into(), other)].into(),
+            ..secret("1", bundle)
+        }
+    };
+    let consumers = [deployment("java", |pod| {
+        pod.uses[0].key = Some("truststore.p12".into())
+    })];
+    let existing = WorkloadsStatus {
+        material: record(&[], &[with_truststore("a")], &consumers, at(0)),
+        ..WorkloadsStatus::default()
+    };
+    let plan = planned(
+        Policy::Restart,
+        &with_truststore("b"),
+        &consumers,
+        Some(&existing),
+        200,
+    );
+    assert_eq!(
+        (operations(&plan).as_str(), plan.status.bundle_sha256),
+        ("Restart java", None)
+    );
+}
+
+#[test]
+fn a_pod_that_is_seen_late_is_stale_although_its_bundle_had_no_record() {
+    let bundle = |n: i32| Source {
+        name: Name::new("ConfigMap", &n.to_string(), "ca"),
+        leaf: ContentState::Unused,
+        material_changed_at: Some(at(100)),
+        ..secret("1", "b")
+    };
+    let bundles: Vec<_> = (0..9).map(bundle).collect();
+    assert_eq!(record(&[], &bundles, &[], at(150)), []);
+
+    let consumers = [deployment("late", |pod| {
+        pod.uses[0].source = bundle(3).name
+    })];
+    let existing = WorkloadsStatus {
+        material: record(&[], &bundles, &consumers, at(200)),
+        ..WorkloadsStatus::default()
+    };
+    assert_eq!(existing.material.len(), 1);
+    let plan = planned(
+        Policy::Restart,
+        &bundle(3),
+        &consumers,
+        Some(&existing),
+        200,
+    );
+    assert_eq!(operations(&plan), "Restart late");
+}

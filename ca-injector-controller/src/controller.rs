@@ -1,0 +1,142 @@
+//! The `Controller` of TelemetryTLS: its triggers, `reconcile` and `error_policy`.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::runtime::controller::{Action, Config};
+use kube::runtime::reflector::ObjectRef;
+use operator::{
+    Error, Manager, NoFlags, ObjectCache, Reflector, Retries, Watch, any_ref, requeue_at,
+};
+use shared_api::ConditionType::{CaInjected, Issued};
+use shared_api::telemetry::TelemetryTLS;
+use shared_api::{Component, EnabledControllers};
+
+use crate::decide::{self, Desired};
+use crate::kinds::{Aggregated, Definition, Mutating, Validating};
+use crate::targets::{Outcome, Targets};
+
+const CONCURRENCY: u16 = 4;
+
+struct Context {
+    manager: Manager,
+    objects: Reflector<TelemetryTLS>,
+    enabled: Reflector<ConfigMap>,
+    bundles: ObjectCache<ConfigMap>,
+    validating: Targets<Validating>,
+    mutating: Targets<Mutating>,
+    definitions: Targets<Definition>,
+    aggregated: Targets<Aggregated>,
+    retries: Retries<TelemetryTLS>,
+}
+
+/// Runs for as long as this replica leads.
+pub async fn run(manager: Manager, _: NoFlags) -> anyhow::Result<()> {
+    let objects = Reflector::start_with(Watch::all(&manager), trim).await;
+    let ctx = Arc::new(Context {
+        enabled: Reflector::start(
+            Watch::own_namespace(&manager).named(EnabledControllers::CONFIG_MAP),
+        )
+        .await,
+        bundles: ObjectCache::start(Watch::all(&manager)).await,
+        validating: Targets::start(&manager, &objects).await,
+        mutating: Targets::start(&manager, &objects).await,
+        definitions: Targets::start(&manager, &objects).await,
+        aggregated: Targets::start(&manager, &objects).await,
+        retries: Retries::new(&manager, "TelemetryTLS"),
+        objects,
+        manager: manager.clone(),
+    });
+    ctx.objects
+        .controller(|_| true)
+        // A target that names it, or its bundle ConfigMap.
+        .reconcile_on(manager.triggers().subscribe())
+        .reconcile_all_on(ctx.enabled.any_change())
+        .reconcile_all_on(manager.forbidden_changes())
+        .with_config(Config::default().concurrency(CONCURRENCY))
+        .run(reconcile, error_policy, ctx.clone())
+        .for_each(async |result| {
+            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
+                forget(&ctx, deleted);
+            }
+        })
+        .await;
+    Ok(())
+}
+
+async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Action, Error> {
+    let _timer = ctx.retries.throttle_and_time(&object).await;
+    let bundles = ctx.bundles.reader(&any_ref(&*object));
+    // While a watch is forbidden there may be targets that we don't know of, so no stage is told that all is well.
+    if !object.is_managed() || ctx.manager.is_forbidden(object.namespace_name()) {
+        return Ok(Action::await_change());
+    }
+    let mut outcome = Outcome::default();
+    if has_targets(&ctx, &ObjectRef::from_obj(&*object)) {
+        let namespace = object.namespace_name();
+        let bundle = bundles
+            .get(namespace, &object.bundle_name(namespace))
+            .await?;
+        let desired = Desired::new(&object, bundle.as_deref());
+        ctx.validating.keep(&object, &desired, &mut outcome).await;
+        ctx.mutating.keep(&object, &desired, &mut outcome).await;
+        ctx.definitions.keep(&object, &desired, &mut outcome).await;
+        ctx.aggregated.keep(&object, &desired, &mut outcome).await;
+    }
+
+    let patch = decide::status(
+        &object,
+        &outcome.targets,
+        &outcome.failures,
+        Timestamp::now(),
+    );
+    let enabled =
+        EnabledControllers::read(ctx.enabled.get(EnabledControllers::CONFIG_MAP).as_deref());
+    let patches = |latest: &_| {
+        patch.to_patches(
+            Component::CaInjector,
+            &enabled,
+            latest,
+            object.metadata.generation,
+        )
+    };
+    ctx.objects.apply_status(&object, patches).await?;
+    Ok(requeue_at(outcome.retry_at))
+}
+
+fn error_policy(object: Arc<TelemetryTLS>, error: &Error, ctx: Arc<Context>) -> Action {
+    ctx.retries.backoff(&object, error, object.expiry())
+}
+
+fn has_targets(ctx: &Context, object: &ObjectRef<TelemetryTLS>) -> bool {
+    !(ctx.validating.naming(object).is_empty()
+        && ctx.mutating.naming(object).is_empty()
+        && ctx.definitions.naming(object).is_empty()
+        && ctx.aggregated.naming(object).is_empty())
+}
+
+fn forget(ctx: &Context, deleted: ObjectRef<TelemetryTLS>) {
+    let objects = &ctx.objects.store;
+    ctx.validating.warn(&deleted, objects);
+    ctx.mutating.warn(&deleted, objects);
+    ctx.definitions.warn(&deleted, objects);
+    ctx.aggregated.warn(&deleted, objects);
+    ctx.bundles.forget(&deleted.erase().into());
+}
+
+/// Drops the bulk of the spec, and of what the other controllers report.
+fn trim(mut object: TelemetryTLS) -> Option<TelemetryTLS> {
+    object.spec.certificates.clear();
+    object.spec.shared_with = None;
+    if let Some(status) = &mut object.status {
+        status
+            .conditions
+            .retain(|it| it.type_ == CaInjected.as_str() || it.type_ == Issued.as_str());
+        status.certificates.clear();
+        status.workloads = None;
+        status.verification = None;
+    }
+    Some(object)
+}

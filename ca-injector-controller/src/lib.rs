@@ -1,0 +1,8 @@
+//! Keeps `caBundle` on the webhook configurations, CRDs and APIServices that name a TelemetryTLS. It can read no Secret.
+
+mod controller;
+mod decide;
+mod kinds;
+mod targets;
+
+pub use controller::run;

@@ -1,0 +1,240 @@
+//! A Certificate's spec, as an entry of a TelemetryTLS.
+
+use anyhow::{Result, ensure};
+use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use shared_api::{GoDuration, names};
+
+/// cert-manager's default.
+const DEFAULT_DURATION: SignedDuration = SignedDuration::from_hours(90 * 24);
+/// These have the same name and meaning on an entry.
+const SAME: [&str; 5] = [
+    "commonName",
+    "dnsNames",
+    "ipAddresses",
+    "uris",
+    "secretTemplate",
+];
+/// These only say how cert-manager goes about its work.
+const WITHOUT_EFFECT: [&str; 2] = ["revisionHistoryLimit", "encodeUsagesInRequest"];
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    pub secret_name: String,
+    pub issuer_ref: IssuerRef,
+    duration: Option<GoDuration>,
+    renew_before: Option<GoDuration>,
+    renew_before_percentage: Option<u8>,
+    #[serde(rename = "isCA")]
+    is_ca: bool,
+    usages: Vec<String>,
+    private_key: PrivateKey,
+    subject: Map<String, Value>,
+    keystores: std::collections::BTreeMap<String, Keystore>,
+    additional_output_formats: Vec<OutputFormat>,
+    #[serde(flatten)]
+    others: Map<String, Value>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct IssuerRef {
+    pub name: String,
+    pub kind: String,
+    pub group: String,
+}
+
+impl Default for IssuerRef {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            kind: "Issuer".into(),
+            group: "cert-manager.io".into(),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PrivateKey {
+    algorithm: Option<String>,
+    size: Option<u32>,
+    encoding: Option<String>,
+    rotation_policy: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Keystore {
+    create: bool,
+    password_secret_ref: Option<Value>,
+    profile: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct OutputFormat {
+    #[serde(rename = "type")]
+    type_: String,
+}
+
+impl Spec {
+    /// The lifetime, and the age at renewal if the Certificate gives one.
+    pub fn schedule(&self) -> (SignedDuration, Option<SignedDuration>) {
+        let validity = self.duration.map_or(DEFAULT_DURATION, GoDuration::get);
+        let share = self
+            .renew_before_percentage
+            .map(|percent| validity / 100 * i32::from(percent));
+        let before = self.renew_before.map(GoDuration::get).or(share);
+        (
+            validity,
+            before
+                .filter(|it| it.is_positive() && *it < validity)
+                .map(|it| validity - it),
+        )
+    }
+
+    /// The entry, and the fields that it leaves out.
+    pub fn to_entry(&self, certificate: &str) -> Result<(Value, Vec<String>)> {
+        ensure!(
+            !self.is_ca,
+            "Certificate {certificate} is a CA. Adopt the Certificates that it signs."
+        );
+        ensure!(
+            names::is_object_name(&self.secret_name),
+            "the secretName of Certificate {certificate} is not the name of a Secret"
+        );
+        let mut entry = Map::new();
+        let mut lost = Vec::new();
+        let name = names::derived(&certificate.replace('.', "-"), "", names::MAX_LABEL);
+        entry.insert("name".into(), name.into());
+        entry.insert("secretName".into(), self.secret_name.as_str().into());
+        for (field, value) in &self.others {
+            if SAME.contains(&field.as_str()) {
+                entry.insert(field.clone(), value.clone());
+            } else if !WITHOUT_EFFECT.contains(&field.as_str()) {
+                lost.push(field.clone());
+            }
+        }
+        for (field, value) in &self.subject {
+            if field == "organizations" {
+                entry.insert(field.clone(), value.clone());
+            } else {
+                lost.push(format!("subject.{field}"));
+            }
+        }
+        let mut usages = std::collections::BTreeSet::new();
+        for usage in &self.usages {
+            match usage.as_str() {
+                "server auth" => usages.extend(["Server"]),
+                "client auth" => usages.extend(["Client"]),
+                "digital signature" | "signing" | "key encipherment" => {}
+                other => lost.push(format!("the usage {other:?}")),
+            }
+        }
+        if !usages.is_empty() {
+            entry.insert("usages".into(), json!(usages));
+        }
+        entry.extend(
+            self.private_key
+                .key_algorithm(&mut lost)
+                .map(|it| ("keyAlgorithm".into(), it.into())),
+        );
+        let formats = self.formats(&mut lost);
+        if !formats.is_empty() {
+            entry.insert("formats".into(), formats.into());
+        }
+        Ok((entry.into(), lost))
+    }
+
+    fn formats(&self, lost: &mut Vec<String>) -> Map<String, Value> {
+        let mut formats = Map::new();
+        for format in &self.additional_output_formats {
+            if format.type_ == "CombinedPEM" {
+                formats.insert("combinedPem".into(), true.into());
+            } else {
+                lost.push(format!("the output format {}", format.type_));
+            }
+        }
+        for (kind, keystore) in self.keystores.iter().filter(|(_, it)| it.create) {
+            match (kind.as_str(), &keystore.password_secret_ref) {
+                ("pkcs12", Some(password)) => {
+                    formats.insert("pkcs12".into(), json!({"passwordSecretRef": password}));
+                    lost.extend(
+                        keystore
+                            .profile
+                            .as_ref()
+                            .map(|_| "keystores.pkcs12.profile".into()),
+                    );
+                }
+                ("pkcs12", None) => lost.push("keystores.pkcs12.password".into()),
+                _ => lost.push(format!("keystores.{kind}")),
+            }
+        }
+        formats
+    }
+}
+
+impl PrivateKey {
+    fn key_algorithm(&self, lost: &mut Vec<String>) -> Option<String> {
+        if self.encoding.as_deref() == Some("PKCS1") {
+            lost.push("privateKey.encoding (keys are PKCS#8)".into());
+        }
+        if self.rotation_policy.as_deref() == Some("Never") {
+            lost.push("privateKey.rotationPolicy (each certificate has a new key)".into());
+        }
+        match (self.algorithm.as_deref().unwrap_or("RSA"), self.size) {
+            ("RSA", None) => Some("RSA2048".into()),
+            ("RSA", Some(bits @ (2048 | 3072 | 4096))) => Some(format!("RSA{bits}")),
+            ("ECDSA", None | Some(256)) => Some("P256".into()),
+            ("ECDSA", Some(384)) => Some("P384".into()),
+            _ => {
+                lost.push("privateKey.algorithm at that size (the key will be P-256)".into());
+                None
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_field_is_carried_over_or_named() {
+        let spec = Spec::deserialize(json!({
+            "secretName": "web", "issuerRef": {"name": "ca"}, "dnsNames": ["a"], "duration": "100h", "renewBeforePercentage": 25,
+            "usages": ["client auth", "digital signature", "code signing"], "emailAddresses": ["a@b"], "newField": 1,
+            "subject": {"organizations": ["o"], "countries": ["NL"]}, "revisionHistoryLimit": 1,
+            "privateKey": {"algorithm": "ECDSA", "size": 384, "rotationPolicy": "Never"},
+            "keystores": {"jks": {"create": true}, "pkcs12": {"create": true, "passwordSecretRef": {"name": "p", "key": "k"}}},
+            "additionalOutputFormats": [{"type": "CombinedPEM"}, {"type": "DER"}],
+        }))
+        .unwrap();
+        let (entry, lost) = spec.to_entry("web.shop").unwrap();
+        let formats = json!({"combinedPem": true, "pkcs12": {"passwordSecretRef": {"name": "p", "key": "k"}}});
+        assert_eq!(
+            entry,
+            json!({"name": "web-shop", "secretName": "web", "dnsNames": ["a"], "organizations": ["o"], "usages": ["Client"], "keyAlgorithm": "P384", "formats": formats})
+        );
+        shared_api::telemetry::CertificateEntry::deserialize(entry).unwrap();
+        let named = [
+            "emailAddresses",
+            "newField",
+            "subject.countries",
+            "code signing",
+            "rotationPolicy",
+            "DER",
+            "jks",
+        ];
+        assert_eq!(lost.len(), named.len());
+        assert!(
+            lost.iter()
+                .zip(named)
+                .all(|(lost, name)| lost.contains(name)),
+            "{lost:?}"
+        );
+        assert_eq!(spec.schedule().1, Some(SignedDuration::from_hours(75)));
+    }
+}

@@ -1,0 +1,315 @@
+//! The connection to the API server, and its errors as one line each.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use kube::api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams, PostParams};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::core::{ListMeta, Request};
+use kube::{Client, Config, Resource};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use shared_api::names;
+
+/// A page of Secrets or pods must fit in memory.
+const PAGE: u32 = 100;
+pub const POLL: Duration = Duration::from_millis(500);
+/// How long a controller that runs may take to react.
+const REACTION: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+#[group(id = "cluster")]
+pub struct Options {
+    /// The namespace. The default is the context's
+    #[arg(short, long, global = true)]
+    namespace: Option<String>,
+
+    /// List what is in every namespace
+    #[arg(short = 'A', long, global = true)]
+    all_namespaces: bool,
+
+    /// The kubeconfig context
+    #[arg(long, global = true)]
+    context: Option<String>,
+
+    /// The kubeconfig file. The default is $KUBECONFIG, or else ~/.kube/config
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+}
+
+pub struct Cluster {
+    client: Client,
+    server: String,
+    pub namespace: String,
+    pub is_all_namespaces: bool,
+}
+
+/// A refusal by the API server.
+#[derive(Debug)]
+pub struct Refusal {
+    pub code: u16,
+    message: String,
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+/// The HTTP status of the API server's refusal, if the error is one.
+pub fn code(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref::<Refusal>().map(|refusal| refusal.code)
+}
+
+pub fn kind<K: Resource<DynamicType = ()>>() -> ApiResource {
+    ApiResource::erase::<K>(&())
+}
+
+#[derive(Deserialize)]
+struct Page<T> {
+    metadata: ListMeta,
+    items: Vec<T>,
+}
+
+impl Cluster {
+    pub async fn connect(options: Options) -> Result<Self> {
+        let chosen = KubeConfigOptions {
+            context: options.context,
+            ..KubeConfigOptions::default()
+        };
+        let file = match &options.kubeconfig {
+            Some(path) => Kubeconfig::read_from(path),
+            None => Kubeconfig::read(),
+        };
+        let config = match file {
+            Ok(file) => Config::from_custom_kubeconfig(file, &chosen).await,
+            Err(error) if options.kubeconfig.is_some() || chosen.context.is_some() => Err(error),
+            Err(error) => Config::incluster().map_err(|_| error),
+        };
+        // The causes of a parser's error may quote the file, which holds keys.
+        let mut config = config.map_err(|error| {
+            let error = error.to_string();
+            anyhow!(
+                "the kubeconfig can't be used: {}",
+                error.lines().next().unwrap_or_default()
+            )
+        })?;
+        config.connect_timeout = Some(Duration::from_secs(10));
+        config.read_timeout = Some(Duration::from_secs(60));
+        let namespace = options
+            .namespace
+            .unwrap_or_else(|| config.default_namespace.clone());
+        ensure!(
+            names::is_dns_label(&namespace),
+            "{namespace:?} is not the name of a namespace"
+        );
+        Ok(Self {
+            server: config.cluster_url.to_string(),
+            client: Client::try_from(config).context("the kubeconfig can't be used")?,
+            namespace,
+            is_all_namespaces: options.all_namespaces,
+        })
+    }
+
+    /// Fails under `-A`, for a command that changes or names one object.
+    pub fn need_one_namespace(&self) -> Result<()> {
+        ensure!(
+            !self.is_all_namespaces,
+            "this command works in one namespace. Give -n in place of -A."
+        );
+        Ok(())
+    }
+
+    fn request(&self, kind: &ApiResource) -> Request {
+        let is_namespaced = !self.is_all_namespaces
+            && !matches!(kind.kind.as_str(), "GridNetwork" | "ClusterIssuer");
+        Request::new(DynamicObject::url_path(
+            kind,
+            is_namespaced.then_some(&self.namespace),
+        ))
+    }
+
+    fn named(&self, kind: &ApiResource, name: &str) -> Result<Request> {
+        self.need_one_namespace()?;
+        ensure!(
+            names::is_object_name(name),
+            "{name:?} is not the name of a {}",
+            kind.kind
+        );
+        Ok(self.request(kind))
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, kind: &ApiResource, name: &str) -> Result<T> {
+        let found = self.find(kind, name).await?;
+        found.ok_or_else(|| {
+            let message = match kind.kind.as_str() {
+                "GridNetwork" => format!("there is no GridNetwork {name}"),
+                kind => format!("there is no {kind} {name} in namespace {}", self.namespace),
+            };
+            Refusal { code: 404, message }.into()
+        })
+    }
+
+    /// `None` if there is no such object. It is an error if there is no such kind.
+    pub async fn find<T: DeserializeOwned>(
+        &self,
+        kind: &ApiResource,
+        name: &str,
+    ) -> Result<Option<T>> {
+        let request = self.named(kind, name)?.get(name, &Default::default())?;
+        match self.client.request(request).await {
+            Ok(object) => Ok(Some(object)),
+            Err(kube::Error::Api(status)) if status.code == 404 && is_about_an_object(&status) => {
+                Ok(None)
+            }
+            Err(error) => Err(self.explain(kind, error)),
+        }
+    }
+
+    /// Visits each object, a page at a time.
+    pub async fn each<T: DeserializeOwned>(
+        &self,
+        kind: &ApiResource,
+        fields: Option<&str>,
+        mut visit: impl FnMut(T),
+    ) -> Result<()> {
+        let mut parameters = ListParams::default().limit(PAGE);
+        parameters.field_selector = fields.map(Into::into);
+        loop {
+            let page = self
+                .client
+                .request::<Page<T>>(self.request(kind).list(&parameters)?)
+                .await;
+            let page = page.map_err(|error| self.explain(kind, error))?;
+            page.items.into_iter().for_each(&mut visit);
+            parameters.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if parameters.continue_token.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    pub async fn list<T: DeserializeOwned>(&self, kind: &ApiResource) -> Result<Vec<T>> {
+        let mut all = Vec::new();
+        self.each(kind, None, |object| all.push(object)).await?;
+        Ok(all)
+    }
+
+    pub async fn create(&self, kind: &ApiResource, object: &impl Serialize) -> Result<()> {
+        let request = self
+            .request(kind)
+            .create(&PostParams::default(), serde_json::to_vec(object)?)?;
+        self.client
+            .request_text(request)
+            .await
+            .map(drop)
+            .map_err(|error| self.explain(kind, error))
+    }
+
+    pub async fn replace(
+        &self,
+        kind: &ApiResource,
+        name: &str,
+        object: &impl Serialize,
+    ) -> Result<()> {
+        let request = self.named(kind, name)?.replace(
+            name,
+            &PostParams::default(),
+            serde_json::to_vec(object)?,
+        )?;
+        self.client
+            .request_text(request)
+            .await
+            .map(drop)
+            .map_err(|error| self.explain(kind, error))
+    }
+
+    pub async fn patch(&self, kind: &ApiResource, name: &str, patch: Value) -> Result<()> {
+        let request =
+            self.named(kind, name)?
+                .patch(name, &PatchParams::default(), &Patch::Merge(patch))?;
+        self.client
+            .request_text(request)
+            .await
+            .map(drop)
+            .map_err(|error| self.explain(kind, error))
+    }
+
+    pub async fn delete(&self, kind: &ApiResource, name: &str) -> Result<()> {
+        let request = self.named(kind, name)?.delete(name, &Default::default())?;
+        self.client
+            .request_text(request)
+            .await
+            .map(drop)
+            .map_err(|error| self.explain(kind, error))
+    }
+
+    /// Reads the object until `is_done`, or until a controller that runs would have reacted. Returns the last reading.
+    pub async fn wait<T: DeserializeOwned>(
+        &self,
+        kind: &ApiResource,
+        name: &str,
+        is_done: impl Fn(&T) -> bool,
+    ) -> Result<T> {
+        let started = Instant::now();
+        loop {
+            let object = self.get(kind, name).await?;
+            if is_done(&object) || started.elapsed() > REACTION {
+                return Ok(object);
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    fn explain(&self, kind: &ApiResource, error: kube::Error) -> anyhow::Error {
+        let kube::Error::Api(status) = error else {
+            let is_connection =
+                matches!(error, kube::Error::Service(_) | kube::Error::HyperError(_));
+            let error = anyhow::Error::from(error);
+            return match is_connection {
+                true => anyhow!(
+                    "the API server at {} can't be reached: {}",
+                    self.server,
+                    error.root_cause()
+                ),
+                false => anyhow!("{error}"),
+            };
+        };
+        let message = match status.code {
+            401 => format!(
+                "the API server at {} doesn't accept your credentials",
+                self.server
+            ),
+            404 if !is_about_an_object(&status) => {
+                let chart = match kind.kind.as_str() {
+                    "GridCA" | "SiteInvite" | "SiteEnrollment" => "the chart gridtls-signer",
+                    _ if kind.group == "cert-manager.io" => "cert-manager",
+                    _ => "the chart gridtls",
+                };
+                format!(
+                    "this cluster has no kind {}. Install {chart}, or choose another --context.",
+                    kind.kind
+                )
+            }
+            _ => status.message,
+        };
+        Refusal {
+            code: status.code,
+            message,
+        }
+        .into()
+    }
+}
+
+/// The 404 for a kind that the API server doesn't have names no object.
+fn is_about_an_object(status: &kube::core::Status) -> bool {
+    status
+        .details
+        .as_ref()
+        .is_some_and(|details| !details.name.is_empty())
+}

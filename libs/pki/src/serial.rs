@@ -1,0 +1,77 @@
+//! The serial numbers of our certificates. As text they are in hex, as `openssl x509 -serial` prints them.
+//!
+//! Most hold their time of issue, since X.509 dates have whole seconds, too coarse to tell which of two leaves is the
+//! newer. Others are numbered from a random start, so that a whole range can be recorded, and revoked, as one.
+
+use jiff::Timestamp;
+use x509_cert::serial_number::SerialNumber;
+
+use crate::Error;
+use crate::ca::BACKDATE;
+use crate::digest::random;
+
+/// Seven bytes of issue time and twelve random ones follow.
+const TIMED: u8 = 0x47;
+/// Fourteen random bytes and a counter of two follow.
+const NUMBERED: [u8; 4] = [0x48, 0x9c, 0x3e, 0xd1];
+
+/// The first number of a new range.
+pub fn new_range() -> Result<String, Error> {
+    Ok(hex::encode_upper(
+        [&NUMBERED[..], &random::<14>()?, &[0, 0]].concat(),
+    ))
+}
+
+/// The number that comes `offset` after `first`, unless that is no serial number or its range has ended.
+pub fn nth(first: &str, offset: u16) -> Option<String> {
+    let mut bytes = hex::decode(first).ok()?;
+    if offset > 0 {
+        let counter = bytes.last_chunk_mut()?;
+        *counter = u16::from_be_bytes(*counter)
+            .checked_add(offset)?
+            .to_be_bytes();
+    }
+    Some(text(&SerialNumber::new(&bytes).ok()?))
+}
+
+pub(crate) fn timed(now: Timestamp) -> Result<SerialNumber, Error> {
+    let [_, time @ ..] = now.as_microsecond().to_be_bytes();
+    Ok(SerialNumber::new(
+        &[&[TIMED][..], &time, &random::<12>()?].concat(),
+    )?)
+}
+
+/// When a certificate of ours was made.
+pub(crate) fn issue_time(
+    serial: &[u8],
+    not_before: Timestamp,
+    not_after: Timestamp,
+) -> Option<Timestamp> {
+    let start = not_before.as_second();
+    if serial.starts_with(&NUMBERED) {
+        // It was backdated by a tenth of its life, which is an eleventh of the time between its dates.
+        let backdated = BACKDATE.as_secs().min((not_after.as_second() - start) / 11);
+        return Timestamp::from_second(start + backdated).ok();
+    }
+    let [TIMED, a, b, c, d, e, f, g, ..] = <[u8; 20]>::try_from(serial).ok()? else {
+        return None;
+    };
+    let time = Timestamp::from_microsecond(i64::from_be_bytes([0, a, b, c, d, e, f, g])).ok()?;
+    // Another issuer's random serial may start with the mark too, but won't fall in this window.
+    (0..=BACKDATE.as_secs())
+        .contains(&(time.as_second() - start))
+        .then_some(time)
+}
+
+pub(crate) fn parse(text: &str) -> Result<SerialNumber, Error> {
+    let bytes = hex::decode(text).map_err(|error| Error::Encoding(error.to_string()))?;
+    Ok(SerialNumber::new(&bytes)?)
+}
+
+pub(crate) fn text(serial: &SerialNumber) -> String {
+    // DER puts a zero before a first byte that would read as a sign.
+    hex::encode_upper(match serial.as_bytes() {
+        [0, rest @ ..] if !rest.is_empty() => rest,
+        all => all,
+    })
+}

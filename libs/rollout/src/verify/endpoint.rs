@@ -1,0 +1,126 @@
+//! An entry that has a Service, and where its pods listen.
+
+use std::net::SocketAddr;
+
+use k8s_openapi::api::core::v1::ServiceSpec;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use shared_api::names;
+use shared_api::reasons::validation::Inferred;
+use shared_api::telemetry::Protocol;
+use shared_api::workloads::MaterialRecord;
+
+use super::served::Served;
+use crate::model::{Name, Pod};
+
+/// An entry of a TelemetryTLS that has a `service`.
+#[derive(Clone, Debug, Default)]
+pub struct Endpoint {
+    /// Its Secret.
+    pub source: Name,
+    /// Absent if the Service doesn't exist.
+    pub service: Option<Service>,
+    pub server_name: String,
+    pub protocol: Protocol,
+    /// What a server that has loaded the Secret shows. Absent while that fails its checks.
+    pub expected: Option<Served>,
+    /// How the names of the object's built-in CAs begin, if that tells them from all others.
+    pub own_ca_prefix: Option<String>,
+}
+
+/// What a Service says of one of its ports.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Service {
+    selector: Vec<(String, String)>,
+    /// Absent if it has no such port.
+    target_port: Option<IntOrString>,
+    is_ipv6: bool,
+}
+
+impl Service {
+    pub fn new(spec: &ServiceSpec, port: i32) -> Self {
+        let ports = spec.ports.as_deref().unwrap_or_default();
+        let found = ports
+            .iter()
+            .find(|it| it.port == port && it.protocol.as_deref().is_none_or(|it| it == "TCP"));
+        let target_port = match found {
+            Some(found) => Some(found.target_port.clone().unwrap_or(IntOrString::Int(port))),
+            // A headless Service needs no ports, since its clients connect straight to the pods.
+            None => (ports.is_empty() && spec.cluster_ip.as_deref() == Some("None"))
+                .then_some(IntOrString::Int(port)),
+        };
+        let is_external = spec.type_.as_deref() == Some("ExternalName");
+        let selector = spec.selector.clone().filter(|_| !is_external);
+        Self {
+            selector: selector.into_iter().flatten().collect(),
+            target_port,
+            is_ipv6: spec
+                .ip_families
+                .iter()
+                .flatten()
+                .next()
+                .is_some_and(|it| it == "IPv6"),
+        }
+    }
+
+    fn selects(&self, pod: &Pod) -> bool {
+        let labels = &pod.network.labels;
+        !self.selector.is_empty() && self.selector.iter().all(|label| labels.contains(label))
+    }
+
+    fn port_of(&self, pod: &Pod) -> Option<u16> {
+        match self.target_port.as_ref()? {
+            IntOrString::Int(port) => u16::try_from(*port).ok(),
+            IntOrString::String(wanted) => {
+                let mut ports = pod.network.ports.iter();
+                ports
+                    .find(|(name, _)| name == wanted)
+                    .map(|(_, port)| *port)
+            }
+        }
+    }
+}
+
+impl Endpoint {
+    pub(super) fn is_used_by(&self, pod: &Pod) -> bool {
+        pod.uses.iter().any(|used| used.source == self.source)
+    }
+
+    /// The pod's own address, or why it can't be probed.
+    pub(super) fn address_of(&self, pod: &Pod) -> Result<SocketAddr, Inferred> {
+        let service = self.service.as_ref().ok_or(Inferred::NoServicePort)?;
+        if !service.selects(pod) {
+            return Err(Inferred::NotServing);
+        }
+        let port = service.port_of(pod).ok_or(Inferred::NoServicePort)?;
+        // The address of a pod that is terminating may be another's by now.
+        if pod.is_pending || pod.is_terminating {
+            return Err(Inferred::NotRunning);
+        }
+        let addresses = &pod.network.addresses;
+        let of_family = addresses.iter().find(|it| it.is_ipv6() == service.is_ipv6);
+        let address = of_family
+            .or(addresses.first())
+            .ok_or(Inferred::NotRunning)?;
+        Ok(SocketAddr::new(*address, port))
+    }
+
+    pub(super) fn is_own_ca(&self, name: &str) -> bool {
+        self.own_ca_prefix
+            .as_ref()
+            .is_some_and(|prefix| name.starts_with(prefix))
+    }
+
+    /// Whether the Secret holds that leaf, or once did. Only the last few are on record, but a built-in CA's are known
+    /// by their issuer.
+    pub(super) fn has_held(&self, served: &Served, record: Option<&MaterialRecord>) -> bool {
+        let is_on_record = record.and_then(|it| it.leaf.as_ref()).is_some_and(|leaf| {
+            leaf.sha256 == served.sha256 || leaf.earlier.contains(&names::digest(&served.sha256))
+        });
+        is_on_record
+            || self.expected.as_ref().is_some_and(|expected| {
+                self.is_own_ca(&served.issuer)
+                    && served.subject == expected.subject
+                    && served.issued_at < expected.issued_at
+            })
+    }
+}

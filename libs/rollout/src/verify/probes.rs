@@ -1,0 +1,137 @@
+//! When a pod is probed. Servers log each probe, so there are few.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use shared_api::names;
+use shared_api::telemetry::Protocol;
+
+use super::{Endpoint, Served};
+use crate::model::{Name, Pod};
+
+const SECOND: SignedDuration = SignedDuration::from_secs(1);
+const HOUR: SignedDuration = SignedDuration::from_hours(1);
+/// How long a pod's probes must fail before it counts as one that can't be seen.
+const FIRST_ANSWER_WAIT: SignedDuration = SignedDuration::from_secs(3);
+/// The same for a pod that has answered before, whose server may be restarting.
+const NEXT_ANSWER_WAIT: SignedDuration = SignedDuration::from_secs(30);
+
+/// By [`ProbeRequest::key`].
+pub type ProbeRecords = BTreeMap<String, ProbeRecord>;
+
+/// The next probe of one pod on one endpoint.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ProbeRequest {
+    /// Stands for the pod and the endpoint.
+    pub key: String,
+    pub pod: Name,
+    pub uid: String,
+    pub address: SocketAddr,
+    pub server_name: String,
+    pub protocol: Protocol,
+    /// A digest of all that could change the answer.
+    pub input_hash: String,
+    pub at: Timestamp,
+    /// When the last probe that the plan knew of ended. If one has ended since, this request is out of date.
+    pub follows: Option<Timestamp>,
+}
+
+/// The probes of one pod on one endpoint, since their inputs last changed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ProbeRecord {
+    pub input_hash: String,
+    /// The last answer to them.
+    pub served: Option<Arc<Served>>,
+    /// When the first of them began, or the answer last changed.
+    since: Timestamp,
+    /// When the last of them ended.
+    pub ended: Timestamp,
+    has_ever_answered: bool,
+}
+
+impl ProbeRecord {
+    /// The record after one more probe, which ran during that time.
+    pub fn after(
+        before: Option<&Self>,
+        input_hash: &str,
+        answer: Option<Arc<Served>>,
+        time: std::ops::Range<Timestamp>,
+    ) -> Self {
+        let has_ever_answered = answer.is_some() || before.is_some_and(|it| it.has_ever_answered);
+        let same = before.filter(|before| before.input_hash == input_hash);
+        let served = answer.or_else(|| same?.served.clone());
+        Self {
+            input_hash: input_hash.into(),
+            since: same
+                .filter(|same| same.served == served)
+                .map_or(time.start, |same| same.since),
+            served,
+            ended: time.end,
+            has_ever_answered,
+        }
+    }
+
+    /// Whether it has failed for too short a time to give up on.
+    pub(super) fn is_still_awaited(&self) -> bool {
+        let wait = match self.has_ever_answered {
+            true => NEXT_ANSWER_WAIT,
+            false => FIRST_ANSWER_WAIT,
+        };
+        self.ended.duration_since(self.since) < wait
+    }
+}
+
+/// How much depends on a pod's next answer.
+#[derive(Clone, Copy)]
+pub enum Urgency {
+    /// It holds up a rollout until it is seen to be current.
+    Awaited,
+    /// It doesn't answer, and nothing waits for it.
+    Silent,
+    /// Its last answer stands, or its next would change nothing.
+    Settled,
+}
+
+pub fn input_hash(
+    pod: &Pod,
+    address: SocketAddr,
+    endpoint: &Endpoint,
+    is_outdated: bool,
+) -> String {
+    let expected = endpoint.expected.as_ref();
+    let material = expected.map(|it| (&it.sha256, &it.intermediates, &it.ca_names));
+    let how = (address, &endpoint.server_name, endpoint.protocol);
+    let state = (&pod.hash, pod.started, pod.is_ready, is_outdated);
+    names::digest(&format!("{material:?} {how:?} {state:?}"))
+}
+
+/// `is_current` if `record` is for the present inputs.
+pub fn next_time(
+    record: Option<&ProbeRecord>,
+    is_current: bool,
+    urgency: Urgency,
+    now: Timestamp,
+) -> Timestamp {
+    let Some(record) = record else { return now };
+    // Each wait is as long as all before it, up to a limit.
+    let elapsed = record.ended.duration_since(record.since);
+    let wait = match urgency {
+        Urgency::Settled => {
+            // The expiry of what it serves is alerted on, so it is looked at once more before that.
+            let urgent_in = record
+                .served
+                .as_ref()
+                .map(|served| served.urgent_at.duration_since(record.ended));
+            urgent_in
+                .filter(SignedDuration::is_positive)
+                .map_or(HOUR, |it| it.min(HOUR))
+        }
+        // The kubelet and the program need a moment.
+        _ if !is_current => return now.checked_add(SECOND).unwrap_or(now),
+        Urgency::Awaited => elapsed.clamp(SECOND, (elapsed / 10).clamp(SECOND * 15, HOUR / 12)),
+        Urgency::Silent => (elapsed * 3).clamp(SECOND, HOUR),
+    };
+    record.ended.checked_add(wait).unwrap_or(now)
+}

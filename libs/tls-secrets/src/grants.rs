@@ -1,0 +1,134 @@
+//! Which names a shared CA may give the objects of a namespace, and the hub those of a site.
+
+#[cfg(test)]
+mod tests;
+
+use pki::{LeafSpec, Site};
+use shared_api::telemetry::{Leaf, SharedWith};
+
+/// The first name of the leaf that is neither the namespace's own nor granted to it, with its kind.
+pub fn first_refused(
+    leaf: &Leaf,
+    namespace: &str,
+    cluster_domain: &str,
+    offer: &SharedWith,
+) -> Option<String> {
+    let grants = offer
+        .allowed_names
+        .iter()
+        .filter(|grant| grant.namespace == namespace);
+    let patterns: Vec<_> = grants.flat_map(|grant| &grant.names).collect();
+    let mut names = LeafSpec {
+        common_name: leaf.common_name.clone(),
+        organizations: leaf.organizations.clone(),
+        dns_names: leaf.dns_names.clone(),
+        ip_addresses: leaf.ip_addresses.clone(),
+        uris: leaf.uris.clone(),
+        ..LeafSpec::default()
+    };
+    names
+        .dns_names
+        .retain(|name| !is_service_name(name, namespace, cluster_domain));
+    names.uris.retain(|uri| *uri != leaf.spiffe_id);
+    first_not(&names, |name| {
+        patterns.iter().any(|pattern| matches(pattern, name))
+    })
+}
+
+/// One entry of a site's object, as the hub names it.
+pub struct Workload<'a> {
+    pub site: &'a Site,
+    pub namespace: &'a str,
+    pub entry: &'a str,
+    pub service: Option<&'a str>,
+}
+
+impl Workload<'_> {
+    /// The name that its clients verify.
+    pub fn dns_name(&self) -> String {
+        self.site
+            .workload_dns_name(self.namespace, self.service.unwrap_or(self.entry))
+    }
+
+    /// `spec`, with the workload's own DNS name and URI first.
+    pub fn with_own_names(&self, mut spec: LeafSpec) -> LeafSpec {
+        for (names, own) in [
+            (&mut spec.dns_names, self.dns_name()),
+            (&mut spec.uris, self.uri()),
+        ] {
+            names.retain(|name| *name != own);
+            names.insert(0, own);
+        }
+        spec
+    }
+
+    /// The first name that is neither its own nor granted, with its kind.
+    pub fn first_refused(&self, spec: &LeafSpec, patterns: &[String]) -> Option<String> {
+        let mut names = spec.clone();
+        names.dns_names.retain(|name| *name != self.dns_name());
+        names.uris.retain(|uri| *uri != self.uri());
+        first_not(&names, |name| self.is_granted(name, patterns))
+    }
+
+    /// Whether a pattern matches the name. None can grant what belongs to another site, or to an identity.
+    pub fn is_granted(&self, name: &str, patterns: &[String]) -> bool {
+        let Site { trust_domain, .. } = self.site;
+        let lower = name.to_ascii_lowercase();
+        let host = lower.trim_end_matches('.');
+        let is_reserved = match lower.strip_prefix("spiffe://") {
+            Some(rest) => rest.split(['/', ':']).next() == Some(trust_domain),
+            None => {
+                let is_in_domain =
+                    host == trust_domain || host.ends_with(&format!(".{trust_domain}"));
+                is_in_domain && !host.ends_with(&format!(".{}", self.site.dns_name()))
+            }
+        };
+        !is_reserved && patterns.iter().any(|pattern| matches(pattern, name))
+    }
+
+    fn uri(&self) -> String {
+        self.site.workload_id(self.namespace, self.entry)
+    }
+}
+
+/// The first of the names that `is_allowed` is false for, with its kind.
+pub fn first_not(names: &LeafSpec, is_allowed: impl Fn(&str) -> bool) -> Option<String> {
+    let refused = |name: &&String| !is_allowed(name);
+    if let Some(name) = names.dns_names.iter().find(refused) {
+        return Some(format!("the DNS name {name}"));
+    }
+    if let Some(address) = names
+        .ip_addresses
+        .iter()
+        .find(|it| !is_allowed(&it.to_string()))
+    {
+        return Some(format!("the address {address}"));
+    }
+    if let Some(uri) = names.uris.iter().find(refused) {
+        return Some(format!("the URI {uri}"));
+    }
+    if let Some(name) = names.common_name.iter().find(refused) {
+        return Some(format!("the common name {name:?}"));
+    }
+    let organization = names.organizations.iter().find(refused)?;
+    Some(format!("the organization {organization:?}"))
+}
+
+/// Whether the cluster's DNS has that name only for a Service of the namespace, or for one of its pods.
+fn is_service_name(name: &str, namespace: &str, cluster_domain: &str) -> bool {
+    let short = name
+        .strip_suffix(&format!(".{cluster_domain}"))
+        .unwrap_or(name);
+    short.ends_with(&format!(".{namespace}.svc"))
+}
+
+/// Whether they are the same name or address, or `pattern` is a wildcard that covers `name`.
+pub fn matches(pattern: &str, name: &str) -> bool {
+    let is_below = |parent| {
+        pki::is_dns_name(name) && name.split_once('.').is_some_and(|(_, rest)| rest == parent)
+    };
+    let address = pattern.parse::<std::net::IpAddr>().ok();
+    pattern == name
+        || address.is_some_and(|it| name.parse() == Ok(it))
+        || pattern.strip_prefix("*.").is_some_and(is_below)
+}

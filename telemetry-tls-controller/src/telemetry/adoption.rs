@@ -1,0 +1,246 @@
+//! Takes over a Secret that has `gridtls.dev/adopt`.
+//!
+//! First its CAs join the object's, and stage `Trusting` begins. Then the Secret is claimed. Its leaf stays until that
+//! stage is over, and the rest is an ordinary rotation.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+use pki::rotation::{Cause, Stage};
+use pki::{Authorities, Bundle, Certificate};
+use shared_api::ConditionType::Issued;
+use shared_api::names::{self, annotation, key};
+use shared_api::reasons::issuing::{Issuing, IssuingEvent};
+use shared_api::telemetry::Leaf;
+use shared_api::{DesiredCondition, Event, MetadataExt, SecretData};
+use tls_secrets::{TlsSecret, rotation};
+
+use super::leaves::{Needs, foreign};
+use super::observe::{Entry, Snapshot, damaged_ca};
+use crate::write::Write;
+
+/// Certificates are watched only while an object has cert-manager as its issuer.
+const RECHECK: SignedDuration = SignedDuration::from_secs(10);
+
+/// Whether someone has handed the Secret to that object.
+pub fn is_handed_to(secret: &Secret, object: &impl ResourceExt) -> bool {
+    secret
+        .annotation(annotation::ADOPT)
+        .is_some_and(|name| name == object.name_any())
+}
+
+/// Adds the CAs of each Secret that can be taken over. Returns the Events, or `None` if there is no such Secret.
+pub fn bring_in_cas(
+    snapshot: &Snapshot,
+    ca_set: &mut Authorities,
+    now: Timestamp,
+) -> Option<Vec<Event>> {
+    let mut events = None;
+    for entry in snapshot
+        .entries
+        .iter()
+        .filter(|entry| snapshot.existing(entry).is_none())
+    {
+        let Some(secret) = entry
+            .secret
+            .as_deref()
+            .filter(|it| is_handed_to(it, &*snapshot.object))
+        else {
+            continue;
+        };
+        let Ok(theirs) = check(snapshot, entry, secret, &ca_set.bundle(), now) else {
+            continue;
+        };
+        let events: &mut Vec<_> = events.get_or_insert_default();
+        if is_prepared(ca_set, &theirs) {
+            continue;
+        }
+        if ca_set.bundle().is_empty() {
+            ca_set.signing = theirs.into();
+            continue;
+        }
+        let has_signed = snapshot.object.spec.shared_with.is_some()
+            || snapshot
+                .entries
+                .iter()
+                .any(|entry| snapshot.existing(entry).is_some());
+        if ca_set.next.is_none() {
+            ca_set.next = Some(ca_set.signing.clone());
+            events.extend(rotation::events(Stage::Trusting, Cause::Due, None));
+        }
+        if !has_signed && ca_set.state.stage == Stage::Stable {
+            ca_set.signing = theirs.into();
+        } else {
+            ca_set.previous.push(theirs.into());
+        }
+        ca_set.state.stage = Stage::Trusting;
+        ca_set.state.since = now;
+        ca_set.state.opened_at = None;
+    }
+    events
+}
+
+/// What an entry needs whose Secret is someone else's.
+pub fn keep(
+    snapshot: &Snapshot,
+    entry: &Entry,
+    secret: &Secret,
+    ca_set: &Authorities,
+    now: Timestamp,
+) -> Needs {
+    let name = format!("Secret {}/{}", entry.leaf.namespace, entry.leaf.secret_name);
+    if !is_handed_to(secret, &*snapshot.object) {
+        let fix = format!(
+            "Annotate it {}={}, and its pods move to the new CA in stages. Or choose another name. If you delete it, its pods are restarted onto another CA, and handshakes fail until all of them and their peers trust that CA.",
+            annotation::ADOPT,
+            snapshot.object.name_any()
+        );
+        return Needs::failing(foreign(&name, &fix));
+    }
+    let obstacle = match check(snapshot, entry, secret, &ca_set.bundle(), now) {
+        Ok(theirs) if is_prepared(ca_set, &theirs) => {
+            return claim(snapshot, &entry.leaf, secret, &name);
+        }
+        Ok(_) => "its CA could not be stored yet.".into(),
+        Err(obstacle) => obstacle,
+    };
+    let message = format!("{name} is not taken over yet: {obstacle}");
+    Needs {
+        requeue_times: Vec::from_iter(entry.written_by.as_ref().and(now.checked_add(RECHECK).ok())),
+        ..Needs::failing(DesiredCondition::new_false(
+            Issued,
+            Issuing::AdoptionBlocked,
+            message,
+        ))
+    }
+}
+
+/// Whether the object trusts these CAs, and issues nothing that their pods may refuse.
+fn is_prepared(ca_set: &Authorities, theirs: &Bundle) -> bool {
+    let is_safe =
+        ca_set.state.stage == Stage::Trusting || theirs.includes(&ca_set.signing.certificates);
+    theirs.is_empty() || (ca_set.bundle().includes(theirs) && is_safe)
+}
+
+/// The CAs that must stay trusted, or else what is in the way and how to mend it.
+fn check(
+    snapshot: &Snapshot,
+    entry: &Entry,
+    secret: &Secret,
+    trust: &Bundle,
+    now: Timestamp,
+) -> Result<Bundle, String> {
+    if let Some(certificate) = &entry.written_by {
+        return Err(format!(
+            "cert-manager still writes it. Run kubectl delete certificate --cascade=orphan -n {} {certificate}, which leaves the Secret.",
+            entry.leaf.namespace
+        ));
+    }
+    if let Some(owner) = secret
+        .owner_references()
+        .iter()
+        .find(|it| it.controller == Some(true))
+    {
+        return Err(format!(
+            "{} {} controls it. Have that let go of it.",
+            owner.kind, owner.name
+        ));
+    }
+    if let Some(owner) = secret.annotation(annotation::OWNER) {
+        return Err(format!(
+            "it belongs to {owner}. Take it out of that object, with deletionPolicy Retain, and remove its annotation {}.",
+            annotation::OWNER
+        ));
+    }
+    if secret.immutable == Some(true) {
+        return Err("it is immutable. Make it again without that.".into());
+    }
+    if let Some(key) = unkept_format(&entry.leaf, secret) {
+        return Err(format!(
+            "its key {key} would go stale. Ask for it in the entry's formats, or remove it."
+        ));
+    }
+    if let Some(damage) = damaged_ca(secret) {
+        return Err(format!("{damage} Write the whole CA there, as PEM."));
+    }
+    let mut theirs = secret.bundle();
+    if let Ok(pair) = secret.pair() {
+        let known = pair
+            .chain()
+            .iter()
+            .filter(|it| it.is_root())
+            .cloned()
+            .collect();
+        let known = theirs.union(trust).union(&known);
+        let anchor = known
+            .anchor_of(pair.chain(), now)
+            .ok_or("its CA is not known. Add that CA to it, as ca.crt.")?;
+        theirs = theirs.union(&anchor.clone().into());
+    }
+    if entry.leaf.namespace != snapshot.object.namespace_name() && !trust.includes(&theirs) {
+        return Err("a Secret in another namespace may not add a CA to the object. Delete it, and it is issued anew.".into());
+    }
+    Ok(theirs)
+}
+
+/// A key that cert-manager derives from the pair, and that we would not keep up to date.
+fn unkept_format(leaf: &Leaf, secret: &Secret) -> Option<&'static str> {
+    let has_keystores = leaf.formats.pkcs12.is_some();
+    let formats = [
+        (key::COMBINED_PEM, leaf.formats.combined_pem),
+        (key::KEYSTORE, has_keystores),
+        (key::TRUSTSTORE, has_keystores),
+        ("keystore.jks", false),
+        ("truststore.jks", false),
+        ("key.der", false),
+    ];
+    let unkept = formats
+        .into_iter()
+        .find(|(key, is_kept)| !is_kept && !secret.bytes(key).is_empty());
+    unkept.map(|(key, _)| key)
+}
+
+fn claim(snapshot: &Snapshot, leaf: &Leaf, theirs: &Secret, name: &str) -> Needs {
+    let mut secret = theirs.clone();
+    secret
+        .annotations_mut()
+        .retain(|key, _| !key.starts_with("cert-manager.io/") && key != annotation::ADOPT);
+    let certificate = secret.leaf().ok();
+    secret.set_annotation(
+        annotation::ADOPTED_LEAF,
+        certificate.as_ref().map(Certificate::fingerprint),
+    );
+    snapshot.owner.adopt(&mut secret, snapshot.retains());
+
+    let lost = certificate
+        .map(|it| lost_names(&it, leaf))
+        .unwrap_or_default();
+    let event = match lost.as_slice() {
+        [] => Event::normal(IssuingEvent::Adopted, format!("{name} was taken over.")),
+        lost => {
+            let message = format!(
+                "{name} was taken over. Its next certificate will lack {}. Add to entry {} whatever is still needed.",
+                names::listed(lost),
+                leaf.name
+            );
+            Event::warning(IssuingEvent::Adopted, message)
+        }
+    };
+    Needs {
+        writes: vec![Write::Secret(secret.into(), vec![event])],
+        ..Needs::default()
+    }
+}
+
+fn lost_names(old: &Certificate, leaf: &Leaf) -> Vec<String> {
+    let mut lost: Vec<_> = [old.dns_names(), old.uris(), &old.organizations()].concat();
+    lost.extend(old.ip_addresses().iter().map(ToString::to_string));
+    lost.extend(
+        old.common_name()
+            .filter(|name| name != leaf.common_name.as_ref().unwrap_or(&leaf.name)),
+    );
+    let mut asked = [&leaf.dns_names[..], &leaf.uris, &leaf.organizations].concat();
+    asked.extend(leaf.ip_addresses.iter().map(ToString::to_string));
+    lost.retain(|name| !asked.contains(name));
+    lost
+}

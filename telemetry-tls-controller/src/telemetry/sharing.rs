@@ -1,0 +1,122 @@
+//! How the users of a shared CA, or of the hub's, follow its rotation, and how its owner waits for them.
+//!
+//! A user's Secret `<object>-ca` holds no key. Its newest CA stands for the owner's whole bundle and changes with it, so
+//! the user's own stages are only for moving to that owner or away.
+
+use jiff::Timestamp;
+use pki::rotation::{Gate, Stage};
+use pki::{Authorities, Authority};
+use shared_api::MetadataExt;
+use shared_api::telemetry::StageReport;
+use tls_secrets::followers;
+
+use super::gate;
+use super::observe::Snapshot;
+
+/// On a user's Secret `<object>-ca`: the object whose bundle its newest CA stands for.
+pub const SHARED_CA: &str = "gridtls.dev/sharedCa";
+
+/// Brings the user's copy of the owner's bundle up to date. One that has no CA in common with it is a new issuer's,
+/// and is left to the stages. But if the hub has moved on without this site, so have all of its peers.
+pub fn follow(snapshot: &Snapshot, ca_set: &mut Authorities) {
+    let Some(offer) = &snapshot.sharing.offer else {
+        return;
+    };
+    let offered = offer.ca_set.bundle();
+    let newest = ca_set.next.as_mut().unwrap_or(&mut ca_set.signing);
+    let overlaps = offered.iter().any(|ca| newest.certificates.contains(ca));
+    if is_marked(snapshot)
+        && newest.signer.is_none()
+        && (overlaps || snapshot.sharing.hub.is_some())
+    {
+        *newest = offered.into();
+    }
+}
+
+/// The value of [`SHARED_CA`].
+pub fn mark(snapshot: &Snapshot, ca_set: &Authorities) -> Option<String> {
+    let owner = snapshot.object.issuer().ca_owner();
+    owner.filter(|_| is_marked(snapshot) || followed(snapshot, ca_set).is_some())
+}
+
+fn is_marked(snapshot: &Snapshot) -> bool {
+    let mark = snapshot
+        .ca
+        .as_ref()
+        .and_then(|secret| secret.annotation(SHARED_CA));
+    mark.is_some() && mark == snapshot.object.issuer().ca_owner().as_deref()
+}
+
+/// The owner's CAs, if the newest of `ca_set` stands for them.
+fn followed<'a>(snapshot: &'a Snapshot, ca_set: &Authorities) -> Option<&'a Authorities> {
+    let owners = &snapshot.sharing.offer.as_ref()?.ca_set;
+    let newest = ca_set.next.as_ref().unwrap_or(&ca_set.signing);
+    (*newest == Authority::from(owners.bundle())).then_some(owners)
+}
+
+/// The same CAs, with the owner's in their own roles and able to sign. This is never stored.
+pub fn with_signers(snapshot: &Snapshot, ca_set: &Authorities) -> Authorities {
+    let mut usable = ca_set.clone();
+    let Some(owners) = followed(snapshot, ca_set).cloned() else {
+        return usable;
+    };
+    if usable.next.is_some() {
+        usable.next = Some(owners.signing);
+        usable.previous.extend(owners.next);
+    } else {
+        usable.signing = owners.signing;
+        usable.next = owners.next;
+    }
+    usable.previous.extend(owners.previous);
+    usable
+}
+
+/// A user's `status.sharedCa`.
+pub fn report(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Option<StageReport> {
+    let owners = followed(snapshot, ca_set).filter(|it| it.state.stage != Stage::Stable)?;
+    // A user that is still moving in has no leaf of the owner's to replace.
+    let stage = match ca_set.state.stage {
+        Stage::Trusting => Stage::Trusting,
+        _ => owners.state.stage,
+    };
+    let digest = followers::digest(owners);
+    let (gate, waiting_for) = gate::wait(snapshot, &with_signers(snapshot, ca_set), stage, now);
+    let existing = snapshot
+        .object
+        .status
+        .as_ref()
+        .and_then(|status| status.shared_ca.as_ref());
+    let reported = existing
+        .filter(|it| it.digest == digest)
+        .and_then(|it| it.since);
+    let since = match gate {
+        Gate::Closed => None,
+        Gate::OpenSince(since) if snapshot.enabled.has_rollouts() => Some(since),
+        Gate::OpenSince(since) => reported.or(Some(since)),
+    };
+    Some(StageReport {
+        digest,
+        since,
+        waiting_for,
+    })
+}
+
+/// For an owner: since when its users have all caught up, or else those that have not.
+pub fn users_caught_up(
+    snapshot: &Snapshot,
+    ca_set: &Authorities,
+) -> Result<Option<Timestamp>, Vec<String>> {
+    let sharing = &snapshot.sharing;
+    let mut late: Vec<_> = sharing
+        .unreadable
+        .iter()
+        .map(|it| gate::unreadable(it))
+        .collect();
+    match followers::caught_up(&sharing.users, ca_set) {
+        Ok(since) if late.is_empty() => return Ok(since),
+        Ok(_) => {}
+        Err(users) => late.extend(users),
+    }
+    late.sort();
+    Err(late)
+}
