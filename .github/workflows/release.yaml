@@ -1,4 +1,5 @@
 # A tag such as v0.1.0 publishes the images for amd64 and arm64, and both charts, to this repository's packages.
+# The kubectl plugin and its krew manifest go to a GitHub release.
 # Nothing is published until everything has been checked and built.
 name: release
 on:
@@ -7,7 +8,7 @@ on:
 permissions:
   contents: read
 env:
-  BINARIES: enrollment-controller renewal-controller telemetry-tls-controller cert-rotation-controller rollup-controller signer
+  BINARIES: enrollment-controller renewal-controller telemetry-tls-controller cert-rotation-controller rollup-controller ca-injector-controller signer
 jobs:
   check:
     runs-on: ubuntu-24.04
@@ -48,16 +49,39 @@ jobs:
       - uses: actions/upload-artifact@v4
         with: {name: "${{ matrix.arch }}", path: target/images/*.tar, if-no-files-found: error}
 
+  plugin:
+    needs: check
+    strategy:
+      matrix:
+        include:
+          - {platform: linux-amd64, runner: ubuntu-22.04}
+          - {platform: linux-arm64, runner: ubuntu-22.04-arm}
+          - {platform: darwin-arm64, runner: macos-15}
+    runs-on: ${{ matrix.runner }}
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - run: |
+          cargo build --locked --release --package kubectl-gridtls
+          tar -czf "kubectl-gridtls-${{ matrix.platform }}.tar.gz" LICENSE -C target/release kubectl-gridtls
+      - uses: actions/upload-artifact@v4
+        with: {name: "plugin-${{ matrix.platform }}", path: "*.tar.gz", if-no-files-found: error}
+
   publish:
-    needs: [tests, charts, images]
+    needs: [tests, charts, images, plugin]
     runs-on: ubuntu-24.04
     permissions:
+      contents: write
       packages: write
     env:
       TOKEN: ${{ github.token }}
     steps:
+      - uses: actions/checkout@v4
       - uses: actions/download-artifact@v4
         with: {pattern: "{charts,amd64,arm64}"}
+      - uses: actions/download-artifact@v4
+        with: {pattern: "plugin-*", path: plugin, merge-multiple: true}
+      - run: .ci/krew-manifest "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" "$GITHUB_REF_NAME" plugin/*.tar.gz > plugin/gridtls.yaml
       # The charts go last, so that none names an image that isn't there.
       - run: |
           registry="ghcr.io/${GITHUB_REPOSITORY,,}" version="${GITHUB_REF_NAME#v}"
@@ -73,3 +97,4 @@ jobs:
           for chart in gridtls gridtls-signer; do
             helm push "charts/$chart-$version.tgz" "oci://$registry/charts"
           done
+      - run: GH_TOKEN="$TOKEN" gh release create "$GITHUB_REF_NAME" --generate-notes plugin/*
