@@ -26,6 +26,7 @@ mod hub_faults;
 mod identity_owners;
 mod independence;
 mod ingress;
+mod ingress_guests;
 mod issuers;
 mod joining;
 mod many_namespaces;

@@ -1,5 +1,6 @@
+use jiff::SignedDuration;
 use shared_api::grid::GridNetwork;
-use shared_api::telemetry::CaRotationStatus;
+use shared_api::telemetry::{CaRotationStatus, CaStage};
 use shared_api::{Component, EnabledControllers};
 
 use super::*;

@@ -4,6 +4,7 @@ mod chains;
 mod company;
 mod expiry;
 mod names;
+mod openssl_verify;
 mod pem;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
