@@ -1,4 +1,5 @@
-use std::{fmt, net::IpAddr, sync::Arc};
+use std::sync::{Arc, OnceLock};
+use std::{fmt, net::IpAddr};
 
 use jiff::{SignedDuration, Timestamp};
 use rustls_pki_types::CertificateDer;
@@ -72,6 +73,8 @@ struct Parsed {
     usages: Usages,
     is_ca: bool,
     signs_certificates: bool,
+    /// The key that its signature has been verified with. One reconcile builds its path several times.
+    signed_by: OnceLock<PublicKey>,
 }
 
 impl Certificate {
@@ -238,16 +241,23 @@ impl Certificate {
     }
 
     pub(crate) fn is_signed_by(&self, ca: &Certificate) -> bool {
+        if self.0.signed_by.get() == Some(&ca.0.key) {
+            return true;
+        }
         let x509 = &self.0.x509;
         let Ok(signed) = signing::signed_part(&self.0.der) else {
             return false;
         };
-        x509.signature_algorithm() == self.tbs().signature()
+        let is_signed = x509.signature_algorithm() == self.tbs().signature()
             && ca.0.key.verifies(
                 x509.signature_algorithm(),
                 signed,
                 x509.signature().raw_bytes(),
-            )
+            );
+        if is_signed {
+            self.0.signed_by.get_or_init(|| ca.0.key.clone());
+        }
+        is_signed
     }
 
     /// Whether the key identifier and the serial number that it gives for its issuer, if any, are those of `ca`.
@@ -367,6 +377,7 @@ fn parse(der: &[u8]) -> Result<Parsed, Error> {
         usages,
         is_ca,
         x509,
+        signed_by: OnceLock::new(),
     })
 }
 

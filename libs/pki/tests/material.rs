@@ -7,8 +7,8 @@ use aws_lc_rs::signature::{
 };
 use jiff::{SignedDuration, Timestamp};
 use pki::{
-    Bundle, Ca, Csr, Error, KeyAlgorithm, KeyPair, PrivateKey, Site, ValidationErrorKind, schedule,
-    validate_identity,
+    Bundle, Ca, Certificate, Csr, Error, KeyAlgorithm, KeyPair, PrivateKey, Site,
+    ValidationErrorKind, schedule, validate_identity,
 };
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -167,6 +167,25 @@ fn a_ca_key_of_every_kind_and_form_signs_what_openssl_verifies() -> Outcome {
         write("ca.crt", &certificate)?;
         write("leaf.crt", &pair.chain().to_pem())?;
         openssl(&folder, "verify -trusted ca.crt leaf.crt")?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_leaf_is_issued_by_one_key_however_often_and_in_whatever_order_it_is_asked() -> Outcome {
+    let now = Timestamp::now();
+    let (ca, pair) = issued(HOUR, now)?;
+    let key = PrivateKey::generate(KeyAlgorithm::P256)?;
+    let folder = tempfile::tempdir()?;
+    std::fs::write(folder.path().join("other.key"), key.to_pem())?;
+    std::fs::write(folder.path().join("ca.crt"), ca.certificate().to_pem())?;
+    let namesake = Certificate::from_pem(openssl(&folder, "x509 -in ca.crt -signkey other.key")?)?;
+    assert_eq!(namesake.subject(), ca.certificate().subject());
+
+    let leaf = Certificate::from_der(pair.leaf().der())?;
+    for _ in 0..2 {
+        assert!(!leaf.issued_by(&namesake));
+        assert!(leaf.issued_by(ca.certificate()));
     }
     Ok(())
 }
