@@ -34,7 +34,8 @@ pub struct State<K: Kind> {
 }
 
 struct Entry<K> {
-    /// Nearly always one.
+    /// Mostly one, but every user of a shared CA follows its Secret. They are the very keys of
+    /// [`State::owners`], so that they can be compared by address.
     owners: Vec<AnyRef>,
     value: Value<K>,
     /// The resourceVersion that its owners know of. It outlasts an eviction.
@@ -103,13 +104,11 @@ impl<K: Kind> State<K> {
             writer: None,
             is_unlisted: false,
         });
-        if !entry.owners.contains(owner) {
-            let known = self
-                .owners
-                .get_key_value(owner)
-                .map(|(owner, _)| owner.clone());
-            entry.owners.push(known.unwrap_or_else(|| owner.clone()));
-            self.owners.entry(owner.clone()).or_default().push(key);
+        let followed = self.owners.entry(owner.clone());
+        let owner = followed.key();
+        if !entry.owners.iter().any(|it| Arc::ptr_eq(it, owner)) {
+            entry.owners.push(owner.clone());
+            followed.or_default().push(key);
         }
     }
 
