@@ -57,8 +57,7 @@ pub struct Outcome {
 impl<K: Injectable + Resource<Scope = ClusterResourceScope>> Targets<K> {
     /// Starts the watch. A change of a target triggers the object that it names, or named.
     pub async fn start(manager: &Manager, objects: &Reflector<TelemetryTLS>) -> Self {
-        let reflector =
-            Reflector::start_metadata(Watch::all(manager).page_size(PAGE_SIZE), trim).await;
+        let reflector = Reflector::start_with(Watch::all(manager).page_size(PAGE_SIZE), trim).await;
         let targets = Self {
             manager: manager.clone(),
             annotated: reflector.store.clone(),

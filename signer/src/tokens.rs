@@ -5,9 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use kube::api::ListParams;
-use kube::core::DeserializeGuard;
 use kube::{Api, ResourceExt};
-use operator::{Kind, Manager, Reflector, lock};
+use operator::{Guard, Kind, Manager, Reflector, lock};
 use shared_api::hub::{SiteEnrollment, SiteInvite};
 use tokio::time::Instant;
 
@@ -104,7 +103,7 @@ pub fn digest(invite: &SiteInvite) -> Option<&String> {
 }
 
 async fn list(manager: &Manager) -> kube::Result<HashMap<String, String>> {
-    let api = Api::<DeserializeGuard<SiteInvite>>::default_namespaced(manager.client());
+    let api = Api::<Guard<SiteInvite>>::default_namespaced(manager.client());
     let mut params = ListParams::default().limit(100);
     let mut sites = HashMap::new();
     loop {

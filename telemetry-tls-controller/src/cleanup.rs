@@ -8,10 +8,9 @@ use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::Api;
-use kube::core::DeserializeGuard;
 use kube::runtime::controller::Action;
 use kube::runtime::reflector::ObjectRef;
-use operator::{ApiError, ApiExt, Error, Retries, Singleton, any_ref, lock, requeue_at};
+use operator::{ApiError, ApiExt, Error, Guard, Retries, Singleton, any_ref, lock, requeue_at};
 use shared_api::ingress::IngressTLS;
 use shared_api::names::annotation;
 use shared_api::telemetry::TelemetryTLS;
@@ -130,8 +129,7 @@ async fn delete_copies(
         }
     }
     // The store also lacks an object that can't be parsed, or whose namespace can't be read.
-    let objects =
-        Api::<DeserializeGuard<TelemetryTLS>>::namespaced(caches.manager.client(), namespace);
+    let objects = Api::<Guard<TelemetryTLS>>::namespaced(caches.manager.client(), namespace);
     if copies.is_empty() || objects.read(&object.name).await?.is_some() {
         return Ok(());
     }

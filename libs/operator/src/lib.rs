@@ -9,6 +9,7 @@
 mod api;
 mod cache;
 mod event;
+mod guard;
 mod http;
 mod leader;
 mod logging;
@@ -23,6 +24,7 @@ mod watch;
 pub use api::{ApiError, ApiExt};
 pub use cache::{Cached, ObjectCache, Reader};
 pub use event::Recorder;
+pub use guard::Guard;
 pub use http::listen;
 pub use leader::FORBIDDEN_ANNOTATION;
 pub use manager::Manager;

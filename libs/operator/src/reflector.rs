@@ -9,7 +9,6 @@ use futures::future::ready;
 use futures::{Stream, StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use kube::api::{ListParams, Patch, PatchParams};
-use kube::core::DeserializeGuard;
 use kube::runtime::Controller;
 use kube::runtime::events::{Event, EventType};
 use kube::runtime::reflector::{ObjectRef, Store};
@@ -18,7 +17,7 @@ use serde_json::Value;
 
 use self::state::State;
 use crate::watch::{PAGE_SIZE, Update, api};
-use crate::{ApiError, Kind, Manager, Watch, clock_jumps, lock};
+use crate::{ApiError, Guard, Kind, Manager, Watch, clock_jumps, lock};
 
 /// How long no object of a kind must have changed, for [`Reflector::debounce_new`].
 const QUIET_PERIOD: SignedDuration = SignedDuration::from_secs(1);
@@ -55,7 +54,12 @@ impl<K: Kind> Reflector<K> {
         watch: Watch<K>,
         transform: impl Fn(K) -> Option<K> + Send + Sync + 'static,
     ) -> Self {
-        let reflector = Self::new(&watch.manager, transform);
+        let state = State::new(Box::new(transform));
+        let reflector = Self {
+            store: state.store.clone(),
+            state: Arc::new(Mutex::new(state)),
+            manager: watch.manager.clone(),
+        };
         let writer = reflector.clone();
         watch
             .start(move |namespace, update| writer.handle(namespace, update))
@@ -63,30 +67,7 @@ impl<K: Kind> Reflector<K> {
         reflector
     }
 
-    /// The same for a `PartialObjectMeta`. Inside a `DeserializeGuard`, kube would ask for whole objects.
-    pub async fn start_metadata(
-        watch: Watch<K>,
-        transform: impl Fn(K) -> Option<K> + Send + Sync + 'static,
-    ) -> Self {
-        let reflector = Self::new(&watch.manager, transform);
-        let writer = reflector.clone();
-        let guard = |object| DeserializeGuard(Ok(object));
-        watch
-            .start(move |namespace, update: Update<K>| writer.handle(namespace, update.map(guard)))
-            .await;
-        reflector
-    }
-
-    fn new(manager: &Manager, transform: impl Fn(K) -> Option<K> + Send + 'static) -> Self {
-        let state = State::new(Box::new(transform));
-        Self {
-            store: state.store.clone(),
-            state: Arc::new(Mutex::new(state)),
-            manager: manager.clone(),
-        }
-    }
-
-    fn handle(&self, namespace: Option<&str>, update: Update<DeserializeGuard<K>>) {
+    fn handle(&self, namespace: Option<&str>, update: Update<Guard<K>>) {
         match update {
             Update::Event(event) => {
                 self.warn_if_invalid(&event);
@@ -216,7 +197,7 @@ impl<K: Kind> Reflector<K> {
     /// Lists one namespace again, for objects that `transform` dropped before and would keep now.
     /// One call at a time.
     pub async fn relist(&self, namespace: &str) -> Result<(), ApiError> {
-        let api = api::<DeserializeGuard<K>>(self.manager.client(), Some(namespace));
+        let api = api::<Guard<K>>(self.manager.client(), Some(namespace));
         let mut params = ListParams::default().limit(PAGE_SIZE);
         lock(&self.state).changed_during_relist = Some(Default::default());
         let result = loop {
@@ -244,7 +225,7 @@ impl<K: Kind> Reflector<K> {
         patch: &Patch<&Value>,
     ) -> Result<(), ApiError> {
         let namespace = object.namespace.as_deref();
-        let api = api::<DeserializeGuard<K>>(self.manager.client(), namespace);
+        let api = api::<Guard<K>>(self.manager.client(), namespace);
         // The watch may show this write before its answer arrives.
         lock(&self.state).patching.insert(object.clone());
         let result = match is_status {
@@ -262,7 +243,7 @@ impl<K: Kind> Reflector<K> {
     }
 
     /// An object that doesn't fit its Rust type is left out of the store, and gets an Event.
-    fn warn_if_invalid(&self, event: &kube::runtime::watcher::Event<DeserializeGuard<K>>) {
+    fn warn_if_invalid(&self, event: &kube::runtime::watcher::Event<Guard<K>>) {
         use kube::runtime::watcher::Event::{Apply, InitApply};
         let (Apply(object) | InitApply(object)) = event else {
             return;

@@ -45,20 +45,6 @@ pub(crate) enum Update<T> {
     Forbidden,
 }
 
-impl<T> Update<T> {
-    pub(crate) fn map<U>(self, convert: impl FnOnce(T) -> U) -> Update<U> {
-        Update::Event(match self {
-            Self::Event(Event::Apply(object)) => Event::Apply(convert(object)),
-            Self::Event(Event::Delete(object)) => Event::Delete(convert(object)),
-            Self::Event(Event::InitApply(object)) => Event::InitApply(convert(object)),
-            Self::Event(Event::Init) => Event::Init,
-            Self::Event(Event::InitDone) => Event::InitDone,
-            Self::KindMissing => return Update::KindMissing,
-            Self::Forbidden => return Update::Forbidden,
-        })
-    }
-}
-
 impl<K: Kind> Watch<K> {
     /// Every object of the kind, in every namespace that the install serves.
     pub fn all(manager: &Manager) -> Self {

@@ -3,13 +3,12 @@
 use std::collections::HashSet;
 
 use jiff::Timestamp;
-use kube::core::DeserializeGuard;
 use kube::runtime::reflector::store::Writer;
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::watcher::Event;
 
 use super::Change;
-use crate::{Kind, version};
+use crate::{Guard, Kind, version};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -63,7 +62,7 @@ impl<K: Kind> State<K> {
     }
 
     /// Takes an event from the watcher of that namespace.
-    pub fn apply(&mut self, namespace: Option<&str>, event: Event<DeserializeGuard<K>>) {
+    pub fn apply(&mut self, namespace: Option<&str>, event: Event<Guard<K>>) {
         let is_listed =
             |it: &ObjectRef<K>| namespace.is_none() || it.namespace.as_deref() == namespace;
         let (object, is_list, is_deleted) = match event {

@@ -20,8 +20,8 @@ fn object(namespace: &str, version: u64) -> ConfigMap {
     }
 }
 
-fn watched(namespace: &str, version: u64) -> DeserializeGuard<ConfigMap> {
-    DeserializeGuard(Ok(object(namespace, version)))
+fn watched(namespace: &str, version: u64) -> Guard<ConfigMap> {
+    Guard(Ok(object(namespace, version)))
 }
 
 fn stored(state: &State<ConfigMap>, namespace: &str) -> Option<u64> {
