@@ -222,6 +222,11 @@ pub fn trim(mut object: TelemetryTLS) -> Option<TelemetryTLS> {
         if let Some(workloads) = &mut status.workloads {
             workloads.material.clear();
             workloads.stale.clear();
+            workloads.bundle_sha256 = None;
+            workloads.leaf_sha256 = None;
+        }
+        for certificate in &mut status.certificates {
+            certificate.sha256.clear();
         }
         if let Some(rotation) = &mut status.ca_rotation {
             rotation.trusted_sha256.clear();

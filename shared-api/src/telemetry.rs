@@ -256,10 +256,10 @@ pub struct Issuer {
     /// cert-manager. It writes to `<secretName>-issued`, and each pair is copied on once it passes its checks and its
     /// CA is trusted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cert_manager: Option<CertManagerIssuer>,
+    pub cert_manager: Option<Box<CertManagerIssuer>>,
     /// You write each Secret. gridtls validates them, publishes their CA and rolls their consumers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub provided: Option<ProvidedIssuer>,
+    pub provided: Option<Box<ProvidedIssuer>>,
     /// The built-in CA of another object, which offers it in `sharedWith`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shared: Option<SharedIssuer>,
