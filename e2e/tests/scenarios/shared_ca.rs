@@ -2,10 +2,12 @@
 
 use e2e::api::Api;
 use e2e::kubelet::{Kubelet, workload};
-use e2e::{Cluster, Result, Value, grid, json};
+use e2e::{Cluster, Result, Value, grid, json, until};
+use jiff::{SignedDuration, Timestamp};
 
 use crate::ca_rotation::{no_failure, retired};
 use crate::verification::together;
+use crate::windows::window_after;
 
 fn shared(owner: &str) -> Value {
     json!({"shared": {"namespace": "default", "name": owner}})
@@ -15,7 +17,10 @@ fn shared(owner: &str) -> Value {
 fn a_shared_ca_gives_a_namespace_only_its_own_names_and_only_while_it_is_offered() -> Result<()> {
     let c = Cluster::start()?;
     let _site = grid::controllers(&c, json!({}))?;
-    together(&c, &[names_and_offers, moving_on_and_off])?;
+    together(
+        &c,
+        &[names_and_offers, moving_on_and_off, waiting_for_windows],
+    )?;
     c.finish()
 }
 
@@ -140,4 +145,37 @@ fn moving_on_and_off(api: &Api) -> Result<()> {
         assert_eq!(api.events(id, reason)?, [""; 0]);
     }
     no_failure(&node)
+}
+
+/// `waitingSince` starts the hour after which `Degraded` tells people to advance the stage by force.
+fn waiting_for_windows(api: &Api) -> Result<()> {
+    let (owner, user) = ("TelemetryTLS default/nightly", "TelemetryTLS bank/bank");
+    api.apply(
+        owner,
+        json!({"spec": {"sharedWith": {"namespaceSelector": {}}, "minOverlap": "0s"}}),
+    )?;
+    api.namespace("bank", &[])?;
+    let (closed, _) = window_after(Timestamp::now() + SignedDuration::from_hours(5))?;
+    let spec = json!({"issuer": shared("nightly"), "certificates": [{"name": "a"}], "rollout": {"windows": closed}});
+    api.apply(user, json!({"spec": spec}))?;
+    api.ready(user)?;
+    let node = Kubelet::start_in(api, "bank");
+    api.apply("Deployment bank/app", workload("app", 1, "bank-a-tls"))?;
+    until("it runs", || Ok(node.starts("app") == 1))?;
+
+    let waits = |is_counted: bool| {
+        api.when(owner, |it| {
+            let cause = it.text("/status/caRotation/waitingFor");
+            cause == "TelemetryTLS bank/bank (Deployment bank/app)"
+                && it["status"]["caRotation"]["waitingSince"].is_string() == is_counted
+        })
+    };
+    api.ask(owner, "caRotationRequiredAt")?;
+    api.reads(user, "WorkloadsCurrent", "AwaitingWindow")?;
+    waits(false)?;
+    // No window would restart a paused Deployment.
+    api.patch("Deployment bank/app", json!({"spec": {"paused": true}}))?;
+    waits(true)?;
+    api.patch("Deployment bank/app", json!({"spec": {"paused": false}}))?;
+    waits(false).map(drop)
 }

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::telemetry::{OTEL, SERVER, spec};
 
 /// A daily window in Kathmandu that opens at the first whole minute after that time, and when it does.
-fn window_after(time: Timestamp) -> Result<(Value, Timestamp)> {
+pub fn window_after(time: Timestamp) -> Result<(Value, Timestamp)> {
     let opening = Timestamp::from_second((time.as_second() / 60 + 1) * 60)?;
     let local = opening.in_tz("Asia/Kathmandu")?;
     let cron = format!("{} {} * * *", local.minute(), local.hour());

@@ -13,7 +13,7 @@ use super::leaves::Needs;
 use super::observe::Snapshot;
 use super::rsa_keys::KeyRequest;
 use super::stages::{NewCa, NextCaSet};
-use super::{auth_key, bundle, ca_secret, leaves, references, sharing, spec, stages};
+use super::{auth_key, bundle, ca_secret, gate, leaves, references, sharing, spec, stages};
 use crate::owned::ChildKind;
 use crate::write::Write;
 
@@ -65,9 +65,8 @@ pub fn decide(snapshot: &Snapshot, new_ca: NewCa<'_>, now: Timestamp) -> Result<
             let mut ca_rotation =
                 rotation::status(&next.ca_set, &next.step, plan.ca_rotation.as_ref(), now);
             // A wait for a window is planned, and doesn't count towards a warning.
-            if let Some(report) = status.and_then(|status| status.workloads.as_ref())
-                && report.next_window.is_some()
-                && ca_rotation.waiting_for == Some(names::listed(&report.waiting_for))
+            if ca_rotation.waiting_since.is_some()
+                && ca_rotation.waiting_for == Some(gate::awaiting_windows(snapshot, &next.ca_set))
             {
                 ca_rotation.waiting_since = None;
             }

@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 use pki::rotation::{Gate, Stage, State};
 use pki::{Authorities, Bundle, Certificate};
-use shared_api::telemetry::StageReport;
+use shared_api::telemetry::{StageReport, TelemetryTLS};
 use shared_api::workloads::{WorkloadsStatus, leaf_digest};
 use shared_api::{Component, names};
-use tls_secrets::TlsSecret;
+use tls_secrets::{TlsSecret, followers};
 
 use super::observe::Snapshot;
 use super::{bundle, references, sharing};
@@ -63,6 +63,30 @@ pub fn wait(
         _ if !late.is_empty() => (Gate::Closed, Some(names::listed(&late))),
         since => (Gate::OpenSince(since.unwrap_or(now)), None),
     }
+}
+
+/// Those of the late ones that wait only for a rollout window, as [`wait`] would list them: the object's own
+/// workloads, and the users of its CA.
+pub fn awaiting_windows(snapshot: &Snapshot, ca_set: &Authorities) -> String {
+    let mut late = workloads_awaiting_window(&snapshot.object)
+        .unwrap_or_default()
+        .to_vec();
+    let mut users = snapshot.sharing.users.clone();
+    users.retain(|user| {
+        let report = user.status.as_ref().and_then(|it| it.shared_ca.as_ref());
+        workloads_awaiting_window(user).is_some_and(|workloads| {
+            report.is_some_and(|it| it.waiting_for == Some(names::listed(workloads)))
+        })
+    });
+    if let Err(users) = followers::caught_up(&users, ca_set) {
+        late.extend(users);
+    }
+    names::listed(&late)
+}
+
+fn workloads_awaiting_window(object: &TelemetryTLS) -> Option<&[String]> {
+    let report = object.status.as_ref()?.workloads.as_ref()?;
+    report.next_window.and(Some(&report.waiting_for))
 }
 
 pub fn unreadable(namespace: &str) -> String {
