@@ -71,6 +71,8 @@ pub async fn run(cluster: &Cluster, options: Options, format: Option<Format>) ->
         }
     } else if has(key::TLS_KEY) {
         report.add(Some(false), "tls.key has no certificate in tls.crt.");
+    } else if secret.data.iter().any(|it| it.contains_key(key::TLS_CRT)) {
+        report.add(Some(false), "tls.crt is empty.");
     } else if cas
         .as_ref()
         .is_some_and(|cas| !cas.iter().any(|ca| ca.is_current(now)))

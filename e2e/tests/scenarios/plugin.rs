@@ -185,6 +185,8 @@ fn each_command_says_in_one_line_why_it_can_not_work() -> Result<()> {
         json!({"tls.crt": "", "tls.key": pair.key().to_pem(), "ca.crt": ca.certificate().to_pem()});
     c.put("Secret default/half", half)?;
     run(&c, "inspect half")?.prints(1, &["✗ tls.key has no certificate"])?;
+    c.put("Secret default/half", json!({"tls.key": ""}))?;
+    run(&c, "inspect half")?.prints(1, &["✗ tls.crt is empty"])?;
     let other = test_ca()?;
     for cas in [[&ca, &other], [&other, &ca]] {
         let pem = cas.map(|ca| ca.certificate().to_pem()).concat();
