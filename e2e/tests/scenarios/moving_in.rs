@@ -88,13 +88,7 @@ impl<'a> Shop<'a> {
     }
 }
 
-fn from_cert_manager_and_back(api: &Api) -> Result<()> {
-    api.namespace("managed", &[])?;
-    let old = Bundle::from(
-        ca_issuer(api, "Issuer managed/company")?
-            .certificate()
-            .clone(),
-    );
+fn apply_certificates(api: &Api) -> Result<()> {
     for (name, mut spec) in [
         (
             "web",
@@ -112,6 +106,17 @@ fn from_cert_manager_and_back(api: &Api) -> Result<()> {
             json!({"spec": spec}),
         )?;
     }
+    Ok(())
+}
+
+fn from_cert_manager_and_back(api: &Api) -> Result<()> {
+    api.namespace("managed", &[])?;
+    let old = Bundle::from(
+        ca_issuer(api, "Issuer managed/company")?
+            .certificate()
+            .clone(),
+    );
+    apply_certificates(api)?;
     let shop = Shop::start(api, "managed")?;
     shop.apply(json!({}))?;
     assert!(
@@ -146,7 +151,29 @@ fn from_cert_manager_and_back(api: &Api) -> Result<()> {
     shop.apply(json!({"certManager": {"issuerRef": {"name": "company"}}}))?;
     shop.finish(&ours)?;
     assert_eq!(api.get(&shop.secret("web"))?.bundle()?, old);
-    Ok(())
+
+    let uid = |name| anyhow::Ok(api.get(&shop.secret(name))?["metadata"]["uid"].clone());
+    let kept = (uid("web")?, uid("client")?);
+    api.patch(&shop.id, json!({"spec": {"deletionPolicy": "Retain"}}))?;
+    api.kubectl("wait -n managed telemetrytls/shop --for=condition=Ready")?;
+    api.kubectl("delete -n managed telemetrytls/shop")?;
+    api.gone("ConfigMap managed/shop-ca-bundle")?;
+    // The stand-in makes no requests.
+    if api.exists("CustomResourceDefinition certificaterequests.cert-manager.io")? {
+        api.kubectl("delete certificaterequest -n managed web-1 client-1")?;
+    }
+    apply_certificates(api)?;
+    for name in ["web", "client"] {
+        api.ready(&format!("Certificate managed/{name}"))?;
+        assert_eq!(api.get(&shop.secret(name))?.bundle()?, old);
+    }
+    assert_eq!((uid("web")?, uid("client")?), kept);
+    assert!(
+        api.get(&shop.secret("web"))?
+            .leaf()?
+            .covers("old.example.com")
+    );
+    no_failure(&shop.node)
 }
 
 /// Returns their CA.
