@@ -34,8 +34,13 @@ test-pods:
 released:
 	e2e/released.sh >/dev/null
 
+# The binaries are unpacked from the images, as on a node. The kernel maps in more of a file that a linker has written.
 bench: image
 	cargo build --release --workspace
+	mkdir -p $(TARGET)/unpacked
+	for binary in $(BINARIES); do \
+	  tar -xOf $(TARGET)/images/$$binary.tar layer.tar | tar -xC $(TARGET)/unpacked || exit; \
+	done
 	ulimit -Sn "$$(ulimit -Hn)"; $(TARGET)/release/bench $(TARGET) $(ONLY)
 
 image:

@@ -45,7 +45,7 @@ pub fn idle(page: &mut Page, target: &Path) -> Result<()> {
     use_binaries(target.join("release"));
     restart(&mut site)?;
     let (least, most) = range(&settled(&mut site, "VmRSS")?);
-    use_binaries(target.join("image"));
+    use_binaries(target.join("unpacked"));
     page.row(
         "Idle memory, release build",
         "10 MiB for each controller",
@@ -153,7 +153,7 @@ pub fn among_secrets(page: &mut Page, target: &Path) -> Result<()> {
     );
     use_binaries(target.join("release"));
     let (peak, seconds) = timed(|| scan(&c))?;
-    use_binaries(target.join("image"));
+    use_binaries(target.join("unpacked"));
     page.row(
         "`kubectl gridtls scan` of those 30,000",
         "50 MiB",

@@ -20,7 +20,7 @@ use e2e::Result;
 
 #[derive(Parser)]
 struct Options {
-    /// Cargo's target folder, with `release`, `image` and `images` in it
+    /// Cargo's target folder, with `release`, `images` and `unpacked` in it
     target: PathBuf,
 
     /// Run only these, and print their rows without writing the page: grid, idle, injector, issuing, namespaces, secrets, shared,
@@ -37,7 +37,7 @@ fn main() -> Result<()> {
             .is_some()
     };
     let mut page = page::Page::default();
-    e2e::tools::use_binaries(target.join("image"));
+    e2e::tools::use_binaries(target.join("unpacked"));
     if runs("idle") {
         footprint::idle(&mut page, &target)?;
     }
