@@ -1,6 +1,6 @@
 # One image for each binary:
 #
-#   podman build --build-arg BINARY=signer -t localhost/gridtls/signer:0.1.0 .
+#   podman build --build-arg BINARY=signer -t localhost/gridtls/signer:0.2.0 .
 FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .

@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 publishes the images for amd64 and arm64, and both charts, to this repository's packages.
+# A tag such as v0.2.0 publishes the images for amd64 and arm64, and both charts, to this repository's packages.
 # The kubectl plugin and its krew manifest go to a GitHub release.
 # Nothing is published until everything has been checked and built.
 name: release

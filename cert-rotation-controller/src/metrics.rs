@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use operator::{AnyRef, Gauges, Labels, Manager};
 use rollout::Name;
+use shared_api::names::metric;
 use shared_api::workloads::{CertificateStatus, WorkloadsStatus};
 
 pub struct Metrics {
@@ -17,18 +18,12 @@ pub struct Metrics {
 impl Metrics {
     pub fn register(manager: &Manager) -> Self {
         Self {
-            expiry: manager.gauges(
-                "gridtls_certificate_expiry_timestamp_seconds",
-                "When the certificate in a Secret expires",
-            ),
+            expiry: manager.gauges(metric::CERTIFICATE_EXPIRY, metric::CERTIFICATE_EXPIRY_HELP),
             served_expiry: manager.gauges(
                 "gridtls_served_certificate_expiry_timestamp_seconds",
                 "When the oldest certificate of a Secret that a pod was seen to serve expires",
             ),
-            due: manager.gauges(
-                "gridtls_certificate_due_timestamp_seconds",
-                "When the certificate in a Secret is due to be replaced",
-            ),
+            due: manager.gauges(metric::CERTIFICATE_DUE, metric::CERTIFICATE_DUE_HELP),
             stuck: manager.gauges(
                 "gridtls_rollouts_stuck",
                 "Workloads that did not become ready on new material",

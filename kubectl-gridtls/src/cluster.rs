@@ -175,11 +175,10 @@ impl Cluster {
     pub async fn each<T: DeserializeOwned>(
         &self,
         kind: &ApiResource,
-        fields: Option<&str>,
+        selected: ListParams,
         mut visit: impl FnMut(T),
     ) -> Result<()> {
-        let mut parameters = ListParams::default().limit(PAGE);
-        parameters.field_selector = fields.map(Into::into);
+        let mut parameters = selected.limit(PAGE);
         loop {
             let page = self
                 .client
@@ -196,7 +195,8 @@ impl Cluster {
 
     pub async fn list<T: DeserializeOwned>(&self, kind: &ApiResource) -> Result<Vec<T>> {
         let mut all = Vec::new();
-        self.each(kind, None, |object| all.push(object)).await?;
+        self.each(kind, ListParams::default(), |object| all.push(object))
+            .await?;
         Ok(all)
     }
 

@@ -6,6 +6,7 @@ mod cluster;
 mod follow;
 mod inspect;
 mod object;
+mod orphans;
 mod output;
 mod request;
 mod scan;

@@ -80,7 +80,7 @@ pub struct Status {
 }
 
 /// What `-o` prints of an object.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary<'a> {
     pub kind: &'a str,

@@ -7,7 +7,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{Pod, Secret};
-use kube::api::{DynamicObject, ObjectMeta};
+use kube::api::{DynamicObject, ListParams, ObjectMeta};
 use pki::{Bundle, Chain};
 use serde::{Deserialize, Serialize};
 use shared_api::names::{self, annotation, label};
@@ -16,11 +16,25 @@ use crate::cluster::{self, Cluster};
 use crate::output::{self, Format, Table};
 use crate::{Outcome, inspect};
 
+/// A Secret, less its keys.
 #[derive(Deserialize)]
-struct PublicPart {
-    metadata: ObjectMeta,
+pub struct PublicPart {
+    pub metadata: ObjectMeta,
     #[serde(default)]
     data: Certificates,
+}
+
+impl PublicPart {
+    /// When its chain expires, if that can be read.
+    pub fn not_after(&self) -> Option<Timestamp> {
+        let chain = Chain::from_pem(&self.data.chain.as_ref()?.0).ok()?;
+        let cas = self
+            .data
+            .cas
+            .as_ref()
+            .and_then(|pem| Bundle::from_pem(&pem.0).ok());
+        Some(inspect::expiry(&chain, &cas.unwrap_or_default()))
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -50,7 +64,7 @@ struct Row {
 pub async fn run(cluster: &Cluster, format: Option<Format>) -> Result<Outcome> {
     let mut rows = Vec::new();
     // Helm's are large, and hold no certificate that a pod could use.
-    let fields = Some("type!=helm.sh/release.v1");
+    let fields = ListParams::default().fields("type!=helm.sh/release.v1");
     cluster
         .each(&cluster::kind::<Secret>(), fields, |secret| {
             rows.extend(row(secret))
@@ -58,7 +72,7 @@ pub async fn run(cluster: &Cluster, format: Option<Format>) -> Result<Outcome> {
         .await?;
     rows.sort_unstable_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
     cluster
-        .each(&cluster::kind::<Pod>(), None, |pod| {
+        .each(&cluster::kind::<Pod>(), ListParams::default(), |pod| {
             add_pod(&mut rows, &pod)
         })
         .await?;
@@ -80,17 +94,10 @@ pub async fn run(cluster: &Cluster, format: Option<Format>) -> Result<Outcome> {
 }
 
 fn row(secret: PublicPart) -> Option<Row> {
-    let pem = secret.data.chain?.0;
-    let chain = Chain::from_pem(&pem).ok();
-    let cas = secret
-        .data
-        .cas
-        .and_then(|pem| Bundle::from_pem(pem.0).ok())
-        .unwrap_or_default();
     Some(Row {
+        is_empty: secret.data.chain.as_ref()?.0.is_empty(),
         managed_by: manager(&secret.metadata),
-        not_after: chain.map(|chain| inspect::expiry(&chain, &cas)),
-        is_empty: pem.is_empty(),
+        not_after: secret.not_after(),
         changed_at: changed_at(&secret.metadata),
         namespace: secret.metadata.namespace?,
         name: secret.metadata.name?,

@@ -11,7 +11,8 @@ use shared_api::verification::{ConsumerState, ConsumerStatus};
 
 use crate::Outcome;
 use crate::cluster::{self, Cluster};
-use crate::object::{self, Name, Object, Summary};
+use crate::object::{self, Name, Object, Problem, Summary};
+use crate::orphans::{self, Orphan};
 use crate::output::{self, Format, Line, Table, Tone};
 
 #[derive(clap::Args)]
@@ -22,12 +23,14 @@ pub struct Options {
 
 pub async fn run(cluster: &Cluster, options: Options, format: Option<Format>) -> Result<Outcome> {
     let now = Timestamp::now();
-    let mut objects = match &options.name {
-        Some(name) => vec![name.get(cluster).await?],
-        None => list(cluster).await?,
+    let (mut objects, orphans) = match &options.name {
+        Some(name) => (vec![name.get(cluster).await?], Vec::new()),
+        None => (list(cluster).await?, orphans::list(cluster).await?),
     };
     objects.sort_by_cached_key(|object| object.summary(now).earliest_expiry);
-    let summaries: Vec<_> = objects.iter().map(|object| object.summary(now)).collect();
+    let mut summaries: Vec<_> = objects.iter().map(|object| object.summary(now)).collect();
+    summaries.extend(orphans.iter().map(Orphan::summary));
+    summaries.sort_by_key(|summary| summary.earliest_expiry);
     match (format, summaries.as_slice()) {
         (Some(format), [one]) if options.name.is_some() => format.write(io::stdout(), one)?,
         (Some(format), all) => format.write(io::stdout(), &all)?,
@@ -38,7 +41,8 @@ pub async fn run(cluster: &Cluster, options: Options, format: Option<Format>) ->
         )),
         (None, all) if cluster.is_all_namespaces => table(all, now)?,
         (None, _) => {
-            let trees: Vec<_> = objects.iter().map(|object| tree(object, now)).collect();
+            let mut trees: Vec<_> = objects.iter().map(|object| tree(object, now)).collect();
+            trees.extend(orphans.iter().map(|it| orphan_tree(&it.summary(), now)));
             output::print(None, &(), &trees.join(&Line::plain("")))?;
         }
     }
@@ -117,13 +121,7 @@ fn tree(object: &Object, now: Timestamp) -> Vec<Line> {
         (true, false) => (Tone::Waiting, "ready, and needs attention"),
         (false, _) => (Tone::Bad, "not ready"),
     };
-    let mut branches = Vec::new();
-    for problem in &summary.problems {
-        branches.push(vec![Line::new(
-            Tone::Bad,
-            format!("{}: {}", problem.reason, problem.message),
-        )]);
-    }
+    let mut branches = problems(&summary);
     branches.extend(
         summary
             .ca_rotation
@@ -161,6 +159,24 @@ fn tree(object: &Object, now: Timestamp) -> Vec<Line> {
         }
     }
     Line::new(tone, format!("{object}: {state}")).tree(branches)
+}
+
+fn orphan_tree(orphan: &Summary<'_>, now: Timestamp) -> Vec<Line> {
+    let Summary { kind, name, .. } = orphan;
+    let namespace = orphan.namespace.unwrap_or_default();
+    let expiry = orphan
+        .earliest_expiry
+        .map(|end| format!(", {}", output::expiry(end, now)));
+    let heading = format!(
+        "{kind} {namespace}/{name}: not renewed{}",
+        expiry.unwrap_or_default()
+    );
+    Line::new(Tone::Bad, heading).tree(problems(orphan))
+}
+
+fn problems(summary: &Summary<'_>) -> Vec<Vec<Line>> {
+    let line = |it: &Problem| Line::new(Tone::Bad, format!("{}: {}", it.reason, it.message));
+    summary.problems.iter().map(|it| vec![line(it)]).collect()
 }
 
 fn ca(rotation: &CaRotationStatus, issuer: Option<&str>, now: Timestamp) -> Vec<Line> {

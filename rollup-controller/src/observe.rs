@@ -12,7 +12,7 @@ use shared_api::hosted_cluster::HostedCluster;
 use shared_api::ingress::IngressTLS;
 use shared_api::ownership::OwnedFields;
 use shared_api::status::WithStatus;
-use shared_api::telemetry::{CaRotationStatus, TelemetryTLS};
+use shared_api::telemetry::{CaRotationStatus, OrphanStatus, TelemetryTLS};
 use shared_api::workloads::{CertificateStatus, WorkloadsStatus};
 use shared_api::{Component, Condition};
 
@@ -39,6 +39,7 @@ pub struct Snapshot<'a> {
     pub certificates: &'a [CertificateStatus],
     pub workloads: Option<&'a WorkloadsStatus>,
     pub ca_rotation: Option<&'a CaRotationStatus>,
+    pub orphans: &'a [OrphanStatus],
     /// Whether `Available` waits for the consumers.
     pub follows_workloads: bool,
     /// The controller that replaces its certificates, if that is one of ours.
@@ -147,6 +148,7 @@ impl Observed for TelemetryTLS {
             certificates: status.map_or(&[], |status| &status.certificates),
             workloads: status.and_then(|status| status.workloads.as_ref()),
             ca_rotation: status.and_then(|status| status.ca_rotation.as_ref()),
+            orphans: status.map_or(&[], |status| &status.orphans),
             follows_workloads: true,
             ..Snapshot::default()
         }

@@ -1,4 +1,4 @@
-//! The labels, annotations and Secret keys that more than one program knows, and the rules for names.
+//! The labels, annotations, Secret keys and metrics that more than one program knows, and the rules for names.
 
 use sha2::{Digest, Sha256};
 
@@ -16,6 +16,10 @@ pub mod label {
     pub const TRUST_PREFIX: &str = "trust.gridtls.dev/";
     /// `true` on a namespace whose objects may use `issuer.grid`.
     pub const GRID_ISSUER: &str = "issuer.gridtls.dev/grid";
+    /// On what is made for a TelemetryTLS, in place of an owner reference: that object's UID.
+    pub const OWNER_UID: &str = "gridtls.dev/ownerUid";
+    /// `true` on an orphan that has [`super::annotation::USED_BY`], so that such orphans can be listed.
+    pub const ORPHAN_IN_USE: &str = "gridtls.dev/orphanInUse";
 }
 
 /// Annotations.
@@ -24,8 +28,18 @@ pub mod annotation {
     pub const OWNER: &str = "gridtls.dev/owner";
     /// The `<namespace>/<name>` that we wrote an object under. A copy has the same value and another name.
     pub const WRITTEN_AS: &str = "gridtls.dev/writtenAs";
-    /// On a copy in another namespace, which can have no owner reference: its owner's UID.
-    pub const OWNER_UID: &str = "gridtls.dev/ownerUid";
+    /// On an orphan, which is a Secret or ConfigMap that its TelemetryTLS no longer asks for: who still uses it.
+    pub const USED_BY: &str = "gridtls.dev/usedBy";
+    /// On an orphan that stays although nothing uses it: when that was first seen.
+    pub const UNUSED_SINCE: &str = "gridtls.dev/unusedSince";
+    /// On Secret `<object>-ca`: `true` once anything has been seen to use the object's Secrets, bundles or CA.
+    pub const WAS_USED: &str = "gridtls.dev/wasUsed";
+    /// On Secret `<object>-ca`: the object's `minOverlap`, which is still needed after the object is deleted.
+    pub const MIN_OVERLAP: &str = "gridtls.dev/minOverlap";
+    /// On Secret `<object>-ca`: the deleted objects whose Secrets this one has taken over, as JSON.
+    pub const PREDECESSORS: &str = "gridtls.dev/predecessors";
+    /// On Secret `<object>-ca` of a user of a shared CA, or of the hub's: whose CA it has a copy of.
+    pub const SHARED_CA: &str = "gridtls.dev/sharedCa";
     /// Each new value asks for new leaves, once.
     pub const CERT_ROTATION_REQUIRED_AT: &str = "gridtls.dev/certRotationRequiredAt";
     /// Each new value asks for a new CA, once.
@@ -47,6 +61,8 @@ pub mod annotation {
     /// On a Secret or ConfigMap: when we last replaced its `tls.crt` or `ca.crt`. It tells a change from a first
     /// issuance where status has no earlier version to compare with.
     pub const MATERIAL_CHANGED_AT: &str = "gridtls.dev/materialChangedAt";
+    /// On a Secret whose leaf has changed since its `ca.crt` did: when that did, or the epoch if it never has.
+    pub const BUNDLE_CHANGED_AT: &str = "gridtls.dev/bundleChangedAt";
     /// On a Secret: when its leaf took the place of someone else's Secret, or filled an empty one.
     pub const CA_CHANGED_AT: &str = "gridtls.dev/caChangedAt";
     /// On a pod or pod template: the SHA-256 over the certificates and bundles that it uses.
@@ -105,6 +121,14 @@ pub mod key {
     pub const ROTATE_KEY: &str = "rotate.key";
     /// The request of a renewal that is under way.
     pub const ROTATE_CSR: &str = "rotate.csr";
+}
+
+/// The name and the help text of each metric that more than one program exports.
+pub mod metric {
+    pub const CERTIFICATE_EXPIRY: &str = "gridtls_certificate_expiry_timestamp_seconds";
+    pub const CERTIFICATE_EXPIRY_HELP: &str = "When the certificate in a Secret expires";
+    pub const CERTIFICATE_DUE: &str = "gridtls_certificate_due_timestamp_seconds";
+    pub const CERTIFICATE_DUE_HELP: &str = "When the certificate in a Secret is due to be replaced";
 }
 
 /// The type of a Secret with a leaf and its key.

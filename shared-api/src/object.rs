@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Resource;
 use kube::api::ObjectMeta;
 
-use crate::names::annotation;
+use crate::names::{self, annotation};
 
 /// Labels and annotations, by key.
 pub trait MetadataExt: Resource {
@@ -30,6 +30,13 @@ pub trait MetadataExt: Resource {
             .labels
             .get_or_insert_default()
             .insert(key.into(), value.into());
+    }
+
+    /// Removes one label.
+    fn remove_label(&mut self, key: &str) {
+        if let Some(labels) = &mut self.meta_mut().labels {
+            labels.remove(key);
+        }
     }
 
     /// Sets one annotation, or removes it.
@@ -73,6 +80,9 @@ pub trait SecretData {
     /// Sets `tls.crt` or `ca.crt`. If that replaces other material, it records when, so that consumers are rolled.
     fn put_material(&mut self, key: &str, value: &str, now: Timestamp);
 
+    /// Records that `tls.crt` or `ca.crt` is replaced now.
+    fn record_change(&mut self, key: &str, now: Timestamp);
+
     /// Removes one key.
     fn remove(&mut self, key: &str);
 }
@@ -93,9 +103,22 @@ impl SecretData for Secret {
 
     fn put_material(&mut self, key: &str, value: &str, now: Timestamp) {
         if !self.bytes(key).is_empty() && self.bytes(key) != value.as_bytes() {
-            self.set_annotation(annotation::MATERIAL_CHANGED_AT, Some(&now.to_string()));
+            self.record_change(key, now);
         }
         self.put(key, value);
+    }
+
+    fn record_change(&mut self, key: &str, now: Timestamp) {
+        let bundle_changed_at = self
+            .annotation(annotation::BUNDLE_CHANGED_AT)
+            .or(self.annotation(annotation::MATERIAL_CHANGED_AT))
+            .map_or_else(|| Timestamp::UNIX_EPOCH.to_string(), Into::into);
+        let is_leaf = key != names::key::CA_CRT;
+        self.set_annotation(
+            annotation::BUNDLE_CHANGED_AT,
+            is_leaf.then_some(&bundle_changed_at),
+        );
+        self.set_annotation(annotation::MATERIAL_CHANGED_AT, Some(&now.to_string()));
     }
 
     fn remove(&mut self, key: &str) {

@@ -21,7 +21,7 @@ impl OwnedFields {
             (Renewal, "GridNetwork") => Self::Part(&[RotationOnSchedule], &["workloadCa"]),
             (TelemetryTls, "TelemetryTLS" | "IngressTLS") => Self::Part(
                 &[Accepted, ResolvedRefs, Issued, BundlePublished, Delivered],
-                &["caRotation", "domain", "issuer", "sharedCa"],
+                &["caRotation", "domain", "issuer", "orphans", "sharedCa"],
             ),
             (CaInjector, "TelemetryTLS") => Self::Part(&[CaInjected], &["injection"]),
             (CertRotation, "GridNetwork") => Self::Part(

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use crate::grid::PeerStatus;
 use crate::ownership::OwnedFields;
-use crate::telemetry::{CaRotationStatus, StageReport};
+use crate::telemetry::{CaRotationStatus, OrphanStatus, StageReport};
 use crate::verification::VerificationStatus;
 use crate::workloads::{CertificateStatus, WorkloadsStatus};
 use crate::{Component, Condition, DesiredCondition, EnabledControllers, whole_second};
@@ -39,6 +39,7 @@ pub struct IssuerFields {
     pub issuer: String,
     pub ca_rotation: Option<CaRotationStatus>,
     pub shared_ca: Option<StageReport>,
+    pub orphans: Vec<OrphanStatus>,
 }
 
 /// What ca-injector-controller writes on a TelemetryTLS.

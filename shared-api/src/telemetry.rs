@@ -10,10 +10,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use formats::{AdditionalCa, BundleOptions, Formats, PasswordRef, Pkcs12, SecretTemplate};
-pub use layout::{IssuerChoice, Leaf, trust_label};
+pub use layout::{
+    ISSUED_SUFFIX, IssuerChoice, Leaf, bundle_name, ca_name, ca_secret_name, issued_name,
+    trust_label,
+};
 pub use pki::KeyAlgorithm;
 pub use sharing::{Grant, SharedIssuer, SharedWith};
-pub use status::{CaRotationStatus, CaStage, StageReport, TelemetryTLSStatus};
+pub use status::{CaRotationStatus, CaStage, OrphanStatus, StageReport, TelemetryTLSStatus};
 
 use crate::GoDuration;
 use crate::names::{DNS_LABEL_PATTERN, DNS_NAME_PATTERN};
@@ -141,8 +144,8 @@ pub struct TelemetryTLSSpec {
     /// Under `Unmanaged`, every controller leaves this object, its Secrets and their consumers alone.
     #[serde(default)]
     pub management_state: ManagementState,
-    /// `Delete` removes the Secrets with this object. `Retain` keeps them, and a new object of the same name takes them
-    /// up again.
+    /// What becomes of the Secrets of a deleted object or entry. `Delete` removes each once nothing uses it, and the CA
+    /// `minOverlap` after its last use. `Retain` keeps them. Under both, an object that asks for them takes them up again.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
 }
@@ -401,7 +404,8 @@ fn default_cert_validity() -> GoDuration {
     GoDuration::from_hours(2160)
 }
 
-fn default_min_overlap() -> GoDuration {
+/// The `minOverlap` of an object that gives none.
+pub fn default_min_overlap() -> GoDuration {
     GoDuration::from_hours(24)
 }
 

@@ -4,8 +4,9 @@ use issuer::cert_manager::Certificate;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::api::ObjectMeta;
-use kube::runtime::reflector::Store;
-use operator::{AnyRef, ApiError, Manager, ObjectCache, Reader, Reflector, Watch};
+use kube::runtime::reflector::{ObjectRef, Store};
+use kube::{Api, Resource};
+use operator::{AnyRef, ApiError, ApiExt, Guard, Manager, ObjectCache, Reader, Reflector, Watch};
 use shared_api::ingress::IngressTLS;
 use shared_api::status::keep_own_conditions;
 use shared_api::telemetry::{IssuerChoice, TelemetryTLS};
@@ -13,11 +14,14 @@ use shared_api::{Component, EnabledControllers};
 use tls_secrets::namespaces::keep_opted_in;
 use tokio::sync::OnceCell;
 
-use crate::owned::{Child, ChildKind, OwnerIndex};
+use crate::children::{Child, ChildKind, Stored};
+use crate::owned::OwnerIndex;
+use crate::queue::CleanupQueue;
 use crate::telemetry::hub::HubCache;
 
 pub struct Caches {
     pub manager: Manager,
+    pub cluster_domain: String,
     pub telemetry: Reflector<TelemetryTLS>,
     /// Absent under `--ingress=false`.
     pub ingress: Option<Reflector<IngressTLS>>,
@@ -29,6 +33,7 @@ pub struct Caches {
     /// Has the list of enabled controllers.
     pub config_maps: Reflector<ConfigMap>,
     pub owned: OwnerIndex,
+    pub cleanup: CleanupQueue,
     secrets: ObjectCache<Secret>,
     bundles: ObjectCache<ConfigMap>,
     certificates: ObjectCache<Certificate>,
@@ -36,7 +41,7 @@ pub struct Caches {
 
 impl Caches {
     /// Starts the watches, and returns once each has listed.
-    pub async fn start(manager: Manager, has_ingress: bool) -> Self {
+    pub async fn start(manager: Manager, has_ingress: bool, cluster_domain: String) -> Self {
         let install = manager.clone();
         let is_served =
             move |it: &Namespace| install.serves(it.metadata.name.as_deref().unwrap_or_default());
@@ -57,7 +62,8 @@ impl Caches {
             let uses_it = |it: &TelemetryTLS| matches!(it.issuer(), IssuerChoice::CertManager(_));
             telemetry_store.find(uses_it).is_some() || ingress_store.iter().any(|it| !it.is_empty())
         };
-        let owned = OwnerIndex::new(manager.triggers().clone());
+        let cleanup = CleanupQueue::new(&manager);
+        let owned = OwnerIndex::new(manager.triggers().clone(), cleanup.clone());
         let (secrets, bundles, certificates) = tokio::join!(
             ObjectCache::start_with(Watch::all(&manager), owned.indexer(ChildKind::Secret)),
             ObjectCache::start_with(Watch::all(&manager), owned.indexer(ChildKind::ConfigMap)),
@@ -68,6 +74,7 @@ impl Caches {
         );
         Self {
             manager,
+            cluster_domain,
             telemetry,
             ingress,
             namespaces,
@@ -75,6 +82,7 @@ impl Caches {
             hub: HubCache::default(),
             config_maps,
             owned,
+            cleanup,
             secrets,
             bundles,
             certificates,
@@ -91,6 +99,17 @@ impl Caches {
 
     pub fn has_cert_manager(&self) -> bool {
         self.certificates.is_installed()
+    }
+
+    /// Whether there is no such TelemetryTLS. The store also lacks one that can't be parsed, or whose namespace
+    /// can't be read, so the API server is asked.
+    pub async fn is_deleted(&self, object: &ObjectRef<TelemetryTLS>) -> Result<bool, ApiError> {
+        if self.telemetry.store.get(object).is_some() {
+            return Ok(false);
+        }
+        let namespace = object.namespace.as_deref().unwrap_or_default();
+        let objects = Api::<Guard<TelemetryTLS>>::namespaced(self.manager.client(), namespace);
+        Ok(objects.read(&object.name).await?.is_none())
     }
 
     /// Begins a reconcile of one object.
@@ -116,29 +135,54 @@ pub struct Readers<'a> {
 }
 
 impl Readers<'_> {
-    pub async fn metadata(&self, child: &Child) -> Result<Option<ObjectMeta>, ApiError> {
+    pub async fn get(&self, child: &Child) -> Result<Option<Stored>, ApiError> {
         let Child {
             kind,
             namespace,
             name,
         } = child;
         Ok(match kind {
-            ChildKind::Secret => self
-                .secrets
-                .get(namespace, name)
-                .await?
-                .map(|it| it.metadata.clone()),
+            ChildKind::Secret => self.secrets.get(namespace, name).await?.map(Stored::Secret),
             ChildKind::ConfigMap => self
                 .config_maps
                 .get(namespace, name)
                 .await?
-                .map(|it| it.metadata.clone()),
+                .map(Stored::ConfigMap),
             ChildKind::Certificate => self
                 .certificates
                 .get(namespace, name)
                 .await?
-                .map(|it| it.metadata.clone()),
+                .map(Stored::Certificate),
         })
+    }
+
+    pub async fn metadata(&self, child: &Child) -> Result<Option<ObjectMeta>, ApiError> {
+        Ok(self.get(child).await?.map(|it| it.metadata().clone()))
+    }
+
+    /// Changes nothing but the metadata, and only if that is of the latest version. Returns it as it was stored, unless
+    /// the child is gone.
+    pub async fn save_metadata(
+        &self,
+        child: &Child,
+        meta: ObjectMeta,
+    ) -> Result<Option<ObjectMeta>, ApiError> {
+        fn with<K: Resource + Clone>(object: &K, meta: ObjectMeta) -> K {
+            let mut object = object.clone();
+            *object.meta_mut() = meta;
+            object
+        }
+        let saved = match self.get(child).await? {
+            Some(Stored::Secret(it)) => Stored::Secret(self.secrets.save(&with(&*it, meta)).await?),
+            Some(Stored::ConfigMap(it)) => {
+                Stored::ConfigMap(self.config_maps.save(&with(&*it, meta)).await?)
+            }
+            Some(Stored::Certificate(it)) => {
+                Stored::Certificate(self.certificates.save(&with(&*it, meta)).await?)
+            }
+            None => return Ok(None),
+        };
+        Ok(Some(saved.metadata().clone()))
     }
 
     /// The field managers of an object, which the caches don't keep.

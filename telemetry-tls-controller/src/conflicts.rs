@@ -9,6 +9,7 @@ use operator::Backoff;
 use serde::Serialize;
 use serde_json::json;
 use shared_api::Component;
+use tls_secrets::LIFETIME_KEYS;
 
 /// How often in a row an edit is undone before we back off.
 const FREE_REPAIRS: u32 = 2;
@@ -40,7 +41,8 @@ impl Fields {
                     .pointer(path)
                     .and_then(|it| it.as_object())
                     .into_iter()
-                    .flatten();
+                    .flatten()
+                    .filter(|(key, _)| !LIFETIME_KEYS.contains(&key.as_str()));
                 fields.extend(entries.map(|(key, value)| (format!("{path}/{key}"), digest(value))));
             }
             fields.insert(

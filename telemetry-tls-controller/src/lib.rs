@@ -1,10 +1,12 @@
 //! Keeps the Secrets and bundles of TelemetryTLS, and the certificate of IngressTLS.
 
 mod caches;
+mod children;
 mod cleanup;
 mod conflicts;
 mod ingress;
 mod owned;
+mod queue;
 mod telemetry;
 mod write;
 
@@ -31,9 +33,10 @@ pub struct Flags {
 
 /// Runs for as long as this replica leads.
 pub async fn run(manager: Manager, flags: Flags) -> anyhow::Result<()> {
-    let caches = Arc::new(caches::Caches::start(manager, flags.ingress).await);
+    let caches =
+        Arc::new(caches::Caches::start(manager, flags.ingress, flags.cluster_domain).await);
     tokio::join!(
-        telemetry::run(caches.clone(), flags.cluster_domain),
+        telemetry::run(caches.clone()),
         ingress::run(caches.clone()),
         cleanup::run(caches),
     );

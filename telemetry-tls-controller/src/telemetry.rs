@@ -1,6 +1,7 @@
 //! TelemetryTLS: a CA, leaves, a bundle and an auth key for each object.
 
 mod adoption;
+pub mod asked_for;
 mod auth_key;
 mod bundle;
 mod ca_secret;
@@ -13,11 +14,13 @@ mod leaves;
 mod new_leaf;
 mod observe;
 mod offers;
+mod orphans;
+mod predecessors;
 mod references;
 mod renewal;
 mod rsa_keys;
 mod sharing;
-mod spec;
+pub mod spec;
 mod stages;
 #[cfg(test)]
 mod tests;

@@ -20,8 +20,8 @@ use shared_api::{ConditionStatus, DesiredCondition, Event};
 use tls_secrets::Owner;
 
 use crate::caches::{Caches, Readers};
+use crate::children::{Child, ChildKind};
 use crate::conflicts::{Fields, WriteHistory, describe};
-use crate::owned::{Child, ChildKind};
 use crate::telemetry::NewLeaf;
 
 pub enum Write {
@@ -239,8 +239,7 @@ impl<'a> Writer<'a> {
             }
             Write::Delete(kind, meta) => {
                 readers.delete(kind, &meta).await?;
-                let message = format!("Deleted {child}, which is no longer asked for.");
-                vec![Event::normal(IssuingEvent::Removed, message)]
+                vec![removed(child)]
             }
         };
         let recorder = self.caches.manager.recorder();
@@ -316,6 +315,12 @@ impl<'a> Writer<'a> {
             .await
             .map(drop)
     }
+}
+
+/// The Event for a child that has been deleted.
+pub fn removed(child: &Child) -> Event {
+    let message = format!("Deleted {child}, which is no longer asked for.");
+    Event::normal(IssuingEvent::Removed, message)
 }
 
 /// `Issued` for an object whose reconcile could not read what it needs, after publishing that

@@ -105,6 +105,7 @@ pub fn source<K: Mountable>(
             if Certificate::from_pem(value).is_ok_and(|first| first.fingerprint() == leaf.sha256));
         other_keys.insert((*name).to_owned(), OtherKey { digest, holds_leaf });
     }
+    let time = |key| object.annotation(key)?.parse().ok();
     Source {
         name: observed.name.clone(),
         uid: object.meta().uid.clone(),
@@ -116,12 +117,9 @@ pub fn source<K: Mountable>(
         is_reissuing: false,
         created_at: object.meta().creation_timestamp.as_ref().map(|time| time.0),
         written_at: observed.written_at,
-        material_changed_at: object
-            .annotation(annotation::MATERIAL_CHANGED_AT)
-            .and_then(|time| time.parse().ok()),
-        ca_changed_at: object
-            .annotation(annotation::CA_CHANGED_AT)
-            .and_then(|time| time.parse().ok()),
+        material_changed_at: time(annotation::MATERIAL_CHANGED_AT),
+        bundle_changed_at: time(annotation::BUNDLE_CHANGED_AT),
+        ca_changed_at: time(annotation::CA_CHANGED_AT),
     }
 }
 

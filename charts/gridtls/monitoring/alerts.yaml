@@ -25,6 +25,13 @@
   annotations:
     summary: "A consumer of {{ $labels.kind }} {{ $labels.name }} did not become ready on its new certificate."
     runbook: docs/operations.md#gridtlsrolloutstuck
+- alert: GridtlsOrphanInUse
+  expr: gridtls_orphans_in_use > 0
+  for: 15m
+  labels: {severity: warning}
+  annotations:
+    summary: "A Secret or bundle that {{ $labels.kind }} {{ $labels.name }} left behind is in use, and nothing renews it."
+    runbook: docs/operations.md#gridtlsorphaninuse
 - alert: GridtlsCaRotationWaiting
   expr: time() - gridtls_ca_rotation_stage_since_timestamp_seconds{kind="TelemetryTLS", waiting="true"} > 3600
   labels: {severity: warning}

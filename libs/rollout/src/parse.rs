@@ -1,6 +1,7 @@
 //! The few fields of a pod or workload that a rollout needs.
 
 mod pod_spec;
+mod usage;
 
 use std::collections::BTreeMap;
 
@@ -14,6 +15,7 @@ use shared_api::names::annotation;
 use shared_api::workloads::Policy;
 
 use self::pod_spec::PodSpec;
+pub use self::usage::{Usage, usage};
 use crate::model::{Name, Network, Owner, Pod, Strategy, TLS_PARTS, Workload};
 
 /// Why a container waits, where waiting longer won't help.
@@ -30,7 +32,7 @@ pub fn pod(object: &DynamicObject) -> Option<Pod> {
     let namespace = meta.namespace.as_deref()?;
     let name = meta.name.as_deref()?;
     let PodFields { spec, status } = PodFields::deserialize(&object.data).ok()?;
-    if matches!(status.phase.as_str(), "Succeeded" | "Failed") {
+    if has_ended(&status.phase) {
         return None;
     }
     let uid = meta.uid.clone()?;
@@ -139,6 +141,10 @@ pub fn workload(kind: &str, object: &DynamicObject) -> Option<Workload> {
             .progress_deadline_seconds
             .map(SignedDuration::from_secs),
     })
+}
+
+fn has_ended(pod_phase: &str) -> bool {
+    matches!(pod_phase, "Succeeded" | "Failed")
 }
 
 /// The workload that a pod belongs to, or the pod itself.

@@ -98,10 +98,12 @@ impl Update<'_> {
         let leaf = self.part(
             self.before.and_then(|record| record.leaf.as_ref()),
             &source.leaf,
+            source.material_changed_at,
         );
         let bundle = self.part(
             self.before.and_then(|record| record.bundle.as_ref()),
             &source.bundle,
+            source.bundle_changed_at.or(source.material_changed_at),
         );
         let mut record = MaterialRecord {
             source: source.name.to_string(),
@@ -137,19 +139,25 @@ impl Update<'_> {
             .is_some_and(|(before, uid)| *before != names::digest(uid))
     }
 
-    fn part(&self, before: Option<&Version>, state: &ContentState) -> Option<Version> {
+    /// `changed_at` is when the part last changed, by its issuer's annotation.
+    fn part(
+        &self,
+        before: Option<&Version>,
+        state: &ContentState,
+        changed_at: Option<Timestamp>,
+    ) -> Option<Version> {
         let Some(before) = before else {
             return match state {
                 ContentState::Unused | ContentState::Missing => None,
                 ContentState::Invalid(content) => Some(Version {
                     displaced: Some(true),
-                    ..self.first(content)
+                    ..self.first(content, changed_at)
                 }),
                 // Pods could start while the object lacked it.
                 ContentState::Valid(content) if self.before.is_some() => {
                     Some(self.changed(&Version::default(), content))
                 }
-                ContentState::Valid(content) => Some(self.first(content)),
+                ContentState::Valid(content) => Some(self.first(content, changed_at)),
             };
         };
         Some(match state {
@@ -173,9 +181,9 @@ impl Update<'_> {
     }
 
     /// Material that is not on record. Only its issuer can say whether it replaced other material.
-    fn first(&self, content: &Content) -> Version {
+    fn first(&self, content: &Content, changed_at: Option<Timestamp>) -> Version {
         let source = self.source;
-        let changed_at = source.material_changed_at.map(next_second);
+        let changed_at = changed_at.map(next_second);
         let reissued_at = changed_at.filter(|_| source.is_reissuing);
         let issued_at = content
             .issued_at

@@ -61,6 +61,8 @@ pub struct Source {
     pub written_at: Option<Timestamp>,
     /// From its issuer's annotation: when it last replaced other material.
     pub material_changed_at: Option<Timestamp>,
+    /// From its issuer's annotation: the same for its bundle alone, if the leaf has changed since.
+    pub bundle_changed_at: Option<Timestamp>,
     /// From its issuer's annotation: when it replaced material that was not from its CAs.
     pub ca_changed_at: Option<Timestamp>,
 }

@@ -22,4 +22,4 @@ pub mod template;
 pub use layout::{
     TlsSecret, expected, expected_of_adopted, expected_of_ingress, identity_kind, usages,
 };
-pub use owner::{Owner, Ownership, has_same_metadata, is_stub};
+pub use owner::{LIFETIME_KEYS, Owner, Ownership, has_same_metadata, is_stub};

@@ -6,17 +6,31 @@ use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use shared_api::MetadataExt;
 use shared_api::names::{TLS_SECRET_TYPE, annotation, label};
+use shared_api::telemetry::TelemetryTLS;
 
 /// The object that Secrets, ConfigMaps and Certificates are made for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Owner {
     /// The value of `gridtls.dev/owner`: `<kind>/<namespace>/<name>`.
     pub id: String,
-    namespace: Option<String>,
+    /// The IDs of the deleted objects whose CA it has taken over. What they left counts as its own.
+    pub predecessors: Vec<String>,
     reference: Option<OwnerReference>,
 }
 
-/// Whose an object is. Its labels say nothing of that, since admission policies set them at will.
+/// The labels and annotations that only say how long an object is kept. No change to them is a repair.
+pub const LIFETIME_KEYS: [&str; 8] = [
+    label::OWNER_UID,
+    label::ORPHAN_IN_USE,
+    annotation::WRITTEN_AS,
+    annotation::USED_BY,
+    annotation::UNUSED_SINCE,
+    annotation::WAS_USED,
+    annotation::MIN_OVERLAP,
+    annotation::PREDECESSORS,
+];
+
+/// Whose an object is. Its `managed-by` label says nothing of that, since admission policies set it at will.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ownership {
     Ours,
@@ -39,7 +53,7 @@ impl Owner {
     pub fn named<K: Resource<DynamicType = ()>>(namespace: &str, name: &str) -> Self {
         Self {
             id: format!("{}/{namespace}/{name}", K::kind(&())),
-            namespace: Some(namespace.into()),
+            predecessors: Vec::new(),
             reference: None,
         }
     }
@@ -54,8 +68,8 @@ impl Owner {
     /// Whose that object is.
     pub fn ownership(&self, object: &impl Resource) -> Ownership {
         let references = object.owner_references();
-        let is_to_us =
-            |it: &OwnerReference| self.reference.as_ref().is_some_and(|us| us.uid == it.uid);
+        let is_our_uid = |uid: &str| self.reference.as_ref().is_some_and(|us| us.uid == uid);
+        let is_to_us = |it: &OwnerReference| is_our_uid(&it.uid);
         let is_controlled = references
             .iter()
             .any(|it| it.controller == Some(true) && !is_to_us(it));
@@ -66,9 +80,13 @@ impl Owner {
             // A cluster has one GridNetwork, so what an earlier one left is this one's.
             Some(id) if is_network(id) && is_network(&self.id) => Ownership::Ours,
             Some(id) if id == self.id => Ownership::Ours,
+            Some(id) if !is_controlled && self.predecessors.iter().any(|it| it == id) => {
+                Ownership::Ours
+            }
             Some(_) => Ownership::Foreign,
             // Its annotations were wiped.
             None if references.iter().any(is_to_us) => Ownership::Ours,
+            None if object.label(label::OWNER_UID).is_some_and(is_our_uid) => Ownership::Ours,
             None if is_claimed(object) => Ownership::Foreign,
             None => Ownership::Unclaimed,
         }
@@ -91,6 +109,15 @@ impl Owner {
             && value(annotation::WRITTEN_AS) == Some(&full_name(meta))
     }
 
+    /// Whether cert-manager wrote the Secret for a Certificate of this owner, and we have yet to adopt it. A copy has
+    /// another name than its Certificate.
+    pub fn is_issued_for(&self, meta: &ObjectMeta) -> bool {
+        let value = |key: &str| meta.annotations.as_ref()?.get(key);
+        value(annotation::OWNER) == Some(&self.id)
+            && value(annotation::CERT_MANAGER_CERTIFICATE) == meta.name.as_ref()
+            && value(annotation::WRITTEN_AS).is_none()
+    }
+
     /// Marks the object as this owner's. A `managed-by` label that someone else has set stays.
     pub fn claim(&self, object: &mut impl Resource) {
         if object.label(label::MANAGED_BY).is_none() {
@@ -99,21 +126,32 @@ impl Owner {
         object.set_annotation(annotation::OWNER, Some(&self.id));
     }
 
-    /// Claims the object, and has it deleted with its owner unless `retain`. No owner reference
-    /// crosses a namespace.
+    /// Claims an object that the owner asks for. It is deleted after its owner, unless `retain`.
     pub fn adopt(&self, object: &mut impl Resource, retain: bool) {
+        self.set_lifetime(object, retain);
+        object.remove_label(label::ORPHAN_IN_USE);
+        object.set_annotation(annotation::USED_BY, None);
+        object.set_annotation(annotation::UNUSED_SINCE, None);
+    }
+
+    /// The same, but it leaves the record of who uses an orphan.
+    pub fn set_lifetime(&self, object: &mut impl Resource, retain: bool) {
         self.claim(object);
         let name = full_name(object.meta());
         object.set_annotation(annotation::WRITTEN_AS, Some(&name));
         object.set_annotation(annotation::RETAIN, retain.then_some("true"));
         let Some(us) = &self.reference else { return };
-        // An object that comes back from a backup has a new UID, so it writes its restored copies
-        // once. Their field managers then show that they have been taken up.
-        if object.meta().namespace != self.namespace {
-            object.set_annotation(annotation::OWNER_UID, Some(&us.uid));
+        // The garbage collector would delete the Secrets of a TelemetryTLS while pods use them.
+        let is_telemetry = us.kind == TelemetryTLS::kind(&());
+        if is_telemetry {
+            // An object that comes back has a new UID, so it writes its restored Secrets once. Their field
+            // managers then show that they have been taken up.
+            object.set_label(label::OWNER_UID, &us.uid);
+            // A copy that 0.1.0 wrote has the UID as an annotation.
+            object.set_annotation(label::OWNER_UID, None);
         }
+        let is_wanted = !retain && !is_telemetry;
         let meta = object.meta_mut();
-        let is_wanted = !retain && meta.namespace == self.namespace;
         let mut references = meta.owner_references.take().unwrap_or_default();
         references.retain(|it| it.kind != us.kind || it.name != us.name || (is_wanted && it == us));
         if is_wanted && !references.contains(us) {
@@ -137,19 +175,13 @@ pub fn is_stub(secret: &Secret) -> bool {
     is_empty && is_plain && !is_claimed(secret)
 }
 
-/// Whether two objects have the same metadata, but for the annotations that an older release didn't
-/// write, and that a restore outdates.
+/// Whether two objects have the same labels and annotations, but for [`LIFETIME_KEYS`].
 pub fn has_same_metadata(existing: &impl Resource, desired: &impl Resource) -> bool {
-    let mut existing = existing.meta().clone();
-    let name = full_name(&existing);
-    let annotations = existing.annotations.get_or_insert_default();
-    annotations
-        .entry(annotation::WRITTEN_AS.into())
-        .or_insert(name);
-    if let Some(uid) = desired.annotation(annotation::OWNER_UID) {
-        annotations.insert(annotation::OWNER_UID.into(), uid.into());
+    fn compared(object: &impl Resource) -> impl Iterator<Item = (&String, &String)> {
+        let all = object.labels().iter().chain(object.annotations());
+        all.filter(|(key, _)| !LIFETIME_KEYS.contains(&key.as_str()))
     }
-    existing == *desired.meta()
+    compared(existing).eq(compared(desired))
 }
 
 fn is_network(id: &str) -> bool {
@@ -176,7 +208,6 @@ fn full_name(meta: &ObjectMeta) -> String {
 mod tests {
     use shared_api::grid::GridNetwork;
     use shared_api::new_secret;
-    use shared_api::telemetry::TelemetryTLS;
 
     use super::*;
 

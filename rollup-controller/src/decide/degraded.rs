@@ -7,6 +7,7 @@ use shared_api::ConditionType::*;
 use shared_api::reasons::issuing::Issuing;
 use shared_api::reasons::rollup::Summary;
 use shared_api::reasons::validation::Workloads;
+use shared_api::telemetry::OrphanStatus;
 use shared_api::{ConditionStatus, DesiredCondition, names};
 
 use super::View;
@@ -35,6 +36,7 @@ impl View<'_> {
             Self::writer_conflict,
             Self::watch_forbidden,
             Self::rollout_stuck,
+            Self::orphan_in_use,
             Self::ca_rotation_waiting,
             Self::peers_unreachable,
         ];
@@ -108,6 +110,13 @@ impl View<'_> {
         }
         let stuck = self.because(WorkloadsCurrent, &reasons)?;
         Some((Summary::RolloutStuck, stuck.message.clone()))
+    }
+
+    fn orphan_in_use(&self) -> Option<(Summary, String)> {
+        let orphans = self.snapshot.orphans;
+        let sentences: String = orphans.iter().map(|it| format!("{it} ")).collect();
+        let message = sentences + OrphanStatus::FIX;
+        (!orphans.is_empty()).then_some((Summary::OrphanInUse, message))
     }
 
     fn ca_rotation_waiting(&self) -> Option<(Summary, String)> {

@@ -45,7 +45,8 @@ reasons! {
         /// The object is not accepted, so nothing was looked at. See `Accepted`.
         NotEvaluated,
         /// A Secret of that name belongs to someone else, or holds a key that gridtls didn't make, and is left as it
-        /// is. Annotate it `gridtls.dev/adopt=<object>` to move its pods in stages, or choose another name.
+        /// is. Annotate it `gridtls.dev/adopt=<object>` to move its pods in stages, or choose another name. One of another
+        /// TelemetryTLS in the namespace is taken over once that object no longer asks for it.
         SecretForeign,
         /// A Secret has `gridtls.dev/adopt`, but can't be taken over yet, and is left as it is. The message says what to do.
         AdoptionBlocked,
@@ -144,12 +145,20 @@ reasons! {
         Issued,
         /// A Secret or ConfigMap was deleted or damaged, and has been put right.
         Healed,
-        /// A Secret was taken over. It is a Warning if its certificate has names that the next one won't: add them to the entry.
+        /// A Secret, or the CA of a deleted object, was taken over. It is a Warning if its certificate has names that the next one won't: add them to the entry.
         Adopted,
         /// The keys that `formats` asks for were written for a pair that has not changed, as after a new password.
         FormatsWritten,
         /// A Secret, ConfigMap or Certificate that is no longer asked for was deleted.
         Removed,
+        /// On a Secret or ConfigMap: no object asks for it, and it is kept because it is in use. Nothing renews it. Move the
+        /// users that the message names, or bring back what asked for it.
+        OrphanInUse,
+        /// On the CA's Secret of a deleted object: its last use has ended. The message says when it is deleted.
+        CaUnused,
+        /// On a Secret or ConfigMap that no object asks for: it is not deleted, because who uses it can't be known. The
+        /// message gives the cause, such as a missing right. It is tried again.
+        UseUnknown,
         /// A new auth key was made. If it replaced one, tokens that the old one signed no longer verify.
         AuthKeyCreated,
         /// cert-manager was asked to renew a certificate.

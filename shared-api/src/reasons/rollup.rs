@@ -34,6 +34,9 @@ reasons! {
         /// A workload did not become ready on its new certificate, can't be rolled, or is still stale after a
         /// restart. The message gives the cause.
         RolloutStuck,
+        /// A Secret or bundle that the object no longer asks for is still in use. Nothing renews it, and a CA rotation waits
+        /// for it. Move the workload that the message names, or ask for it again.
+        OrphanInUse,
         /// A CA rotation has waited over an hour for a consumer, other than for a window. Restart it,
         /// or set `gridtls.dev/advanceCaRotation`.
         CaRotationWaiting,

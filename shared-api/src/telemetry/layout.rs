@@ -7,14 +7,37 @@ use jiff::Timestamp;
 
 use super::{
     AdditionalCa, BuiltInIssuer, CaSecretRef, CertManagerIssuer, CertificateEntry,
-    DEFAULT_BUILT_IN, Formats, KeyAlgorithm, ManagementState, PasswordRef, ProvidedIssuer,
-    SecretTemplate, ServiceRef, SharedIssuer, TelemetryTLS, Usage,
+    DEFAULT_BUILT_IN, DeletionPolicy, Formats, KeyAlgorithm, ManagementState, PasswordRef,
+    ProvidedIssuer, SecretTemplate, ServiceRef, SharedIssuer, TelemetryTLS, Usage,
 };
 use crate::names::{MAX_NAME, derived, label};
 
 /// The label by which a namespace takes bundles and certificates from `source_namespace`, with the value `true`.
 pub fn trust_label(source_namespace: &str) -> String {
     format!("{}{source_namespace}", label::TRUST_PREFIX)
+}
+
+/// Ends the name of each Certificate that is made for a TelemetryTLS, and that of the Secret which it writes.
+pub const ISSUED_SUFFIX: &str = "-issued";
+
+/// That name, for the entry with this Secret.
+pub fn issued_name(secret: &str) -> String {
+    derived(secret, ISSUED_SUFFIX, MAX_NAME)
+}
+
+/// The Secret with the CAs of the object of that name.
+pub fn ca_secret_name(object: &str) -> String {
+    derived(object, "-ca", MAX_NAME)
+}
+
+/// The bundle ConfigMap of the object of that name, in its own namespace.
+pub fn bundle_name(object: &str) -> String {
+    derived(object, "-ca-bundle", MAX_NAME)
+}
+
+/// The name of the CAs that gridtls makes for that object, before the digest that each gets.
+pub fn ca_name(namespace: &str, object: &str) -> String {
+    format!("{namespace}/{object} CA")
 }
 
 /// The issuer of an object, with the default filled in.
@@ -129,7 +152,7 @@ impl Leaf {
 
     /// The Secret that cert-manager writes for it, and the name of its Certificate. Both are in the object's namespace.
     pub fn issued_name(&self) -> String {
-        derived(&self.secret_name, "-issued", MAX_NAME)
+        issued_name(&self.secret_name)
     }
 }
 
@@ -147,6 +170,23 @@ impl TelemetryTLS {
     /// Whether the controllers act on it.
     pub fn is_managed(&self) -> bool {
         self.spec.management_state == ManagementState::Managed
+    }
+
+    /// Whether its Secrets are to outlive it. `kubectl delete --cascade=orphan` asks for that with a finalizer.
+    pub fn retains(&self) -> bool {
+        let mut finalizers = self.metadata.finalizers.iter().flatten();
+        self.spec.deletion_policy == DeletionPolicy::Retain || finalizers.any(|it| it == "orphan")
+    }
+
+    /// Whether its status shows a workload that uses it, or a target that has its bundle.
+    pub fn has_consumers(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| {
+            let has_workloads = status
+                .verification
+                .iter()
+                .any(|it| !it.consumers.is_empty());
+            has_workloads || status.injection.iter().any(|it| it.since.is_some())
+        })
     }
 
     /// Who issues its certificates.
@@ -210,15 +250,15 @@ impl TelemetryTLS {
 
     /// The Secret with its CAs and the stage of their rotation, whatever the issuer.
     pub fn ca_secret_name(&self) -> String {
-        derived(self.own_name(), "-ca", MAX_NAME)
+        ca_secret_name(self.own_name())
     }
 
     /// The name of the CAs that gridtls makes for its leaves, before the digest that each gets.
     pub fn ca_name(&self) -> String {
         match self.issuer() {
-            IssuerChoice::Shared(owner) => format!("{}/{} CA", owner.namespace, owner.name),
+            IssuerChoice::Shared(owner) => ca_name(&owner.namespace, &owner.name),
             IssuerChoice::Grid => crate::hub::WORKLOADS_CA_NAME.into(),
-            _ => format!("{}/{} CA", self.namespace_name(), self.own_name()),
+            _ => ca_name(self.namespace_name(), self.own_name()),
         }
     }
 
@@ -230,7 +270,7 @@ impl TelemetryTLS {
 
     /// The name of its bundle ConfigMap in that namespace.
     pub fn bundle_name(&self, namespace: &str) -> String {
-        derived(&self.stem_in(namespace), "-ca-bundle", MAX_NAME)
+        bundle_name(&self.stem_in(namespace))
     }
 
     fn leaf(&self, entry: &CertificateEntry, cluster_domain: &str) -> Leaf {

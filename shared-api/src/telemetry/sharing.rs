@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::TelemetryTLS;
-use crate::names::{DNS_LABEL_PATTERN, DNS_NAME_PATTERN, MAX_NAME, derived};
+use crate::names::{DNS_LABEL_PATTERN, DNS_NAME_PATTERN};
 
 /// Who may use a CA, and for which names.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -97,6 +97,15 @@ impl SharedWith {
 }
 
 impl SharedIssuer {
+    /// Reads what `Display` wrote.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (namespace, name) = text.strip_prefix("TelemetryTLS ")?.split_once('/')?;
+        Some(Self {
+            namespace: namespace.into(),
+            name: name.into(),
+        })
+    }
+
     /// The object that it names.
     pub fn object_ref(&self) -> ObjectRef<TelemetryTLS> {
         ObjectRef::new(&self.name).within(&self.namespace)
@@ -104,7 +113,7 @@ impl SharedIssuer {
 
     /// That object's [`TelemetryTLS::ca_secret_name`].
     pub fn ca_secret_name(&self) -> String {
-        derived(&self.name, "-ca", MAX_NAME)
+        super::ca_secret_name(&self.name)
     }
 }
 

@@ -36,6 +36,10 @@ pub struct TelemetryTLSStatus {
     /// Whether the webhooks, CRDs and APIServices that name the object have its bundle.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub injection: Option<Box<StageReport>>,
+    /// The Secrets and bundles that the object no longer asks for, and that are kept because they are in use. Nothing
+    /// renews them. At most 10 are listed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub orphans: Vec<OrphanStatus>,
     /// The certificate in each Secret.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub certificates: Vec<CertificateStatus>,
@@ -48,6 +52,32 @@ pub struct TelemetryTLSStatus {
     /// For how many of their pods that was seen in a handshake.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verification: Option<VerificationStatus>,
+}
+
+/// A Secret or ConfigMap that is kept only because it is in use.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OrphanStatus {
+    /// The Secret or ConfigMap, as `<kind> <namespace>/<name>`.
+    pub name: String,
+    /// Who uses it.
+    pub used_by: String,
+}
+
+impl OrphanStatus {
+    /// What to do about an orphan that is in use.
+    pub const FIX: &str = "Bring back the object, the entry or the namespace's label that asked for it, or name it in the secretName of another entry. It can also go once its users have moved off it.";
+}
+
+impl fmt::Display for OrphanStatus {
+    /// One sentence, for a condition or an Event.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, used_by } = self;
+        write!(
+            f,
+            "{name} is kept for {used_by}, but no object asks for it, so nothing renews it."
+        )
+    }
 }
 
 /// What a stage of a CA rotation waits for, other than the object's own pods.

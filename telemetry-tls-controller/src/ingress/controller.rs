@@ -19,9 +19,9 @@ use tls_secrets::Owner;
 use super::decide::{Plan, decide};
 use super::observe::observe;
 use super::sync_task::SyncTasks;
+use crate::CONCURRENCY;
 use crate::caches::Caches;
 use crate::write::{Histories, Writer, read_failure};
-use crate::{CONCURRENCY, cleanup};
 
 struct Context {
     caches: Arc<Caches>,
@@ -200,6 +200,12 @@ fn forget(ctx: &Context, deleted: ObjectRef<IngressTLS>) {
     let namespace = deleted.namespace.as_deref().unwrap_or_default();
     lock(&ctx.histories).remove(&Owner::named::<IngressTLS>(namespace, &deleted.name).id);
     ctx.tasks.stop(&deleted);
-    ctx.caches.forget(&deleted.erase().into());
-    cleanup::request(&ctx.caches);
+    ctx.caches.forget(&deleted.clone().erase().into());
+    ctx.caches.cleanup.wake();
+    // One of them may wait for its Secret in the guest.
+    for other in ctx.objects.store.state_filter(|it| {
+        it.metadata.namespace == deleted.namespace && it.metadata.deletion_timestamp.is_none()
+    }) {
+        ctx.caches.manager.triggers().send(&any_ref(&*other));
+    }
 }

@@ -102,6 +102,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
             domain: object.domain(),
             to: object.spec.deliver_to.clone(),
             owner,
+            same_domain: snapshot.same_domain.clone(),
         }),
         (Err(_), _) => undelivered(
             Delivery::AwaitingKubeconfig,
@@ -225,6 +226,7 @@ mod tests {
             let hosted =
                 domain.map(|it| json!({"spec": {"configuration": {"ingress": {"domain": it}}}}));
             let snapshot = Snapshot {
+                same_domain: Default::default(),
                 object: Arc::new(
                     serde_json::from_value(json!({"metadata": {"name": "o"}, "spec": spec}))
                         .unwrap(),

@@ -1,5 +1,7 @@
 //! Delivers a certificate to one guest cluster.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ListParams, Patch, PatchParams, PostParams};
@@ -8,9 +10,10 @@ use operator::{ApiError, ApiExt, Manager};
 use pki::{Certificate, KeyPair};
 use serde_json::json;
 use shared_api::ConditionType::Delivered;
-use shared_api::ingress::DeliverTo;
+use shared_api::ingress::{DeliverTo, IngressTLS};
+use shared_api::names::annotation;
 use shared_api::reasons::issuing::{Delivery, IssuingEvent};
-use shared_api::{DesiredCondition, Event, SecretData, names, new_secret};
+use shared_api::{DesiredCondition, Event, MetadataExt, SecretData, names, new_secret};
 use tls_secrets::{Owner, TlsSecret};
 
 use super::access::Access;
@@ -26,6 +29,21 @@ pub struct DesiredSecret {
     pub domain: String,
     pub to: DeliverTo,
     pub owner: Owner,
+    /// The owner IDs of the objects in the owner's namespace that are for this domain.
+    pub same_domain: BTreeSet<String>,
+}
+
+impl DesiredSecret {
+    /// Whether it was delivered for this domain by an object of the owner's namespace that is gone, as after a rename.
+    fn is_from_predecessor(&self, secret: &Secret) -> bool {
+        let namespace = |id| Owner::parse::<IngressTLS>(id).map(|(namespace, _)| namespace);
+        let id = secret.annotation(annotation::OWNER).unwrap_or_default();
+        namespace(id) == namespace(&self.owner.id)
+            && !self.same_domain.contains(id)
+            && secret
+                .leaf()
+                .is_ok_and(|it| has_wildcard(&it, &self.domain))
+    }
 }
 
 pub struct Guest {
@@ -90,12 +108,11 @@ impl Guest {
         let name = format!("Secret {namespace}/{secret_name} in the guest");
         let secrets = Api::<Secret>::namespaced(self.client.clone(), namespace);
         let existing = secrets.read(secret_name).await?;
-        if existing
-            .as_ref()
-            .is_some_and(|it| !desired.owner.owns(it) && !is_fillable(it))
-        {
+        if existing.as_ref().is_some_and(|it| {
+            !desired.owner.owns(it) && !is_fillable(it) && !desired.is_from_predecessor(it)
+        }) {
             let message = format!(
-                "{name} is someone else's. Delete it, or choose another deliverTo.secretName."
+                "{name} is someone else's. Choose another deliverTo.secretName. One that an IngressTLS of this namespace delivered for this domain is taken over once that object is deleted."
             );
             return Ok(Some(DesiredCondition::new_false(
                 Delivered,

@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 
 use kube::api::ObjectMeta;
 use operator::ApiError;
-use shared_api::names::annotation;
 use tls_secrets::Owner;
 
 use crate::caches::{Caches, Readers};
-use crate::owned::{Child, ChildKind};
+use crate::children::{Child, ChildKind};
 use crate::write::Write;
 
 /// A Certificate and its Secret, which have one name. At least one of them is marked as the object's.
@@ -25,7 +24,7 @@ pub async fn find(
     namespace: &str,
     wanted: Option<&str>,
 ) -> Result<Vec<Leftover>, ApiError> {
-    let children = caches.owned.children(owner).into_iter();
+    let children = caches.owned.children(&owner.id).into_iter();
     let names: BTreeSet<_> = children
         .filter(|it| it.namespace == namespace)
         .map(|it| it.name)
@@ -58,17 +57,12 @@ impl Leftover {
     }
 
     /// A Secret that cert-manager wrote for a Certificate of ours that is gone, and that we never gave an owner
-    /// reference. The garbage collector doesn't know of it. A copy has another name than its Certificate.
+    /// reference. The garbage collector doesn't know of it.
     pub fn unadopted_secret(&self, owner: &Owner) -> Option<&ObjectMeta> {
         let secret = self
             .secret
             .as_ref()
             .filter(|_| self.certificate.is_none())?;
-        let annotations = secret.annotations.as_ref()?;
-        let is_issued_for_us = annotations
-            .get(annotation::OWNER)
-            .is_some_and(|value| *value == owner.id)
-            && annotations.get(annotation::CERT_MANAGER_CERTIFICATE) == secret.name.as_ref();
-        (is_issued_for_us && !annotations.contains_key(annotation::WRITTEN_AS)).then_some(secret)
+        owner.is_issued_for(secret).then_some(secret)
     }
 }

@@ -1,5 +1,6 @@
 //! The snapshot that a reconcile decides from.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use issuer::cert_manager::Certificate;
@@ -22,6 +23,8 @@ pub struct Snapshot {
     pub can_read_hosted: bool,
     /// What an earlier `secretName` left.
     pub leftovers: Vec<Leftover>,
+    /// The owner IDs of the objects in its namespace that are for its domain.
+    pub same_domain: BTreeSet<String>,
 }
 
 pub async fn observe(
@@ -33,7 +36,15 @@ pub async fn observe(
     let namespace = object.namespace_name();
     let name = object.secret_name();
     let kubeconfig = &object.spec.deliver_to.kubeconfig_secret_ref.name;
+    let domain = object.domain();
+    let is_same = |it: &IngressTLS| it.namespace_name() == namespace && it.domain() == domain;
+    let same_domain = caches
+        .ingress
+        .iter()
+        .flat_map(|it| it.store.state_filter(is_same));
+    let same_domain = same_domain.map(|it| Owner::of(&*it).id).collect();
     Ok(Snapshot {
+        same_domain,
         leftovers: leftovers::find(
             caches,
             readers,

@@ -1,4 +1,4 @@
-//! Takes over a Secret that has `gridtls.dev/adopt`.
+//! Takes over a Secret that has `gridtls.dev/adopt`, or that another object of the namespace no longer asks for.
 //!
 //! First its CAs join the object's, and stage `Trusting` begins. Then the Secret is claimed. Its leaf stays until that
 //! stage is over, and the rest is an ordinary rotation.
@@ -15,8 +15,10 @@ use shared_api::telemetry::Leaf;
 use shared_api::{DesiredCondition, Event, MetadataExt, SecretData};
 use tls_secrets::{TlsSecret, rotation};
 
-use super::leaves::{Needs, foreign};
+use super::leaves::{Needs, foreign, other_owners};
 use super::observe::{Entry, Snapshot, damaged_ca};
+use super::predecessors::{OtherOwner, State};
+use crate::children::ChildKind;
 use crate::write::Write;
 
 /// Certificates are watched only while an object has cert-manager as its issuer.
@@ -44,7 +46,7 @@ pub fn bring_in_cas(
         let Some(secret) = entry
             .secret
             .as_deref()
-            .filter(|it| is_handed_to(it, &*snapshot.object))
+            .filter(|it| entry.is_handed_to(&snapshot.object) && !awaits_cleanup(entry, it))
         else {
             continue;
         };
@@ -89,7 +91,29 @@ pub fn keep(
     now: Timestamp,
 ) -> Needs {
     let name = format!("Secret {}/{}", entry.leaf.namespace, entry.leaf.secret_name);
-    if !is_handed_to(secret, &*snapshot.object) {
+    if let Some(other) = &entry.other_owner
+        && (other.state == State::Asks || !entry.is_handed_to(&snapshot.object))
+    {
+        return Needs::failing(other_owners(&name, other, snapshot));
+    }
+    if awaits_cleanup(entry, secret) {
+        let message = format!(
+            "{name} was another object's, and is replaced once nothing is known to use it."
+        );
+        let mut needs = Needs::failing(DesiredCondition::new_false(
+            Issued,
+            Issuing::AdoptionBlocked,
+            message,
+        ));
+        if secret.annotation(annotation::UNUSED_SINCE).is_some() {
+            needs.writes.push(Write::Delete(
+                ChildKind::Secret,
+                secret.metadata.clone().into(),
+            ));
+        }
+        return needs;
+    }
+    if !entry.is_handed_to(&snapshot.object) {
         let fix = format!(
             "Annotate it {}={}, and its pods move to the new CA in stages. Or choose another name. If you delete it, its pods are restarted onto another CA, and handshakes fail until all of them and their peers trust that CA.",
             annotation::ADOPT,
@@ -113,6 +137,18 @@ pub fn keep(
             message,
         ))
     }
+}
+
+/// Whether it is another object's orphan that may have no user. One that has none needs no stages, and is replaced.
+fn awaits_cleanup(entry: &Entry, secret: &Secret) -> bool {
+    let has = |key| secret.annotation(key).is_some();
+    entry
+        .other_owner
+        .as_ref()
+        .is_some_and(OtherOwner::has_let_go)
+        && ![annotation::USED_BY, annotation::RETAIN, annotation::ADOPT]
+            .into_iter()
+            .any(has)
 }
 
 /// Whether the object trusts these CAs, and issues nothing that their pods may refuse.
@@ -146,11 +182,12 @@ fn check(
             owner.kind, owner.name
         ));
     }
-    if let Some(owner) = secret.annotation(annotation::OWNER) {
-        return Err(format!(
-            "it belongs to {owner}. Take it out of that object, with deletionPolicy Retain, and remove its annotation {}.",
-            annotation::OWNER
-        ));
+    let is_free = entry
+        .other_owner
+        .as_ref()
+        .is_some_and(|it| it.state != State::Asks);
+    if let Some(owner) = secret.annotation(annotation::OWNER).filter(|_| !is_free) {
+        return Err(format!("it belongs to {owner}. Choose another secretName."));
     }
     if secret.immutable == Some(true) {
         return Err("it is immutable. Make it again without that.".into());
@@ -210,7 +247,7 @@ fn claim(snapshot: &Snapshot, leaf: &Leaf, theirs: &Secret, name: &str) -> Needs
         annotation::ADOPTED_LEAF,
         certificate.as_ref().map(Certificate::fingerprint),
     );
-    snapshot.owner.adopt(&mut secret, snapshot.retains());
+    snapshot.owner.adopt(&mut secret, snapshot.object.retains());
 
     let lost = certificate
         .map(|it| lost_names(&it, leaf))

@@ -1,13 +1,15 @@
 //! The Secret with the Ed25519 pair that signs tokens.
 
 use pki::{AuthKey, Bundle};
-use shared_api::names::key;
+use shared_api::names::{annotation, key};
 use shared_api::reasons::issuing::IssuingEvent;
-use shared_api::{Event, SecretData, new_secret};
+use shared_api::{Event, MetadataExt, SecretData, new_secret};
 use tls_secrets::has_same_metadata;
 
-use super::leaves::{Needs, foreign, foreign_key};
+use super::adoption::is_handed_to;
+use super::leaves::{Needs, foreign, foreign_key, other_owners};
 use super::observe::Snapshot;
+use super::predecessors::State;
 use crate::write::Write;
 
 pub fn keep(snapshot: &Snapshot, trust: &Bundle) -> Result<Needs, pki::Error> {
@@ -16,15 +18,22 @@ pub fn keep(snapshot: &Snapshot, trust: &Bundle) -> Result<Needs, pki::Error> {
     };
     let label = format!("Secret {name}");
     let existing = snapshot.auth.as_deref();
-    if existing.is_some_and(|secret| !snapshot.owner.may_write(secret)) {
-        return Ok(Needs::failing(foreign(
-            &label,
-            "Delete it, or choose another name.",
-        )));
+    if let Some(secret) = existing.filter(|secret| !snapshot.owner.may_write(secret)) {
+        let is_handed_over = is_handed_to(secret, &*snapshot.object);
+        match &snapshot.auth_owner {
+            Some(other) if other.has_let_go() || (is_handed_over && other.state != State::Asks) => {
+            }
+            Some(other) => return Ok(Needs::failing(other_owners(&label, other, snapshot))),
+            None => {
+                let fix = "Choose another name, or delete that Secret if nothing needs it.";
+                return Ok(Needs::failing(foreign(&label, fix)));
+            }
+        }
     }
     let blank = || new_secret(snapshot.object.namespace_name(), &name, "Opaque");
     let mut secret = existing.cloned().unwrap_or_else(blank);
-    snapshot.owner.adopt(&mut secret, snapshot.retains());
+    snapshot.owner.adopt(&mut secret, snapshot.object.retains());
+    secret.set_annotation(annotation::ADOPT, None);
     let mut event = None;
     let key = match AuthKey::from_pem(secret.bytes(key::PRIVATE_KEY)) {
         Ok(key) => key,

@@ -15,6 +15,7 @@ use tls_secrets::{Ownership, TlsSecret, has_same_metadata};
 
 use super::hub::Crl;
 use super::observe::Snapshot;
+use crate::children::cas_in;
 use crate::write::Write;
 
 /// On a bundle: the keys beside `ca.crt` that are ours, so that one can go without touching what others added.
@@ -94,7 +95,9 @@ pub fn publish(
         Some(name) => DesiredCondition::new_false(
             BundlePublished,
             Issuing::ConfigMapForeign,
-            format!("{name} is someone else's, and is left as it is. Delete it."),
+            format!(
+                "{name} is someone else's, and is left as it is. Rename this object, or delete that ConfigMap if nothing needs it."
+            ),
         ),
         None if let Some(damage) = snapshot.damaged_ca() => DesiredCondition::new_false(
             BundlePublished,
@@ -275,14 +278,6 @@ fn is_intact(existing: Option<&ConfigMap>, wanted: &ConfigMap) -> bool {
             && cas_in(existing) == cas_in(wanted)
             && rest(existing).eq(rest(wanted))
     })
-}
-
-fn cas_in(existing: &ConfigMap) -> Bundle {
-    existing
-        .data
-        .as_ref()
-        .and_then(|data| Bundle::from_pem(data.get(key::CA_CRT)?).ok())
-        .unwrap_or_default()
 }
 
 fn published(snapshot: &Snapshot) -> String {

@@ -3,17 +3,37 @@
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use pki::{Authorities, Bundle, Certificate, PrivateKey};
-use shared_api::SecretData;
-use shared_api::telemetry::{IssuerChoice, TelemetryTLS};
-use tls_secrets::TlsSecret;
+use shared_api::names::{TLS_SECRET_TYPE, annotation};
+use shared_api::telemetry::{IssuerChoice, TelemetryTLS, ca_name};
+use shared_api::{MetadataExt, SecretData, new_secret};
+use tls_secrets::{Owner, TlsSecret};
 
 use super::observe::Snapshot;
 
 /// On the Secret: the fingerprint of the last CA whose key was lost, so that each loss is told of once.
 pub const LOST_CA: &str = "gridtls.dev/lostCa";
 
+/// The Secret as it is, or an empty one, marked as the object's.
+pub fn claimed(snapshot: &Snapshot) -> Secret {
+    let object = &snapshot.object;
+    let blank = || {
+        new_secret(
+            object.namespace_name(),
+            &object.ca_secret_name(),
+            TLS_SECRET_TYPE,
+        )
+    };
+    let mut secret = snapshot.ca.as_deref().cloned().unwrap_or_else(blank);
+    snapshot.owner.adopt(&mut secret, object.retains());
+    secret.set_annotation(
+        annotation::MIN_OVERLAP,
+        Some(&object.spec.min_overlap.to_string()),
+    );
+    secret
+}
+
 /// The newest CA that we made and should be able to sign with, if its key is gone.
-pub fn keyless<'a>(object: &TelemetryTLS, ca_set: &'a Authorities) -> Option<&'a Certificate> {
+pub fn keyless<'a>(snapshot: &Snapshot, ca_set: &'a Authorities) -> Option<&'a Certificate> {
     let keyless = ca_set
         .next
         .iter()
@@ -21,7 +41,7 @@ pub fn keyless<'a>(object: &TelemetryTLS, ca_set: &'a Authorities) -> Option<&'a
         .filter(|authority| authority.signer.is_none());
     keyless
         .flat_map(|authority| authority.certificates.iter())
-        .find(|ca| is_own(object, ca))
+        .find(|ca| is_own(snapshot, ca))
 }
 
 /// The entry of the Secret that holds a private key that we didn't make, and that may exist nowhere else.
@@ -41,7 +61,7 @@ pub fn foreign_key(snapshot: &Snapshot, secret: &Secret, now: Timestamp) -> Opti
     };
     let is_foreign = |(crt, key): &(&str, &str)| {
         let beside = Certificate::from_pem(secret.bytes(crt)).ok();
-        let is_ours = |ca: &Certificate| is_own(&snapshot.object, ca);
+        let is_ours = |ca: &Certificate| is_own(snapshot, ca);
         match PrivateKey::from_pem(secret.bytes(key)) {
             Ok(key) if named.as_ref().is_some_and(|pair| *pair.key() == key) => false,
             Ok(key) => !beside
@@ -78,14 +98,14 @@ pub fn recover(snapshot: &Snapshot, now: Timestamp) -> Bundle {
     recovered.into_iter().collect()
 }
 
-/// Whether we made that CA for the object.
-pub fn is_own(object: &TelemetryTLS, ca: &Certificate) -> bool {
-    let name = pki::common_name(&format!(
-        "{} {:.8}",
-        object.ca_name(),
-        ca.public_key().sha256()
-    ));
-    ca.common_name() == Some(name)
+/// Whether we made that CA for the object, or for one whose CA it has taken over.
+pub fn is_own(snapshot: &Snapshot, ca: &Certificate) -> bool {
+    let predecessors = snapshot.predecessors.with_ca();
+    let predecessors = predecessors.filter_map(|id| Owner::parse::<TelemetryTLS>(id));
+    let names = predecessors.map(|(namespace, name)| ca_name(namespace, name));
+    let key = ca.public_key().sha256();
+    let is_named = |name| ca.common_name() == Some(pki::common_name(&format!("{name} {key:.8}")));
+    names.chain([snapshot.object.ca_name()]).any(is_named)
 }
 
 fn is_trusted(snapshot: &Snapshot, ca: &Certificate) -> bool {

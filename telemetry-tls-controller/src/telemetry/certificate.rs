@@ -51,7 +51,7 @@ pub fn keep(state: &LeafState<'_>, issuer: &CertManagerIssuer, has_pair: bool) -
         Ok(write) => needs.writes.extend(write.map(Write::Certificate)),
         Err(issued) => return Needs::failing(issued),
     }
-    if let Some(adopted) = secret.and_then(|_| desired.adopt_secret(snapshot.retains())) {
+    if let Some(adopted) = secret.and_then(|_| desired.adopt_secret(snapshot.object.retains())) {
         needs.writes.push(Write::Secret(adopted.into(), Vec::new()));
     }
 

@@ -9,18 +9,19 @@ use kube::runtime::reflector::ObjectRef;
 use operator::{Change, Error, Gauges, Retries, any_ref, lock, object_labels};
 use shared_api::ConditionType::{Accepted, BundlePublished, ResolvedRefs};
 use shared_api::status::{IssuerFields, StatusPatch, metadata_differs, own_part_differs};
-use shared_api::telemetry::{CaRotationStatus, StageReport, TelemetryTLS};
+use shared_api::telemetry::TelemetryTLS;
 use shared_api::{Component, DesiredCondition};
 use tls_secrets::{Owner, namespaces, rotation};
 
 use super::decide::decide;
 use super::observe::observe;
+use super::orphans::Orphan;
 use super::rsa_keys::RsaKeys;
 use super::{offers, spec};
+use crate::CONCURRENCY;
 use crate::caches::Caches;
-use crate::owned::{Child, ChildKind};
+use crate::children::{Child, ChildKind};
 use crate::write::{Histories, Writer, read_failure};
-use crate::{CONCURRENCY, cleanup};
 
 /// How often one reconcile may observe, decide and write. A new object needs three rounds: its CA,
 /// what comes from that, and one that finds nothing to do.
@@ -28,18 +29,16 @@ const ROUNDS: usize = 8;
 
 struct Context {
     caches: Arc<Caches>,
-    cluster_domain: String,
     retries: Retries<TelemetryTLS>,
     histories: Histories,
     rsa_keys: RsaKeys,
     stage_metric: Gauges,
 }
 
-pub async fn run(caches: Arc<Caches>, cluster_domain: String) {
+pub async fn run(caches: Arc<Caches>) {
     let manager = &caches.manager;
     let ctx = Arc::new(Context {
         caches: caches.clone(),
-        cluster_domain,
         retries: Retries::new(manager, "TelemetryTLS"),
         histories: Histories::default(),
         rsa_keys: RsaKeys::new(manager),
@@ -87,12 +86,19 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
     let readers = ctx.caches.readers(&reference);
     let status = object.status.as_ref();
     let existing = status.map_or(&[][..], |status| &status.conditions);
-    let last_rotation = || status.and_then(|status| status.ca_rotation.clone());
+    let last_fields = || IssuerFields {
+        issuer: object.issuer().to_string(),
+        ca_rotation: status.and_then(|status| status.ca_rotation.clone()),
+        shared_ca: None,
+        orphans: status
+            .map(|status| status.orphans.clone())
+            .unwrap_or_default(),
+    };
     if object.metadata.deletion_timestamp.is_some() {
         return Ok(Action::await_change());
     }
-    if let Some(conditions) = spec::refusal(&object, &ctx.cluster_domain) {
-        patch_status(&ctx, &object, conditions, last_rotation(), None).await?;
+    if let Some(conditions) = spec::refusal(&object, &ctx.caches.cluster_domain) {
+        patch_status(&ctx, &object, conditions, last_fields()).await?;
         return Ok(Action::await_change());
     }
 
@@ -109,19 +115,21 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
         existing.is_empty(),
     );
     for _ in 0..ROUNDS {
-        let mut snapshot =
-            match observe(&ctx.caches, &readers, object.clone(), &ctx.cluster_domain).await {
-                Ok(snapshot) => snapshot,
-                Err(error) => {
-                    if let Some(issued) = read_failure(&ctx.caches, &*object, &error).await {
-                        let others = [Accepted, ResolvedRefs, BundlePublished];
-                        let conditions =
-                            issued.with_existing(existing, object.metadata.generation, &others);
-                        patch_status(&ctx, &object, conditions, last_rotation(), None).await?;
-                    }
-                    return Err(error.into());
+        let mut snapshot = match observe(&ctx.caches, &readers, object.clone()).await {
+            Ok(snapshot) => snapshot,
+            Err(error) => {
+                if let Some(issued) = read_failure(&ctx.caches, &*object, &error).await {
+                    let others = [Accepted, ResolvedRefs, BundlePublished];
+                    let conditions =
+                        issued.with_existing(existing, object.metadata.generation, &others);
+                    patch_status(&ctx, &object, conditions, last_fields()).await?;
                 }
-            };
+                return Err(error.into());
+            }
+        };
+        if snapshot.orphans.iter().any(Orphan::is_unexamined) {
+            ctx.caches.cleanup.add(ObjectRef::from_obj(&*object));
+        }
         snapshot.is_ca_writable = !writer.has_failed(&ca_secret);
         ctx.rsa_keys
             .hand_out(&reference, &mut snapshot.entries)
@@ -135,14 +143,13 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
         let had_writes = writer.write_all(plan.writes).await?;
         if !had_writes {
             let result = writer.finish(&mut plan.conditions, plan.requeue_at);
-            patch_status(
-                &ctx,
-                &object,
-                plan.conditions,
-                plan.ca_rotation,
-                plan.shared_ca,
-            )
-            .await?;
+            let fields = IssuerFields {
+                issuer: object.issuer().to_string(),
+                ca_rotation: plan.ca_rotation,
+                shared_ca: plan.shared_ca,
+                orphans: plan.orphans,
+            };
+            patch_status(&ctx, &object, plan.conditions, fields).await?;
             return result;
         }
     }
@@ -157,19 +164,14 @@ async fn patch_status(
     ctx: &Context,
     object: &TelemetryTLS,
     conditions: Vec<DesiredCondition>,
-    ca_rotation: Option<CaRotationStatus>,
-    shared_ca: Option<StageReport>,
+    fields: IssuerFields,
 ) -> Result<(), Error> {
     let reference = ObjectRef::from_obj(object);
-    let series = ca_rotation
+    let series = fields
+        .ca_rotation
         .as_ref()
         .map(|it| rotation::series(object_labels(&reference), it));
     ctx.stage_metric.set(&reference.to_string(), series);
-    let fields = IssuerFields {
-        issuer: object.issuer().to_string(),
-        ca_rotation,
-        shared_ca,
-    };
     let patch = StatusPatch { conditions, fields };
     let enabled = ctx.caches.enabled();
     let patches = |latest: &_| {
@@ -188,8 +190,8 @@ fn forget(ctx: &Context, deleted: ObjectRef<TelemetryTLS>) {
     let namespace = deleted.namespace.as_deref().unwrap_or_default();
     lock(&ctx.histories).remove(&Owner::named::<TelemetryTLS>(namespace, &deleted.name).id);
     ctx.stage_metric.set(&deleted.to_string(), None);
+    ctx.caches.cleanup.add(deleted.clone());
     let deleted = deleted.erase().into();
     ctx.rsa_keys.want(&deleted, Vec::new());
     ctx.caches.forget(&deleted);
-    cleanup::request(&ctx.caches);
 }

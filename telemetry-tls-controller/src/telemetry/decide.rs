@@ -3,18 +3,22 @@
 use jiff::Timestamp;
 use pki::{Authorities, Bundle};
 use shared_api::ConditionType::{Accepted, BundlePublished, Issued};
-use shared_api::names::{self, key};
+use shared_api::names::{annotation, key};
 use shared_api::reasons::issuing::{Input, Issuing};
-use shared_api::telemetry::{CaRotationStatus, IssuerChoice, StageReport};
-use shared_api::{DesiredCondition, MetadataExt, SecretData, earliest_after, new_secret};
+use shared_api::telemetry::{CaRotationStatus, IssuerChoice, OrphanStatus, StageReport};
+use shared_api::{DesiredCondition, MetadataExt, SecretData, earliest_after};
 use tls_secrets::{TlsSecret, has_same_metadata, rotation};
 
 use super::leaves::Needs;
 use super::observe::Snapshot;
+use super::predecessors::State;
 use super::rsa_keys::KeyRequest;
 use super::stages::{NewCa, NextCaSet};
-use super::{auth_key, bundle, ca_secret, gate, leaves, references, sharing, spec, stages};
-use crate::owned::ChildKind;
+use super::{
+    auth_key, bundle, ca_secret, gate, leaves, orphans, predecessors, references, sharing, spec,
+    stages,
+};
+use crate::children::{Child, ChildKind};
 use crate::write::Write;
 
 pub struct Plan {
@@ -23,6 +27,7 @@ pub struct Plan {
     pub conditions: Vec<DesiredCondition>,
     pub ca_rotation: Option<CaRotationStatus>,
     pub shared_ca: Option<StageReport>,
+    pub orphans: Vec<OrphanStatus>,
     pub rsa_keys: Vec<KeyRequest>,
     pub requeue_at: Option<Timestamp>,
 }
@@ -47,11 +52,21 @@ pub fn decide(snapshot: &Snapshot, new_ca: NewCa<'_>, now: Timestamp) -> Result<
         writes: Vec::new(),
         conditions: vec![accepted, resolved.condition],
         shared_ca: None,
+        orphans: Vec::new(),
         rsa_keys: Vec::new(),
         ca_rotation: status.and_then(|status| status.ca_rotation.clone()),
         requeue_at: None,
     };
-    if let Some(refusal) = refuse_ca_secret(snapshot, now) {
+    let refusal = refuse_ca_secret(snapshot, now);
+    // After a move to another namespace, a copy of the predecessor's Secret has the name of ours.
+    let may_write_ca = refusal.is_none() || snapshot.ca == snapshot.predecessors_ca;
+    if may_write_ca && let Some(write) = predecessors::take_over_ca(snapshot) {
+        plan.writes.push(write);
+        plan.conditions
+            .extend([not_stored(Issued), not_stored(BundlePublished)]);
+        return Ok(plan);
+    }
+    if let Some(refusal) = refusal.or_else(|| await_predecessor(snapshot)) {
         plan.conditions
             .extend([refusal, not_stored(BundlePublished)]);
         return Ok(plan);
@@ -93,19 +108,12 @@ pub fn decide(snapshot: &Snapshot, new_ca: NewCa<'_>, now: Timestamp) -> Result<
 fn ca_write(snapshot: &Snapshot, next: &mut NextCaSet, additional: &Bundle) -> Option<Write> {
     let name = snapshot.object.ca_secret_name();
     let existing = snapshot.ca.as_deref();
-    let blank = || {
-        new_secret(
-            snapshot.object.namespace_name(),
-            &name,
-            names::TLS_SECRET_TYPE,
-        )
-    };
-    let mut secret = existing.cloned().unwrap_or_else(blank);
-    snapshot.owner.adopt(&mut secret, snapshot.retains());
+    let mut secret = ca_secret::claimed(snapshot);
+    predecessors::updated(snapshot).put_in(&mut secret);
     secret.put_authorities(&next.ca_set);
     secret.set_annotation(ca_secret::LOST_CA, next.lost_ca.as_deref());
     secret.set_annotation(
-        sharing::SHARED_CA,
+        annotation::SHARED_CA,
         sharing::mark(snapshot, &next.ca_set).as_deref(),
     );
     match additional.is_empty() {
@@ -172,7 +180,8 @@ fn keep_material(
     plan.conditions.extend([issued, published]);
     plan.writes = needs.writes;
     plan.rsa_keys = needs.rsa_keys;
-    plan.writes.extend(leftovers(snapshot, ca_set));
+    plan.orphans = orphans::status(&snapshot.orphans, snapshot.object.namespace_name(), &trust);
+    plan.writes.extend(unneeded_certificates(snapshot, ca_set));
     plan.requeue_at = earliest_after(now, needs.requeue_times.into_iter().chain(plan.requeue_at));
     Ok(())
 }
@@ -182,9 +191,35 @@ fn refuse_ca_secret(snapshot: &Snapshot, now: Timestamp) -> Option<DesiredCondit
     let secret = snapshot.ca.as_deref()?;
     let name = format!("Secret {}", snapshot.object.ca_secret_name());
     if !snapshot.owner.may_write(secret) {
-        return Some(leaves::foreign(&name, "Delete it, or rename this object."));
+        return Some(match &snapshot.ca_owner {
+            Some(other) => leaves::other_owners(&name, other, snapshot),
+            None => leaves::foreign(
+                &name,
+                "Rename this object, or delete that Secret if nothing needs it.",
+            ),
+        });
     }
     ca_secret::foreign_key(snapshot, secret, now).map(|key| leaves::foreign_key(&name, key))
+}
+
+/// `Issued`, for a new object that asks for a Secret which another still has. If it is that object under a new name, pods
+/// must get nothing from a CA of its own meanwhile.
+fn await_predecessor(snapshot: &Snapshot) -> Option<DesiredCondition> {
+    let is_new = snapshot.ca.is_none()
+        && snapshot
+            .entries
+            .iter()
+            .all(|it| snapshot.existing(it).is_none());
+    snapshot
+        .entries
+        .iter()
+        .filter(|_| is_new)
+        .find_map(|entry| {
+            let other = entry.other_owner.as_ref()?;
+            let name = Child::of_leaf(&entry.leaf).to_string();
+            (other.is_neighbour && other.state == State::Asks)
+                .then(|| leaves::other_owners(&name, other, snapshot))
+        })
 }
 
 /// When each certificate that someone else issued turns valid or expires. No watch tells of either.
@@ -215,38 +250,18 @@ fn outside_dates(snapshot: &Snapshot, trust: &Bundle) -> Vec<Timestamp> {
         .collect()
 }
 
-/// The deletions of what the object no longer asks for.
-fn leftovers(snapshot: &Snapshot, ca_set: &Authorities) -> Vec<Write> {
-    let mut all = snapshot.leftovers.clone();
+/// The deletions of the Certificates of an object that has left cert-manager. Their Secrets are orphans then.
+fn unneeded_certificates(snapshot: &Snapshot, ca_set: &Authorities) -> Vec<Write> {
     // cert-manager goes on renewing the leaves until the CA that takes over from it signs.
     let is_built_in = snapshot.object.issuer().is_built_in();
-    if snapshot.is_provided() || (is_built_in && ca_set.signing.signer.is_some()) {
-        for entry in &snapshot.entries {
-            all.extend(
-                entry
-                    .certificate
-                    .iter()
-                    .map(|it| (ChildKind::Certificate, it.metadata.clone())),
-            );
-        }
-        for entry in &snapshot.entries {
-            all.extend(
-                entry
-                    .issued
-                    .iter()
-                    .map(|it| (ChildKind::Secret, it.metadata.clone())),
-            );
-        }
-    }
-    all.retain(|(kind, meta)| {
-        let is_opted_in = meta
-            .namespace
-            .iter()
-            .any(|it| snapshot.bundles.contains_key(it) || snapshot.unreadable.contains(it));
-        let is_retained = snapshot.retains() && *kind == ChildKind::Secret && is_opted_in;
-        snapshot.owner.wrote(meta) && meta.deletion_timestamp.is_none() && !is_retained
-    });
-    all.into_iter()
-        .map(|(kind, meta)| Write::Delete(kind, meta.into()))
+    let has_left = snapshot.is_provided() || (is_built_in && ca_set.signing.signer.is_some());
+    let certificates = snapshot
+        .entries
+        .iter()
+        .filter_map(|it| it.certificate.as_deref());
+    certificates
+        .map(|it| &it.metadata)
+        .filter(|meta| has_left && snapshot.owner.wrote(meta) && meta.deletion_timestamp.is_none())
+        .map(|meta| Write::Delete(ChildKind::Certificate, meta.clone().into()))
         .collect()
 }

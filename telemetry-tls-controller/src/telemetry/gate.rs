@@ -9,7 +9,7 @@ use shared_api::{Component, names};
 use tls_secrets::{TlsSecret, followers};
 
 use super::observe::Snapshot;
-use super::{bundle, references, sharing};
+use super::{bundle, orphans, references, sharing};
 
 /// Whether the consumers run what the issuer has published.
 ///
@@ -103,6 +103,7 @@ fn written_leaves(
     let trust = ca_set.bundle();
     let mut unwritten = bundle::outdated(snapshot, ca_set, now);
     unwritten.extend(snapshot.unreadable.iter().map(|it| unreadable(it)));
+    unwritten.extend(orphans::blocking(&snapshot.orphans, &trust));
     let unknown = references::password_refs(&snapshot.object)
         .find(|it| snapshot.references.password(it).is_err());
     unwritten.extend(unknown.map(|it| format!("the password in Secret {}", it.name)));

@@ -6,16 +6,17 @@ use k8s_openapi::api::core::v1::Secret;
 use pki::rotation::Stage;
 use pki::{Authorities, Bundle, Certificate, KeyPair, schedule};
 use shared_api::ConditionType::Issued;
-use shared_api::names::{self, annotation};
+use shared_api::names::{self, annotation, key};
 use shared_api::reasons::issuing::{Issuing, IssuingEvent};
 use shared_api::telemetry::IssuerChoice;
-use shared_api::{DesiredCondition, Event, MetadataExt, new_secret};
+use shared_api::{DesiredCondition, Event, MetadataExt, SecretData, new_secret};
 use tls_secrets::formats::{self, Keystores};
 use tls_secrets::{TlsSecret, expected, expected_of_adopted, has_same_metadata, is_stub, template};
 
 use super::hub::Crl;
 use super::new_leaf::{Cause, NewLeaf, put_trust};
 use super::observe::{Entry, Snapshot};
+use super::predecessors::OtherOwner;
 use super::renewal::LeafState;
 use super::rsa_keys::KeyRequest;
 use super::{adoption, certificate};
@@ -77,7 +78,7 @@ pub fn keep(
     let leaf = &entry.leaf;
     let existing = snapshot.existing(entry);
     if snapshot.is_provided() {
-        return Ok(release(snapshot, existing));
+        return Ok(release(snapshot, entry));
     }
     if let Some(theirs) = entry.secret.as_deref().filter(|_| existing.is_none()) {
         return Ok(adoption::keep(snapshot, entry, theirs, ca_set, now));
@@ -139,7 +140,7 @@ pub fn keep(
     let blank = || new_secret(&leaf.namespace, &leaf.secret_name, names::TLS_SECRET_TYPE);
     let mut secret = existing.cloned().unwrap_or_else(blank);
     template::apply(&mut secret, &leaf.secret_template);
-    snapshot.owner.adopt(&mut secret, snapshot.retains());
+    snapshot.owner.adopt(&mut secret, snapshot.object.retains());
     let mark = adopted.as_ref().map(|pair| pair.leaf().fingerprint());
     let Some((issuer, reason)) = renewal else {
         if let Some(existing) = filled {
@@ -157,9 +158,9 @@ pub fn keep(
     let is_takeover = filled.is_none() && (existing.is_some() || snapshot.follows_foreign_secret());
     if is_takeover {
         secret.set_annotation(annotation::CA_CHANGED_AT, Some(&now.to_string()));
-    }
-    if is_takeover || existing.is_some() {
-        secret.set_annotation(annotation::MATERIAL_CHANGED_AT, Some(&now.to_string()));
+        secret.record_change(key::CA_CRT, now);
+    } else if existing.is_some() {
+        secret.record_change(key::TLS_CRT, now);
     }
     let required_at = snapshot
         .object
@@ -317,9 +318,17 @@ fn without_new_leaf(
 }
 
 /// A Secret that we issued before it was provided is the user's now, and must not go with the object.
-fn release(snapshot: &Snapshot, existing: Option<&Secret>) -> Needs {
+fn release(snapshot: &Snapshot, entry: &Entry) -> Needs {
     let mut needs = Needs::default();
-    if let Some(existing) = existing.filter(|it| snapshot.owner.owns(*it)) {
+    let is_orphan = entry
+        .other_owner
+        .as_ref()
+        .is_some_and(OtherOwner::has_let_go);
+    if let Some(existing) = entry
+        .secret
+        .as_deref()
+        .filter(|it| is_orphan || snapshot.owner.owns(*it))
+    {
         let mut secret = existing.clone();
         snapshot.owner.adopt(&mut secret, true);
         secret.set_annotation(annotation::WRITTEN_AS, None);
@@ -334,6 +343,12 @@ pub fn foreign_key(name: &str, key: &str) -> DesiredCondition {
     let message = format!(
         "{name} holds a private key in {key} that gridtls didn't make, and is left as it is. Keep that key elsewhere, then delete the Secret."
     );
+    DesiredCondition::new_false(Issued, Issuing::SecretForeign, message)
+}
+
+/// `Issued`, for a Secret of another TelemetryTLS.
+pub fn other_owners(name: &str, other: &OtherOwner, snapshot: &Snapshot) -> DesiredCondition {
+    let message = format!("{name} {}", other.explain(&snapshot.object));
     DesiredCondition::new_false(Issued, Issuing::SecretForeign, message)
 }
 

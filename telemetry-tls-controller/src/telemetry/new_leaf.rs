@@ -9,7 +9,7 @@ use shared_api::reasons::issuing::IssuingEvent;
 use tls_secrets::TlsSecret;
 use tls_secrets::formats::{self, Keystores};
 
-use crate::owned::{Child, ChildKind};
+use crate::children::{Child, ChildKind};
 
 pub struct NewLeaf {
     /// Complete, but for its certificates and its key.

@@ -5,24 +5,27 @@ use std::sync::Arc;
 
 use issuer::cert_manager::Certificate;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::api::ObjectMeta;
 use operator::{ApiError, ApiExt};
 use pki::{Bundle, PrivateKey};
 use shared_api::ConditionType::{BundlePublished, Issued};
 use shared_api::names::{self, annotation, key};
 use shared_api::reasons::issuing::{Issuing, IssuingEvent};
-use shared_api::telemetry::{DeletionPolicy, IssuerChoice, Leaf, TelemetryTLS};
+use shared_api::telemetry::{IssuerChoice, Leaf, TelemetryTLS};
 use shared_api::{
     Condition, ConditionType, DesiredCondition, EnabledControllers, Event, MetadataExt, SecretData,
 };
-use tls_secrets::{Owner, grants, namespaces};
+use tls_secrets::{Owner, grants};
 
 use super::adoption::is_handed_to;
+use super::asked_for::AskedFor;
 use super::offers::{self, Sharing};
-use super::references::{self, References};
+use super::orphans::{self, Orphan};
+use super::predecessors::{self, OtherOwner, Predecessors};
+use super::references::References;
 use super::renewal::leaf_spec;
 use crate::caches::{Caches, Readers};
-use crate::owned::{Child, ChildKind};
+use crate::children::{Child, ChildKind};
+use crate::owned::reference;
 
 pub struct Snapshot {
     pub object: Arc<TelemetryTLS>,
@@ -32,9 +35,16 @@ pub struct Snapshot {
     /// False once a write of `ca` has failed. The CAs that it holds are then used as they are.
     pub is_ca_writable: bool,
     pub ca: Option<Arc<Secret>>,
+    /// Set if `ca` is another TelemetryTLS's.
+    pub ca_owner: Option<OtherOwner>,
+    pub predecessors: Predecessors,
+    /// The CA's Secret of a deleted object, some of whose Secrets this one asks for.
+    pub predecessors_ca: Option<Arc<Secret>>,
     pub references: References,
     pub sharing: Sharing,
     pub auth: Option<Arc<Secret>>,
+    /// Set if `auth` is another TelemetryTLS's.
+    pub auth_owner: Option<OtherOwner>,
     pub entries: Vec<Entry>,
     /// The entries that are meant for a namespace that has not opted in.
     pub not_opted_in: Vec<Leaf>,
@@ -42,13 +52,14 @@ pub struct Snapshot {
     pub bundles: BTreeMap<String, Option<Arc<ConfigMap>>>,
     /// The namespaces that take it and can't be read. They are in neither `entries` nor `bundles`.
     pub unreadable: BTreeSet<String>,
-    /// What has the object's owner annotation, and is none of the above.
-    pub leftovers: Vec<(ChildKind, ObjectMeta)>,
+    pub orphans: Vec<Orphan>,
 }
 
 pub struct Entry {
     pub leaf: Leaf,
     pub secret: Option<Arc<Secret>>,
+    /// Set if `secret` is another TelemetryTLS's.
+    pub other_owner: Option<OtherOwner>,
     /// These two are also read while the object is moving away from cert-manager.
     pub certificate: Option<Arc<Certificate>>,
     pub issued: Option<Arc<Secret>>,
@@ -65,6 +76,7 @@ impl Entry {
         Self {
             leaf,
             secret,
+            other_owner: None,
             certificate: None,
             issued: None,
             written_by: None,
@@ -72,62 +84,72 @@ impl Entry {
             rsa_key: None,
         }
     }
+
+    /// Whether its Secret is to be taken over: it has `gridtls.dev/adopt`, or its TelemetryTLS has let go of it.
+    pub fn is_handed_to(&self, object: &TelemetryTLS) -> bool {
+        self.other_owner
+            .as_ref()
+            .is_some_and(OtherOwner::has_let_go)
+            || self
+                .secret
+                .as_deref()
+                .is_some_and(|it| is_handed_to(it, object))
+    }
 }
 
 pub async fn observe(
     caches: &Caches,
     readers: &Readers<'_>,
     object: Arc<TelemetryTLS>,
-    cluster_domain: &str,
 ) -> Result<Snapshot, ApiError> {
     let namespace = object.namespace_name();
-    let owner = Owner::of(&*object);
-    let targets = namespaces::targets(&caches.namespaces.store, namespace);
-    let (leaves, not_opted_in): (Vec<_>, _) = object
-        .leaves(cluster_domain)
-        .into_iter()
-        .partition(|leaf| targets.contains(&leaf.namespace));
-    // What is still in here at the end is no longer asked for.
-    let mut children = caches.owned.children(&owner);
+    let mut owner = Owner::of(&*object);
+    let asked_for = AskedFor::by(&object, caches);
     let is_new = object
         .status
         .as_ref()
         .is_none_or(|status| status.conditions.is_empty());
-    if is_new && children.is_empty() && object.issuer().is_built_in() {
-        assume_missing(readers, &object, &leaves, &targets);
+    let has_no_child = || {
+        asked_for
+            .children
+            .iter()
+            .all(|it| caches.owned.get(it).is_none())
+    };
+    if is_new && object.issuer().is_built_in() && has_no_child() {
+        assume_missing(readers, &object, &asked_for.leaves, &asked_for.namespaces);
     }
-    let secret = |name: &str| Child::new(ChildKind::Secret, namespace, name);
     let mut unreadable = Unreadable {
         own: namespace,
         found: BTreeSet::new(),
     };
 
-    children.remove(&secret(&object.ca_secret_name()));
     let ca = readers
         .secrets
         .get(namespace, &object.ca_secret_name())
         .await?;
-    let named = references::named_by(&object);
-    children.retain(|child| !named.contains(child));
-    let references = References::read(readers, named).await?;
+    let ca_owner = OtherOwner::of(ca.as_deref(), &owner, caches).await?;
+    let predecessors = Predecessors::of(ca.as_deref().filter(|it| owner.owns(*it)));
+    let mut orphans = orphans::observe(caches, readers, &owner, &owner.id, &asked_for).await?;
+    for (id, copied) in &predecessors.0 {
+        let is_back = reference(id).is_some_and(|it| caches.telemetry.store.get(&it).is_some());
+        if is_back || caches.owned.children(id).is_empty() {
+            continue;
+        }
+        orphans.extend(orphans::observe(caches, readers, &owner, id, &asked_for).await?);
+        let theirs = predecessors::read_ca(readers, namespace, id).await?;
+        if copied.is_some() && theirs.is_none_or(|it| predecessors.has_ca_of(id, &it)) {
+            owner.predecessors.push(id.clone());
+        }
+    }
+    let references = References::read(readers, asked_for.references).await?;
     let sharing = offers::observe(caches, readers, &object).await?;
     let mut auth = None;
     if let Some(name) = object.auth_secret_name() {
-        children.remove(&secret(&name));
         auth = readers.secrets.get(namespace, &name).await?;
     }
 
     let mut entries = Vec::new();
-    for leaf in leaves {
-        let issued_name = leaf.issued_name();
-        let had_secret = children.remove(&secret(&issued_name));
-        let had_certificate =
-            children.remove(&Child::new(ChildKind::Certificate, namespace, &issued_name));
-        children.remove(&Child::new(
-            ChildKind::Secret,
-            &leaf.namespace,
-            &leaf.secret_name,
-        ));
+    for leaf in asked_for.leaves {
         let read = readers
             .secrets
             .get(&leaf.namespace, &leaf.secret_name)
@@ -136,13 +158,14 @@ pub async fn observe(
             continue;
         };
         let mut entry = Entry::new(leaf, secret);
+        entry.other_owner = OtherOwner::of(entry.secret.as_deref(), &owner, caches).await?;
         if let Some(terms) = sharing
             .offer
             .as_ref()
             .and_then(|offer| offer.terms.as_ref())
         {
             entry.refused_name =
-                grants::first_refused(&entry.leaf, namespace, cluster_domain, terms);
+                grants::first_refused(&entry.leaf, namespace, &caches.cluster_domain, terms);
         } else if let Some(hub) = &sharing.hub {
             let spec = leaf_spec(&object, Some(hub), &entry.leaf);
             entry.refused_name = hub
@@ -152,22 +175,24 @@ pub async fn observe(
         if let Some(secret) = entry
             .secret
             .as_deref()
-            .filter(|it| is_handed_to(it, &*object))
+            .filter(|_| entry.is_handed_to(&object))
         {
             entry.written_by = certificate_that_writes(caches, readers, secret).await?;
         }
-        if had_secret || had_certificate || matches!(object.issuer(), IssuerChoice::CertManager(_))
-        {
-            entry.issued = readers.secrets.get(namespace, &issued_name).await?;
-            entry.certificate = readers.certificates.get(namespace, &issued_name).await?;
+        let certificate = Child::new(ChildKind::Certificate, namespace, &entry.leaf.issued_name());
+        if asked_for.children.contains(&certificate) {
+            entry.issued = readers.secrets.get(namespace, &certificate.name).await?;
+            entry.certificate = readers
+                .certificates
+                .get(namespace, &certificate.name)
+                .await?;
         }
         entries.push(entry);
     }
 
     let mut bundles = BTreeMap::new();
-    for target in &targets {
+    for target in &asked_for.namespaces {
         let name = object.bundle_name(target);
-        children.remove(&Child::new(ChildKind::ConfigMap, target, &name));
         if let Some(bundle) =
             unreadable.check(target, readers.config_maps.get(target, &name).await)?
         {
@@ -175,30 +200,28 @@ pub async fn observe(
         }
     }
 
-    let mut leftovers = Vec::new();
-    for child in children {
-        match readers.metadata(&child).await {
-            Ok(meta) => leftovers.extend(meta.map(|meta| (child.kind, meta))),
-            Err(error) if error.is_forbidden() => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(Snapshot {
+    let mut snapshot = Snapshot {
         enabled: caches.enabled(),
         has_cert_manager: caches.has_cert_manager(),
         is_ca_writable: true,
         unreadable: unreadable.found,
+        auth_owner: OtherOwner::of(auth.as_deref(), &owner, caches).await?,
+        not_opted_in: asked_for.not_opted_in,
+        predecessors_ca: None,
         object,
         owner,
         ca,
+        ca_owner,
+        predecessors,
         references,
         sharing,
         auth,
         entries,
-        not_opted_in,
         bundles,
-        leftovers,
-    })
+        orphans,
+    };
+    snapshot.predecessors_ca = predecessors::find_ca(readers, &snapshot).await?;
+    Ok(snapshot)
 }
 
 async fn certificate_that_writes(
@@ -272,11 +295,6 @@ impl Unreadable<'_> {
 impl Snapshot {
     pub fn is_provided(&self) -> bool {
         matches!(self.object.issuer(), IssuerChoice::Provided(_))
-    }
-
-    /// Whether the Secrets are to outlive the object.
-    pub fn retains(&self) -> bool {
-        self.object.spec.deletion_policy == DeletionPolicy::Retain
     }
 
     /// The condition of that type, if a namespace that takes something can't be read.

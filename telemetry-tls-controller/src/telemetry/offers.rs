@@ -9,6 +9,7 @@ use kube::runtime::reflector::{ObjectRef, Store};
 use operator::{ApiError, Change, Reflector, Triggers, Watch, any_ref};
 use pki::Authorities;
 use shared_api::MetadataExt;
+use shared_api::names::annotation;
 use shared_api::names::label::GRID_ISSUER;
 use shared_api::reasons::issuing::Input;
 use shared_api::telemetry::{IssuerChoice, SharedIssuer, SharedWith, TelemetryTLS};
@@ -27,6 +28,8 @@ pub struct Sharing {
     pub hub: Option<Arc<Hub>>,
     /// For an owner: the objects that have taken up its offer.
     pub users: Vec<Arc<TelemetryTLS>>,
+    /// For an owner: those that were deleted, and whose Secrets may still be in use.
+    pub deleted_users: Vec<String>,
     /// For an owner: the namespaces that it is offered to, whose objects are not known.
     pub unreadable: Vec<String>,
 }
@@ -67,6 +70,20 @@ pub async fn observe(
         sharing.users.retain(|user| {
             followers::has_cas(user) && selects(terms, namespaces, user.namespace_name())
         });
+        for (user, ca) in caches.owned.users_of_ca(&ObjectRef::from_obj(object)) {
+            if caches.telemetry.store.get(&user).is_some()
+                || !caches.telemetry.has_listed(&ca.namespace)
+                || !selects(terms, namespaces, &ca.namespace)
+            {
+                continue;
+            }
+            let secret = readers.secrets.get(&ca.namespace, &ca.name).await?;
+            if secret.is_some_and(|it| it.annotation(annotation::UNUSED_SINCE).is_none()) {
+                sharing
+                    .deleted_users
+                    .push(format!("TelemetryTLS {}/{}", ca.namespace, user.name));
+            }
+        }
         let offered = namespaces.state_filter(|namespace| terms.selects(namespace.labels()));
         sharing.unreadable = offered
             .iter()

@@ -19,7 +19,7 @@ use tls_secrets::TlsSecret;
 use super::observe::Snapshot;
 use super::renewal::leaf_spec;
 use crate::caches::Readers;
-use crate::owned::{Child, ChildKind};
+use crate::children::{Child, ChildKind};
 
 /// With a truststore of the same CAs, this leaves a ConfigMap below its limit of 1 MiB.
 const MAX_ADDITIONAL_BYTES: usize = 500_000;

@@ -7,14 +7,12 @@ use jiff::Timestamp;
 use pki::rotation::{Gate, Stage};
 use pki::{Authorities, Authority};
 use shared_api::MetadataExt;
+use shared_api::names::annotation::SHARED_CA;
 use shared_api::telemetry::StageReport;
 use tls_secrets::followers;
 
 use super::gate;
 use super::observe::Snapshot;
-
-/// On a user's Secret `<object>-ca`: the object whose bundle its newest CA stands for.
-pub const SHARED_CA: &str = "gridtls.dev/sharedCa";
 
 /// Brings the user's copy of the owner's bundle up to date. One that has no CA in common with it is a new issuer's,
 /// and is left to the stages. But if the hub has moved on without this site, so have all of its peers.
@@ -112,6 +110,8 @@ pub fn users_caught_up(
         .iter()
         .map(|it| gate::unreadable(it))
         .collect();
+    let deleted = sharing.deleted_users.iter();
+    late.extend(deleted.map(|it| format!("the users of {it}, which is deleted")));
     match followers::caught_up(&sharing.users, ca_set) {
         Ok(since) if late.is_empty() => return Ok(since),
         Ok(_) => {}

@@ -66,7 +66,7 @@ pub fn next_ca_set(
         Wanted::Generated(_) => ca
             .signer
             .as_ref()
-            .is_some_and(|ca| ca_secret::is_own(object, ca.certificate())),
+            .is_some_and(|ca| ca_secret::is_own(snapshot, ca.certificate())),
         Wanted::Exactly(wanted) => ca == wanted,
         Wanted::Unknown => true,
     };
@@ -129,7 +129,7 @@ pub fn next_ca_set(
         .as_ref()
         .and_then(|ca| ca_due(&snapshot.object, ca.certificate()));
     step.events.splice(..0, events);
-    let keyless = ca_secret::keyless(object, &ca_set).filter(|_| is_generated);
+    let keyless = ca_secret::keyless(snapshot, &ca_set).filter(|_| is_generated);
     let lost_ca = keyless.map(|ca| ca.fingerprint().to_owned());
     Ok(NextCaSet {
         ca_set,
@@ -171,14 +171,24 @@ fn adopted_leaves(snapshot: &Snapshot) -> impl Iterator<Item = Certificate> {
 /// The Event for a built-in CA whose key has gone since the last one.
 fn ca_lost(snapshot: &Snapshot, ca_set: &Authorities, is_stored: bool) -> Option<Event> {
     let secret = snapshot.ca.as_deref();
-    let keyless = ca_secret::keyless(&snapshot.object, ca_set).map(Certificate::fingerprint);
+    let keyless = ca_secret::keyless(snapshot, ca_set).map(Certificate::fingerprint);
     let reported = secret.and_then(|secret| secret.annotation(ca_secret::LOST_CA));
-    let had_one = !ca_set.bundle().is_empty() || secret.is_some_and(|secret| !is_stub(secret));
+    let mut leaves = snapshot
+        .entries
+        .iter()
+        .filter_map(|it| snapshot.existing(it));
+    let had_one = !ca_set.bundle().is_empty()
+        || secret.is_some_and(|secret| !is_stub(secret))
+        || (!is_stored && leaves.any(|secret| secret.pair().is_ok()));
     let is_lost = (had_one && !is_stored) || names::is_requested(keyless, reported);
     let name = snapshot.object.ca_secret_name();
-    let message = format!(
-        "Secret {name} was deleted or damaged. Its CA stays trusted until a new one has taken over."
-    );
+    let outcome = match ca_set.bundle().is_empty() {
+        true => {
+            "No Secret in this namespace has its CA, so the leaves in other namespaces are replaced at once. Handshakes fail until their pods have restarted."
+        }
+        false => "Its CA stays trusted until a new one has taken over.",
+    };
+    let message = format!("Secret {name} was deleted or damaged. {outcome}");
     is_lost.then(|| Event::warning(IssuingEvent::CaLost, message))
 }
 

@@ -48,7 +48,11 @@ fn issued(mut spec: Value) -> Snapshot {
             .collect(),
         not_opted_in: Vec::new(),
         bundles: [("n".into(), None)].into(),
-        leftovers: Vec::new(),
+        orphans: Vec::new(),
+        ca_owner: None,
+        predecessors: Default::default(),
+        predecessors_ca: None,
+        auth_owner: None,
         object: object.into(),
     };
     assert_eq!(settle(&mut snapshot, hour(0)).0, ["Issued"]);

@@ -376,8 +376,8 @@ spec:
               deletionPolicy:
                 default: Delete
                 description: |-
-                  `Delete` removes the Secrets with this object. `Retain` keeps them, and a new object of the same name takes them
-                  up again.
+                  What becomes of the Secrets of a deleted object or entry. `Delete` removes each once nothing uses it, and the CA
+                  `minOverlap` after its last use. `Retain` keeps them. Under both, an object that asks for them takes them up again.
                 enum:
                 - Delete
                 - Retain
@@ -971,6 +971,24 @@ spec:
                 description: The generation that `Ready` is about, or -1 before there is one.
                 format: int64
                 type: integer
+              orphans:
+                description: |-
+                  The Secrets and bundles that the object no longer asks for, and that are kept because they are in use. Nothing
+                  renews them. At most 10 are listed.
+                items:
+                  description: A Secret or ConfigMap that is kept only because it is in use.
+                  properties:
+                    name:
+                      description: The Secret or ConfigMap, as `<kind> <namespace>/<name>`.
+                      type: string
+                    usedBy:
+                      description: Who uses it.
+                      type: string
+                  required:
+                  - name
+                  - usedBy
+                  type: object
+                type: array
               sharedCa:
                 description: "While the shared CA that the object uses, or the hub's, is being replaced: whether its consumers have kept up."
                 nullable: true

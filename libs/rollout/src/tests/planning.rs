@@ -348,3 +348,27 @@ fn a_pod_that_is_seen_late_is_stale_although_its_bundle_had_no_record() {
     );
     assert_eq!(operations(&plan), "Restart late");
 }
+
+#[test]
+fn with_no_record_a_renewal_is_not_taken_for_a_change_of_the_bundle() {
+    let consumers = [deployment("a", |pod| pod.created = at(50))];
+    for (bundle_changed_at, expected) in [
+        (Some(at(0)), "Reload a"),
+        (Some(at(60)), "Restart a"),
+        (None, "Restart a"),
+    ] {
+        let source = Source {
+            material_changed_at: Some(at(100)),
+            bundle_changed_at,
+            ..secret("1", "a")
+        };
+        let plan = planned(
+            Policy::Reload,
+            &source,
+            &consumers,
+            Some(&WorkloadsStatus::default()),
+            200,
+        );
+        assert_eq!(operations(&plan), expected);
+    }
+}

@@ -1,0 +1,124 @@
+//! The Secrets, ConfigMaps and Certificates that are made for our objects.
+
+use std::fmt;
+use std::sync::Arc;
+
+use issuer::cert_manager::Certificate;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::Resource;
+use kube::api::ObjectMeta;
+use kube::runtime::reflector::ObjectRef;
+use pki::Bundle;
+use shared_api::MetadataExt;
+use shared_api::names::{annotation, key};
+use shared_api::telemetry::{ISSUED_SUFFIX, Leaf, TelemetryTLS, ca_secret_name};
+use tls_secrets::{Owner, TlsSecret};
+
+/// Certificates sort first, so that no Secret is deleted and then issued again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
+pub enum ChildKind {
+    Certificate,
+    ConfigMap,
+    Secret,
+}
+
+/// Something that is made for one of our objects.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Child {
+    pub kind: ChildKind,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Child {
+    pub fn new(kind: ChildKind, namespace: &str, name: &str) -> Self {
+        Self {
+            kind,
+            namespace: namespace.into(),
+            name: name.into(),
+        }
+    }
+
+    /// Secret `<object>-ca`.
+    pub fn ca_of(object: &ObjectRef<TelemetryTLS>) -> Self {
+        let namespace = object.namespace.as_deref().unwrap_or_default();
+        Self::new(ChildKind::Secret, namespace, &ca_secret_name(&object.name))
+    }
+
+    /// The Secret of an entry.
+    pub fn of_leaf(leaf: &Leaf) -> Self {
+        Self::new(ChildKind::Secret, &leaf.namespace, &leaf.secret_name)
+    }
+
+    pub fn of(kind: ChildKind, meta: &ObjectMeta) -> Self {
+        Self::new(
+            kind,
+            meta.namespace.as_deref().unwrap_or_default(),
+            meta.name.as_deref().unwrap_or_default(),
+        )
+    }
+}
+
+impl fmt::Display for Child {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
+    }
+}
+
+/// Whether a child is still that TelemetryTLS's to keep or delete. It is not if it is a copy that someone made, or
+/// if another program has taken it over.
+pub fn is_child_of(owner: &Owner, meta: &ObjectMeta) -> bool {
+    let name = meta.name.as_deref().unwrap_or_default();
+    let mut references = meta.owner_references.iter().flatten();
+    let is_controlled = references.any(|it| it.controller == Some(true));
+    let mut annotations = meta.annotations.iter();
+    let is_cert_managers =
+        annotations.any(|it| it.contains_key(annotation::CERT_MANAGER_CERTIFICATE));
+    let is_taken_over = (is_controlled || is_cert_managers) && !name.ends_with(ISSUED_SUFFIX);
+    (owner.wrote(meta) || owner.is_issued_for(meta)) && !is_taken_over
+}
+
+/// Whether the clean-up has recorded who uses it, or that nothing does.
+pub fn is_marked_as_orphan(child: &impl Resource) -> bool {
+    child.annotation(annotation::USED_BY).is_some()
+        || child.annotation(annotation::UNUSED_SINCE).is_some()
+}
+
+/// A child as the API server has it.
+pub enum Stored {
+    Certificate(Arc<Certificate>),
+    ConfigMap(Arc<ConfigMap>),
+    Secret(Arc<Secret>),
+}
+
+impl Stored {
+    pub fn metadata(&self) -> &ObjectMeta {
+        match self {
+            Self::Certificate(it) => &it.metadata,
+            Self::ConfigMap(it) => &it.metadata,
+            Self::Secret(it) => &it.metadata,
+        }
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        Some(self.metadata().annotations.as_ref()?.get(key)?)
+    }
+
+    /// The CAs in its `ca.crt`, or those of the rotation that it stores.
+    pub fn cas(&self) -> Bundle {
+        match self {
+            Self::Certificate(_) => Bundle::default(),
+            Self::ConfigMap(it) => cas_in(it),
+            Self::Secret(it) => it
+                .authorities()
+                .map_or_else(|_| it.bundle(), |it| it.bundle()),
+        }
+    }
+}
+
+/// The CAs in a bundle's `ca.crt`. Empty if there are none that can be read.
+pub fn cas_in(bundle: &ConfigMap) -> Bundle {
+    let pem = bundle.data.as_ref().and_then(|data| data.get(key::CA_CRT));
+    pem.and_then(|pem| Bundle::from_pem(pem).ok())
+        .unwrap_or_default()
+}

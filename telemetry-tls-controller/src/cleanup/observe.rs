@@ -1,0 +1,273 @@
+//! One owner's orphans, and the other TelemetryTLS objects that need them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
+use kube::ResourceExt;
+use kube::api::PartialObjectMeta;
+use kube::runtime::reflector::ObjectRef;
+use operator::ApiError;
+use pki::{Bundle, Chain, schedule};
+use shared_api::names::{annotation, key};
+use shared_api::telemetry::{ISSUED_SUFFIX, TelemetryTLS};
+use shared_api::{Component, MetadataExt, SecretData};
+use tls_secrets::{Owner, namespaces};
+
+use crate::caches::{Caches, Readers};
+use crate::children::{Child, Stored, is_child_of, is_marked_as_orphan};
+use crate::telemetry::asked_for::AskedFor;
+use crate::telemetry::spec;
+
+/// The metadata of a child of any kind.
+pub type Metadata = PartialObjectMeta<Secret>;
+
+pub struct Snapshot {
+    pub owner: ObjectRef<TelemetryTLS>,
+    /// The object, or what it was when we saw it deleted.
+    pub object: Option<Arc<TelemetryTLS>>,
+    pub is_deleted: bool,
+    /// The owner's namespace, and those that have opted in.
+    pub namespaces: BTreeSet<String>,
+    /// Whether its status shows a consumer, or another object has a copy of its CA.
+    pub has_consumers: bool,
+    /// The CAs in its Secret `<object>-ca`.
+    pub cas: Bundle,
+    /// Those that it still asks for, and whose metadata may be out of date.
+    pub asked_for: BTreeMap<Child, Metadata>,
+    /// Those that another program has taken over, and that still have the annotations of an orphan.
+    pub taken_over: BTreeMap<Child, Metadata>,
+    pub orphans: BTreeMap<Child, Orphan>,
+    /// Set if it may have orphans, or users of its CA, in a namespace that can't be read. It is a clause.
+    pub unreadable: Option<String>,
+}
+
+#[derive(Clone, Default)]
+pub struct Orphan {
+    pub metadata: Metadata,
+    /// Of the certificate in a Secret.
+    pub dates: Option<Dates>,
+    pub users: BTreeSet<String>,
+    /// Set if it may have other users: why they are not known, as a clause.
+    pub unknown: Option<String>,
+    /// Another object of the namespace asks for it, and will take it over or replace it.
+    pub is_asked_for: bool,
+    /// When someone restored it from a backup, if its object has not been there since.
+    pub restored_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Dates {
+    pub due: Timestamp,
+    pub not_after: Timestamp,
+}
+
+/// What the objects of each namespace ask for. It is worked out once for all the owners of one clean-up.
+#[derive(Default)]
+pub struct Neighbours(BTreeMap<String, Vec<(ObjectRef<TelemetryTLS>, AskedFor)>>);
+
+impl Neighbours {
+    fn of(&mut self, namespace: &str, caches: &Caches) -> &[(ObjectRef<TelemetryTLS>, AskedFor)] {
+        self.0.entry(namespace.into()).or_insert_with(|| {
+            let objects = caches
+                .telemetry
+                .store
+                .state_filter(|it| it.namespace_name() == namespace);
+            let asked_for =
+                |it: &Arc<TelemetryTLS>| (ObjectRef::from_obj(&**it), AskedFor::by(it, caches));
+            objects.iter().map(asked_for).collect()
+        })
+    }
+}
+
+/// `None` if there is nothing to do. `deleted` is what the object was when we saw it deleted. The users that are no
+/// TelemetryTLS are left for the caller to add.
+pub async fn observe(
+    caches: &Caches,
+    readers: &Readers<'_>,
+    neighbours: &mut Neighbours,
+    reference: &ObjectRef<TelemetryTLS>,
+    deleted: Option<Arc<TelemetryTLS>>,
+) -> Result<Option<Snapshot>, ApiError> {
+    let namespace = reference.namespace.as_deref().unwrap_or_default();
+    let owner = Owner::named::<TelemetryTLS>(namespace, &reference.name);
+    let children = caches.owned.children(&owner.id);
+    let living = caches.telemetry.store.get(reference);
+    if children.is_empty()
+        || !caches.manager.serves(namespace)
+        || (living.is_none() && !caches.is_deleted(reference).await?)
+    {
+        return Ok(None);
+    }
+    let asked_for = living.as_ref().map(|it| AskedFor::by(it, caches));
+    // An object that is unmanaged, or whose spec is refused, keeps all that it has.
+    let is_paused = living
+        .iter()
+        .any(|it| spec::refusal(it, &caches.cluster_domain).is_some());
+    let is_orphan =
+        |child: &Child| !is_paused && asked_for.as_ref().is_none_or(|it| !it.contains(child));
+    let is_shared = living.iter().any(|it| it.spec.shared_with.is_some());
+    let mut snapshot = Snapshot {
+        owner: reference.clone(),
+        is_deleted: living.is_none(),
+        namespaces: namespaces::targets(&caches.namespaces.store, namespace),
+        has_consumers: living.iter().chain(&deleted).any(|it| it.has_consumers())
+            || (is_shared && !caches.owned.users_of_ca(reference).is_empty()),
+        object: living.or(deleted),
+        cas: Bundle::default(),
+        asked_for: BTreeMap::new(),
+        taken_over: BTreeMap::new(),
+        orphans: BTreeMap::new(),
+        unreadable: None,
+    };
+
+    let ca = Child::ca_of(reference);
+    let has_orphans = children.iter().any(is_orphan);
+    for child in children {
+        let indexed = caches.owned.get(&child).unwrap_or_default();
+        let is_outdated = indexed.has_owner_reference
+            || (indexed.is_marked_as_orphan && !is_paused)
+            || (child == ca
+                && (is_paused || has_orphans || (snapshot.has_consumers && !indexed.was_used)));
+        if !is_orphan(&child) && !is_outdated {
+            continue;
+        }
+        match readers.get(&child).await {
+            Ok(Some(stored)) => snapshot.add(&owner, child.clone(), &stored, is_orphan(&child)),
+            Ok(None) => {}
+            Err(error) if error.is_forbidden() && child.namespace != namespace => {
+                snapshot.unreadable = Some(format!("namespace {} can't be read", child.namespace));
+            }
+            Err(error) => return Err(error),
+        }
+        if is_orphan(&child) {
+            snapshot.add_neighbours(caches, neighbours, &child);
+        }
+    }
+    if snapshot.is_deleted {
+        snapshot.add_users_of_ca(caches, readers).await?;
+    }
+    Ok(Some(snapshot))
+}
+
+impl Snapshot {
+    fn add(&mut self, owner: &Owner, child: Child, stored: &Stored, is_orphan: bool) {
+        let metadata = Metadata {
+            metadata: stored.metadata().clone(),
+            ..Metadata::default()
+        };
+        let cas = stored.cas();
+        if child == Child::ca_of(&self.owner) {
+            self.cas = cas.clone();
+        }
+        // 0.1.0 didn't always record the name that it wrote under.
+        let uid = self.object.as_ref().and_then(|it| it.uid());
+        let is_collected = metadata
+            .owner_references()
+            .iter()
+            .any(|it| Some(&it.uid) == uid.as_ref())
+            && metadata.annotation(annotation::WRITTEN_AS).is_none();
+        if metadata.metadata.deletion_timestamp.is_some() {
+            return;
+        }
+        if !is_child_of(owner, &metadata.metadata) && !is_collected {
+            if owner.wrote(&metadata.metadata) && is_marked_as_orphan(&metadata) {
+                self.taken_over.insert(child, metadata);
+            }
+        } else if is_orphan {
+            let orphan = Orphan {
+                metadata,
+                dates: dates(stored, &cas),
+                ..Orphan::default()
+            };
+            self.orphans.insert(child, orphan);
+        } else {
+            self.asked_for.insert(child, metadata);
+        }
+    }
+
+    /// An object that waits for the child is triggered, since the child itself may not change.
+    fn add_neighbours(&mut self, caches: &Caches, neighbours: &mut Neighbours, child: &Child) {
+        let mut orphan = self.orphans.get_mut(child);
+        for (other, asked_for) in neighbours.of(&child.namespace, caches) {
+            let is_asked_for = asked_for.children.contains(child);
+            if is_asked_for {
+                caches
+                    .manager
+                    .triggers()
+                    .send(&other.clone().erase().into());
+            }
+            let Some(orphan) = &mut orphan else { continue };
+            // A Certificate and its Secret stay for as long as their leaf is an orphan, and then make way.
+            orphan.is_asked_for |= is_asked_for
+                && other.namespace == self.owner.namespace
+                && !child.name.ends_with(ISSUED_SUFFIX);
+            if asked_for.references.contains(child) {
+                orphan
+                    .users
+                    .insert(format!("TelemetryTLS {}/{}", child.namespace, other.name));
+            }
+        }
+    }
+
+    /// A deleted user counts for as long as its own Secrets are in use.
+    async fn add_users_of_ca(
+        &mut self,
+        caches: &Caches,
+        readers: &Readers<'_>,
+    ) -> Result<(), ApiError> {
+        let Some(ca) = self.orphans.get_mut(&Child::ca_of(&self.owner)) else {
+            return Ok(());
+        };
+        let may_have_users = ca.metadata.annotation(annotation::WAS_USED).is_some()
+            || self
+                .namespaces
+                .iter()
+                .any(|it| caches.manager.is_forbidden(it));
+        if may_have_users && caches.manager.has_forbidden_watch() {
+            let cause = "a namespace can't be read. The metric gridtls_watch_forbidden says which";
+            self.unreadable.get_or_insert(cause.into());
+            return Ok(());
+        }
+        for (user, copy) in caches.owned.users_of_ca(&self.owner) {
+            if let Some(copy) = readers.get(&copy).await?
+                && copy.annotation(annotation::UNUSED_SINCE).is_none()
+                && copy.cas().iter().any(|it| self.cas.contains(it))
+            {
+                let namespace = user.namespace.unwrap_or_default();
+                ca.users
+                    .insert(format!("TelemetryTLS {namespace}/{}", user.name));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn dates(stored: &Stored, cas: &Bundle) -> Option<Dates> {
+    let Stored::Secret(secret) = stored else {
+        return None;
+    };
+    let chain = Chain::from_pem(secret.bytes(key::TLS_CRT)).ok()?;
+    let first = chain.first_to_expire(cas, Timestamp::now());
+    Some(Dates {
+        due: schedule::fifth_left(&first),
+        not_after: first.not_after(),
+    })
+}
+
+/// When a child was created, if someone else did that and we have not written it since. A backup may bring our
+/// entry back, with its old time. The API server takes the time of a create's entry just before the creation timestamp.
+pub fn restored_at(child: &Metadata, managers: &[ManagedFieldsEntry]) -> Option<Timestamp> {
+    let created = child.creation_timestamp()?.0;
+    let is_ours =
+        |it: &&ManagedFieldsEntry| it.manager.as_deref() == Some(Component::TelemetryTls.manager());
+    let mut times = managers
+        .iter()
+        .filter(is_ours)
+        .filter_map(|it| it.time.as_ref());
+    let has_our_write =
+        times.any(|time| created.duration_since(time.0) <= SignedDuration::from_secs(1));
+    (!has_our_write).then_some(created)
+}

@@ -1,0 +1,62 @@
+//! What a TelemetryTLS asks for. Any other child that has its owner annotation is an orphan.
+
+use std::collections::BTreeSet;
+
+use shared_api::telemetry::{IssuerChoice, Leaf, TelemetryTLS};
+use tls_secrets::namespaces;
+
+use super::references;
+use crate::caches::Caches;
+use crate::children::{Child, ChildKind};
+
+pub struct AskedFor {
+    /// The object's namespace, and those that have opted in.
+    pub namespaces: BTreeSet<String>,
+    pub leaves: Vec<Leaf>,
+    /// The entries that are meant for a namespace that has not opted in.
+    pub not_opted_in: Vec<Leaf>,
+    /// What is written for it.
+    pub children: BTreeSet<Child>,
+    /// What its spec names, and it only reads.
+    pub references: Vec<Child>,
+}
+
+impl AskedFor {
+    pub fn by(object: &TelemetryTLS, caches: &Caches) -> Self {
+        let namespace = object.namespace_name();
+        let namespaces = namespaces::targets(&caches.namespaces.store, namespace);
+        let (leaves, not_opted_in): (Vec<_>, _) = object
+            .leaves(&caches.cluster_domain)
+            .into_iter()
+            .partition(|leaf| namespaces.contains(&leaf.namespace));
+
+        let secret = |name: &str| Child::new(ChildKind::Secret, namespace, name);
+        let mut children = BTreeSet::from([secret(&object.ca_secret_name())]);
+        children.extend(object.auth_secret_name().map(|name| secret(&name)));
+        for target in &namespaces {
+            let name = object.bundle_name(target);
+            children.insert(Child::new(ChildKind::ConfigMap, target, &name));
+        }
+        let has_cert_manager = matches!(object.issuer(), IssuerChoice::CertManager(_));
+        for leaf in &leaves {
+            children.insert(Child::of_leaf(leaf));
+            // After a change of issuer, cert-manager goes on renewing until its Certificate is deleted.
+            let certificate = Child::new(ChildKind::Certificate, namespace, &leaf.issued_name());
+            if has_cert_manager || caches.owned.get(&certificate).is_some() {
+                children.insert(secret(&certificate.name));
+                children.insert(certificate);
+            }
+        }
+        Self {
+            references: references::named_by(object),
+            namespaces,
+            leaves,
+            not_opted_in,
+            children,
+        }
+    }
+
+    pub fn contains(&self, child: &Child) -> bool {
+        self.children.contains(child) || self.references.contains(child)
+    }
+}

@@ -1,0 +1,102 @@
+//! What an object's orphans mean for its status and for its CA rotation. `crate::cleanup` finds their users.
+
+use operator::ApiError;
+use pki::Bundle;
+use shared_api::names::annotation;
+use shared_api::telemetry::{OrphanStatus, TelemetryTLS};
+use tls_secrets::{Owner, TlsSecret};
+
+use super::asked_for::AskedFor;
+use crate::caches::{Caches, Readers};
+use crate::children::{Child, Stored, is_child_of};
+
+/// How many are listed in status.
+const MAX_LISTED: usize = 10;
+
+/// A child of the object or of a predecessor, which no object asks for.
+pub struct Orphan {
+    pub child: Child,
+    pub stored: Stored,
+    pub is_predecessors: bool,
+}
+
+/// The orphans of the owner with that ID, which is `object` or one of its predecessors.
+pub async fn observe(
+    caches: &Caches,
+    readers: &Readers<'_>,
+    object: &Owner,
+    id: &str,
+    asked_for: &AskedFor,
+) -> Result<Vec<Orphan>, ApiError> {
+    let (namespace, name) = Owner::parse::<TelemetryTLS>(id).unwrap_or_default();
+    let owner = Owner::named::<TelemetryTLS>(namespace, name);
+    let mut orphans = Vec::new();
+    for child in caches.owned.children(id) {
+        if asked_for.contains(&child) {
+            continue;
+        }
+        let stored = match readers.get(&child).await {
+            Err(error) if error.is_forbidden() => None,
+            read => read?,
+        };
+        if let Some(stored) = stored.filter(|it| is_child_of(&owner, it.metadata())) {
+            orphans.push(Orphan {
+                child,
+                stored,
+                is_predecessors: id != object.id,
+            });
+        }
+    }
+    Ok(orphans)
+}
+
+impl Orphan {
+    fn used_by(&self) -> Option<&str> {
+        self.stored.annotation(annotation::USED_BY)
+    }
+
+    fn has_any_of(&self, trust: &Bundle) -> bool {
+        self.stored.cas().iter().any(|ca| trust.contains(ca))
+    }
+
+    /// Whether the clean-up has yet to say who uses it. A predecessor's CA is never examined while it waits for other
+    /// orphans, and those speak for it.
+    pub fn is_unexamined(&self) -> bool {
+        let is_ca = matches!(&self.stored, Stored::Secret(it) if it.authorities().is_ok());
+        !is_ca
+            && self.used_by().is_none()
+            && self.stored.annotation(annotation::UNUSED_SINCE).is_none()
+    }
+}
+
+/// Those that a stage must wait for. Their users get neither a new CA nor a new leaf.
+pub fn blocking(orphans: &[Orphan], trust: &Bundle) -> Vec<String> {
+    let mut blocking = Vec::new();
+    for orphan in orphans.iter().filter(|it| it.has_any_of(trust)) {
+        let child = &orphan.child;
+        match orphan.used_by() {
+            Some(users) => blocking.push(format!("{child}, which is kept for {users:.150}")),
+            None if orphan.is_unexamined() => {
+                blocking.push(format!("{child}, which may still be in use"))
+            }
+            None => {}
+        }
+    }
+    blocking
+}
+
+/// `status.orphans`. One that is a predecessor's, or in a namespace where anyone could have written it, concerns this
+/// object only while it has one of its CAs.
+pub fn status(orphans: &[Orphan], namespace: &str, trust: &Bundle) -> Vec<OrphanStatus> {
+    let is_own = |it: &Orphan| !it.is_predecessors && it.child.namespace == namespace;
+    let own = orphans
+        .iter()
+        .filter(|it| is_own(it) || it.has_any_of(trust));
+    let in_use = own.filter_map(|orphan| {
+        Some(OrphanStatus {
+            name: orphan.child.to_string(),
+            used_by: format!("{:.1000}", orphan.used_by()?),
+        })
+    });
+    in_use.take(MAX_LISTED).collect()
+}
