@@ -5,8 +5,8 @@
 #   GRIDTLS_RELEASED_BIN    a folder that has its binaries already, so that nothing is built
 set -euo pipefail
 cd "$(dirname "$0")/.."
-commit=3e6ce128bd63cc0118e345a970cc2ac789e0ea8b
-binaries=({enrollment,renewal,telemetry-tls,cert-rotation,rollup}-controller signer)
+commit=a7c2645d44cb01dfa9f787a7695f4a940b5992ff
+binaries=({enrollment,renewal,telemetry-tls,cert-rotation,rollup,ca-injector}-controller signer kubectl-gridtls)
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 folder=$target/released/$commit
 

@@ -27,7 +27,7 @@ const KINDS: [(&str, &str); 14] = [
         "Secret ConfigMap Namespace Node Pod Service ServiceAccount Event ResourceQuota",
     ),
     ("apps/v1", "Deployment StatefulSet DaemonSet ReplicaSet"),
-    ("batch/v1", "Job"),
+    ("batch/v1", "Job CronJob"),
     ("policy/v1", "PodDisruptionBudget"),
     ("coordination.k8s.io/v1", "Lease"),
     (

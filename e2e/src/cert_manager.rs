@@ -1,5 +1,6 @@
 //! cert-manager beside ours: the real controller if `CERT_MANAGER_BIN` names it, or else a stand-in for its CA issuer.
 
+use std::collections::HashMap;
 use std::io::Write;
 use std::process::Command;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use pki::{Ca, KeyAlgorithm, LeafSpec, Usages};
 use crate::api::Api;
 use crate::cluster::test_ca;
 use crate::process::{Process, free_port, output};
-use crate::{Cluster, Context, Object, Result, eventually, json, ms};
+use crate::{Cluster, Context, Object, Result, Value, eventually, json, ms};
 
 /// Runs until it is dropped.
 pub enum CertManager {
@@ -55,12 +56,13 @@ impl CertManager {
             let (running, api) = (Arc::new(()), Api::clone(cluster));
             let alive = Arc::downgrade(&running);
             thread::spawn(move || {
+                let mut issued_for = HashMap::new();
                 while alive.strong_count() > 0 {
                     // After a conflict, the next round starts over.
                     api.list("Certificate")
                         .unwrap_or_default()
                         .iter()
-                        .for_each(|certificate| drop(issue(&api, certificate)));
+                        .for_each(|certificate| drop(issue(&api, certificate, &mut issued_for)));
                     thread::sleep(ms(200));
                 }
             });
@@ -101,7 +103,8 @@ fn ca_secret(issuer: &str) -> String {
     format!("Secret {}/issuer-key", namespace.unwrap_or("cert-manager"))
 }
 
-fn issue(api: &Api, certificate: &Object) -> Result<()> {
+/// `issued_for` has the spec that each Certificate was last issued for, by its UID.
+fn issue(api: &Api, certificate: &Object, issued_for: &mut HashMap<String, Value>) -> Result<()> {
     let (namespace, generation) = (
         certificate.text("/metadata/namespace"),
         &certificate["metadata"]["generation"],
@@ -128,6 +131,14 @@ fn issue(api: &Api, certificate: &Object) -> Result<()> {
         )
         .map(drop)
     };
+    let uid = certificate.text("/metadata/uid");
+    let mut asked = certificate["spec"].clone();
+    let template = asked["secretTemplate"].take();
+    // As in cert-manager, a new secretTemplate is no reason to issue.
+    if issued_for.get(uid) == Some(&asked) && !certificate.is("Issuing") && api.exists(&secret)? {
+        api.patch(&secret, json!({"metadata": template}))?;
+        return report("True", "Ready");
+    }
     let issuer = match (
         certificate.text("/spec/issuerRef/kind"),
         certificate.text("/spec/issuerRef/name"),
@@ -172,10 +183,7 @@ fn issue(api: &Api, certificate: &Object) -> Result<()> {
         false => KeyAlgorithm::P256,
     };
     let pair = ca.issue_pair(&spec, algorithm, Timestamp::now())?;
-    let mut metadata = certificate["spec"]
-        .get("secretTemplate")
-        .cloned()
-        .unwrap_or_default();
+    let mut metadata = template;
     metadata["annotations"]["cert-manager.io/certificate-name"] = certificate["metadata"]
         .get("name")
         .context("no name")?
@@ -185,5 +193,6 @@ fn issue(api: &Api, certificate: &Object) -> Result<()> {
         &secret,
         json!({"metadata": metadata, "type": "kubernetes.io/tls", "stringData": data}),
     )?;
+    issued_for.insert(uid.into(), asked);
     report("True", "Ready")
 }

@@ -1,6 +1,7 @@
 //! Runs `kubectl gridtls`, through the real kubectl.
 
 use std::io::Write;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use crate::api::Api;
@@ -18,8 +19,13 @@ pub struct Ran {
 
 /// The command, with its arguments split at spaces.
 pub fn command(api: &Api, arguments: &str) -> Result<Command> {
+    command_in(&binary(PLUGIN)?.with_file_name(""), api, arguments)
+}
+
+/// The same, with the plugin that is in that folder.
+pub fn command_in(folder: &Path, api: &Api, arguments: &str) -> Result<Command> {
     let mut command = api.command("kubectl")?;
-    command.env("PATH", binary(PLUGIN)?.with_file_name(""));
+    command.env("PATH", folder);
     command.arg("gridtls").args(arguments.split(' '));
     Ok(command)
 }

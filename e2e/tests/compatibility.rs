@@ -10,18 +10,13 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use e2e::plugin::PLUGIN;
 use e2e::process::output;
-use e2e::release::{CONTROLLERS, SIGNER};
+use e2e::release::{CONTROLLERS, INJECTOR, SIGNER};
 use e2e::released::{self, Version};
 use e2e::{Context, Object, Result, Value, ensure, root, tools};
 
 const CHARTS: [&str; 2] = ["gridtls", "gridtls-signer"];
-
-/// Flags whose default went from every IPv4 address to every address.
-const WIDENED: [&str; 2] = ["--http-addr", "--listen-addr"];
-
-/// Left out, it means what it did. It is no longer filled in, or nothing could tell that it was left out.
-const IMPLIED_DEFAULT: &str = "TelemetryTLS/v1alpha1.spec.certificates[].usages";
 
 /// Sentences that are true of one version.
 type Facts = BTreeSet<String>;
@@ -173,7 +168,7 @@ fn check_schemas(known: &str, read: fn(&Version) -> Result<Schemas>) -> Result<(
                     .iter()
                     .map(|value| format!("{path} takes {value}")),
             );
-            if let Some(default) = schema.get("default").filter(|_| path != IMPLIED_DEFAULT) {
+            if let Some(default) = schema.get("default") {
                 facts.insert(format!("{path} has a default"));
                 // A parent's default must not stand in for the field's own.
                 add_defaults(&format!("({path})"), default, &mut facts);
@@ -254,16 +249,34 @@ fn every_chart_value_is_kept_with_its_default() -> Result<()> {
     })
 }
 
+/// The `--help` of each program and of each of the plugin's commands, by what is typed before it.
+fn help_pages(version: &Version) -> Result<BTreeMap<String, String>> {
+    let help = |binary: &str, command: Option<&str>| {
+        let mut program = Command::new(version.binaries.join(binary));
+        output(program.args(command).arg("--help").env_clear())
+    };
+    let mut pages = BTreeMap::new();
+    for binary in CONTROLLERS.into_iter().chain([INJECTOR, SIGNER]) {
+        pages.insert(binary.into(), help(binary, None)?);
+    }
+    let plugin = help(PLUGIN, None)?;
+    let lines = plugin
+        .lines()
+        .skip_while(|line| *line != "Commands:")
+        .skip(1);
+    let commands = lines.map_while(|line| line.split_whitespace().next());
+    for command in commands.filter(|command| *command != "help") {
+        pages.insert(format!("{PLUGIN} {command}"), help(PLUGIN, Some(command))?);
+    }
+    ensure!(pages.contains_key("kubectl-gridtls rotate-ca"), "{plugin}");
+    Ok(pages)
+}
+
 #[test]
 fn every_flag_is_kept_with_its_default_and_its_variable() -> Result<()> {
     check_kept("signer --min-overlap default: 24h", |version| {
         let mut facts = Facts::new();
-        for binary in CONTROLLERS.into_iter().chain([SIGNER]) {
-            let help = output(
-                Command::new(version.binaries.join(binary))
-                    .arg("--help")
-                    .env_clear(),
-            )?;
+        for (binary, help) in help_pages(version)? {
             let mut flag = "";
             for line in help.lines().map(str::trim) {
                 if line.starts_with('-') {
@@ -280,7 +293,7 @@ fn every_flag_is_kept_with_its_default_and_its_variable() -> Result<()> {
                 {
                     let (what, values) = note.split_once(": ").unwrap_or_default();
                     // A default with a space in it is a description.
-                    if what == "default" && (values.contains(' ') || WIDENED.contains(&flag)) {
+                    if what == "default" && values.contains(' ') {
                         continue;
                     }
                     facts.extend(
@@ -290,6 +303,20 @@ fn every_flag_is_kept_with_its_default_and_its_variable() -> Result<()> {
                     );
                 }
             }
+        }
+        Ok(facts)
+    })
+}
+
+#[test]
+fn every_route_of_the_signer_is_kept() -> Result<()> {
+    check_kept("post /v1alpha1/certificates", |version| {
+        let text = fs::read_to_string(version.source.join("docs/openapi.yaml"))?;
+        let protocol: Value = serde_saphyr::from_str(&text)?;
+        let mut facts = Facts::new();
+        for (path, methods) in protocol["paths"].as_object().into_iter().flatten() {
+            let methods = methods.as_object().into_iter().flatten();
+            facts.extend(methods.map(|(method, _)| format!("{method} {path}")));
         }
         Ok(facts)
     })
@@ -390,7 +417,12 @@ fn check_literals(known: &str, prefixes: &[&str]) -> Result<()> {
 fn every_label_and_annotation_is_kept() -> Result<()> {
     check_literals(
         "gridtls.dev/tls-parts",
-        &["gridtls.dev/", "trust.gridtls.dev/", "grid.praxis.fast/"],
+        &[
+            "gridtls.dev/",
+            "trust.gridtls.dev/",
+            "issuer.gridtls.dev/",
+            "grid.praxis.fast/",
+        ],
     )
 }
 

@@ -5,7 +5,7 @@ use e2e::fleet::{self, WORKLOADS_CA};
 use e2e::grid::{self, Hub, IDENTITY, NETWORK};
 use e2e::kubelet::{Kubelet, serving, workload};
 use e2e::server::Program;
-use e2e::{Cluster, Release, Result, ensure, json, plugin, until};
+use e2e::{Cluster, Release, Result, Value, ensure, json, plugin, until};
 
 const OTEL: &str = "TelemetryTLS observability/otel";
 const SERVER: &str = "Secret observability/otel-telemetry-tls";
@@ -100,10 +100,8 @@ fn telemetry(site: &Cluster, node: &Kubelet) -> Result<()> {
     site.namespace("observability", &[])?;
     site.namespace("shop", &["observability"])?;
     let certificates = json!([{"name": "telemetry", "service": {"name": "otel-collector", "port": 4317}}, {"name": "exporter", "namespace": "shop"}]);
-    site.apply(
-        OTEL,
-        json!({"spec": {"certificates": certificates, "minOverlap": "2s"}}),
-    )?;
+    let object = json!({"spec": {"certificates": certificates, "minOverlap": "2s"}});
+    site.apply(OTEL, object.clone())?;
     site.ready(OTEL)?;
     print!(
         "{}\n{}",
@@ -142,6 +140,8 @@ fn telemetry(site: &Cluster, node: &Kubelet) -> Result<()> {
 
     shown(site, "status otel -n observability")?;
 
+    prune(site, node, &object)?;
+
     step("Replacing the CA while the exporters connect in a loop.");
     gridtls(site, "rotate-ca otel -n observability --dry-run")?;
     gridtls(site, "rotate-ca otel -n observability --timeout=10m")?;
@@ -151,6 +151,34 @@ fn telemetry(site: &Cluster, node: &Kubelet) -> Result<()> {
             .iter()
             .all(|pod| pod.trust.issuer_of(&old).is_none()))
     })?;
+    report(node)
+}
+
+fn prune(site: &Cluster, node: &Kubelet, object: &Value) -> Result<()> {
+    step(
+        "A bad merge prunes the TelemetryTLS. What the pods use is kept, with its CA, and status says so.",
+    );
+    let state = || {
+        anyhow::Ok((
+            site.get(SERVER)?.pair()?,
+            node.starts("collector") + node.starts("exporter"),
+        ))
+    };
+    let before = state()?;
+    site.delete(OTEL)?;
+    println!("{}", site.told(SERVER, "OrphanInUse")?);
+    site.told("Secret shop/observability.otel-exporter-tls", "OrphanInUse")?;
+    ensure!(!shown(site, "status -A")?, "it says that all is well");
+
+    step("The merge is reverted. The object takes its Secrets up again.");
+    site.apply(OTEL, object.clone())?;
+    site.reads(OTEL, "Available", "Available")?;
+    site.reads(OTEL, "WorkloadsCurrent", "WorkloadsCurrent")?;
+    ensure!(
+        state()? == before,
+        "a key has changed, or a pod was restarted"
+    );
+    println!("No key has changed, and no pod was restarted.");
     report(node)
 }
 

@@ -3,6 +3,15 @@ rule_files: [gridtls.yaml, gridtls-signer.yaml]
 tests:
   - interval: 1m
     input_series:
+      - {series: 'gridtls_orphans_in_use{namespace="shop", name="otel"}', values: 2x30}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing", alertname!="GridtlsControllerDown"}', eval_time: 10m, exp_samples: []}
+      - expr: count by (alertname, namespace) (ALERTS{alertstate="firing", alertname!="GridtlsControllerDown"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="GridtlsOrphanInUse", namespace="shop"}', value: 1}
+  - interval: 1m
+    input_series:
       - {series: gridtls_trust_check_failing, values: 0x10 1x100}
       - {series: 'gridtls_signer_site_behind{site="east"}', values: 1x110}
     promql_expr_test:

@@ -38,11 +38,20 @@ pub fn run(cluster: &Cluster, cases: &[(&str, Steps)]) -> Result<()> {
             secret: format!("Secret {namespace}/{SECRET}"),
         })
     };
+    side_by_side(cases, one)?;
+    cluster.finish()
+}
+
+/// Gives each case, with its name, to `run` in a thread of its own, and names all that fail.
+pub fn side_by_side<T: Copy + Sync>(
+    cases: &[(&str, T)],
+    run: impl Fn(&str, T) -> Result<()> + Sync,
+) -> Result<()> {
     let mut failures = Vec::new();
     std::thread::scope(|scope| {
         let threads: Vec<_> = cases
             .iter()
-            .map(|(name, steps)| (name, scope.spawn(|| one(name, *steps))))
+            .map(|(name, case)| (name, scope.spawn(|| run(name, *case))))
             .collect();
         for (name, thread) in threads {
             match thread.join() {
@@ -56,7 +65,7 @@ pub fn run(cluster: &Cluster, cases: &[(&str, Steps)]) -> Result<()> {
         }
     });
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
-    cluster.finish()
+    Ok(())
 }
 
 /// A leaf of 10 hours for Service `otel-collector` in that namespace.

@@ -8,6 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use pki::{Ca, KeyAlgorithm, KeyPair, LeafSpec, Usages};
 
 pub const SHOP: &str = "IngressTLS clusters/shop";
+const OTHER: &str = "IngressTLS clusters/other";
 const SOURCE: &str = "Secret clusters/shop-ingress-tls";
 const KUBECONFIG: &str = "Secret clusters/shop-admin-kubeconfig";
 const COPY: &str = "Secret openshift-ingress/ingress-serving-cert";
@@ -257,6 +258,16 @@ fn empty_secrets_are_filled_others_fields_stay_and_no_key_is_left_behind() -> Re
     }
     c.apply(SHOP, shop(DOMAIN, None))?;
     c.ready(SHOP)?;
+
+    // Under another name, it takes over the guest's Secret once the first object is gone.
+    let mut renamed = shop(DOMAIN, None);
+    renamed["spec"]["secretName"] = "other".into();
+    for (from, to, object) in [(SHOP, OTHER, renamed), (OTHER, SHOP, shop(DOMAIN, None))] {
+        c.apply(to, object)?;
+        c.reads(to, "Delivered", "SecretForeign")?;
+        c.delete(from)?;
+        c.ready(to)?;
+    }
 
     let defaults = json!({"privateKey": {"algorithm": "ECDSA"}, "secretTemplate": {"labels": {"team": "shop"}}});
     c.patch(CERTIFICATE, json!({"spec": defaults}))?;

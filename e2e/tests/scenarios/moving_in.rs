@@ -155,7 +155,6 @@ fn from_cert_manager_and_back(api: &Api) -> Result<()> {
     let uid = |name| anyhow::Ok(api.get(&shop.secret(name))?["metadata"]["uid"].clone());
     let kept = (uid("web")?, uid("client")?);
     api.patch(&shop.id, json!({"spec": {"deletionPolicy": "Retain"}}))?;
-    api.kubectl("wait -n managed telemetrytls/shop --for=condition=Ready")?;
     api.kubectl("delete -n managed telemetrytls/shop")?;
     api.gone("ConfigMap managed/shop-ca-bundle")?;
     // The stand-in makes no requests.
@@ -177,7 +176,7 @@ fn from_cert_manager_and_back(api: &Api) -> Result<()> {
 }
 
 /// Returns their CA.
-fn make_secrets(api: &Api, namespace: &str) -> Result<Bundle> {
+pub fn make_secrets(api: &Api, namespace: &str) -> Result<Bundle> {
     api.namespace(namespace, &[])?;
     let ca = test_ca()?;
     let names = ["", ".N", ".N.svc", ".N.svc.cluster.local"]

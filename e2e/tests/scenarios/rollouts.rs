@@ -164,11 +164,12 @@ fn each_consumer_moves_once_by_its_policy_and_a_bystander_never() -> Result<()> 
     )?;
     expect(1)?;
 
-    // Nor is a restore, which brings back the same bytes in new objects, without status or owner references.
+    // Nor is a restore, which brings back the same bytes in new objects, without status.
     site.stop(TELEMETRY).and(site.stop(ROTATION))?;
     let backup = [c.get(CA)?, c.get(SERVER)?, c.get(BUNDLE)?, c.get(OTEL)?];
-    c.delete(OTEL)?;
-    backup.iter().try_for_each(|object| c.gone(&object.id()))?;
+    backup
+        .iter()
+        .try_for_each(|object| c.delete(&object.id()))?;
     backup
         .iter()
         .try_for_each(|object| c.apply(&object.id(), object.restored()).map(drop))?;

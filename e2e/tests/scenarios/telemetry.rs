@@ -174,7 +174,7 @@ fn whatever_of_ours_is_deleted_or_damaged_is_healed_alone() -> Result<()> {
     let is_whole = |object: &Object| match object.id().as_str() {
         _ if object["metadata"]["labels"]["app.kubernetes.io/managed-by"] != "gridtls" => false,
         AUTH => object["data"] == auth["data"],
-        CA => true,
+        CA => !object.annotation("gridtls.dev/owner").is_empty(),
         BUNDLE | COPY => {
             object.data("ca.crt") == trust.to_pem()
                 && object.data("telemetry.endpoint").ends_with(":4317")
@@ -219,6 +219,7 @@ fn whatever_of_ours_is_deleted_or_damaged_is_healed_alone() -> Result<()> {
         (SERVER, unlabelled.clone()),
         (BUNDLE, unlabelled.clone()),
         (CA, unlabelled),
+        (CA, json!({"metadata": {"annotations": null}})),
     ];
     for (id, damage) in damages {
         let mut before = versions(&c)?;
@@ -234,7 +235,7 @@ fn whatever_of_ours_is_deleted_or_damaged_is_healed_alone() -> Result<()> {
         assert_eq!(before, after, "healing {id} from {damage} touched another");
     }
     e2e::until("they are told of", || {
-        Ok(c.events(OTEL, "Healed")?.len() == 15)
+        Ok(c.events(OTEL, "Healed")?.len() == 16)
     })?;
 
     // What others added stays through a rotation, and so does the auth key, through a restart too.
@@ -345,7 +346,7 @@ fn other_namespaces_get_only_what_they_ask_for_and_nothing_is_left_behind() -> R
     c.ready(OTEL)?;
     assert_eq!(leaves()?, kept);
 
-    // A restore brings the Secrets back first, with no owner references, and the object with no status.
+    // A restore brings the Secrets back first, and the object with no status.
     c.ask(OTEL, "certRotationRequiredAt")?;
     c.new_leaf(CLIENT, &kept[1])?;
     c.rests(0)?;
@@ -359,8 +360,9 @@ fn other_namespaces_get_only_what_they_ask_for_and_nothing_is_left_behind() -> R
         c.apply(&object.id(), object.restored())?;
     }
     c.ready(OTEL)?;
+    let uid = c.get(OTEL)?["metadata"]["uid"].clone();
     c.when(SERVER, |secret| {
-        secret.text("/metadata/ownerReferences/0/name") == "otel"
+        secret["metadata"]["labels"]["gridtls.dev/ownerUid"] == uid
     })?;
     assert_eq!(leaves()?, kept);
 

@@ -4,20 +4,28 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use e2e::cluster::{serving_pair, test_ca};
 use e2e::grid::{self, GRID_CA, HELD_CA, Hub, IDENTITY, NETWORK};
+use e2e::https::new_key;
 use e2e::kubelet::{Kubelet, workload};
-use e2e::{Cluster, Release, Result, Value, ensure, eventually, json, released, tools, until};
+use e2e::process::output;
+use e2e::{
+    Cluster, Release, Result, Value, ensure, eventually, json, plugin, released, tools, until,
+};
+use pki::{Crls, KeyPair};
 
 use crate::ca_rotation::{no_failure, retired, stage};
 use crate::grid_issuer;
 use crate::rollouts::rotate;
+use crate::signer::{granted, refusal};
 use crate::telemetry::{BUNDLE, OTEL, spec};
+use crate::upgrade_features::Features;
 
+const GONE: &str = "SiteEnrollment grid-hub/gone";
 const HASH: &str = "gridtls.dev/tls-hash";
 const SERVER_SECRET: &str = "otel-telemetry-tls";
 const CLIENT_SECRET: &str = "observability.otel-exporter-tls";
 
 /// These values, for the released chart and binaries.
-fn of_release(mut values: Value) -> Value {
+pub fn of_release(mut values: Value) -> Value {
     values["image"] = json!({"tag": released::TAG});
     values
 }
@@ -35,7 +43,15 @@ fn mounting(app: &str, secret: &str, mut volume: Value) -> Value {
 
 /// A TelemetryTLS whose stages last an hour, and a server and a client that connect without pause.
 fn start_consumers(c: &Cluster) -> Result<Kubelet> {
-    let node = Kubelet::start(c);
+    let apps = [
+        "collector",
+        "exporter",
+        "chained",
+        "gateway",
+        "reloader",
+        "newcomer",
+    ];
+    let node = Kubelet::start_for(c, 0, &apps.map(|app| (app, None)));
     c.namespace("observability", &[])?;
     c.namespace("shop", &["observability"])?;
     c.apply(OTEL, spec(json!({"minOverlap": "1h", "authKey": {}})))?;
@@ -55,7 +71,7 @@ fn start_consumers(c: &Cluster) -> Result<Kubelet> {
     Ok(node)
 }
 
-/// A consumer of a provided Secret whose leaf has a chain after it. The released records say nothing of chains.
+/// A consumer of a provided Secret whose leaf has a chain after it.
 fn start_consumer_of_a_chain(c: &Cluster, node: &Kubelet) -> Result<()> {
     let ca = test_ca()?;
     let pair = serving_pair(&ca)?;
@@ -70,16 +86,46 @@ fn start_consumer_of_a_chain(c: &Cluster, node: &Kubelet) -> Result<()> {
         "TelemetryTLS shop/provided",
         json!({"spec": {"issuer": {"provided": {}}, "certificates": [entry]}}),
     )?;
-    // The upgrade dates a change by the Secret's last write, so the pod must be older than that.
     c.apply("Deployment shop/chained", workload("chained", 1, "chained"))?;
     until("it runs", || Ok(node.starts("chained") == 1))?;
-    c.ask("Secret shop/chained", "touchedAt")?;
     c.reads(
         "TelemetryTLS shop/provided",
         "WorkloadsCurrent",
         "WorkloadsCurrent",
     )
     .map(drop)
+}
+
+/// A server and a client with leaves from the hub, which connect without pause.
+fn start_consumers_of_the_hub(c: &Cluster) -> Result<Kubelet> {
+    let node = Kubelet::start_for(c, 0, &[("web", None), ("client", None)]);
+    c.patch(
+        "Namespace shop",
+        json!({"metadata": {"labels": {"issuer.gridtls.dev/grid": "true"}}}),
+    )?;
+    grid_issuer::apply(c, json!({}), json!({"grid": {}}))?;
+    c.ready(grid_issuer::OBJECT)?;
+    for app in ["web", "client"] {
+        c.apply(
+            &format!("Deployment shop/{app}"),
+            workload(app, 1, &format!("shop-{app}-tls")),
+        )?;
+    }
+    node.load();
+    until("they connect", || Ok(node.handshakes().0 > 0))?;
+    Ok(node)
+}
+
+/// Fails unless the Secret's `ca.crl` lists that leaf.
+fn refuses(c: &Cluster, secret: &str, revoked: &KeyPair) -> Result<()> {
+    let secret = c.get(secret)?;
+    let crls = Crls::newest(&secret.bundle()?, &[&secret.bytes("ca.crl")]);
+    ensure!(
+        crls.revoke(revoked.leaf()),
+        "{} doesn't list it",
+        secret.id()
+    );
+    Ok(())
 }
 
 /// Waits until the rotation is in that stage, and waits for nothing but `minOverlap`.
@@ -92,24 +138,26 @@ fn settled_in(c: &Cluster, name: &str) -> Result<()> {
     .map(drop)
 }
 
-/// What an upgrade must leave alone: every key and leaf, every pod, and every consumer's template.
-fn state(c: &Cluster) -> Result<BTreeMap<String, String>> {
+/// What an upgrade must leave alone: every value of a Secret or bundle, every pod, and every consumer's template.
+pub fn state(c: &Cluster) -> Result<BTreeMap<String, String>> {
     let mut state = BTreeMap::new();
-    for secret in c.list("Secret")? {
-        for (key, _) in secret["data"].as_object().into_iter().flatten() {
-            if secret.data(key).contains("PRIVATE KEY-----") {
-                state.insert(
-                    format!("{key} of {}", secret.id()),
-                    pki::sha256_hex(secret.data(key)),
-                );
+    let secrets = c.list("Secret?fieldSelector=type!=helm.sh/release.v1")?;
+    let bundles = c.list("ConfigMap")?.into_iter();
+    let bundles = bundles.filter(|it| it.name().ends_with("-ca-bundle"));
+    for object in secrets.into_iter().chain(bundles) {
+        for field in ["data", "binaryData"] {
+            for (key, value) in object[field].as_object().into_iter().flatten() {
+                // The order of the CAs may change.
+                let digest = match object.bundle() {
+                    Ok(bundle) if key == "ca.crt" => bundle.sha256(),
+                    _ => pki::sha256_hex(value.to_string()),
+                };
+                state.insert(format!("{key} of {}", object.id()), digest);
             }
         }
-        if let Ok(leaf) = secret.leaf() {
-            state.insert(
-                format!("the leaf of {}", secret.id()),
-                leaf.fingerprint().into(),
-            );
-        }
+    }
+    for target in c.list("ValidatingWebhookConfiguration")? {
+        state.insert(target.id(), target["webhooks"].to_string());
     }
     for pod in c.list("Pod?labelSelector=app")? {
         state.insert(pod.id(), pod.text("/metadata/uid").into());
@@ -182,12 +230,30 @@ fn upgrade(release: &mut Release<'_>) -> Result<()> {
     })?;
     c.rests(2)?;
 
+    has_kept(c, &before)
+}
+
+/// Fails if anything of an earlier [`state`] has changed.
+pub fn has_kept(c: &Cluster, before: &BTreeMap<String, String>) -> Result<()> {
     let after = state(c)?;
     let changed: Vec<_> = before
         .iter()
         .filter(|(name, value)| after.get(*name) != Some(value))
         .collect();
     ensure!(changed.is_empty(), "the upgrade changed {changed:#?}");
+    Ok(())
+}
+
+/// Fails if the garbage collector would delete a Secret or bundle with its TelemetryTLS.
+pub fn is_protected(c: &Cluster) -> Result<()> {
+    for child in [c.list("Secret")?, c.list("ConfigMap")?].concat() {
+        let owners = child.items("/metadata/ownerReferences");
+        ensure!(
+            owners.iter().all(|it| it["kind"] != "TelemetryTLS"),
+            "{} has an owner reference",
+            child.id()
+        );
+    }
     Ok(())
 }
 
@@ -221,13 +287,18 @@ fn a_grid_is_upgraded_in_stage_trusting_and_each_version_works_with_the_other() 
     let east = Cluster::start()?;
     let mut hub = Hub::install(
         &west,
-        of_release(json!({"minOverlap": "1h", "trustCheckInterval": "1s"})),
+        of_release(
+            json!({"minOverlap": "1h", "trustCheckInterval": "1s", "workloadCertificates": {"enabled": true}}),
+        ),
     )?;
     let values =
         |name: &str| of_release(json!({"site": {"name": name}, "enrollment": {"url": hub.url()}}));
     hub.admit("east", json!({}), &east)?;
     hub.admit("west", json!({}), &west)?;
-    hub.enroll("gone", json!({}))?;
+    let revoked = hub.enroll("gone", json!({}))?;
+    let revoked_leaf = granted(hub.client()?.certify(&revoked, json!({})))?;
+    west.patch(GONE, json!({"spec": {"state": "Revoked"}}))?;
+    west.reads(GONE, "RevocationPublished", "RevocationPublished")?;
     let _old_site = grid::controllers(&west, values("west"))?;
     let mut site = grid::controllers(&east, values("east"))?;
     east.ready(NETWORK)?;
@@ -243,6 +314,7 @@ fn a_grid_is_upgraded_in_stage_trusting_and_each_version_works_with_the_other() 
     reloader["metadata"] = json!({"annotations": {"gridtls.dev/rollout": "Reload"}});
     let node = start_consumers(&east)?;
     east.apply("Deployment observability/reloader", reloader)?;
+    let fleet = start_consumers_of_the_hub(&east)?;
     until("they run", || {
         Ok(node.starts("gateway") == 1 && node.starts("reloader") == 1)
     })?;
@@ -276,6 +348,7 @@ fn a_grid_is_upgraded_in_stage_trusting_and_each_version_works_with_the_other() 
     }
     east.told("Deployment observability/reloader", "Reloading")?;
     upgrade(&mut site)?;
+    is_protected(&east)?;
     assert_eq!(east.get(OTEL)?.text("/status/caRotation/stage"), "Trusting");
     assert!(east.get(OTEL)?.is("WorkloadsCurrent") && east.get(NETWORK)?.is("WorkloadsCurrent"));
     finish_rotation(&east, &node, &old_ca)?;
@@ -286,45 +359,32 @@ fn a_grid_is_upgraded_in_stage_trusting_and_each_version_works_with_the_other() 
         Ok(node.starts("gateway") == 3)
     })?;
     enroll_again(&hub, "east", &east)?;
-    grid_issuer::allow_namespace(&east)?;
-    east.apply(
-        grid_issuer::OBJECT,
-        json!({"spec": {"issuer": {"grid": {}}, "certificates": [{"name": "web"}]}}),
-    )?;
-    east.reads(grid_issuer::OBJECT, "Ready", "CaNotOffered")?;
+    rotate(&east, grid_issuer::OBJECT)?;
 
     // An old site with a new hub. The hub's upgrade is no cause for a site to restart anything either.
     east.rests(0)?;
     let before = state(&east)?;
+    let released_plugin = released::version()?.binaries;
+    let backup = output(&mut plugin::command_in(
+        &released_plugin,
+        &west,
+        "backup - -n grid-hub",
+    )?)?;
     upgrade(&mut hub)?;
-    east.when(HELD_CA, |secret| {
-        secret.data("ca.crl").matches("BEGIN X509 CRL").count() == 2
-    })?;
-    east.rests(0)?;
     assert_eq!(state(&east)?, before);
-    hub.upgrade(json!({"workloadCertificates": {"enabled": true}}))?;
-    east.ready(grid_issuer::OBJECT)?;
+    refuses(&east, HELD_CA, &revoked)?;
+    refuses(&east, grid_issuer::SECRET, &revoked_leaf)?;
+    assert_eq!(
+        refusal(hub.client()?.renew(&revoked, &new_key()?))?,
+        "403 identity_refused"
+    );
+    let old_identity = east.get(IDENTITY)?.pair()?;
     assert_eq!(
         west.get(GRID_CA)?.text("/status/caRotation/stage"),
         "Trusting"
     );
     renew(&west)?;
     enroll_again(&hub, "west", &west)?;
-
-    // The released signer recorded no serial numbers.
-    west.patch(
-        "SiteEnrollment grid-hub/gone",
-        json!({"spec": {"state": "Revoked"}}),
-    )?;
-    let message = west.reads(
-        "SiteEnrollment grid-hub/gone",
-        "RevocationPublished",
-        "NotListed",
-    )?;
-    assert!(
-        message.contains("never recorded. Rotate GridCA grid."),
-        "{message}"
-    );
 
     hub.upgrade(json!({"minOverlap": "1s"}))?;
     stage(&west, GRID_CA, "Stable")?;
@@ -337,6 +397,23 @@ fn a_grid_is_upgraded_in_stage_trusting_and_each_version_works_with_the_other() 
         assert!(grid_ca.issuer_of(&site.get(IDENTITY)?.leaf()?).is_some());
         site.ready(NETWORK)?;
     }
+    no_failure(&fleet)?;
+
+    // What the released plugin saved is restored to a new hub.
+    let restored = Hub::install(&east, json!({"workloadCertificates": {"enabled": true}}))?;
+    plugin::answering(&east, "restore - -n grid-hub", &backup)?.prints(0, &[])?;
+    assert_eq!(restored.ca()?, old_grid_ca);
+    let leaf = eventually(|| granted(restored.client()?.certify(&old_identity, json!({}))))?;
+    assert!(
+        east.get(grid_issuer::SECRET)?
+            .bundle()?
+            .issuer_of(leaf.leaf())
+            .is_some()
+    );
+    assert_eq!(
+        refusal(restored.client()?.renew(&revoked, &new_key()?))?,
+        "403 identity_refused"
+    );
     east.finish()?;
     west.finish()
 }
@@ -344,9 +421,10 @@ fn a_grid_is_upgraded_in_stage_trusting_and_each_version_works_with_the_other() 
 #[test]
 fn a_site_is_upgraded_in_stage_reissuing() -> Result<()> {
     let c = Cluster::start()?;
-    let mut site = grid::controllers(&c, of_release(json!({})))?;
+    let mut site = grid::controllers(&c, of_release(json!({"caInjector": {"enabled": true}})))?;
     let node = start_consumers(&c)?;
     start_consumer_of_a_chain(&c, &node)?;
+    let features = Features::start(&c)?;
     let old_ca = c.get(BUNDLE)?.bundle()?;
     c.ask(OTEL, "caRotationRequiredAt")?;
     settled_in(&c, "Trusting")?;
@@ -354,7 +432,10 @@ fn a_site_is_upgraded_in_stage_reissuing() -> Result<()> {
     settled_in(&c, "Reissuing")?;
 
     upgrade(&mut site)?;
+    is_protected(&c)?;
     assert_eq!(c.get(OTEL)?.text("/status/caRotation/stage"), "Reissuing");
+    features.resume()?;
     finish_rotation(&c, &node, &old_ca)?;
+    features.finish()?;
     c.finish()
 }

@@ -87,7 +87,7 @@ fn call(api: &Api) -> Result<()> {
         .map(drop)
 }
 
-fn injected(target: &Object, pointer: &str) -> Bundle {
+pub fn injected(target: &Object, pointer: &str) -> Bundle {
     Bundle::from_pem(STANDARD.decode(target.text(pointer)).unwrap_or_default()).unwrap_or_default()
 }
 

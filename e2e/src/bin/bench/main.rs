@@ -10,6 +10,7 @@ mod issuing;
 mod load;
 mod namespaces;
 mod page;
+mod prunes;
 mod signer;
 mod verifying;
 
@@ -23,8 +24,8 @@ struct Options {
     /// Cargo's target folder, with `release`, `images` and `unpacked` in it
     target: PathBuf,
 
-    /// Run only these, and print their rows without writing the page: grid, idle, injector, issuing, namespaces, secrets, shared,
-    /// signer, stalled, verifying
+    /// Run only these, and print their rows without writing the page: grid, idle, injector, issuing, namespaces, prunes,
+    /// secrets, shared, signer, stalled, verifying
     parts: Vec<String>,
 }
 
@@ -52,6 +53,9 @@ fn main() -> Result<()> {
     }
     if runs("namespaces") {
         namespaces::healing(&mut page)?;
+    }
+    if runs("prunes") {
+        prunes::among_pods(&mut page)?;
     }
     if runs("secrets") {
         footprint::among_secrets(&mut page, &target)?;

@@ -1,0 +1,127 @@
+//! What a site has under way while it is upgraded, beside the rotation of one object's own CA.
+
+use e2e::kubelet::{Kubelet, workload};
+use e2e::{Cluster, Result, json, until};
+use pki::Bundle;
+
+use crate::ca_rotation::{no_failure, retired, stage};
+use crate::moving_in::make_secrets;
+use crate::stack::{spec, stay};
+use crate::webhooks::injected;
+
+const OWNER: &str = "TelemetryTLS pki/shared";
+const USER: &str = "TelemetryTLS team/app";
+const ADOPTER: &str = "TelemetryTLS adopted/app";
+const UNMANAGED: &str = "TelemetryTLS pki/unmanaged";
+const WEBHOOK: &str = "ValidatingWebhookConfiguration app";
+
+/// A shared CA in `Trusting`, whose user has keystores and a webhook. Two Secrets that have been handed over. An
+/// unmanaged object, and one that was deleted with `--cascade=orphan`.
+pub struct Features<'a> {
+    c: &'a Cluster,
+    nodes: [Kubelet; 2],
+    shared_ca: Bundle,
+    adopted_ca: Bundle,
+}
+
+fn start_pods(c: &Cluster, namespace: &str) -> Result<Kubelet> {
+    let node = Kubelet::start_in(c, namespace);
+    for secret in ["web", "client"] {
+        let app = format!("{namespace}-{secret}");
+        c.apply(
+            &format!("Deployment {namespace}/{secret}"),
+            workload(&app, 1, secret),
+        )?;
+    }
+    node.load();
+    until("they connect", || Ok(node.handshakes().0 > 0))?;
+    Ok(node)
+}
+
+impl<'a> Features<'a> {
+    pub fn start(c: &'a Cluster) -> Result<Self> {
+        c.namespace("pki", &[])?;
+        c.namespace("team", &[])?;
+        c.apply(
+            OWNER,
+            json!({"spec": {"sharedWith": {"namespaceSelector": {}}, "minOverlap": "1h"}}),
+        )?;
+        c.put("Secret team/keystore", json!({"password": "secret"}))?;
+        let pkcs12 = json!({"passwordSecretRef": {"name": "keystore", "key": "password"}});
+        let issuer = json!({"shared": {"namespace": "pki", "name": "shared"}});
+        let rollout = json!({"maxConcurrent": 2});
+        let mut user =
+            spec(json!({"issuer": issuer, "bundle": {"pkcs12": pkcs12}, "rollout": rollout}));
+        user["spec"]["certificates"][0]["formats"] = json!({"pkcs12": pkcs12, "combinedPem": true});
+        c.apply(USER, user)?;
+        let webhook = json!({"name": "a.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"], "clientConfig": {"url": "https://127.0.0.1:1"}});
+        let metadata = json!({"annotations": {"gridtls.dev/inject-ca-from": "team/app"}});
+        c.apply(
+            WEBHOOK,
+            json!({"metadata": metadata, "webhooks": [webhook]}),
+        )?;
+        c.reads(USER, "CaInjected", "CaInjected")?;
+
+        let adopted_ca = make_secrets(c, "adopted")?;
+        let nodes = [start_pods(c, "team")?, start_pods(c, "adopted")?];
+        let shared_ca = c.get("Secret team/web")?.bundle()?;
+        c.ask(OWNER, "caRotationRequiredAt")?;
+        c.apply(
+            ADOPTER,
+            spec(json!({"minOverlap": "1h", "rollout": rollout})),
+        )?;
+        c.kubectl("annotate secret -n adopted web client gridtls.dev/adopt=app")?;
+
+        for id in [UNMANAGED, "TelemetryTLS pki/orphaned"] {
+            c.apply(id, json!({"spec": {"certificates": [{"name": "a"}]}}))?;
+            c.ready(id)?;
+        }
+        c.patch(UNMANAGED, json!({"spec": {"managementState": "Unmanaged"}}))?;
+        c.kubectl("delete telemetrytls orphaned -n pki --cascade=orphan")?;
+        c.apply(
+            "Deployment pki/idle",
+            workload("idle", 0, "unmanaged-a-tls"),
+        )?;
+        for id in [OWNER, ADOPTER] {
+            c.when(id, |it| it["status"]["caRotation"]["endsAt"].is_string())?;
+        }
+        Ok(Self {
+            c,
+            nodes,
+            shared_ca,
+            adopted_ca,
+        })
+    }
+
+    /// Lets both rotations go on from where they were.
+    pub fn resume(&self) -> Result<()> {
+        let c = self.c;
+        for id in [OWNER, ADOPTER] {
+            stage(c, id, "Trusting")?;
+            c.patch(id, json!({"spec": {"minOverlap": "0s"}}))?;
+        }
+        c.delete(UNMANAGED)?;
+        c.gone("ConfigMap pki/unmanaged-ca-bundle")?;
+        stay(
+            c,
+            1,
+            &[
+                "Secret pki/unmanaged-a-tls",
+                "Secret pki/unmanaged-ca",
+                "Secret pki/orphaned-ca",
+            ],
+        )
+    }
+
+    /// Fails if any handshake has failed by their end.
+    pub fn finish(&self) -> Result<()> {
+        let c = self.c;
+        retired(c, ADOPTER, &self.adopted_ca)?;
+        let bundle = retired(c, USER, &self.shared_ca)?;
+        c.ready(USER)?;
+        c.when(WEBHOOK, |it| {
+            injected(it, "/webhooks/0/clientConfig/caBundle") == bundle
+        })?;
+        self.nodes.iter().try_for_each(no_failure)
+    }
+}
