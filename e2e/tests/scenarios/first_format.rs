@@ -31,6 +31,7 @@ fn load(c: &Cluster) -> Result<()> {
     for mut object in serde_json::from_str::<Vec<Value>>(OBJECTS)? {
         let id = Object(object.clone()).id();
         let old_uid = object["metadata"]["uid"].take();
+        let managers = object["metadata"]["managedFields"].take();
         let references = object["metadata"]["ownerReferences"].as_array_mut();
         for reference in references.into_iter().flatten() {
             reference["uid"] = uids[&reference["uid"].to_string()].clone();
@@ -39,6 +40,7 @@ fn load(c: &Cluster) -> Result<()> {
         uids.insert(old_uid.to_string(), created["metadata"]["uid"].clone());
         if !object["status"].is_null() {
             c.patch(&format!("{id} status"), json!({"status": object["status"]}))?;
+            c.patch(&id, json!({"metadata": {"managedFields": managers}}))?;
         }
     }
     Ok(())
@@ -74,10 +76,15 @@ fn a_hub_and_its_site_carry_on_from_the_first_stored_format() -> Result<()> {
     c.rests(2)?;
     has_kept(&c, &before)?;
     is_protected(&c)?;
-    for id in [NETWORK, GRID_CA, OTEL, "TelemetryTLS shop/provided"] {
+    for id in [NETWORK, GRID_CA, OTEL] {
         c.ready(id)?;
     }
 
+    c.reads(
+        "TelemetryTLS shop/provided",
+        "WorkloadsCurrent",
+        "WorkloadsCurrent",
+    )?;
     assert_eq!(c.get(BUNDLE)?.bundle()?.len(), 2);
     c.patch(OTEL, json!({"spec": {"minOverlap": "0s"}}))?;
     let identity = c.get(IDENTITY)?.leaf()?;

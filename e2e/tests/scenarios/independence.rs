@@ -206,7 +206,7 @@ fn every_combination_of_controllers_and_every_option_passes_a_dry_run() -> Resul
         }
     }
     let parts = json!({"certRotation": {"rollouts": false, "peers": false}, "telemetryTls": {"ingress": false}, "crds": {"enabled": false}});
-    assert!(!dry_run("gridtls", parts)?.contains("pods"));
+    assert!(!dry_run("gridtls", parts)?.contains("pods/eviction"));
     c.excuse();
     Ok(())
 }

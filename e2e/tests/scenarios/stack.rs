@@ -130,9 +130,13 @@ impl<'a> Stack<'a> {
                 }
             }
         }
-        let starts =
-            ["web", "client"].map(|app| self.node.starts(&format!("{}-{app}", self.namespace)));
+        let starts = self.starts();
         Ok(State { keys, starts })
+    }
+
+    /// How many servers and clients have been started.
+    pub fn starts(&self) -> [usize; 2] {
+        ["web", "client"].map(|app| self.node.starts(&format!("{}-{app}", self.namespace)))
     }
 
     /// Fails if a key has changed or a pod has started, for longer than a rollout takes to begin, or if any handshake

@@ -6,7 +6,7 @@ use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use shared_api::MetadataExt;
 use shared_api::names::{TLS_SECRET_TYPE, annotation, label};
-use shared_api::telemetry::TelemetryTLS;
+use shared_api::telemetry::{ISSUED_SUFFIX, TelemetryTLS};
 
 /// The object that Secrets, ConfigMaps and Certificates are made for.
 #[derive(Clone, Debug, PartialEq)]
@@ -73,6 +73,7 @@ impl Owner {
         let is_controlled = references
             .iter()
             .any(|it| it.controller == Some(true) && !is_to_us(it));
+        let is_issued = || object.name_any().ends_with(ISSUED_SUFFIX);
         match object.annotation(annotation::OWNER) {
             // That controller would put an old identity back, and the hub would freeze the site. For
             // other owners it may be cert-manager, on a Secret that it writes for us.
@@ -80,7 +81,10 @@ impl Owner {
             // A cluster has one GridNetwork, so what an earlier one left is this one's.
             Some(id) if is_network(id) && is_network(&self.id) => Ownership::Ours,
             Some(id) if id == self.id => Ownership::Ours,
-            Some(id) if !is_controlled && self.predecessors.iter().any(|it| it == id) => {
+            Some(id)
+                if self.predecessors.iter().any(|it| it == id)
+                    && (!is_controlled || is_issued()) =>
+            {
                 Ownership::Ours
             }
             Some(_) => Ownership::Foreign,

@@ -146,6 +146,7 @@ reasons! {
         /// A Secret or ConfigMap was deleted or damaged, and has been put right.
         Healed,
         /// A Secret, or the CA of a deleted object, was taken over. It is a Warning if its certificate has names that the next one won't: add them to the entry.
+        /// It is one too if two objects take over one CA.
         Adopted,
         /// The keys that `formats` asks for were written for a pair that has not changed, as after a new password.
         FormatsWritten,

@@ -31,7 +31,7 @@ pub struct Snapshot {
     pub is_deleted: bool,
     /// The owner's namespace, and those that have opted in.
     pub namespaces: BTreeSet<String>,
-    /// Whether its status shows a consumer, or another object has a copy of its CA.
+    /// Whether it has had a consumer, by its CA's Secret or its status, or another object has a copy of its CA.
     pub has_consumers: bool,
     /// The CAs in its Secret `<object>-ca`.
     pub cas: Bundle,
@@ -52,7 +52,7 @@ pub struct Orphan {
     pub users: BTreeSet<String>,
     /// Set if it may have other users: why they are not known, as a clause.
     pub unknown: Option<String>,
-    /// Another object of the namespace asks for it, and will take it over or replace it.
+    /// Its object is deleted, and another of the namespace asks for it and will take it over.
     pub is_asked_for: bool,
     /// When someone restored it from a backup, if its object has not been there since.
     pub restored_at: Option<Timestamp>,
@@ -108,12 +108,15 @@ pub async fn observe(
         .any(|it| spec::refusal(it, &caches.cluster_domain).is_some());
     let is_orphan =
         |child: &Child| !is_paused && asked_for.as_ref().is_none_or(|it| !it.contains(child));
+    let ca = Child::ca_of(reference);
+    let was_used = caches.owned.get(&ca).is_some_and(|it| it.was_used);
     let is_shared = living.iter().any(|it| it.spec.shared_with.is_some());
     let mut snapshot = Snapshot {
         owner: reference.clone(),
         is_deleted: living.is_none(),
         namespaces: namespaces::targets(&caches.namespaces.store, namespace),
-        has_consumers: living.iter().chain(&deleted).any(|it| it.has_consumers())
+        has_consumers: was_used
+            || living.iter().chain(&deleted).any(|it| it.has_consumers())
             || (is_shared && !caches.owned.users_of_ca(reference).is_empty()),
         object: living.or(deleted),
         cas: Bundle::default(),
@@ -123,14 +126,12 @@ pub async fn observe(
         unreadable: None,
     };
 
-    let ca = Child::ca_of(reference);
     let has_orphans = children.iter().any(is_orphan);
     for child in children {
         let indexed = caches.owned.get(&child).unwrap_or_default();
         let is_outdated = indexed.has_owner_reference
             || (indexed.is_marked_as_orphan && !is_paused)
-            || (child == ca
-                && (is_paused || has_orphans || (snapshot.has_consumers && !indexed.was_used)));
+            || (child == ca && (is_paused || has_orphans || (snapshot.has_consumers && !was_used)));
         if !is_orphan(&child) && !is_outdated {
             continue;
         }
@@ -202,6 +203,7 @@ impl Snapshot {
             let Some(orphan) = &mut orphan else { continue };
             // A Certificate and its Secret stay for as long as their leaf is an orphan, and then make way.
             orphan.is_asked_for |= is_asked_for
+                && self.is_deleted
                 && other.namespace == self.owner.namespace
                 && !child.name.ends_with(ISSUED_SUFFIX);
             if asked_for.references.contains(child) {

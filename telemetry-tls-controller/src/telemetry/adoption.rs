@@ -17,8 +17,7 @@ use tls_secrets::{TlsSecret, rotation};
 
 use super::leaves::{Needs, foreign, other_owners};
 use super::observe::{Entry, Snapshot, damaged_ca};
-use super::predecessors::{OtherOwner, State};
-use crate::children::ChildKind;
+use super::predecessors::State;
 use crate::write::Write;
 
 /// Certificates are watched only while an object has cert-manager as its issuer.
@@ -98,20 +97,13 @@ pub fn keep(
     }
     if awaits_cleanup(entry, secret) {
         let message = format!(
-            "{name} was another object's, and is replaced once nothing is known to use it."
+            "{name} was another object's, and is taken over once its users are known. See its Events."
         );
-        let mut needs = Needs::failing(DesiredCondition::new_false(
+        return Needs::failing(DesiredCondition::new_false(
             Issued,
             Issuing::AdoptionBlocked,
             message,
         ));
-        if secret.annotation(annotation::UNUSED_SINCE).is_some() {
-            needs.writes.push(Write::Delete(
-                ChildKind::Secret,
-                secret.metadata.clone().into(),
-            ));
-        }
-        return needs;
     }
     if !entry.is_handed_to(&snapshot.object) {
         let fix = format!(
@@ -139,16 +131,15 @@ pub fn keep(
     }
 }
 
-/// Whether it is another object's orphan that may have no user. One that has none needs no stages, and is replaced.
+/// Whether it is the orphan of an object that still exists, and may have no user. Then it needs no stages: the clean-up
+/// deletes it, and it is issued anew.
 fn awaits_cleanup(entry: &Entry, secret: &Secret) -> bool {
-    let has = |key| secret.annotation(key).is_some();
-    entry
-        .other_owner
-        .as_ref()
-        .is_some_and(OtherOwner::has_let_go)
-        && ![annotation::USED_BY, annotation::RETAIN, annotation::ADOPT]
+    let mut other = entry.other_owner.iter();
+    let marks = [annotation::USED_BY, annotation::RETAIN, annotation::ADOPT];
+    other.any(|it| it.is_neighbour && it.state == State::NoLongerAsks)
+        && marks
             .into_iter()
-            .any(has)
+            .all(|key| secret.annotation(key).is_none())
 }
 
 /// Whether the object trusts these CAs, and issues nothing that their pods may refuse.

@@ -11,14 +11,13 @@ use tls_secrets::{TlsSecret, has_same_metadata, rotation};
 
 use super::leaves::Needs;
 use super::observe::Snapshot;
-use super::predecessors::State;
 use super::rsa_keys::KeyRequest;
 use super::stages::{NewCa, NextCaSet};
 use super::{
     auth_key, bundle, ca_secret, gate, leaves, orphans, predecessors, references, sharing, spec,
     stages,
 };
-use crate::children::{Child, ChildKind};
+use crate::children::ChildKind;
 use crate::write::Write;
 
 pub struct Plan {
@@ -58,15 +57,13 @@ pub fn decide(snapshot: &Snapshot, new_ca: NewCa<'_>, now: Timestamp) -> Result<
         requeue_at: None,
     };
     let refusal = refuse_ca_secret(snapshot, now);
-    // After a move to another namespace, a copy of the predecessor's Secret has the name of ours.
-    let may_write_ca = refusal.is_none() || snapshot.ca == snapshot.predecessors_ca;
-    if may_write_ca && let Some(write) = predecessors::take_over_ca(snapshot) {
+    if let Some(write) = predecessors::take_over_ca(snapshot, refusal.is_some()) {
         plan.writes.push(write);
         plan.conditions
             .extend([not_stored(Issued), not_stored(BundlePublished)]);
         return Ok(plan);
     }
-    if let Some(refusal) = refusal.or_else(|| await_predecessor(snapshot)) {
+    if let Some(refusal) = refusal.or_else(|| predecessors::wait(snapshot)) {
         plan.conditions
             .extend([refusal, not_stored(BundlePublished)]);
         return Ok(plan);
@@ -200,26 +197,6 @@ fn refuse_ca_secret(snapshot: &Snapshot, now: Timestamp) -> Option<DesiredCondit
         });
     }
     ca_secret::foreign_key(snapshot, secret, now).map(|key| leaves::foreign_key(&name, key))
-}
-
-/// `Issued`, for a new object that asks for a Secret which another still has. If it is that object under a new name, pods
-/// must get nothing from a CA of its own meanwhile.
-fn await_predecessor(snapshot: &Snapshot) -> Option<DesiredCondition> {
-    let is_new = snapshot.ca.is_none()
-        && snapshot
-            .entries
-            .iter()
-            .all(|it| snapshot.existing(it).is_none());
-    snapshot
-        .entries
-        .iter()
-        .filter(|_| is_new)
-        .find_map(|entry| {
-            let other = entry.other_owner.as_ref()?;
-            let name = Child::of_leaf(&entry.leaf).to_string();
-            (other.is_neighbour && other.state == State::Asks)
-                .then(|| leaves::other_owners(&name, other, snapshot))
-        })
 }
 
 /// When each certificate that someone else issued turns valid or expires. No watch tells of either.

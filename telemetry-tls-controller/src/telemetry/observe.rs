@@ -38,8 +38,8 @@ pub struct Snapshot {
     /// Set if `ca` is another TelemetryTLS's.
     pub ca_owner: Option<OtherOwner>,
     pub predecessors: Predecessors,
-    /// The CA's Secret of a deleted object, some of whose Secrets this one asks for.
-    pub predecessors_ca: Option<Arc<Secret>>,
+    /// The name of an object that takes over the same CA as this one is about to.
+    pub other_successor: Option<String>,
     pub references: References,
     pub sharing: Sharing,
     pub auth: Option<Arc<Secret>>,
@@ -127,7 +127,7 @@ pub async fn observe(
         .secrets
         .get(namespace, &object.ca_secret_name())
         .await?;
-    let ca_owner = OtherOwner::of(ca.as_deref(), &owner, caches).await?;
+    let ca_owner = OtherOwner::of(ca.as_deref(), &owner, caches, readers).await?;
     let predecessors = Predecessors::of(ca.as_deref().filter(|it| owner.owns(*it)));
     let mut orphans = orphans::observe(caches, readers, &owner, &owner.id, &asked_for).await?;
     for (id, copied) in &predecessors.0 {
@@ -158,7 +158,8 @@ pub async fn observe(
             continue;
         };
         let mut entry = Entry::new(leaf, secret);
-        entry.other_owner = OtherOwner::of(entry.secret.as_deref(), &owner, caches).await?;
+        entry.other_owner =
+            OtherOwner::of(entry.secret.as_deref(), &owner, caches, readers).await?;
         if let Some(terms) = sharing
             .offer
             .as_ref()
@@ -205,9 +206,9 @@ pub async fn observe(
         has_cert_manager: caches.has_cert_manager(),
         is_ca_writable: true,
         unreadable: unreadable.found,
-        auth_owner: OtherOwner::of(auth.as_deref(), &owner, caches).await?,
+        auth_owner: OtherOwner::of(auth.as_deref(), &owner, caches, readers).await?,
         not_opted_in: asked_for.not_opted_in,
-        predecessors_ca: None,
+        other_successor: None,
         object,
         owner,
         ca,
@@ -220,7 +221,7 @@ pub async fn observe(
         bundles,
         orphans,
     };
-    snapshot.predecessors_ca = predecessors::find_ca(readers, &snapshot).await?;
+    snapshot.other_successor = predecessors::other_successor(&snapshot, caches);
     Ok(snapshot)
 }
 

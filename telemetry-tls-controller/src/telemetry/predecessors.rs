@@ -14,14 +14,15 @@ use operator::ApiError;
 use serde_json::json;
 use shared_api::names::{self, annotation};
 use shared_api::reasons::issuing::IssuingEvent;
-use shared_api::telemetry::{TelemetryTLS, ca_secret_name};
-use shared_api::{Event, MetadataExt};
+use shared_api::telemetry::{IssuerChoice, TelemetryTLS, ca_secret_name};
+use shared_api::{DesiredCondition, Event, MetadataExt};
 use tls_secrets::{Owner, TlsSecret, is_stub};
 
 use super::adoption::is_handed_to;
 use super::asked_for::AskedFor;
-use super::ca_secret;
+use super::leaves::other_owners;
 use super::observe::Snapshot;
+use super::{ca_secret, spec};
 use crate::caches::{Caches, Readers};
 use crate::children::{Child, ChildKind, is_child_of};
 use crate::owned::reference;
@@ -38,11 +39,13 @@ pub struct OtherOwner {
     pub state: State,
     /// It is in the same namespace as this object, and wrote that very Secret.
     pub is_neighbour: bool,
+    /// The Secret with its CAs, if that is in this object's namespace and is whole.
+    pub ca: Option<Arc<Secret>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum State {
-    /// It still asks for the Secret, or may do so.
+    /// It still asks for the Secret, or may do so, or is not acted on and so keeps all that it has.
     Asks,
     NoLongerAsks,
     Deleted,
@@ -80,7 +83,7 @@ impl Predecessors {
 
 fn digest(ca_secret: &Secret) -> Option<String> {
     let bundle = ca_secret.authorities().ok()?.bundle();
-    (!bundle.is_empty()).then(|| names::digest(&bundle.sha256()))
+    Some(names::digest(&bundle.sha256()))
 }
 
 impl OtherOwner {
@@ -89,6 +92,7 @@ impl OtherOwner {
         secret: Option<&Secret>,
         us: &Owner,
         caches: &Caches,
+        readers: &Readers<'_>,
     ) -> Result<Option<Self>, ApiError> {
         let Some(secret) = secret.filter(|it| !us.owns(*it)) else {
             return Ok(None);
@@ -106,15 +110,21 @@ impl OtherOwner {
         let is_served = caches.manager.serves(namespace) && caches.telemetry.has_listed(namespace);
         let state = match caches.telemetry.store.get(&object) {
             Some(it) if AskedFor::by(&it, caches).contains(&child) => State::Asks,
+            Some(it) if has_written && spec::refusal(&it, &caches.cluster_domain).is_some() => {
+                State::Asks
+            }
             Some(_) => State::NoLongerAsks,
             None if is_served && caches.is_deleted(&object).await? => State::Deleted,
             None if has_written => State::Asks,
             None => State::NoLongerAsks,
         };
-        let ours = Owner::parse::<TelemetryTLS>(&us.id).map(|(namespace, _)| namespace);
+        let (ours, _) = Owner::parse::<TelemetryTLS>(&us.id).unwrap_or_default();
         Ok(Some(Self {
             id: id.into(),
-            is_neighbour: has_written && ours == Some(namespace),
+            is_neighbour: has_written && ours == namespace,
+            ca: read_ca(readers, ours, id)
+                .await?
+                .filter(|it| it.authorities().is_ok()),
             object,
             state,
         }))
@@ -123,6 +133,34 @@ impl OtherOwner {
     /// Whether the Secret is taken over with no annotation.
     pub fn has_let_go(&self) -> bool {
         self.is_neighbour && self.state != State::Asks
+    }
+
+    /// Whether this object is to carry on with that one's CA, rather than with any of its own. It is if nothing has come
+    /// from its own. It is too when a rename is reverted, since that one may have replaced the CA that it took over.
+    fn is_succeeded_by(&self, snapshot: &Snapshot) -> bool {
+        let our_ca = snapshot.ca.as_deref().filter(|it| snapshot.owner.owns(*it));
+        let theirs = Predecessors::of(self.ca.as_deref());
+        let mut entries = snapshot.entries.iter();
+        let mut own_orphans = snapshot.orphans.iter().filter(|it| !it.is_predecessors);
+        let has_leaves = entries
+            .any(|entry| snapshot.existing(entry).is_some_and(|it| !is_stub(it)))
+            || own_orphans.any(|it| it.child.kind == ChildKind::Secret);
+        let sharing = &snapshot.sharing;
+        let may_have_others = !(sharing.users.is_empty()
+            && sharing.deleted_users.is_empty()
+            && sharing.unreadable.is_empty()
+            && snapshot.unreadable.is_empty());
+        let is_just_back = snapshot
+            .object
+            .status
+            .iter()
+            .all(|it| it.ca_rotation.is_none());
+        match our_ca {
+            _ if snapshot.is_provided() => false,
+            Some(ca) if is_just_back && theirs.has_ca_of(&snapshot.owner.id, ca) => true,
+            Some(_) => !has_leaves && !may_have_others,
+            None => !has_leaves,
+        }
     }
 
     /// Whose the Secret is and what happens next, as sentences that follow the Secret's name.
@@ -161,16 +199,13 @@ pub async fn read_ca(
     Ok(secret.filter(|it| it.annotation(annotation::OWNER) == Some(id)))
 }
 
-/// The first CA that the object could take over: that of a deleted object whose Secret it asks for.
-pub async fn find_ca(
-    readers: &Readers<'_>,
-    snapshot: &Snapshot,
-) -> Result<Option<Arc<Secret>>, ApiError> {
-    let object = &*snapshot.object;
+/// The object whose CA this one is to take over now, with the Secret that has it.
+fn predecessor(snapshot: &Snapshot) -> Option<(&OtherOwner, &Secret)> {
     let is_handed_over = snapshot
         .ca
         .as_deref()
-        .is_some_and(|it| is_handed_to(it, object));
+        .is_some_and(|it| is_handed_to(it, &*snapshot.object));
+    // After a move to another namespace, a copy of the predecessor's Secret has the name of ours.
     let of_ca = snapshot.ca_owner.iter();
     let of_ca = of_ca
         .filter(|it| it.state == State::Deleted || (is_handed_over && it.state != State::Asks));
@@ -178,36 +213,59 @@ pub async fn find_ca(
         .entries
         .iter()
         .filter_map(|it| it.other_owner.as_ref());
-    for other in of_ca.chain(of_entries.filter(|it| it.state == State::Deleted)) {
-        let secret = read_ca(readers, object.namespace_name(), &other.id).await?;
-        if let Some(secret) = secret.filter(|it| digest(it).is_some()) {
-            return Ok(Some(secret));
-        }
-    }
-    Ok(None)
+    let deleted = of_ca.chain(of_entries.filter(|it| it.state == State::Deleted));
+    let mut with_ca = deleted.filter_map(|other| Some((other, other.ca.as_deref()?)));
+    with_ca
+        .find(|(other, _)| other.is_succeeded_by(snapshot))
+        .filter(|(other, ca)| !snapshot.predecessors.has_ca_of(&other.id, ca))
 }
 
-/// The write that copies a predecessor's CAs, if nothing has come from the object's own.
-pub fn take_over_ca(snapshot: &Snapshot) -> Option<Write> {
-    let theirs = snapshot.predecessors_ca.as_deref()?;
-    let id = theirs.annotation(annotation::OWNER)?;
-    let mut entries = snapshot.entries.iter();
-    let has_leaves = entries.any(|entry| snapshot.existing(entry).is_some_and(|it| !is_stub(it)))
-        || snapshot
-            .orphans
-            .iter()
-            .any(|it| !it.is_predecessors && it.child.kind == ChildKind::Secret)
-        || !snapshot.sharing.users.is_empty();
-    if has_leaves
-        || !snapshot.is_ca_writable
-        || snapshot.is_provided()
-        || snapshot.predecessors.has_ca_of(id, theirs)
-    {
+/// Another object of the namespace that has the predecessor's CA too, or asks for one of its Secrets.
+pub fn other_successor(snapshot: &Snapshot, caches: &Caches) -> Option<String> {
+    let (predecessor, ca) = predecessor(snapshot)?;
+    let ca_set = ca
+        .authorities()
+        .ok()
+        .filter(|it| it.signing.signer.is_some())?;
+    let fingerprints = ca_set
+        .bundle()
+        .iter()
+        .map(|it| it.fingerprint().to_owned())
+        .collect::<Vec<_>>();
+    let children = caches.owned.children(&predecessor.id);
+    let other = caches.telemetry.store.find(|it| {
+        let rotation = it
+            .status
+            .as_ref()
+            .and_then(|status| status.ca_rotation.as_ref());
+        it.namespace_name() == snapshot.object.namespace_name()
+            && it.metadata.name != snapshot.object.metadata.name
+            && matches!(it.issuer(), IssuerChoice::BuiltIn(_))
+            && (rotation.is_some_and(|it| it.trusted_sha256 == fingerprints)
+                || !AskedFor::by(it, caches).children.is_disjoint(&children))
+    })?;
+    Some(other.name_any())
+}
+
+/// `Issued`, for an object that is to take over from one that still exists. Pods must get nothing from another CA
+/// meanwhile.
+pub fn wait(snapshot: &Snapshot) -> Option<DesiredCondition> {
+    snapshot.entries.iter().find_map(|entry| {
+        let other = entry.other_owner.as_ref()?;
+        let is_awaited =
+            other.is_neighbour && other.state == State::Asks && other.is_succeeded_by(snapshot);
+        is_awaited.then(|| other_owners(&Child::of_leaf(&entry.leaf).to_string(), other, snapshot))
+    })
+}
+
+/// The write that copies a predecessor's CAs. `is_ca_foreign` is whether the object's own Secret must not be replaced.
+pub fn take_over_ca(snapshot: &Snapshot, is_ca_foreign: bool) -> Option<Write> {
+    let (OtherOwner { id, object, .. }, theirs) = predecessor(snapshot)?;
+    if !snapshot.is_ca_writable || (is_ca_foreign && snapshot.ca.as_deref() != Some(theirs)) {
         return None;
     }
-
     let mut predecessors = Predecessors::of(Some(theirs));
-    predecessors.0.insert(id.into(), digest(theirs));
+    predecessors.0.insert(id.clone(), digest(theirs));
     predecessors.0.remove(&snapshot.owner.id);
     let mut secret = ca_secret::claimed(snapshot);
     secret.put_authorities(&theirs.authorities().ok()?);
@@ -221,9 +279,18 @@ pub fn take_over_ca(snapshot: &Snapshot) -> Option<Write> {
     }
     secret.set_annotation(annotation::ADOPT, None);
     let message = format!(
-        "The CA of {id} was taken over, with those of its Secrets that this object asks for."
+        "The CA of TelemetryTLS {} was taken over, with those of its Secrets that this object asks for.",
+        object.name
     );
-    let event = Event::normal(IssuingEvent::Adopted, message);
+    let event = match &snapshot.other_successor {
+        None => Event::normal(IssuingEvent::Adopted, message),
+        Some(other) => Event::warning(
+            IssuingEvent::Adopted,
+            format!(
+                "{message} TelemetryTLS {other} takes it over too, and each will rotate it without waiting for the other. If their pods talk to each other, give one sharedWith and the other issuer.shared."
+            ),
+        ),
+    };
     Some(Write::Secret(secret.into(), vec![event]))
 }
 

@@ -51,7 +51,7 @@ fn issued(mut spec: Value) -> Snapshot {
         orphans: Vec::new(),
         ca_owner: None,
         predecessors: Default::default(),
-        predecessors_ca: None,
+        other_successor: None,
         auth_owner: None,
         object: object.into(),
     };
