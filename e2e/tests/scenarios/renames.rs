@@ -56,7 +56,9 @@ fn the_new_name_is_applied_and_the_old_one_pruned(s: &Stack<'_>) -> Result<()> {
     let object = spec(json!({"minOverlap": "0s", "authKey": {"secretName": "auth"}}));
     let before = s.start(&object)?;
     let ca = s.get(&s.secret("old-ca"))?.pair()?;
-    rename(s, &object)?;
+    s.apply(&s.new, object.clone())?;
+    s.reads(&s.new, "Issued", "SecretForeign")?;
+    s.delete(&s.old)?;
     s.is_unharmed(&s.new, &before)?;
     ensure!(s.get(&s.secret("new-ca"))?.pair()? == ca);
     s.gone(&s.secret("old-ca"))?;
