@@ -68,8 +68,12 @@ fn an_object_is_deleted_and_comes_back(s: &Stack<'_>) -> Result<()> {
 
 /// Status had the only record that they were reloaded.
 fn it_comes_back_to_pods_that_were_reloaded(s: &Stack<'_>) -> Result<()> {
-    let object = spec(json!({"rollout": {"policy": "Reload"}}));
+    let object =
+        spec(json!({"minOverlap": "0s", "rollout": {"policy": "Reload", "maxConcurrent": 2}}));
     s.start(&object)?;
+    let first_ca = s.get(&s.secret("web"))?.bundle()?;
+    s.ask(&s.old, "caRotationRequiredAt")?;
+    retired(s, &s.old, &first_ca)?;
     rotate(s, &s.old)?;
     let before = s.state()?;
     s.kubectl("delete telemetrytls old -n reload --cascade=foreground")?;

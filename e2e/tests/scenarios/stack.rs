@@ -22,11 +22,12 @@ pub struct Stack<'a> {
     pub new: String,
 }
 
-/// Every private key of a namespace's mounted Secrets, and how many pods have been started.
+/// The private keys that pods may mount, how many pods have been started, and the Events that tell of harm.
 #[derive(Debug, PartialEq)]
 pub struct State {
     keys: BTreeMap<String, String>,
     starts: [usize; 2],
+    events: Vec<String>,
 }
 
 pub type Steps = fn(&Stack<'_>) -> Result<()>;
@@ -122,7 +123,13 @@ impl<'a> Stack<'a> {
 
     pub fn state(&self) -> Result<State> {
         let mut keys = BTreeMap::new();
+        let mut events = Vec::new();
         for namespace in [self.namespace, &self.other] {
+            for event in self.list(&format!("Event {namespace}/"))? {
+                if ["CaLost", "CaRotationStarted", "Healed"].contains(&event.text("/reason")) {
+                    events.push(event.text("/message").into());
+                }
+            }
             for secret in self.list(&format!("Secret {namespace}/"))? {
                 if !secret.name().ends_with("-ca") {
                     let key = secret.data("tls.key") + &secret.data("privateKey");
@@ -131,7 +138,11 @@ impl<'a> Stack<'a> {
             }
         }
         let starts = self.starts();
-        Ok(State { keys, starts })
+        Ok(State {
+            keys,
+            starts,
+            events,
+        })
     }
 
     /// How many servers and clients have been started.
@@ -146,10 +157,6 @@ impl<'a> Stack<'a> {
         throughout(5, || Ok(()))?;
         let now = self.state()?;
         ensure!(now == *before, "{before:#?} has become {now:#?}");
-        for reason in ["CaLost", "CaRotationStarted", "Healed"] {
-            let events = self.events(object, reason)?;
-            ensure!(events.is_empty(), "{events:?}");
-        }
         self.talks()
     }
 

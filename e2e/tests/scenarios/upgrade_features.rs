@@ -66,10 +66,10 @@ impl<'a> Features<'a> {
         let nodes = [start_pods(c, "team")?, start_pods(c, "adopted")?];
         let shared_ca = c.get("Secret team/web")?.bundle()?;
         c.ask(OWNER, "caRotationRequiredAt")?;
-        c.apply(
-            ADOPTER,
-            spec(json!({"minOverlap": "1h", "rollout": rollout})),
-        )?;
+        // The leaf that is handed over lacks this name, and must be served on all the same.
+        let mut adopter = spec(json!({"minOverlap": "1h", "rollout": rollout}));
+        adopter["spec"]["certificates"][0]["dnsNames"] = json!(["web.example.com"]);
+        c.apply(ADOPTER, adopter)?;
         c.kubectl("annotate secret -n adopted web client gridtls.dev/adopt=app")?;
 
         for id in [UNMANAGED, "TelemetryTLS pki/orphaned"] {
