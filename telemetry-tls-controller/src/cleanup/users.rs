@@ -1,7 +1,7 @@
 //! Finds the pods, workloads and injection targets that use an orphan, and notices when one stops.
 //!
 //! Only a namespace that has an orphan is listed, a page at a time, and only the users that were found are watched. So
-//! nothing is spent on other pods while there is no orphan, and no memory ever.
+//! nothing is spent on the pods of other namespaces, and none is kept in memory.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,10 +10,13 @@ use std::time::Duration;
 use futures::future::{pending, ready, select_all};
 use futures::{FutureExt, StreamExt};
 use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::core::{ListMeta, Request};
 use kube::runtime::watcher::watch_object;
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client, Resource, ResourceExt};
 use pki::Bundle;
 use rollout::{Name, parse};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use shared_api::MetadataExt;
 use shared_api::names::annotation::INJECT_CA_FROM;
 use tokio::sync::Semaphore;
@@ -22,13 +25,20 @@ use tokio::time::{sleep, timeout};
 use super::kinds;
 use crate::children::Child;
 
-const PAGE_SIZE: u32 = 100;
+const PAGE_SIZE: u32 = 250;
 /// kubectl keeps a copy of a whole CRD in an annotation.
 const TARGET_PAGE_SIZE: u32 = 20;
 /// Each watch has a connection of its own. With more users than this, they take turns.
 const MAX_WATCHES: usize = 64;
 const TURN: Duration = Duration::from_secs(50);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(5);
+
+/// One page of a list, with its items as text.
+#[derive(Deserialize)]
+struct Page {
+    metadata: ListMeta,
+    items: Vec<Box<RawValue>>,
+}
 
 /// The users of one orphan, by the names that a person knows them by.
 pub type Users = BTreeMap<String, Arc<User>>;
@@ -101,23 +111,33 @@ impl Finder {
             .iter()
             .map(|it| (Name::new(&it.kind.to_string(), namespace, &it.name), it))
             .collect();
+        let names: BTreeSet<_> = orphans.iter().map(|it| it.name.as_str()).collect();
         let mut found = BTreeMap::<Child, Users>::new();
         for kind in kinds::workloads() {
-            let api = self.api(&kind, Some(namespace));
             let mut params = Some(ListParams::default().limit(PAGE_SIZE));
             while let Some(this_page) = params {
-                let page = api.list(&this_page).await.map_err(|error| {
-                    format!(
-                        "the {} of namespace {namespace} can't be listed: {}",
-                        kind.plural,
-                        cause(error)
-                    )
-                })?;
-                for object in &page.items {
-                    let name = object.name_any();
-                    let usage = parse::usage(&kind.kind, object).map_err(|error| {
-                        format!("{} {namespace}/{name} can't be read: {error}", kind.kind)
+                let page = self
+                    .page(&kind, namespace, &this_page)
+                    .await
+                    .map_err(|error| {
+                        format!(
+                            "the {} of namespace {namespace} can't be listed: {}",
+                            kind.plural,
+                            cause(error)
+                        )
                     })?;
+                // Parsing every pod would take most of the time. No name has a character that JSON escapes.
+                let has_a_name = |json: &&str| json.split('"').any(|text| names.contains(text));
+                for json in page.items.iter().map(|it| it.get()).filter(has_a_name) {
+                    let unreadable = |error| {
+                        format!(
+                            "a {} in namespace {namespace} can't be read: {error}",
+                            kind.kind
+                        )
+                    };
+                    let object: DynamicObject = serde_json::from_str(json).map_err(unreadable)?;
+                    let name = object.name_any();
+                    let usage = parse::usage(&kind.kind, &object).map_err(unreadable)?;
                     let used: Vec<_> = usage
                         .sources
                         .iter()
@@ -140,6 +160,18 @@ impl Finder {
             }
         }
         Ok(found)
+    }
+
+    async fn page(
+        &self,
+        kind: &ApiResource,
+        namespace: &str,
+        params: &ListParams,
+    ) -> kube::Result<Page> {
+        let request = Request::new(DynamicObject::url_path(kind, Some(namespace))).list(params);
+        self.client
+            .request(request.map_err(kube::Error::BuildRequest)?)
+            .await
     }
 
     /// The injection targets that name these objects, by the `<namespace>/<name>` of each. An error is a clause.
