@@ -18,7 +18,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 use crate::api::Api;
 use crate::cluster::serving_pair;
 use crate::grid::{Hub, IDENTITY};
-use crate::{Cluster, Context, Result, Value, bail, block_on, json, lock};
+use crate::{Cluster, Context, Result, Value, bail, block_on, ensure, json, lock};
 
 /// A request that has arrived whole.
 #[derive(Clone, Debug)]
@@ -99,6 +99,7 @@ struct Shared {
     calls: Mutex<Vec<Call>>,
     connections: Mutex<JoinSet<Result<()>>>,
     is_stalled: tokio::sync::watch::Sender<bool>,
+    watch_cuts: tokio::sync::watch::Sender<()>,
 }
 
 impl Proxy {
@@ -121,6 +122,7 @@ impl Proxy {
             calls: Mutex::default(),
             connections: Mutex::default(),
             is_stalled: tokio::sync::watch::Sender::new(false),
+            watch_cuts: tokio::sync::watch::Sender::new(()),
         });
         block_on(async {
             let (listener, serving) = (TcpListener::bind("127.0.0.1:0").await?, shared.clone());
@@ -157,6 +159,11 @@ impl Proxy {
     pub fn present(&self, pair: Option<KeyPair>) {
         *lock(&self.shared.front) = pair;
         lock(&self.shared.connections).abort_all();
+    }
+
+    /// Cuts the watches that are open. A client's idle connections stay, so that its next request can't fail on one.
+    pub fn cut_watches(&self) {
+        self.shared.watch_cuts.send_replace(());
     }
 
     /// Passes on the client certificates of that site, or with `None` ends TLS as a gateway would.
@@ -202,7 +209,15 @@ impl Shared {
         stream.set_nodelay(true)?;
         let stream = TlsAcceptor::from(config).accept(stream).await?;
         let has_identity = stream.get_ref().1.peer_certificates().is_some();
-        let service = service_fn(|request| self.clone().relay(request, has_identity));
+        let is_watch = Mutex::new(false);
+        let service = service_fn(|request: Request<Incoming>| {
+            *lock(&is_watch) = request
+                .uri()
+                .query()
+                .is_some_and(|it| it.contains("watch=true"));
+            self.clone().relay(request, has_identity)
+        });
+        let mut watch_cuts = self.watch_cuts.subscribe();
         let mut connection = Box::pin(
             hyper::server::conn::http1::Builder::new()
                 .serve_connection(TokioIo::new(stream), service),
@@ -213,6 +228,7 @@ impl Shared {
             tokio::select! {
                 ended = &mut connection => return Ok(ended?),
                 _ = is_stalled.changed() => {}
+                _ = watch_cuts.changed() => ensure!(!*lock(&is_watch), "cut"),
             }
         }
     }

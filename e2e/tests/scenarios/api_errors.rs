@@ -1,7 +1,7 @@
 //! What the controllers ask for, report and log when the API server answers with an error, or takes their Lease away.
 
 use e2e::cert_manager::{CertManager, ca_issuer};
-use e2e::cluster::{kubeconfig, serving_pair};
+use e2e::cluster::kubeconfig;
 use e2e::proxy::{Call, Fault, Proxy};
 use e2e::release::{ROTATION, TELEMETRY};
 use e2e::{Cluster, Release, Result, ensure, json, throughout, until};
@@ -80,8 +80,7 @@ fn watches_resume(c: &Cluster, proxy: &Proxy) -> Result<()> {
         }
     });
     proxy.take_calls();
-    // This cuts the watches that are open.
-    proxy.present(Some(serving_pair(&c.ca)?));
+    proxy.cut_watches();
     let retried = until("each watch has been tried again", || {
         let tries = |kind| proxy.count_where(|call| is_of(call, kind) && is_watch(call));
         Ok(tries("secrets") >= 4 && tries("pods") >= 2)
@@ -94,7 +93,11 @@ fn watches_resume(c: &Cluster, proxy: &Proxy) -> Result<()> {
     c.ready(OTEL)?;
     c.rests(0)?;
     let lists = proxy.count_where(|call| is_large(call) && is_full_list(call));
-    ensure!(lists == 0, "Secrets and pods were listed {lists} times");
+    let logs = log_of(c, TELEMETRY) + &log_of(c, ROTATION);
+    ensure!(
+        lists == 0,
+        "Secrets and pods were listed {lists} times:\n{logs}"
+    );
     Ok(())
 }
 
