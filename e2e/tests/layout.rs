@@ -13,7 +13,7 @@ use e2e::release::{CONTROLLERS, INJECTOR, SIGNER};
 use e2e::{Object, Result, root};
 
 /// The workspace's crates that each library may depend on.
-const LIBRARIES: [(&str, &[&str]); 8] = [
+const LIBRARIES: [(&str, &[&str]); 9] = [
     ("operator", &[]),
     ("pki", &[]),
     ("probe", &["pki"]),
@@ -21,10 +21,14 @@ const LIBRARIES: [(&str, &[&str]); 8] = [
     ("shared-api", &["pki"]),
     ("rollout", &["pki", "shared-api"]),
     ("tls-secrets", &["pki", "shared-api"]),
-    ("issuer", &["pki", "protocol", "shared-api", "tls-secrets"]),
+    ("trust", &["pki", "shared-api"]),
+    (
+        "issuer",
+        &["pki", "protocol", "shared-api", "tls-secrets", "trust"],
+    ),
 ];
 const WITHOUT_KUBERNETES: [&str; 3] = ["pki", "probe", "protocol"];
-const WITHOUT_IO: [&str; 4] = ["pki", "rollout", "shared-api", "tls-secrets"];
+const WITHOUT_IO: [&str; 5] = ["pki", "rollout", "shared-api", "tls-secrets", "trust"];
 
 #[test]
 fn each_crate_depends_only_on_what_it_may() -> Result<()> {

@@ -9,12 +9,14 @@ use kube::api::ObjectMeta;
 use pki::Authorities;
 use protocol::CallError;
 use protocol::wire::WorkloadTrust;
+use shared_api::Condition;
 use shared_api::ConditionType::ResolvedRefs;
 use shared_api::hub_offer::HubOffer;
 use shared_api::reasons::issuing::Input;
 use shared_api::telemetry::{IssuerChoice, StageReport, TelemetryTLS, TelemetryTLSStatus};
-use shared_api::{Condition, names};
-use tls_secrets::{TlsSecret, followers};
+use tls_secrets::TlsSecret;
+use trust::group::{self, Member};
+use trust::{Cause, Gate};
 
 use crate::decide::RenewalConfig;
 use crate::observe::Snapshot;
@@ -56,7 +58,7 @@ pub fn withdrawn(secret: &Secret, why: &str) -> Option<Secret> {
 
 /// For a reflector: an object that uses the hub's CA, with no more than its report.
 pub fn keep_follower(object: TelemetryTLS) -> Option<TelemetryTLS> {
-    if object.issuer() != IssuerChoice::Grid || !followers::has_cas(&object) {
+    if object.issuer() != IssuerChoice::Grid || !group::has_cas(&object) {
         return None;
     }
     let TelemetryTLS {
@@ -90,16 +92,10 @@ pub fn report(
     objects: &[Arc<TelemetryTLS>],
     is_complete: bool,
 ) -> StageReport {
-    let caught_up: Result<Option<Timestamp>, _> = match is_complete {
-        true => followers::caught_up(objects, ca_set),
-        false => Err(vec!["a namespace that can't be read".into()]),
+    let members: Vec<_> = objects.iter().map(|it| Member::of(it)).collect();
+    let gate = match is_complete {
+        true => group::gate(&members, ca_set, Timestamp::now()),
+        false => Gate::closed_by("a namespace that can't be read", Cause::Outdated),
     };
-    StageReport {
-        digest: followers::digest(ca_set),
-        since: caught_up
-            .as_ref()
-            .ok()
-            .map(|since| since.unwrap_or(ca_set.state.since)),
-        waiting_for: caught_up.err().map(|late| names::listed(&late)),
-    }
+    gate.report(group::digest(ca_set), ca_set.state.since)
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
-use pki::rotation::{Gate, Stage};
+use pki::rotation::Stage;
 use pki::{Authorities, Authority, Bundle, KeyAlgorithm, SigningCa, schedule};
 use shared_api::ConditionType::{Progressing, Ready};
 use shared_api::hub::{GridCA, SiteInvite, SiteState};
@@ -19,7 +19,8 @@ use shared_api::{
     Condition, ConditionStatus, DesiredCondition, Event, MetadataExt, SecretData, earliest_after,
     new_secret,
 };
-use tls_secrets::{Owner, TlsSecret, rotation};
+use tls_secrets::{Owner, TlsSecret};
+use trust::{Cause, Gate, rotation};
 
 use crate::authority::{CaError, GridCas, PARENTS, RETIRED, Snapshot, chain};
 use crate::{Flags, invite, record, revocation, serials, serving};
@@ -59,7 +60,7 @@ impl Plan {
             .status
             .as_ref()
             .and_then(|status| status.ca_rotation.as_ref());
-        let status = rotation::status(ca_set, step, existing, now);
+        let status = trust::status::ca_rotation(ca_set, step, existing, now);
         let progressing = match ca_set.state.stage {
             Stage::Stable => DesiredCondition::new_false(
                 Progressing,
@@ -173,7 +174,6 @@ pub fn decide(
             .map(schedule::fifth_left),
         trusting_deadline: first_to_expire.map(schedule::tenth_left),
         gate: waiting.gate,
-        waiting_for: waiting.late,
         abort_refusal: None,
         request_refusal,
         // A CA that turns out to be unusable during `Trusting` must not begin to sign.
@@ -317,7 +317,6 @@ fn unready(CaError(reason, message): CaError) -> DesiredCondition {
 }
 
 struct Waiting {
-    late: Option<String>,
     gate: Gate,
     /// When one of the late ones stops counting.
     changes_at: Option<Timestamp>,
@@ -388,13 +387,11 @@ fn waiting(
             ends.extend(status.expires_at);
         }
     }
-    let gate = if late.is_empty() {
-        Gate::OpenSince(since)
-    } else {
-        Gate::Closed
-    };
+    let mut gate = Gate::open_since(since);
+    for name in late {
+        gate.add(Gate::closed_by(name, Cause::Outdated));
+    }
     Waiting {
-        late: (!late.is_empty()).then(|| names::listed(&late)),
         gate,
         changes_at: ends.into_iter().min(),
     }

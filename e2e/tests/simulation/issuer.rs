@@ -6,13 +6,14 @@ use std::sync::LazyLock;
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 use kube::api::{DynamicObject, ObjectMeta};
-use pki::rotation::{Gate, Stage};
+use pki::rotation::Stage;
 use pki::{Authorities, Authority, Bundle, Ca, KeyAlgorithm};
 use shared_api::MetadataExt;
 use shared_api::names::annotation::CA_ROTATION_REQUIRED_AT;
 use shared_api::workloads::WorkloadsStatus;
 use telemetry_tls_controller::{gate, restart_overlap};
-use tls_secrets::rotation::{self, Inputs};
+use trust::Gate;
+use trust::rotation::{self, Inputs};
 
 use crate::{Files, Flaw, SECRETS};
 
@@ -140,7 +141,7 @@ impl Issuer {
             .all(|(files, _)| files.issuer == self.signing());
         let leaves = is_reissued.then(|| self.leaves_digest());
         let gate = match self.flaw == Flaw::NoGate(stage) {
-            true => Gate::OpenSince(self.ca_set.state.since),
+            true => Gate::open_since(self.ca_set.state.since),
             false => gate(
                 stage,
                 &bundle_digest(&self.trust()),
@@ -158,7 +159,6 @@ impl Issuer {
             due: None,
             trusting_deadline: None,
             gate,
-            waiting_for: None,
             abort_refusal: None,
             request_refusal: None,
             is_paused: false,

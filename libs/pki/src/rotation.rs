@@ -56,6 +56,7 @@ impl<A> CaSet<A> {
             advance,
             abort: None,
             paused_until: None,
+            left_behind: false,
         };
         Self {
             state,
@@ -169,6 +170,9 @@ pub struct State {
     /// After an abort: no rotation starts unasked before this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub paused_until: Option<Timestamp>,
+    /// A stage ended while some consumer was late, so handshakes may fail until all have caught up.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub left_behind: bool,
 }
 
 /// Whether every consumer runs what the present stage published: both CAs in `Trusting`, a new leaf in `Reissuing`.
@@ -232,6 +236,11 @@ pub struct Progress {
 }
 
 impl State {
+    /// Whether there is nothing to wait for: no rotation is under way, and the last one left nobody behind.
+    pub fn is_settled(&self) -> bool {
+        self.stage == Stage::Stable && !self.left_behind
+    }
+
     /// Whether `request` is yet to be served. One that is made during a rotation is served after it.
     pub fn is_pending(&self, request: Option<&str>) -> bool {
         self.is_queued || is_new(request, &self.request)

@@ -3,19 +3,15 @@
 //! - [`TlsSecret`] reads and writes the certificates and keys of a Secret.
 //! - [`formats`] adds keystores and the like, and [`template`] labels and annotations.
 //! - [`grants`] says which names a shared CA may give a namespace, and the hub a site.
-//! - [`followers`] says whether the objects that use another's CA have kept up with its rotation.
 //! - [`Owner`] says whether an object is ours, and marks it so.
 //! - [`namespaces`] says which namespaces have opted in to what another publishes.
-//! - [`rotation`] drives the stages of a CA rotation, and [`schedule`] says when a spec's
-//!   certificates are due.
+//! - [`schedule`] says when a spec's certificates are due.
 
-pub mod followers;
 pub mod formats;
 pub mod grants;
 mod layout;
 pub mod namespaces;
 mod owner;
-pub mod rotation;
 pub mod schedule;
 pub mod template;
 

@@ -92,6 +92,15 @@ pub struct StageReport {
     /// Those that have not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_for: Option<String>,
+    /// True if all of those wait only for a rollout window.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaiting_window: Option<bool>,
+    /// While the object moves to a shared CA or the hub's: since when all its consumers have trusted that CA.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trusted_since: Option<Timestamp>,
+    /// While the object moves to a shared CA or the hub's: since when all its consumers have run leaves of that CA.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reissued_since: Option<Timestamp>,
 }
 
 impl StageReport {
@@ -120,6 +129,13 @@ pub struct CaRotationStatus {
     /// When the stage will end. Present once every consumer has caught up, while `minOverlap` runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ends_at: Option<Timestamp>,
+    /// In `Trusting`: when a CA or a leaf is so near its expiry that it is replaced, even if consumers are late. Rollout
+    /// windows give way before then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Timestamp>,
+    /// Those whose handshakes may fail now, because a CA or a leaf was replaced without waiting for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub left_behind: Option<String>,
     /// True if another rotation was asked for, and will follow this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub queued: Option<bool>,

@@ -17,7 +17,7 @@ use shared_api::hub::{GRID_CA, GridCA, GridCASpec, SiteState, WORKLOADS_CA};
 use shared_api::reasons::hub::HubEvent;
 use shared_api::telemetry::CaStage;
 use tls_secrets::Owner;
-use tls_secrets::rotation::{METRIC, METRIC_HELP, series};
+use trust::status::{METRIC, METRIC_HELP, series};
 
 use super::patch_status;
 use crate::hub::Hub;

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use pki::rotation::{Gate, Stage};
+use pki::rotation::Stage;
 use pki::{Authorities, Authority, Ca, Certificate, KeyAlgorithm, schedule};
 use protocol::wire::WorkloadTrust;
 use shared_api::ConditionType::Ready;
 use shared_api::hub::{GridCA, SiteEnrollment, SiteState, WORKLOADS_CA_NAME, WORKLOADS_CA_SECRET};
 use shared_api::reasons::hub::{Authority as Reason, HubEvent};
 use shared_api::{DesiredCondition, Event, MetadataExt, earliest_after, names, new_secret};
-use tls_secrets::{Owner, TlsSecret, is_stub, rotation};
+use tls_secrets::{Owner, TlsSecret, is_stub};
+use trust::{Cause, Gate, rotation};
 
 use crate::authority::{CaError, RETIRED, Snapshot};
 use crate::revocation::{self, Published};
@@ -94,14 +95,13 @@ pub fn decide(
         .signer
         .as_ref()
         .map(|ca| ca.certificate().clone());
-    let (gate, late, changes_at) = waiting(&ca_set, &snapshot.records, now);
+    let (gate, changes_at) = waiting(&ca_set, &snapshot.records, now);
     let inputs = rotation::Inputs {
         now,
         min_overlap: flags.min_overlap.get(),
         due: signing.as_ref().map(schedule::fifth_left),
         trusting_deadline: signing.as_ref().map(schedule::tenth_left),
         gate,
-        waiting_for: (!late.is_empty()).then(|| names::listed(&late)),
         abort_refusal: None,
         request_refusal: None,
         is_paused: false,
@@ -211,7 +211,7 @@ fn waiting(
     ca_set: &Authorities,
     records: &[Arc<SiteEnrollment>],
     now: Timestamp,
-) -> (Gate, Vec<String>, Option<Timestamp>) {
+) -> (Gate, Option<Timestamp>) {
     let mut since = ca_set.state.since;
     let mut late = Vec::new();
     let mut ends = Vec::new();
@@ -245,10 +245,9 @@ fn waiting(
             }
         }
     }
-    let gate = if late.is_empty() {
-        Gate::OpenSince(since)
-    } else {
-        Gate::Closed
-    };
-    (gate, late, ends.into_iter().min())
+    let mut gate = Gate::open_since(since);
+    for name in late {
+        gate.add(Gate::closed_by(name, Cause::Outdated));
+    }
+    (gate, ends.into_iter().min())
 }

@@ -13,7 +13,8 @@ use shared_api::names::{self, annotation, key};
 use shared_api::reasons::issuing::{Issuing, IssuingEvent};
 use shared_api::telemetry::Leaf;
 use shared_api::{DesiredCondition, Event, MetadataExt, SecretData};
-use tls_secrets::{TlsSecret, rotation};
+use tls_secrets::TlsSecret;
+use trust::rotation;
 
 use super::leaves::{Needs, foreign, other_owners};
 use super::observe::{Entry, Snapshot, damaged_ca};

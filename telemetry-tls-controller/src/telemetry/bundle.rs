@@ -12,6 +12,7 @@ use shared_api::telemetry::IssuerChoice;
 use shared_api::{Condition, DesiredCondition, MetadataExt, SecretData};
 use tls_secrets::formats::{self, Truststore};
 use tls_secrets::{Ownership, TlsSecret, has_same_metadata};
+use trust::{Cause, Gate};
 
 use super::hub::Crl;
 use super::observe::Snapshot;
@@ -181,21 +182,22 @@ fn contents(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> (Bundl
 }
 
 /// The bundles of ours that don't hold `trust` yet.
-pub fn outdated(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Vec<String> {
+pub fn outdated(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Gate {
     let (trust, pem) = contents(snapshot, ca_set, now);
-    let mut outdated = Vec::new();
+    let mut gate = Gate::default();
     for (namespace, bundle) in &snapshot.bundles {
         if bundle
             .as_ref()
             .is_none_or(|it| may_write(snapshot, it) && !holds(it, &trust, &pem))
         {
-            outdated.push(format!(
-                "ConfigMap {namespace}/{}",
-                snapshot.object.bundle_name(namespace)
+            let name = snapshot.object.bundle_name(namespace);
+            gate.add(Gate::closed_by(
+                format!("ConfigMap {namespace}/{name}"),
+                Cause::Outdated,
             ));
         }
     }
-    outdated
+    gate
 }
 
 /// Whether the bundle has these CAs. Nearly always it has their very `pem`, and isn't parsed.

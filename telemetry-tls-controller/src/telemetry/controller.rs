@@ -11,7 +11,7 @@ use shared_api::ConditionType::{Accepted, BundlePublished, ResolvedRefs};
 use shared_api::status::{IssuerFields, StatusPatch, metadata_differs, own_part_differs};
 use shared_api::telemetry::TelemetryTLS;
 use shared_api::{Component, DesiredCondition};
-use tls_secrets::{Owner, namespaces, rotation};
+use tls_secrets::{Owner, namespaces};
 
 use super::decide::decide;
 use super::observe::observe;
@@ -42,7 +42,7 @@ pub async fn run(caches: Arc<Caches>) {
         retries: Retries::new(manager, "TelemetryTLS"),
         histories: Histories::default(),
         rsa_keys: RsaKeys::new(manager),
-        stage_metric: manager.gauges(rotation::METRIC, rotation::METRIC_HELP),
+        stage_metric: manager.gauges(trust::status::METRIC, trust::status::METRIC_HELP),
     });
     let objects = caches.telemetry.store.clone();
     offers::connect(&caches);
@@ -170,7 +170,7 @@ async fn patch_status(
     let series = fields
         .ca_rotation
         .as_ref()
-        .map(|it| rotation::series(object_labels(&reference), it));
+        .map(|it| trust::status::series(object_labels(&reference), it));
     ctx.stage_metric.set(&reference.to_string(), series);
     let patch = StatusPatch { conditions, fields };
     let enabled = ctx.caches.enabled();

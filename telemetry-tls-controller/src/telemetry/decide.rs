@@ -7,15 +7,14 @@ use shared_api::names::{annotation, key};
 use shared_api::reasons::issuing::{Input, Issuing};
 use shared_api::telemetry::{CaRotationStatus, IssuerChoice, OrphanStatus, StageReport};
 use shared_api::{DesiredCondition, MetadataExt, SecretData, earliest_after};
-use tls_secrets::{TlsSecret, has_same_metadata, rotation};
+use tls_secrets::{TlsSecret, has_same_metadata};
 
 use super::leaves::Needs;
 use super::observe::Snapshot;
 use super::rsa_keys::KeyRequest;
 use super::stages::{NewCa, NextCaSet};
 use super::{
-    auth_key, bundle, ca_secret, gate, leaves, orphans, predecessors, references, sharing, spec,
-    stages,
+    auth_key, bundle, ca_secret, leaves, orphans, predecessors, references, sharing, spec, stages,
 };
 use crate::children::ChildKind;
 use crate::write::Write;
@@ -74,14 +73,8 @@ pub fn decide(snapshot: &Snapshot, new_ca: NewCa<'_>, now: Timestamp) -> Result<
         plan.writes
             .extend(ca_write(snapshot, &mut next, &resolved.additional_cas));
         if plan.writes.is_empty() {
-            let mut ca_rotation =
-                rotation::status(&next.ca_set, &next.step, plan.ca_rotation.as_ref(), now);
-            // A wait for a window is planned, and doesn't count towards a warning.
-            if ca_rotation.waiting_since.is_some()
-                && ca_rotation.waiting_for == Some(gate::awaiting_windows(snapshot, &next.ca_set))
-            {
-                ca_rotation.waiting_since = None;
-            }
+            let existing = plan.ca_rotation.as_ref();
+            let ca_rotation = trust::status::ca_rotation(&next.ca_set, &next.step, existing, now);
             plan.ca_rotation = Some(ca_rotation);
             plan.requeue_at = next.step.progress.wake_at;
         }

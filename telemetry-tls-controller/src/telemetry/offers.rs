@@ -13,7 +13,8 @@ use shared_api::names::annotation;
 use shared_api::names::label::GRID_ISSUER;
 use shared_api::reasons::issuing::Input;
 use shared_api::telemetry::{IssuerChoice, SharedIssuer, SharedWith, TelemetryTLS};
-use tls_secrets::{Owner, TlsSecret, followers};
+use tls_secrets::{Owner, TlsSecret};
+use trust::group;
 
 use super::hub::Hub;
 use crate::caches::{Caches, Readers};
@@ -68,7 +69,7 @@ pub async fn observe(
         let namespaces = namespaces(caches).await;
         sharing.users = users(&caches.telemetry.store, object);
         sharing.users.retain(|user| {
-            followers::has_cas(user) && selects(terms, namespaces, user.namespace_name())
+            group::has_cas(user) && selects(terms, namespaces, user.namespace_name())
         });
         for (user, ca) in caches.owned.users_of_ca(&ObjectRef::from_obj(object)) {
             if caches.telemetry.store.get(&user).is_some()

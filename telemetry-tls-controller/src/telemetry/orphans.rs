@@ -5,6 +5,7 @@ use pki::Bundle;
 use shared_api::names::annotation;
 use shared_api::telemetry::{OrphanStatus, TelemetryTLS};
 use tls_secrets::{Owner, TlsSecret};
+use trust::{Cause, Gate};
 
 use super::asked_for::AskedFor;
 use crate::caches::{Caches, Readers};
@@ -70,19 +71,17 @@ impl Orphan {
 }
 
 /// Those that a stage must wait for. Their users get neither a new CA nor a new leaf.
-pub fn blocking(orphans: &[Orphan], trust: &Bundle) -> Vec<String> {
-    let mut blocking = Vec::new();
+pub fn blocking(orphans: &[Orphan], trust: &Bundle) -> Gate {
+    let mut gate = Gate::default();
     for orphan in orphans.iter().filter(|it| it.has_any_of(trust)) {
-        let child = &orphan.child;
-        match orphan.used_by() {
-            Some(users) => blocking.push(format!("{child}, which is kept for {users:.150}")),
-            None if orphan.is_unexamined() => {
-                blocking.push(format!("{child}, which may still be in use"))
-            }
-            None => {}
-        }
+        let cause = match orphan.used_by() {
+            Some(users) => Cause::KeptFor(users.into()),
+            None if orphan.is_unexamined() => Cause::MayBeInUse,
+            None => continue,
+        };
+        gate.add(Gate::closed_by(&orphan.child, cause));
     }
-    blocking
+    gate
 }
 
 /// `status.orphans`. One that is a predecessor's, or in a namespace where anyone could have written it, concerns this

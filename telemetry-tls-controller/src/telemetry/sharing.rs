@@ -4,12 +4,13 @@
 //! the user's own stages are only for moving to that owner or away.
 
 use jiff::Timestamp;
-use pki::rotation::{Gate, Stage};
+use pki::rotation::Stage;
 use pki::{Authorities, Authority};
 use shared_api::MetadataExt;
 use shared_api::names::annotation::SHARED_CA;
 use shared_api::telemetry::StageReport;
-use tls_secrets::followers;
+use trust::group::{self, Member};
+use trust::{Cause, Gate};
 
 use super::gate;
 use super::observe::Snapshot;
@@ -77,8 +78,8 @@ pub fn report(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Opti
         Stage::Trusting => Stage::Trusting,
         _ => owners.state.stage,
     };
-    let digest = followers::digest(owners);
-    let (gate, waiting_for) = gate::wait(snapshot, &with_signers(snapshot, ca_set), stage, now);
+    let digest = group::digest(owners);
+    let gate = gate::wait(snapshot, &with_signers(snapshot, ca_set), stage, now);
     let existing = snapshot
         .object
         .status
@@ -87,36 +88,19 @@ pub fn report(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Opti
     let reported = existing
         .filter(|it| it.digest == digest)
         .and_then(|it| it.since);
-    let since = match gate {
-        Gate::Closed => None,
-        Gate::OpenSince(since) if snapshot.enabled.has_rollouts() => Some(since),
-        Gate::OpenSince(since) => reported.or(Some(since)),
-    };
-    Some(StageReport {
-        digest,
-        since,
-        waiting_for,
-    })
+    Some(gate.report(digest, reported.unwrap_or(now)))
 }
 
-/// For an owner: since when its users have all caught up, or else those that have not.
-pub fn users_caught_up(
-    snapshot: &Snapshot,
-    ca_set: &Authorities,
-) -> Result<Option<Timestamp>, Vec<String>> {
+/// For an owner: whether the consumers of its users have all caught up.
+pub fn users(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Gate {
     let sharing = &snapshot.sharing;
-    let mut late: Vec<_> = sharing
-        .unreadable
-        .iter()
-        .map(|it| gate::unreadable(it))
-        .collect();
-    let deleted = sharing.deleted_users.iter();
-    late.extend(deleted.map(|it| format!("the users of {it}, which is deleted")));
-    match followers::caught_up(&sharing.users, ca_set) {
-        Ok(since) if late.is_empty() => return Ok(since),
-        Ok(_) => {}
-        Err(users) => late.extend(users),
+    let members: Vec<_> = sharing.users.iter().map(|it| Member::of(it)).collect();
+    let mut gate = group::gate(&members, ca_set, now);
+    for namespace in &sharing.unreadable {
+        gate.add(Gate::closed_by(namespace, Cause::Unreadable));
     }
-    late.sort();
-    Err(late)
+    for user in &sharing.deleted_users {
+        gate.add(Gate::closed_by(user, Cause::Deleted));
+    }
+    gate
 }

@@ -2,14 +2,15 @@
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
-use pki::rotation::{Gate, Stage, State};
+use pki::rotation::{Stage, State};
 use pki::{Authorities, Authority, Bundle, Certificate, Expected, KeyPair, schedule};
 use shared_api::names;
 use shared_api::reasons::issuing::IssuingEvent;
 use shared_api::telemetry::IssuerChoice;
 use shared_api::{Component, Event, MetadataExt};
 use tls_secrets::schedule::ca_due;
-use tls_secrets::{TlsSecret, is_stub, rotation};
+use tls_secrets::{TlsSecret, is_stub};
+use trust::rotation;
 
 use super::observe::Snapshot;
 use super::{adoption, ca_secret, gate, leaves, sharing};
@@ -84,9 +85,9 @@ pub fn next_ca_set(
     let adoption = adoption::bring_in_cas(snapshot, &mut ca_set, now);
 
     let usable = sharing::with_signers(snapshot, &ca_set);
-    let (gate, waiting_for) = gate::wait(snapshot, &usable, ca_set.state.stage, now);
+    let gate = gate::wait(snapshot, &usable, ca_set.state.stage, now);
     let has_rollouts = snapshot.enabled.has_rollouts();
-    if !has_rollouts && gate != Gate::Closed {
+    if !has_rollouts && gate.is_open() && ca_set.state.stage != Stage::Stable {
         // The overlap counts from when the material was out, however long after the stage's start.
         ca_set.state.opened_at.get_or_insert(now);
     }
@@ -107,7 +108,6 @@ pub fn next_ca_set(
         due: ca_set.signing.signer.as_ref().and_then(|ca| overdue_at(snapshot, ca.certificate())),
         trusting_deadline: trusting_deadline(snapshot, &usable, now),
         gate,
-        waiting_for,
         abort_refusal: is_adopting.then_some("a Secret has been taken over, and its old CA can't renew its leaf. Let the rotation finish."),
         request_refusal: match object.issuer() {
             IssuerChoice::BuiltIn(_) => None,

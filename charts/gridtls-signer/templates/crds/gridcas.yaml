@@ -52,11 +52,24 @@ spec:
                 description: The CAs that the grid trusts, and the stage of their rotation.
                 nullable: true
                 properties:
+                  deadline:
+                    description: |-
+                      In `Trusting`: when a CA or a leaf is so near its expiry that it is replaced, even if consumers are late. Rollout
+                      windows give way before then.
+                    format: date-time
+                    nullable: true
+                    type: string
                   endsAt:
                     description: >-
                       When the stage will end. Present once every consumer has caught up, while
                       `minOverlap` runs.
                     format: date-time
+                    nullable: true
+                    type: string
+                  leftBehind:
+                    description: >-
+                      Those whose handshakes may fail now, because a CA or a leaf was replaced
+                      without waiting for them.
                     nullable: true
                     type: string
                   nextRotationAt:

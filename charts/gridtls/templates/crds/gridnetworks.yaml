@@ -354,11 +354,25 @@ spec:
                 description: "While the hub replaces the CA of workload certificates: whether this site's objects have kept up."
                 nullable: true
                 properties:
+                  awaitingWindow:
+                    description: True if all of those wait only for a rollout window.
+                    nullable: true
+                    type: boolean
                   digest:
                     description: "Internal: stands for the CAs and the stage that this is about."
                     type: string
+                  reissuedSince:
+                    description: "While the object moves to a shared CA or the hub's: since when all its consumers have run leaves of that CA."
+                    format: date-time
+                    nullable: true
+                    type: string
                   since:
                     description: Since when all have caught up. Absent until they have.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  trustedSince:
+                    description: "While the object moves to a shared CA or the hub's: since when all its consumers have trusted that CA."
                     format: date-time
                     nullable: true
                     type: string

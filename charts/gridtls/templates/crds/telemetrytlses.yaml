@@ -805,11 +805,24 @@ spec:
                 description: The CAs in the bundle, and how far their replacement has come.
                 nullable: true
                 properties:
+                  deadline:
+                    description: |-
+                      In `Trusting`: when a CA or a leaf is so near its expiry that it is replaced, even if consumers are late. Rollout
+                      windows give way before then.
+                    format: date-time
+                    nullable: true
+                    type: string
                   endsAt:
                     description: >-
                       When the stage will end. Present once every consumer has caught up, while
                       `minOverlap` runs.
                     format: date-time
+                    nullable: true
+                    type: string
+                  leftBehind:
+                    description: >-
+                      Those whose handshakes may fail now, because a CA or a leaf was replaced
+                      without waiting for them.
                     nullable: true
                     type: string
                   nextRotationAt:
@@ -946,11 +959,25 @@ spec:
                 description: Whether the webhooks, CRDs and APIServices that name the object have its bundle.
                 nullable: true
                 properties:
+                  awaitingWindow:
+                    description: True if all of those wait only for a rollout window.
+                    nullable: true
+                    type: boolean
                   digest:
                     description: "Internal: stands for the CAs and the stage that this is about."
                     type: string
+                  reissuedSince:
+                    description: "While the object moves to a shared CA or the hub's: since when all its consumers have run leaves of that CA."
+                    format: date-time
+                    nullable: true
+                    type: string
                   since:
                     description: Since when all have caught up. Absent until they have.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  trustedSince:
+                    description: "While the object moves to a shared CA or the hub's: since when all its consumers have trusted that CA."
                     format: date-time
                     nullable: true
                     type: string
@@ -993,11 +1020,25 @@ spec:
                 description: "While the shared CA that the object uses, or the hub's, is being replaced: whether its consumers have kept up."
                 nullable: true
                 properties:
+                  awaitingWindow:
+                    description: True if all of those wait only for a rollout window.
+                    nullable: true
+                    type: boolean
                   digest:
                     description: "Internal: stands for the CAs and the stage that this is about."
                     type: string
+                  reissuedSince:
+                    description: "While the object moves to a shared CA or the hub's: since when all its consumers have run leaves of that CA."
+                    format: date-time
+                    nullable: true
+                    type: string
                   since:
                     description: Since when all have caught up. Absent until they have.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  trustedSince:
+                    description: "While the object moves to a shared CA or the hub's: since when all its consumers have trusted that CA."
                     format: date-time
                     nullable: true
                     type: string

@@ -2,9 +2,10 @@
 
 use k8s_openapi::api::core::v1::Secret;
 use pki::{Ca, KeyAlgorithm};
+use tls_secrets::TlsSecret;
 
 use super::*;
-use crate::TlsSecret;
+use crate::gate::Cause;
 
 const REQUEST: &str = annotation::CA_ROTATION_REQUIRED_AT;
 const ABORT: &str = annotation::ABORT_CA_ROTATION;
@@ -48,8 +49,7 @@ impl Rotation {
             min_overlap: SignedDuration::ZERO,
             due: Some(hour(800)),
             trusting_deadline: Some(hour(900)),
-            gate: Gate::Closed,
-            waiting_for: None,
+            gate: Gate::closed_by("Deployment n/late", Cause::Outdated),
             abort_refusal: None,
             request_refusal: None,
             is_paused: false,

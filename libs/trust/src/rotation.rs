@@ -1,21 +1,17 @@
-//! Drives a CA rotation, and says how it is shown. It is the same for a grid as for one object.
+//! Moves a set of CAs through its stages. One object, a shared CA and both CAs of a hub all use this.
 
 #[cfg(test)]
 mod tests;
 
 use jiff::{SignedDuration, Timestamp};
 use kube::Resource;
-use pki::rotation::{Cause, Facts, Gate, Progress, Stage};
+use pki::rotation::{self, Cause, Facts, Progress, Stage};
 use pki::{Authorities, Authority};
 use shared_api::names::{annotation, is_requested};
 use shared_api::reasons::issuing::IssuingEvent;
-use shared_api::telemetry::{CaRotationStatus, CaStage};
 use shared_api::{Event, MetadataExt, whole_second};
 
-/// The gauge that [`series`] fills.
-pub const METRIC: &str = "gridtls_ca_rotation_stage_since_timestamp_seconds";
-/// Its help text.
-pub const METRIC_HELP: &str = "Since when a CA rotation has been in its stage, or has waited in it";
+use crate::gate::Gate;
 
 /// How long after an abort no rotation starts unasked, unless the CA is near its end.
 const ABORT_PAUSE: SignedDuration = SignedDuration::from_hours(24);
@@ -29,9 +25,8 @@ pub struct Inputs<'a> {
     pub due: Option<Timestamp>,
     /// When `Trusting` can wait no longer.
     pub trusting_deadline: Option<Timestamp>,
+    /// Who has yet to load what the present stage published. It counts until [`rotation::State::is_settled`].
     pub gate: Gate,
-    /// Those that keep the gate closed.
-    pub waiting_for: Option<String>,
     /// Set if the CA is not ours to replace: the answer to a request for a rotation.
     pub request_refusal: Option<&'a str>,
     /// Set if this rotation has no way back: the answer to a request to abort, as a clause.
@@ -48,7 +43,9 @@ pub struct Inputs<'a> {
 #[derive(Debug, Default)]
 pub struct Step {
     pub progress: Progress,
-    pub waiting_for: Option<String>,
+    pub gate: Gate,
+    /// When `Trusting` stops waiting for consumers that are late.
+    pub deadline: Option<Timestamp>,
     /// When the CA that signs is due to be replaced.
     pub due: Option<Timestamp>,
     /// To be published once the CAs are stored.
@@ -74,7 +71,10 @@ pub fn advance(
 ) -> Result<Step, pki::Error> {
     let request = object.annotation(annotation::CA_ROTATION_REQUIRED_AT);
     let mut step = Step {
-        waiting_for: inputs.waiting_for.clone(),
+        gate: inputs.gate.clone(),
+        deadline: inputs
+            .trusting_deadline
+            .filter(|_| ca_set.state.stage == Stage::Trusting),
         due: inputs.due,
         ..Step::default()
     };
@@ -95,20 +95,24 @@ pub fn advance(
         request,
         advance: object.annotation(annotation::ADVANCE_CA_ROTATION),
         due: inputs.due,
-        gate: inputs.gate,
+        gate: inputs
+            .gate
+            .since(inputs.now)
+            .map_or(rotation::Gate::Closed, rotation::Gate::OpenSince),
         trusting_deadline: inputs.trusting_deadline,
         reissuing_deadline: ca_set.previous_expiry(),
     };
     step.progress = ca_set.advance(&facts, inputs.is_wanted, inputs.successor)?;
     if ca_set.state.stage == Stage::Stable {
-        let times = [step.progress.wake_at, paused_until(ca_set, inputs.now)];
+        let paused_until = ca_set.state.paused_until.filter(|end| inputs.now < *end);
+        let times = [step.progress.wake_at, paused_until];
         step.progress.wake_at = times.into_iter().flatten().min();
     }
     if let Some(cause) = step.progress.began {
         step.events.extend(events(
             ca_set.state.stage,
             cause,
-            step.waiting_for.as_deref(),
+            step.gate.waiting_for().as_deref(),
         ));
     }
     Ok(step)
@@ -181,65 +185,6 @@ fn abort_refusal(ca_set: &Authorities, inputs: &Inputs<'_>) -> Option<&'static s
     }
 }
 
-/// `status.caRotation`. `existing` is what status says now.
-pub fn status(
-    ca_set: &Authorities,
-    step: &Step,
-    existing: Option<&CaRotationStatus>,
-    now: Timestamp,
-) -> CaRotationStatus {
-    let stage = match ca_set.state.stage {
-        Stage::Stable => CaStage::Stable,
-        Stage::Trusting => CaStage::Trusting,
-        Stage::Reissuing => CaStage::Reissuing,
-    };
-    let since = Some(whole_second(ca_set.state.since));
-    let is_rotating = stage != CaStage::Stable;
-    let waiting_for = step.waiting_for.clone().filter(|_| is_rotating);
-    let waiting_since = match existing.filter(|it| it.stage == stage && it.since == since) {
-        Some(existing) => existing.waiting_since.or(Some(whole_second(now))),
-        // Without a status to go by, as after a restore, the wait is as old as the stage.
-        None => since,
-    };
-    let ends_at = step
-        .progress
-        .wake_at
-        .filter(|_| is_rotating && waiting_for.is_none());
-    let signing = &ca_set.signing;
-    let chain = signing
-        .signer
-        .iter()
-        .map(|ca| ca.certificate())
-        .chain(&signing.parents);
-    // Of the CAs of an outside issuer, any may be the one that signs.
-    let not_after = chain
-        .map(|ca| ca.not_after())
-        .min()
-        .or_else(|| signing.certificates.iter().map(|ca| ca.not_after()).max());
-    let due = step.due.filter(|_| !is_rotating);
-    CaRotationStatus {
-        stage,
-        not_after,
-        next_rotation_at: due.map(|due| whole_second(ca_set.state.after_pause(due))),
-        since,
-        waiting_since: waiting_since.filter(|_| waiting_for.is_some()),
-        ends_at: ends_at.map(whole_second),
-        waiting_for,
-        queued: ca_set.state.is_queued.then_some(true),
-        paused_until: paused_until(ca_set, now),
-        trusted_sha256: ca_set
-            .bundle()
-            .iter()
-            .map(|ca| ca.fingerprint().to_owned())
-            .collect(),
-    }
-}
-
-/// When the pause after an abort ends, unless it has.
-fn paused_until(ca_set: &Authorities, now: Timestamp) -> Option<Timestamp> {
-    ca_set.state.paused_until.filter(|end| now < *end)
-}
-
 /// The Events of a stage that has just begun. `waited_for` names those that held the stage before it.
 pub fn events(stage: Stage, cause: Cause, waited_for: Option<&str>) -> Vec<Event> {
     let began = match stage {
@@ -274,15 +219,4 @@ pub fn events(stage: Stage, cause: Cause, waited_for: Option<&str>) -> Vec<Event
         .into_iter()
         .chain([began])
         .collect()
-}
-
-/// One object's series of [`METRIC`].
-pub fn series(
-    mut labels: Vec<(&'static str, String)>,
-    status: &CaRotationStatus,
-) -> (Vec<(&'static str, String)>, i64) {
-    labels.push(("stage", status.stage.to_string()));
-    labels.push(("waiting", status.waiting_since.is_some().to_string()));
-    let since = status.waiting_since.or(status.since).unwrap_or_default();
-    (labels, since.as_second())
 }

@@ -1,0 +1,154 @@
+//! Who a stage waits for, and why.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use shared_api::names;
+use shared_api::telemetry::StageReport;
+
+/// Whether everyone has loaded what a stage published. It is open when it has no blocker.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Gate {
+    blockers: Vec<Blocker>,
+    /// When the last consumer caught up. Absent if nobody watches the consumers.
+    since: Option<Timestamp>,
+}
+
+/// Something that keeps a gate closed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Blocker {
+    /// Its name for people, such as `Deployment shop/web`. No decision reads it.
+    pub object: String,
+    pub cause: Cause,
+}
+
+/// Why something keeps a gate closed.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cause {
+    /// It doesn't have the stage's bundle or leaf yet.
+    Outdated,
+    /// It will be restarted when a rollout window opens. Such a wait is planned, and is no cause for a warning.
+    AwaitingWindow,
+    /// It is a controller, and has not reported on the present certificates.
+    NoReport,
+    /// It is a namespace, and the controller may not read it.
+    Unreadable,
+    /// It is a Secret that gridtls may not write, so its pods get nothing new.
+    Foreign,
+    /// It is a Secret with the password of a keystore, and the password can't be read.
+    NoPassword,
+    /// It is an orphan, which nothing updates, and these workloads use it.
+    KeptFor(String),
+    /// It is an orphan whose users are not known yet.
+    MayBeInUse,
+    /// It is a deleted TelemetryTLS whose Secrets are still in use.
+    Deleted,
+    /// It is a TelemetryTLS that may no longer use the CA, and whose pods still have leaves of it.
+    NotOffered,
+    /// It is a Secret of the cert-manager issuer that is being left, so its pods trust only the old CA.
+    OnOldIssuer,
+    /// It has a gate of its own, and has reported that this is closed.
+    Reported {
+        waiting_for: String,
+        is_awaiting_window: bool,
+    },
+}
+
+impl Gate {
+    /// A gate with no blocker, since that time.
+    pub fn open_since(time: Timestamp) -> Self {
+        Self {
+            blockers: Vec::new(),
+            since: Some(time),
+        }
+    }
+
+    /// A gate with one blocker.
+    pub fn closed_by(object: impl ToString, cause: Cause) -> Self {
+        let object = object.to_string();
+        Self {
+            blockers: vec![Blocker { object, cause }],
+            since: None,
+        }
+    }
+
+    /// Adds the blockers of another gate. If both are open, the later time counts.
+    pub fn add(&mut self, other: Self) {
+        self.blockers.extend(other.blockers);
+        self.since = self.since.max(other.since);
+    }
+
+    /// Whether nothing blocks it.
+    pub fn is_open(&self) -> bool {
+        self.blockers.is_empty()
+    }
+
+    /// Since when it has been open, if it is. `unwatched` is the answer if nobody watches the consumers.
+    pub fn since(&self, unwatched: Timestamp) -> Option<Timestamp> {
+        self.is_open().then(|| self.since.unwrap_or(unwatched))
+    }
+
+    /// Whether it is closed, and every blocker waits only for a rollout window.
+    pub fn is_awaiting_window(&self) -> bool {
+        !self.is_open() && self.blockers.iter().all(Blocker::is_awaiting_window)
+    }
+
+    /// The blockers in words, for status or an Event. `None` if it is open.
+    pub fn waiting_for(&self) -> Option<String> {
+        let blockers: Vec<_> = self.blockers.iter().map(Blocker::to_string).collect();
+        (!self.is_open()).then(|| names::listed(&blockers))
+    }
+
+    /// The gate, as a report for whoever drives the rotation. `digest` says which stage it is about.
+    pub fn report(&self, digest: String, unwatched: Timestamp) -> StageReport {
+        StageReport {
+            digest,
+            since: self.since(unwatched),
+            waiting_for: self.waiting_for(),
+            awaiting_window: self.is_awaiting_window().then_some(true),
+            ..StageReport::default()
+        }
+    }
+}
+
+impl FromIterator<Gate> for Gate {
+    fn from_iter<I: IntoIterator<Item = Gate>>(gates: I) -> Self {
+        let mut all = Self::default();
+        for gate in gates {
+            all.add(gate);
+        }
+        all
+    }
+}
+
+impl Blocker {
+    fn is_awaiting_window(&self) -> bool {
+        matches!(
+            self.cause,
+            Cause::AwaitingWindow
+                | Cause::Reported {
+                    is_awaiting_window: true,
+                    ..
+                }
+        )
+    }
+}
+
+impl fmt::Display for Blocker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let object = &self.object;
+        match &self.cause {
+            Cause::Outdated | Cause::AwaitingWindow => f.write_str(object),
+            Cause::NoReport => write!(f, "a report from {object}"),
+            Cause::Unreadable => write!(f, "namespace {object}, which can't be read"),
+            Cause::Foreign => write!(f, "{object}, which is someone else's"),
+            Cause::NoPassword => write!(f, "the password in Secret {object}"),
+            Cause::KeptFor(users) => write!(f, "{object}, which is kept for {users:.150}"),
+            Cause::MayBeInUse => write!(f, "{object}, which may still be in use"),
+            Cause::Deleted => write!(f, "the users of {object}, which is deleted"),
+            Cause::NotOffered => write!(f, "{object}, which may no longer use this CA"),
+            Cause::OnOldIssuer => write!(f, "{object}, which still comes from the old issuer"),
+            Cause::Reported { waiting_for, .. } => write!(f, "{object} ({waiting_for:.150})"),
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! A rotation, as `status.caRotation` and as a metric.
+
+use jiff::Timestamp;
+use pki::Authorities;
+use pki::rotation::Stage;
+use shared_api::telemetry::{CaRotationStatus, CaStage};
+use shared_api::whole_second;
+
+use crate::rotation::Step;
+
+/// The gauge that [`series`] fills.
+pub const METRIC: &str = "gridtls_ca_rotation_stage_since_timestamp_seconds";
+/// Its help text.
+pub const METRIC_HELP: &str = "Since when a CA rotation has been in its stage, or has waited in it";
+
+/// `status.caRotation`. `existing` is what status says now.
+pub fn ca_rotation(
+    ca_set: &Authorities,
+    step: &Step,
+    existing: Option<&CaRotationStatus>,
+    now: Timestamp,
+) -> CaRotationStatus {
+    let state = &ca_set.state;
+    let stage = match state.stage {
+        Stage::Stable => CaStage::Stable,
+        Stage::Trusting => CaStage::Trusting,
+        Stage::Reissuing => CaStage::Reissuing,
+    };
+    let since = Some(whole_second(state.since));
+    let is_rotating = stage != CaStage::Stable;
+    let is_waiting = is_rotating && !step.gate.is_open();
+    let waiting_since = match existing.filter(|it| it.stage == stage && it.since == since) {
+        Some(existing) => existing.waiting_since.or(Some(whole_second(now))),
+        // Without a status to go by, as after a restore, the wait is as old as the stage.
+        None => since,
+    };
+    let ends_at = step.progress.wake_at.filter(|_| is_rotating && !is_waiting);
+    let due = step.due.filter(|_| !is_rotating);
+    let trusted = ca_set.bundle();
+    CaRotationStatus {
+        stage,
+        since,
+        waiting_for: step.gate.waiting_for().filter(|_| is_rotating),
+        waiting_since: waiting_since.filter(|_| is_waiting && !step.gate.is_awaiting_window()),
+        ends_at: ends_at.map(whole_second),
+        deadline: step.deadline,
+        left_behind: step.gate.waiting_for().filter(|_| state.left_behind),
+        queued: state.is_queued.then_some(true),
+        paused_until: state.paused_until.filter(|end| now < *end),
+        not_after: not_after(ca_set),
+        next_rotation_at: due.map(|due| whole_second(state.after_pause(due))),
+        trusted_sha256: trusted.iter().map(|ca| ca.fingerprint().into()).collect(),
+    }
+}
+
+/// When the CA that signs expires, or one above it if that is sooner.
+fn not_after(ca_set: &Authorities) -> Option<Timestamp> {
+    match ca_set.signing.signing_ca() {
+        Some(ca) => Some(ca.not_after()),
+        // Of the CAs of an outside issuer, any may be the one that signs.
+        None => {
+            let cas = ca_set.signing.certificates.iter();
+            cas.map(|ca| ca.not_after()).max()
+        }
+    }
+}
+
+/// One object's series of [`METRIC`].
+pub fn series(
+    mut labels: Vec<(&'static str, String)>,
+    status: &CaRotationStatus,
+) -> (Vec<(&'static str, String)>, i64) {
+    labels.push(("stage", status.stage.to_string()));
+    labels.push(("waiting", status.waiting_since.is_some().to_string()));
+    let since = status.waiting_since.or(status.since).unwrap_or_default();
+    (labels, since.as_second())
+}
