@@ -3,9 +3,9 @@
 mod caches;
 mod consumers;
 mod controller;
-mod decide;
+pub mod decide;
 mod metrics;
-mod observe;
+pub mod observe;
 mod peers;
 mod prober;
 mod rollouts;

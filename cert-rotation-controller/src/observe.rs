@@ -12,7 +12,7 @@ use rollout::Name;
 use shared_api::config::OperatorConfig;
 use shared_api::grid::GridNetwork;
 use shared_api::hub_offer::HubOffer;
-use shared_api::telemetry::{IssuerChoice, Leaf, TelemetryTLS};
+use shared_api::telemetry::{CaOwner, Leaf, TelemetryTLS};
 
 /// A Secret or ConfigMap, which may be missing.
 pub struct Observed<K> {
@@ -93,7 +93,7 @@ pub async fn telemetry(
         Ok(())
     };
     let mut leaves = Vec::new();
-    for leaf in object.leaves(cluster_domain) {
+    for leaf in issuer::leaves(&object, cluster_domain) {
         if targets.contains(&leaf.namespace) {
             match read(secrets, &leaf.namespace, &leaf.secret_name).await {
                 Ok(secret) => leaves.push((leaf, secret)),
@@ -115,20 +115,22 @@ pub async fn telemetry(
         }
     }
     let mut outside_ca = None;
-    if let Some(reference) = object.issuer().ca_secret_ref() {
+    let reference = issuer::of(&object).ca_bundle_ref().cloned();
+    if let Some(reference) = reference {
         outside_ca = secrets.get(namespace, &reference.name).await?;
     }
     // Last, as it is written first: it is then never older than what comes from it.
     let ca = secrets.get(namespace, &object.ca_secret_name()).await?;
     let mut shared_ca = None;
-    if let Some(owner) = object.issuer().shared() {
+    let ca_owner = issuer::of(&object).ca_owner();
+    if let Some(CaOwner::Object(owner)) = &ca_owner {
         // It only tells how urgent a rollout is, and the spec may name a namespace that we may not read.
         shared_ca = match secrets.get(&owner.namespace, &owner.ca_secret_name()).await {
             Err(error) if error.is_forbidden() => None,
             read => read?,
         };
     }
-    if object.issuer() == IssuerChoice::Grid {
+    if ca_owner == Some(CaOwner::Hub) {
         shared_ca = secrets.get(install_namespace, HubOffer::SECRET).await?;
     }
     Ok(Telemetry {

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use shared_api::GoDuration;
 use shared_api::names::annotation;
-use shared_api::telemetry::{CaStage, IssuerChoice, TelemetryTLS};
+use shared_api::telemetry::{CaOwner, CaStage, TelemetryTLS};
 
 use self::dry_run::Change;
 use crate::Outcome;
@@ -61,9 +61,8 @@ pub async fn renew(cluster: &Cluster, options: Options, format: Option<Format>) 
         "{before} has no certificate to renew. Use rotate-ca."
     );
     if let Some(object) = telemetry(cluster, name).await? {
-        let is_provided = matches!(object.issuer(), IssuerChoice::Provided(_));
         ensure!(
-            !is_provided,
+            issuer::of(&object).writes_secrets(),
             "the Secrets of {before} are provided, so gridtls can't renew them. Write new ones."
         );
     }
@@ -127,23 +126,25 @@ pub async fn rotate_ca(
     }
     let is_stable = rotation.stage == CaStage::Stable;
     if is_stable {
-        match telemetry(cluster, name)
-            .await?
-            .as_ref()
-            .map(TelemetryTLS::issuer)
-        {
-            Some(IssuerChoice::BuiltIn(_)) => {}
-            Some(IssuerChoice::Shared(owner)) => {
+        let object = telemetry(cluster, name).await?;
+        let issuer = object.as_ref().map(issuer::of);
+        match issuer.as_ref().and_then(|it| it.ca_owner()) {
+            Some(CaOwner::Object(owner)) => {
                 bail!("the CA of {before} is shared. Rotate it on {owner}.")
             }
-            Some(IssuerChoice::Grid) => {
+            Some(CaOwner::Hub) => {
                 bail!("the CA of {before} is the hub's. Rotate gridca/workloads there.")
             }
-            None if rotation.next_rotation_at.is_some() => {}
-            _ => bail!(
-                "gridtls didn't make the CA of {before}. Replace it where it comes from, and the stages follow."
-            ),
+            None => {}
         }
+        let is_ours = match issuer {
+            Some(issuer) => issuer.rotation_refusal().is_none(),
+            None => rotation.next_rotation_at.is_some(),
+        };
+        ensure!(
+            is_ours,
+            "gridtls didn't make the CA of {before}. Replace it where it comes from, and the stages follow."
+        );
     }
     if options.common.dry_run {
         return dry_run::run(cluster, &before, Change::Ca, format).await;

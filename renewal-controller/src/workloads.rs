@@ -13,7 +13,7 @@ use shared_api::Condition;
 use shared_api::ConditionType::ResolvedRefs;
 use shared_api::hub_offer::HubOffer;
 use shared_api::reasons::issuing::Input;
-use shared_api::telemetry::{IssuerChoice, StageReport, TelemetryTLS, TelemetryTLSStatus};
+use shared_api::telemetry::{CaOwner, StageReport, TelemetryTLS, TelemetryTLSStatus};
 use tls_secrets::TlsSecret;
 use trust::group::{self, Member};
 use trust::{Cause, Gate};
@@ -58,7 +58,7 @@ pub fn withdrawn(secret: &Secret, why: &str) -> Option<Secret> {
 
 /// For a reflector: an object that uses the hub's CA, with no more than its report.
 pub fn keep_follower(object: TelemetryTLS) -> Option<TelemetryTLS> {
-    if object.issuer() != IssuerChoice::Grid || !group::has_cas(&object) {
+    if issuer::of(&object).ca_owner() != Some(CaOwner::Hub) || !group::has_cas(&object) {
         return None;
     }
     let TelemetryTLS {

@@ -11,11 +11,10 @@ use serde::{Deserialize, Serialize};
 
 pub use formats::{AdditionalCa, BundleOptions, Formats, PasswordRef, Pkcs12, SecretTemplate};
 pub use layout::{
-    ISSUED_SUFFIX, IssuerChoice, Leaf, bundle_name, ca_name, ca_secret_name, issued_name,
-    trust_label,
+    ISSUED_SUFFIX, Leaf, bundle_name, ca_name, ca_secret_name, issued_name, trust_label,
 };
 pub use pki::KeyAlgorithm;
-pub use sharing::{Grant, SharedIssuer, SharedWith};
+pub use sharing::{CaOwner, Grant, SharedIssuer, SharedWith};
 pub use status::{CaRotationStatus, CaStage, OrphanStatus, StageReport, TelemetryTLSStatus};
 
 use crate::GoDuration;
@@ -302,15 +301,13 @@ pub struct BuiltInIssuer {
     pub ca_secret_ref: Option<SecretName>,
 }
 
-static DEFAULT_BUILT_IN: BuiltInIssuer = BuiltInIssuer {
-    ca_validity: GoDuration::from_hours(43830),
-    ca_refresh: None,
-    ca_secret_ref: None,
-};
-
 impl Default for BuiltInIssuer {
     fn default() -> Self {
-        DEFAULT_BUILT_IN.clone()
+        Self {
+            ca_validity: GoDuration::from_hours(43830),
+            ca_refresh: None,
+            ca_secret_ref: None,
+        }
     }
 }
 

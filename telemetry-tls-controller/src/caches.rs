@@ -1,23 +1,34 @@
 //! The reflectors and caches that the `Controller`s of this binary share.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use issuer::Hub;
 use issuer::cert_manager::Certificate;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::api::ObjectMeta;
 use kube::runtime::reflector::{ObjectRef, Store};
-use kube::{Api, Resource};
+use kube::{Api, Resource, ResourceExt};
 use operator::{AnyRef, ApiError, ApiExt, Guard, Manager, ObjectCache, Reader, Reflector, Watch};
 use shared_api::ingress::IngressTLS;
 use shared_api::status::keep_own_conditions;
-use shared_api::telemetry::{IssuerChoice, TelemetryTLS};
+use shared_api::telemetry::{SharedWith, TelemetryTLS};
 use shared_api::{Component, EnabledControllers};
-use tls_secrets::namespaces::keep_opted_in;
+use tls_secrets::namespaces::{self, keep_opted_in};
 use tokio::sync::OnceCell;
 
 use crate::children::{Child, ChildKind, Stored};
+use crate::cluster::{Cluster, Read};
+use crate::hub::HubCache;
+use crate::index::Index;
 use crate::owned::OwnerIndex;
 use crate::queue::CleanupQueue;
-use crate::telemetry::hub::HubCache;
+use crate::telemetry::triggers;
+
+/// How many objects of one kind are reconciled at once.
+pub const CONCURRENCY: u16 = 8;
 
 pub struct Caches {
     pub manager: Manager,
@@ -28,8 +39,8 @@ pub struct Caches {
     /// Those with a trust label.
     pub namespaces: Reflector<Namespace>,
     /// Every namespace, once some object shares a CA or uses the hub's.
-    pub namespace_labels: OnceCell<Store<Namespace>>,
-    pub hub: HubCache,
+    namespace_labels: OnceCell<Store<Namespace>>,
+    hub: HubCache,
     /// Has the list of enabled controllers.
     pub config_maps: Reflector<ConfigMap>,
     pub owned: OwnerIndex,
@@ -59,7 +70,7 @@ impl Caches {
         let telemetry_store = telemetry.store.clone();
         let ingress_store = ingress.as_ref().map(|ingress| ingress.store.clone());
         let needs_cert_manager = move || {
-            let uses_it = |it: &TelemetryTLS| matches!(it.issuer(), IssuerChoice::CertManager(_));
+            let uses_it = |it: &TelemetryTLS| issuer::of(it).has_certificates();
             telemetry_store.find(uses_it).is_some() || ingress_store.iter().any(|it| !it.is_empty())
         };
         let cleanup = CleanupQueue::new(&manager);
@@ -101,20 +112,29 @@ impl Caches {
         self.certificates.is_installed()
     }
 
-    /// Whether there is no such TelemetryTLS. The store also lacks one that can't be parsed, or whose namespace
-    /// can't be read, so the API server is asked.
-    pub async fn is_deleted(&self, object: &ObjectRef<TelemetryTLS>) -> Result<bool, ApiError> {
-        if self.telemetry.store.get(object).is_some() {
-            return Ok(false);
-        }
-        let namespace = object.namespace.as_deref().unwrap_or_default();
-        let objects = Api::<Guard<TelemetryTLS>>::namespaced(self.manager.client(), namespace);
-        Ok(objects.read(&object.name).await?.is_none())
+    /// The labels of every namespace. They are watched only once some object shares a CA or uses the hub's.
+    async fn namespace_labels(&self) -> &Store<Namespace> {
+        let start = async || {
+            let watch = Watch::all(&self.manager);
+            let reflector =
+                Reflector::start_with(watch, |it| Some(namespaces::with_labels_only(it))).await;
+            let objects = self.telemetry.store.clone();
+            let triggers = self.manager.triggers().clone();
+            reflector.on_change(move |change| {
+                if let Some(namespace) = change.new.as_ref().or(change.old.as_ref()) {
+                    triggers::labels_changed(&objects, &triggers, &namespace.name_any());
+                }
+                true
+            });
+            reflector.store
+        };
+        self.namespace_labels.get_or_init(start).await
     }
 
     /// Begins a reconcile of one object.
     pub fn readers(&self, object: &AnyRef) -> Readers<'_> {
         Readers {
+            caches: self,
             secrets: self.secrets.reader(object),
             config_maps: self.bundles.reader(object),
             certificates: self.certificates.reader(object),
@@ -129,33 +149,114 @@ impl Caches {
 
 /// The reads and writes of one reconcile.
 pub struct Readers<'a> {
+    caches: &'a Caches,
     pub secrets: Reader<'a, Secret>,
     pub config_maps: Reader<'a, ConfigMap>,
     pub certificates: Reader<'a, Certificate>,
 }
 
-impl Readers<'_> {
-    pub async fn get(&self, child: &Child) -> Result<Option<Stored>, ApiError> {
-        let Child {
-            kind,
-            namespace,
-            name,
-        } = child;
-        Ok(match kind {
-            ChildKind::Secret => self.secrets.get(namespace, name).await?.map(Stored::Secret),
-            ChildKind::ConfigMap => self
-                .config_maps
-                .get(namespace, name)
-                .await?
-                .map(Stored::ConfigMap),
-            ChildKind::Certificate => self
-                .certificates
-                .get(namespace, name)
-                .await?
-                .map(Stored::Certificate),
-        })
+impl Cluster for Readers<'_> {
+    async fn secret(&self, namespace: &str, name: &str) -> Read<Secret> {
+        self.secrets.get(namespace, name).await
     }
 
+    async fn config_map(&self, namespace: &str, name: &str) -> Read<ConfigMap> {
+        self.config_maps.get(namespace, name).await
+    }
+
+    async fn certificate(&self, namespace: &str, name: &str) -> Read<Certificate> {
+        if self.has_cert_manager() {
+            return self.certificates.get(namespace, name).await;
+        }
+        // cert-manager may have been installed since the watch last looked.
+        let certificate = self.certificates.api(namespace).read(name).await?;
+        Ok(certificate.map(Arc::new))
+    }
+
+    async fn hub(&self) -> Read<Hub> {
+        let namespace = self.caches.manager.namespace();
+        self.caches.hub.read(&self.secrets, namespace).await
+    }
+
+    fn object(&self, object: &ObjectRef<TelemetryTLS>) -> Option<Arc<TelemetryTLS>> {
+        self.caches.telemetry.store.get(object)
+    }
+
+    fn objects(&self, filter: impl Fn(&TelemetryTLS) -> bool) -> Vec<Arc<TelemetryTLS>> {
+        self.caches.telemetry.store.state_filter(filter)
+    }
+
+    async fn is_deleted(&self, object: &ObjectRef<TelemetryTLS>) -> Result<bool, ApiError> {
+        if self.object(object).is_some() {
+            return Ok(false);
+        }
+        let namespace = object.namespace.as_deref().unwrap_or_default();
+        let client = self.caches.manager.client();
+        let objects = Api::<Guard<TelemetryTLS>>::namespaced(client, namespace);
+        Ok(objects.read(&object.name).await?.is_none())
+    }
+
+    fn index(&self) -> impl Deref<Target = Index> {
+        self.caches.owned.index()
+    }
+
+    fn targets(&self, source: &str) -> BTreeSet<String> {
+        namespaces::targets(&self.caches.namespaces.store, source)
+    }
+
+    async fn has_labels(
+        &self,
+        namespace: &str,
+        test: impl Fn(&BTreeMap<String, String>) -> bool,
+    ) -> bool {
+        let namespaces = self.caches.namespace_labels().await;
+        let namespace = namespaces.get(&ObjectRef::new(namespace));
+        namespace.is_some_and(|it| test(it.labels()))
+    }
+
+    async fn unlisted_namespaces(&self, offer: &SharedWith) -> Vec<String> {
+        let mut names: Vec<_> = self.caches.namespace_labels().await.state();
+        names.retain(|it| {
+            let name = it.name_any();
+            self.serves(&name) && !self.has_listed(&name) && offer.selects(it.labels())
+        });
+        names.iter().map(|it| it.name_any()).collect()
+    }
+
+    fn serves(&self, namespace: &str) -> bool {
+        self.caches.manager.serves(namespace)
+    }
+
+    fn has_listed(&self, namespace: &str) -> bool {
+        self.serves(namespace) && self.caches.telemetry.has_listed(namespace)
+    }
+
+    fn is_forbidden(&self, namespace: Option<&str>) -> bool {
+        match namespace {
+            Some(namespace) => self.caches.manager.is_forbidden(namespace),
+            None => self.caches.manager.has_forbidden_watch(),
+        }
+    }
+
+    fn trigger(&self, object: &ObjectRef<TelemetryTLS>) {
+        let triggers = self.caches.manager.triggers();
+        triggers.send(&object.clone().erase().into());
+    }
+
+    fn enabled(&self) -> EnabledControllers {
+        self.caches.enabled()
+    }
+
+    fn has_cert_manager(&self) -> bool {
+        self.caches.has_cert_manager()
+    }
+
+    fn cluster_domain(&self) -> &str {
+        &self.caches.cluster_domain
+    }
+}
+
+impl Readers<'_> {
     pub async fn metadata(&self, child: &Child) -> Result<Option<ObjectMeta>, ApiError> {
         Ok(self.get(child).await?.map(|it| it.metadata().clone()))
     }

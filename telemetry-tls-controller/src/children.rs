@@ -8,11 +8,12 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Resource;
 use kube::api::ObjectMeta;
 use kube::runtime::reflector::ObjectRef;
+use operator::Kind;
 use pki::Bundle;
 use shared_api::MetadataExt;
-use shared_api::names::{annotation, key};
+use shared_api::names::{self, annotation};
 use shared_api::telemetry::{ISSUED_SUFFIX, Leaf, TelemetryTLS, ca_secret_name};
-use tls_secrets::{Owner, TlsSecret};
+use tls_secrets::{Owner, TlsSecret, cas_in};
 
 /// Certificates sort first, so that no Secret is deleted and then issued again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
@@ -116,9 +117,9 @@ impl Stored {
     }
 }
 
-/// The CAs in a bundle's `ca.crt`. Empty if there are none that can be read.
-pub fn cas_in(bundle: &ConfigMap) -> Bundle {
-    let pem = bundle.data.as_ref().and_then(|data| data.get(key::CA_CRT));
-    pem.and_then(|pem| Bundle::from_pem(pem).ok())
-        .unwrap_or_default()
+/// The object with that owner ID, if it is of this kind. Anyone may have written the ID, and it goes into a URL.
+pub fn reference<K: Kind>(id: &str) -> Option<ObjectRef<K>> {
+    let (namespace, name) = Owner::parse::<K>(id)?;
+    let is_valid = names::is_dns_label(namespace) && names::is_object_name(name);
+    is_valid.then(|| ObjectRef::new(name).within(namespace))
 }

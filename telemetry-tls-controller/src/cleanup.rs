@@ -5,11 +5,11 @@
 
 mod act;
 mod controller;
-mod decide;
+pub mod decide;
 mod kinds;
 mod known;
 mod metrics;
-mod observe;
+pub mod observe;
 #[cfg(test)]
 mod tests;
 mod users;

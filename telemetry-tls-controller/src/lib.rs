@@ -1,24 +1,23 @@
 //! Keeps the Secrets and bundles of TelemetryTLS, and the certificate of IngressTLS.
 
 mod caches;
-mod children;
-mod cleanup;
+pub mod children;
+pub mod cleanup;
+pub mod cluster;
 mod conflicts;
+mod hub;
+pub mod index;
 mod ingress;
+mod new_leaf;
 mod owned;
 mod queue;
-mod telemetry;
-mod write;
+pub mod telemetry;
+pub mod write;
 
 use std::sync::Arc;
 
 use clap::{ArgAction, Args};
 use operator::Manager;
-
-pub use telemetry::gate::{gate, restart_overlap};
-
-/// How many objects of one kind are reconciled at once.
-const CONCURRENCY: u16 = 8;
 
 #[derive(Args, Clone, Debug)]
 pub struct Flags {

@@ -1,29 +1,31 @@
 //! TelemetryTLS: a CA, leaves, a bundle and an auth key for each object.
+//!
+//! A reconcile reads a snapshot in `observe`, turns that into writes and conditions in `decide`, and makes the writes.
+//! It repeats that until there is nothing to write. Start with `decide.rs`.
 
 mod adoption;
 pub mod asked_for;
 mod auth_key;
 mod bundle;
-mod ca_secret;
-mod certificate;
+mod ca;
 mod controller;
 mod decide;
-pub mod gate;
-pub mod hub;
-mod leaves;
-mod new_leaf;
+mod leaf;
+mod needs;
 mod observe;
-mod offers;
 mod orphans;
+mod other_owner;
 mod predecessors;
 mod references;
-mod renewal;
 mod rsa_keys;
-mod sharing;
+mod snapshot;
 pub mod spec;
-mod stages;
 #[cfg(test)]
 mod tests;
+pub mod triggers;
 
+pub use ca::gate;
 pub use controller::run;
-pub use new_leaf::NewLeaf;
+pub use decide::{Plan, decide};
+pub use observe::observe;
+pub use snapshot::Snapshot;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
 
 use issuer::cert_manager::{self, Certificate, CertificateWrite};
-use issuer::grid::HubError;
+use issuer::{HubError, SignError};
 use jiff::Timestamp;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference, Secret};
@@ -22,7 +22,7 @@ use tls_secrets::Owner;
 use crate::caches::{Caches, Readers};
 use crate::children::{Child, ChildKind};
 use crate::conflicts::{Fields, WriteHistory, describe};
-use crate::telemetry::NewLeaf;
+use crate::new_leaf::NewLeaf;
 
 pub enum Write {
     /// The Events follow the write.
@@ -106,15 +106,8 @@ impl<'a> Writer<'a> {
         let has_writes = !writes.is_empty();
         for write in writes {
             let child = write.child();
-            let is_renewal = matches!(&write, Write::Leaf(leaf) if leaf.is_renewal());
             match self.write(&child, write).await {
                 Ok(()) => {}
-                Err(Error::Other(ref error))
-                    if let Some(error) = error.downcast_ref::<HubError>() =>
-                {
-                    self.failed
-                        .insert(child, Failure::Hub(error.clone(), is_renewal));
-                }
                 // The next round reads it again.
                 Err(Error::Api(error)) if error.is_conflict() => tracing::debug!("{error}"),
                 Err(Error::Api(error)) if error.code().is_none() => return Err(error.into()),
@@ -212,21 +205,17 @@ impl<'a> Writer<'a> {
         let readers = self.readers;
         let events = match write {
             Write::Secret(secret, events) => {
-                self.save(&readers.secrets, child, async { Ok((*secret, events)) })
+                self.save(&readers.secrets, child, &secret, events).await?
+            }
+            Write::Leaf(leaf) => self.issue(child, *leaf).await?,
+            Write::ConfigMap(config_map, event) => {
+                let events = Vec::from_iter(event);
+                self.save(&readers.config_maps, child, &config_map, events)
                     .await?
             }
-            Write::Leaf(leaf) => self.save(&readers.secrets, child, leaf.issue()).await?,
-            Write::ConfigMap(config_map, event) => {
-                self.save(&readers.config_maps, child, async {
-                    Ok((*config_map, Vec::from_iter(event)))
-                })
-                .await?
-            }
             Write::Certificate(CertificateWrite::Save(certificate)) => {
-                self.save(&readers.certificates, child, async {
-                    Ok((*certificate, Vec::new()))
-                })
-                .await?
+                self.save(&readers.certificates, child, &certificate, Vec::new())
+                    .await?
             }
             Write::Certificate(CertificateWrite::Renew(certificate)) => {
                 let result = self.renew(&certificate).await;
@@ -249,40 +238,70 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    /// Saves what `desired` gives, and returns its Events. In a conflict that isn't even awaited, so
-    /// no key is made in vain.
+    /// Has the leaf issued and saves its Secret. Returns the Events to publish.
+    async fn issue(&mut self, child: &Child, leaf: NewLeaf) -> Result<Vec<Event>, Error> {
+        let secrets = &self.readers.secrets;
+        // No key is made for a write that has to wait.
+        let found = secrets.get(&child.namespace, &child.name).await?;
+        if self.backs_off(child, &Fields::of(found.as_deref())).await {
+            return Ok(Vec::new());
+        }
+        let is_renewal = leaf.is_renewal();
+        match leaf.issue().await {
+            Ok((secret, events)) => self.save(secrets, child, &secret, events).await,
+            Err(SignError::Hub(error)) => {
+                self.failed
+                    .insert(child.clone(), Failure::Hub(error, is_renewal));
+                Ok(Vec::new())
+            }
+            Err(error) => Err(anyhow::Error::from(error).into()),
+        }
+    }
+
+    /// Saves the object. Returns `events`, or none if the write has to wait.
     async fn save<K: Kind + Resource<Scope = NamespaceResourceScope> + Serialize>(
         &mut self,
         reader: &Reader<'_, K>,
         child: &Child,
-        desired: impl Future<Output = anyhow::Result<(K, Vec<Event>)>>,
+        desired: &K,
+        events: Vec<Event>,
     ) -> Result<Vec<Event>, Error> {
         let found = reader.get(&child.namespace, &child.name).await?;
         let is_remembered = found.is_some() || !self.is_new;
         let found = Fields::of(found.as_deref());
-        let now = Timestamp::now();
-        if is_remembered && self.history(child, |history| history.is_conflict(&found, now)) {
-            let message = describe(
-                &child.to_string(),
-                &self.readers.managed_fields(child).await,
-            );
-            self.history(child, |history| history.conflict = Some(message.clone()));
-            let next_write = self.history(child, |history| history.next_write());
-            if now < next_write {
-                self.failed
-                    .insert(child.clone(), Failure::Reverted(message, next_write));
-                return Ok(Vec::new());
-            }
+        if self.backs_off(child, &found).await {
+            return Ok(Vec::new());
         }
-        let (desired, events) = desired.await?;
+        let now = Timestamp::now();
         self.caches.owned.expect(child, &self.owner);
-        reader.save(&desired).await?;
+        reader.save(desired).await?;
         if is_remembered {
-            self.history(child, |history| {
-                history.record(&found, &Fields::of(Some(&desired)), now)
+            self.history(child, |it| {
+                it.record(&found, &Fields::of(Some(desired)), now)
             });
         }
         Ok(events)
+    }
+
+    /// Whether another program keeps undoing our writes to the child, and it is too soon for the next.
+    async fn backs_off(&mut self, child: &Child, found: &Fields) -> bool {
+        let now = Timestamp::now();
+        let is_conflict = lock(self.histories)
+            .get(&self.owner.id)
+            .and_then(|histories| histories.get(child))
+            .is_some_and(|history| history.is_conflict(found, now));
+        if !is_conflict {
+            return false;
+        }
+        let managers = self.readers.managed_fields(child).await;
+        let message = describe(&child.to_string(), &managers);
+        self.history(child, |history| history.conflict = Some(message.clone()));
+        let next_write = self.history(child, |history| history.next_write());
+        if now < next_write {
+            self.failed
+                .insert(child.clone(), Failure::Reverted(message, next_write));
+        }
+        now < next_write
     }
 
     fn history<T>(&self, child: &Child, use_it: impl FnOnce(&mut WriteHistory) -> T) -> T {

@@ -24,7 +24,7 @@ impl Server {
             secret: Name::new("Secret", &leaf.namespace, &leaf.secret_name),
             service,
             server_name: host.into(),
-            ca_name: object.ca_name(),
+            ca_name: issuer::of(object).ca_name(object),
             material: None,
         })
     }

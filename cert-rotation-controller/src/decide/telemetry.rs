@@ -2,51 +2,26 @@
 
 mod validator;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use pki::Authorities;
 use pki::rotation::Stage;
-use pki::schedule::CERT_MANAGER_GRACE;
 use rollout::{CaStage, ContentState, Source};
 use shared_api::ConditionType::CertificatesValid;
 use shared_api::names::annotation;
 use shared_api::reasons::validation::Validity;
-use shared_api::telemetry::{IssuerChoice, TelemetryTLS};
+use shared_api::telemetry::TelemetryTLS;
 use shared_api::{DesiredCondition, MetadataExt};
-use tls_secrets::{Owner, TlsSecret, schedule};
+use tls_secrets::{Owner, TlsSecret};
 
 use self::validator::Validator;
 use super::server::Server;
 use super::{Decision, Due, RotationRequest};
 use crate::observe::Telemetry;
 
-/// Our own issuer answers a request in well under a second.
-const BUILT_IN_GRACE: SignedDuration = SignedDuration::from_secs(30);
-
 pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
     let object = &snapshot.object;
     let owner = Owner::of(&**object);
-    let (grace, fix) = match object.issuer() {
-        IssuerChoice::BuiltIn(_) | IssuerChoice::Shared(_) => (
-            BUILT_IN_GRACE,
-            "Check telemetry-tls-controller, and see Issued.",
-        ),
-        IssuerChoice::Grid => (
-            BUILT_IN_GRACE,
-            "Check that the hub answers, and see Issued.",
-        ),
-        IssuerChoice::OwnCa(_) => (
-            BUILT_IN_GRACE,
-            "See that the caSecretRef holds a CA with time left, and see Issued.",
-        ),
-        IssuerChoice::CertManager(_) => (
-            CERT_MANAGER_GRACE,
-            "Describe its cert-manager Certificate, and see Issued.",
-        ),
-        IssuerChoice::Provided(_) => (
-            SignedDuration::ZERO,
-            "Write a good certificate and key there.",
-        ),
-    };
+    let issuer = issuer::of(object);
     let ca_set = snapshot
         .ca
         .as_ref()
@@ -65,7 +40,7 @@ pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
         owner,
         published,
         is_reissuing,
-        fix,
+        issuer: &*issuer,
         now,
     };
 
@@ -90,7 +65,7 @@ pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
 
     if let Some(due) = dues.iter().min_by_key(|due| due.at)
         && now >= due.at
-        && validator.is_built_in()
+        && issuer.signs()
         && !validator.has_open_request()
     {
         decision.requests.push(RotationRequest {
@@ -102,7 +77,7 @@ pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
     if let Some(ca_set) = &ca_set
         && ca_set.state.stage == Stage::Stable
         && let Some(ca) = ca_set.signing.signer.as_ref().map(|ca| ca.certificate())
-        && let Some(due) = schedule::ca_due(object, ca)
+        && let Some(due) = issuer.ca_due(ca)
     {
         let due = ca_set.state.after_pause(due);
         decision.requeue_times.push(due);
@@ -130,17 +105,16 @@ pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
         .retain(|request| object.annotation(request.annotation) != Some(&request.due.to_string()));
 
     decision.ca_stage = rotating.and_then(|ca_set| ca_stage(ca_set, &decision.sources));
-    decision.add_schedule_condition(&dues, grace, fix, now);
+    decision.add_schedule_condition(&dues, issuer.grace(), issuer.advice(), now);
     decision.sources.extend(validator.bundles());
     decision.sources.extend(validator.auth_key());
     decision
 }
 
-/// When the user's own CA should be replaced: once it cuts leaves short, but not before four fifths of its life.
+/// When a CA that gridtls signs with, and can't replace, should be replaced.
 fn own_ca_due(object: &TelemetryTLS, ca_set: &Authorities) -> Option<Due> {
-    let IssuerChoice::OwnCa(name) = object.issuer() else {
-        return None;
-    };
+    let issuer = issuer::of(object);
+    let name = issuer.ca_secret()?;
     let newest = ca_set
         .next
         .as_ref()
@@ -148,12 +122,9 @@ fn own_ca_due(object: &TelemetryTLS, ca_set: &Authorities) -> Option<Due> {
         .signing_ca()?;
     let ca = newest.first_to_expire();
     let end = ca.not_after();
-    let cuts_short = end
-        .checked_sub(object.spec.cert_validity.get())
-        .unwrap_or_default();
     Some(Due {
         what: format!("The CA in Secret {name}, which expires at {end},"),
-        at: pki::schedule::fifth_left(ca).max(cuts_short),
+        at: issuer.ca_due_by_hand(object, ca)?,
         end,
     })
 }

@@ -11,7 +11,7 @@ use pki::{Authorities, Authority, Bundle, Ca, KeyAlgorithm};
 use shared_api::MetadataExt;
 use shared_api::names::annotation::CA_ROTATION_REQUIRED_AT;
 use shared_api::workloads::WorkloadsStatus;
-use telemetry_tls_controller::{gate, restart_overlap};
+use telemetry_tls_controller::telemetry::gate::{gate, restart_overlap};
 use trust::Gate;
 use trust::rotation::{self, Inputs};
 

@@ -1,38 +1,38 @@
-//! A CA whose key we hold.
+//! `builtIn`: a CA that gridtls makes for the object.
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
 use jiff::{SignedDuration, Timestamp};
-use pki::{Authority, Ca, KeyAlgorithm, KeyPair, SigningCa};
+use pki::schedule::Renewal;
+use pki::{Authority, Ca, Certificate, KeyAlgorithm};
+use shared_api::telemetry::BuiltInIssuer;
+use shared_api::{DesiredCondition, GoDuration};
 
-use crate::{Issuer, Request};
+use crate::issuer::{Found, Issuer, Wanted};
 
-/// Signs in this process.
-pub struct BuiltIn(SigningCa);
-
-impl BuiltIn {
-    /// The issuer of that CA, if we have its key and it has time left.
-    pub fn of(authority: &Authority, now: Timestamp) -> Option<Self> {
-        let ca = authority.signing_ca()?;
-        let left = ca.not_after().duration_since(now);
-        (left > SignedDuration::from_secs(1)).then_some(Self(ca))
-    }
-}
+pub struct BuiltIn(pub BuiltInIssuer);
 
 impl Issuer for BuiltIn {
-    fn issue<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, anyhow::Result<KeyPair>> {
-        async {
-            let key = request.key()?;
-            let chain = self.0.issue(&request.spec, key.public_key(), request.now)?;
-            // A user's CA may have constraints. A leaf that breaks them must not replace one that works.
-            self.0.check(chain.leaf(), request.now)?;
-            Ok(KeyPair::new(chain, key)?)
-        }
-        .boxed()
+    fn name(&self) -> String {
+        "builtIn".into()
+    }
+
+    fn wanted(&self, _: &Found<'_>) -> Result<Wanted, DesiredCondition> {
+        Ok(Wanted::Generated(self.0.ca_validity.get()))
+    }
+
+    fn rotation_refusal(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn ca_due(&self, ca: &Certificate) -> Option<Timestamp> {
+        let renewal = Renewal {
+            validity: self.0.ca_validity.get(),
+            refresh: self.0.ca_refresh.map(GoDuration::get),
+        };
+        Some(renewal.ca_due(ca))
     }
 }
 
-/// Makes a new CA for [`BuiltIn`]. It is always on a curve.
+/// Makes a new CA. It is always on a curve.
 pub fn generate_ca(
     name: &str,
     key_algorithm: KeyAlgorithm,

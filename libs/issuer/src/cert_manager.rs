@@ -1,346 +1,140 @@
-//! cert-manager's Certificate: what we ask of it, and what it says back. TelemetryTLS and IngressTLS share this.
+//! `certManager`: cert-manager issues into a Secret of its own, and gridtls copies each pair on.
 
-#[cfg(test)]
-mod tests;
+mod certificate;
 
-use futures::FutureExt;
-use futures::future::{BoxFuture, ready};
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Secret;
-use kube::Resource;
-use kube::api::ObjectMeta;
-use pki::KeyPair;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
-use shared_api::ConditionType::Issued;
-use shared_api::names::{self, annotation, label};
-use shared_api::reasons::issuing::Issuing;
-use shared_api::{ConditionStatus, DesiredCondition, MetadataExt};
-use tls_secrets::{Owner, is_stub};
+use jiff::{SignedDuration, Timestamp};
+use pki::schedule::{CERT_MANAGER_GRACE, cert_manager_due};
+use pki::{Authorities, Bundle};
+use serde_json::{Value, json};
+use shared_api::telemetry::{CaSecretRef, CertManagerIssuer, CertificateEntry, Leaf, TelemetryTLS};
+use shared_api::{DesiredCondition, GoDuration};
+use tls_secrets::TlsSecret;
 
-use crate::{Issuer, Request};
+pub use self::certificate::{
+    Certificate, CertificateWrite, DesiredCertificate, is_fillable, issuing,
+};
+use crate::issuer::{Found, Issuer, Wanted};
+use crate::leaves::{self, Names, OwnNames};
+use crate::references::{CA_SECRET_REF, awaited_ca, cas_in_secret};
 
-/// On a Certificate: the CAs that it was last asked to renew under.
-const RENEWED_FOR: &str = "gridtls.dev/renewedForCa";
+pub(crate) struct CertManager<'a>(pub &'a CertManagerIssuer);
 
-/// On a Certificate: a digest of our last correction of its spec, and of the generation that it was made to.
-const CORRECTED: &str = "gridtls.dev/specCorrected";
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Certificate {
-    api_version: String,
-    kind: String,
-    pub metadata: ObjectMeta,
-    spec: Map<String, Value>,
-    #[serde(skip_serializing_if = "Value::is_null")]
-    status: Value,
-}
-
-shared_api::foreign_resource!(Certificate, "cert-manager.io", "v1", "certificates");
-
-/// cert-manager is asked ahead of time, by a [`DesiredCertificate`]. This is the pair that it has
-/// written in answer, once that has been validated.
-pub struct CertManager(pub KeyPair);
-
-impl Issuer for CertManager {
-    fn issue<'a>(&'a self, _: &'a Request) -> BoxFuture<'a, anyhow::Result<KeyPair>> {
-        ready(Ok(self.0.clone())).boxed()
+impl Issuer for CertManager<'_> {
+    fn name(&self) -> String {
+        format!("{}/{}", self.0.issuer_ref.kind, self.0.issuer_ref.name)
     }
 
-    fn makes_key(&self) -> bool {
+    fn wanted(&self, found: &Found<'_>) -> Result<Wanted, DesiredCondition> {
+        match self.ca_bundle_ref() {
+            Some(reference) => {
+                cas_in_secret(found.ca_secret, reference, CA_SECRET_REF).map(Wanted::cas)
+            }
+            None => Ok(Wanted::cas(latest_cas(found))),
+        }
+    }
+
+    fn ca_bundle_ref(&self) -> Option<&CaSecretRef> {
+        self.0.ca_secret_ref.as_ref()
+    }
+
+    fn missing_ca(&self, _: &Found<'_>, trust: &Bundle) -> Option<String> {
+        trust.is_empty().then(|| awaited_ca(self.ca_bundle_ref()))
+    }
+
+    /// A public issuer refuses in-cluster names.
+    fn names(&self, entry: &CertificateEntry, own: OwnNames) -> Names {
+        if self.0.internal_names {
+            return own.of_service();
+        }
+        let port = entry.service.as_ref().map_or(443, |service| service.port);
+        let host = entry.dns_names.iter().find(|name| !name.starts_with('*'));
+        Names {
+            endpoint: host.map(|host| format!("{host}:{port}")),
+            ..Names::default()
+        }
+    }
+
+    fn signs(&self) -> bool {
         false
     }
-}
 
-/// What to do with a Certificate.
-pub enum CertificateWrite {
-    Save(Box<Certificate>),
-    /// Patch its status with [`issuing`], then store its annotations, which say what that was for.
-    Renew(Box<Certificate>),
-}
-
-impl Certificate {
-    /// The Secret that it writes.
-    pub fn secret_name(&self) -> Option<&str> {
-        self.spec.get("secretName")?.as_str()
+    fn has_certificates(&self) -> bool {
+        true
     }
 
-    fn conditions(&self) -> impl Iterator<Item = &Value> {
-        self.status
-            .get("conditions")
-            .and_then(Value::as_array)
-            .into_iter()
-            .flatten()
+    fn certificate_spec(&self, object: &TelemetryTLS, leaf: &Leaf) -> Option<Value> {
+        let mut usages = vec!["digital signature"];
+        let is_rsa = leaf.key_algorithm.is_rsa();
+        usages.extend(is_rsa.then_some("key encipherment"));
+        usages.extend(leaf.server.then_some("server auth"));
+        usages.extend(leaf.client_if_possible.then_some("client auth"));
+        let is_nameless = leaf.dns_names.is_empty() && leaf.ip_addresses.is_empty();
+        // As Go prints it, so that a spec that cert-manager's webhook has rewritten still compares equal.
+        let duration = |length| format!("{:#}", GoDuration::whole_seconds(length));
+        let renewal = leaves::renewal(object);
+        let algorithm = if is_rsa { "RSA" } else { "ECDSA" };
+        Some(json!({
+            "issuerRef": self.0.issuer_ref,
+            "commonName": leaf.common_name.as_ref().or(is_nameless.then_some(&leaf.name)),
+            "subject": {"organizations": leaf.organizations},
+            "uris": leaf.uris,
+            "dnsNames": leaf.dns_names,
+            "ipAddresses": leaf.ip_addresses,
+            "usages": usages,
+            "duration": duration(renewal.validity),
+            "renewBefore": duration(renewal.renew_before()),
+            "privateKey": {"algorithm": algorithm, "size": leaf.key_algorithm.bits(), "encoding": "PKCS8", "rotationPolicy": "Always"},
+        }))
     }
 
-    fn condition(&self, type_: &str, status: &str) -> Option<&Value> {
-        self.conditions().find(|condition| {
-            text(condition, "type") == type_ && text(condition, "status") == status
-        })
-    }
-
-    /// cert-manager's reason and message, if its last try failed or it has no certificate.
-    fn failure(&self) -> Option<(&str, &str)> {
-        let condition = self
-            .condition("Issuing", "False")
-            .or(self.condition("Ready", "False"))?;
-        Some((text(condition, "reason"), text(condition, "message")))
-            .filter(|(reason, _)| !reason.is_empty())
-    }
-}
-
-/// One Certificate that an object wants. It and its Secret have one name.
-pub struct DesiredCertificate<'a> {
-    pub owner: &'a Owner,
-    pub namespace: &'a str,
-    pub name: &'a str,
-    /// Fields of its spec. A null or an empty list removes one.
-    pub spec: Value,
-    /// The present request for a renewal.
-    pub request: Option<&'a str>,
-    /// Set while its certificate must be replaced by one from these CAs, whatever its age.
-    pub renew_for: Option<String>,
-    pub is_installed: bool,
-    pub certificate: Option<&'a Certificate>,
-    pub secret: Option<&'a Secret>,
-}
-
-impl DesiredCertificate<'_> {
-    /// The write that the Certificate needs, if any. An error is `Issued`.
-    pub fn write(&self) -> Result<Option<CertificateWrite>, DesiredCondition> {
-        let Self {
-            owner,
-            name,
-            certificate: existing,
-            ..
-        } = *self;
-        let fails =
-            |reason, message: String| Err(DesiredCondition::new_false(Issued, reason, message));
-        if !self.is_installed {
-            return fails(
-                Issuing::CertManagerMissing,
-                "cert-manager's Certificate kind is missing. Install cert-manager.".into(),
-            );
-        }
-        if existing.is_some_and(|existing| !owner.owns(existing)) {
-            return fails(
-                Issuing::CertificateForeign,
-                format!(
-                    "Certificate {name} is someone else's. Delete it, or choose another secretName."
-                ),
-            );
-        }
-        // cert-manager would overwrite it, with a right that the object's author may not have.
-        let is_foreign = |secret: &Secret| {
-            !owner.owns(secret)
-                && !is_fillable(secret)
-                && secret.annotation(annotation::CERT_MANAGER_CERTIFICATE) != Some(name)
-        };
-        if existing.is_none() && self.secret.is_some_and(is_foreign) {
-            return fails(
-                Issuing::SecretForeign,
-                format!(
-                    "Secret {name} is someone else's. Delete it, or choose another secretName."
-                ),
-            );
-        }
-
-        let mut wanted = existing.cloned().unwrap_or_else(|| self.blank());
-        owner.adopt(&mut wanted, false);
-        if !self.is_overridden() {
-            set_fields(&mut wanted.spec, &self.own_fields());
-        }
-        if let Some(existing) = existing.filter(|existing| existing.spec != wanted.spec) {
-            wanted.set_annotation(CORRECTED, Some(&self.correction(existing)));
-        }
-        if existing != Some(&wanted) {
-            return Ok(Some(CertificateWrite::Save(wanted.into())));
-        }
-
-        // An issuance that is under way may have begun before the request.
-        if wanted.condition("Issuing", "True").is_some() {
-            return Ok(None);
-        }
-        for (mark, request) in [
-            (annotation::CERT_ROTATION_SERVED, self.request),
-            (RENEWED_FOR, self.renew_for.as_deref()),
-        ] {
-            if names::is_requested(request, wanted.annotation(mark)) {
-                wanted.set_annotation(mark, request);
-            }
-        }
-        Ok((existing != Some(&wanted)).then(|| CertificateWrite::Renew(wanted.into())))
-    }
-
-    /// cert-manager's Secret as it must be to go with the owner, unless it is that already.
-    pub fn adopt_secret(&self, retain: bool) -> Option<Secret> {
-        let secret = self.secret.filter(|secret| self.owner.owns(*secret))?;
-        let mut adopted = secret.clone();
-        self.owner.adopt(&mut adopted, retain);
-        (adopted != *secret).then_some(adopted)
-    }
-
-    /// `Issued`, unless all is well. `error` is what is wrong with the pair in the Secret, if there is one.
-    pub fn issued_condition(
+    fn leaf_due(
         &self,
-        error: Option<&str>,
-        has_good_pair: bool,
-    ) -> Option<DesiredCondition> {
-        let name = self.name;
-        let overrides = self.overrides().unwrap_or_default();
-        let is_ready = self
-            .certificate
-            .is_some_and(|certificate| certificate.condition("Ready", "True").is_some());
-        match (self.certificate.and_then(Certificate::failure), error) {
-            (Some((reason, message)), _) if !is_ready || !has_good_pair => {
-                let message = format!(
-                    "Certificate {name} is not ready: {}. Describe it.",
-                    message.trim_end_matches('.')
-                );
-                Some(DesiredCondition {
-                    type_: Issued,
-                    status: ConditionStatus::False,
-                    reason: reason.to_owned().into(),
-                    message,
-                })
-            }
-            (_, Some(error)) => {
-                let message = format!(
-                    "Secret {name} is not used: {error}. Repair the issuer, then set {}.{overrides}",
-                    annotation::CERT_ROTATION_REQUIRED_AT
-                );
-                Some(DesiredCondition::new_false(
-                    Issued,
-                    Issuing::IssuedUnusable,
-                    message,
-                ))
-            }
-            _ if has_good_pair => None,
-            _ => Some(DesiredCondition::new_false(
-                Issued,
-                Issuing::AwaitingCertManager,
-                format!("Waiting for cert-manager to issue Certificate {name}.{overrides}"),
-            )),
-        }
+        object: &TelemetryTLS,
+        leaf: &pki::Certificate,
+        _: Option<Timestamp>,
+    ) -> Timestamp {
+        cert_manager_due(leaf, Some(leaves::renewal(object).renew_before()))
     }
 
-    /// What is amiss while the certificate is still good, as a sentence.
-    pub fn note(&self) -> Option<String> {
-        match self.certificate?.failure() {
-            Some((reason, message)) => Some(format!(
-                " The renewal of Certificate {} fails ({reason}): {message}",
-                self.name
-            )),
-            None => self.overrides(),
-        }
+    fn grace(&self) -> SignedDuration {
+        CERT_MANAGER_GRACE
     }
 
-    /// The fields of the spec that are ours. Whoever else writes the Certificate may add any others, at any depth.
-    fn own_fields(&self) -> Map<String, Value> {
-        let template = json!({"labels": {label::MANAGED_BY: label::GRIDTLS}, "annotations": {annotation::OWNER: self.owner.id}});
-        let mut fields = self.spec.as_object().cloned().unwrap_or_default();
-        fields.insert("secretName".into(), self.name.into());
-        fields.insert("secretTemplate".into(), template);
-        fields
-    }
-
-    fn correction(&self, certificate: &Certificate) -> String {
-        let ObjectMeta {
-            uid, generation, ..
-        } = &certificate.metadata;
-        names::digest(&json!([uid, generation, self.own_fields()]).to_string())
-    }
-
-    /// Whether we have written these very fields, and the generation didn't move. Admission undid the write then, and
-    /// would undo it again.
-    fn is_overridden(&self) -> bool {
-        self.certificate.is_some_and(|existing| {
-            existing.annotation(CORRECTED) == Some(&self.correction(existing))
-        })
-    }
-
-    /// The fields to which admission gives other values than ours, as a sentence.
-    fn overrides(&self) -> Option<String> {
-        let existing = self.certificate.filter(|_| self.is_overridden())?;
-        let mut wanted = existing.spec.clone();
-        set_fields(&mut wanted, &self.own_fields());
-        wanted.retain(|name, value| existing.spec.get(name) != Some(value));
-        let fields: Vec<_> = wanted.keys().map(|name| format!("spec.{name}")).collect();
-        if fields.is_empty() {
-            return None;
-        }
-        Some(format!(
-            " An admission policy overrides {} of Certificate {}.",
-            fields.join(", "),
-            self.name
-        ))
-    }
-
-    fn blank(&self) -> Certificate {
-        let mut blank = Certificate {
-            api_version: Certificate::api_version(&()).into(),
-            kind: Certificate::kind(&()).into(),
-            ..Certificate::default()
-        };
-        (blank.metadata.namespace, blank.metadata.name) =
-            (Some(self.namespace.into()), Some(self.name.into()));
-        blank.set_annotation(annotation::CERT_ROTATION_SERVED, self.request);
-        blank
+    fn advice(&self) -> &'static str {
+        "Describe its cert-manager Certificate, and see Issued."
     }
 }
 
-/// Whether someone made the Secret empty, for an issuer to fill, and it can be filled.
-pub fn is_fillable(secret: &Secret) -> bool {
-    is_stub(secret) && secret.immutable != Some(true)
-}
-
-/// Sets `fields` in `target`, and leaves every other field as it is. A null or an empty list removes one.
-fn set_fields(target: &mut Map<String, Value>, fields: &Map<String, Value>) {
-    for (name, value) in fields {
-        if value.is_null() || value.as_array().is_some_and(Vec::is_empty) {
-            target.remove(name);
-        } else if let Value::Object(fields) = value {
-            let existing = target.get(name).and_then(Value::as_object);
-            let mut inner = existing.cloned().unwrap_or_default();
-            set_fields(&mut inner, fields);
-            match inner.is_empty() {
-                true => target.remove(name),
-                false => target.insert(name.clone(), inner.into()),
-            };
-        } else {
-            target.insert(name.clone(), value.clone());
-        }
+/// The `ca.crt` beside the valid leaf that cert-manager issued last.
+fn latest_cas(found: &Found<'_>) -> Bundle {
+    let issued: Vec<_> = found
+        .issued
+        .iter()
+        .filter_map(|secret| Some((secret.pair_under_own_ca(found.now)?, secret.bundle())))
+        .collect();
+    // A SelfSigned issuer makes each leaf its own CA, so all of them are wanted.
+    if issued.iter().any(|(pair, cas)| cas.contains(pair.leaf())) {
+        let all = issued.iter().flat_map(|(_, cas)| cas.iter());
+        return all.cloned().collect();
     }
-}
-
-/// The status patch that starts a renewal, as `cmctl renew` makes it.
-pub fn issuing(certificate: &Certificate, now: Timestamp) -> Value {
-    let issuing = json!({
-        "type": "Issuing",
-        "status": "True",
-        "reason": "ManuallyTriggered",
-        "message": "gridtls asked for a new certificate",
-        "lastTransitionTime": format!("{now:.0}"),
-        "observedGeneration": certificate.metadata.generation,
+    let latest = issued.into_iter().max_by_key(|(pair, cas)| {
+        let rank = found.stored.map(|stored| newness(stored, cas));
+        (pair.leaf().not_before(), rank)
     });
-    let others = certificate
-        .conditions()
-        .filter(|condition| text(condition, "type") != "Issuing");
-    let ObjectMeta {
-        uid,
-        resource_version,
-        ..
-    } = &certificate.metadata;
-    json!({
-        "metadata": {"uid": uid, "resourceVersion": resource_version},
-        "status": {"conditions": others.chain([&issuing]).collect::<Vec<_>>()},
-    })
+    latest.map(|(_, cas)| cas).unwrap_or_default()
 }
 
-fn text<'a>(condition: &'a Value, field: &str) -> &'a str {
-    condition
-        .get(field)
-        .and_then(Value::as_str)
-        .unwrap_or_default()
+/// Decides between leaves of the same second: CAs that were retired are the oldest, and unknown ones the newest.
+fn newness(stored: &Authorities, cas: &Bundle) -> u8 {
+    if *cas == stored.signing.certificates {
+        1
+    } else if stored
+        .previous
+        .iter()
+        .any(|it| it.certificates.includes(cas))
+    {
+        0
+    } else {
+        2
+    }
 }

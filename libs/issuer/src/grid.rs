@@ -1,228 +1,117 @@
-//! The grid's hub. The key is made here, and only a request for it is sent.
+//! `grid`: the hub signs, with a CA that every site trusts.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+mod client;
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
-use jiff::{SignedDuration, Timestamp};
-use pki::{Bundle, Chain, Csr, KeyPair, LeafSpec, PrivateKey};
-use protocol::wire::{WorkloadRequest, code};
-use protocol::{CallError, ConnectError, Connection, Signer};
-use shared_api::reasons::issuing::Issuing;
+use pki::{Bundle, LeafSpec};
+use shared_api::DesiredCondition;
+use shared_api::hub::WORKLOADS_CA_NAME;
+use shared_api::telemetry::{CaOwner, CertificateEntry, Leaf, TelemetryTLS, Usage};
 
-use crate::{Issuer, Request};
+pub use self::client::{Backoff, Client};
+use crate::grants::Workload;
+use crate::issuer::{Found, Issuer, Wanted};
+use crate::leaves::{self, Names, OwnNames};
+use crate::offer::{Crl, Hub, Offer};
 
-const FIRST_PAUSE: SignedDuration = SignedDuration::from_millis(500);
-const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(30);
-/// As long as it takes to give up on a connection.
-const RETRY_TIME: SignedDuration = SignedDuration::from_secs(10);
-
-/// How this site calls its signer.
-pub struct Client {
-    pub url: String,
-    pub grid_cas: Bundle,
-    pub identity: KeyPair,
-    pub backoff: Arc<Backoff>,
-}
-
-/// Holds back the calls of all objects while the hub fails, so that they don't take up every reconcile.
-#[derive(Default)]
-pub struct Backoff(Mutex<Option<(HubError, SignedDuration)>>);
-
-/// Why the hub gave no certificate.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct HubError {
-    pub reason: Issuing,
-    /// It stays the same from try to try.
-    pub message: String,
-    pub retry_at: Timestamp,
-}
-
-/// Has the hub sign the leaf of one entry.
-pub struct Grid {
-    pub client: Arc<Client>,
-    pub namespace: String,
-    pub entry: String,
-    pub service: Option<String>,
-    /// The CA that signs, and any that is about to: the hub may be a stage ahead of us.
-    pub accepted: Bundle,
-}
+pub(crate) struct Grid;
 
 impl Issuer for Grid {
-    fn issue<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, anyhow::Result<KeyPair>> {
-        async {
-            self.client.backoff.begin(Timestamp::now())?;
-            let key = request.key()?;
-            let csr = Csr::new(&key, &self.entry)?;
-            let result = self.ask(&request.spec, key, &csr).await;
-            Ok(self
-                .client
-                .backoff
-                .finish(result, &self.client.url, Timestamp::now())?)
+    fn name(&self) -> String {
+        "grid".into()
+    }
+
+    fn wanted(&self, found: &Found<'_>) -> Result<Wanted, DesiredCondition> {
+        Wanted::offered(found.offer)
+    }
+
+    fn ca_owner(&self) -> Option<CaOwner> {
+        Some(CaOwner::Hub)
+    }
+
+    fn ca_name(&self, _: &TelemetryTLS) -> String {
+        WORKLOADS_CA_NAME.into()
+    }
+
+    fn rotation_refusal(&self) -> Option<&'static str> {
+        Some("The CA is the hub's. Ask for a rotation on its GridCA workloads.")
+    }
+
+    /// Another site may have a Service of the same name, so a leaf gets those names only if they are granted.
+    fn names(&self, entry: &CertificateEntry, own: OwnNames) -> Names {
+        let service = own.of_service();
+        Names {
+            optional_dns: service.dns,
+            endpoint: service.endpoint,
+            is_named_by_issuer: entry.service.is_some() || entry.usages.contains(&Usage::Server),
+            ..Names::default()
         }
-        .boxed()
     }
 
-    fn is_remote(&self) -> bool {
-        true
+    /// Until the hub makes an offer, an object that is to move to it keeps the names that it had.
+    fn leaf_spec(&self, object: &TelemetryTLS, leaf: &Leaf, offer: &Offer) -> LeafSpec {
+        match offer.hub.as_ref().filter(|_| offer.ca_set.is_some()) {
+            Some(hub) => spec_from(hub, object, leaf),
+            None => leaves::spec_with_common_name(object, leaf),
+        }
     }
-}
 
-#[derive(Debug, thiserror::Error)]
-enum Failure {
-    #[error(transparent)]
-    Connect(#[from] ConnectError),
-    #[error(transparent)]
-    Call(#[from] CallError),
-}
-
-impl Grid {
-    async fn ask(&self, spec: &LeafSpec, key: PrivateKey, csr: &Csr) -> Result<KeyPair, Failure> {
-        let request = WorkloadRequest {
-            csr: csr.to_pem(),
-            namespace: self.namespace.clone(),
-            name: self.entry.clone(),
-            service: self.service.clone(),
-            dns_names: spec.dns_names.clone(),
-            ip_addresses: spec.ip_addresses.clone(),
-            uris: spec.uris.clone(),
-            common_name: spec.common_name.clone(),
-            organizations: spec.organizations.clone(),
-            server: spec.usages.server,
-            client: spec.usages.client,
-            validity_seconds: spec.validity.as_secs().try_into().unwrap_or(u32::MAX),
+    fn refused_names(&self, object: &TelemetryTLS, leaf: &Leaf, offer: &Offer) -> Vec<String> {
+        let Some(hub) = &offer.hub else {
+            return Vec::new();
         };
-        let Client {
-            url,
-            grid_cas,
-            identity,
-            ..
-        } = &*self.client;
-        let signer = Connection::open(url, grid_cas, Some(identity)).await?;
-        let answer = signer.certify(&request).await?;
-        let invalid = |why: &str| CallError::Invalid(why.into());
-        let pair = Chain::from_pem(answer.certificate)
-            .and_then(|chain| KeyPair::new(chain, key))
-            .map_err(|_| invalid("its certificate is not for our key"))?;
-        let leaf = pair.leaf();
-        if self.accepted.issuer_of(leaf).is_none() {
-            return Err(
-                invalid("its certificate is from a CA that this site doesn't expect").into(),
-            );
-        }
-        if !spec.describes(leaf) || leaf.is_ca() {
-            return Err(invalid("its certificate is not the one that was asked for").into());
-        }
-        if !leaf.is_current(Timestamp::now()) {
-            return Err(
-                invalid("its certificate is outside its dates, so check both clocks").into(),
-            );
-        }
-        Ok(pair)
-    }
-}
-
-impl Backoff {
-    /// Fails with the last error until it is time to try again. Then it lets one caller through.
-    fn begin(&self, now: Timestamp) -> Result<(), HubError> {
-        match &mut *self.last() {
-            Some((error, _)) if now < error.retry_at => return Err(error.clone()),
-            Some((error, _)) => error.retry_at = now.checked_add(RETRY_TIME).unwrap_or(now),
-            None => {}
-        }
-        Ok(())
+        let spec = spec_from(hub, object, leaf);
+        workload(hub, object, leaf).refused(&spec, &hub.offer.allowed_names)
     }
 
-    fn finish<T>(
+    fn grant_advice(&self, _: &TelemetryTLS, offer: &Offer) -> String {
+        let site = offer.hub.as_ref().map_or("", |hub| &hub.offer.site);
+        format!(
+            "The hub has not granted that to site {site}. Remove it, or have it added to the allowedNames of its SiteEnrollment there."
+        )
+    }
+
+    /// The name that clients in other sites verify.
+    fn bundle_key(
         &self,
-        result: Result<T, Failure>,
-        url: &str,
-        now: Timestamp,
-    ) -> Result<T, HubError> {
-        let mut last = self.last();
-        let before = last.take();
-        let failure = match result {
-            Ok(value) => return Ok(value),
-            Err(failure) => failure,
-        };
-        let (reason, cause) = match &failure {
-            Failure::Connect(ConnectError::Unreachable(_))
-            | Failure::Call(CallError::NoAnswer(_)) => {
-                (Issuing::HubUnreachable, "it doesn't answer".into())
-            }
-            Failure::Call(CallError::Refused { code, .. }) if code == code::NAME_NOT_ALLOWED => (
-                Issuing::NameNotAllowed,
-                "it doesn't allow one of the names".into(),
-            ),
-            Failure::Call(error @ CallError::Refused { .. }) if !error.is_transient() => {
-                (Issuing::HubRefused, error.to_string())
-            }
-            _ => (Issuing::HubUnreachable, failure.to_string()),
-        };
-        let is_about_one_request = reason == Issuing::NameNotAllowed
-            || matches!(
-                failure,
-                Failure::Call(CallError::Refused {
-                    status: 400 | 413,
-                    ..
-                })
-            );
-        let pause = match (&failure, before) {
-            _ if is_about_one_request => LONGEST_PAUSE,
-            (Failure::Call(error), _) if let Some(asked) = error.retry_after() => asked,
-            (_, Some((_, pause))) => pause * 2,
-            (_, None) => FIRST_PAUSE,
-        };
-        let pause = pause.clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        let error = HubError {
-            reason,
-            message: format!("The hub at {url} gives no certificate: {cause}."),
-            retry_at: now.checked_add(pause).unwrap_or(now),
-        };
-        if !is_about_one_request {
-            *last = Some((error.clone(), pause));
-        }
-        Err(error)
+        object: &TelemetryTLS,
+        leaf: &Leaf,
+        offer: &Offer,
+    ) -> Option<(String, Option<String>)> {
+        let hub = offer.hub.as_ref();
+        let name = hub.map(|hub| workload(hub, object, leaf).dns_name());
+        Some((format!("{}.serverName", leaf.name), name))
     }
 
-    fn last(&self) -> MutexGuard<'_, Option<(HubError, SignedDuration)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn crl<'a>(&self, offer: &'a Offer, cas: &Bundle) -> Crl<'a> {
+        match &offer.hub {
+            Some(hub) if !cas.is_empty() && hub.crls.cover(cas) && hub.ca_set.bundle() == *cas => {
+                Crl::Is(&hub.crl_pem)
+            }
+            _ if offer.ca_set.is_none() => Crl::Unchanged,
+            _ => Crl::Absent,
+        }
+    }
+
+    fn advice(&self) -> &'static str {
+        "Check that the hub answers, and see Issued."
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn refusal(status: u16, code: &str) -> Result<(), Failure> {
-        let code = code.into();
-        Err(CallError::Refused {
-            status,
-            code,
-            retry_after: None,
-        }
-        .into())
+fn workload<'a>(hub: &'a Hub, object: &'a TelemetryTLS, leaf: &'a Leaf) -> Workload<'a> {
+    Workload {
+        site: &hub.site,
+        namespace: object.namespace_name(),
+        entry: &leaf.name,
+        service: leaf.service.as_ref().map(|it| it.name.as_str()),
     }
+}
 
-    #[test]
-    fn a_hub_that_fails_is_called_by_one_at_a_time_and_ever_less_often() {
-        let backoff = Backoff::default();
-        let mut now = Timestamp::UNIX_EPOCH;
-        backoff
-            .finish(refusal(403, code::NAME_NOT_ALLOWED), "", now)
-            .unwrap_err();
-        let mut pauses = Vec::new();
-        for round in 0..8 {
-            backoff.begin(now).unwrap();
-            assert_eq!(backoff.begin(now).is_ok(), round == 0);
-            let error = backoff.finish(refusal(503, ""), "", now).unwrap_err();
-            assert!(backoff.begin(now).is_err());
-            pauses.push(error.retry_at.duration_since(now).as_secs());
-            now = error.retry_at;
-        }
-        assert_eq!(pauses, [0, 1, 2, 4, 8, 16, 30, 30]);
-        backoff.finish(Ok(()), "", now).unwrap();
-        assert!(backoff.begin(now).is_ok() && backoff.begin(now).is_ok());
-    }
+/// The leaf as the hub will issue it.
+fn spec_from(hub: &Hub, object: &TelemetryTLS, leaf: &Leaf) -> LeafSpec {
+    let workload = workload(hub, object, leaf);
+    let mut granted = leaf.clone();
+    granted
+        .optional_dns_names
+        .retain(|name| workload.is_granted(name, &hub.offer.allowed_names));
+    workload.with_own_names(leaves::spec(object, &granted))
 }

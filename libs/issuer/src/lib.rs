@@ -1,50 +1,62 @@
-//! Where leaves come from, and when one is reissued.
+//! Where the CAs and the leaves of a TelemetryTLS come from.
 //!
-//! A `decide` function picks an [`Issuer`] and writes a [`Request`]. The controller then awaits
-//! [`Issuer::issue`], so nothing is signed for a write that isn't made, and an issuer may be remote.
+//! [`of`] turns `spec.issuer` into an [`Issuer`], and is the only place that asks which one it is. Each issuer is one
+//! module. A controller decides with that [`Issuer`], and then awaits a [`Signer`], so nothing is signed for a write
+//! that isn't made.
 
 mod built_in;
 pub mod cert_manager;
+pub mod grants;
 pub mod grid;
+mod issuer;
+mod leaves;
+mod offer;
+mod own_ca;
 pub mod policy;
+mod provided;
+pub mod references;
+mod request;
+mod shared;
+mod signer;
 
-use futures::future::BoxFuture;
-use jiff::Timestamp;
-use pki::{KeyAlgorithm, KeyPair, LeafSpec, PrivateKey};
+use shared_api::telemetry::{Leaf, TelemetryTLS};
 
-pub use built_in::{BuiltIn, generate_ca};
+pub use built_in::generate_ca;
+pub use issuer::{Found, Issuer, Wanted};
+pub use offer::{Crl, Hub, Offer};
+pub use request::{HubError, HubSigner, Request};
+pub use signer::{SignError, Signer};
 
-/// The leaf that is wanted.
-#[derive(Clone, Debug)]
-pub struct Request {
-    pub spec: LeafSpec,
-    pub key_algorithm: KeyAlgorithm,
-    /// A key of that algorithm that was made ahead of time, since RSA takes too long for a reconcile.
-    pub key: Option<PrivateKey>,
-    pub now: Timestamp,
-}
-
-impl Request {
-    /// The key that it has, or else a new one.
-    fn key(&self) -> Result<PrivateKey, pki::Error> {
-        self.key
-            .clone()
-            .map_or_else(|| PrivateKey::generate(self.key_algorithm), Ok)
+/// The object's issuer. The API server allows it no more than one.
+pub fn of(object: &TelemetryTLS) -> Box<dyn Issuer + '_> {
+    let Some(spec) = &object.spec.issuer else {
+        return Box::new(built_in::BuiltIn(Default::default()));
+    };
+    let built_in = spec.built_in.as_ref();
+    if let Some(spec) = &spec.cert_manager {
+        Box::new(cert_manager::CertManager(spec))
+    } else if let Some(spec) = &spec.provided {
+        Box::new(provided::Provided(spec))
+    } else if let Some(owner) = &spec.shared {
+        Box::new(shared::Shared(owner))
+    } else if spec.grid.is_some() {
+        Box::new(grid::Grid)
+    } else if let Some(secret) = built_in.and_then(|it| it.ca_secret_ref.as_ref()) {
+        Box::new(own_ca::OwnCa(&secret.name))
+    } else {
+        Box::new(built_in::BuiltIn(built_in.cloned().unwrap_or_default()))
     }
 }
 
-/// A source of leaves. Under `provided` there is none: the user writes each Secret.
-pub trait Issuer: Send + Sync {
-    /// A leaf for the request, with its key.
-    fn issue<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, anyhow::Result<KeyPair>>;
-
-    /// Whether it makes a key, unless the request has one.
-    fn makes_key(&self) -> bool {
-        true
-    }
-
-    /// Whether someone else decides which of the CAs signs.
-    fn is_remote(&self) -> bool {
-        false
-    }
+/// The object's certificates, in the order of its spec, each with the names that its issuer gives it.
+pub fn leaves(object: &TelemetryTLS, cluster_domain: &str) -> Vec<Leaf> {
+    let issuer = of(object);
+    let entries = object.spec.certificates.iter();
+    entries
+        .map(|entry| {
+            leaves::leaf(object, entry, cluster_domain, |own| {
+                issuer.names(entry, own)
+            })
+        })
+        .collect()
 }

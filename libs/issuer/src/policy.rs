@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use pki::Certificate;
 
-use crate::Request;
+use crate::request::Request;
 
 /// What the reasons are decided from.
 #[derive(Clone, Copy)]
@@ -78,8 +78,8 @@ mod tests {
         let request = Request {
             spec,
             key_algorithm: KeyAlgorithm::P256,
-            key: None,
             now,
+            ..Request::default()
         };
         let other_curve = Request {
             key_algorithm: KeyAlgorithm::P384,

@@ -2,6 +2,7 @@
 
 use rustls_pki_types::CertificateDer;
 
+use crate::cache::Cache;
 use crate::{Certificate, Error, PrivateKey, pem, sha256_hex};
 
 /// A leaf and the certificates that came after it, as in `tls.crt`.
@@ -19,7 +20,9 @@ impl Chain {
 
     /// Reads every certificate in `input`. The first is the leaf.
     pub fn from_pem(input: impl AsRef<[u8]>) -> Result<Self, Error> {
-        Self::from_der(&pem::certificates(input.as_ref())?)
+        thread_local!(static CACHE: Cache<Chain> = Cache::new());
+        let input = input.as_ref();
+        CACHE.with(|cache| cache.get(input, || Self::from_der(&pem::certificates(input)?)))
     }
 
     /// Reads what a TLS peer presented.

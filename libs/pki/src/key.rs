@@ -14,6 +14,7 @@ use x509_cert::{
 use zeroize::Zeroizing;
 
 use crate::algorithm::KeyKind;
+use crate::cache::Cache;
 use crate::ecdsa::{self, EcdsaKey};
 use crate::{Error, KeyAlgorithm, pem, sha256_hex};
 
@@ -49,7 +50,12 @@ impl PrivateKey {
 
     /// Reads the first key in `input`: EC, RSA or Ed25519, as PKCS#8, SEC1 or PKCS#1.
     pub fn from_pem(input: impl AsRef<[u8]>) -> Result<Self, Error> {
+        thread_local!(static CACHE: Cache<PrivateKey> = Cache::new());
         let input = input.as_ref();
+        CACHE.with(|cache| cache.get(input, || Self::parse(input)))
+    }
+
+    fn parse(input: &[u8]) -> Result<Self, Error> {
         match pem::read::<PrivateKeyDer>(input)
             .and_then(|keys| keys.into_iter().next().ok_or(Error::NoKey))
         {

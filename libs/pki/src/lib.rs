@@ -13,6 +13,7 @@ mod auth_key;
 mod authority;
 mod bundle;
 mod ca;
+mod cache;
 mod certificate;
 mod constraints;
 mod crl;

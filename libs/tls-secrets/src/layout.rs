@@ -1,7 +1,7 @@
 //! Certificates and keys, into and out of Secrets.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use pki::{Authorities, Bundle, Certificate, Crls, Expected, KeyPair, Usages, ValidationError};
 use shared_api::names::{annotation, key, label};
 use shared_api::release::IdentityKind;
@@ -22,6 +22,12 @@ pub trait TlsSecret {
 
     /// The CAs in `ca.crt`. Empty if there are none that can be read.
     fn bundle(&self) -> Bundle;
+
+    /// What is wrong with a `ca.crt` that has something in it and can't be read, as a sentence.
+    fn bundle_damage(&self) -> Option<String>;
+
+    /// The pair, if it is current and the CAs in `ca.crt` vouch for it.
+    fn pair_under_own_ca(&self, now: Timestamp) -> Option<KeyPair>;
 
     /// The CAs that the bundle ConfigMap has beside those of [`Self::authorities`].
     fn additional_cas(&self) -> Bundle;
@@ -88,6 +94,22 @@ impl TlsSecret for Secret {
 
     fn bundle(&self) -> Bundle {
         Bundle::from_pem(self.bytes(key::CA_CRT)).unwrap_or_default()
+    }
+
+    fn bundle_damage(&self) -> Option<String> {
+        let pem = self.bytes(key::CA_CRT);
+        let error = Bundle::from_pem(pem).err();
+        let error = error.filter(|_| !pem.trim_ascii().is_empty())?;
+        let namespace = self.metadata.namespace.as_deref().unwrap_or_default();
+        let name = self.metadata.name.as_deref().unwrap_or_default();
+        Some(format!(
+            "Key ca.crt of Secret {namespace}/{name} can't be read: {error}."
+        ))
+    }
+
+    fn pair_under_own_ca(&self, now: Timestamp) -> Option<KeyPair> {
+        self.validate(&expected_of_adopted(&self.bundle()), now)
+            .ok()
     }
 
     fn additional_cas(&self) -> Bundle {
@@ -167,6 +189,13 @@ impl TlsSecret for Secret {
             }
         }
     }
+}
+
+/// The CAs in the `ca.crt` of a bundle ConfigMap. Empty if there are none that can be read.
+pub fn cas_in(bundle: &ConfigMap) -> Bundle {
+    let pem = bundle.data.as_ref().and_then(|data| data.get(key::CA_CRT));
+    pem.and_then(|pem| Bundle::from_pem(pem).ok())
+        .unwrap_or_default()
 }
 
 /// What an entry of a TelemetryTLS asks of its leaf. With no CA known, as under a public issuer, any chain will do.

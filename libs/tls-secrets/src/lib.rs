@@ -2,20 +2,16 @@
 //!
 //! - [`TlsSecret`] reads and writes the certificates and keys of a Secret.
 //! - [`formats`] adds keystores and the like, and [`template`] labels and annotations.
-//! - [`grants`] says which names a shared CA may give a namespace, and the hub a site.
 //! - [`Owner`] says whether an object is ours, and marks it so.
 //! - [`namespaces`] says which namespaces have opted in to what another publishes.
-//! - [`schedule`] says when a spec's certificates are due.
 
 pub mod formats;
-pub mod grants;
 mod layout;
 pub mod namespaces;
 mod owner;
-pub mod schedule;
 pub mod template;
 
 pub use layout::{
-    TlsSecret, expected, expected_of_adopted, expected_of_ingress, identity_kind, usages,
+    TlsSecret, cas_in, expected, expected_of_adopted, expected_of_ingress, identity_kind, usages,
 };
 pub use owner::{LIFETIME_KEYS, Owner, Ownership, has_same_metadata, is_stub};

@@ -9,28 +9,26 @@ use kube::runtime::reflector::{ObjectRef, Store};
 use shared_api::names::label::TRUST_PREFIX;
 use shared_api::telemetry::{TelemetryTLS, trust_label};
 
-/// For a reflector: the namespace with its trust labels alone, if it has any and is not being deleted.
-pub fn keep_opted_in(namespace: Namespace) -> Option<Namespace> {
-    let ObjectMeta {
-        name,
-        resource_version,
-        labels,
-        deletion_timestamp,
-        ..
-    } = namespace.metadata;
-    let mut labels = labels.filter(|_| deletion_timestamp.is_none())?;
-    labels.retain(|key, value| key.starts_with(TRUST_PREFIX) && value == "true");
-    let labels = Some(labels).filter(|labels| !labels.is_empty())?;
+/// For a reflector: the namespace with nothing but its name and its labels.
+pub fn with_labels_only(namespace: Namespace) -> Namespace {
     let metadata = ObjectMeta {
-        name,
-        resource_version,
-        labels: Some(labels),
+        name: namespace.metadata.name,
+        resource_version: namespace.metadata.resource_version,
+        labels: namespace.metadata.labels,
         ..ObjectMeta::default()
     };
-    Some(Namespace {
+    Namespace {
         metadata,
         ..Namespace::default()
-    })
+    }
+}
+
+/// For a reflector: the namespace with its trust labels alone, if it has any and is not being deleted.
+pub fn keep_opted_in(mut namespace: Namespace) -> Option<Namespace> {
+    let labels = namespace.labels_mut();
+    labels.retain(|key, value| key.starts_with(TRUST_PREFIX) && value == "true");
+    let is_opted_in = !labels.is_empty() && namespace.metadata.deletion_timestamp.is_none();
+    is_opted_in.then(|| with_labels_only(namespace))
 }
 
 /// `source`, and those of the reflector's namespaces that take its bundles and certificates.

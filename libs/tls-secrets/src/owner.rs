@@ -65,6 +65,11 @@ impl Owner {
             .split_once('/')
     }
 
+    /// The owner's namespace. It is empty for a cluster-scoped one.
+    pub fn namespace(&self) -> &str {
+        self.id.split('/').nth(1).unwrap_or_default()
+    }
+
     /// Whose that object is.
     pub fn ownership(&self, object: &impl Resource) -> Ownership {
         let references = object.owner_references();

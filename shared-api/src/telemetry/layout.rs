@@ -1,14 +1,12 @@
 //! Which Secrets and ConfigMaps a TelemetryTLS has, where they are, and what their certificates must say.
 
-use std::fmt;
 use std::net::IpAddr;
 
 use jiff::Timestamp;
 
 use super::{
-    AdditionalCa, BuiltInIssuer, CaSecretRef, CertManagerIssuer, CertificateEntry,
-    DEFAULT_BUILT_IN, DeletionPolicy, Formats, KeyAlgorithm, ManagementState, PasswordRef,
-    ProvidedIssuer, SecretTemplate, ServiceRef, SharedIssuer, TelemetryTLS, Usage,
+    AdditionalCa, CertificateEntry, DeletionPolicy, Formats, KeyAlgorithm, ManagementState,
+    PasswordRef, SecretTemplate, ServiceRef, TelemetryTLS,
 };
 use crate::names::{MAX_NAME, derived, label};
 
@@ -38,69 +36,6 @@ pub fn bundle_name(object: &str) -> String {
 /// The name of the CAs that gridtls makes for that object, before the digest that each gets.
 pub fn ca_name(namespace: &str, object: &str) -> String {
     format!("{namespace}/{object} CA")
-}
-
-/// The issuer of an object, with the default filled in.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum IssuerChoice<'a> {
-    /// A CA that we make.
-    BuiltIn(&'a BuiltInIssuer),
-    /// The user's own CA, in the Secret of that name.
-    OwnCa(&'a str),
-    Shared(&'a SharedIssuer),
-    Grid,
-    CertManager(&'a CertManagerIssuer),
-    Provided(&'a ProvidedIssuer),
-}
-
-impl<'a> IssuerChoice<'a> {
-    /// Whether gridtls signs the leaves.
-    pub fn is_built_in(self) -> bool {
-        matches!(
-            self,
-            Self::BuiltIn(_) | Self::OwnCa(_) | Self::Shared(_) | Self::Grid
-        )
-    }
-
-    /// The object whose CA is used, if that is another.
-    pub fn shared(self) -> Option<&'a SharedIssuer> {
-        match self {
-            Self::Shared(issuer) => Some(issuer),
-            _ => None,
-        }
-    }
-
-    /// Whose CA is used, if that serves other objects too.
-    pub fn ca_owner(self) -> Option<String> {
-        match self {
-            Self::Shared(issuer) => Some(issuer.to_string()),
-            Self::Grid => Some("the hub".into()),
-            _ => None,
-        }
-    }
-
-    /// The Secret that an outside CA is taken from, if the spec names one.
-    pub fn ca_secret_ref(self) -> Option<&'a CaSecretRef> {
-        match self {
-            Self::BuiltIn(_) | Self::OwnCa(_) | Self::Shared(_) | Self::Grid => None,
-            Self::CertManager(issuer) => issuer.ca_secret_ref.as_ref(),
-            Self::Provided(issuer) => issuer.ca_secret_ref.as_ref(),
-        }
-    }
-}
-
-impl fmt::Display for IssuerChoice<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::BuiltIn(_) | Self::OwnCa(_) => f.write_str("builtIn"),
-            Self::Shared(issuer) => write!(f, "shared/{}/{}", issuer.namespace, issuer.name),
-            Self::CertManager(issuer) => {
-                write!(f, "{}/{}", issuer.issuer_ref.kind, issuer.issuer_ref.name)
-            }
-            Self::Grid => f.write_str("grid"),
-            Self::Provided(_) => f.write_str("provided"),
-        }
-    }
 }
 
 /// One entry of `spec.certificates`, worked out.
@@ -167,6 +102,12 @@ impl TelemetryTLS {
         self.status.as_ref()?.earliest_expiry
     }
 
+    /// The fingerprints of the CAs in its bundle, by its status.
+    pub fn trusted_sha256(&self) -> &[String] {
+        let rotation = self.status.as_ref().and_then(|it| it.ca_rotation.as_ref());
+        rotation.map_or(&[], |it| &it.trusted_sha256)
+    }
+
     /// Whether the controllers act on it.
     pub fn is_managed(&self) -> bool {
         self.spec.management_state == ManagementState::Managed
@@ -187,27 +128,6 @@ impl TelemetryTLS {
                 .any(|it| !it.consumers.is_empty());
             has_workloads || status.injection.iter().any(|it| it.since.is_some())
         })
-    }
-
-    /// Who issues its certificates.
-    pub fn issuer(&self) -> IssuerChoice<'_> {
-        let Some(issuer) = &self.spec.issuer else {
-            return IssuerChoice::BuiltIn(&DEFAULT_BUILT_IN);
-        };
-        let built_in = issuer.built_in.as_ref().unwrap_or(&DEFAULT_BUILT_IN);
-        if let Some(cert_manager) = &issuer.cert_manager {
-            IssuerChoice::CertManager(cert_manager)
-        } else if let Some(provided) = &issuer.provided {
-            IssuerChoice::Provided(provided)
-        } else if let Some(shared) = &issuer.shared {
-            IssuerChoice::Shared(shared)
-        } else if issuer.grid.is_some() {
-            IssuerChoice::Grid
-        } else if let Some(secret) = &built_in.ca_secret_ref {
-            IssuerChoice::OwnCa(&secret.name)
-        } else {
-            IssuerChoice::BuiltIn(built_in)
-        }
     }
 
     /// Where the other CAs of its bundle ConfigMap come from.
@@ -239,27 +159,9 @@ impl TelemetryTLS {
         })
     }
 
-    /// Its certificates, in the order of the spec.
-    pub fn leaves(&self, cluster_domain: &str) -> Vec<Leaf> {
-        self.spec
-            .certificates
-            .iter()
-            .map(|entry| self.leaf(entry, cluster_domain))
-            .collect()
-    }
-
     /// The Secret with its CAs and the stage of their rotation, whatever the issuer.
     pub fn ca_secret_name(&self) -> String {
         ca_secret_name(self.own_name())
-    }
-
-    /// The name of the CAs that gridtls makes for its leaves, before the digest that each gets.
-    pub fn ca_name(&self) -> String {
-        match self.issuer() {
-            IssuerChoice::Shared(owner) => ca_name(&owner.namespace, &owner.name),
-            IssuerChoice::Grid => crate::hub::WORKLOADS_CA_NAME.into(),
-            _ => ca_name(self.namespace_name(), self.own_name()),
-        }
     }
 
     /// The Secret with its auth key, if it asks for one.
@@ -273,9 +175,10 @@ impl TelemetryTLS {
         bundle_name(&self.stem_in(namespace))
     }
 
-    fn leaf(&self, entry: &CertificateEntry, cluster_domain: &str) -> Leaf {
+    /// The namespace and the name of an entry's Secret.
+    pub fn secret_of<'a>(&'a self, entry: &'a CertificateEntry) -> (&'a str, String) {
         let namespace = entry.namespace.as_deref().unwrap_or(self.namespace_name());
-        let secret_name = match &entry.secret_name {
+        let name = match &entry.secret_name {
             Some(name) if namespace == self.namespace_name() => name.clone(),
             _ => derived(
                 &format!("{}-{}", self.stem_in(namespace), entry.name),
@@ -283,87 +186,7 @@ impl TelemetryTLS {
                 MAX_NAME,
             ),
         };
-
-        let public =
-            matches!(self.issuer(), IssuerChoice::CertManager(issuer) if !issuer.internal_names);
-        let is_shared = self.issuer().shared().is_some();
-        let mut dns_names = Vec::new();
-        let mut endpoint = None;
-        if public {
-            let port = entry.service.as_ref().map_or(443, |service| service.port);
-            endpoint = entry
-                .dns_names
-                .iter()
-                .find(|name| !name.starts_with('*'))
-                .map(|host| format!("{host}:{port}"));
-        } else if let Some(service) = &entry.service {
-            let short = format!("{}.{namespace}.svc", service.name);
-            let long = format!("{short}.{cluster_domain}");
-            endpoint = Some(format!("{short}:{}", service.port));
-            let pods = service
-                .headless
-                .then(|| [format!("*.{short}"), format!("*.{long}")]);
-            // Under a shared CA, `db` would be valid in every namespace, and `example.com` is Service `example` of
-            // namespace `com`.
-            if !is_shared {
-                dns_names.extend([
-                    service.name.clone(),
-                    format!("{}.{namespace}", service.name),
-                ]);
-            }
-            dns_names.extend([short, long]);
-            dns_names.extend(pods.into_iter().flatten());
-        }
-        let is_grid = self.issuer() == IssuerChoice::Grid;
-        let optional_dns_names = if is_grid {
-            std::mem::take(&mut dns_names)
-        } else {
-            Vec::new()
-        };
-        let dns_names = distinct(dns_names.into_iter().chain(entry.dns_names.iter().cloned()));
-        // An address that doesn't parse makes the object not `Accepted`.
-        let ip_addresses = distinct(
-            entry
-                .ip_addresses
-                .iter()
-                .filter_map(|address| address.parse().ok()),
-        );
-
-        // The hub gives every leaf a name.
-        let named = !dns_names.is_empty()
-            || !ip_addresses.is_empty()
-            || (is_grid && (entry.service.is_some() || entry.usages.contains(&Usage::Server)));
-        let client = !named || entry.usages.contains(&Usage::Client);
-        let spiffe_id = format!(
-            "spiffe://{cluster_domain}/ns/{}/{}",
-            self.namespace_name(),
-            entry.name
-        );
-        let own_uri = is_shared.then(|| spiffe_id.clone());
-        Leaf {
-            name: entry.name.clone(),
-            common_name: entry.common_name.clone(),
-            organizations: distinct(entry.organizations.iter().cloned()),
-            uris: distinct(own_uri.into_iter().chain(entry.uris.iter().cloned())),
-            spiffe_id,
-            key_algorithm: entry.key_algorithm.unwrap_or(self.spec.key_algorithm),
-            secret_template: entry
-                .secret_template
-                .as_deref()
-                .cloned()
-                .unwrap_or_default(),
-            formats: entry.formats.as_deref().cloned().unwrap_or_default(),
-            namespace: namespace.to_owned(),
-            secret_name,
-            dns_names,
-            optional_dns_names,
-            ip_addresses,
-            server: named && (entry.usages.is_empty() || entry.usages.contains(&Usage::Server)),
-            client,
-            client_if_possible: client || entry.usages.is_empty(),
-            endpoint,
-            service: entry.service.clone(),
-        }
+        (namespace, name)
     }
 
     /// Outside its own namespace, a name starts with where it came from.
@@ -378,14 +201,4 @@ impl TelemetryTLS {
     fn own_name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
     }
-}
-
-fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
-    let mut kept = Vec::new();
-    for item in items {
-        if !kept.contains(&item) {
-            kept.push(item);
-        }
-    }
-    kept
 }

@@ -76,7 +76,62 @@ pub struct SharedIssuer {
     pub name: String,
 }
 
+/// Whose CA an object uses, if other objects use that CA too. It is the value of `gridtls.dev/sharedCa`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CaOwner {
+    Object(SharedIssuer),
+    Hub,
+}
+
+impl CaOwner {
+    const HUB: &str = "the hub";
+
+    /// That object, as its users name it.
+    pub fn of(object: &TelemetryTLS) -> Self {
+        Self::Object(SharedIssuer {
+            namespace: object.namespace_name().into(),
+            name: object.metadata.name.clone().unwrap_or_default(),
+        })
+    }
+
+    /// Reads what `Display` wrote.
+    pub fn parse(text: &str) -> Option<Self> {
+        if text == Self::HUB {
+            return Some(Self::Hub);
+        }
+        let (namespace, name) = text.strip_prefix("TelemetryTLS ")?.split_once('/')?;
+        Some(Self::Object(SharedIssuer {
+            namespace: namespace.into(),
+            name: name.into(),
+        }))
+    }
+
+    /// The TelemetryTLS, unless it is the hub.
+    pub fn object(&self) -> Option<&SharedIssuer> {
+        match self {
+            Self::Object(object) => Some(object),
+            Self::Hub => None,
+        }
+    }
+}
+
+impl std::fmt::Display for CaOwner {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Object(object) => object.fmt(f),
+            Self::Hub => f.write_str(Self::HUB),
+        }
+    }
+}
+
 impl SharedWith {
+    /// The names that are granted to that namespace.
+    pub fn names_for(&self, namespace: &str) -> Vec<String> {
+        let grants = self.allowed_names.iter();
+        let grants = grants.filter(|grant| grant.namespace == namespace);
+        grants.flat_map(|grant| grant.names.clone()).collect()
+    }
+
     /// Whether the offer is for a namespace with these labels.
     pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
         let own = self.namespace_selector.clone();
@@ -97,15 +152,6 @@ impl SharedWith {
 }
 
 impl SharedIssuer {
-    /// Reads what `Display` wrote.
-    pub fn parse(text: &str) -> Option<Self> {
-        let (namespace, name) = text.strip_prefix("TelemetryTLS ")?.split_once('/')?;
-        Some(Self {
-            namespace: namespace.into(),
-            name: name.into(),
-        })
-    }
-
     /// The object that it names.
     pub fn object_ref(&self) -> ObjectRef<TelemetryTLS> {
         ObjectRef::new(&self.name).within(&self.namespace)

@@ -3,11 +3,11 @@
 #[cfg(test)]
 mod tests;
 
+use issuer::grants::{self, Workload};
 use jiff::SignedDuration;
 use pki::{LeafSpec, Site, Usages};
 use protocol::wire::{WorkloadRequest, code};
 use shared_api::GoDuration;
-use tls_secrets::grants::{self, Workload};
 
 use crate::Flags;
 use crate::admit::Refusal;
@@ -79,11 +79,7 @@ pub fn leaf_spec(
             .chain([flags.url.host()]);
         own.any(|own| grants::matches(name.trim_end_matches('.'), &own.to_ascii_lowercase()))
     };
-    let refused = workload
-        .first_refused(&spec, allowed)
-        .or_else(|| grants::first_not(&spec, |name| !is_signers(name)));
-    match refused {
-        Some(_) => Err(NOT_ALLOWED),
-        None => Ok(spec),
-    }
+    let is_allowed = workload.refused(&spec, allowed).is_empty()
+        && grants::all_but(&spec, |name| !is_signers(name)).is_empty();
+    is_allowed.then_some(spec).ok_or(NOT_ALLOWED)
 }

@@ -52,7 +52,7 @@ pub async fn write_all(
                 let object = caches.telemetry.store.get(&snapshot.owner);
                 if object
                     .iter()
-                    .any(|it| snapshot.is_deleted || AskedFor::by(it, caches).contains(&child))
+                    .any(|it| snapshot.is_deleted || AskedFor::by(it, readers).contains(&child))
                 {
                     continue;
                 }

@@ -183,9 +183,7 @@ impl Context {
         state.requeue_at = None;
         let deleted = lock(&self.deleted).get(owner).cloned();
         let readers = self.caches.readers(&reader_of(owner));
-        let mut snapshot = match observe(&self.caches, &readers, neighbours, owner, deleted.clone())
-            .await
-        {
+        let mut snapshot = match observe(&readers, neighbours, owner, deleted.clone()).await {
             Ok(snapshot) => snapshot,
             Err(error) => {
                 tracing::warn!("{error}");

@@ -14,10 +14,10 @@ use pki::{Bundle, Chain, schedule};
 use shared_api::names::{annotation, key};
 use shared_api::telemetry::{ISSUED_SUFFIX, TelemetryTLS};
 use shared_api::{Component, MetadataExt, SecretData};
-use tls_secrets::{Owner, namespaces};
+use tls_secrets::Owner;
 
-use crate::caches::{Caches, Readers};
 use crate::children::{Child, Stored, is_child_of, is_marked_as_orphan};
+use crate::cluster::Cluster;
 use crate::telemetry::asked_for::AskedFor;
 use crate::telemetry::spec;
 
@@ -69,14 +69,15 @@ pub struct Dates {
 pub struct Neighbours(BTreeMap<String, Vec<(ObjectRef<TelemetryTLS>, AskedFor)>>);
 
 impl Neighbours {
-    fn of(&mut self, namespace: &str, caches: &Caches) -> &[(ObjectRef<TelemetryTLS>, AskedFor)] {
+    fn of(
+        &mut self,
+        namespace: &str,
+        cluster: &impl Cluster,
+    ) -> &[(ObjectRef<TelemetryTLS>, AskedFor)] {
         self.0.entry(namespace.into()).or_insert_with(|| {
-            let objects = caches
-                .telemetry
-                .store
-                .state_filter(|it| it.namespace_name() == namespace);
+            let objects = cluster.objects(|it| it.namespace_name() == namespace);
             let asked_for =
-                |it: &Arc<TelemetryTLS>| (ObjectRef::from_obj(&**it), AskedFor::by(it, caches));
+                |it: &Arc<TelemetryTLS>| (ObjectRef::from_obj(&**it), AskedFor::by(it, cluster));
             objects.iter().map(asked_for).collect()
         })
     }
@@ -85,39 +86,38 @@ impl Neighbours {
 /// `None` if there is nothing to do. `deleted` is what the object was when we saw it deleted. The users that are no
 /// TelemetryTLS are left for the caller to add.
 pub async fn observe(
-    caches: &Caches,
-    readers: &Readers<'_>,
+    cluster: &impl Cluster,
     neighbours: &mut Neighbours,
     reference: &ObjectRef<TelemetryTLS>,
     deleted: Option<Arc<TelemetryTLS>>,
 ) -> Result<Option<Snapshot>, ApiError> {
     let namespace = reference.namespace.as_deref().unwrap_or_default();
     let owner = Owner::named::<TelemetryTLS>(namespace, &reference.name);
-    let children = caches.owned.children(&owner.id);
-    let living = caches.telemetry.store.get(reference);
+    let children = cluster.index().children(&owner.id);
+    let living = cluster.object(reference);
     if children.is_empty()
-        || !caches.manager.serves(namespace)
-        || (living.is_none() && !caches.is_deleted(reference).await?)
+        || !cluster.serves(namespace)
+        || (living.is_none() && !cluster.is_deleted(reference).await?)
     {
         return Ok(None);
     }
-    let asked_for = living.as_ref().map(|it| AskedFor::by(it, caches));
+    let asked_for = living.as_ref().map(|it| AskedFor::by(it, cluster));
     // An object that is unmanaged, or whose spec is refused, keeps all that it has.
     let is_paused = living
         .iter()
-        .any(|it| spec::refusal(it, &caches.cluster_domain).is_some());
+        .any(|it| spec::refusal(it, cluster.cluster_domain()).is_some());
     let is_orphan =
         |child: &Child| !is_paused && asked_for.as_ref().is_none_or(|it| !it.contains(child));
     let ca = Child::ca_of(reference);
-    let was_used = caches.owned.get(&ca).is_some_and(|it| it.was_used);
+    let was_used = cluster.index().get(&ca).is_some_and(|it| it.was_used);
     let is_shared = living.iter().any(|it| it.spec.shared_with.is_some());
     let mut snapshot = Snapshot {
         owner: reference.clone(),
         is_deleted: living.is_none(),
-        namespaces: namespaces::targets(&caches.namespaces.store, namespace),
+        namespaces: cluster.targets(namespace),
         has_consumers: was_used
             || living.iter().chain(&deleted).any(|it| it.has_consumers())
-            || (is_shared && !caches.owned.users_of_ca(reference).is_empty()),
+            || (is_shared && !cluster.index().users_of_ca(reference).is_empty()),
         object: living.or(deleted),
         cas: Bundle::default(),
         asked_for: BTreeMap::new(),
@@ -128,14 +128,14 @@ pub async fn observe(
 
     let has_orphans = children.iter().any(is_orphan);
     for child in children {
-        let indexed = caches.owned.get(&child).unwrap_or_default();
+        let indexed = cluster.index().get(&child).unwrap_or_default();
         let is_outdated = indexed.has_owner_reference
             || (indexed.is_marked_as_orphan && !is_paused)
             || (child == ca && (is_paused || has_orphans || (snapshot.has_consumers && !was_used)));
         if !is_orphan(&child) && !is_outdated {
             continue;
         }
-        match readers.get(&child).await {
+        match cluster.get(&child).await {
             Ok(Some(stored)) => snapshot.add(&owner, child.clone(), &stored, is_orphan(&child)),
             Ok(None) => {}
             Err(error) if error.is_forbidden() && child.namespace != namespace => {
@@ -144,11 +144,11 @@ pub async fn observe(
             Err(error) => return Err(error),
         }
         if is_orphan(&child) {
-            snapshot.add_neighbours(caches, neighbours, &child);
+            snapshot.add_neighbours(cluster, neighbours, &child);
         }
     }
     if snapshot.is_deleted {
-        snapshot.add_users_of_ca(caches, readers).await?;
+        snapshot.add_users_of_ca(cluster).await?;
     }
     Ok(Some(snapshot))
 }
@@ -190,15 +190,17 @@ impl Snapshot {
     }
 
     /// An object that waits for the child is triggered, since the child itself may not change.
-    fn add_neighbours(&mut self, caches: &Caches, neighbours: &mut Neighbours, child: &Child) {
+    fn add_neighbours(
+        &mut self,
+        cluster: &impl Cluster,
+        neighbours: &mut Neighbours,
+        child: &Child,
+    ) {
         let mut orphan = self.orphans.get_mut(child);
-        for (other, asked_for) in neighbours.of(&child.namespace, caches) {
+        for (other, asked_for) in neighbours.of(&child.namespace, cluster) {
             let is_asked_for = asked_for.children.contains(child);
             if is_asked_for {
-                caches
-                    .manager
-                    .triggers()
-                    .send(&other.clone().erase().into());
+                cluster.trigger(other);
             }
             let Some(orphan) = &mut orphan else { continue };
             // A Certificate and its Secret stay for as long as their leaf is an orphan, and then make way.
@@ -215,11 +217,7 @@ impl Snapshot {
     }
 
     /// A deleted user counts for as long as its own Secrets are in use.
-    async fn add_users_of_ca(
-        &mut self,
-        caches: &Caches,
-        readers: &Readers<'_>,
-    ) -> Result<(), ApiError> {
+    async fn add_users_of_ca(&mut self, cluster: &impl Cluster) -> Result<(), ApiError> {
         let Some(ca) = self.orphans.get_mut(&Child::ca_of(&self.owner)) else {
             return Ok(());
         };
@@ -227,14 +225,15 @@ impl Snapshot {
             || self
                 .namespaces
                 .iter()
-                .any(|it| caches.manager.is_forbidden(it));
-        if may_have_users && caches.manager.has_forbidden_watch() {
+                .any(|it| cluster.is_forbidden(Some(it)));
+        if may_have_users && cluster.is_forbidden(None) {
             let cause = "a namespace can't be read. The metric gridtls_watch_forbidden says which";
             self.unreadable.get_or_insert(cause.into());
             return Ok(());
         }
-        for (user, copy) in caches.owned.users_of_ca(&self.owner) {
-            if let Some(copy) = readers.get(&copy).await?
+        let users = cluster.index().users_of_ca(&self.owner);
+        for user in users {
+            if let Some(copy) = cluster.get(&Child::ca_of(&user)).await?
                 && copy.annotation(annotation::UNUSED_SINCE).is_none()
                 && copy.cas().iter().any(|it| self.cas.contains(it))
             {

@@ -19,8 +19,7 @@ use tls_secrets::Owner;
 use super::decide::{Plan, decide};
 use super::observe::observe;
 use super::sync_task::SyncTasks;
-use crate::CONCURRENCY;
-use crate::caches::Caches;
+use crate::caches::{CONCURRENCY, Caches};
 use crate::write::{Histories, Writer, read_failure};
 
 struct Context {

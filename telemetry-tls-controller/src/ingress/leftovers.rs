@@ -24,7 +24,7 @@ pub async fn find(
     namespace: &str,
     wanted: Option<&str>,
 ) -> Result<Vec<Leftover>, ApiError> {
-    let children = caches.owned.children(&owner.id).into_iter();
+    let children = caches.owned.index().children(&owner.id).into_iter();
     let names: BTreeSet<_> = children
         .filter(|it| it.namespace == namespace)
         .map(|it| it.name)

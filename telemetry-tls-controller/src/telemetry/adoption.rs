@@ -16,20 +16,14 @@ use shared_api::{DesiredCondition, Event, MetadataExt, SecretData};
 use tls_secrets::TlsSecret;
 use trust::rotation;
 
-use super::leaves::{Needs, foreign, other_owners};
-use super::observe::{Entry, Snapshot, damaged_ca};
-use super::predecessors::State;
+use super::needs::{Needs, foreign};
+use super::other_owner::State;
+use super::snapshot::{Entry, Snapshot};
+use crate::children::Child;
 use crate::write::Write;
 
 /// Certificates are watched only while an object has cert-manager as its issuer.
 const RECHECK: SignedDuration = SignedDuration::from_secs(10);
-
-/// Whether someone has handed the Secret to that object.
-pub fn is_handed_to(secret: &Secret, object: &impl ResourceExt) -> bool {
-    secret
-        .annotation(annotation::ADOPT)
-        .is_some_and(|name| name == object.name_any())
-}
 
 /// Adds the CAs of each Secret that can be taken over. Returns the Events, or `None` if there is no such Secret.
 pub fn bring_in_cas(
@@ -90,11 +84,11 @@ pub fn keep(
     ca_set: &Authorities,
     now: Timestamp,
 ) -> Needs {
-    let name = format!("Secret {}/{}", entry.leaf.namespace, entry.leaf.secret_name);
+    let name = Child::of_leaf(&entry.leaf);
     if let Some(other) = &entry.other_owner
         && (other.state == State::Asks || !entry.is_handed_to(&snapshot.object))
     {
-        return Needs::failing(other_owners(&name, other, snapshot));
+        return Needs::failing(other.condition(&name, &snapshot.object));
     }
     if awaits_cleanup(entry, secret) {
         let message = format!(
@@ -189,7 +183,7 @@ fn check(
             "its key {key} would go stale. Ask for it in the entry's formats, or remove it."
         ));
     }
-    if let Some(damage) = damaged_ca(secret) {
+    if let Some(damage) = secret.bundle_damage() {
         return Err(format!("{damage} Write the whole CA there, as PEM."));
     }
     let mut theirs = secret.bundle();
@@ -229,7 +223,7 @@ fn unkept_format(leaf: &Leaf, secret: &Secret) -> Option<&'static str> {
     unkept.map(|(key, _)| key)
 }
 
-fn claim(snapshot: &Snapshot, leaf: &Leaf, theirs: &Secret, name: &str) -> Needs {
+fn claim(snapshot: &Snapshot, leaf: &Leaf, theirs: &Secret, name: &Child) -> Needs {
     let mut secret = theirs.clone();
     secret
         .annotations_mut()

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use shared_api::telemetry::{IssuerChoice, Leaf, TelemetryTLS};
-use tls_secrets::namespaces;
+use shared_api::telemetry::{Leaf, TelemetryTLS};
 
 use super::references;
-use crate::caches::Caches;
 use crate::children::{Child, ChildKind};
+use crate::cluster::Cluster;
 
 pub struct AskedFor {
     /// The object's namespace, and those that have opted in.
@@ -22,11 +21,10 @@ pub struct AskedFor {
 }
 
 impl AskedFor {
-    pub fn by(object: &TelemetryTLS, caches: &Caches) -> Self {
+    pub fn by(object: &TelemetryTLS, cluster: &impl Cluster) -> Self {
         let namespace = object.namespace_name();
-        let namespaces = namespaces::targets(&caches.namespaces.store, namespace);
-        let (leaves, not_opted_in): (Vec<_>, _) = object
-            .leaves(&caches.cluster_domain)
+        let namespaces = cluster.targets(namespace);
+        let (leaves, not_opted_in): (Vec<_>, _) = issuer::leaves(object, cluster.cluster_domain())
             .into_iter()
             .partition(|leaf| namespaces.contains(&leaf.namespace));
 
@@ -37,12 +35,12 @@ impl AskedFor {
             let name = object.bundle_name(target);
             children.insert(Child::new(ChildKind::ConfigMap, target, &name));
         }
-        let has_cert_manager = matches!(object.issuer(), IssuerChoice::CertManager(_));
+        let has_cert_manager = issuer::of(object).has_certificates();
         for leaf in &leaves {
             children.insert(Child::of_leaf(leaf));
             // After a change of issuer, cert-manager goes on renewing until its Certificate is deleted.
             let certificate = Child::new(ChildKind::Certificate, namespace, &leaf.issued_name());
-            if has_cert_manager || caches.owned.get(&certificate).is_some() {
+            if has_cert_manager || cluster.index().get(&certificate).is_some() {
                 children.insert(secret(&certificate.name));
                 children.insert(certificate);
             }

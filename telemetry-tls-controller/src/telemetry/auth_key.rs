@@ -6,10 +6,9 @@ use shared_api::reasons::issuing::IssuingEvent;
 use shared_api::{Event, MetadataExt, SecretData, new_secret};
 use tls_secrets::has_same_metadata;
 
-use super::adoption::is_handed_to;
-use super::leaves::{Needs, foreign, foreign_key, other_owners};
-use super::observe::Snapshot;
-use super::predecessors::State;
+use super::needs::{Needs, foreign, foreign_key};
+use super::other_owner::State;
+use super::snapshot::{Snapshot, has_adopt_annotation};
 use crate::write::Write;
 
 pub fn keep(snapshot: &Snapshot, trust: &Bundle) -> Result<Needs, pki::Error> {
@@ -19,11 +18,11 @@ pub fn keep(snapshot: &Snapshot, trust: &Bundle) -> Result<Needs, pki::Error> {
     let label = format!("Secret {name}");
     let existing = snapshot.auth.as_deref();
     if let Some(secret) = existing.filter(|secret| !snapshot.owner.may_write(secret)) {
-        let is_handed_over = is_handed_to(secret, &*snapshot.object);
+        let is_handed_over = has_adopt_annotation(secret, &snapshot.object);
         match &snapshot.auth_owner {
             Some(other) if other.has_let_go() || (is_handed_over && other.state != State::Asks) => {
             }
-            Some(other) => return Ok(Needs::failing(other_owners(&label, other, snapshot))),
+            Some(other) => return Ok(Needs::failing(other.condition(&label, &snapshot.object))),
             None => {
                 let fix = "Choose another name, or delete that Secret if nothing needs it.";
                 return Ok(Needs::failing(foreign(&label, fix)));

@@ -2,21 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use issuer::Crl;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use pki::{Authorities, Bundle, Certificate, Chain};
 use shared_api::ConditionType::BundlePublished;
 use shared_api::names::{annotation, key};
 use shared_api::reasons::issuing::Issuing;
-use shared_api::telemetry::IssuerChoice;
-use shared_api::{Condition, DesiredCondition, MetadataExt, SecretData};
+use shared_api::{DesiredCondition, MetadataExt, SecretData};
 use tls_secrets::formats::{self, Truststore};
-use tls_secrets::{Ownership, TlsSecret, has_same_metadata};
+use tls_secrets::{Ownership, TlsSecret, cas_in, has_same_metadata};
 use trust::{Cause, Gate};
 
-use super::hub::Crl;
-use super::observe::Snapshot;
-use crate::children::cas_in;
+use super::snapshot::Snapshot;
 use crate::write::Write;
 
 /// On a bundle: the keys beside `ca.crt` that are ours, so that one can go without touching what others added.
@@ -72,20 +70,16 @@ pub fn publish(
         data.extend((!all.is_empty()).then(|| (key::CA_CRT.into(), pem.clone())));
         wanted.data = (!data.is_empty()).then_some(data);
         // Its other CAs, its password and its CRLs may change with no edit of the object.
-        let may_have_changed = (object.spec.bundle.is_some()
-            || object.issuer() == IssuerChoice::Grid)
-            && existing.is_some();
+        let may_have_changed =
+            (object.spec.bundle.is_some() || snapshot.offer.hub.is_some()) && existing.is_some();
         formats::put_in_config_map(&mut wanted, truststore.as_mut())?;
         if existing == Some(&wanted) {
             continue;
         }
-        // A namespace that has only just opted in has lost nothing.
-        let condition = object
-            .status
-            .as_ref()
-            .and_then(|status| Condition::find(&status.conditions, BundlePublished));
-        let was_there =
-            existing.is_some() || condition.is_some_and(|it| it.message == published(snapshot));
+        // A namespace that has only just opted in has lost nothing, and neither has any of a new object.
+        let was_there = existing.is_some()
+            || namespace == object.namespace_name()
+            || was_copied(snapshot, &name);
         let event = snapshot
             .healed(&name, trust)
             .filter(|_| was_there && !may_have_changed && !is_intact(existing, &wanted));
@@ -100,33 +94,8 @@ pub fn publish(
                 "{name} is someone else's, and is left as it is. Rename this object, or delete that ConfigMap if nothing needs it."
             ),
         ),
-        None if let Some(damage) = snapshot.damaged_ca() => DesiredCondition::new_false(
-            BundlePublished,
-            Issuing::AwaitingCa,
-            format!("{damage} Its CA is not in the bundle."),
-        ),
-        None if !trust.is_empty() && has_no_ca(snapshot, trust, now) => {
-            DesiredCondition::new_false(
-                BundlePublished,
-                Issuing::AwaitingCa,
-                "The provided Secrets have no ca.crt, and the bundle still holds only an earlier CA. Add ca.crt, or set caSecretRef.",
-            )
-        }
-        None if trust.is_empty() && object.issuer().is_built_in() => DesiredCondition::new_false(
-            BundlePublished,
-            Issuing::AwaitingCa,
-            "The bundle has only endpoints. See ResolvedRefs.",
-        ),
-        None if trust.is_empty() => {
-            let source = object.issuer().ca_secret_ref().map_or(
-                "a ca.crt beside a good certificate, or for caSecretRef".into(),
-                |it| format!("Secret {}", it.name),
-            );
-            DesiredCondition::new_false(
-                BundlePublished,
-                Issuing::AwaitingCa,
-                format!("The bundle has only endpoints. It waits for {source}."),
-            )
+        None if let Some(message) = snapshot.issuer().missing_ca(&snapshot.found(now), trust) => {
+            DesiredCondition::new_false(BundlePublished, Issuing::AwaitingCa, message)
         }
         None if let Some(unknown) = snapshot.unreadable_condition(BundlePublished) => unknown,
         None => DesiredCondition::new_true(BundlePublished, published(snapshot)),
@@ -150,17 +119,11 @@ fn other_keys(snapshot: &Snapshot, cas: &Bundle) -> BTreeMap<String, String> {
                 .clone()
                 .map(|it| (format!("{}.endpoint", leaf.name), it)),
         );
-        if object.issuer() == IssuerChoice::Grid {
-            let key = format!("{}.serverName", leaf.name);
-            let name = snapshot
-                .sharing
-                .hub
-                .as_ref()
-                .map(|hub| hub.workload(object, leaf).dns_name());
-            keys.extend(name.or_else(|| existing(&key)).map(|name| (key, name)));
+        if let Some((key, value)) = snapshot.issuer().bundle_key(object, leaf, &snapshot.offer) {
+            keys.extend(value.or_else(|| existing(&key)).map(|value| (key, value)));
         }
     }
-    let crl = match Crl::of(snapshot, cas) {
+    let crl = match snapshot.issuer().crl(&snapshot.offer, cas) {
         Crl::Absent => None,
         Crl::Unchanged => existing(key::CA_CRL),
         Crl::Is(pem) => Some(pem.into()),
@@ -213,11 +176,9 @@ fn signing_cas(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Bun
     if all.len() <= 1 {
         return all.clone();
     }
-    let secrets = snapshot
-        .entries
-        .iter()
-        .filter_map(|entry| snapshot.existing(entry));
-    let chains = secrets.filter_map(|secret| Chain::from_pem(secret.bytes(key::TLS_CRT)).ok());
+    let chains = snapshot
+        .secrets()
+        .filter_map(|secret| Chain::from_pem(secret.bytes(key::TLS_CRT)).ok());
     let used: Bundle = chains
         .filter_map(|chain| all.anchor_of(&chain, now).cloned())
         .collect();
@@ -235,20 +196,11 @@ fn signing_cas(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Bun
         .map_or_else(|| all.clone(), Bundle::from)
 }
 
-/// Whether a provided leaf comes from a CA that nobody has given us.
-fn has_no_ca(snapshot: &Snapshot, trust: &Bundle, now: Timestamp) -> bool {
-    let secrets = || {
-        snapshot
-            .entries
-            .iter()
-            .filter_map(|entry| entry.secret.as_deref())
-    };
-    snapshot.is_provided()
-        && snapshot.object.issuer().ca_secret_ref().is_none()
-        && secrets().all(|secret| secret.bundle().is_empty())
-        && secrets()
-            .filter_map(|secret| secret.pair().ok())
-            .any(|pair| trust.anchor_of(pair.chain(), now).is_none())
+/// Whether cert-rotation-controller has that ConfigMap on record, so that it existed before.
+fn was_copied(snapshot: &Snapshot, name: &str) -> bool {
+    let status = snapshot.object.status.as_ref();
+    let workloads = status.and_then(|status| status.workloads.as_ref());
+    workloads.is_some_and(|it| it.material.iter().any(|record| record.source == name))
 }
 
 /// Whether it is ours, or is an empty one for us to fill.

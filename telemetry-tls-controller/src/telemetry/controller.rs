@@ -13,14 +13,15 @@ use shared_api::telemetry::TelemetryTLS;
 use shared_api::{Component, DesiredCondition};
 use tls_secrets::{Owner, namespaces};
 
+use super::asked_for::AskedFor;
 use super::decide::decide;
 use super::observe::observe;
 use super::orphans::Orphan;
 use super::rsa_keys::RsaKeys;
-use super::{offers, spec};
-use crate::CONCURRENCY;
-use crate::caches::Caches;
+use super::{spec, triggers};
+use crate::caches::{CONCURRENCY, Caches, Readers};
 use crate::children::{Child, ChildKind};
+use crate::cluster::Cluster;
 use crate::write::{Histories, Writer, read_failure};
 
 /// How often one reconcile may observe, decide and write. A new object needs three rounds: its CA,
@@ -45,7 +46,11 @@ pub async fn run(caches: Arc<Caches>) {
         stage_metric: manager.gauges(trust::status::METRIC, trust::status::METRIC_HELP),
     });
     let objects = caches.telemetry.store.clone();
-    offers::connect(&caches);
+    let (store, sender) = (objects.clone(), manager.triggers().clone());
+    caches.telemetry.on_change(move |change| {
+        triggers::object_changed(&store, &sender, change);
+        true
+    });
     caches
         .telemetry
         .controller(needs_reconcile)
@@ -87,7 +92,7 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
     let status = object.status.as_ref();
     let existing = status.map_or(&[][..], |status| &status.conditions);
     let last_fields = || IssuerFields {
-        issuer: object.issuer().to_string(),
+        issuer: issuer::of(&object).name(),
         ca_rotation: status.and_then(|status| status.ca_rotation.clone()),
         shared_ca: None,
         orphans: status
@@ -102,11 +107,10 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
         return Ok(Action::await_change());
     }
 
-    let ca_secret = Child::new(
-        ChildKind::Secret,
-        object.namespace_name(),
-        &object.ca_secret_name(),
-    );
+    if existing.is_empty() {
+        assume_missing(&readers, &object);
+    }
+    let ca_secret = Child::ca_of(&ObjectRef::from_obj(&*object));
     let mut writer = Writer::new(
         &ctx.caches,
         &readers,
@@ -115,7 +119,7 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
         existing.is_empty(),
     );
     for _ in 0..ROUNDS {
-        let mut snapshot = match observe(&ctx.caches, &readers, object.clone()).await {
+        let mut snapshot = match observe(&readers, object.clone()).await {
             Ok(snapshot) => snapshot,
             Err(error) => {
                 if let Some(issued) = read_failure(&ctx.caches, &*object, &error).await {
@@ -135,16 +139,13 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
             .hand_out(&reference, &mut snapshot.entries)
             .map_err(anyhow::Error::from)?;
         let now = Timestamp::now();
-        let new_ca = |validity| {
-            issuer::generate_ca(&object.ca_name(), object.spec.key_algorithm, validity, now)
-        };
-        let mut plan = decide(&snapshot, &new_ca, now).map_err(anyhow::Error::from)?;
+        let mut plan = decide(&snapshot, now).map_err(anyhow::Error::from)?;
         ctx.rsa_keys.want(&reference, plan.rsa_keys);
         let had_writes = writer.write_all(plan.writes).await?;
         if !had_writes {
             let result = writer.finish(&mut plan.conditions, plan.requeue_at);
             let fields = IssuerFields {
-                issuer: object.issuer().to_string(),
+                issuer: issuer::of(&object).name(),
                 ca_rotation: plan.ca_rotation,
                 shared_ca: plan.shared_ca,
                 orphans: plan.orphans,
@@ -154,6 +155,25 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
         }
     }
     Err(Error::Incomplete { by: None })
+}
+
+/// All that a new object asks for is about to be created, so to read each first would be a request for nothing.
+fn assume_missing(readers: &Readers<'_>, object: &TelemetryTLS) {
+    let children = AskedFor::by(object, readers).children;
+    if !issuer::of(object).signs() || children.iter().any(|it| readers.index().get(it).is_some()) {
+        return;
+    }
+    for child in children {
+        match child.kind {
+            ChildKind::Secret => readers
+                .secrets
+                .assume_missing(&child.namespace, &child.name),
+            ChildKind::ConfigMap => readers
+                .config_maps
+                .assume_missing(&child.namespace, &child.name),
+            ChildKind::Certificate => {}
+        }
+    }
 }
 
 fn error_policy(object: Arc<TelemetryTLS>, error: &Error, ctx: Arc<Context>) -> Action {

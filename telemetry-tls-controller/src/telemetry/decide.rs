@@ -1,21 +1,21 @@
 //! The writes and conditions of one object.
 
+use issuer::Wanted;
+use issuer::references::unresolved;
 use jiff::Timestamp;
 use pki::{Authorities, Bundle};
-use shared_api::ConditionType::{Accepted, BundlePublished, Issued};
+use shared_api::ConditionType::{Accepted, BundlePublished, Issued, ResolvedRefs};
 use shared_api::names::{annotation, key};
 use shared_api::reasons::issuing::{Input, Issuing};
-use shared_api::telemetry::{CaRotationStatus, IssuerChoice, OrphanStatus, StageReport};
+use shared_api::telemetry::{CaRotationStatus, OrphanStatus, StageReport, trust_label};
 use shared_api::{DesiredCondition, MetadataExt, SecretData, earliest_after};
 use tls_secrets::{TlsSecret, has_same_metadata};
 
-use super::leaves::Needs;
-use super::observe::Snapshot;
+use super::ca::{self, NextCaSet, group, secret, takeover};
+use super::needs::{Needs, foreign, foreign_key};
 use super::rsa_keys::KeyRequest;
-use super::stages::{NewCa, NextCaSet};
-use super::{
-    auth_key, bundle, ca_secret, leaves, orphans, predecessors, references, sharing, spec, stages,
-};
+use super::snapshot::Snapshot;
+use super::{auth_key, bundle, leaf, orphans, references, spec};
 use crate::children::ChildKind;
 use crate::write::Write;
 
@@ -32,8 +32,8 @@ pub struct Plan {
 
 /// The CAs are stored before anything that comes from them, so a plan that writes them has no
 /// other write.
-pub fn decide(snapshot: &Snapshot, new_ca: NewCa<'_>, now: Timestamp) -> Result<Plan, pki::Error> {
-    let resolved = references::resolve(snapshot, now);
+pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
+    let resolved = resolve(snapshot, now);
     let status = snapshot.object.status.as_ref();
     let not_stored = |type_| {
         DesiredCondition::new_unknown(
@@ -56,20 +56,20 @@ pub fn decide(snapshot: &Snapshot, new_ca: NewCa<'_>, now: Timestamp) -> Result<
         requeue_at: None,
     };
     let refusal = refuse_ca_secret(snapshot, now);
-    if let Some(write) = predecessors::take_over_ca(snapshot, refusal.is_some()) {
+    if let Some(write) = takeover::copy_ca(snapshot, refusal.is_some()) {
         plan.writes.push(write);
         plan.conditions
             .extend([not_stored(Issued), not_stored(BundlePublished)]);
         return Ok(plan);
     }
-    if let Some(refusal) = refusal.or_else(|| predecessors::wait(snapshot)) {
+    if let Some(refusal) = refusal.or_else(|| takeover::wait(snapshot)) {
         plan.conditions
             .extend([refusal, not_stored(BundlePublished)]);
         return Ok(plan);
     }
 
     let ca_set = if snapshot.is_ca_writable {
-        let mut next = stages::next_ca_set(snapshot, resolved.named_ca, new_ca, now)?;
+        let mut next = ca::next_ca_set(snapshot, &resolved.wanted, now)?;
         plan.writes
             .extend(ca_write(snapshot, &mut next, &resolved.additional_cas));
         if plan.writes.is_empty() {
@@ -80,10 +80,7 @@ pub fn decide(snapshot: &Snapshot, new_ca: NewCa<'_>, now: Timestamp) -> Result<
         }
         Some(next.ca_set).filter(|_| plan.writes.is_empty())
     } else {
-        snapshot
-            .ca
-            .as_ref()
-            .and_then(|secret| secret.authorities().ok())
+        snapshot.stored.clone()
     };
     match ca_set {
         Some(ca_set) => keep_material(snapshot, &ca_set, &mut plan, now)?,
@@ -94,17 +91,59 @@ pub fn decide(snapshot: &Snapshot, new_ca: NewCa<'_>, now: Timestamp) -> Result<
     Ok(plan)
 }
 
+/// What the Secrets and ConfigMaps that the spec names hold.
+struct Resolved {
+    wanted: Wanted,
+    additional_cas: Bundle,
+    /// `ResolvedRefs`.
+    condition: DesiredCondition,
+}
+
+fn resolve(snapshot: &Snapshot, now: Timestamp) -> Resolved {
+    let (object, references) = (&snapshot.object, &snapshot.references);
+    let (issuer, found) = (snapshot.issuer(), snapshot.found(now));
+    let (wanted, ca_failure) = match issuer.wanted(&found) {
+        Ok(wanted) => (wanted, None),
+        Err(failure) => (Wanted::Unknown, Some(failure)),
+    };
+    let stored = snapshot.ca.as_ref().map(|it| it.additional_cas());
+    let (additional_cas, additional_failure) =
+        references.additional_cas(object, stored.unwrap_or_default());
+    let not_opted_in = snapshot.not_opted_in.first().map(|leaf| {
+        let message = format!(
+            "Namespace {} has not opted in to certificate {}. Label it {}=true.",
+            leaf.namespace,
+            leaf.name,
+            trust_label(object.namespace_name())
+        );
+        unresolved(Input::NamespaceNotTrusting, message)
+    });
+    let condition = ca_failure
+        .or_else(|| issuer.fault(&found))
+        .or_else(|| references::password_refs(object).find_map(|it| references.password(it).err()))
+        .or(additional_failure)
+        .or(not_opted_in)
+        .unwrap_or_else(|| {
+            DesiredCondition::new_true(ResolvedRefs, "Everything that the spec names is there.")
+        });
+    Resolved {
+        wanted,
+        additional_cas,
+        condition,
+    }
+}
+
 /// The write of Secret `<object>-ca`, if it needs one.
 fn ca_write(snapshot: &Snapshot, next: &mut NextCaSet, additional: &Bundle) -> Option<Write> {
     let name = snapshot.object.ca_secret_name();
     let existing = snapshot.ca.as_deref();
-    let mut secret = ca_secret::claimed(snapshot);
-    predecessors::updated(snapshot).put_in(&mut secret);
+    let mut secret = secret::claimed(snapshot);
+    takeover::predecessors(snapshot).put_in(&mut secret);
     secret.put_authorities(&next.ca_set);
-    secret.set_annotation(ca_secret::LOST_CA, next.lost_ca.as_deref());
+    secret.set_annotation(secret::LOST_CA, next.lost_ca.as_deref());
     secret.set_annotation(
         annotation::SHARED_CA,
-        sharing::mark(snapshot, &next.ca_set).as_deref(),
+        group::mark(snapshot, &next.ca_set).as_deref(),
     );
     match additional.is_empty() {
         true => secret.remove(key::ADDITIONAL_CRT),
@@ -127,20 +166,20 @@ fn keep_material(
     plan: &mut Plan,
     now: Timestamp,
 ) -> Result<(), pki::Error> {
-    plan.shared_ca = sharing::report(snapshot, ca_set, now);
-    let ca_set = &sharing::with_signers(snapshot, ca_set);
+    plan.shared_ca = group::report(snapshot, ca_set, now);
+    let ca_set = &group::with_signers(snapshot, ca_set);
     let trust = ca_set.bundle();
     let (writes, published) = bundle::publish(snapshot, ca_set, now)?;
-    let refusal = snapshot.sharing.refusal.as_ref();
+    let refusal = snapshot.offer.refusal.as_ref();
     let mut needs = Needs {
         writes,
         failure: refusal
-            .map(|(_, it)| DesiredCondition::new_false(Issued, Issuing::CaNotOffered, it)),
-        requeue_times: outside_dates(snapshot, &trust),
+            .map(|it| DesiredCondition::new_false(Issued, Issuing::CaNotOffered, &it.message)),
+        requeue_times: outside_dates(snapshot, &trust, now),
         ..Needs::default()
     };
     for entry in &snapshot.entries {
-        needs.add(leaves::keep(snapshot, entry, ca_set, &trust, now)?);
+        needs.add(leaf::keep(snapshot, entry, ca_set, &trust, now)?);
     }
     needs.add(auth_key::keep(snapshot, &trust)?);
 
@@ -155,7 +194,7 @@ fn keep_material(
     let unreadable = snapshot
         .unreadable_condition(Issued)
         .filter(|_| listed < snapshot.object.spec.certificates.len());
-    let done = match snapshot.is_provided() {
+    let done = match !snapshot.issuer().writes_secrets() {
         true => "The Secrets are yours to write.",
         false => "Every certificate is in its Secret.",
     };
@@ -182,31 +221,23 @@ fn refuse_ca_secret(snapshot: &Snapshot, now: Timestamp) -> Option<DesiredCondit
     let name = format!("Secret {}", snapshot.object.ca_secret_name());
     if !snapshot.owner.may_write(secret) {
         return Some(match &snapshot.ca_owner {
-            Some(other) => leaves::other_owners(&name, other, snapshot),
-            None => leaves::foreign(
+            Some(other) => other.condition(&name, &snapshot.object),
+            None => foreign(
                 &name,
                 "Rename this object, or delete that Secret if nothing needs it.",
             ),
         });
     }
-    ca_secret::foreign_key(snapshot, secret, now).map(|key| leaves::foreign_key(&name, key))
+    secret::foreign_key(snapshot, secret, now).map(|key| foreign_key(&name, key))
 }
 
 /// When each certificate that someone else issued turns valid or expires. No watch tells of either.
-fn outside_dates(snapshot: &Snapshot, trust: &Bundle) -> Vec<Timestamp> {
-    let mut secrets: Vec<_> = snapshot
-        .entries
-        .iter()
-        .filter_map(|entry| {
-            if snapshot.is_provided() {
-                entry.secret.as_ref()
-            } else {
-                entry.issued.as_ref()
-            }
-        })
-        .collect();
-    if let IssuerChoice::OwnCa(name) = snapshot.object.issuer() {
-        secrets.extend(snapshot.references.secrets.get(name));
+fn outside_dates(snapshot: &Snapshot, trust: &Bundle, now: Timestamp) -> Vec<Timestamp> {
+    let found = snapshot.found(now);
+    let mut secrets = found.issued;
+    secrets.extend(found.ca_secret);
+    if !snapshot.issuer().writes_secrets() {
+        secrets.extend(found.secrets);
     }
     let mut certificates = trust.clone();
     for secret in secrets {
@@ -223,8 +254,9 @@ fn outside_dates(snapshot: &Snapshot, trust: &Bundle) -> Vec<Timestamp> {
 /// The deletions of the Certificates of an object that has left cert-manager. Their Secrets are orphans then.
 fn unneeded_certificates(snapshot: &Snapshot, ca_set: &Authorities) -> Vec<Write> {
     // cert-manager goes on renewing the leaves until the CA that takes over from it signs.
-    let is_built_in = snapshot.object.issuer().is_built_in();
-    let has_left = snapshot.is_provided() || (is_built_in && ca_set.signing.signer.is_some());
+    let is_built_in = snapshot.issuer().signs();
+    let has_left =
+        !snapshot.issuer().writes_secrets() || (is_built_in && ca_set.signing.signer.is_some());
     let certificates = snapshot
         .entries
         .iter()

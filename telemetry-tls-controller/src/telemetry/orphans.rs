@@ -8,8 +8,8 @@ use tls_secrets::{Owner, TlsSecret};
 use trust::{Cause, Gate};
 
 use super::asked_for::AskedFor;
-use crate::caches::{Caches, Readers};
 use crate::children::{Child, Stored, is_child_of};
+use crate::cluster::Cluster;
 
 /// How many are listed in status.
 const MAX_LISTED: usize = 10;
@@ -23,8 +23,7 @@ pub struct Orphan {
 
 /// The orphans of the owner with that ID, which is `object` or one of its predecessors.
 pub async fn observe(
-    caches: &Caches,
-    readers: &Readers<'_>,
+    cluster: &impl Cluster,
     object: &Owner,
     id: &str,
     asked_for: &AskedFor,
@@ -32,11 +31,12 @@ pub async fn observe(
     let (namespace, name) = Owner::parse::<TelemetryTLS>(id).unwrap_or_default();
     let owner = Owner::named::<TelemetryTLS>(namespace, name);
     let mut orphans = Vec::new();
-    for child in caches.owned.children(id) {
+    let children = cluster.index().children(id);
+    for child in children {
         if asked_for.contains(&child) {
             continue;
         }
-        let stored = match readers.get(&child).await {
+        let stored = match cluster.get(&child).await {
             Err(error) if error.is_forbidden() => None,
             read => read?,
         };

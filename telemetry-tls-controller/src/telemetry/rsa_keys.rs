@@ -8,7 +8,7 @@ use pki::{KeyAlgorithm, PrivateKey};
 use tls_secrets::TlsSecret;
 use tokio::sync::Semaphore;
 
-use super::observe::Entry;
+use super::snapshot::Entry;
 
 /// The keys that are made, or being made, for each object.
 pub struct RsaKeys {

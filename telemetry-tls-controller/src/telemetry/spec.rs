@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use shared_api::ConditionType::{Accepted, BundlePublished, Issued, ResolvedRefs};
 use shared_api::reasons::issuing::{Input, Issuing};
-use shared_api::telemetry::{AdditionalCa, IssuerChoice, TelemetryTLS};
+use shared_api::telemetry::{AdditionalCa, TelemetryTLS};
 use shared_api::workloads::{Policy, Rollout};
 use shared_api::{DesiredCondition, GoDuration};
 use tls_secrets::template;
@@ -51,9 +51,9 @@ fn mistake(object: &TelemetryTLS, cluster_domain: &str) -> Option<String> {
         policy, overrides, ..
     } = &object.spec.rollout;
     let is_rolled = *policy != Policy::None || overrides.iter().any(|it| it.policy != Policy::None);
-    let is_issued = !matches!(object.issuer(), IssuerChoice::Provided(_));
+    let issuer = issuer::of(object);
     if is_rolled
-        && is_issued
+        && issuer.writes_secrets()
         && object
             .spec
             .cert_refresh
@@ -76,7 +76,7 @@ fn mistake(object: &TelemetryTLS, cluster_domain: &str) -> Option<String> {
         }
     }
     let namespace = object.namespace_name();
-    let leaves = object.leaves(cluster_domain);
+    let leaves = issuer::leaves(object, cluster_domain);
     if let Some((leaf, name)) = leaves.iter().find_map(|leaf| {
         Some((
             leaf,
@@ -111,23 +111,14 @@ fn mistake(object: &TelemetryTLS, cluster_domain: &str) -> Option<String> {
             .iter()
             .map(|leaf| (leaf.namespace.as_str(), leaf.secret_name.clone())),
     );
-    if let IssuerChoice::CertManager(issuer) = object.issuer() {
+    if issuer.has_certificates() {
         secrets.extend(leaves.iter().map(|leaf| (namespace, leaf.issued_name())));
-        secrets.extend(
-            issuer
-                .ca_secret_ref
-                .iter()
-                .map(|reference| (namespace, reference.name.clone())),
-        );
-    } else if let IssuerChoice::OwnCa(name) = object.issuer() {
-        secrets.push((namespace, name.into()));
-    } else if object
-        .issuer()
-        .ca_secret_ref()
-        .is_some_and(|reference| reference.name == object.ca_secret_name())
-    {
-        secrets.push((namespace, object.ca_secret_name()));
     }
+    // A Secret that the user writes may hold both a leaf and the CAs.
+    let ca_secret = issuer.ca_secret();
+    let ca_secret =
+        ca_secret.filter(|it| issuer.writes_secrets() || *it == object.ca_secret_name());
+    secrets.extend(ca_secret.map(|name| (namespace, name.into())));
     let mut seen = BTreeSet::new();
     let (_, name) = secrets.iter().find(|secret| !seen.insert(*secret))?;
     Some(format!(

@@ -8,14 +8,11 @@ use shared_api::{EnabledControllers, MetadataExt};
 use tls_secrets::{Owner, TlsSecret};
 
 use super::decide::Plan;
-use super::observe::{Entry, Snapshot};
+use super::snapshot::{Entry, Snapshot};
 use crate::write::Write;
 
 fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
-    let object = &snapshot.object;
-    let new_ca =
-        |validity| issuer::generate_ca(&object.ca_name(), object.spec.key_algorithm, validity, now);
-    super::decide::decide(snapshot, &new_ca, now).unwrap()
+    super::decide::decide(snapshot, now).unwrap()
 }
 
 fn hour(hour: i64) -> Timestamp {
@@ -39,19 +36,27 @@ fn issued(mut spec: Value) -> Snapshot {
         has_cert_manager: false,
         ca: None,
         references: Default::default(),
-        sharing: Default::default(),
+        stored: None,
+        offer: Default::default(),
+        users: Default::default(),
         auth: None,
-        entries: object
-            .leaves("local")
+        entries: issuer::leaves(&object, "local")
             .into_iter()
-            .map(|leaf| Entry::new(leaf, None))
+            .map(|leaf| Entry {
+                leaf,
+                secret: None,
+                other_owner: None,
+                certificate: None,
+                issued: None,
+                written_by: None,
+                rsa_key: None,
+            })
             .collect(),
         not_opted_in: Vec::new(),
         bundles: [("n".into(), None)].into(),
         orphans: Vec::new(),
         ca_owner: None,
-        predecessors: Default::default(),
-        other_successor: None,
+        other_successors: Default::default(),
         auth_owner: None,
         object: object.into(),
     };
@@ -63,6 +68,7 @@ fn issued(mut spec: Value) -> Snapshot {
 fn settle(snapshot: &mut Snapshot, now: Timestamp) -> (Vec<&'static str>, Option<Timestamp>) {
     let mut reasons = Vec::new();
     for _ in 0..10 {
+        snapshot.stored = snapshot.ca.as_ref().and_then(|it| it.authorities().ok());
         let plan = decide(snapshot, now);
         if plan.writes.is_empty() {
             return (reasons, plan.requeue_at);
@@ -196,7 +202,9 @@ fn two_hundred_leaves_of_one_minute_are_due_over_days() {
         snapshot.entries[0].secret = None;
         settle(&mut snapshot, hour(0));
         let leaf = snapshot.entries[0].secret.as_ref().unwrap().leaf().unwrap();
-        tls_secrets::schedule::leaf_due(&snapshot.object, &leaf, None)
+        snapshot
+            .issuer()
+            .leaf_due(&snapshot.object, &leaf, None)
             .duration_since(hour(0))
             .as_hours()
     };
@@ -211,6 +219,7 @@ fn two_hundred_leaves_of_one_minute_are_due_over_days() {
 fn with_nobody_watching_the_overlap_counts_from_when_the_bundle_is_out() {
     let mut snapshot = issued(json!({}));
     (snapshot.enabled, snapshot.ca) = (EnabledControllers::parse(""), None);
+    snapshot.stored = None;
     // The controller dies after it has stored the new CA, and is away for longer than the overlap.
     let Write::Secret(ca, _) = decide(&snapshot, hour(1)).writes.remove(0) else {
         panic!("no CA")

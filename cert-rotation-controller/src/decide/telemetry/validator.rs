@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use issuer::Issuer;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use pki::{AuthKey, Bundle, Chain, KeyPair, ValidationError};
@@ -9,9 +10,9 @@ use rollout::{Content, ContentState, Name, Source};
 use shared_api::ConditionType::CertificatesValid;
 use shared_api::names::{self, annotation, key};
 use shared_api::reasons::validation::Validity;
-use shared_api::telemetry::{IssuerChoice, Leaf};
+use shared_api::telemetry::Leaf;
 use shared_api::{DesiredCondition, MetadataExt, SecretData};
-use tls_secrets::{Owner, TlsSecret, expected, expected_of_adopted, schedule};
+use tls_secrets::{Owner, TlsSecret, expected, expected_of_adopted};
 
 use crate::decide::server::Server;
 use crate::decide::source::{bundle_state, leaf_state, source};
@@ -31,25 +32,17 @@ pub struct Validator<'a> {
     /// The CAs that the issuer keeps. Empty if they are not known.
     pub published: Bundle,
     pub is_reissuing: bool,
-    pub fix: &'a str,
+    pub issuer: &'a dyn Issuer,
     pub now: Timestamp,
 }
 
 impl Validator<'_> {
-    fn is_provided(&self) -> bool {
-        matches!(self.snapshot.object.issuer(), IssuerChoice::Provided(_))
-    }
-
-    pub fn is_built_in(&self) -> bool {
-        self.snapshot.object.issuer().is_built_in()
-    }
-
     /// The Secret, unless it is someone else's.
     fn own<'a>(&self, observed: &'a Observed<Secret>) -> Option<&'a Secret> {
         observed
             .object
             .as_deref()
-            .filter(|secret| self.is_provided() || self.owner.owns(*secret))
+            .filter(|secret| !self.issuer.writes_secrets() || self.owner.owns(*secret))
     }
 
     /// Validates one entry, and adds its certificate and its Secret to `decision`.
@@ -72,7 +65,7 @@ impl Validator<'_> {
             decision
                 .sources
                 .push(source(observed, leaf, bundle_state(&given, false)));
-            let fix = if self.is_provided() {
+            let fix = if !self.issuer.writes_secrets() {
                 "Create it."
             } else {
                 "See Issued."
@@ -86,8 +79,9 @@ impl Validator<'_> {
             };
         };
 
-        let damage = damaged_bundle(secret.bytes(key::CA_CRT)).filter(|_| self.is_provided());
-        let expected = match secret.has_adopted_leaf() && !self.is_provided() {
+        let damage =
+            damaged_bundle(secret.bytes(key::CA_CRT)).filter(|_| !self.issuer.writes_secrets());
+        let expected = match secret.has_adopted_leaf() && self.issuer.writes_secrets() {
             true => expected_of_adopted(&trust),
             false => expected(leaf, &trust),
         };
@@ -96,7 +90,7 @@ impl Validator<'_> {
 
         let valid = validated.as_ref().ok().map(KeyPair::chain);
         let leaf = leaf_state(Some(secret), valid, &trust, self.now);
-        let bundle = if !self.is_provided() {
+        let bundle = if self.issuer.writes_secrets() {
             self.issued_bundle(&given, &self.published)
         } else if given.is_empty() && damage.is_none() {
             ContentState::Unused
@@ -124,7 +118,7 @@ impl Validator<'_> {
         if let Ok(chain) = Chain::from_pem(secret.bytes(key::TLS_CRT)) {
             let object = &self.snapshot.object;
             let ca_end = chain.cas_not_after(&trust, self.now);
-            let leaf_due = schedule::leaf_due(object, chain.leaf(), ca_end);
+            let leaf_due = self.issuer.leaf_due(object, chain.leaf(), ca_end);
             let observed = ObservedChain {
                 name: &observed.name,
                 default_namespace: object.namespace_name(),
@@ -152,10 +146,10 @@ impl Validator<'_> {
         }
         let pair = match validated {
             Ok(pair) => pair,
-            Err(error) => return invalid(error, self.fix),
+            Err(error) => return invalid(error, self.issuer.advice()),
         };
         // Go accepts such a chain, so it is still rolled out.
-        if !self.is_built_in()
+        if !self.issuer.signs()
             && let Err(error) = pki::check_root(pair.chain(), trust, self.now)
         {
             return invalid(&error, "Add that root to ca.crt, or to the caSecretRef.");
@@ -165,14 +159,14 @@ impl Validator<'_> {
 
     /// The CAs that a leaf must chain to, where `given` are those beside it. With none, any chain will do.
     fn trust(&self, given: &Bundle) -> Bundle {
-        if !self.is_provided() {
+        if self.issuer.writes_secrets() {
             return if self.published.is_empty() {
                 given.clone()
             } else {
                 self.published.clone()
             };
         }
-        if let Some(reference) = self.snapshot.object.issuer().ca_secret_ref()
+        if let Some(reference) = self.issuer.ca_bundle_ref()
             && let Some(secret) = &self.snapshot.outside_ca
         {
             return Bundle::from_pem(secret.bytes(&reference.key))
@@ -185,7 +179,7 @@ impl Validator<'_> {
             .leaves
             .iter()
             .filter_map(|(_, observed)| observed.object.as_ref());
-        let names_no_ca = self.snapshot.object.issuer().ca_secret_ref().is_none()
+        let names_no_ca = self.issuer.ca_bundle_ref().is_none()
             && secrets.all(|secret| secret.bytes(key::CA_CRT).trim_ascii().is_empty());
         if names_no_ca {
             Bundle::default()
@@ -197,7 +191,7 @@ impl Validator<'_> {
     /// A bundle that is not what the issuer keeps is damaged, or about to be rewritten.
     fn issued_bundle(&self, given: &Bundle, kept: &Bundle) -> ContentState {
         let has_no_ca = kept.is_empty() && given.is_empty();
-        if has_no_ca && self.snapshot.ca.is_some() && !self.is_built_in() {
+        if has_no_ca && self.snapshot.ca.is_some() && !self.issuer.signs() {
             return ContentState::Unused;
         }
         bundle_state(given, given == kept)

@@ -26,7 +26,7 @@ fn snapshot(issuer: Value, secret: Option<Secret>) -> Telemetry {
         },
     });
     let object: TelemetryTLS = serde_json::from_value(object).unwrap();
-    let leaf = object.leaves("cluster.local").remove(0);
+    let leaf = issuer::leaves(&object, "cluster.local").remove(0);
     Telemetry {
         unreadable: Default::default(),
         object: object.into(),

@@ -1,22 +1,22 @@
 //! Which CAs an object has, and when their rotation moves on.
 
+pub mod gate;
+pub mod group;
+pub mod secret;
+pub mod takeover;
+
+use issuer::Wanted;
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Secret;
 use pki::rotation::{Stage, State};
-use pki::{Authorities, Authority, Bundle, Certificate, Expected, KeyPair, schedule};
+use pki::{Authorities, Authority, Bundle, Certificate, schedule};
 use shared_api::names;
 use shared_api::reasons::issuing::IssuingEvent;
-use shared_api::telemetry::IssuerChoice;
 use shared_api::{Component, Event, MetadataExt};
-use tls_secrets::schedule::ca_due;
 use tls_secrets::{TlsSecret, is_stub};
 use trust::rotation;
 
-use super::observe::Snapshot;
-use super::{adoption, ca_secret, gate, leaves, sharing};
-
-/// Makes a built-in CA with that validity.
-pub type NewCa<'a> = &'a dyn Fn(SignedDuration) -> Result<Authority, pki::Error>;
+use super::adoption;
+use super::snapshot::Snapshot;
 
 /// The CAs as they are to be stored.
 pub struct NextCaSet {
@@ -26,40 +26,32 @@ pub struct NextCaSet {
     pub step: rotation::Step,
 }
 
-/// The CA that an object is to end up with.
-enum Wanted {
-    /// One that we make, with this validity.
-    Generated(SignedDuration),
-    Exactly(Authority),
-    /// The issuer's is not known, so those that it has will do.
-    Unknown,
-}
-
-/// `named` is what `caSecretRef` holds.
 pub fn next_ca_set(
     snapshot: &Snapshot,
-    named: Option<Authority>,
-    new_ca: NewCa<'_>,
+    wanted: &Wanted,
     now: Timestamp,
 ) -> Result<NextCaSet, pki::Error> {
     let object = &*snapshot.object;
-    let is_generated = matches!(object.issuer(), IssuerChoice::BuiltIn(_));
-    let stored = snapshot
-        .ca
-        .as_ref()
-        .and_then(|secret| secret.authorities().ok());
+    let issuer = snapshot.issuer();
+    let is_generated = matches!(wanted, Wanted::Generated(_));
+    let stored = snapshot.stored.clone();
     let is_stored = stored.is_some();
     let mut ca_set = stored
-        .unwrap_or_else(|| rotation::first(object, ca_secret::recover(snapshot, now).into(), now));
+        .unwrap_or_else(|| rotation::first(object, secret::recover(snapshot, now).into(), now));
     let mut events = Vec::new();
     if is_generated {
         events.extend(ca_lost(snapshot, &ca_set, is_stored));
     }
-    sharing::follow(snapshot, &mut ca_set);
+    group::follow(snapshot, &mut ca_set);
 
-    let wanted = wanted(snapshot, named, &ca_set, now);
     let successor = || match &wanted {
-        Wanted::Generated(validity) => new_ca(*validity),
+        Wanted::Generated(validity) => issuer::generate_ca(
+            &issuer.ca_name(object),
+            object.spec.key_algorithm,
+            *validity,
+            now,
+        ),
+        Wanted::InUse(cas) => Ok(cas.clone().into()),
         Wanted::Exactly(ca) => Ok(ca.clone()),
         Wanted::Unknown => Ok(Authority::default()),
     };
@@ -67,15 +59,13 @@ pub fn next_ca_set(
         Wanted::Generated(_) => ca
             .signer
             .as_ref()
-            .is_some_and(|ca| ca_secret::is_own(snapshot, ca.certificate())),
+            .is_some_and(|ca| secret::is_own(snapshot, ca.certificate())),
         Wanted::Exactly(wanted) => ca == wanted,
-        Wanted::Unknown => true,
+        Wanted::InUse(_) | Wanted::Unknown => true,
     };
     match &wanted {
         _ if ca_set.bundle().is_empty() => ca_set.signing = successor()?,
-        Wanted::Exactly(ca) if snapshot.is_provided() => {
-            events.extend(swap(&mut ca_set, &ca.certificates, now))
-        }
+        Wanted::InUse(cas) => events.extend(swap(&mut ca_set, cas, now)),
         // Only our copy of the user's CA was lost.
         Wanted::Exactly(ca) if !is_stored && ca.certificates == ca_set.bundle() => {
             ca_set.signing = ca.clone()
@@ -84,7 +74,7 @@ pub fn next_ca_set(
     }
     let adoption = adoption::bring_in_cas(snapshot, &mut ca_set, now);
 
-    let usable = sharing::with_signers(snapshot, &ca_set);
+    let usable = group::with_signers(snapshot, &ca_set);
     let gate = gate::wait(snapshot, &usable, ca_set.state.stage, now);
     let has_rollouts = snapshot.enabled.has_rollouts();
     if !has_rollouts && gate.is_open() && ca_set.state.stage != Stage::Stable {
@@ -101,7 +91,7 @@ pub fn next_ca_set(
     let inputs = rotation::Inputs {
         now,
         // Whoever provides a Secret has chosen the moment already.
-        min_overlap: match snapshot.is_provided() && has_rollouts {
+        min_overlap: match !issuer.writes_secrets() && has_rollouts {
             true => SignedDuration::ZERO,
             false => object.spec.min_overlap.get(),
         },
@@ -109,13 +99,7 @@ pub fn next_ca_set(
         trusting_deadline: trusting_deadline(snapshot, &usable, now),
         gate,
         abort_refusal: is_adopting.then_some("a Secret has been taken over, and its old CA can't renew its leaf. Let the rotation finish."),
-        request_refusal: match object.issuer() {
-            IssuerChoice::BuiltIn(_) => None,
-            IssuerChoice::OwnCa(_) => Some("The CA is your own. Put a new one in the caSecretRef."),
-            IssuerChoice::Shared(_) => Some("The CA is shared. Ask for a rotation on the object that offers it."),
-            IssuerChoice::Grid => Some("The CA is the hub's. Ask for a rotation on its GridCA workloads."),
-            _ => Some("The CA is not built in. Replace it at its issuer."),
-        },
+        request_refusal: issuer.rotation_refusal(),
         is_paused: adoption.is_some(),
         is_wanted: &is_wanted,
         successor: &successor,
@@ -127,35 +111,15 @@ pub fn next_ca_set(
         .signing
         .signer
         .as_ref()
-        .and_then(|ca| ca_due(&snapshot.object, ca.certificate()));
+        .and_then(|ca| snapshot.issuer().ca_due(ca.certificate()));
     step.events.splice(..0, events);
-    let keyless = ca_secret::keyless(snapshot, &ca_set).filter(|_| is_generated);
+    let keyless = secret::keyless(snapshot, &ca_set).filter(|_| is_generated);
     let lost_ca = keyless.map(|ca| ca.fingerprint().to_owned());
     Ok(NextCaSet {
         ca_set,
         lost_ca,
         step,
     })
-}
-
-fn wanted(
-    snapshot: &Snapshot,
-    named: Option<Authority>,
-    ca_set: &Authorities,
-    now: Timestamp,
-) -> Wanted {
-    let known = match snapshot.object.issuer() {
-        IssuerChoice::BuiltIn(issuer) => return Wanted::Generated(issuer.ca_validity.get()),
-        IssuerChoice::Shared(_) | IssuerChoice::Grid => snapshot
-            .sharing
-            .offer
-            .as_ref()
-            .map(|offer| offer.ca_set.bundle().into()),
-        _ => named.or_else(|| Some(offered(snapshot, ca_set, now).into())),
-    };
-    known
-        .filter(|ca: &Authority| !ca.certificates.is_empty())
-        .map_or(Wanted::Unknown, Wanted::Exactly)
 }
 
 fn adopted_leaves(snapshot: &Snapshot) -> impl Iterator<Item = Certificate> {
@@ -171,8 +135,8 @@ fn adopted_leaves(snapshot: &Snapshot) -> impl Iterator<Item = Certificate> {
 /// The Event for a built-in CA whose key has gone since the last one.
 fn ca_lost(snapshot: &Snapshot, ca_set: &Authorities, is_stored: bool) -> Option<Event> {
     let secret = snapshot.ca.as_deref();
-    let keyless = ca_secret::keyless(snapshot, ca_set).map(Certificate::fingerprint);
-    let reported = secret.and_then(|secret| secret.annotation(ca_secret::LOST_CA));
+    let keyless = secret::keyless(snapshot, ca_set).map(Certificate::fingerprint);
+    let reported = secret.and_then(|secret| secret.annotation(secret::LOST_CA));
     let mut leaves = snapshot
         .entries
         .iter()
@@ -190,62 +154,6 @@ fn ca_lost(snapshot: &Snapshot, ca_set: &Authorities, is_stored: bool) -> Option
     };
     let message = format!("Secret {name} was deleted or damaged. {outcome}");
     is_lost.then(|| Event::warning(IssuingEvent::CaLost, message))
-}
-
-/// The outside CA, by the `ca.crt` of the Secrets whose leaves it vouches for.
-fn offered(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Bundle {
-    let good = |secret: &Secret| -> Option<(KeyPair, Bundle)> {
-        let trust = secret.bundle();
-        let expected = Expected {
-            trust: Some(&trust),
-            ..Expected::default()
-        };
-        Some((secret.validate(&expected, now).ok()?, trust))
-    };
-    let secrets = snapshot
-        .entries
-        .iter()
-        .filter_map(|entry| match snapshot.object.issuer() {
-            IssuerChoice::Provided(issuer)
-                if issuer.ca_secret_ref.is_none()
-                    && entry.leaf.namespace == snapshot.object.namespace_name() =>
-            {
-                entry.secret.as_deref()
-            }
-            IssuerChoice::CertManager(issuer) if issuer.ca_secret_ref.is_none() => {
-                leaves::issued(snapshot, entry)
-            }
-            _ => None,
-        });
-    let found: Vec<_> = secrets.filter_map(good).collect();
-    if snapshot.is_provided()
-        || found
-            .iter()
-            .any(|(pair, trust)| trust.contains(pair.leaf()))
-    {
-        return found
-            .iter()
-            .flat_map(|(_, trust)| trust.iter().cloned())
-            .collect();
-    }
-    // The issuer's CA is the one that it used last. Within one second, that is the one that came to us last.
-    let rank = |trust: &Bundle| match trust {
-        _ if ca_set
-            .previous
-            .iter()
-            .any(|old| trust.iter().all(|ca| old.certificates.contains(ca)))
-            && *trust != ca_set.signing.certificates =>
-        {
-            0
-        }
-        _ if *trust == ca_set.signing.certificates => 1,
-        _ => 2,
-    };
-    found
-        .into_iter()
-        .max_by_key(|(pair, trust)| (pair.leaf().not_before(), rank(trust)))
-        .map(|(_, trust)| trust)
-        .unwrap_or_default()
 }
 
 /// A provided CA can't be staged: it counts at once, and the old ones stay while their leaves run.
@@ -286,7 +194,7 @@ fn swap(ca_set: &mut Authorities, outside: &Bundle, now: Timestamp) -> Vec<Event
 
 /// cert-rotation-controller asks at the due time. If it is down, there must still be time left for the stages.
 fn overdue_at(snapshot: &Snapshot, ca: &Certificate) -> Option<Timestamp> {
-    let due = ca_due(&snapshot.object, ca)?;
+    let due = snapshot.issuer().ca_due(ca)?;
     let slack = schedule::tenth_left(ca)
         .duration_since(due)
         .max(SignedDuration::ZERO)

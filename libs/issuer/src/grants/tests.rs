@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use serde_json::{Value, from_value, json};
-use shared_api::telemetry::TelemetryTLS;
+use shared_api::telemetry::{SharedWith, TelemetryTLS};
 
 use super::*;
 
@@ -88,7 +88,7 @@ fn an_object_gets_exactly_the_names_that_are_its_own_or_granted() {
             .collect();
         let offer: SharedWith =
             from_value(json!({"namespaceSelector": {}, "allowedNames": grants})).unwrap();
-        let leaf = object.leaves(domain).remove(0);
+        let leaf = crate::leaves(&object, domain).remove(0);
 
         let own_grants = offer
             .allowed_names
@@ -120,9 +120,9 @@ fn an_object_gets_exactly_the_names_that_are_its_own_or_granted() {
                 .chain(&leaf.organizations)
                 .all(is_granted);
 
-        let refused = first_refused(&leaf, namespace, domain, &offer);
+        let refused = refused(&leaf, namespace, domain, &offer.names_for(namespace));
         assert_eq!(
-            refused.is_none(),
+            refused.is_empty(),
             is_allowed,
             "seed {seed}: {refused:?} of {leaf:?}"
         );
@@ -142,10 +142,7 @@ fn a_service_gets_no_short_name() {
         },
     }))
     .unwrap();
-    let leaf = object.leaves("local").remove(0);
+    let leaf = crate::leaves(&object, "local").remove(0);
     assert_eq!(leaf.dns_names, ["example.com.svc", "example.com.svc.local"]);
-    assert_eq!(
-        first_refused(&leaf, "com", "local", &SharedWith::default()),
-        None
-    );
+    assert_eq!(refused(&leaf, "com", "local", &[]), [""; 0]);
 }

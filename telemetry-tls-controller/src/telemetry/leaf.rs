@@ -1,6 +1,9 @@
 //! What each leaf Secret is to hold.
 
-use issuer::Issuer;
+mod certificate;
+mod renewal;
+
+use issuer::Signer;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use pki::rotation::Stage;
@@ -8,65 +11,19 @@ use pki::{Authorities, Bundle, Certificate, KeyPair, schedule};
 use shared_api::ConditionType::Issued;
 use shared_api::names::{self, annotation, key};
 use shared_api::reasons::issuing::{Issuing, IssuingEvent};
-use shared_api::telemetry::IssuerChoice;
-use shared_api::{DesiredCondition, Event, MetadataExt, SecretData, new_secret};
+use shared_api::{Event, MetadataExt, SecretData, new_secret};
 use tls_secrets::formats::{self, Keystores};
 use tls_secrets::{TlsSecret, expected, expected_of_adopted, has_same_metadata, is_stub, template};
 
-use super::hub::Crl;
-use super::new_leaf::{Cause, NewLeaf, put_trust};
-use super::observe::{Entry, Snapshot};
-use super::predecessors::OtherOwner;
-use super::renewal::LeafState;
+use self::renewal::LeafState;
+use super::adoption;
+use super::needs::Needs;
+use super::other_owner::OtherOwner;
 use super::rsa_keys::KeyRequest;
-use super::{adoption, certificate};
+use super::snapshot::{Entry, Snapshot};
+use crate::children::Child;
+use crate::new_leaf::{Cause, NewLeaf, put_trust};
 use crate::write::Write;
-
-/// What one Secret needs, or several.
-#[derive(Default)]
-pub struct Needs {
-    pub writes: Vec<Write>,
-    /// `Issued`, if it is false.
-    pub failure: Option<DesiredCondition>,
-    /// A sentence for a true `Issued`.
-    pub note: Option<String>,
-    pub requeue_times: Vec<Timestamp>,
-    /// Those that its writes use, and those that it waits for.
-    pub rsa_keys: Vec<KeyRequest>,
-}
-
-impl Needs {
-    pub fn failing(issued: DesiredCondition) -> Self {
-        Self {
-            failure: Some(issued),
-            ..Self::default()
-        }
-    }
-
-    /// The first failure and the first note count.
-    pub fn add(&mut self, other: Self) {
-        self.writes.extend(other.writes);
-        self.failure = self.failure.take().or(other.failure);
-        self.note = self.note.take().or(other.note);
-        self.requeue_times.extend(other.requeue_times);
-        self.rsa_keys.extend(other.rsa_keys);
-    }
-
-    fn fail(&mut self, reason: Issuing, message: String) {
-        self.failure
-            .get_or_insert(DesiredCondition::new_false(Issued, reason, message));
-    }
-}
-
-/// What cert-manager wrote for the entry, if the Certificate is ours.
-pub fn issued<'a>(snapshot: &Snapshot, entry: &'a Entry) -> Option<&'a Secret> {
-    entry.issued.as_deref().filter(|secret| {
-        entry
-            .certificate
-            .as_deref()
-            .map_or(snapshot.owner.owns(*secret), |it| snapshot.owner.owns(it))
-    })
-}
 
 pub fn keep(
     snapshot: &Snapshot,
@@ -77,7 +34,7 @@ pub fn keep(
 ) -> Result<Needs, pki::Error> {
     let leaf = &entry.leaf;
     let existing = snapshot.existing(entry);
-    if snapshot.is_provided() {
+    if !snapshot.issuer().writes_secrets() {
         return Ok(release(snapshot, entry));
     }
     if let Some(theirs) = entry.secret.as_deref().filter(|_| existing.is_none()) {
@@ -111,10 +68,10 @@ pub fn keep(
     } else {
         allowed_renewal(&state, &mut needs)
     };
-    if let IssuerChoice::CertManager(issuer) = snapshot.object.issuer() {
+    if let Some(spec) = snapshot.issuer().certificate_spec(&snapshot.object, leaf) {
         needs.add(certificate::keep(
             &state,
-            issuer,
+            spec,
             renewal.is_some() || current.is_some(),
         ));
     }
@@ -142,7 +99,7 @@ pub fn keep(
     template::apply(&mut secret, &leaf.secret_template);
     snapshot.owner.adopt(&mut secret, snapshot.object.retains());
     let mark = adopted.as_ref().map(|pair| pair.leaf().fingerprint());
-    let Some((issuer, reason)) = renewal else {
+    let Some((signer, reason)) = renewal else {
         if let Some(existing) = filled {
             secret.set_annotation(annotation::ADOPTED_LEAF, mark);
             needs
@@ -152,10 +109,17 @@ pub fn keep(
         return Ok(needs);
     };
     secret.set_annotation(annotation::ADOPTED_LEAF, None);
-    Crl::of(snapshot, trust).put_in(&mut secret);
+    snapshot
+        .issuer()
+        .crl(&snapshot.offer, trust)
+        .put_in(&mut secret);
 
     // cert-rotation-controller may not have seen what pods were running on until now.
-    let is_takeover = filled.is_none() && (existing.is_some() || snapshot.follows_foreign_secret());
+    let is_takeover = filled.is_none()
+        && (existing.is_some()
+            || snapshot
+                .condition(Issued)
+                .is_some_and(|it| it.is_because(Issuing::SecretForeign)));
     if is_takeover {
         secret.set_annotation(annotation::CA_CHANGED_AT, Some(&now.to_string()));
         secret.record_change(key::CA_CRT, now);
@@ -184,7 +148,7 @@ pub fn keep(
     };
     let new_leaf = NewLeaf {
         secret,
-        issuer,
+        signer,
         request: state.request(),
         cause,
         trust: trust.clone(),
@@ -196,8 +160,8 @@ pub fn keep(
     Ok(needs)
 }
 
-fn name(entry: &Entry) -> String {
-    format!("Secret {}/{}", entry.leaf.namespace, entry.leaf.secret_name)
+fn name(entry: &Entry) -> Child {
+    Child::of_leaf(&entry.leaf)
 }
 
 /// A pair from an earlier issuer that is served on, whatever its names, since pods may not trust its successor yet.
@@ -221,37 +185,28 @@ fn adopted_pair(state: &LeafState<'_>, secret: &Secret) -> Option<KeyPair> {
 }
 
 /// [`LeafState::renewal`], unless the leaf may not be issued, or not yet.
-fn allowed_renewal(
-    state: &LeafState<'_>,
-    needs: &mut Needs,
-) -> Option<(Box<dyn Issuer>, &'static str)> {
+fn allowed_renewal(state: &LeafState<'_>, needs: &mut Needs) -> Option<(Signer, &'static str)> {
     let LeafState {
         snapshot,
         entry,
         current,
         ..
     } = state;
-    let issuer = snapshot.object.issuer();
-    if let (Some(refused), Some(owner)) = (&entry.refused_name, issuer.ca_owner()) {
-        let (to, field) = match &snapshot.sharing.hub {
-            Some(hub) => (
-                format!("site {}", hub.offer.site),
-                "the allowedNames of its SiteEnrollment",
-            ),
-            None => (
-                format!("namespace {}", snapshot.object.namespace_name()),
-                "sharedWith.allowedNames",
-            ),
-        };
+    let issuer = snapshot.issuer();
+    if let Some(refused) = issuer
+        .refused_names(&snapshot.object, &entry.leaf, &snapshot.offer)
+        .first()
+    {
+        let advice = issuer.grant_advice(&snapshot.object, &snapshot.offer);
         let message = format!(
-            "Certificate {} asks for {refused}, which {owner} has not granted to {to}. Remove it, or have it added to {field} there.",
+            "Certificate {} asks for {refused}. {advice}",
             entry.leaf.name
         );
         needs.fail(Issuing::NameNotAllowed, message);
         return None;
     }
-    let Some((issuer, reason)) = state.renewal(needs) else {
-        if current.is_none() && issuer.is_built_in() {
+    let Some((signer, reason)) = state.renewal(needs) else {
+        if current.is_none() && issuer.signs() {
             let message = format!(
                 "{} needs a certificate, and no CA can sign. See ResolvedRefs.",
                 name(entry)
@@ -260,7 +215,7 @@ fn allowed_renewal(
         }
         return None;
     };
-    if issuer.makes_key() && entry.leaf.key_algorithm.is_rsa() {
+    if signer.pair().is_none() && entry.leaf.key_algorithm.is_rsa() {
         needs.rsa_keys.push(KeyRequest::of(entry));
         if entry.rsa_key.is_none() {
             if current.is_none() {
@@ -272,7 +227,7 @@ fn allowed_renewal(
             return None;
         }
     }
-    Some((issuer, reason))
+    Some((signer, reason))
 }
 
 /// The write of a Secret that keeps its pair, if it needs one.
@@ -298,7 +253,10 @@ fn without_new_leaf(
     let is_intact = *existing == secret
         || (has_same_metadata(existing, &secret) && existing.bundle() == *trust);
     formats::put_in_secret(&mut secret, entry.leaf.formats.combined_pem, keystores)?;
-    Crl::of(snapshot, trust).put_in(&mut secret);
+    snapshot
+        .issuer()
+        .crl(&snapshot.offer, trust)
+        .put_in(&mut secret);
     if *existing == secret {
         return Ok(None);
     }
@@ -337,25 +295,4 @@ fn release(snapshot: &Snapshot, entry: &Entry) -> Needs {
         }
     }
     needs
-}
-
-pub fn foreign_key(name: &str, key: &str) -> DesiredCondition {
-    let message = format!(
-        "{name} holds a private key in {key} that gridtls didn't make, and is left as it is. Keep that key elsewhere, then delete the Secret."
-    );
-    DesiredCondition::new_false(Issued, Issuing::SecretForeign, message)
-}
-
-/// `Issued`, for a Secret of another TelemetryTLS.
-pub fn other_owners(name: &str, other: &OtherOwner, snapshot: &Snapshot) -> DesiredCondition {
-    let message = format!("{name} {}", other.explain(&snapshot.object));
-    DesiredCondition::new_false(Issued, Issuing::SecretForeign, message)
-}
-
-pub fn foreign(name: &str, fix: &str) -> DesiredCondition {
-    DesiredCondition::new_false(
-        Issued,
-        Issuing::SecretForeign,
-        format!("{name} is someone else's, and is left as it is. {fix}"),
-    )
 }

@@ -4,11 +4,12 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use pki::{Authorities, Bundle, Certificate, PrivateKey};
 use shared_api::names::{TLS_SECRET_TYPE, annotation};
-use shared_api::telemetry::{IssuerChoice, TelemetryTLS, ca_name};
+use shared_api::telemetry::{TelemetryTLS, ca_name};
 use shared_api::{MetadataExt, SecretData, new_secret};
 use tls_secrets::{Owner, TlsSecret};
 
-use super::observe::Snapshot;
+use crate::telemetry::predecessors::Predecessors;
+use crate::telemetry::snapshot::Snapshot;
 
 /// On the Secret: the fingerprint of the last CA whose key was lost, so that each loss is told of once.
 pub const LOST_CA: &str = "gridtls.dev/lostCa";
@@ -46,19 +47,12 @@ pub fn keyless<'a>(snapshot: &Snapshot, ca_set: &'a Authorities) -> Option<&'a C
 
 /// The entry of the Secret that holds a private key that we didn't make, and that may exist nowhere else.
 pub fn foreign_key(snapshot: &Snapshot, secret: &Secret, now: Timestamp) -> Option<&'static str> {
-    if secret.authorities().is_ok() {
+    if snapshot.stored.is_some() {
         return None;
     }
     let recovered = recover(snapshot, now);
     // Our copy of the key in `caSecretRef` is not the only one.
-    let named = match snapshot.object.issuer() {
-        IssuerChoice::OwnCa(name) => snapshot
-            .references
-            .secrets
-            .get(name)
-            .and_then(|it| it.pair().ok()),
-        _ => None,
-    };
+    let named = snapshot.found(now).ca_secret.and_then(|it| it.pair().ok());
     let is_foreign = |(crt, key): &(&str, &str)| {
         let beside = Certificate::from_pem(secret.bytes(crt)).ok();
         let is_ours = |ca: &Certificate| is_own(snapshot, ca);
@@ -83,7 +77,11 @@ pub fn foreign_key(snapshot: &Snapshot, secret: &Secret, now: Timestamp) -> Opti
 /// a CA counts only if status lists it, or it issued a leaf here.
 pub fn recover(snapshot: &Snapshot, now: Timestamp) -> Bundle {
     let mut recovered = Vec::new();
-    for entry in snapshot.entries.iter().filter(|_| !snapshot.is_provided()) {
+    for entry in snapshot
+        .entries
+        .iter()
+        .filter(|_| snapshot.issuer().writes_secrets())
+    {
         let Some(secret) = snapshot.existing(entry) else {
             continue;
         };
@@ -100,23 +98,24 @@ pub fn recover(snapshot: &Snapshot, now: Timestamp) -> Bundle {
 
 /// Whether we made that CA for the object, or for one whose CA it has taken over.
 pub fn is_own(snapshot: &Snapshot, ca: &Certificate) -> bool {
-    let predecessors = snapshot.predecessors.with_ca();
-    let predecessors = predecessors.filter_map(|id| Owner::parse::<TelemetryTLS>(id));
+    let predecessors = predecessors(snapshot);
+    let predecessors = predecessors
+        .with_ca()
+        .filter_map(|id| Owner::parse::<TelemetryTLS>(id));
     let names = predecessors.map(|(namespace, name)| ca_name(namespace, name));
     let key = ca.public_key().sha256();
     let is_named = |name| ca.common_name() == Some(pki::common_name(&format!("{name} {key:.8}")));
-    names.chain([snapshot.object.ca_name()]).any(is_named)
+    names
+        .chain([snapshot.issuer().ca_name(&snapshot.object)])
+        .any(is_named)
+}
+
+/// The deleted objects that this one has taken over from.
+pub fn predecessors(snapshot: &Snapshot) -> Predecessors {
+    Predecessors::of(snapshot.ca.as_deref().filter(|it| snapshot.owner.owns(*it)))
 }
 
 fn is_trusted(snapshot: &Snapshot, ca: &Certificate) -> bool {
-    let rotation = snapshot
-        .object
-        .status
-        .as_ref()
-        .and_then(|status| status.ca_rotation.as_ref());
-    rotation.is_some_and(|it| {
-        it.trusted_sha256
-            .iter()
-            .any(|listed| listed == ca.fingerprint())
-    })
+    let mut trusted = snapshot.object.trusted_sha256().iter();
+    trusted.any(|listed| listed == ca.fingerprint())
 }

@@ -7,11 +7,11 @@ use shared_api::Component;
 use shared_api::telemetry::StageReport;
 use shared_api::workloads::{WorkloadsStatus, leaf_digest};
 use tls_secrets::TlsSecret;
-use trust::{Cause, Gate};
+use trust::{Cause, Gate, group};
 
-use super::observe::Snapshot;
-use super::{bundle, orphans, references, sharing};
 use crate::children::Child;
+use crate::telemetry::snapshot::Snapshot;
+use crate::telemetry::{bundle, orphans, references};
 
 /// Whether the consumers run what the issuer has published.
 ///
@@ -69,11 +69,17 @@ pub fn wait(snapshot: &Snapshot, ca_set: &Authorities, stage: Stage, now: Timest
                 gate.add(Gate::closed_by(name, Cause::Foreign));
                 continue;
             }
-            None if entry.refused_name.is_some() => continue,
+            None if !snapshot
+                .issuer()
+                .refused_names(&snapshot.object, &entry.leaf, &snapshot.offer)
+                .is_empty() =>
+            {
+                continue;
+            }
             _ => {}
         }
-        let is_given =
-            snapshot.is_provided() || secret.is_none_or(|secret| secret.bundle() == trust);
+        let is_given = !snapshot.issuer().writes_secrets()
+            || secret.is_none_or(|secret| secret.bundle() == trust);
         let pair = secret.and_then(|secret| secret.pair().ok());
         let pair = pair.filter(|pair| ca_set.signing.has_issued(pair.chain(), now));
         if !is_given || (stage == Stage::Reissuing && pair.is_none()) {
@@ -84,7 +90,7 @@ pub fn wait(snapshot: &Snapshot, ca_set: &Authorities, stage: Stage, now: Timest
     if gate.is_open() {
         gate.add(pods(snapshot, stage, &trust, fingerprints));
         gate.add(targets(snapshot, &trust));
-        gate.add(sharing::users(snapshot, ca_set, now));
+        gate.add(users(snapshot, ca_set, now));
     }
     gate
 }
@@ -126,4 +132,16 @@ fn targets(snapshot: &Snapshot, trust: &Bundle) -> Gate {
         Some(late) => Gate::closed_by(late, Cause::Outdated),
         None => report.since.map(Gate::open_since).unwrap_or_default(),
     }
+}
+
+/// For an owner: whether the consumers of its users have all caught up.
+fn users(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Gate {
+    let mut gate = group::gate(&snapshot.users.members, ca_set, now);
+    for namespace in &snapshot.users.unreadable {
+        gate.add(Gate::closed_by(namespace, Cause::Unreadable));
+    }
+    for user in &snapshot.users.deleted {
+        gate.add(Gate::closed_by(user, Cause::Deleted));
+    }
+    gate
 }

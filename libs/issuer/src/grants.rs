@@ -4,20 +4,15 @@
 mod tests;
 
 use pki::{LeafSpec, Site};
-use shared_api::telemetry::{Leaf, SharedWith};
+use shared_api::telemetry::Leaf;
 
-/// The first name of the leaf that is neither the namespace's own nor granted to it, with its kind.
-pub fn first_refused(
+/// The names of the leaf that are neither the namespace's own nor match one of `patterns`, each with its kind.
+pub fn refused(
     leaf: &Leaf,
     namespace: &str,
     cluster_domain: &str,
-    offer: &SharedWith,
-) -> Option<String> {
-    let grants = offer
-        .allowed_names
-        .iter()
-        .filter(|grant| grant.namespace == namespace);
-    let patterns: Vec<_> = grants.flat_map(|grant| &grant.names).collect();
+    patterns: &[String],
+) -> Vec<String> {
     let mut names = LeafSpec {
         common_name: leaf.common_name.clone(),
         organizations: leaf.organizations.clone(),
@@ -30,7 +25,7 @@ pub fn first_refused(
         .dns_names
         .retain(|name| !is_service_name(name, namespace, cluster_domain));
     names.uris.retain(|uri| *uri != leaf.spiffe_id);
-    first_not(&names, |name| {
+    all_but(&names, |name| {
         patterns.iter().any(|pattern| matches(pattern, name))
     })
 }
@@ -62,12 +57,12 @@ impl Workload<'_> {
         spec
     }
 
-    /// The first name that is neither its own nor granted, with its kind.
-    pub fn first_refused(&self, spec: &LeafSpec, patterns: &[String]) -> Option<String> {
+    /// The names that are neither its own nor granted, each with its kind.
+    pub fn refused(&self, spec: &LeafSpec, patterns: &[String]) -> Vec<String> {
         let mut names = spec.clone();
         names.dns_names.retain(|name| *name != self.dns_name());
         names.uris.retain(|uri| *uri != self.uri());
-        first_not(&names, |name| self.is_granted(name, patterns))
+        all_but(&names, |name| self.is_granted(name, patterns))
     }
 
     /// Whether a pattern matches the name. None can grant what belongs to another site, or to an identity.
@@ -91,27 +86,27 @@ impl Workload<'_> {
     }
 }
 
-/// The first of the names that `is_allowed` is false for, with its kind.
-pub fn first_not(names: &LeafSpec, is_allowed: impl Fn(&str) -> bool) -> Option<String> {
-    let refused = |name: &&String| !is_allowed(name);
-    if let Some(name) = names.dns_names.iter().find(refused) {
-        return Some(format!("the DNS name {name}"));
+/// The names that `is_allowed` is false for, each with its kind.
+pub fn all_but(names: &LeafSpec, is_allowed: impl Fn(&str) -> bool) -> Vec<String> {
+    let is_refused = |name: &&String| !is_allowed(name);
+    let addresses: Vec<_> = names.ip_addresses.iter().map(ToString::to_string).collect();
+    let mut refused = Vec::new();
+    for name in names.dns_names.iter().filter(is_refused) {
+        refused.push(format!("the DNS name {name}"));
     }
-    if let Some(address) = names
-        .ip_addresses
-        .iter()
-        .find(|it| !is_allowed(&it.to_string()))
-    {
-        return Some(format!("the address {address}"));
+    for address in addresses.iter().filter(is_refused) {
+        refused.push(format!("the address {address}"));
     }
-    if let Some(uri) = names.uris.iter().find(refused) {
-        return Some(format!("the URI {uri}"));
+    for uri in names.uris.iter().filter(is_refused) {
+        refused.push(format!("the URI {uri}"));
     }
-    if let Some(name) = names.common_name.iter().find(refused) {
-        return Some(format!("the common name {name:?}"));
+    for name in names.common_name.iter().filter(is_refused) {
+        refused.push(format!("the common name {name:?}"));
     }
-    let organization = names.organizations.iter().find(refused)?;
-    Some(format!("the organization {organization:?}"))
+    for organization in names.organizations.iter().filter(is_refused) {
+        refused.push(format!("the organization {organization:?}"));
+    }
+    refused
 }
 
 /// Whether the cluster's DNS has that name only for a Service of the namespace, or for one of its pods.

@@ -1,6 +1,6 @@
 //! A leaf that a plan asks for, and the Secret that it makes once it is issued.
 
-use issuer::{Issuer, Request};
+use issuer::{Request, SignError, Signer};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use pki::{Bundle, KeyPair};
@@ -14,7 +14,7 @@ use crate::children::{Child, ChildKind};
 pub struct NewLeaf {
     /// Complete, but for its certificates and its key.
     pub secret: Secret,
-    pub issuer: Box<dyn Issuer>,
+    pub signer: Signer,
     pub request: Request,
     pub cause: Cause,
     pub trust: Bundle,
@@ -40,10 +40,10 @@ impl NewLeaf {
     }
 
     /// Has the leaf issued. Returns the Secret to save, and the Events to publish after that.
-    pub async fn issue(self) -> anyhow::Result<(Secret, Vec<Event>)> {
+    pub async fn issue(self) -> Result<(Secret, Vec<Event>), SignError> {
         let Self {
             mut secret,
-            issuer,
+            signer,
             request,
             cause,
             trust,
@@ -51,7 +51,7 @@ impl NewLeaf {
             combined_pem,
             keystores,
         } = self;
-        let pair = issuer.issue(&request).await?;
+        let pair = signer.issue(&request).await?;
         secret.put_pair(&pair, request.now);
         put_trust(&mut secret, Some(&pair), &trust, &signing, request.now);
         formats::put_in_secret(&mut secret, combined_pem, &keystores)?;
@@ -78,7 +78,7 @@ impl NewLeaf {
         };
         let mut events = vec![Event::normal(reason, message)];
         if trust != signing
-            && !issuer.is_remote()
+            && !matches!(signer, Signer::Hub { .. })
             && signing.anchor_of(pair.chain(), request.now).is_none()
         {
             let message = format!(

@@ -2,23 +2,20 @@
 
 use issuer::cert_manager::DesiredCertificate;
 use pki::ValidationErrorKind;
-use serde_json::{Value, json};
+use serde_json::Value;
 use shared_api::ConditionType::Issued;
 use shared_api::names::{annotation, key};
 use shared_api::reasons::issuing::Issuing;
-use shared_api::telemetry::{CertManagerIssuer, Leaf, TelemetryTLS};
-use shared_api::{DesiredCondition, GoDuration, MetadataExt, SecretData};
-use tls_secrets::schedule::leaf_renewal;
+use shared_api::{DesiredCondition, MetadataExt, SecretData};
 use tls_secrets::{TlsSecret, expected};
 
-use super::leaves::{Needs, issued};
-use super::observe::damaged_ca;
 use super::renewal::LeafState;
+use crate::telemetry::needs::Needs;
 use crate::write::Write;
 
 /// Keeps the Certificate, and says what keeps its pair from being used. `has_pair` is whether the
 /// entry's Secret has a valid pair, or is about to.
-pub fn keep(state: &LeafState<'_>, issuer: &CertManagerIssuer, has_pair: bool) -> Needs {
+pub fn keep(state: &LeafState<'_>, spec: Value, has_pair: bool) -> Needs {
     let LeafState {
         snapshot,
         entry,
@@ -26,7 +23,9 @@ pub fn keep(state: &LeafState<'_>, issuer: &CertManagerIssuer, has_pair: bool) -
         ..
     } = state;
     let leaf = &entry.leaf;
-    let secret = issued(snapshot, entry).filter(|secret| !secret.bytes(key::TLS_CRT).is_empty());
+    let secret = snapshot
+        .issued(entry)
+        .filter(|secret| !secret.bytes(key::TLS_CRT).is_empty());
     let signing = &ca_set.signing;
     let is_superseded = ca_set.next.is_none()
         && signing.signer.is_none()
@@ -37,7 +36,7 @@ pub fn keep(state: &LeafState<'_>, issuer: &CertManagerIssuer, has_pair: bool) -
         owner: &snapshot.owner,
         namespace: snapshot.object.namespace_name(),
         name: &leaf.issued_name(),
-        spec: spec(&snapshot.object, issuer, leaf),
+        spec,
         request: snapshot
             .object
             .annotation(annotation::CERT_ROTATION_REQUIRED_AT),
@@ -58,10 +57,10 @@ pub fn keep(state: &LeafState<'_>, issuer: &CertManagerIssuer, has_pair: bool) -
     let validated = secret.map(|secret| secret.validate(&expected(leaf, state.trust), state.now));
     let error = validated.as_ref().and_then(|result| result.as_ref().err());
     if let Some(secret) =
-        secret.filter(|it| issuer.ca_secret_ref.is_none() && it.bundle().is_empty())
+        secret.filter(|it| snapshot.issuer().ca_bundle_ref().is_none() && it.bundle().is_empty())
     {
         let is_untrusted = error.is_some_and(|error| error.kind == ValidationErrorKind::Untrusted);
-        let message = match damaged_ca(secret) {
+        let message = match secret.bundle_damage() {
             Some(damage) => Some(format!("{damage} Repair the issuer, or set caSecretRef.")),
             None => is_untrusted.then(|| {
                 format!(
@@ -92,29 +91,4 @@ pub fn keep(state: &LeafState<'_>, issuer: &CertManagerIssuer, has_pair: bool) -
         ));
     }
     needs
-}
-
-fn spec(object: &TelemetryTLS, issuer: &CertManagerIssuer, leaf: &Leaf) -> Value {
-    let mut usages = vec!["digital signature"];
-    let is_rsa = leaf.key_algorithm.is_rsa();
-    usages.extend(is_rsa.then_some("key encipherment"));
-    usages.extend(leaf.server.then_some("server auth"));
-    usages.extend(leaf.client_if_possible.then_some("client auth"));
-    let is_nameless = leaf.dns_names.is_empty() && leaf.ip_addresses.is_empty();
-    // As Go prints it, so that a spec that cert-manager's webhook has rewritten still compares equal.
-    let duration = |length| format!("{:#}", GoDuration::whole_seconds(length));
-    let renewal = leaf_renewal(object);
-    let algorithm = if is_rsa { "RSA" } else { "ECDSA" };
-    json!({
-        "issuerRef": issuer.issuer_ref,
-        "commonName": leaf.common_name.as_ref().or(is_nameless.then_some(&leaf.name)),
-        "subject": {"organizations": leaf.organizations},
-        "uris": leaf.uris,
-        "dnsNames": leaf.dns_names,
-        "ipAddresses": leaf.ip_addresses,
-        "usages": usages,
-        "duration": duration(renewal.validity),
-        "renewBefore": duration(renewal.renew_before()),
-        "privateKey": {"algorithm": algorithm, "size": leaf.key_algorithm.bits(), "encoding": "PKCS8", "rotationPolicy": "Always"},
-    })
 }

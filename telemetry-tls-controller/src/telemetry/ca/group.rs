@@ -9,24 +9,21 @@ use pki::{Authorities, Authority};
 use shared_api::MetadataExt;
 use shared_api::names::annotation::SHARED_CA;
 use shared_api::telemetry::StageReport;
-use trust::group::{self, Member};
-use trust::{Cause, Gate};
+use trust::group;
 
 use super::gate;
-use super::observe::Snapshot;
+use crate::telemetry::snapshot::Snapshot;
 
 /// Brings the user's copy of the owner's bundle up to date. One that has no CA in common with it is a new issuer's,
 /// and is left to the stages. But if the hub has moved on without this site, so have all of its peers.
 pub fn follow(snapshot: &Snapshot, ca_set: &mut Authorities) {
-    let Some(offer) = &snapshot.sharing.offer else {
+    let Some(owners) = &snapshot.offer.ca_set else {
         return;
     };
-    let offered = offer.ca_set.bundle();
+    let offered = owners.bundle();
     let newest = ca_set.next.as_mut().unwrap_or(&mut ca_set.signing);
     let overlaps = offered.iter().any(|ca| newest.certificates.contains(ca));
-    if is_marked(snapshot)
-        && newest.signer.is_none()
-        && (overlaps || snapshot.sharing.hub.is_some())
+    if is_marked(snapshot) && newest.signer.is_none() && (overlaps || snapshot.offer.hub.is_some())
     {
         *newest = offered.into();
     }
@@ -34,7 +31,7 @@ pub fn follow(snapshot: &Snapshot, ca_set: &mut Authorities) {
 
 /// The value of [`SHARED_CA`].
 pub fn mark(snapshot: &Snapshot, ca_set: &Authorities) -> Option<String> {
-    let owner = snapshot.object.issuer().ca_owner();
+    let owner = snapshot.issuer().ca_owner().map(|it| it.to_string());
     owner.filter(|_| is_marked(snapshot) || followed(snapshot, ca_set).is_some())
 }
 
@@ -43,12 +40,18 @@ fn is_marked(snapshot: &Snapshot) -> bool {
         .ca
         .as_ref()
         .and_then(|secret| secret.annotation(SHARED_CA));
-    mark.is_some() && mark == snapshot.object.issuer().ca_owner().as_deref()
+    mark.is_some()
+        && mark
+            == snapshot
+                .issuer()
+                .ca_owner()
+                .map(|it| it.to_string())
+                .as_deref()
 }
 
 /// The owner's CAs, if the newest of `ca_set` stands for them.
 fn followed<'a>(snapshot: &'a Snapshot, ca_set: &Authorities) -> Option<&'a Authorities> {
-    let owners = &snapshot.sharing.offer.as_ref()?.ca_set;
+    let owners = snapshot.offer.ca_set.as_ref()?;
     let newest = ca_set.next.as_ref().unwrap_or(&ca_set.signing);
     (*newest == Authority::from(owners.bundle())).then_some(owners)
 }
@@ -89,18 +92,4 @@ pub fn report(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Opti
         .filter(|it| it.digest == digest)
         .and_then(|it| it.since);
     Some(gate.report(digest, reported.unwrap_or(now)))
-}
-
-/// For an owner: whether the consumers of its users have all caught up.
-pub fn users(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Gate {
-    let sharing = &snapshot.sharing;
-    let members: Vec<_> = sharing.users.iter().map(|it| Member::of(it)).collect();
-    let mut gate = group::gate(&members, ca_set, now);
-    for namespace in &sharing.unreadable {
-        gate.add(Gate::closed_by(namespace, Cause::Unreadable));
-    }
-    for user in &sharing.deleted_users {
-        gate.add(Gate::closed_by(user, Cause::Deleted));
-    }
-    gate
 }
