@@ -5,7 +5,7 @@ use operator::{AnyRef, Manager, ObjectCache, Reflector, Watch};
 use shared_api::grid::{GridNetwork, GridSite};
 use shared_api::ingress::IngressTLS;
 use shared_api::status::keep_own_conditions;
-use shared_api::telemetry::TelemetryTLS;
+use shared_api::telemetry::{CaStage, TelemetryTLS};
 use shared_api::{Component, EnabledControllers};
 use tls_secrets::namespaces::keep_opted_in;
 
@@ -106,7 +106,8 @@ impl Caches {
 fn trim(mut object: TelemetryTLS) -> Option<TelemetryTLS> {
     if let Some(status) = &mut object.status {
         keep_own_conditions::<TelemetryTLS>(Component::CertRotation, &mut status.conditions);
-        status.ca_rotation = None;
+        status.ca_rotation.take_if(|it| it.stage == CaStage::Stable);
+        status.offer = None;
         status.shared_ca = None;
         status.injection = None;
     }

@@ -11,8 +11,7 @@ use operator::{ApiError, Kind, Reader};
 use rollout::Name;
 use shared_api::config::OperatorConfig;
 use shared_api::grid::GridNetwork;
-use shared_api::hub_offer::HubOffer;
-use shared_api::telemetry::{CaOwner, Leaf, TelemetryTLS};
+use shared_api::telemetry::{Leaf, TelemetryTLS};
 
 /// A Secret or ConfigMap, which may be missing.
 pub struct Observed<K> {
@@ -66,8 +65,6 @@ pub struct Telemetry {
     pub ca: Option<Arc<Secret>>,
     /// The Secret in `caSecretRef`.
     pub outside_ca: Option<Arc<Secret>>,
-    /// Secret `<object>-ca` of the object whose CA is shared with this one, or that of the hub's CAs.
-    pub shared_ca: Option<Arc<Secret>>,
     pub auth: Option<Observed<Secret>>,
     pub bundles: Vec<Observed<ConfigMap>>,
     /// The other namespaces that take something and can't be read. They must not hold up the rest.
@@ -81,7 +78,6 @@ pub async fn telemetry(
     object: Arc<TelemetryTLS>,
     targets: &BTreeSet<String>,
     cluster_domain: &str,
-    install_namespace: &str,
 ) -> Result<Telemetry, ApiError> {
     let namespace = object.namespace_name();
     let mut unreadable = BTreeSet::new();
@@ -121,20 +117,7 @@ pub async fn telemetry(
     }
     // Last, as it is written first: it is then never older than what comes from it.
     let ca = secrets.get(namespace, &object.ca_secret_name()).await?;
-    let mut shared_ca = None;
-    let ca_owner = issuer::of(&object).ca_owner();
-    if let Some(CaOwner::Object(owner)) = &ca_owner {
-        // It only tells how urgent a rollout is, and the spec may name a namespace that we may not read.
-        shared_ca = match secrets.get(&owner.namespace, &owner.ca_secret_name()).await {
-            Err(error) if error.is_forbidden() => None,
-            read => read?,
-        };
-    }
-    if ca_owner == Some(CaOwner::Hub) {
-        shared_ca = secrets.get(install_namespace, HubOffer::SECRET).await?;
-    }
     Ok(Telemetry {
-        shared_ca,
         object,
         leaves,
         ca,

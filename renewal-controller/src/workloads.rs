@@ -58,7 +58,7 @@ pub fn withdrawn(secret: &Secret, why: &str) -> Option<Secret> {
 
 /// For a reflector: an object that uses the hub's CA, with no more than its report.
 pub fn keep_follower(object: TelemetryTLS) -> Option<TelemetryTLS> {
-    if issuer::of(&object).ca_owner() != Some(CaOwner::Hub) || !group::has_cas(&object) {
+    if issuer::of(&object).ca_owner() != Some(CaOwner::Hub) || object.trusted_sha256().is_empty() {
         return None;
     }
     let TelemetryTLS {

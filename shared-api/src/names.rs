@@ -38,8 +38,12 @@ pub mod annotation {
     pub const MIN_OVERLAP: &str = "gridtls.dev/minOverlap";
     /// On Secret `<object>-ca`: the deleted objects whose Secrets this one has taken over, as JSON.
     pub const PREDECESSORS: &str = "gridtls.dev/predecessors";
+    /// On Secret `<object>-ca`: the cert-manager issuers that its Secrets are being handed over from, as JSON.
+    pub const OLD_ISSUERS: &str = "gridtls.dev/oldIssuers";
     /// On Secret `<object>-ca` of a user of a shared CA, or of the hub's: whose CA it has a copy of.
     pub const SHARED_CA: &str = "gridtls.dev/sharedCa";
+    /// On Secret `<object>-ca`: the fingerprint of the last CA whose key was lost, so that each loss is told of once.
+    pub const LOST_CA: &str = "gridtls.dev/lostCa";
     /// Each new value asks for new leaves, once.
     pub const CERT_ROTATION_REQUIRED_AT: &str = "gridtls.dev/certRotationRequiredAt";
     /// Each new value asks for a new CA, once.
@@ -87,6 +91,10 @@ pub mod annotation {
     pub const INJECT_CA_FROM: &str = "gridtls.dev/inject-ca-from";
     /// cert-manager's mark on a Secret that it writes.
     pub const CERT_MANAGER_CERTIFICATE: &str = "cert-manager.io/certificate-name";
+    /// On such a Secret: the name of its issuer.
+    pub const CERT_MANAGER_ISSUER_NAME: &str = "cert-manager.io/issuer-name";
+    /// On such a Secret: the kind of its issuer.
+    pub const CERT_MANAGER_ISSUER_KIND: &str = "cert-manager.io/issuer-kind";
 }
 
 /// Keys of Secrets and ConfigMaps.

@@ -21,7 +21,17 @@ impl OwnedFields {
             (Renewal, "GridNetwork") => Self::Part(&[RotationOnSchedule], &["workloadCa"]),
             (TelemetryTls, "TelemetryTLS" | "IngressTLS") => Self::Part(
                 &[Accepted, ResolvedRefs, Issued, BundlePublished, Delivered],
-                &["caRotation", "domain", "issuer", "orphans", "sharedCa"],
+                &[
+                    "bundleCopies",
+                    "caRotation",
+                    "domain",
+                    "foreignSecrets",
+                    "issuer",
+                    "offer",
+                    "orphans",
+                    "sharedCa",
+                    "users",
+                ],
             ),
             (CaInjector, "TelemetryTLS") => Self::Part(&[CaInjected], &["injection"]),
             (CertRotation, "GridNetwork") => Self::Part(

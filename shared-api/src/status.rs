@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use crate::grid::PeerStatus;
 use crate::ownership::OwnedFields;
-use crate::telemetry::{CaRotationStatus, OrphanStatus, StageReport};
+use crate::telemetry::{CaRotationStatus, OfferStatus, OrphanStatus, StageReport, TelemetryTLS};
 use crate::verification::VerificationStatus;
 use crate::workloads::{CertificateStatus, WorkloadsStatus};
 use crate::{Component, Condition, DesiredCondition, EnabledControllers, whole_second};
@@ -39,7 +39,33 @@ pub struct IssuerFields {
     pub issuer: String,
     pub ca_rotation: Option<CaRotationStatus>,
     pub shared_ca: Option<StageReport>,
+    pub offer: Option<OfferStatus>,
+    pub users: Option<i32>,
+    pub bundle_copies: Option<i32>,
+    pub foreign_secrets: Vec<String>,
     pub orphans: Vec<OrphanStatus>,
+}
+
+impl IssuerFields {
+    /// For a reconcile that could not look at the object's material. Its report on a stage no longer holds.
+    pub fn unchanged(object: &TelemetryTLS, issuer: String) -> Self {
+        let Some(status) = &object.status else {
+            return Self {
+                issuer,
+                ..Self::default()
+            };
+        };
+        Self {
+            issuer,
+            ca_rotation: status.ca_rotation.clone(),
+            shared_ca: None,
+            offer: status.offer.as_deref().cloned(),
+            users: status.users,
+            bundle_copies: status.bundle_copies,
+            foreign_secrets: status.foreign_secrets.clone(),
+            orphans: status.orphans.clone(),
+        }
+    }
 }
 
 /// What ca-injector-controller writes on a TelemetryTLS.

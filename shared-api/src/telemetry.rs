@@ -1,5 +1,6 @@
 //! TelemetryTLS: the certificates of a telemetry stack, and the bundle for its clients.
 
+mod cert_manager;
 mod formats;
 mod layout;
 mod sharing;
@@ -9,13 +10,16 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use cert_manager::CertManagerIssuers;
 pub use formats::{AdditionalCa, BundleOptions, Formats, PasswordRef, Pkcs12, SecretTemplate};
 pub use layout::{
     ISSUED_SUFFIX, Leaf, bundle_name, ca_name, ca_secret_name, issued_name, trust_label,
 };
 pub use pki::KeyAlgorithm;
 pub use sharing::{CaOwner, Grant, SharedIssuer, SharedWith};
-pub use status::{CaRotationStatus, CaStage, OrphanStatus, StageReport, TelemetryTLSStatus};
+pub use status::{
+    CaRotationStatus, CaStage, OfferStatus, OrphanStatus, StageReport, TelemetryTLSStatus,
+};
 
 use crate::GoDuration;
 use crate::names::{DNS_LABEL_PATTERN, DNS_NAME_PATTERN};

@@ -74,7 +74,11 @@ impl Caches {
             telemetry_store.find(uses_it).is_some() || ingress_store.iter().any(|it| !it.is_empty())
         };
         let cleanup = CleanupQueue::new(&manager);
-        let owned = OwnerIndex::new(manager.triggers().clone(), cleanup.clone());
+        let owned = OwnerIndex::new(
+            telemetry.store.clone(),
+            manager.triggers().clone(),
+            cleanup.clone(),
+        );
         let (secrets, bundles, certificates) = tokio::join!(
             ObjectCache::start_with(Watch::all(&manager), owned.indexer(ChildKind::Secret)),
             ObjectCache::start_with(Watch::all(&manager), owned.indexer(ChildKind::ConfigMap)),

@@ -1,16 +1,16 @@
 //! An index of Secrets, ConfigMaps and Certificates by their owner annotation, so that what an object no longer asks
 //! for can be found.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use kube::runtime::reflector::ObjectRef;
 use kube::{Resource, ResourceExt};
 use shared_api::MetadataExt;
 use shared_api::names::annotation;
-use shared_api::telemetry::{CaOwner, SharedIssuer, TelemetryTLS};
+use shared_api::telemetry::{CaOwner, CertManagerIssuers, TelemetryTLS};
 
-use crate::children::{Child, is_marked_as_orphan, reference};
+use crate::children::{Child, ChildKind, is_marked_as_orphan, reference};
 
 #[derive(Clone, Default)]
 pub struct Index {
@@ -21,6 +21,7 @@ pub struct Index {
 /// What is kept of a child's metadata.
 #[derive(Clone, Default, PartialEq)]
 pub struct Entry {
+    /// Its owner annotation. It is empty on a Secret that cert-manager writes for someone else.
     pub owner: Box<str>,
     /// It has an owner reference to a TelemetryTLS, so the garbage collector would delete it with that object.
     pub has_owner_reference: bool,
@@ -28,8 +29,10 @@ pub struct Entry {
     pub is_marked_as_orphan: bool,
     /// It has `gridtls.dev/wasUsed`.
     pub was_used: bool,
-    /// The object whose shared CA it has a copy of.
-    pub shared_ca: Option<Box<SharedIssuer>>,
+    /// Whose CA it has a copy of.
+    pub shared_ca: Option<Box<CaOwner>>,
+    /// The cert-manager issuer that it comes from.
+    pub issuer: Option<Box<str>>,
 }
 
 impl Entry {
@@ -39,12 +42,15 @@ impl Entry {
         let shared_ca = object
             .annotation(annotation::SHARED_CA)
             .and_then(CaOwner::parse);
-        Some(Self {
-            owner: object.annotation(annotation::OWNER)?.into(),
+        let owner = object.annotation(annotation::OWNER);
+        let issuer = CertManagerIssuers::issuer_of(object);
+        (owner.is_some() || issuer.is_some()).then(|| Self {
+            owner: owner.unwrap_or_default().into(),
+            issuer: issuer.map(Into::into),
             has_owner_reference: references.any(|it| it.kind == TelemetryTLS::kind(&())),
             is_marked_as_orphan: is_marked_as_orphan(object),
             was_used: object.annotation(annotation::WAS_USED).is_some(),
-            shared_ca: shared_ca.and_then(|it| it.object().cloned()).map(Box::new),
+            shared_ca: shared_ca.map(Box::new),
         })
     }
 }
@@ -65,20 +71,37 @@ impl Index {
     }
 
     /// The objects, deleted or not, that have a copy of that one's shared CA. It is in their Secret `<object>-ca`.
-    pub fn users_of_ca(&self, owner: &ObjectRef<TelemetryTLS>) -> Vec<ObjectRef<TelemetryTLS>> {
-        let is_owner = |it: &SharedIssuer| {
-            it.name == owner.name && Some(&it.namespace) == owner.namespace.as_ref()
-        };
-        let mut users = Vec::new();
+    pub fn users_of_ca(&self, owner: &CaOwner) -> HashSet<ObjectRef<TelemetryTLS>> {
+        let mut users = HashSet::new();
         for (child, entry) in &self.entries {
-            if entry.shared_ca.as_deref().is_some_and(is_owner)
+            if entry.shared_ca.as_deref() == Some(owner)
                 && let Some(user) = reference(&entry.owner)
                 && *child.as_ref() == Child::ca_of(&user)
             {
-                users.push(user);
+                users.insert(user);
             }
         }
         users
+    }
+
+    /// The Secrets that come from one of these issuers, and pass the test.
+    pub fn issued_by(
+        &self,
+        issuers: &CertManagerIssuers,
+        test: impl Fn(&Entry) -> bool,
+    ) -> Vec<Child> {
+        let is_theirs = |entry: &Entry| {
+            entry
+                .issuer
+                .as_deref()
+                .is_some_and(|it| issuers.0.contains(it))
+        };
+        let found = self.entries.iter().filter(|(child, entry)| {
+            child.kind == ChildKind::Secret && is_theirs(entry) && test(entry)
+        });
+        let mut found: Vec<_> = found.map(|(child, _)| Child::clone(child)).collect();
+        found.sort();
+        found
     }
 
     /// Returns the entry that the child had.
@@ -100,8 +123,10 @@ impl Index {
         }
         if let Some(new) = new {
             let child = Arc::new(child.clone());
-            let children = self.children.entry(new.owner.clone()).or_default();
-            children.push(child.clone());
+            if !new.owner.is_empty() {
+                let children = self.children.entry(new.owner.clone()).or_default();
+                children.push(child.clone());
+            }
             self.entries.insert(child, new);
         }
         old

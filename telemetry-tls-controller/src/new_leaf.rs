@@ -17,6 +17,8 @@ pub struct NewLeaf {
     pub signer: Signer,
     pub request: Request,
     pub cause: Cause,
+    /// Set if some consumers may refuse it.
+    pub warning: Option<Event>,
     pub trust: Bundle,
     /// Those of `trust` that sign now.
     pub signing: Bundle,
@@ -46,6 +48,7 @@ impl NewLeaf {
             signer,
             request,
             cause,
+            warning,
             trust,
             signing,
             combined_pem,
@@ -77,15 +80,7 @@ impl NewLeaf {
             ),
         };
         let mut events = vec![Event::normal(reason, message)];
-        if trust != signing
-            && !matches!(signer, Signer::Hub { .. })
-            && signing.anchor_of(pair.chain(), request.now).is_none()
-        {
-            let message = format!(
-                "{name} could not wait for the CA rotation. Clients refuse it until they run the new bundle."
-            );
-            events.push(Event::warning(IssuingEvent::IssuedEarly, message));
-        }
+        events.extend(warning);
         Ok((secret, events))
     }
 }

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use kube::api::PartialObjectMeta;
-use kube::runtime::reflector::ObjectRef;
+use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::watcher::Event;
-use operator::{Kind, Triggers, lock};
+use operator::{Kind, Triggers, any_ref, lock};
 use shared_api::ingress::IngressTLS;
 use shared_api::telemetry::TelemetryTLS;
 use tls_secrets::Owner;
@@ -21,15 +21,17 @@ pub struct OwnerIndex {
     index: Arc<Mutex<Index>>,
     /// During a list: what it hasn't shown yet.
     unlisted: Arc<Mutex<HashSet<Arc<Child>>>>,
+    objects: Store<TelemetryTLS>,
     triggers: Triggers,
     cleanup: CleanupQueue,
 }
 
 impl OwnerIndex {
-    pub fn new(triggers: Triggers, cleanup: CleanupQueue) -> Self {
+    pub fn new(objects: Store<TelemetryTLS>, triggers: Triggers, cleanup: CleanupQueue) -> Self {
         Self {
             index: Arc::default(),
             unlisted: Arc::default(),
+            objects,
             triggers,
             cleanup,
         }
@@ -73,10 +75,20 @@ impl OwnerIndex {
         // Any edit of an orphan may change how long it is kept.
         if old != new || new.as_ref().is_some_and(|it| it.is_marked_as_orphan) {
             for entry in old.iter().chain(&new) {
-                let shared = entry.shared_ca.as_ref().map(|it| it.object_ref());
+                let shared = entry
+                    .shared_ca
+                    .as_ref()
+                    .and_then(|it| Some(it.object()?.object_ref()));
                 for owner in reference(&entry.owner).into_iter().chain(shared) {
                     self.cleanup.add(owner);
                 }
+            }
+        }
+        // A stage may have waited for this Secret to leave its issuer, or for the last use of a deleted user's CA.
+        let is_awaited = |it: &Entry| it.issuer.is_some() || it.shared_ca.is_some();
+        if old != new && old.as_ref().is_some_and(is_awaited) {
+            for object in self.objects.state_filter(TelemetryTLS::has_own_stage) {
+                self.triggers.send(&any_ref(&*object));
             }
         }
         let Some(Entry { owner: id, .. }) =

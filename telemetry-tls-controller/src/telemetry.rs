@@ -20,11 +20,11 @@ mod references;
 mod rsa_keys;
 mod snapshot;
 pub mod spec;
+mod status;
 #[cfg(test)]
 mod tests;
 pub mod triggers;
 
-pub use ca::gate;
 pub use controller::run;
 pub use decide::{Plan, decide};
 pub use observe::observe;

@@ -65,6 +65,8 @@ pub struct Writer<'a> {
 
 enum Failure {
     Refused(String),
+    /// A copy of the bundle could not be created in another namespace. No pod runs on it, so it holds nothing up.
+    NotCopied(String),
     /// Another program keeps undoing it, so it waits until then.
     Reverted(String, Timestamp),
     /// With whether the Secret has a leaf that works meanwhile.
@@ -106,6 +108,8 @@ impl<'a> Writer<'a> {
         let has_writes = !writes.is_empty();
         for write in writes {
             let child = write.child();
+            let is_new_copy = matches!(&write, Write::ConfigMap(it, _) if it.metadata.uid.is_none())
+                && child.namespace != self.owner.namespace();
             match self.write(&child, write).await {
                 Ok(()) => {}
                 // The next round reads it again.
@@ -117,7 +121,11 @@ impl<'a> Writer<'a> {
                         Error::Api(error) => error.summary(),
                         error => format!("Cannot issue the certificate of {child}: {error:#}."),
                     };
-                    self.failed.insert(child, Failure::Refused(message));
+                    let failure = match is_new_copy {
+                        true => Failure::NotCopied(message),
+                        false => Failure::Refused(message),
+                    };
+                    self.failed.insert(child, failure);
                 }
             }
         }
@@ -157,6 +165,14 @@ impl<'a> Writer<'a> {
                 Failure::Refused(message) => {
                     is_refused = true;
                     DesiredCondition::new_false(type_, Issuing::WriteRefused, message)
+                }
+                Failure::NotCopied(message) => {
+                    is_refused = true;
+                    for condition in conditions.iter_mut().filter(|it| it.type_ == type_) {
+                        condition.message +=
+                            &format!(" Namespace {} has no copy yet. {message}", child.namespace);
+                    }
+                    continue;
                 }
                 Failure::Reverted(message, until) => {
                     requeue = Some(requeue.map_or(until, |time| time.min(until)));

@@ -61,12 +61,13 @@ pub async fn run(caches: Arc<Caches>, cluster_domain: String) {
         .await;
 }
 
-/// What other controllers report doesn't matter, once this one has reported.
+/// Once this controller has reported, all that matters of the others' reports is the stage of a CA rotation.
 fn needs_reconcile(change: &Change<TelemetryTLS>) -> bool {
     let (Some(old), Some(new)) = (&change.old, &change.new) else {
         return true;
     };
     metadata_differs(&**old, &**new)
+        || decide::telemetry::ca_stage(old) != decide::telemetry::ca_stage(new)
         || (!change.is_own_write && own_part_differs(Component::CertRotation, &**old, &**new))
 }
 
@@ -122,7 +123,6 @@ async fn round(object: &Arc<TelemetryTLS>, ctx: &Context) -> Result<Action, Erro
         object.clone(),
         &targets,
         &ctx.cluster_domain,
-        caches.manager.namespace(),
     );
     let snapshot = match observed.await {
         Ok(snapshot) => snapshot,

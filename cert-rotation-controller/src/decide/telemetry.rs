@@ -5,11 +5,11 @@ mod validator;
 use jiff::Timestamp;
 use pki::Authorities;
 use pki::rotation::Stage;
-use rollout::{CaStage, ContentState, Source};
+use rollout::CaStage;
 use shared_api::ConditionType::CertificatesValid;
 use shared_api::names::annotation;
 use shared_api::reasons::validation::Validity;
-use shared_api::telemetry::TelemetryTLS;
+use shared_api::telemetry::{self, TelemetryTLS};
 use shared_api::{DesiredCondition, MetadataExt};
 use tls_secrets::{Owner, TlsSecret};
 
@@ -28,13 +28,13 @@ pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
         .filter(|secret| owner.owns(&***secret))
         .and_then(|secret| secret.authorities().ok());
     let published = ca_set.as_ref().map(Authorities::bundle).unwrap_or_default();
-    let shared = snapshot
-        .shared_ca
+    // A user of a shared CA or the hub's has the owner's stage only in its status.
+    let stage = object
+        .status
         .as_ref()
-        .and_then(|secret| secret.authorities().ok());
-    let shared = shared.filter(|it| it.state.stage != Stage::Stable && it.bundle() == published);
-    let rotating = shared.as_ref().or(ca_set.as_ref());
-    let is_reissuing = rotating.is_some_and(|ca_set| ca_set.state.stage == Stage::Reissuing);
+        .and_then(|it| it.ca_rotation.as_ref());
+    let is_reissuing = ca_set.iter().any(|it| it.state.stage == Stage::Reissuing)
+        || stage.is_some_and(|it| it.stage == telemetry::CaStage::Reissuing);
     let validator = Validator {
         snapshot,
         owner,
@@ -45,7 +45,7 @@ pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
     };
 
     let mut decision = Decision {
-        bundle_sha256: (!validator.published.is_empty()).then(|| validator.published.sha256()),
+        bundle_sha256: (!validator.published.is_empty()).then(|| validator.bundle().sha256()),
         ..Decision::default()
     };
     let mut first_failure = None;
@@ -104,7 +104,7 @@ pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
         .requests
         .retain(|request| object.annotation(request.annotation) != Some(&request.due.to_string()));
 
-    decision.ca_stage = rotating.and_then(|ca_set| ca_stage(ca_set, &decision.sources));
+    decision.ca_stage = ca_stage(object);
     decision.add_schedule_condition(&dues, issuer.grace(), issuer.advice(), now);
     decision.sources.extend(validator.bundles());
     decision.sources.extend(validator.auth_key());
@@ -129,30 +129,15 @@ fn own_ca_due(object: &TelemetryTLS, ca_set: &Authorities) -> Option<Due> {
     })
 }
 
-/// The stage that is under way. `Trusting` is cut short when the old CA, or a leaf that it can't renew, has a tenth of
-/// its life left. In `Reissuing`, each old leaf has a deadline of its own.
-fn ca_stage(ca_set: &Authorities, secrets: &[Source]) -> Option<CaStage> {
-    let signing = &ca_set.signing;
-    let ca = match signing.signing_ca() {
-        Some(ca) => Some(pki::schedule::tenth_left(ca.first_to_expire())),
-        None => signing
-            .certificates
-            .iter()
-            .map(pki::schedule::tenth_left)
-            .max(),
-    };
-    let leaves = secrets.iter().filter_map(|secret| match &secret.leaf {
-        ContentState::Valid(leaf) if signing.signer.is_none() => leaf.urgent_at,
-        _ => None,
-    });
-    let deadline = match ca_set.state.stage {
-        Stage::Stable => return None,
-        Stage::Trusting => leaves.chain(ca).min(),
-        Stage::Reissuing => None,
-    };
+/// The stage that is under way, and its deadline, as telemetry-tls-controller has published them.
+pub fn ca_stage(object: &TelemetryTLS) -> Option<CaStage> {
+    let rotation = object.status.as_ref()?.ca_rotation.as_ref()?;
+    let since = rotation
+        .since
+        .filter(|_| rotation.stage != telemetry::CaStage::Stable)?;
     Some(CaStage {
-        since: ca_set.state.since,
-        deadline,
+        since,
+        deadline: rotation.deadline,
     })
 }
 

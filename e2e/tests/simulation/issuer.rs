@@ -11,9 +11,8 @@ use pki::{Authorities, Authority, Bundle, Ca, KeyAlgorithm};
 use shared_api::MetadataExt;
 use shared_api::names::annotation::CA_ROTATION_REQUIRED_AT;
 use shared_api::workloads::WorkloadsStatus;
-use telemetry_tls_controller::telemetry::gate::{gate, restart_overlap};
-use trust::Gate;
-use trust::rotation::{self, Inputs};
+use trust::rotation::{self, Inputs, restart_overlap};
+use trust::{Cause, Gate};
 
 use crate::{Files, Flaw, SECRETS};
 
@@ -139,15 +138,13 @@ impl Issuer {
             .secrets
             .iter()
             .all(|(files, _)| files.issuer == self.signing());
-        let leaves = is_reissued.then(|| self.leaves_digest());
-        let gate = match self.flaw == Flaw::NoGate(stage) {
-            true => Gate::open_since(self.ca_set.state.since),
-            false => gate(
-                stage,
-                &bundle_digest(&self.trust()),
-                leaves.as_deref(),
-                report,
-            ),
+        let bundle = bundle_digest(&self.trust());
+        let gate = match stage {
+            _ if self.flaw == Flaw::NoGate(stage) => Gate::open_since(self.ca_set.state.since),
+            Stage::Stable => Gate::default(),
+            Stage::Trusting => Gate::of_workloads(report, &bundle, None),
+            Stage::Reissuing if !is_reissued => Gate::closed_by("a Secret", Cause::Outdated),
+            Stage::Reissuing => Gate::of_workloads(report, &bundle, Some(&self.leaves_digest())),
         };
         restart_overlap(&mut self.ca_set.state, report);
         let inputs = Inputs {

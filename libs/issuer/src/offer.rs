@@ -19,6 +19,8 @@ pub struct Offer {
     pub refusal: Option<DesiredCondition>,
     /// The names that the owner grants the object's namespace. `*.` stands for one label.
     pub allowed_names: Vec<String>,
+    /// By the owner's status, every consumer in the group trusts the CA that it is bringing in.
+    pub is_next_trusted: bool,
     pub cluster_domain: String,
     /// Present under `issuer.grid`, even with a refusal, since the hub's CRLs still count.
     pub hub: Option<Arc<Hub>>,

@@ -35,7 +35,22 @@ pub fn set_running(
     let records = || snapshot.material.iter();
 
     let bundle_missed = missed().any(|part| part.holds_cas()) || seen_stale().any(|it| it.lacks_ca);
+    // A copy of the bundle that is missing, and that no pod uses, holds nothing up.
+    let missing = snapshot
+        .sources
+        .iter()
+        .filter(|it| it.uid.is_none() && it.name.kind == "ConfigMap");
+    let uses = || {
+        snapshot
+            .consumers
+            .iter()
+            .flat_map(|it| &it.pods)
+            .flat_map(|pod| &pod.uses)
+    };
+    let idle = missing.filter(|source| uses().all(|it| it.source != source.name));
+    let idle: Vec<_> = idle.map(|source| source.name.to_string()).collect();
     let bundle_displaced = records()
+        .filter(|record| !idle.contains(&record.source))
         .filter_map(|record| record.bundle.as_ref())
         .any(|bundle| bundle.displaced.is_some());
     status.bundle_sha256 = running_digest(

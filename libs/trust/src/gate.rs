@@ -3,8 +3,9 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use shared_api::names;
 use shared_api::telemetry::StageReport;
+use shared_api::workloads::WorkloadsStatus;
+use shared_api::{Component, names};
 
 /// Whether everyone has loaded what a stage published. It is open when it has no blocker.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -45,6 +46,8 @@ pub enum Cause {
     Deleted,
     /// It is a TelemetryTLS that may no longer use the CA, and whose pods still have leaves of it.
     NotOffered,
+    /// It is the owner of the CA that an object is moving to, and makes that object no offer.
+    NoOffer,
     /// It is a Secret of the cert-manager issuer that is being left, so its pods trust only the old CA.
     OnOldIssuer,
     /// It has a gate of its own, and has reported that this is closed.
@@ -70,6 +73,44 @@ impl Gate {
             blockers: vec![Blocker { object, cause }],
             since: None,
         }
+    }
+
+    /// Whether an object's pods run the bundle with that digest, and the leaves with that digest if one is given.
+    ///
+    /// A report opens the gate only if it is about these very digests, so one that is old opens nothing.
+    pub fn of_workloads(report: &WorkloadsStatus, bundle: &str, leaves: Option<&str>) -> Self {
+        let since = match leaves {
+            _ if report.has_stale_pods() => None,
+            None => report.runs_bundle_since(bundle),
+            Some(leaves) => report.runs_since(bundle, leaves),
+        };
+        let cause = match report.next_window {
+            Some(_) => Cause::AwaitingWindow,
+            None => Cause::Outdated,
+        };
+        match (since, report.waiting_for.as_slice()) {
+            (Some(since), _) => Self::open_since(since),
+            (None, []) => Self::closed_by(Component::CertRotation.binary(), Cause::NoReport),
+            (None, late) => late
+                .iter()
+                .map(|it| Self::closed_by(it, cause.clone()))
+                .collect(),
+        }
+    }
+
+    /// The same gate, with its blockers gathered under the name of the object whose consumers they are.
+    pub fn under(self, object: String) -> Self {
+        let Some(waiting_for) = self.waiting_for() else {
+            return self;
+        };
+        let is_awaiting_window = self.is_awaiting_window();
+        Self::closed_by(
+            object,
+            Cause::Reported {
+                waiting_for,
+                is_awaiting_window,
+            },
+        )
     }
 
     /// Adds the blockers of another gate. If both are open, the later time counts.
@@ -147,6 +188,7 @@ impl fmt::Display for Blocker {
             Cause::MayBeInUse => write!(f, "{object}, which may still be in use"),
             Cause::Deleted => write!(f, "the users of {object}, which is deleted"),
             Cause::NotOffered => write!(f, "{object}, which may no longer use this CA"),
+            Cause::NoOffer => write!(f, "an offer from {object}"),
             Cause::OnOldIssuer => write!(f, "{object}, which still comes from the old issuer"),
             Cause::Reported { waiting_for, .. } => write!(f, "{object} ({waiting_for:.150})"),
         }

@@ -1,43 +1,84 @@
-//! The TelemetryTLS objects that use one shared CA, or the hub's.
+//! The TelemetryTLS objects that use one shared CA, or the hub's. Each is a member of that CA's group.
 //!
-//! Each member reports on its own consumers in `status.sharedCa`. The CA's owner, or the site for the hub, reads those
-//! reports. So a member can delay the group's stage, and has no way to end it.
+//! A member stores the owner's whole bundle as if it were one CA, and keeps that copy up to date. It reports on its own
+//! consumers in `status.sharedCa`, and the owner's stages wait for every report. So a member can delay the group's
+//! stage, and has no way to end it.
+//!
+//! A member has stages of its own only while it moves to the group from another CA. No other member is made to trust
+//! that CA. Those that do trust it are its peers: they can talk to it now, so each waits for the others.
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use pki::Authorities;
-use pki::rotation::State;
-use shared_api::names;
-use shared_api::telemetry::{StageReport, TelemetryTLS};
+use pki::rotation::{Stage, State};
+use pki::{Authorities, Authority, Bundle};
+use shared_api::ConditionType::ResolvedRefs;
+use shared_api::reasons::issuing::Input;
+use shared_api::telemetry::{OfferStatus, StageReport, TelemetryTLS};
+use shared_api::{Condition, names};
 
 use crate::gate::{Cause, Gate};
 
-/// What the group needs to know of one object, from its status.
+/// How many late peers a member names. With a count of the rest, every member's status would change with every other's.
+const MAX_PEERS_NAMED: usize = 5;
+
+/// What the group needs to know of one object, from its status. A tenant can write its Secrets, but not its status.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Member {
     /// As `TelemetryTLS <namespace>/<name>`.
     pub name: String,
     pub report: Option<StageReport>,
+    /// The fingerprints of the CAs in its bundle.
+    pub trusted: Vec<String>,
+    /// The owner's CAs, as it was last offered them.
+    pub offer: Option<OfferStatus>,
+    /// It may no longer use the CA, so it gets no new bundle and no new leaf.
+    pub is_withdrawn: bool,
+    /// When the last leaf that its pods may have expires. Absent if it has no pods.
+    pub in_use_until: Option<Timestamp>,
 }
 
 impl Member {
     pub fn of(object: &TelemetryTLS) -> Self {
-        let status = object.status.as_ref();
+        let name = name_of(object);
+        let Some(status) = &object.status else {
+            return Self {
+                name,
+                ..Self::default()
+            };
+        };
+        let resolved = Condition::find(&status.conditions, ResolvedRefs);
+        let may_have_pods = object.has_consumers() || status.workloads.is_none();
+        // Without a list of the leaves, as for an orphan's, their expiry is not known.
+        let last_expiry = status.certificates.iter().map(|it| it.not_after).max();
+        let last_expiry = last_expiry.filter(|_| status.orphans.is_empty());
         Self {
-            name: format!(
-                "TelemetryTLS {}/{}",
-                object.namespace_name(),
-                object.name_any()
-            ),
-            report: status.and_then(|it| it.shared_ca.as_deref().cloned()),
+            name,
+            report: status.shared_ca.as_deref().cloned(),
+            trusted: object.trusted_sha256().to_vec(),
+            offer: status.offer.as_deref().cloned(),
+            is_withdrawn: resolved.is_some_and(|it| it.is_because(Input::NamespaceNotAllowed)),
+            in_use_until: (may_have_pods || !status.orphans.is_empty())
+                .then(|| last_expiry.unwrap_or(Timestamp::MAX)),
         }
     }
 
-    fn gate(&self, digest: &str) -> Gate {
+    /// Whether the member has caught up, by the time that `since` picks from its report on the stage with that digest.
+    fn gate(
+        &self,
+        digest: &str,
+        since: fn(&StageReport) -> Option<Timestamp>,
+        now: Timestamp,
+    ) -> Gate {
+        if self.is_withdrawn {
+            return match self.offer.is_some() && self.in_use_until > Some(now) {
+                true => Gate::closed_by(&self.name, Cause::NotOffered),
+                false => Gate::default(),
+            };
+        }
         let Some(report) = self.report.as_ref().filter(|it| it.digest == digest) else {
             return Gate::closed_by(&self.name, Cause::Outdated);
         };
-        let cause = match (report.since, &report.waiting_for) {
+        let cause = match (since(report), &report.waiting_for) {
             (Some(since), _) => return Gate::open_since(since),
             (None, None) => Cause::Outdated,
             (None, Some(waiting_for)) => Cause::Reported {
@@ -49,23 +90,106 @@ impl Member {
     }
 }
 
+/// The object, as a message names it.
+pub fn name_of(object: &TelemetryTLS) -> String {
+    format!(
+        "TelemetryTLS {}/{}",
+        object.namespace_name(),
+        object.name_any()
+    )
+}
+
 /// Stands for the CAs and their stage in a report, so that an old report opens no gate.
 pub fn digest(ca_set: &Authorities) -> String {
     let State { stage, since, .. } = &ca_set.state;
     names::digest(&format!("{stage} {since} {}", ca_set.bundle().sha256()))
 }
 
-/// Whether an object has ever had a CA. If not, it has given its pods nothing, and nobody need wait for it.
-pub fn has_cas(object: &TelemetryTLS) -> bool {
-    let status = object.status.as_ref();
-    let rotation = status.and_then(|status| status.ca_rotation.as_ref());
-    rotation.is_some_and(|rotation| !rotation.trusted_sha256.is_empty())
-}
-
-/// Whether the consumers of every member have caught up with the stage of `ca_set`.
-pub fn gate(members: &[Member], ca_set: &Authorities, _now: Timestamp) -> Gate {
-    let digest = digest(ca_set);
+/// For the owner: whether the consumers of every member have caught up with the stage of its CAs.
+pub fn gate(members: &[Member], owners: &Authorities, now: Timestamp) -> Gate {
+    let digest = digest(owners);
     let mut members: Vec<_> = members.iter().collect();
     members.sort_by_key(|it| &it.name);
-    members.iter().map(|it| it.gate(&digest)).collect()
+    members
+        .iter()
+        .map(|it| it.gate(&digest, |it| it.since, now))
+        .collect()
+}
+
+/// The other members that trust a CA which this one is leaving. Once it has dropped that CA by force, it no longer
+/// knows which that was, so every member with a CA from outside the group counts.
+pub fn peers<'a>(
+    members: &'a [Member],
+    own: &Authorities,
+    owners: &Authorities,
+) -> Vec<&'a Member> {
+    let (own_cas, group_cas) = (own.bundle(), owners.bundle());
+    let has =
+        |cas: &Bundle, fingerprint: &str| cas.iter().any(|ca| ca.fingerprint() == fingerprint);
+    let is_old = |ca: &String| !has(&group_cas, ca) && (own.state.left_behind || has(&own_cas, ca));
+    members
+        .iter()
+        .filter(|it| it.trusted.iter().any(is_old))
+        .collect()
+}
+
+/// For a member that is moving in: whether its peers have caught up with its own stage.
+pub fn peers_gate(peers: &[&Member], stage: Stage, owners: &Authorities, now: Timestamp) -> Gate {
+    let since: fn(&StageReport) -> _ = match stage {
+        Stage::Trusting => |it| it.trusted_since,
+        Stage::Reissuing | Stage::Stable => |it| it.reissued_since,
+    };
+    let digest = digest(owners);
+    let gates = peers.iter().map(|it| it.gate(&digest, since, now));
+    let (open, closed): (Vec<_>, Vec<_>) = gates.partition(Gate::is_open);
+    open.into_iter()
+        .chain(closed.into_iter().take(MAX_PEERS_NAMED))
+        .collect()
+}
+
+/// Brings a member's copy of the owner's bundle up to date.
+///
+/// If the two have no CA in common, the member has missed a whole rotation. Its pods can still talk to each other, so
+/// it moves to the new CAs in stages, unless `is_at_once`. Meanwhile it is cut off from the rest of the group.
+pub fn follow(own: &mut Authorities, owners: &Authorities, is_at_once: bool) {
+    let offered = owners.bundle();
+    let copy = own.next.as_mut().unwrap_or(&mut own.signing);
+    if copy.signer.is_some() {
+        return;
+    }
+    if is_at_once || offered.iter().any(|ca| copy.certificates.contains(ca)) {
+        *copy = offered.into();
+    } else {
+        own.state.left_behind = true;
+    }
+}
+
+/// Whether the newest of a member's CAs is its copy of the owner's bundle.
+pub fn is_following(own: &Authorities, owners: &Authorities) -> bool {
+    *own.next.as_ref().unwrap_or(&own.signing) == Authority::from(owners.bundle())
+}
+
+/// A member's CAs, with its copy replaced by the owner's CAs in their own roles and with their keys. The result says
+/// which CA may sign for the member, and is never stored.
+pub fn with_owners_cas(own: &Authorities, owners: &Authorities) -> Authorities {
+    let mut all = own.clone();
+    let owners = owners.clone();
+    if all.next.is_some() {
+        all.next = Some(owners.signing);
+        all.previous.extend(owners.next);
+    } else {
+        all.signing = owners.signing;
+        all.next = owners.next;
+        all.state.since = owners.state.since;
+    }
+    all.previous.extend(owners.previous);
+    all
+}
+
+/// The fingerprints of the CAs that the members were last offered. An owner that has lost its CAs goes by these.
+pub fn last_offered(members: &[Member]) -> Option<&OfferStatus> {
+    let current = members.iter().filter(|it| !it.is_withdrawn);
+    current
+        .filter_map(|it| it.offer.as_ref())
+        .max_by_key(|it| it.since)
 }

@@ -3,13 +3,22 @@
 //! > A leaf goes into a Secret only once everyone who may meet it trusts its CA. A CA leaves a bundle only once nobody
 //! > serves or presents a leaf of it.
 //!
-//! - [`rotation`] moves a set of CAs through the stages `Trusting` and `Reissuing`, one for each half of the rule.
+//! The rule gives way in three cases, each with a Warning: a person advances a stage, something valid is about to
+//! expire, or a leaf is unusable already.
+//!
+//! - [`rotation`] moves a set of CAs through two stages. `Trusting` waits until all trust the new CA, and `Reissuing`
+//!   until nobody has a leaf of the old one.
 //! - A [`Gate`] lists the [`Blocker`]s that a stage still waits for.
+//! - [`in_use`] adds CAs that pods already have leaves of, as when a Secret is handed over.
+//! - [`leaf`] chooses the CA of each new leaf, and [`deadline`] says how long a leaf or a stage can wait.
 //! - [`group`] is about the objects that use one shared CA, or the hub's.
 //! - [`status`] words all of that for people.
 
+pub mod deadline;
 mod gate;
 pub mod group;
+pub mod in_use;
+pub mod leaf;
 pub mod rotation;
 pub mod status;
 

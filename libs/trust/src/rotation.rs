@@ -5,10 +5,11 @@ mod tests;
 
 use jiff::{SignedDuration, Timestamp};
 use kube::Resource;
-use pki::rotation::{self, Cause, Facts, Progress, Stage};
+use pki::rotation::{self, Cause, Facts, Progress, Stage, State};
 use pki::{Authorities, Authority};
 use shared_api::names::{annotation, is_requested};
 use shared_api::reasons::issuing::IssuingEvent;
+use shared_api::workloads::WorkloadsStatus;
 use shared_api::{Event, MetadataExt, whole_second};
 
 use crate::gate::Gate;
@@ -25,7 +26,7 @@ pub struct Inputs<'a> {
     pub due: Option<Timestamp>,
     /// When `Trusting` can wait no longer.
     pub trusting_deadline: Option<Timestamp>,
-    /// Who has yet to load what the present stage published. It counts until [`rotation::State::is_settled`].
+    /// Who has yet to load what the present stage published. It counts until [`State::is_settled`].
     pub gate: Gate,
     /// Set if the CA is not ours to replace: the answer to a request for a rotation.
     pub request_refusal: Option<&'a str>,
@@ -102,7 +103,14 @@ pub fn advance(
         trusting_deadline: inputs.trusting_deadline,
         reissuing_deadline: ca_set.previous_expiry(),
     };
+    let was_trusting = ca_set.state.stage == Stage::Trusting;
     step.progress = ca_set.advance(&facts, inputs.is_wanted, inputs.successor)?;
+    if step.gate.is_open() {
+        // In `Trusting` an open gate says nothing of the leaves that pods run.
+        ca_set.state.left_behind &= was_trusting;
+    } else if step.progress.began.is_some_and(Cause::is_early) {
+        ca_set.state.left_behind = true;
+    }
     if ca_set.state.stage == Stage::Stable {
         let paused_until = ca_set.state.paused_until.filter(|end| inputs.now < *end);
         let times = [step.progress.wake_at, paused_until];
@@ -116,6 +124,13 @@ pub fn advance(
         ));
     }
     Ok(step)
+}
+
+/// The overlap of `Reissuing` goes on through routine renewals. It starts over if a pod has lacked a CA since it began.
+pub fn restart_overlap(state: &mut State, report: &WorkloadsStatus) {
+    state
+        .opened_at
+        .take_if(|opened| report.bundle_since > Some(*opened));
 }
 
 /// Notes a request that can't be served now with the CAs, so that it doesn't depend on the annotation staying.

@@ -39,6 +39,7 @@ pub fn ca_rotation(
     let trusted = ca_set.bundle();
     CaRotationStatus {
         stage,
+        owner: None,
         since,
         waiting_for: step.gate.waiting_for().filter(|_| is_rotating),
         waiting_since: waiting_since.filter(|_| is_waiting && !step.gate.is_awaiting_window()),
@@ -50,6 +51,24 @@ pub fn ca_rotation(
         not_after: not_after(ca_set),
         next_rotation_at: due.map(|due| whole_second(state.after_pause(due))),
         trusted_sha256: trusted.iter().map(|ca| ca.fingerprint().into()).collect(),
+    }
+}
+
+/// `status.caRotation` of a member, while the CAs of its `owner` are in a stage. `step` has the member's own gate.
+pub fn of_member(
+    owners: &Authorities,
+    step: &Step,
+    owner: Option<String>,
+    existing: Option<&CaRotationStatus>,
+    now: Timestamp,
+) -> CaRotationStatus {
+    let status = ca_rotation(owners, step, existing, now);
+    CaRotationStatus {
+        waiting_for: status.waiting_for.or_else(|| owner.clone()),
+        owner,
+        queued: None,
+        paused_until: None,
+        ..status
     }
 }
 

@@ -50,10 +50,15 @@ pub fn issue(world: &mut World, team: Team, limit: usize) -> Checked<Outcome> {
     let plan = decide(&snapshot, world.store.now).unwrap();
     if plan.writes.is_empty() {
         update_status(world, &object, &plan.conditions, |status| {
-            status.issuer = Some(issuer::of(&object).name());
-            status.ca_rotation = plan.ca_rotation;
-            status.shared_ca = plan.shared_ca.map(Box::new);
-            status.orphans = plan.orphans;
+            let fields = plan.fields;
+            status.issuer = Some(fields.issuer);
+            status.ca_rotation = fields.ca_rotation;
+            status.shared_ca = fields.shared_ca.map(Box::new);
+            status.offer = fields.offer.map(Box::new);
+            status.users = fields.users;
+            status.bundle_copies = fields.bundle_copies;
+            status.foreign_secrets = fields.foreign_secrets;
+            status.orphans = fields.orphans;
         });
     }
     for write in plan.writes.into_iter().take(limit) {
@@ -159,7 +164,6 @@ pub fn roll(world: &mut World, team: Team, limit: usize) -> Outcome {
         leaves: leaves.collect(),
         ca: reader.get(&store.secrets, namespace, &object.ca_secret_name()),
         outside_ca: None,
-        shared_ca: None,
         auth: None,
         bundles: targets
             .map(|it| observed(&reader, &store.config_maps, &it, &object.bundle_name(&it)))

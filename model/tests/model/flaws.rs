@@ -9,13 +9,17 @@ use tls_secrets::TlsSecret;
 use crate::world::{Flaw, World};
 
 pub fn apply(world: &World, snapshot: &mut Snapshot) {
+    let is_owner = snapshot.object.spec.shared_with.is_some();
     match world.flaw {
         Flaw::None | Flaw::NoSitesGate => {}
         Flaw::NoTrustingGate | Flaw::NoReissuingGate => call_pods_current(snapshot, world.flaw),
-        Flaw::NoUsersGate => snapshot.users.members.clear(),
-        Flaw::NoDeletedUsersGate => snapshot.users.deleted.clear(),
+        Flaw::NoUsersGate if is_owner => snapshot.group.members.clear(),
+        Flaw::NoPeersGate if !is_owner => snapshot.group.members.clear(),
+        Flaw::NoUsersGate | Flaw::NoPeersGate => {}
+        Flaw::NoDeletedUsersGate => snapshot.group.deleted.clear(),
         Flaw::NoOrphansGate => snapshot.orphans.clear(),
-        Flaw::NoPeersGate | Flaw::NoOldIssuerGate | Flaw::NoWatchersGate => {}
+        Flaw::NoOldIssuerGate => snapshot.on_old_issuer.clear(),
+        Flaw::NoWatchersGate => snapshot.watchers.clear(),
     }
 }
 

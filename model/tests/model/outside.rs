@@ -144,7 +144,7 @@ impl Hub {
     ) -> (Vec<Event>, Option<Timestamp>) {
         let objects =
             reader.objects(|it| !is_blind && issuer::of(it).ca_owner() == Some(CaOwner::Hub));
-        let members = objects.iter().filter(|it| group::has_cas(it));
+        let members = objects.iter().filter(|it| !it.trusted_sha256().is_empty());
         let members: Vec<_> = members.map(|it| Member::of(it)).collect();
         let mut gate = trust::Gate::open_since(self.ca_set.state.since);
         gate.add(group::gate(&members, &self.ca_set, now));

@@ -36,6 +36,7 @@ impl View<'_> {
             Self::writer_conflict,
             Self::watch_forbidden,
             Self::rollout_stuck,
+            Self::left_behind,
             Self::orphan_in_use,
             Self::ca_rotation_waiting,
             Self::peers_unreachable,
@@ -112,6 +113,13 @@ impl View<'_> {
         Some((Summary::RolloutStuck, stuck.message.clone()))
     }
 
+    fn left_behind(&self) -> Option<(Summary, String)> {
+        let late = self.snapshot.ca_rotation?.left_behind.as_ref()?;
+        let message =
+            format!("Handshakes with {late} may fail, until both sides trust each other's CA.");
+        Some((Summary::LeftBehind, message))
+    }
+
     fn orphan_in_use(&self) -> Option<(Summary, String)> {
         let orphans = self.snapshot.orphans;
         let sentences: String = orphans.iter().map(|it| format!("{it} ")).collect();
@@ -122,8 +130,13 @@ impl View<'_> {
     fn ca_rotation_waiting(&self) -> Option<(Summary, String)> {
         let stage = self.snapshot.ca_rotation?;
         let message = format!(
-            "{} To go on without it, set gridtls.dev/advanceCaRotation.",
-            self.explain(stage)
+            "{} To go on without it, set gridtls.dev/advanceCaRotation{}.",
+            self.explain(stage),
+            stage
+                .owner
+                .as_ref()
+                .map(|it| format!(" on {it}"))
+                .unwrap_or_default()
         );
         (self.now >= self.ca_wait_limit()?).then_some((Summary::CaRotationWaiting, message))
     }

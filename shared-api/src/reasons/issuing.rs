@@ -187,7 +187,7 @@ reasons! {
         /// Secret `<object>-ca` was deleted or damaged. The leaves in use stay trusted while a new CA is brought in.
         CaLost,
         /// A certificate could not wait for a CA rotation, and comes from the new CA. Clients refuse it until they run
-        /// the new bundle.
+        /// the new bundle. It is the same if it replaces someone else's Secret that was deleted.
         IssuedEarly,
         /// `gridtls.dev/caRotationRequiredAt` was set, but gridtls doesn't make this object's CA. Replace it where it comes from.
         CaRequestIgnored,

@@ -37,6 +37,9 @@ reasons! {
         /// A Secret or bundle that the object no longer asks for is still in use. Nothing renews it, and a CA rotation waits
         /// for it. Move the workload that the message names, or ask for it again.
         OrphanInUse,
+        /// A CA or a leaf was replaced without waiting for everyone, or the provided Secrets don't trust each other, so
+        /// handshakes may fail. Restart or repair those that the message names.
+        LeftBehind,
         /// A CA rotation has waited over an hour for a consumer, other than for a window. Restart it,
         /// or set `gridtls.dev/advanceCaRotation`.
         CaRotationWaiting,

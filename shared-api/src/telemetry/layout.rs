@@ -154,9 +154,16 @@ impl TelemetryTLS {
     /// Whether its CA, or the shared one that it uses, is being replaced, by its status.
     pub fn is_rotating(&self) -> bool {
         self.status.as_ref().is_some_and(|status| {
-            let stage = status.ca_rotation.as_ref().map(|rotation| rotation.stage);
-            stage.unwrap_or_default() != super::CaStage::Stable || status.shared_ca.is_some()
+            let mut rotation = status.ca_rotation.iter();
+            rotation.any(|it| it.stage != super::CaStage::Stable || it.left_behind.is_some())
+                || status.shared_ca.is_some()
         })
+    }
+
+    /// Whether it is rotating, other than in a stage of the shared CA or the hub's.
+    pub fn has_own_stage(&self) -> bool {
+        let mut rotation = self.status.iter().flat_map(|it| &it.ca_rotation);
+        self.is_rotating() && rotation.all(|it| it.owner.is_none())
     }
 
     /// The Secret with its CAs and the stage of their rotation, whatever the issuer.

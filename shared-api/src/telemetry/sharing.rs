@@ -88,9 +88,14 @@ impl CaOwner {
 
     /// That object, as its users name it.
     pub fn of(object: &TelemetryTLS) -> Self {
+        Self::named(&ObjectRef::from_obj(object))
+    }
+
+    /// The same, for an object that may not exist.
+    pub fn named(object: &ObjectRef<TelemetryTLS>) -> Self {
         Self::Object(SharedIssuer {
-            namespace: object.namespace_name().into(),
-            name: object.metadata.name.clone().unwrap_or_default(),
+            namespace: object.namespace.clone().unwrap_or_default(),
+            name: object.name.clone(),
         })
     }
 

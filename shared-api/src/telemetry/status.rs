@@ -33,6 +33,18 @@ pub struct TelemetryTLSStatus {
     /// While the shared CA that the object uses, or the hub's, is being replaced: whether its consumers have kept up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shared_ca: Option<Box<StageReport>>,
+    /// The CAs that the owner of the shared CA, or the hub, last offered the object.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offer: Option<Box<OfferStatus>>,
+    /// For an object with `sharedWith`: how many objects use its CA.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub users: Option<i32>,
+    /// How many other namespaces take a copy of the bundle.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle_copies: Option<i32>,
+    /// The entries' Secrets that are someone else's, each as `Secret <namespace>/<name>`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub foreign_secrets: Vec<String>,
     /// Whether the webhooks, CRDs and APIServices that name the object have its bundle.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub injection: Option<Box<StageReport>>,
@@ -52,6 +64,17 @@ pub struct TelemetryTLSStatus {
     /// For how many of their pods that was seen in a handshake.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verification: Option<VerificationStatus>,
+}
+
+/// The CAs that an object was offered. An owner that has lost its CAs trusts only those that its users list here.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct OfferStatus {
+    /// Who offered them: `TelemetryTLS <namespace>/<name>`, or `the hub`.
+    pub from: String,
+    /// When the stage that they were in began.
+    pub since: Timestamp,
+    /// Their SHA-256 fingerprints.
+    pub sha256: Vec<String>,
 }
 
 /// A Secret or ConfigMap that is kept only because it is in use.
@@ -101,6 +124,9 @@ pub struct StageReport {
     /// While the object moves to a shared CA or the hub's: since when all its consumers have run leaves of that CA.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reissued_since: Option<Timestamp>,
+    /// True if a stage of that move was ended while some were late.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forced: Option<bool>,
 }
 
 impl StageReport {
@@ -117,6 +143,9 @@ pub struct CaRotationStatus {
     /// `Trusting`: the new CA is in every bundle, and the old one still signs. `Reissuing`: the new one signs, and the
     /// old one is still trusted. `Stable`: no rotation is under way.
     pub stage: CaStage,
+    /// Whose stage it is, if that is the owner of the shared CA or the hub. It can be advanced or aborted only there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
     /// When the stage began.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub since: Option<Timestamp>,
@@ -151,6 +180,13 @@ pub struct CaRotationStatus {
     /// The SHA-256 fingerprint of each CA in the bundle.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub trusted_sha256: Vec<String>,
+}
+
+impl CaRotationStatus {
+    /// Whether `Trusting` waits only for `minOverlap` to pass.
+    pub fn is_next_trusted(&self) -> bool {
+        self.stage == CaStage::Trusting && self.waiting_for.is_none()
+    }
 }
 
 /// A stage of a CA rotation.

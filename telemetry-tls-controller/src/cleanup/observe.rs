@@ -12,7 +12,7 @@ use kube::runtime::reflector::ObjectRef;
 use operator::ApiError;
 use pki::{Bundle, Chain, schedule};
 use shared_api::names::{annotation, key};
-use shared_api::telemetry::{ISSUED_SUFFIX, TelemetryTLS};
+use shared_api::telemetry::{CaOwner, ISSUED_SUFFIX, TelemetryTLS};
 use shared_api::{Component, MetadataExt, SecretData};
 use tls_secrets::Owner;
 
@@ -117,7 +117,11 @@ pub async fn observe(
         namespaces: cluster.targets(namespace),
         has_consumers: was_used
             || living.iter().chain(&deleted).any(|it| it.has_consumers())
-            || (is_shared && !cluster.index().users_of_ca(reference).is_empty()),
+            || (is_shared
+                && !cluster
+                    .index()
+                    .users_of_ca(&CaOwner::named(reference))
+                    .is_empty()),
         object: living.or(deleted),
         cas: Bundle::default(),
         asked_for: BTreeMap::new(),
@@ -231,7 +235,7 @@ impl Snapshot {
             self.unreadable.get_or_insert(cause.into());
             return Ok(());
         }
-        let users = cluster.index().users_of_ca(&self.owner);
+        let users = cluster.index().users_of_ca(&CaOwner::named(&self.owner));
         for user in users {
             if let Some(copy) = cluster.get(&Child::ca_of(&user)).await?
                 && copy.annotation(annotation::UNUSED_SINCE).is_none()

@@ -6,7 +6,6 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use pki::rotation::{Cause, Stage};
 use pki::{Authorities, Bundle, Certificate};
 use shared_api::ConditionType::Issued;
 use shared_api::names::{self, annotation, key};
@@ -14,7 +13,7 @@ use shared_api::reasons::issuing::{Issuing, IssuingEvent};
 use shared_api::telemetry::Leaf;
 use shared_api::{DesiredCondition, Event, MetadataExt, SecretData};
 use tls_secrets::TlsSecret;
-use trust::rotation;
+use trust::in_use;
 
 use super::needs::{Needs, foreign};
 use super::other_owner::State;
@@ -25,55 +24,24 @@ use crate::write::Write;
 /// Certificates are watched only while an object has cert-manager as its issuer.
 const RECHECK: SignedDuration = SignedDuration::from_secs(10);
 
-/// Adds the CAs of each Secret that can be taken over. Returns the Events, or `None` if there is no such Secret.
-pub fn bring_in_cas(
-    snapshot: &Snapshot,
-    ca_set: &mut Authorities,
-    now: Timestamp,
-) -> Option<Vec<Event>> {
-    let mut events = None;
-    for entry in snapshot
-        .entries
-        .iter()
-        .filter(|entry| snapshot.existing(entry).is_none())
-    {
-        let Some(secret) = entry
+/// The CAs of each Secret that can be taken over now. `trust` are those that the object has.
+pub fn cas_to_add(snapshot: &Snapshot, trust: &Bundle, now: Timestamp) -> Vec<Bundle> {
+    let mut trust = trust.clone();
+    let mut all = Vec::new();
+    for entry in &snapshot.entries {
+        if let Some(secret) = entry
             .secret
             .as_deref()
-            .filter(|it| entry.is_handed_to(&snapshot.object) && !awaits_cleanup(entry, it))
-        else {
-            continue;
-        };
-        let Ok(theirs) = check(snapshot, entry, secret, &ca_set.bundle(), now) else {
-            continue;
-        };
-        let events: &mut Vec<_> = events.get_or_insert_default();
-        if is_prepared(ca_set, &theirs) {
-            continue;
+            .filter(|_| snapshot.existing(entry).is_none())
+            && entry.is_handed_to(&snapshot.object)
+            && !awaits_cleanup(entry, secret)
+            && let Ok(theirs) = check(snapshot, entry, secret, &trust, now)
+        {
+            trust = trust.union(&theirs);
+            all.push(theirs);
         }
-        if ca_set.bundle().is_empty() {
-            ca_set.signing = theirs.into();
-            continue;
-        }
-        let has_signed = snapshot.object.spec.shared_with.is_some()
-            || snapshot
-                .entries
-                .iter()
-                .any(|entry| snapshot.existing(entry).is_some());
-        if ca_set.next.is_none() {
-            ca_set.next = Some(ca_set.signing.clone());
-            events.extend(rotation::events(Stage::Trusting, Cause::Due, None));
-        }
-        if !has_signed && ca_set.state.stage == Stage::Stable {
-            ca_set.signing = theirs.into();
-        } else {
-            ca_set.previous.push(theirs.into());
-        }
-        ca_set.state.stage = Stage::Trusting;
-        ca_set.state.since = now;
-        ca_set.state.opened_at = None;
     }
-    events
+    all
 }
 
 /// What an entry needs whose Secret is someone else's.
@@ -109,10 +77,10 @@ pub fn keep(
         return Needs::failing(foreign(&name, &fix));
     }
     let obstacle = match check(snapshot, entry, secret, &ca_set.bundle(), now) {
-        Ok(theirs) if is_prepared(ca_set, &theirs) => {
+        Ok(theirs) if in_use::is_added(ca_set, &theirs) && is_announced(snapshot, &theirs) => {
             return claim(snapshot, &entry.leaf, secret, &name);
         }
-        Ok(_) => "its CA could not be stored yet.".into(),
+        Ok(_) => "its CA is being added to the bundle.".into(),
         Err(obstacle) => obstacle,
     };
     let message = format!("{name} is not taken over yet: {obstacle}");
@@ -137,11 +105,17 @@ fn awaits_cleanup(entry: &Entry, secret: &Secret) -> bool {
             .all(|key| secret.annotation(key).is_none())
 }
 
-/// Whether the object trusts these CAs, and issues nothing that their pods may refuse.
-fn is_prepared(ca_set: &Authorities, theirs: &Bundle) -> bool {
-    let is_safe =
-        ca_set.state.stage == Stage::Trusting || theirs.includes(&ca_set.signing.certificates);
-    theirs.is_empty() || (ca_set.bundle().includes(theirs) && is_safe)
+/// Whether status lists the CAs. Other users of a shared CA go by that, once the Secret no longer shows its issuer.
+fn is_announced(snapshot: &Snapshot, theirs: &Bundle) -> bool {
+    let is_listed = |ca: &Certificate| {
+        snapshot
+            .object
+            .trusted_sha256()
+            .iter()
+            .any(|it| it == ca.fingerprint())
+    };
+    let is_moving = snapshot.stored.iter().any(|it| it.next.is_some());
+    snapshot.issuer().ca_owner().is_none() || !is_moving || theirs.iter().all(is_listed)
 }
 
 /// The CAs that must stay trusted, or else what is in the way and how to mend it.

@@ -54,6 +54,13 @@ impl AskedFor {
         }
     }
 
+    /// Its bundle ConfigMaps.
+    pub fn bundles(self) -> impl Iterator<Item = Child> {
+        self.children
+            .into_iter()
+            .filter(|it| it.kind == ChildKind::ConfigMap)
+    }
+
     pub fn contains(&self, child: &Child) -> bool {
         self.children.contains(child) || self.references.contains(child)
     }

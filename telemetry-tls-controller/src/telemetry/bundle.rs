@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use issuer::Crl;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::ConfigMap;
 use pki::{Authorities, Bundle, Certificate, Chain};
 use shared_api::ConditionType::BundlePublished;
 use shared_api::names::{annotation, key};
 use shared_api::reasons::issuing::Issuing;
 use shared_api::{DesiredCondition, MetadataExt, SecretData};
 use tls_secrets::formats::{self, Truststore};
-use tls_secrets::{Ownership, TlsSecret, cas_in, has_same_metadata};
+use tls_secrets::{Ownership, cas_in, has_same_metadata};
 use trust::{Cause, Gate};
 
 use super::snapshot::Snapshot;
@@ -76,10 +76,10 @@ pub fn publish(
         if existing == Some(&wanted) {
             continue;
         }
-        // A namespace that has only just opted in has lost nothing, and neither has any of a new object.
-        let was_there = existing.is_some()
-            || namespace == object.namespace_name()
-            || was_copied(snapshot, &name);
+        // A namespace that has only just opted in has lost nothing.
+        let status = object.status.as_ref();
+        let was_there =
+            existing.is_some() || status.is_some_and(|it| it.bundle_copies == copies(snapshot));
         let event = snapshot
             .healed(&name, trust)
             .filter(|_| was_there && !may_have_changed && !is_intact(existing, &wanted));
@@ -134,25 +134,22 @@ fn other_keys(snapshot: &Snapshot, cas: &Bundle) -> BTreeMap<String, String> {
 
 /// Every CA of the ConfigMap, and its `ca.crt`.
 fn contents(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> (Bundle, String) {
-    let additional = snapshot
-        .ca
-        .as_deref()
-        .map(Secret::additional_cas)
-        .unwrap_or_default();
-    let all = ca_set.bundle().union(&additional);
+    let all = ca_set.bundle().union(&snapshot.additional_cas());
     let pem = all.to_pem_with_first(&signing_cas(snapshot, ca_set, now));
     (all, pem)
 }
 
-/// The bundles of ours that don't hold `trust` yet.
+/// Whether every bundle of ours holds these CAs. A copy that another namespace lacks holds nothing up: if pods there
+/// use it, cert-rotation-controller waits for them.
 pub fn outdated(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Gate {
     let (trust, pem) = contents(snapshot, ca_set, now);
     let mut gate = Gate::default();
     for (namespace, bundle) in &snapshot.bundles {
-        if bundle
-            .as_ref()
-            .is_none_or(|it| may_write(snapshot, it) && !holds(it, &trust, &pem))
-        {
+        let is_outdated = match bundle {
+            Some(bundle) => may_write(snapshot, bundle) && !holds(bundle, &trust, &pem),
+            None => namespace == snapshot.object.namespace_name(),
+        };
+        if is_outdated {
             let name = snapshot.object.bundle_name(namespace);
             gate.add(Gate::closed_by(
                 format!("ConfigMap {namespace}/{name}"),
@@ -196,11 +193,10 @@ fn signing_cas(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Bun
         .map_or_else(|| all.clone(), Bundle::from)
 }
 
-/// Whether cert-rotation-controller has that ConfigMap on record, so that it existed before.
-fn was_copied(snapshot: &Snapshot, name: &str) -> bool {
-    let status = snapshot.object.status.as_ref();
-    let workloads = status.and_then(|status| status.workloads.as_ref());
-    workloads.is_some_and(|it| it.material.iter().any(|record| record.source == name))
+/// `status.bundleCopies`.
+pub fn copies(snapshot: &Snapshot) -> Option<i32> {
+    let copies = snapshot.bundles.len().saturating_sub(1);
+    i32::try_from(copies).ok().filter(|copies| *copies > 0)
 }
 
 /// Whether it is ours, or is an empty one for us to fill.

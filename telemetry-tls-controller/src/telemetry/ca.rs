@@ -1,234 +1,137 @@
-//! Which CAs an object has, and when their rotation moves on.
+//! Which CAs an object has, and when their rotation moves on. The `trust` crate has the rule, and this gives it the
+//! facts: the CAs that are in use, the CA that is wanted, and who has yet to catch up.
 
 pub mod gate;
-pub mod group;
+pub mod membership;
 pub mod secret;
 pub mod takeover;
 
 use issuer::Wanted;
 use jiff::{SignedDuration, Timestamp};
-use pki::rotation::{Stage, State};
-use pki::{Authorities, Authority, Bundle, Certificate, schedule};
-use shared_api::names;
-use shared_api::reasons::issuing::IssuingEvent;
-use shared_api::{Component, Event, MetadataExt};
-use tls_secrets::{TlsSecret, is_stub};
-use trust::rotation;
+use pki::rotation::Stage;
+use pki::{Authorities, Authority, Certificate, schedule};
+use shared_api::{Component, Event};
+use tls_secrets::TlsSecret;
+use trust::{deadline, in_use, rotation};
 
 use super::adoption;
 use super::snapshot::Snapshot;
 
-/// The CAs as they are to be stored.
-pub struct NextCaSet {
+/// The CAs as they are to be stored, and where their rotation stands.
+pub struct Next {
     pub ca_set: Authorities,
-    /// The fingerprint of a CA whose key is gone.
-    pub lost_ca: Option<String>,
     pub step: rotation::Step,
 }
 
-pub fn next_ca_set(
-    snapshot: &Snapshot,
-    wanted: &Wanted,
-    now: Timestamp,
-) -> Result<NextCaSet, pki::Error> {
+pub fn next(snapshot: &Snapshot, wanted: &Wanted, now: Timestamp) -> Result<Next, pki::Error> {
     let object = &*snapshot.object;
     let issuer = snapshot.issuer();
-    let is_generated = matches!(wanted, Wanted::Generated(_));
-    let stored = snapshot.stored.clone();
-    let is_stored = stored.is_some();
-    let mut ca_set = stored
-        .unwrap_or_else(|| rotation::first(object, secret::recover(snapshot, now).into(), now));
-    let mut events = Vec::new();
-    if is_generated {
-        events.extend(ca_lost(snapshot, &ca_set, is_stored));
-    }
-    group::follow(snapshot, &mut ca_set);
-
-    let successor = || match &wanted {
+    let successor = || match wanted {
         Wanted::Generated(validity) => issuer::generate_ca(
             &issuer.ca_name(object),
             object.spec.key_algorithm,
             *validity,
             now,
         ),
-        Wanted::InUse(cas) => Ok(cas.clone().into()),
         Wanted::Exactly(ca) => Ok(ca.clone()),
+        Wanted::InUse(cas) => Ok(cas.clone().into()),
         Wanted::Unknown => Ok(Authority::default()),
     };
-    let is_wanted = |ca: &Authority| match &wanted {
-        Wanted::Generated(_) => ca
-            .signer
-            .as_ref()
-            .is_some_and(|ca| secret::is_own(snapshot, ca.certificate())),
+    let is_wanted = |ca: &Authority| match wanted {
+        Wanted::Generated(_) => {
+            let mut signer = ca.signer.iter();
+            signer.any(|it| secret::is_own(snapshot, it.certificate()))
+        }
         Wanted::Exactly(wanted) => ca == wanted,
         Wanted::InUse(_) | Wanted::Unknown => true,
     };
-    match &wanted {
-        _ if ca_set.bundle().is_empty() => ca_set.signing = successor()?,
-        Wanted::InUse(cas) => events.extend(swap(&mut ca_set, cas, now)),
-        // Only our copy of the user's CA was lost.
-        Wanted::Exactly(ca) if !is_stored && ca.certificates == ca_set.bundle() => {
-            ca_set.signing = ca.clone()
-        }
-        _ => {}
-    }
-    let adoption = adoption::bring_in_cas(snapshot, &mut ca_set, now);
 
-    let usable = group::with_signers(snapshot, &ca_set);
-    let gate = gate::wait(snapshot, &usable, ca_set.state.stage, now);
-    let has_rollouts = snapshot.enabled.has_rollouts();
-    if !has_rollouts && gate.is_open() && ca_set.state.stage != Stage::Stable {
-        // The overlap counts from when the material was out, however long after the stage's start.
-        ca_set.state.opened_at.get_or_insert(now);
+    let (mut ca_set, mut events) = cas_in_use(snapshot, wanted, now);
+    if ca_set.bundle().is_empty() {
+        ca_set.signing = successor()?;
     }
-    let status = object.status.as_ref();
-    if let Some(report) = status.and_then(|status| status.workloads.as_ref())
-        && has_rollouts
-    {
-        gate::restart_overlap(&mut ca_set.state, report);
+    let handed_over = adoption::cas_to_add(snapshot, &ca_set.bundle(), now);
+    let has_signed = object.spec.shared_with.is_some() || snapshot.secrets().next().is_some();
+    for cas in &handed_over {
+        events.extend(in_use::add(&mut ca_set, cas.clone(), has_signed, now));
     }
-    let is_adopting = adoption.is_some() || adopted_leaves(snapshot).next().is_some();
+
+    let gate = gate::of_own_stage(snapshot, &ca_set, now);
+    gate::time_overlap(snapshot, &mut ca_set.state, &gate, now);
+    let is_adopting = !handed_over.is_empty() || snapshot.secrets().any(|it| it.has_adopted_leaf());
     let inputs = rotation::Inputs {
         now,
-        // Whoever provides a Secret has chosen the moment already.
-        min_overlap: match !issuer.writes_secrets() && has_rollouts {
-            true => SignedDuration::ZERO,
-            false => object.spec.min_overlap.get(),
-        },
+        min_overlap: min_overlap(snapshot),
         due: ca_set.signing.signer.as_ref().and_then(|ca| overdue_at(snapshot, ca.certificate())),
-        trusting_deadline: trusting_deadline(snapshot, &usable, now),
+        trusting_deadline: deadline::of_stage(&ca_set),
         gate,
-        abort_refusal: is_adopting.then_some("a Secret has been taken over, and its old CA can't renew its leaf. Let the rotation finish."),
+        abort_refusal: is_adopting.then_some(
+            "a Secret has been taken over, and its old CA can't renew its leaf. Let the rotation finish.",
+        ),
         request_refusal: issuer.rotation_refusal(),
-        is_paused: adoption.is_some(),
+        // A Secret whose CAs were added is claimed next, and the gate has yet to count its pods.
+        is_paused: !handed_over.is_empty(),
         is_wanted: &is_wanted,
         successor: &successor,
     };
     let mut step = rotation::advance(object, &mut ca_set, inputs)?;
-    events.extend(adoption.unwrap_or_default());
-    // The driver was given the later time, at which it no longer waits to be asked.
+    step.events.splice(..0, events);
+    // Status shows the due time. `advance` was given the later time at which a rotation starts unasked.
     step.due = ca_set
         .signing
         .signer
         .as_ref()
-        .and_then(|ca| snapshot.issuer().ca_due(ca.certificate()));
-    step.events.splice(..0, events);
-    let keyless = secret::keyless(snapshot, &ca_set).filter(|_| is_generated);
-    let lost_ca = keyless.map(|ca| ca.fingerprint().to_owned());
-    Ok(NextCaSet {
-        ca_set,
-        lost_ca,
-        step,
-    })
+        .and_then(|ca| issuer.ca_due(ca.certificate()));
+    Ok(Next { ca_set, step })
 }
 
-fn adopted_leaves(snapshot: &Snapshot) -> impl Iterator<Item = Certificate> {
-    let secrets = snapshot
-        .entries
-        .iter()
-        .filter_map(|entry| snapshot.existing(entry));
-    secrets
-        .filter(|secret| secret.has_adopted_leaf())
-        .filter_map(|secret| secret.leaf().ok())
-}
-
-/// The Event for a built-in CA whose key has gone since the last one.
-fn ca_lost(snapshot: &Snapshot, ca_set: &Authorities, is_stored: bool) -> Option<Event> {
-    let secret = snapshot.ca.as_deref();
-    let keyless = secret::keyless(snapshot, ca_set).map(Certificate::fingerprint);
-    let reported = secret.and_then(|secret| secret.annotation(secret::LOST_CA));
-    let mut leaves = snapshot
-        .entries
-        .iter()
-        .filter_map(|it| snapshot.existing(it));
-    let had_one = !ca_set.bundle().is_empty()
-        || secret.is_some_and(|secret| !is_stub(secret))
-        || (!is_stored && leaves.any(|secret| secret.pair().is_ok()));
-    let is_lost = (had_one && !is_stored) || names::is_requested(keyless, reported);
-    let name = snapshot.object.ca_secret_name();
-    let outcome = match ca_set.bundle().is_empty() {
-        true => {
-            "No Secret in this namespace has its CA, so the leaves in other namespaces are replaced at once. Handshakes fail until their pods have restarted."
+/// The CAs that the object's pods may have now, and the Events that tell of a change in them.
+fn cas_in_use(snapshot: &Snapshot, wanted: &Wanted, now: Timestamp) -> (Authorities, Vec<Event>) {
+    let mut ca_set = snapshot.stored.clone().unwrap_or_else(|| {
+        rotation::first(
+            &*snapshot.object,
+            secret::recover(snapshot, now).into(),
+            now,
+        )
+    });
+    membership::follow(snapshot, &mut ca_set);
+    let events = match wanted {
+        Wanted::Generated(_) => Vec::from_iter(secret::loss(snapshot, &ca_set)),
+        Wanted::InUse(cas) => in_use::replace(&mut ca_set, cas, now),
+        // Only our copy of the issuer's CA was lost.
+        Wanted::Exactly(ca) if snapshot.stored.is_none() && ca.certificates == ca_set.bundle() => {
+            ca_set.signing = ca.clone();
+            Vec::new()
         }
-        false => "Its CA stays trusted until a new one has taken over.",
+        Wanted::Exactly(_) | Wanted::Unknown => Vec::new(),
     };
-    let message = format!("Secret {name} was deleted or damaged. {outcome}");
-    is_lost.then(|| Event::warning(IssuingEvent::CaLost, message))
+    (ca_set, events)
 }
 
-/// A provided CA can't be staged: it counts at once, and the old ones stay while their leaves run.
-fn swap(ca_set: &mut Authorities, outside: &Bundle, now: Timestamp) -> Vec<Event> {
-    if ca_set.signing == outside.clone().into() && ca_set.next.is_none() {
-        return Vec::new();
-    }
-    let old: Bundle = ca_set
-        .bundle()
-        .iter()
-        .filter(|ca| !outside.contains(ca))
-        .cloned()
-        .collect();
-    let stage = if old.is_empty() {
-        Stage::Stable
-    } else {
-        Stage::Reissuing
-    };
-    let state = State {
-        stage,
-        since: now,
-        opened_at: None,
-        ..ca_set.state.clone()
-    };
-    let previous = (!old.is_empty()).then(|| old.into()).into_iter().collect();
-    *ca_set = Authorities {
-        state,
-        signing: outside.clone().into(),
-        next: None,
-        previous,
-    };
-    if stage == Stage::Stable {
-        Vec::new()
-    } else {
-        rotation::events(stage, pki::rotation::Cause::Due, None)
+/// Whoever provides the Secrets has put the new CA in use already, so `minOverlap` doesn't apply. It still does if
+/// nobody watches the pods, since nothing else then says that they have moved.
+fn min_overlap(snapshot: &Snapshot) -> SignedDuration {
+    match !snapshot.issuer().writes_secrets() && snapshot.enabled.has_rollouts() {
+        true => SignedDuration::ZERO,
+        false => snapshot.object.spec.min_overlap.get(),
     }
 }
 
-/// cert-rotation-controller asks at the due time. If it is down, there must still be time left for the stages.
+/// When a rotation starts unasked. cert-rotation-controller asks at the due time, but if it is down there must still be
+/// time left for the stages.
 fn overdue_at(snapshot: &Snapshot, ca: &Certificate) -> Option<Timestamp> {
     let due = snapshot.issuer().ca_due(ca)?;
-    let slack = schedule::tenth_left(ca)
-        .duration_since(due)
-        .max(SignedDuration::ZERO)
-        / 2;
-    if snapshot.enabled.has(Component::CertRotation) {
-        due.checked_add(slack).ok()
-    } else {
-        Some(due)
+    if !snapshot.enabled.has(Component::CertRotation) {
+        return Some(due);
     }
+    let left = schedule::tenth_left(ca).duration_since(due);
+    due.checked_add(left.max(SignedDuration::ZERO) / 2).ok()
 }
 
-fn trusting_deadline(
-    snapshot: &Snapshot,
-    ca_set: &Authorities,
-    now: Timestamp,
-) -> Option<Timestamp> {
-    let next = ca_set.next.as_ref()?;
-    let mut leaves: Vec<_> = adopted_leaves(snapshot).collect();
-    let ca = match ca_set.signing.signing_ca() {
-        Some(ca) => Some(schedule::tenth_left(ca.first_to_expire())),
-        None => {
-            let pairs = snapshot
-                .entries
-                .iter()
-                .filter_map(|entry| snapshot.existing(entry)?.pair().ok());
-            let old = pairs.filter(|pair| !next.has_issued(pair.chain(), now));
-            leaves.extend(old.map(|pair| pair.leaf().clone()));
-            ca_set
-                .signing
-                .certificates
-                .iter()
-                .map(schedule::tenth_left)
-                .max()
-        }
-    };
-    leaves.iter().map(schedule::tenth_left).chain(ca).min()
+/// Whether every consumer that gridtls can see trusts the CA that is being brought in.
+pub fn is_next_trusted(snapshot: &Snapshot, next: &Next) -> bool {
+    match next.ca_set.state.stage {
+        Stage::Trusting => next.step.gate.is_open(),
+        Stage::Stable | Stage::Reissuing => snapshot.offer.is_next_trusted,
+    }
 }

@@ -46,9 +46,11 @@ pub async fn run(caches: Arc<Caches>) {
         stage_metric: manager.gauges(trust::status::METRIC, trust::status::METRIC_HELP),
     });
     let objects = caches.telemetry.store.clone();
-    let (store, sender) = (objects.clone(), manager.triggers().clone());
+    let store = objects.clone();
+    let sender = manager.triggers().clone();
+    let owned = caches.owned.clone();
     caches.telemetry.on_change(move |change| {
-        triggers::object_changed(&store, &sender, change);
+        triggers::object_changed(&store, &owned.index(), &sender, change);
         true
     });
     caches
@@ -91,14 +93,7 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
     let readers = ctx.caches.readers(&reference);
     let status = object.status.as_ref();
     let existing = status.map_or(&[][..], |status| &status.conditions);
-    let last_fields = || IssuerFields {
-        issuer: issuer::of(&object).name(),
-        ca_rotation: status.and_then(|status| status.ca_rotation.clone()),
-        shared_ca: None,
-        orphans: status
-            .map(|status| status.orphans.clone())
-            .unwrap_or_default(),
-    };
+    let last_fields = || IssuerFields::unchanged(&object, issuer::of(&object).name());
     if object.metadata.deletion_timestamp.is_some() {
         return Ok(Action::await_change());
     }
@@ -144,13 +139,7 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
         let had_writes = writer.write_all(plan.writes).await?;
         if !had_writes {
             let result = writer.finish(&mut plan.conditions, plan.requeue_at);
-            let fields = IssuerFields {
-                issuer: issuer::of(&object).name(),
-                ca_rotation: plan.ca_rotation,
-                shared_ca: plan.shared_ca,
-                orphans: plan.orphans,
-            };
-            patch_status(&ctx, &object, plan.conditions, fields).await?;
+            patch_status(&ctx, &object, plan.conditions, plan.fields).await?;
             return result;
         }
     }

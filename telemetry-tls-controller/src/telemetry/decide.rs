@@ -1,94 +1,168 @@
-//! The writes and conditions of one object.
+//! The writes and the status of one object. There is no I/O, and time is an argument.
 
-use issuer::Wanted;
 use issuer::references::unresolved;
+use issuer::{Signer, Wanted};
 use jiff::Timestamp;
 use pki::{Authorities, Bundle};
 use shared_api::ConditionType::{Accepted, BundlePublished, Issued, ResolvedRefs};
-use shared_api::names::{annotation, key};
+use shared_api::names::key;
 use shared_api::reasons::issuing::{Input, Issuing};
-use shared_api::telemetry::{CaRotationStatus, OrphanStatus, StageReport, trust_label};
-use shared_api::{DesiredCondition, MetadataExt, SecretData, earliest_after};
-use tls_secrets::{TlsSecret, has_same_metadata};
+use shared_api::status::IssuerFields;
+use shared_api::telemetry::trust_label;
+use shared_api::{DesiredCondition, SecretData, earliest_after};
+use tls_secrets::TlsSecret;
+use trust::group;
 
-use super::ca::{self, NextCaSet, group, secret, takeover};
-use super::needs::{Needs, foreign, foreign_key};
+use super::ca::{self, Next, membership, secret, takeover};
+use super::leaf::Cas;
+use super::needs::Needs;
 use super::rsa_keys::KeyRequest;
 use super::snapshot::Snapshot;
-use super::{auth_key, bundle, leaf, orphans, references, spec};
-use crate::children::ChildKind;
+use super::{auth_key, bundle, leaf, orphans, references, spec, status};
+use crate::children::{Child, ChildKind};
 use crate::write::Write;
 
 pub struct Plan {
     pub writes: Vec<Write>,
-    /// As they will be once the writes are made.
+    /// These and `fields` are the status, and are written once a plan has no write.
     pub conditions: Vec<DesiredCondition>,
-    pub ca_rotation: Option<CaRotationStatus>,
-    pub shared_ca: Option<StageReport>,
-    pub orphans: Vec<OrphanStatus>,
+    pub fields: IssuerFields,
     pub rsa_keys: Vec<KeyRequest>,
     pub requeue_at: Option<Timestamp>,
 }
 
-/// The CAs are stored before anything that comes from them, so a plan that writes them has no
-/// other write.
+/// The CAs are stored before anything that comes from them, so a plan that writes them has no other write.
 pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
+    let object = &snapshot.object;
     let resolved = resolve(snapshot, now);
-    let status = snapshot.object.status.as_ref();
-    let not_stored = |type_| {
-        DesiredCondition::new_unknown(
-            type_,
-            Issuing::NotEvaluated,
-            "The CAs are not stored yet. See Issued.",
-        )
-    };
-    let accepted = match spec::harmless_mistake(&snapshot.object, now) {
+    let accepted = match spec::harmless_mistake(object, now) {
         Some(message) => DesiredCondition::new_false(Accepted, Input::SpecInvalid, message),
         None => DesiredCondition::new_true(Accepted, "The spec is valid."),
     };
     let mut plan = Plan {
         writes: Vec::new(),
         conditions: vec![accepted, resolved.condition],
-        shared_ca: None,
-        orphans: Vec::new(),
+        fields: IssuerFields::unchanged(object, snapshot.issuer().name()),
         rsa_keys: Vec::new(),
-        ca_rotation: status.and_then(|status| status.ca_rotation.clone()),
         requeue_at: None,
     };
-    let refusal = refuse_ca_secret(snapshot, now);
+
+    let refusal = secret::refusal(snapshot, now);
     if let Some(write) = takeover::copy_ca(snapshot, refusal.is_some()) {
-        plan.writes.push(write);
-        plan.conditions
-            .extend([not_stored(Issued), not_stored(BundlePublished)]);
-        return Ok(plan);
+        return Ok(plan.without_cas(Some(write), None));
     }
     if let Some(refusal) = refusal.or_else(|| takeover::wait(snapshot)) {
-        plan.conditions
-            .extend([refusal, not_stored(BundlePublished)]);
+        return Ok(plan.without_cas(None, Some(refusal)));
+    }
+    let mut next = ca::next(snapshot, &resolved.wanted, now)?;
+    let predecessors = takeover::predecessors(snapshot);
+    let Some(write) = secret::write(
+        snapshot,
+        &mut next.step.events,
+        &next.ca_set,
+        &predecessors,
+        &resolved.additional_cas,
+    ) else {
+        plan.add_material(snapshot, &next, now)?;
         return Ok(plan);
+    };
+    let Some(ca_set) = snapshot.stored.clone().filter(|_| !snapshot.is_ca_writable) else {
+        return Ok(plan.without_cas(Some(write), None));
+    };
+    // The next CAs can't be stored, so leaves go on coming from those that are.
+    let step = trust::rotation::Step {
+        gate: next.step.gate,
+        ..Default::default()
+    };
+    plan.add_material(snapshot, &Next { ca_set, step }, now)?;
+    Ok(plan)
+}
+
+impl Plan {
+    /// The plan of an object whose CAs aren't stored yet. `issued` says why, unless `write` will store them.
+    fn without_cas(mut self, write: Option<Write>, issued: Option<DesiredCondition>) -> Self {
+        let message = "The CAs are not stored yet. See Issued.";
+        let unknown = |type_| DesiredCondition::new_unknown(type_, Issuing::NotEvaluated, message);
+        self.writes.extend(write);
+        self.conditions
+            .push(issued.unwrap_or_else(|| unknown(Issued)));
+        self.conditions.push(unknown(BundlePublished));
+        self
     }
 
-    let ca_set = if snapshot.is_ca_writable {
-        let mut next = ca::next_ca_set(snapshot, &resolved.wanted, now)?;
-        plan.writes
-            .extend(ca_write(snapshot, &mut next, &resolved.additional_cas));
-        if plan.writes.is_empty() {
-            let existing = plan.ca_rotation.as_ref();
-            let ca_rotation = trust::status::ca_rotation(&next.ca_set, &next.step, existing, now);
-            plan.ca_rotation = Some(ca_rotation);
-            plan.requeue_at = next.step.progress.wake_at;
+    /// Adds the bundles, the leaves and the auth key, and the status that tells of them.
+    fn add_material(
+        &mut self,
+        snapshot: &Snapshot,
+        next: &Next,
+        now: Timestamp,
+    ) -> Result<(), pki::Error> {
+        let signers = match membership::owners_cas(snapshot, &next.ca_set) {
+            Some(owners) => &group::with_owners_cas(&next.ca_set, owners),
+            None => &next.ca_set,
+        };
+        let cas = Cas {
+            ca_set: signers,
+            trust: &signers.bundle(),
+            is_next_trusted: ca::is_next_trusted(snapshot, next),
+            late: next.step.gate.waiting_for(),
+        };
+        let (writes, published) = bundle::publish(snapshot, signers, now)?;
+        let mut needs = Needs {
+            writes,
+            requeue_times: outside_dates(snapshot, cas.trust, now),
+            ..Needs::default()
+        };
+        if let Some(refusal) = &snapshot.offer.refusal {
+            needs.fail(Issuing::CaNotOffered, refusal.message.clone());
         }
-        Some(next.ca_set).filter(|_| plan.writes.is_empty())
-    } else {
-        snapshot.stored.clone()
-    };
-    match ca_set {
-        Some(ca_set) => keep_material(snapshot, &ca_set, &mut plan, now)?,
-        None => plan
-            .conditions
-            .extend([not_stored(Issued), not_stored(BundlePublished)]),
+        for entry in &snapshot.entries {
+            needs.add(leaf::keep(snapshot, entry, &cas, now)?);
+        }
+        needs.add(auth_key::keep(snapshot, cas.trust)?);
+        self.conditions
+            .extend([issued(snapshot, &needs), published]);
+        self.writes = needs.writes;
+        self.writes
+            .extend(unneeded_certificates(snapshot, signers, now));
+        self.rsa_keys = needs.rsa_keys;
+
+        let (report, reported) = membership::report(snapshot, &next.ca_set, now).unzip();
+        let mut ca_rotation = status::ca_rotation(snapshot, next, signers, reported, now);
+        ca_rotation.deadline = needs
+            .deadlines
+            .into_iter()
+            .chain(ca_rotation.deadline)
+            .min();
+        let foreign = snapshot
+            .entries
+            .iter()
+            .filter(|it| it.secret.is_some() && snapshot.existing(it).is_none());
+        let is_owner = snapshot.object.spec.shared_with.is_some();
+        self.fields = IssuerFields {
+            issuer: snapshot.issuer().name(),
+            ca_rotation: Some(ca_rotation),
+            shared_ca: report,
+            offer: membership::offer_status(snapshot),
+            users: is_owner.then(|| snapshot.group.count()),
+            bundle_copies: bundle::copies(snapshot),
+            foreign_secrets: foreign
+                .map(|it| Child::of_leaf(&it.leaf).to_string())
+                .collect(),
+            orphans: orphans::status(
+                &snapshot.orphans,
+                snapshot.object.namespace_name(),
+                cas.trust,
+            ),
+        };
+        // A member that has lost its grant holds a stage until its leaves expire.
+        let withdrawn = snapshot.group.members.iter().filter(|it| it.is_withdrawn);
+        let times = withdrawn
+            .filter_map(|it| it.in_use_until)
+            .chain(next.step.progress.wake_at);
+        self.requeue_at = earliest_after(now, times.chain(needs.requeue_times));
+        Ok(())
     }
-    Ok(plan)
 }
 
 /// What the Secrets and ConfigMaps that the spec names hold.
@@ -100,15 +174,15 @@ struct Resolved {
 }
 
 fn resolve(snapshot: &Snapshot, now: Timestamp) -> Resolved {
-    let (object, references) = (&snapshot.object, &snapshot.references);
-    let (issuer, found) = (snapshot.issuer(), snapshot.found(now));
-    let (wanted, ca_failure) = match issuer.wanted(&found) {
+    let object = &snapshot.object;
+    let references = &snapshot.references;
+    let found = snapshot.found(now);
+    let (wanted, ca_failure) = match snapshot.issuer().wanted(&found) {
         Ok(wanted) => (wanted, None),
         Err(failure) => (Wanted::Unknown, Some(failure)),
     };
-    let stored = snapshot.ca.as_ref().map(|it| it.additional_cas());
     let (additional_cas, additional_failure) =
-        references.additional_cas(object, stored.unwrap_or_default());
+        references.additional_cas(object, snapshot.additional_cas());
     let not_opted_in = snapshot.not_opted_in.first().map(|leaf| {
         let message = format!(
             "Namespace {} has not opted in to certificate {}. Label it {}=true.",
@@ -119,7 +193,7 @@ fn resolve(snapshot: &Snapshot, now: Timestamp) -> Resolved {
         unresolved(Input::NamespaceNotTrusting, message)
     });
     let condition = ca_failure
-        .or_else(|| issuer.fault(&found))
+        .or_else(|| snapshot.issuer().fault(&found))
         .or_else(|| references::password_refs(object).find_map(|it| references.password(it).err()))
         .or(additional_failure)
         .or(not_opted_in)
@@ -133,56 +207,8 @@ fn resolve(snapshot: &Snapshot, now: Timestamp) -> Resolved {
     }
 }
 
-/// The write of Secret `<object>-ca`, if it needs one.
-fn ca_write(snapshot: &Snapshot, next: &mut NextCaSet, additional: &Bundle) -> Option<Write> {
-    let name = snapshot.object.ca_secret_name();
-    let existing = snapshot.ca.as_deref();
-    let mut secret = secret::claimed(snapshot);
-    takeover::predecessors(snapshot).put_in(&mut secret);
-    secret.put_authorities(&next.ca_set);
-    secret.set_annotation(secret::LOST_CA, next.lost_ca.as_deref());
-    secret.set_annotation(
-        annotation::SHARED_CA,
-        group::mark(snapshot, &next.ca_set).as_deref(),
-    );
-    match additional.is_empty() {
-        true => secret.remove(key::ADDITIONAL_CRT),
-        false => secret.put(key::ADDITIONAL_CRT, additional.to_pem()),
-    }
-    if existing == Some(&secret) {
-        return None;
-    }
-    let mut events = std::mem::take(&mut next.step.events);
-    if events.is_empty() && existing.is_none_or(|existing| !has_same_metadata(existing, &secret)) {
-        events.extend(snapshot.healed(&format!("Secret {name}"), &next.ca_set.bundle()));
-    }
-    Some(Write::Secret(secret.into(), events))
-}
-
-/// Adds the bundles, the leaves, the auth key and the deletions to the plan.
-fn keep_material(
-    snapshot: &Snapshot,
-    ca_set: &Authorities,
-    plan: &mut Plan,
-    now: Timestamp,
-) -> Result<(), pki::Error> {
-    plan.shared_ca = group::report(snapshot, ca_set, now);
-    let ca_set = &group::with_signers(snapshot, ca_set);
-    let trust = ca_set.bundle();
-    let (writes, published) = bundle::publish(snapshot, ca_set, now)?;
-    let refusal = snapshot.offer.refusal.as_ref();
-    let mut needs = Needs {
-        writes,
-        failure: refusal
-            .map(|it| DesiredCondition::new_false(Issued, Issuing::CaNotOffered, &it.message)),
-        requeue_times: outside_dates(snapshot, &trust, now),
-        ..Needs::default()
-    };
-    for entry in &snapshot.entries {
-        needs.add(leaf::keep(snapshot, entry, ca_set, &trust, now)?);
-    }
-    needs.add(auth_key::keep(snapshot, &trust)?);
-
+/// `Issued`. It has the reason of the first failure, and always lists every name that is refused.
+fn issued(snapshot: &Snapshot, needs: &Needs) -> DesiredCondition {
     let not_opted_in = snapshot.not_opted_in.first().map(|leaf| {
         let message = format!(
             "Certificate {} waits for namespace {}. See ResolvedRefs.",
@@ -194,41 +220,44 @@ fn keep_material(
     let unreadable = snapshot
         .unreadable_condition(Issued)
         .filter(|_| listed < snapshot.object.spec.certificates.len());
-    let done = match !snapshot.issuer().writes_secrets() {
-        true => "The Secrets are yours to write.",
-        false => "Every certificate is in its Secret.",
-    };
-    let done =
-        DesiredCondition::new_true(Issued, format!("{done}{}", needs.note.unwrap_or_default()));
-    let issued = needs
-        .failure
-        .or(not_opted_in)
-        .or(unreadable)
-        .unwrap_or(done);
-
-    plan.conditions.extend([issued, published]);
-    plan.writes = needs.writes;
-    plan.rsa_keys = needs.rsa_keys;
-    plan.orphans = orphans::status(&snapshot.orphans, snapshot.object.namespace_name(), &trust);
-    plan.writes.extend(unneeded_certificates(snapshot, ca_set));
-    plan.requeue_at = earliest_after(now, needs.requeue_times.into_iter().chain(plan.requeue_at));
-    Ok(())
+    match (needs.failure.clone(), refused_names(snapshot)) {
+        (Some(mut failure), Some(refused)) => {
+            failure.message += &format!(" {refused}");
+            failure
+        }
+        (None, Some(refused)) => {
+            DesiredCondition::new_false(Issued, Issuing::NameNotAllowed, refused)
+        }
+        (failure, None) => failure.or(not_opted_in).or(unreadable).unwrap_or_else(|| {
+            let done = match snapshot.issuer().writes_secrets() {
+                true => "Every certificate is in its Secret.",
+                false => "The Secrets are yours to write.",
+            };
+            let note = needs.note.as_deref().unwrap_or_default();
+            DesiredCondition::new_true(Issued, format!("{done}{note}"))
+        }),
+    }
 }
 
-/// `Issued`, if Secret `<object>-ca` must not be written.
-fn refuse_ca_secret(snapshot: &Snapshot, now: Timestamp) -> Option<DesiredCondition> {
-    let secret = snapshot.ca.as_deref()?;
-    let name = format!("Secret {}", snapshot.object.ca_secret_name());
-    if !snapshot.owner.may_write(secret) {
-        return Some(match &snapshot.ca_owner {
-            Some(other) => other.condition(&name, &snapshot.object),
-            None => foreign(
-                &name,
-                "Rename this object, or delete that Secret if nothing needs it.",
-            ),
-        });
+/// Every name that the shared CA or the hub may not give, and what to do, as sentences.
+fn refused_names(snapshot: &Snapshot) -> Option<String> {
+    let mut sentences = String::new();
+    for entry in &snapshot.entries {
+        let refused = snapshot.refused_names(entry);
+        if !refused.is_empty() {
+            sentences += &format!(
+                "Certificate {} asks for {}. ",
+                entry.leaf.name,
+                refused.join(", ")
+            );
+        }
     }
-    secret::foreign_key(snapshot, secret, now).map(|key| foreign_key(&name, key))
+    let advice = || {
+        snapshot
+            .issuer()
+            .grant_advice(&snapshot.object, &snapshot.offer)
+    };
+    (!sentences.is_empty()).then(|| sentences + &advice())
 }
 
 /// When each certificate that someone else issued turns valid or expires. No watch tells of either.
@@ -241,29 +270,30 @@ fn outside_dates(snapshot: &Snapshot, trust: &Bundle, now: Timestamp) -> Vec<Tim
     }
     let mut certificates = trust.clone();
     for secret in secrets {
-        certificates = certificates.union(&secret.bundle());
-        certificates =
-            certificates.union(&Bundle::from_pem(secret.bytes(key::TLS_CRT)).unwrap_or_default());
+        let chain = Bundle::from_pem(secret.bytes(key::TLS_CRT)).unwrap_or_default();
+        certificates = certificates.union(&secret.bundle()).union(&chain);
     }
-    certificates
+    let dates = certificates
         .iter()
-        .flat_map(|certificate| [certificate.not_before(), certificate.not_after()])
-        .collect()
+        .flat_map(|it| [it.not_before(), it.not_after()]);
+    dates.collect()
 }
 
 /// The deletions of the Certificates of an object that has left cert-manager. Their Secrets are orphans then.
-fn unneeded_certificates(snapshot: &Snapshot, ca_set: &Authorities) -> Vec<Write> {
-    // cert-manager goes on renewing the leaves until the CA that takes over from it signs.
-    let is_built_in = snapshot.issuer().signs();
-    let has_left =
-        !snapshot.issuer().writes_secrets() || (is_built_in && ca_set.signing.signer.is_some());
+fn unneeded_certificates(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Vec<Write> {
+    let issuer = snapshot.issuer();
+    // cert-manager goes on renewing the leaves until the CA that signs can do without it.
+    let can_sign = || Signer::of(&ca_set.signing, &snapshot.offer, None, now).is_some();
+    let has_left = || !issuer.has_certificates() && (!issuer.writes_secrets() || can_sign());
     let certificates = snapshot
         .entries
         .iter()
         .filter_map(|it| it.certificate.as_deref());
     certificates
         .map(|it| &it.metadata)
-        .filter(|meta| has_left && snapshot.owner.wrote(meta) && meta.deletion_timestamp.is_none())
+        .filter(|meta| {
+            snapshot.owner.wrote(meta) && meta.deletion_timestamp.is_none() && has_left()
+        })
         .map(|meta| Write::Delete(ChildKind::Certificate, meta.clone().into()))
         .collect()
 }

@@ -1,4 +1,4 @@
-//! What each leaf Secret is to hold.
+//! What each entry's Secret is to hold.
 
 mod certificate;
 mod renewal;
@@ -6,20 +6,18 @@ mod renewal;
 use issuer::Signer;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use pki::rotation::Stage;
-use pki::{Authorities, Bundle, Certificate, KeyPair, schedule};
-use shared_api::ConditionType::Issued;
+use pki::{KeyPair, schedule};
 use shared_api::names::{self, annotation, key};
 use shared_api::reasons::issuing::{Issuing, IssuingEvent};
 use shared_api::{Event, MetadataExt, SecretData, new_secret};
 use tls_secrets::formats::{self, Keystores};
-use tls_secrets::{TlsSecret, expected, expected_of_adopted, has_same_metadata, is_stub, template};
+use tls_secrets::{TlsSecret, has_same_metadata, is_stub, template};
 
-use self::renewal::LeafState;
+pub use self::renewal::Cas;
+use self::renewal::{Renewal, State};
 use super::adoption;
 use super::needs::Needs;
 use super::other_owner::OtherOwner;
-use super::rsa_keys::KeyRequest;
 use super::snapshot::{Entry, Snapshot};
 use crate::children::Child;
 use crate::new_leaf::{Cause, NewLeaf, put_trust};
@@ -28,249 +26,193 @@ use crate::write::Write;
 pub fn keep(
     snapshot: &Snapshot,
     entry: &Entry,
-    ca_set: &Authorities,
-    trust: &Bundle,
+    cas: &Cas<'_>,
     now: Timestamp,
 ) -> Result<Needs, pki::Error> {
-    let leaf = &entry.leaf;
-    let existing = snapshot.existing(entry);
     if !snapshot.issuer().writes_secrets() {
         return Ok(release(snapshot, entry));
     }
+    let existing = snapshot.existing(entry);
     if let Some(theirs) = entry.secret.as_deref().filter(|_| existing.is_none()) {
-        return Ok(adoption::keep(snapshot, entry, theirs, ca_set, now));
+        return Ok(adoption::keep(snapshot, entry, theirs, cas.ca_set, now));
     }
 
+    let leaf = &entry.leaf;
     let filled = existing.filter(|secret| !is_stub(secret));
-    let validated = filled.map(|secret| secret.validate(&expected(leaf, trust), now));
-    let mut state = LeafState {
-        snapshot,
-        entry,
-        ca_set,
-        trust,
-        current: validated.as_ref().and_then(|result| result.as_ref().ok()),
-        now,
-    };
-    let adopted = filled.and_then(|secret| adopted_pair(&state, secret));
-    state.current = adopted.as_ref().or(state.current);
-    let current = state.current;
+    let state = State::new(snapshot, entry, filled, cas, now);
     let mut needs = Needs::default();
-    if let Some(pair) = current {
-        let leaf = pair.leaf();
-        needs.requeue_times = vec![
-            state.overdue_at(pair),
-            schedule::tenth_left(leaf),
-            leaf.not_after(),
-        ];
-    }
-    let renewal = if adopted.is_some() {
-        None
-    } else {
-        allowed_renewal(&state, &mut needs)
-    };
+    let renewal = state.renewal(&mut needs);
+    let current = state.served(&renewal);
     if let Some(spec) = snapshot.issuer().certificate_spec(&snapshot.object, leaf) {
-        needs.add(certificate::keep(
-            &state,
-            spec,
-            renewal.is_some() || current.is_some(),
-        ));
+        let has_pair = current.is_some() || matches!(renewal, Renewal::Now { .. });
+        needs.add(certificate::keep(&state, spec, has_pair));
     }
-
-    let keystores = match leaf
-        .password_ref()
-        .map(|it| snapshot.references.password(it))
-    {
-        None => Keystores::Absent,
-        Some(Ok(password)) => Keystores::WithPassword(password.into()),
-        Some(Err(_)) => {
-            let message = format!("{} waits for its password. See ResolvedRefs.", name(entry));
-            needs.fail(Issuing::AwaitingPassword, message);
-            // Its keys change together, unless the PEM would stop working too.
-            if filled.is_none()
-                || current.is_some_and(|pair| now < schedule::tenth_left(pair.leaf()))
-            {
-                return Ok(needs);
-            }
-            Keystores::Unchanged
-        }
+    let Some(keystores) = keystores(&state, current, &mut needs) else {
+        return Ok(needs);
     };
+
     let blank = || new_secret(&leaf.namespace, &leaf.secret_name, names::TLS_SECRET_TYPE);
     let mut secret = existing.cloned().unwrap_or_else(blank);
     template::apply(&mut secret, &leaf.secret_template);
     snapshot.owner.adopt(&mut secret, snapshot.object.retains());
-    let mark = adopted.as_ref().map(|pair| pair.leaf().fingerprint());
-    let Some((signer, reason)) = renewal else {
-        if let Some(existing) = filled {
-            secret.set_annotation(annotation::ADOPTED_LEAF, mark);
-            needs
-                .writes
-                .extend(without_new_leaf(&state, existing, secret, &keystores)?);
-        }
-        return Ok(needs);
+    // cert-rotation-controller doesn't hold the entry's names against a leaf that has this annotation.
+    let is_adopted = matches!(renewal, Renewal::AfterTrusting)
+        && (state.valid().is_none() || secret.has_adopted_leaf());
+    let adopted = current
+        .filter(|_| is_adopted)
+        .map(|it| it.leaf().fingerprint());
+    secret.set_annotation(annotation::ADOPTED_LEAF, adopted);
+    let write = match (renewal, filled) {
+        (
+            Renewal::Now {
+                signer,
+                reason,
+                is_early,
+            },
+            _,
+        ) => Some(with_new_leaf(
+            &state, secret, signer, reason, is_early, keystores,
+        )),
+        (_, Some(existing)) => with_same_leaf(&state, existing, secret, current, &keystores)?,
+        (_, None) => None,
     };
-    secret.set_annotation(annotation::ADOPTED_LEAF, None);
-    snapshot
-        .issuer()
-        .crl(&snapshot.offer, trust)
-        .put_in(&mut secret);
+    needs.writes.extend(write);
+    Ok(needs)
+}
 
-    // cert-rotation-controller may not have seen what pods were running on until now.
-    let is_takeover = filled.is_none()
-        && (existing.is_some()
-            || snapshot
-                .condition(Issued)
-                .is_some_and(|it| it.is_because(Issuing::SecretForeign)));
-    if is_takeover {
+/// What becomes of the Secret's keystores. `None` if the whole Secret waits for their password.
+fn keystores(state: &State<'_>, current: Option<&KeyPair>, needs: &mut Needs) -> Option<Keystores> {
+    let Some(reference) = state.entry.leaf.password_ref() else {
+        return Some(Keystores::Absent);
+    };
+    if let Ok(password) = state.snapshot.references.password(reference) {
+        return Some(Keystores::WithPassword(password.into()));
+    }
+    let message = format!("{} waits for its password. See ResolvedRefs.", state.name());
+    needs.fail(Issuing::AwaitingPassword, message);
+    // Its keys change together, unless the PEM would stop working too.
+    let can_wait = current.is_some_and(|pair| state.now < schedule::tenth_left(pair.leaf()));
+    (state.secret.is_some() && !can_wait).then_some(Keystores::Unchanged)
+}
+
+/// The write that gives the Secret a new leaf.
+fn with_new_leaf(
+    state: &State<'_>,
+    mut secret: Secret,
+    signer: Signer,
+    reason: &'static str,
+    is_early: bool,
+    keystores: Keystores,
+) -> Write {
+    let State {
+        snapshot,
+        entry,
+        cas,
+        now,
+        ..
+    } = *state;
+    let status = snapshot.object.status.as_ref();
+    let name = state.name().to_string();
+    let was_foreign =
+        entry.secret.is_none() && status.is_some_and(|it| it.foreign_secrets.contains(&name));
+    // cert-rotation-controller may not have seen what pods ran on before: an empty Secret, or someone else's.
+    if was_foreign || (entry.secret.is_some() && state.secret.is_none()) {
         secret.set_annotation(annotation::CA_CHANGED_AT, Some(&now.to_string()));
         secret.record_change(key::CA_CRT, now);
-    } else if existing.is_some() {
+    } else if entry.secret.is_some() {
         secret.record_change(key::TLS_CRT, now);
     }
     let required_at = snapshot
         .object
         .annotation(annotation::CERT_ROTATION_REQUIRED_AT);
     secret.set_annotation(annotation::CERT_ROTATION_SERVED, required_at);
-    let mut listed = snapshot
-        .object
-        .status
-        .iter()
-        .flat_map(|status| &status.certificates);
-    let cause = match &validated {
-        _ if filled.is_some_and(Secret::has_adopted_leaf) => {
+    snapshot
+        .issuer()
+        .crl(&snapshot.offer, cas.trust)
+        .put_in(&mut secret);
+
+    let mut listed = status.iter().flat_map(|status| &status.certificates);
+    let cause = match &state.validated {
+        _ if state.secret.is_some_and(Secret::has_adopted_leaf) && state.usable.is_some() => {
             Cause::Renewal("the last was from an earlier issuer")
         }
         Some(Ok(_)) => Cause::Renewal(reason),
         Some(Err(error)) => Cause::Invalid(error.to_string()),
-        None if existing.is_none() && listed.any(|it| it.secret_name == leaf.secret_name) => {
+        None if entry.secret.is_none()
+            && listed.any(|it| it.secret_name == entry.leaf.secret_name) =>
+        {
             Cause::Deleted
         }
         None => Cause::First,
     };
-    let new_leaf = NewLeaf {
+    let warning = if was_foreign {
+        Some(format!(
+            "{name} was someone else's and was deleted, so its leaf is from another CA now. Its pods and their peers refuse each other until all of them trust that CA."
+        ))
+    } else {
+        let late = cas
+            .late
+            .as_ref()
+            .map(|late| format!(" It was waiting for {late}."));
+        let late = late.unwrap_or_default();
+        is_early.then(|| {
+            format!("{name} could not wait for the CA rotation. Clients refuse it until they run the new bundle.{late}")
+        })
+    };
+    Write::Leaf(Box::new(NewLeaf {
         secret,
         signer,
         request: state.request(),
         cause,
-        trust: trust.clone(),
-        signing: ca_set.signing.certificates.clone(),
-        combined_pem: leaf.formats.combined_pem,
+        warning: warning.map(|it| Event::warning(IssuingEvent::IssuedEarly, it)),
+        trust: cas.trust.clone(),
+        signing: cas.ca_set.signing.certificates.clone(),
+        combined_pem: entry.leaf.formats.combined_pem,
         keystores,
-    };
-    needs.writes.push(Write::Leaf(new_leaf.into()));
-    Ok(needs)
-}
-
-fn name(entry: &Entry) -> Child {
-    Child::of_leaf(&entry.leaf)
-}
-
-/// A pair from an earlier issuer that is served on, whatever its names, since pods may not trust its successor yet.
-fn adopted_pair(state: &LeafState<'_>, secret: &Secret) -> Option<KeyPair> {
-    if state.ca_set.state.stage != Stage::Trusting {
-        return None;
-    }
-    // A leaf from a shared CA or the hub lacks the short names that any other issuer is asked for.
-    let object = &state.snapshot.object;
-    let path = format!("/ns/{}/{}", object.namespace_name(), state.entry.leaf.name);
-    let has_own_uri =
-        |leaf: Certificate| leaf.uris().first().is_some_and(|uri| uri.ends_with(&path));
-    let has_left_shared_ca =
-        state.ca_set.signing.signer.is_none() && secret.leaf().is_ok_and(has_own_uri);
-    if !secret.has_adopted_leaf() && !has_left_shared_ca {
-        return None;
-    }
-    secret
-        .validate(&expected_of_adopted(state.trust), state.now)
-        .ok()
-}
-
-/// [`LeafState::renewal`], unless the leaf may not be issued, or not yet.
-fn allowed_renewal(state: &LeafState<'_>, needs: &mut Needs) -> Option<(Signer, &'static str)> {
-    let LeafState {
-        snapshot,
-        entry,
-        current,
-        ..
-    } = state;
-    let issuer = snapshot.issuer();
-    if let Some(refused) = issuer
-        .refused_names(&snapshot.object, &entry.leaf, &snapshot.offer)
-        .first()
-    {
-        let advice = issuer.grant_advice(&snapshot.object, &snapshot.offer);
-        let message = format!(
-            "Certificate {} asks for {refused}. {advice}",
-            entry.leaf.name
-        );
-        needs.fail(Issuing::NameNotAllowed, message);
-        return None;
-    }
-    let Some((signer, reason)) = state.renewal(needs) else {
-        if current.is_none() && issuer.signs() {
-            let message = format!(
-                "{} needs a certificate, and no CA can sign. See ResolvedRefs.",
-                name(entry)
-            );
-            needs.fail(Issuing::AwaitingCa, message);
-        }
-        return None;
-    };
-    if signer.pair().is_none() && entry.leaf.key_algorithm.is_rsa() {
-        needs.rsa_keys.push(KeyRequest::of(entry));
-        if entry.rsa_key.is_none() {
-            if current.is_none() {
-                needs.fail(
-                    Issuing::GeneratingKey,
-                    format!("An RSA key is being made for {}.", name(entry)),
-                );
-            }
-            return None;
-        }
-    }
-    Some((signer, reason))
+    }))
 }
 
 /// The write of a Secret that keeps its pair, if it needs one.
-fn without_new_leaf(
-    state: &LeafState<'_>,
+fn with_same_leaf(
+    state: &State<'_>,
     existing: &Secret,
     mut secret: Secret,
+    current: Option<&KeyPair>,
     keystores: &Keystores,
 ) -> Result<Option<Write>, pki::Error> {
-    let LeafState {
+    let State {
         snapshot,
         entry,
-        trust,
+        cas,
+        now,
         ..
     } = *state;
     put_trust(
         &mut secret,
-        state.current,
-        trust,
-        &state.ca_set.signing.certificates,
-        state.now,
+        current,
+        cas.trust,
+        &cas.ca_set.signing.certificates,
+        now,
     );
     let is_intact = *existing == secret
-        || (has_same_metadata(existing, &secret) && existing.bundle() == *trust);
+        || (has_same_metadata(existing, &secret) && existing.bundle() == *cas.trust);
     formats::put_in_secret(&mut secret, entry.leaf.formats.combined_pem, keystores)?;
     snapshot
         .issuer()
-        .crl(&snapshot.offer, trust)
+        .crl(&snapshot.offer, cas.trust)
         .put_in(&mut secret);
     if *existing == secret {
         return Ok(None);
     }
     let has_new_formats =
         existing.annotation(annotation::FORMATS) != secret.annotation(annotation::FORMATS);
+    let name = Child::of_leaf(&entry.leaf);
     let event = match is_intact {
         true => has_new_formats.then(|| {
-            let message = format!(
-                "The other formats in {} were brought up to date.",
-                name(entry)
-            );
+            let message = format!("The other formats in {name} were brought up to date.");
             Event::normal(IssuingEvent::FormatsWritten, message)
         }),
-        false => snapshot.healed(&name(entry), trust),
+        false => snapshot.healed(name, cas.trust),
     };
     Ok(Some(Write::Secret(secret.into(), Vec::from_iter(event))))
 }

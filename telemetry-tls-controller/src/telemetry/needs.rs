@@ -19,6 +19,8 @@ pub struct Needs {
     /// A sentence for a true `Issued`.
     pub note: Option<String>,
     pub requeue_times: Vec<Timestamp>,
+    /// When each leaf that waits for `Trusting` to end can wait no longer.
+    pub deadlines: Vec<Timestamp>,
     /// The RSA keys that its writes use, and those that it waits for.
     pub rsa_keys: Vec<KeyRequest>,
 }
@@ -37,6 +39,7 @@ impl Needs {
         self.failure = self.failure.take().or(other.failure);
         self.note = self.note.take().or(other.note);
         self.requeue_times.extend(other.requeue_times);
+        self.deadlines.extend(other.deadlines);
         self.rsa_keys.extend(other.rsa_keys);
     }
 

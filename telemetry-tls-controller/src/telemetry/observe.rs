@@ -1,6 +1,7 @@
 //! Reads all that one reconcile decides from.
 
-mod sharing;
+mod dependents;
+mod offer;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -75,14 +76,16 @@ pub async fn observe(
         .chain(&ca_owner)
         .filter_map(|it| Some((it.id.clone(), other_successor(cluster, &object, it)?)))
         .collect();
-    Ok(Snapshot {
+    let mut snapshot = Snapshot {
         enabled: cluster.enabled(),
         has_cert_manager: cluster.has_cert_manager(),
         stored: ca.as_ref().and_then(|it| it.authorities().ok()),
         is_ca_writable: true,
         references: References::read(cluster, asked_for.references).await?,
-        offer: sharing::offer(cluster, &object).await?,
-        users: sharing::users(cluster, &object).await?,
+        offer: offer::read(cluster, &object).await?,
+        group: Default::default(),
+        watchers: Vec::new(),
+        on_old_issuer: Vec::new(),
         auth_owner: OtherOwner::of(auth.as_deref(), &owner, cluster).await?,
         not_opted_in: asked_for.not_opted_in,
         unreadable,
@@ -95,7 +98,15 @@ pub async fn observe(
         entries,
         bundles,
         orphans,
-    })
+    };
+    snapshot.group = dependents::group(cluster, &snapshot).await?;
+    snapshot.on_old_issuer = dependents::on_old_issuer(cluster, &snapshot, &asked_for.children);
+    let mut ca_sets = snapshot.stored.iter().chain(&snapshot.offer.ca_set);
+    if ca_sets.any(|it| !it.state.is_settled()) {
+        snapshot.watchers =
+            dependents::watchers(cluster, &snapshot.object, asked_for.children).await?;
+    }
+    Ok(snapshot)
 }
 
 /// The orphans of a deleted object that this one has taken over from. If its CA was copied too, `owner` comes to

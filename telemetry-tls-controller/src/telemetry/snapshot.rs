@@ -16,12 +16,13 @@ use shared_api::telemetry::{CaRotationStatus, Leaf, TelemetryTLS};
 use shared_api::{
     Condition, ConditionType, DesiredCondition, EnabledControllers, Event, MetadataExt,
 };
-use tls_secrets::Owner;
+use tls_secrets::{Owner, TlsSecret};
 use trust::group::Member;
 
 use super::orphans::Orphan;
 use super::other_owner::OtherOwner;
 use super::references::References;
+use crate::children::Child;
 
 pub struct Snapshot {
     pub object: Arc<TelemetryTLS>,
@@ -43,8 +44,10 @@ pub struct Snapshot {
     pub references: References,
     /// The shared CA or the hub's, if the object uses one.
     pub offer: Offer,
-    /// Those that use this object's CA, if it shares that.
-    pub users: Users,
+    pub group: Group,
+    pub watchers: Vec<Watcher>,
+    /// The Secrets of others that still come from the cert-manager issuer that this object's were handed over from.
+    pub on_old_issuer: Vec<Child>,
     pub auth: Option<Arc<Secret>>,
     /// Set if `auth` is another TelemetryTLS's.
     pub auth_owner: Option<OtherOwner>,
@@ -74,20 +77,38 @@ pub struct Entry {
     pub rsa_key: Option<PrivateKey>,
 }
 
-/// The objects that use a shared CA.
+/// The users of the object's CA if it shares that. While it moves to a shared CA or the hub's, the other users of that.
 #[derive(Default)]
-pub struct Users {
+pub struct Group {
     pub members: Vec<Member>,
-    /// Those that were deleted, and whose Secrets may still be in use.
-    pub deleted: Vec<String>,
+    /// Those that were deleted and whose Secrets may still be in use, each with its name and its CAs.
+    pub deleted: Vec<(String, Bundle)>,
     /// The namespaces that the CA is offered to, and whose objects can't be listed.
     pub unreadable: Vec<String>,
+    /// For an owner that has lost its CAs: those of them that the members have a copy of.
+    pub cas: Bundle,
 }
 
-impl Users {
+/// An object that takes this one's CAs in `bundle.additionalCAs`.
+pub struct Watcher {
+    pub object: Arc<TelemetryTLS>,
+    /// Every CA of its bundle ConfigMap.
+    pub cas: Bundle,
+}
+
+impl Group {
+    /// How many objects use the CA: those that may, and those that no longer may but have it.
+    pub fn count(&self) -> i32 {
+        let users = self
+            .members
+            .iter()
+            .filter(|it| !it.is_withdrawn || it.offer.is_some());
+        users.count().try_into().unwrap_or(i32::MAX)
+    }
+
     /// Whether it is known that there are none.
     pub fn is_empty(&self) -> bool {
-        self.members.is_empty() && self.deleted.is_empty() && self.unreadable.is_empty()
+        self.count() == 0 && self.deleted.is_empty() && self.unreadable.is_empty()
     }
 }
 
@@ -149,6 +170,20 @@ impl Snapshot {
                 Some(certificate) => self.owner.owns(&**certificate),
                 None => self.owner.owns(*secret),
             })
+    }
+
+    /// The names that an entry asks for, and that the shared CA or the hub may not give it.
+    pub fn refused_names(&self, entry: &Entry) -> Vec<String> {
+        self.issuer()
+            .refused_names(&self.object, &entry.leaf, &self.offer)
+    }
+
+    /// The CAs of `bundle.additionalCAs`, as they were last stored.
+    pub fn additional_cas(&self) -> Bundle {
+        self.ca
+            .as_ref()
+            .map(|it| it.additional_cas())
+            .unwrap_or_default()
     }
 
     /// `status.caRotation`, as the last reconcile wrote it.

@@ -38,7 +38,9 @@ fn issued(mut spec: Value) -> Snapshot {
         references: Default::default(),
         stored: None,
         offer: Default::default(),
-        users: Default::default(),
+        group: Default::default(),
+        watchers: Vec::new(),
+        on_old_issuer: Vec::new(),
         auth: None,
         entries: issuer::leaves(&object, "local")
             .into_iter()
@@ -254,7 +256,7 @@ fn a_namespace_that_cannot_be_read_holds_a_stage() {
     snapshot.ca = None;
     settle(&mut snapshot, hour(1));
     settle(&mut snapshot, hour(50));
-    let rotation = decide(&snapshot, hour(50)).ca_rotation.unwrap();
+    let rotation = decide(&snapshot, hour(50)).fields.ca_rotation.unwrap();
     assert_eq!(stage(&snapshot), Stage::Trusting);
     assert!(rotation.waiting_for.unwrap().contains("team-b"));
 }

@@ -6,41 +6,75 @@ use kube::ResourceExt;
 use kube::runtime::reflector::Store;
 use operator::{Change, Triggers, any_ref};
 use shared_api::telemetry::{CaOwner, TelemetryTLS};
+use trust::group::Member;
 
-/// Triggers the users of a shared CA when its offer changes, and its owner when a user reports on its rotation.
+use super::references::additional_sources;
+use crate::index::Index;
+
+type Objects = Store<TelemetryTLS>;
+
 pub fn object_changed(
-    objects: &Store<TelemetryTLS>,
+    objects: &Objects,
+    index: &Index,
     triggers: &Triggers,
     change: &Change<TelemetryTLS>,
 ) {
-    let version =
-        |it: &Option<Arc<TelemetryTLS>>| it.as_ref().map(|it| (it.uid(), it.metadata.generation));
-    let has_new_spec = version(&change.old) != version(&change.new);
-    for object in change.old.iter().chain(&change.new) {
-        if has_new_spec && object.spec.shared_with.is_some() {
-            let owner = Some(CaOwner::of(object));
-            for user in objects.state_filter(|it| issuer::of(it).ca_owner() == owner) {
-                triggers.send(&any_ref(&*user));
-            }
+    let trigger_all = |filter: &dyn Fn(&TelemetryTLS) -> bool| {
+        for object in objects.state_filter(filter) {
+            triggers.send(&any_ref(&*object));
         }
-        trigger_owner(objects, triggers, object);
+    };
+    let has_new_spec = differs(change, |it| (it.uid(), it.metadata.generation));
+    let has_new_offer = has_new_spec || differs(change, is_next_trusted);
+    let has_new_report = has_new_spec || differs(change, Member::of);
+    let has_joined_or_left = has_new_spec || differs(change, |it| it.trusted_sha256().is_empty());
+    for object in change.old.iter().chain(&change.new) {
+        if object.spec.shared_with.is_some() && has_new_offer {
+            let owner = Some(CaOwner::of(object));
+            trigger_all(&|it| issuer::of(it).ca_owner() == owner);
+        }
+        let owner = issuer::of(object).ca_owner();
+        if let Some(owner) = owner_of(objects, object)
+            && (has_joined_or_left || (has_new_report && owner.is_rotating()))
+        {
+            triggers.send(&any_ref(&*owner));
+        }
+        // Users that are moving in wait for each other.
+        if owner.is_some() && has_new_report && (has_new_spec || object.has_own_stage()) {
+            trigger_all(&|it| it.has_own_stage() && issuer::of(it).ca_owner() == owner);
+        }
+        // A stage waits for the pods of an object that takes its CAs in `additionalCAs`.
+        if additional_sources(object)
+            .iter()
+            .any(|it| index.get(it).is_some_and(|it| !it.owner.is_empty()))
+        {
+            trigger_all(&TelemetryTLS::is_rotating);
+        }
     }
 }
 
-/// Triggers the objects of the namespace that use another's CA, since its labels say whether they may.
-pub fn labels_changed(objects: &Store<TelemetryTLS>, triggers: &Triggers, namespace: &str) {
+/// Triggers the objects of the namespace that use another's CA, since its labels say whether they may, and those that
+/// wait for them.
+pub fn labels_changed(objects: &Objects, triggers: &Triggers, namespace: &str) {
     let is_user =
         |it: &TelemetryTLS| it.namespace_name() == namespace && issuer::of(it).ca_owner().is_some();
     for user in objects.state_filter(is_user) {
         triggers.send(&any_ref(&*user));
-        trigger_owner(objects, triggers, &user);
+        if let Some(owner) = owner_of(objects, &user) {
+            triggers.send(&any_ref(&*owner));
+        }
     }
 }
 
-fn trigger_owner(objects: &Store<TelemetryTLS>, triggers: &Triggers, user: &TelemetryTLS) {
-    let owner = issuer::of(user).ca_owner();
-    let owner = owner.and_then(|it| objects.get(&it.object()?.object_ref()));
-    if let Some(owner) = owner.filter(|owner| owner.is_rotating()) {
-        triggers.send(&any_ref(&*owner));
-    }
+fn differs<T: PartialEq>(change: &Change<TelemetryTLS>, part: impl Fn(&TelemetryTLS) -> T) -> bool {
+    change.old.as_deref().map(&part) != change.new.as_deref().map(&part)
+}
+
+fn is_next_trusted(object: &TelemetryTLS) -> bool {
+    let mut rotation = object.status.iter().flat_map(|it| &it.ca_rotation);
+    rotation.any(|it| it.is_next_trusted())
+}
+
+fn owner_of(objects: &Objects, user: &TelemetryTLS) -> Option<Arc<TelemetryTLS>> {
+    objects.get(&issuer::of(user).ca_owner()?.object()?.object_ref())
 }

@@ -212,9 +212,14 @@ impl Validator<'_> {
         })
     }
 
-    pub fn bundles(&self) -> impl Iterator<Item = Source> {
+    /// Every CA that the bundle ConfigMap is to hold.
+    pub fn bundle(&self) -> Bundle {
         let additional = self.snapshot.ca.as_deref().map(Secret::additional_cas);
-        let kept = self.published.union(&additional.unwrap_or_default());
+        self.published.union(&additional.unwrap_or_default())
+    }
+
+    pub fn bundles(&self) -> impl Iterator<Item = Source> {
+        let kept = self.bundle();
         // A thousand namespaces may hold the same text.
         let mut parsed = HashMap::new();
         self.snapshot.bundles.iter().map(move |observed| {

@@ -33,7 +33,6 @@ fn snapshot(issuer: Value, secret: Option<Secret>) -> Telemetry {
         leaves: vec![(leaf, observed("a", secret))],
         ca: None,
         outside_ca: None,
-        shared_ca: None,
         auth: None,
         bundles: Vec::new(),
     }

@@ -1,124 +1,129 @@
-//! Whether everything that depends on an object has caught up with a stage of its CA rotation.
+//! Who has yet to load what a stage published: the object's Secrets, its pods, and the objects that depend on it.
 
 use jiff::Timestamp;
 use pki::rotation::{Stage, State};
-use pki::{Authorities, Bundle, Certificate};
+use pki::{Authorities, Bundle, Certificate, Chain};
 use shared_api::Component;
-use shared_api::telemetry::StageReport;
+use shared_api::telemetry::{StageReport, TelemetryTLS};
 use shared_api::workloads::{WorkloadsStatus, leaf_digest};
 use tls_secrets::TlsSecret;
 use trust::{Cause, Gate, group};
 
 use crate::children::Child;
-use crate::telemetry::snapshot::Snapshot;
+use crate::telemetry::snapshot::{Snapshot, Watcher};
 use crate::telemetry::{bundle, orphans, references};
 
-/// Whether the consumers run what the issuer has published.
-///
-/// `leaves` is the digest of the leaves, once every one of them is from the CA that signs. A report opens the gate only
-/// if it is about these very digests, so one that is old, or that nobody updates, opens nothing.
-pub fn gate(stage: Stage, bundle: &str, leaves: Option<&str>, report: &WorkloadsStatus) -> Gate {
-    let since = match stage {
-        _ if report.has_stale_pods() => None,
-        Stage::Stable => None,
-        Stage::Trusting => report.runs_bundle_since(bundle),
-        Stage::Reissuing => leaves.and_then(|leaves| report.runs_since(bundle, leaves)),
-    };
-    let cause = match report.next_window {
-        Some(_) => Cause::AwaitingWindow,
-        None => Cause::Outdated,
-    };
-    match (since, report.waiting_for.as_slice()) {
-        (Some(since), _) => Gate::open_since(since),
-        (None, []) => Gate::closed_by(Component::CertRotation.binary(), Cause::NoReport),
-        (None, late) => late
-            .iter()
-            .map(|it| Gate::closed_by(it, cause.clone()))
-            .collect(),
-    }
+/// What a gate asks of the consumers.
+#[derive(Clone, Copy)]
+pub enum Goal<'a> {
+    /// They have loaded the bundle.
+    Trust,
+    /// They have loaded the bundle and the leaves, and this is true of no leaf.
+    NoLeaf(&'a dyn Fn(&Chain) -> bool),
 }
 
-/// The overlap of `Reissuing` goes on through routine renewals. It starts over if a pod has lacked a CA since.
-pub fn restart_overlap(state: &mut State, report: &WorkloadsStatus) {
-    state
-        .opened_at
-        .take_if(|opened| report.bundle_since > Some(*opened));
-}
-
-/// The gate of `stage`.
-pub fn wait(snapshot: &Snapshot, ca_set: &Authorities, stage: Stage, now: Timestamp) -> Gate {
-    if stage == Stage::Stable {
+/// The gate of the object's own stage. After a stage that was forced, it says in `Stable` who is still behind.
+pub fn of_own_stage(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Gate {
+    if ca_set.state.is_settled() {
         return Gate::default();
     }
-    let trust = ca_set.bundle();
-    let mut gate = bundle::outdated(snapshot, ca_set, now);
-    for namespace in &snapshot.unreadable {
-        gate.add(Gate::closed_by(namespace, Cause::Unreadable));
+    let is_old = |chain: &Chain| !ca_set.signing.has_issued(chain, now);
+    let goal = match ca_set.state.stage {
+        Stage::Trusting => Goal::Trust,
+        Stage::Reissuing | Stage::Stable => Goal::NoLeaf(&is_old),
+    };
+    let mut gate = of_consumers(snapshot, ca_set, goal, now);
+    if snapshot.object.spec.shared_with.is_some() {
+        gate.add(group::gate(&snapshot.group.members, ca_set, now));
+        gate.add(unseen_members(snapshot, |_| true));
     }
-    gate.add(orphans::blocking(&snapshot.orphans, &trust));
-    let mut passwords = references::password_refs(&snapshot.object);
-    if let Some(unknown) = passwords.find(|it| snapshot.references.password(it).is_err()) {
-        gate.add(Gate::closed_by(&unknown.name, Cause::NoPassword));
-    }
-    let mut fingerprints = Vec::new();
-    for entry in &snapshot.entries {
-        let name = Child::of_leaf(&entry.leaf);
-        let secret = snapshot.existing(entry);
-        match &entry.secret {
-            Some(_) if secret.is_none() => {
-                gate.add(Gate::closed_by(name, Cause::Foreign));
-                continue;
-            }
-            None if !snapshot
-                .issuer()
-                .refused_names(&snapshot.object, &entry.leaf, &snapshot.offer)
-                .is_empty() =>
-            {
-                continue;
-            }
-            _ => {}
-        }
-        let is_given = !snapshot.issuer().writes_secrets()
-            || secret.is_none_or(|secret| secret.bundle() == trust);
-        let pair = secret.and_then(|secret| secret.pair().ok());
-        let pair = pair.filter(|pair| ca_set.signing.has_issued(pair.chain(), now));
-        if !is_given || (stage == Stage::Reissuing && pair.is_none()) {
-            gate.add(Gate::closed_by(name, Cause::Outdated));
-        }
-        fingerprints.extend(pair.map(|pair| pair.leaf().fingerprint().to_owned()));
-    }
-    if gate.is_open() {
-        gate.add(pods(snapshot, stage, &trust, fingerprints));
-        gate.add(targets(snapshot, &trust));
-        gate.add(users(snapshot, ca_set, now));
+    gate.add(of_peers(snapshot, ca_set, now));
+    for secret in &snapshot.on_old_issuer {
+        gate.add(Gate::closed_by(secret, Cause::OnOldIssuer));
     }
     gate
 }
 
-fn pods(snapshot: &Snapshot, stage: Stage, trust: &Bundle, fingerprints: Vec<String>) -> Gate {
+/// Whether all that depends on this object alone has reached the goal.
+pub fn of_consumers(
+    snapshot: &Snapshot,
+    ca_set: &Authorities,
+    goal: Goal<'_>,
+    now: Timestamp,
+) -> Gate {
+    let trust = ca_set.bundle();
+    let (mut gate, leaves) = of_secrets(snapshot, &trust, goal);
+    gate.add(bundle::outdated(snapshot, ca_set, now));
+    gate.add(orphans::blocking(&snapshot.orphans, &trust));
+    for namespace in &snapshot.unreadable {
+        gate.add(Gate::closed_by(namespace, Cause::Unreadable));
+    }
+    let mut passwords = references::password_refs(&snapshot.object);
+    if let Some(unknown) = passwords.find(|it| snapshot.references.password(it).is_err()) {
+        gate.add(Gate::closed_by(&unknown.name, Cause::NoPassword));
+    }
+    // The reports on pods can't be about material that isn't written yet, so they would only add noise.
+    if !gate.is_open() {
+        return gate;
+    }
+    let all = trust.union(&snapshot.additional_cas());
+    gate.add(of_pods(snapshot, &snapshot.object, &all, leaves.as_deref()));
+    gate.add(of_webhooks(snapshot, &trust));
+    let newest = ca_set.next.as_ref().unwrap_or(&ca_set.signing);
+    for watcher in &snapshot.watchers {
+        gate.add(of_watcher(snapshot, watcher, &newest.certificates));
+    }
+    gate
+}
+
+/// Whether the entries' Secrets hold what the goal asks for. If that includes their leaves, it also returns the digest
+/// of those.
+fn of_secrets(snapshot: &Snapshot, trust: &Bundle, goal: Goal<'_>) -> (Gate, Option<String>) {
+    let mut gate = Gate::default();
+    let mut fingerprints = Vec::new();
+    for entry in &snapshot.entries {
+        let name = Child::of_leaf(&entry.leaf);
+        let secret = snapshot.existing(entry);
+        if secret.is_none() && entry.secret.is_some() {
+            gate.add(Gate::closed_by(name, Cause::Foreign));
+            continue;
+        }
+        let has_bundle =
+            secret.is_none_or(|it| it.bundle() == *trust) || !snapshot.issuer().writes_secrets();
+        let pair = secret.and_then(|secret| secret.pair().ok());
+        let has_leaf = match (goal, &pair) {
+            (Goal::Trust, _) => true,
+            (Goal::NoLeaf(is_old), Some(pair)) => !is_old(pair.chain()),
+            // An entry that may not have its names gets no leaf, so none is waited for.
+            (Goal::NoLeaf(_), None) => {
+                secret.is_none() && !snapshot.refused_names(entry).is_empty()
+            }
+        };
+        if !has_bundle || !has_leaf {
+            gate.add(Gate::closed_by(name, Cause::Outdated));
+        }
+        fingerprints.extend(pair.map(|pair| pair.leaf().fingerprint().to_owned()));
+    }
+    let needs_leaves = matches!(goal, Goal::NoLeaf(_)) && !fingerprints.is_empty();
+    (gate, needs_leaves.then(|| leaf_digest(fingerprints)))
+}
+
+fn of_pods(
+    snapshot: &Snapshot,
+    object: &TelemetryTLS,
+    bundle: &Bundle,
+    leaves: Option<&str>,
+) -> Gate {
     if !snapshot.enabled.has_rollouts() {
         return Gate::default();
     }
-    let status = snapshot.object.status.as_ref();
-    let report = status
-        .and_then(|status| status.workloads.clone())
-        .unwrap_or_default();
-    // An object with no leaves has only its bundle to wait for.
-    let stage = if fingerprints.is_empty() {
-        Stage::Trusting
-    } else {
-        stage
-    };
-    gate(
-        stage,
-        &trust.sha256(),
-        Some(&leaf_digest(fingerprints)),
-        &report,
-    )
+    let report = object.status.as_ref().and_then(|it| it.workloads.as_ref());
+    let no_report = WorkloadsStatus::default();
+    Gate::of_workloads(report.unwrap_or(&no_report), &bundle.sha256(), leaves)
 }
 
-/// Whether every webhook, CRD and APIService has the bundle.
-fn targets(snapshot: &Snapshot, trust: &Bundle) -> Gate {
+/// Whether every webhook, CRD and APIService that names the object has its bundle.
+fn of_webhooks(snapshot: &Snapshot, trust: &Bundle) -> Gate {
     if !snapshot.enabled.has(Component::CaInjector) {
         return Gate::default();
     }
@@ -134,14 +139,51 @@ fn targets(snapshot: &Snapshot, trust: &Bundle) -> Gate {
     }
 }
 
-/// For an owner: whether the consumers of its users have all caught up.
-fn users(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Gate {
-    let mut gate = group::gate(&snapshot.users.members, ca_set, now);
-    for namespace in &snapshot.users.unreadable {
-        gate.add(Gate::closed_by(namespace, Cause::Unreadable));
+/// Whether the pods of an object that takes our CAs in `additionalCAs` have loaded these.
+fn of_watcher(snapshot: &Snapshot, watcher: &Watcher, cas: &Bundle) -> Gate {
+    let name = group::name_of(&watcher.object);
+    match watcher.cas.includes(cas) {
+        true => of_pods(snapshot, &watcher.object, &watcher.cas, None).under(name),
+        false => Gate::closed_by(name, Cause::Outdated),
     }
-    for user in &snapshot.users.deleted {
-        gate.add(Gate::closed_by(user, Cause::Deleted));
-    }
+}
+
+/// For an object that is moving to a shared CA or the hub's: whether those that it can talk to now have kept up.
+fn of_peers(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Gate {
+    let Some(owner) = snapshot.issuer().ca_owner() else {
+        return Gate::default();
+    };
+    let Some(owners) = &snapshot.offer.ca_set else {
+        return Gate::closed_by(owner, Cause::NoOffer);
+    };
+    let peers = group::peers(&snapshot.group.members, ca_set, owners);
+    let mut gate = group::peers_gate(&peers, ca_set.state.stage, owners, now);
+    let (own, offered) = (ca_set.bundle(), owners.bundle());
+    let is_old =
+        |ca: &Certificate| !offered.contains(ca) && (ca_set.state.left_behind || own.contains(ca));
+    gate.add(unseen_members(snapshot, |cas| cas.iter().any(is_old)));
     gate
+}
+
+/// The members that make no report: the deleted ones whose CAs pass the test, and those that can't be listed.
+fn unseen_members(snapshot: &Snapshot, test: impl Fn(&Bundle) -> bool) -> Gate {
+    let deleted = snapshot.group.deleted.iter().filter(|(_, cas)| test(cas));
+    let deleted = deleted.map(|(name, _)| Gate::closed_by(name, Cause::Deleted));
+    let unreadable = snapshot.group.unreadable.iter();
+    deleted
+        .chain(unreadable.map(|it| Gate::closed_by(it, Cause::Unreadable)))
+        .collect()
+}
+
+/// Records when `minOverlap` began, where the gate's own time won't do.
+pub fn time_overlap(snapshot: &Snapshot, state: &mut State, gate: &Gate, now: Timestamp) {
+    let status = snapshot.object.status.as_ref();
+    if !snapshot.enabled.has_rollouts() {
+        // Nobody watches the pods, so the overlap counts from when the material was out.
+        if gate.is_open() && state.stage != Stage::Stable {
+            state.opened_at.get_or_insert(now);
+        }
+    } else if let Some(report) = status.and_then(|status| status.workloads.as_ref()) {
+        trust::rotation::restart_overlap(state, report);
+    }
 }

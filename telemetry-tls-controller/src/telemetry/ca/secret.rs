@@ -1,18 +1,20 @@
-//! Secret `<object>-ca`: which CAs are ours, which keys must not be overwritten, and what is left when it is lost.
+//! Secret `<object>-ca`: writing it, the keys in it that must not be overwritten, and what is left when it is lost.
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use pki::{Authorities, Bundle, Certificate, PrivateKey};
-use shared_api::names::{TLS_SECRET_TYPE, annotation};
-use shared_api::telemetry::{TelemetryTLS, ca_name};
-use shared_api::{MetadataExt, SecretData, new_secret};
-use tls_secrets::{Owner, TlsSecret};
+use shared_api::names::{self, TLS_SECRET_TYPE, annotation, key};
+use shared_api::reasons::issuing::IssuingEvent;
+use shared_api::telemetry::{CertManagerIssuers, TelemetryTLS, ca_name};
+use shared_api::{DesiredCondition, Event, MetadataExt, SecretData, new_secret};
+use tls_secrets::{Owner, TlsSecret, cas_in, has_same_metadata, is_stub};
+use trust::group;
 
+use super::membership;
+use crate::telemetry::needs::{foreign, foreign_key};
 use crate::telemetry::predecessors::Predecessors;
 use crate::telemetry::snapshot::Snapshot;
-
-/// On the Secret: the fingerprint of the last CA whose key was lost, so that each loss is told of once.
-pub const LOST_CA: &str = "gridtls.dev/lostCa";
+use crate::write::Write;
 
 /// The Secret as it is, or an empty one, marked as the object's.
 pub fn claimed(snapshot: &Snapshot) -> Secret {
@@ -26,27 +28,87 @@ pub fn claimed(snapshot: &Snapshot) -> Secret {
     };
     let mut secret = snapshot.ca.as_deref().cloned().unwrap_or_else(blank);
     snapshot.owner.adopt(&mut secret, object.retains());
-    secret.set_annotation(
-        annotation::MIN_OVERLAP,
-        Some(&object.spec.min_overlap.to_string()),
-    );
+    let min_overlap = object.spec.min_overlap.to_string();
+    secret.set_annotation(annotation::MIN_OVERLAP, Some(&min_overlap));
     secret
 }
 
-/// The newest CA that we made and should be able to sign with, if its key is gone.
-pub fn keyless<'a>(snapshot: &Snapshot, ca_set: &'a Authorities) -> Option<&'a Certificate> {
-    let keyless = ca_set
-        .next
-        .iter()
-        .chain([&ca_set.signing])
-        .filter(|authority| authority.signer.is_none());
-    keyless
-        .flat_map(|authority| authority.certificates.iter())
-        .find(|ca| is_own(snapshot, ca))
+/// The write that stores these CAs, unless they are stored already. It takes `events` with it.
+pub fn write(
+    snapshot: &Snapshot,
+    events: &mut Vec<Event>,
+    ca_set: &Authorities,
+    predecessors: &Predecessors,
+    additional: &Bundle,
+) -> Option<Write> {
+    let mut secret = claimed(snapshot);
+    secret.put_authorities(ca_set);
+    match additional.is_empty() {
+        true => secret.remove(key::ADDITIONAL_CRT),
+        false => secret.put(key::ADDITIONAL_CRT, additional.to_pem()),
+    }
+    predecessors.put_in(&mut secret);
+    let lost = keyless(snapshot, ca_set).map(Certificate::fingerprint);
+    secret.set_annotation(annotation::LOST_CA, lost);
+    let copied_from = membership::copied_from(snapshot, ca_set).map(|it| it.to_string());
+    secret.set_annotation(annotation::SHARED_CA, copied_from.as_deref());
+    old_issuers(snapshot, ca_set).put_in(&mut secret);
+
+    let existing = snapshot.ca.as_deref();
+    if existing == Some(&secret) {
+        return None;
+    }
+    let mut events = std::mem::take(events);
+    if events.is_empty() && existing.is_none_or(|existing| !has_same_metadata(existing, &secret)) {
+        let name = format!("Secret {}", snapshot.object.ca_secret_name());
+        events.extend(snapshot.healed(name, &ca_set.bundle()));
+    }
+    Some(Write::Secret(secret.into(), events))
 }
 
-/// The entry of the Secret that holds a private key that we didn't make, and that may exist nowhere else.
-pub fn foreign_key(snapshot: &Snapshot, secret: &Secret, now: Timestamp) -> Option<&'static str> {
+/// The cert-manager issuers of the Secrets that are being handed over. They are on record until the move has settled.
+fn old_issuers(snapshot: &Snapshot, ca_set: &Authorities) -> CertManagerIssuers {
+    if ca_set.state.is_settled() {
+        return CertManagerIssuers::default();
+    }
+    let mut issuers = snapshot
+        .ca
+        .as_deref()
+        .map(CertManagerIssuers::left_by)
+        .unwrap_or_default();
+    for entry in snapshot
+        .entries
+        .iter()
+        .filter(|it| it.is_handed_to(&snapshot.object))
+    {
+        issuers.0.extend(
+            entry
+                .secret
+                .as_deref()
+                .and_then(CertManagerIssuers::issuer_of),
+        );
+    }
+    issuers
+}
+
+/// `Issued`, if the Secret must not be written.
+pub fn refusal(snapshot: &Snapshot, now: Timestamp) -> Option<DesiredCondition> {
+    let secret = snapshot.ca.as_deref()?;
+    let name = format_args!("Secret {}", snapshot.object.ca_secret_name());
+    if snapshot.owner.may_write(secret) {
+        return key_of_another(snapshot, secret, now).map(|key| foreign_key(name, key));
+    }
+    Some(match &snapshot.ca_owner {
+        Some(other) => other.condition(name, &snapshot.object),
+        None => foreign(
+            name,
+            "Rename this object, or delete that Secret if nothing needs it.",
+        ),
+    })
+}
+
+/// The entry of a damaged Secret that holds a private key that we didn't make, and that may exist nowhere else.
+fn key_of_another(snapshot: &Snapshot, secret: &Secret, now: Timestamp) -> Option<&'static str> {
     if snapshot.stored.is_some() {
         return None;
     }
@@ -55,67 +117,108 @@ pub fn foreign_key(snapshot: &Snapshot, secret: &Secret, now: Timestamp) -> Opti
     let named = snapshot.found(now).ca_secret.and_then(|it| it.pair().ok());
     let is_foreign = |(crt, key): &(&str, &str)| {
         let beside = Certificate::from_pem(secret.bytes(crt)).ok();
-        let is_ours = |ca: &Certificate| is_own(snapshot, ca);
+        let mut known = beside.iter().chain(recovered.iter());
         match PrivateKey::from_pem(secret.bytes(key)) {
             Ok(key) if named.as_ref().is_some_and(|pair| *pair.key() == key) => false,
-            Ok(key) => !beside
-                .iter()
-                .chain(recovered.iter())
-                .any(|ca| is_ours(ca) && ca.matches_key(&key)),
+            Ok(key) => !known.any(|ca| is_own(snapshot, ca) && ca.matches_key(&key)),
             Err(pki::Error::EncryptedKey) => true,
             // It is one of ours that was damaged, or another CA's of a kind that we can't read.
-            Err(_) => !secret.bytes(key).is_empty() && beside.is_some_and(|ca| !is_ours(&ca)),
+            Err(_) => {
+                !secret.bytes(key).is_empty() && beside.is_some_and(|ca| !is_own(snapshot, &ca))
+            }
         }
     };
-    [("tls.crt", "tls.key"), ("next.crt", "next.key")]
-        .into_iter()
-        .find(is_foreign)
-        .map(|(_, key)| key)
+    let mut parts = [("tls.crt", "tls.key"), ("next.crt", "next.key")].into_iter();
+    parts.find(is_foreign).map(|(_, key)| key)
 }
 
-/// The CAs that the leaves in use were given. Whoever can edit a Secret in another namespace must not add one, so
-/// a CA counts only if status lists it, or it issued a leaf here.
+/// The CAs that pods were given before the Secret was lost.
+///
+/// Whoever can edit a Secret or ConfigMap in another namespace must not add one. So a CA counts only if a status lists
+/// it, which tenants can't write, or if it is beside a leaf in the object's own namespace.
 pub fn recover(snapshot: &Snapshot, now: Timestamp) -> Bundle {
+    if !snapshot.issuer().writes_secrets() {
+        return Bundle::default();
+    }
+    let listed = match snapshot.object.trusted_sha256() {
+        [] => group::last_offered(&snapshot.group.members).map_or(&[][..], |it| &it.sha256),
+        listed => listed,
+    };
+    let bundles = snapshot.bundles.values().flatten().map(|it| cas_in(it));
+    let orphans = snapshot.orphans.iter().map(|it| it.stored.cas());
+    let secrets = snapshot.secrets().map(Secret::bundle);
     let mut recovered = Vec::new();
-    for entry in snapshot
-        .entries
-        .iter()
-        .filter(|_| snapshot.issuer().writes_secrets())
+    for cas in bundles
+        .chain(orphans)
+        .chain(secrets)
+        .chain([snapshot.group.cas.clone()])
     {
-        let Some(secret) = snapshot.existing(entry) else {
-            continue;
-        };
+        let is_listed = |ca: &&Certificate| listed.iter().any(|it| it == ca.fingerprint());
+        recovered.extend(cas.iter().filter(is_listed).cloned());
+    }
+    let is_here = |it: &&Secret| it.metadata.namespace == snapshot.object.metadata.namespace;
+    for secret in snapshot.secrets().filter(is_here) {
         let given = secret.bundle();
-        recovered.extend(given.iter().filter(|ca| is_trusted(snapshot, ca)).cloned());
-        let pair = secret
+        let anchor = secret
             .pair()
             .ok()
-            .filter(|_| entry.leaf.namespace == snapshot.object.namespace_name());
-        recovered.extend(pair.and_then(|pair| given.anchor_of(pair.chain(), now).cloned()));
+            .and_then(|it| given.anchor_of(it.chain(), now).cloned());
+        // With no status to go by, the other CAs of a rotation that was under way count too.
+        if anchor.is_some() && snapshot.object.trusted_sha256().is_empty() {
+            recovered.extend(given.iter().cloned());
+        }
+        recovered.extend(anchor);
     }
     recovered.into_iter().collect()
 }
 
-/// Whether we made that CA for the object, or for one whose CA it has taken over.
+/// `CaLost`, if the key of a CA that gridtls made has gone since that was last told.
+pub fn loss(snapshot: &Snapshot, ca_set: &Authorities) -> Option<Event> {
+    let secret = snapshot.ca.as_deref();
+    let is_recovered = !ca_set.bundle().is_empty();
+    let had_ca = || {
+        is_recovered
+            || !snapshot.object.trusted_sha256().is_empty()
+            || secret.is_some_and(|it| !is_stub(it))
+            || snapshot.secrets().any(|it| it.pair().is_ok())
+    };
+    let told = secret.and_then(|it| it.annotation(annotation::LOST_CA));
+    let keyless = keyless(snapshot, ca_set).map(Certificate::fingerprint);
+    let is_lost = (snapshot.stored.is_none() && had_ca()) || names::is_requested(keyless, told);
+    let outcome = match is_recovered {
+        true => "Its CA stays trusted until a new one has taken over.",
+        false => {
+            "No Secret in this namespace has its CA, so the leaves in other namespaces are replaced at once. Handshakes fail until their pods have restarted."
+        }
+    };
+    let name = snapshot.object.ca_secret_name();
+    let message = || format!("Secret {name} was deleted or damaged. {outcome}");
+    is_lost.then(|| Event::warning(IssuingEvent::CaLost, message()))
+}
+
+/// The newest CA that we made for this object and should be able to sign with, if its key is gone.
+fn keyless<'a>(snapshot: &Snapshot, ca_set: &'a Authorities) -> Option<&'a Certificate> {
+    let newest_first = ca_set.next.iter().chain([&ca_set.signing]);
+    let keyless = newest_first.filter(|it| it.signer.is_none());
+    keyless
+        .flat_map(|it| it.certificates.iter())
+        .find(|ca| is_own(snapshot, ca))
+}
+
+/// Whether we made that CA for the object, or for one whose CA it has taken over. Its common name says so.
 pub fn is_own(snapshot: &Snapshot, ca: &Certificate) -> bool {
     let predecessors = predecessors(snapshot);
-    let predecessors = predecessors
-        .with_ca()
-        .filter_map(|id| Owner::parse::<TelemetryTLS>(id));
-    let names = predecessors.map(|(namespace, name)| ca_name(namespace, name));
+    let ids = predecessors.with_ca().chain([&snapshot.owner.id]);
     let key = ca.public_key().sha256();
-    let is_named = |name| ca.common_name() == Some(pki::common_name(&format!("{name} {key:.8}")));
-    names
-        .chain([snapshot.issuer().ca_name(&snapshot.object)])
-        .any(is_named)
+    let common_name = ca.common_name();
+    ids.filter_map(|id| Owner::parse::<TelemetryTLS>(id))
+        .any(|(namespace, name)| {
+            let name = format!("{} {key:.8}", ca_name(namespace, name));
+            common_name == Some(pki::common_name(&name))
+        })
 }
 
 /// The deleted objects that this one has taken over from.
 pub fn predecessors(snapshot: &Snapshot) -> Predecessors {
     Predecessors::of(snapshot.ca.as_deref().filter(|it| snapshot.owner.owns(*it)))
-}
-
-fn is_trusted(snapshot: &Snapshot, ca: &Certificate) -> bool {
-    let mut trusted = snapshot.object.trusted_sha256().iter();
-    trusted.any(|listed| listed == ca.fingerprint())
 }

@@ -29,7 +29,12 @@ pub fn copy_ca(snapshot: &Snapshot, is_ca_foreign: bool) -> Option<Write> {
     let mut secret = secret::claimed(snapshot);
     secret.put_authorities(&theirs.authorities().ok()?);
     predecessors.put_in(&mut secret);
-    for key in [secret::LOST_CA, annotation::SHARED_CA, annotation::WAS_USED] {
+    for key in [
+        annotation::LOST_CA,
+        annotation::SHARED_CA,
+        annotation::OLD_ISSUERS,
+        annotation::WAS_USED,
+    ] {
         secret.set_annotation(key, theirs.annotation(key));
     }
     secret.set_annotation(annotation::ADOPT, None);
@@ -108,5 +113,8 @@ fn continues_ca_of(snapshot: &Snapshot, other: &OtherOwner) -> bool {
     };
     let is_reverted = snapshot.ca_rotation().is_none()
         && Predecessors::of(other.ca.as_deref()).has_ca_of(&snapshot.owner.id, our_ca);
-    is_reverted || (!has_leaves && snapshot.users.is_empty() && snapshot.unreadable.is_empty())
+    is_reverted
+        || (!has_leaves
+            && (snapshot.object.spec.shared_with.is_none() || snapshot.group.is_empty())
+            && snapshot.unreadable.is_empty())
 }

@@ -9,19 +9,20 @@ use shared_api::reasons::issuing::Issuing;
 use shared_api::{DesiredCondition, MetadataExt, SecretData};
 use tls_secrets::{TlsSecret, expected};
 
-use super::renewal::LeafState;
+use super::renewal::State;
 use crate::telemetry::needs::Needs;
 use crate::write::Write;
 
 /// Keeps the Certificate, and says what keeps its pair from being used. `has_pair` is whether the
 /// entry's Secret has a valid pair, or is about to.
-pub fn keep(state: &LeafState<'_>, spec: Value, has_pair: bool) -> Needs {
-    let LeafState {
+pub fn keep(state: &State<'_>, spec: Value, has_pair: bool) -> Needs {
+    let State {
         snapshot,
         entry,
-        ca_set,
+        cas,
         ..
     } = state;
+    let ca_set = cas.ca_set;
     let leaf = &entry.leaf;
     let secret = snapshot
         .issued(entry)
@@ -54,7 +55,7 @@ pub fn keep(state: &LeafState<'_>, spec: Value, has_pair: bool) -> Needs {
         needs.writes.push(Write::Secret(adopted.into(), Vec::new()));
     }
 
-    let validated = secret.map(|secret| secret.validate(&expected(leaf, state.trust), state.now));
+    let validated = secret.map(|secret| secret.validate(&expected(leaf, cas.trust), state.now));
     let error = validated.as_ref().and_then(|result| result.as_ref().err());
     if let Some(secret) =
         secret.filter(|it| snapshot.issuer().ca_bundle_ref().is_none() && it.bundle().is_empty())

@@ -1,22 +1,17 @@
-//! Reads the other side of a shared CA: the offer for a user, and the users for an owner.
+//! Reads what the owner of a shared CA, or the hub, offers an object.
 
 use issuer::Offer;
 use issuer::references::unresolved;
-use kube::runtime::reflector::ObjectRef;
 use operator::ApiError;
-use shared_api::MetadataExt;
-use shared_api::names::annotation;
 use shared_api::names::label::GRID_ISSUER;
 use shared_api::reasons::issuing::Input;
 use shared_api::telemetry::{CaOwner, SharedIssuer, TelemetryTLS};
+use shared_api::whole_second;
 use tls_secrets::{Owner, TlsSecret};
-use trust::group::{self, Member};
 
-use crate::children::Child;
 use crate::cluster::Cluster;
-use crate::telemetry::snapshot::Users;
 
-pub async fn offer(cluster: &impl Cluster, object: &TelemetryTLS) -> Result<Offer, ApiError> {
+pub async fn read(cluster: &impl Cluster, object: &TelemetryTLS) -> Result<Offer, ApiError> {
     let namespace = object.namespace_name();
     let owner = issuer::of(object).ca_owner();
     match owner {
@@ -92,45 +87,13 @@ async fn offer_of_object(
         let message = format!("{name} has no CA yet. See its conditions.");
         return Ok(refused(Input::CaNotOffered, message));
     }
+    let stage = owner.status.as_ref().and_then(|it| it.ca_rotation.as_ref());
+    let since = ca_set.as_ref().map(|it| whole_second(it.state.since));
     Ok(Offer {
+        is_next_trusted: stage.is_some_and(|it| it.is_next_trusted() && it.since == since),
         ca_set,
         allowed_names: terms.names_for(namespace),
         cluster_domain: cluster.cluster_domain().into(),
         ..Offer::default()
     })
-}
-
-pub async fn users(cluster: &impl Cluster, object: &TelemetryTLS) -> Result<Users, ApiError> {
-    let mut users = Users::default();
-    let Some(terms) = &object.spec.shared_with else {
-        return Ok(users);
-    };
-    let is_selected = async |namespace: &str| {
-        cluster
-            .has_labels(namespace, |labels| terms.selects(labels))
-            .await
-    };
-    let owner = Some(CaOwner::of(object));
-    for user in cluster.objects(|it| issuer::of(it).ca_owner() == owner) {
-        if group::has_cas(&user) && is_selected(user.namespace_name()).await {
-            users.members.push(Member::of(&user));
-        }
-    }
-    let with_copy = cluster.index().users_of_ca(&ObjectRef::from_obj(object));
-    for user in with_copy {
-        let copy = Child::ca_of(&user);
-        if cluster.object(&user).is_none()
-            && cluster.has_listed(&copy.namespace)
-            && is_selected(&copy.namespace).await
-            && let Some(secret) = cluster.secret(&copy.namespace, &copy.name).await?
-            && secret.annotation(annotation::UNUSED_SINCE).is_none()
-        {
-            users
-                .deleted
-                .push(format!("TelemetryTLS {}/{}", copy.namespace, user.name));
-        }
-    }
-    users.deleted.sort();
-    users.unreadable = cluster.unlisted_namespaces(terms).await;
-    Ok(users)
 }

@@ -1,0 +1,69 @@
+//! The second half of the rule, for CAs that gridtls didn't bring in: pods have their leaves, so they stay trusted.
+
+use jiff::Timestamp;
+use pki::rotation::{Cause, Stage};
+use pki::{Authorities, Bundle};
+use shared_api::Event;
+
+use crate::rotation::events;
+
+/// Whether the set trusts these CAs, and issues no leaf that pods which trust only them would refuse.
+pub fn is_added(ca_set: &Authorities, cas: &Bundle) -> bool {
+    let is_safe =
+        ca_set.state.stage == Stage::Trusting || cas.includes(&ca_set.signing.certificates);
+    cas.is_empty() || (ca_set.bundle().includes(cas) && is_safe)
+}
+
+/// Adds the CAs of pods that may trust no other, and starts `Trusting` so that they learn of the rest. `has_signed` is
+/// whether any leaf may have come from the set's own CA. Returns the Events.
+pub fn add(ca_set: &mut Authorities, cas: Bundle, has_signed: bool, now: Timestamp) -> Vec<Event> {
+    if is_added(ca_set, &cas) {
+        return Vec::new();
+    }
+    if ca_set.bundle().is_empty() {
+        ca_set.signing = cas.into();
+        return Vec::new();
+    }
+    let stage = ca_set.state.stage;
+    ca_set.next.get_or_insert_with(|| ca_set.signing.clone());
+    if stage == Stage::Stable && !has_signed {
+        ca_set.signing = cas.into();
+    } else {
+        ca_set.previous.push(cas.into());
+    }
+    begin(ca_set, Stage::Trusting, now);
+    match stage {
+        Stage::Trusting => Vec::new(),
+        Stage::Stable | Stage::Reissuing => events(Stage::Trusting, Cause::Due, None),
+    }
+}
+
+/// Makes these the CAs that sign, with no `Trusting`, because a person has put their leaves in the Secrets already.
+/// The others stay until no pod runs a leaf of them. Returns the Events.
+pub fn replace(ca_set: &mut Authorities, cas: &Bundle, now: Timestamp) -> Vec<Event> {
+    if ca_set.signing == cas.clone().into() && ca_set.next.is_none() {
+        return Vec::new();
+    }
+    let trusted = ca_set.bundle();
+    let old: Bundle = trusted
+        .iter()
+        .filter(|ca| !cas.contains(ca))
+        .cloned()
+        .collect();
+    ca_set.signing = cas.clone().into();
+    ca_set.next = None;
+    if old.is_empty() {
+        ca_set.previous.clear();
+        begin(ca_set, Stage::Stable, now);
+        return Vec::new();
+    }
+    ca_set.previous = vec![old.into()];
+    begin(ca_set, Stage::Reissuing, now);
+    events(Stage::Reissuing, Cause::Due, None)
+}
+
+fn begin(ca_set: &mut Authorities, stage: Stage, now: Timestamp) {
+    ca_set.state.stage = stage;
+    ca_set.state.since = now;
+    ca_set.state.opened_at = None;
+}

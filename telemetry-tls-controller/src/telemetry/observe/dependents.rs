@@ -1,0 +1,144 @@
+//! Reads who else depends on an object's CAs, so that its stages can wait for them.
+
+use std::collections::BTreeSet;
+
+use kube::runtime::reflector::ObjectRef;
+use operator::ApiError;
+use pki::Bundle;
+use shared_api::MetadataExt;
+use shared_api::names::annotation;
+use shared_api::telemetry::{CaOwner, CertManagerIssuers, TelemetryTLS};
+use tls_secrets::TlsSecret;
+use trust::group::{self, Member};
+
+use crate::children::{Child, Stored};
+use crate::cluster::Cluster;
+use crate::telemetry::asked_for::AskedFor;
+use crate::telemetry::references::additional_sources;
+use crate::telemetry::snapshot::{Group, Snapshot, Watcher};
+
+/// The users of the object's CA if it shares that. If it is moving to another's CA, the other users of that one.
+pub async fn group(cluster: &impl Cluster, snapshot: &Snapshot) -> Result<Group, ApiError> {
+    let object = &snapshot.object;
+    let is_moving = snapshot.stored.iter().any(|it| !it.state.is_settled());
+    let owner = match &object.spec.shared_with {
+        Some(_) => Some(CaOwner::of(object)),
+        None => snapshot.issuer().ca_owner().filter(|_| is_moving),
+    };
+    let mut group = Group::default();
+    let Some(owner) = owner else {
+        return Ok(group);
+    };
+    // The hub's users say in their own status whether they may use it.
+    let owner_object = owner
+        .object()
+        .and_then(|it| cluster.object(&it.object_ref()));
+    let terms = owner_object
+        .as_ref()
+        .and_then(|it| it.spec.shared_with.as_deref());
+    let is_selected = async |namespace: &str| match terms {
+        Some(terms) => {
+            cluster
+                .has_labels(namespace, |labels| terms.selects(labels))
+                .await
+        }
+        None => true,
+    };
+    if let Some(terms) = terms {
+        group.unreadable = cluster.unlisted_namespaces(terms).await;
+    }
+
+    let with_copy = cluster.index().users_of_ca(&owner);
+    let is_member = |it: &TelemetryTLS| {
+        it.metadata.uid != object.metadata.uid && issuer::of(it).ca_owner().as_ref() == Some(&owner)
+    };
+    for user in cluster.objects(is_member) {
+        // One that has never had a CA has given its pods nothing.
+        if !user.trusted_sha256().is_empty() || with_copy.contains(&ObjectRef::from_obj(&*user)) {
+            let mut member = Member::of(&user);
+            member.is_withdrawn |= !is_selected(user.namespace_name()).await;
+            group.members.push(member);
+        }
+    }
+    group.members.sort_by(|a, b| a.name.cmp(&b.name));
+
+    // An owner that has lost its CAs finds them in its users' copies. One copy is enough, unless it was tampered with.
+    let lost = match object.trusted_sha256() {
+        _ if snapshot.stored.is_some() => &[][..],
+        [] => group::last_offered(&group.members).map_or(&[][..], |it| &it.sha256),
+        listed => listed,
+    };
+    let mut found = Bundle::default();
+    for user in with_copy {
+        let copy = Child::ca_of(&user);
+        let is_deleted = cluster.object(&user).is_none();
+        let is_needed = is_deleted || found.len() < lost.len();
+        if !is_needed || !cluster.has_listed(&copy.namespace) || !is_selected(&copy.namespace).await
+        {
+            continue;
+        }
+        let Some(secret) = cluster.secret(&copy.namespace, &copy.name).await? else {
+            continue;
+        };
+        let is_in_use = secret.annotation(annotation::UNUSED_SINCE).is_none();
+        let cas = Stored::Secret(secret).cas();
+        let is_lost = |ca: &&pki::Certificate| lost.iter().any(|it| it == ca.fingerprint());
+        found = found.union(&cas.iter().filter(is_lost).cloned().collect());
+        if is_deleted && is_in_use {
+            group.deleted.push((
+                format!("TelemetryTLS {}/{}", copy.namespace, user.name),
+                cas,
+            ));
+        }
+    }
+    group.deleted.sort_by(|a, b| a.0.cmp(&b.0));
+    group.cas = found;
+    Ok(group)
+}
+
+/// The objects that take one of `children` in `additionalCAs`, and those that take theirs in turn.
+pub async fn watchers(
+    cluster: &impl Cluster,
+    object: &TelemetryTLS,
+    mut children: BTreeSet<Child>,
+) -> Result<Vec<Watcher>, ApiError> {
+    let mut others = cluster
+        .objects(|it| !it.additional_cas().is_empty() && it.metadata.uid != object.metadata.uid);
+    others.sort_by_cached_key(|it| group::name_of(it));
+    let mut watchers = Vec::new();
+    while let Some(place) = others.iter().position(|it| {
+        additional_sources(it)
+            .iter()
+            .any(|it| children.contains(it))
+    }) {
+        let object = others.remove(place);
+        children.extend(AskedFor::by(&object, cluster).bundles());
+        if let Some(secret) = cluster
+            .secret(object.namespace_name(), &object.ca_secret_name())
+            .await?
+        {
+            let cas = secret.additional_cas().union(&Stored::Secret(secret).cas());
+            watchers.push(Watcher { object, cas });
+        }
+    }
+    Ok(watchers)
+}
+
+/// The Secrets of others that still come from a cert-manager issuer which the object's Secrets were handed over from.
+pub fn on_old_issuer(
+    cluster: &impl Cluster,
+    snapshot: &Snapshot,
+    asked_for: &BTreeSet<Child>,
+) -> Vec<Child> {
+    let issuers = snapshot.ca.as_deref().map(CertManagerIssuers::left_by);
+    let Some(issuers) = issuers.filter(|it| !it.0.is_empty()) else {
+        return Vec::new();
+    };
+    // If the object stays with cert-manager, the Secrets of others like it are on the new issuer, whatever its name.
+    let stays = snapshot.issuer().has_certificates();
+    let mut secrets = cluster
+        .index()
+        .issued_by(&issuers, |entry| !stays || entry.owner.is_empty());
+    secrets.retain(|it| !asked_for.contains(it));
+    secrets
+}
