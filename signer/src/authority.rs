@@ -8,10 +8,11 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use pki::{Authorities, Authority, Bundle, Ca, SigningCa, Site};
+use shared_api::ConditionType::Ready;
 use shared_api::hub::{SiteEnrollment, SiteState};
 use shared_api::names::key;
 use shared_api::reasons::hub::Authority as Reason;
-use shared_api::{MetadataExt, SecretData};
+use shared_api::{DesiredCondition, MetadataExt, SecretData};
 use tls_secrets::TlsSecret;
 
 use self::review::{Reviewer, Reviews};
@@ -37,6 +38,12 @@ pub struct Snapshot {
 /// Why the signer can't sign, or can't use a CA.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CaError(pub Reason, pub String);
+
+impl From<CaError> for DesiredCondition {
+    fn from(CaError(reason, message): CaError) -> Self {
+        Self::new_false(Ready, reason, message)
+    }
+}
 
 /// The CAs that the grid has.
 pub struct GridCas {

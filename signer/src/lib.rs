@@ -8,6 +8,7 @@ mod authority;
 mod controller;
 mod flags;
 mod hub;
+mod identity_ca;
 mod invite;
 mod record;
 mod revocation;

@@ -21,8 +21,8 @@ use trust::status::{METRIC, METRIC_HELP, series};
 
 use super::patch_status;
 use crate::hub::Hub;
-use crate::rotation::{self, Plan};
-use crate::workloads;
+use crate::rotation::Plan;
+use crate::{identity_ca, workloads};
 
 struct Context {
     leader: Manager,
@@ -109,7 +109,7 @@ async fn reconcile(object: Arc<GridCA>, ctx: Arc<Context>) -> Result<Action, Err
     let plan = if name == GRID_CA {
         let mut invites = hub.invites.store.state();
         invites.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
-        rotation::decide(&hub.flags, &object, &hub.authority(), &invites, now)
+        identity_ca::decide(&hub.flags, &object, &hub.authority(), &invites, now)
     } else {
         workloads::ca::decide(&hub.flags, &object, &hub.authority(), now)
     };

@@ -1,22 +1,22 @@
-//! GridCA `workloads`: makes its CA, and moves it through its stages as the sites' workloads catch up.
-
-use std::sync::Arc;
+//! GridCA `workloads`: makes its CA, and says what its rotation waits for.
 
 use jiff::Timestamp;
-use pki::rotation::Stage;
-use pki::{Authorities, Authority, Ca, Certificate, KeyAlgorithm, schedule};
+use pki::{Authorities, Ca, Certificate, KeyAlgorithm};
 use protocol::wire::WorkloadTrust;
 use shared_api::ConditionType::Ready;
-use shared_api::hub::{GridCA, SiteEnrollment, SiteState, WORKLOADS_CA_NAME, WORKLOADS_CA_SECRET};
+use shared_api::hub::{
+    GridCA, SiteEnrollmentSpec as Record, WORKLOADS_CA_NAME, WORKLOADS_CA_SECRET,
+};
 use shared_api::reasons::hub::{Authority as Reason, HubEvent};
-use shared_api::{DesiredCondition, Event, MetadataExt, earliest_after, names, new_secret};
-use tls_secrets::{Owner, TlsSecret, is_stub};
-use trust::{Cause, Gate, rotation};
+use shared_api::{DesiredCondition, Event, MetadataExt};
+use tls_secrets::{TlsSecret, is_stub};
 
 use crate::authority::{CaError, RETIRED, Snapshot};
-use crate::revocation::{self, Published};
-use crate::rotation::{Plan, pause_before_new_ca, record_retired};
-use crate::{Flags, serials};
+use crate::flags::Flags;
+use crate::revocation::Published;
+use crate::rotation::gate::{SiteProgress, Waiting};
+use crate::rotation::{Plan, Rotation, pause_before_new_ca, record_retired};
+use crate::serials;
 
 /// What a replica signs workload certificates with.
 #[derive(PartialEq)]
@@ -66,11 +66,8 @@ pub fn decide(
             now,
         )
     };
-    let namespace = object.metadata.namespace.as_deref().unwrap_or_default();
-    let blank = || new_secret(namespace, WORKLOADS_CA_SECRET, names::TLS_SECRET_TYPE);
-    let mut secret = existing.cloned().unwrap_or_else(blank);
-    let mut events = Vec::new();
-    let mut ca_set = match stored(flags, snapshot, now) {
+    let mut created = None;
+    let ca_set = match stored(flags, snapshot, now) {
         Err(error) => return Ok(Plan::unready(error, None)),
         Ok(Some(ca_set)) => ca_set,
         Ok(None)
@@ -83,59 +80,38 @@ pub fn decide(
             let message = format!(
                 "Made the CA of workload certificates. Back up Secret {WORKLOADS_CA_SECRET}."
             );
-            events.push(Event::normal(HubEvent::CaCreated, message));
-            record_retired(&mut secret, issuers_in_use(snapshot, now));
-            rotation::first(object, successor()?, now)
+            created = Some(Event::normal(HubEvent::CaCreated, message));
+            trust::rotation::first(object, successor()?, now)
         }
     };
 
-    let before = ca_set.bundle();
-    let signing = ca_set
-        .signing
-        .signer
-        .as_ref()
-        .map(|ca| ca.certificate().clone());
-    let (gate, changes_at) = waiting(&ca_set, &snapshot.records, now);
-    let inputs = rotation::Inputs {
-        now,
-        min_overlap: flags.min_overlap.get(),
-        due: signing.as_ref().map(schedule::fifth_left),
-        trusting_deadline: signing.as_ref().map(schedule::tenth_left),
-        gate,
-        abort_refusal: None,
+    let is_new = created.is_some();
+    let records = snapshot.records.iter().map(|site| &site.spec);
+    let rotation = Rotation {
+        secret_name: WORKLOADS_CA_SECRET,
+        stored: existing,
+        created,
+        signing: ca_set.signing.signing_ca(),
+        waiting: Waiting::for_sites(&ca_set.state, &snapshot.records, now, |record| {
+            progress(record, ca_set.state.since)
+        }),
+        revoked: records
+            .flat_map(|record| serials::revoked(record, record.workload_serials.clone(), now))
+            .collect(),
+        ready: DesiredCondition::new_true(Ready, "The signer has the CA of workload certificates."),
+        dates: Vec::new(),
         request_refusal: None,
         is_paused: false,
-        is_wanted: &|_: &Authority| true,
+        is_wanted: &|_| true,
         successor: &successor,
+        prepare_secret: &|secret, _| {
+            if is_new {
+                record_retired(secret, issuers_in_use(snapshot, now));
+            }
+        },
+        ca_set,
     };
-    let step = rotation::advance(object, &mut ca_set, inputs)?;
-    Owner::of(object).claim(&mut secret);
-    secret.put_authorities(&ca_set);
-    let after = ca_set.bundle();
-    record_retired(
-        &mut secret,
-        before
-            .iter()
-            .filter(|ca| !after.contains(ca))
-            .map(Certificate::fingerprint),
-    );
-    let records = snapshot.records.iter().map(|site| &site.spec);
-    let revoked: Vec<_> = records
-        .filter(|record| !record.workload_serials.is_empty())
-        .flat_map(|record| serials::revoked(record, record.workload_serials.clone(), now))
-        .collect();
-    revocation::put_crls(&mut secret, &ca_set, &revoked, now)?;
-    if existing != Some(&secret) {
-        events.extend(step.events);
-        return Ok(Plan::Save(secret.into(), events));
-    }
-    let ready =
-        DesiredCondition::new_true(Ready, "The signer has the CA of workload certificates.");
-    let not_after = signing.as_ref().map(Certificate::not_after);
-    let time = earliest_after(now, step.progress.wake_at.into_iter().chain(changes_at));
-    Ok(Plan::report(
-        object, ready, &ca_set, &step, not_after, time, now,
-    ))
+    rotation.advance(flags, object, now)
 }
 
 /// The CAs in the Secret, or `None` if a first one is to be made. It never starts over by itself while certificates of
@@ -206,48 +182,15 @@ fn issuers_in_use(snapshot: &Snapshot, now: Timestamp) -> impl Iterator<Item = &
         .into_iter()
 }
 
-/// The gate, the sites that keep it closed, and when the first of those has no certificate left.
-fn waiting(
-    ca_set: &Authorities,
-    records: &[Arc<SiteEnrollment>],
-    now: Timestamp,
-) -> (Gate, Option<Timestamp>) {
-    let mut since = ca_set.state.since;
-    let mut late = Vec::new();
-    let mut ends = Vec::new();
-    for site in records
-        .iter()
-        .filter(|_| ca_set.state.stage != Stage::Stable)
-    {
-        let record = &site.spec;
-        let in_use = record
-            .workload_serials
-            .iter()
-            .filter(|range| range.revoked.is_none());
-        let end = in_use.map(|range| range.not_after).max();
-        if record.state == SiteState::Revoked || end.is_none_or(|end| end <= now) {
-            continue;
-        }
-        match record
-            .workload_report
-            .as_ref()
-            .filter(|it| it.stage_since == ca_set.state.since)
-        {
-            // Sites that join during the stage must not start its overlap again.
-            Some(report) if record.enrolled_at < ca_set.state.since => since = since.max(report.at),
-            Some(_) => {}
-            None => {
-                late.push(format!(
-                    "site {}",
-                    site.metadata.name.as_deref().unwrap_or_default()
-                ));
-                ends.extend(end);
-            }
-        }
+/// How far a site's workloads have followed the stage that began at `stage_since`.
+fn progress(record: &Record, stage_since: Timestamp) -> SiteProgress {
+    let ranges = record.workload_serials.iter();
+    let in_use = ranges.filter(|range| range.revoked.is_none());
+    let report = record.workload_report.as_ref();
+    SiteProgress {
+        counts_until: in_use.map(|range| range.not_after).max(),
+        caught_up_at: report
+            .filter(|it| it.stage_since == stage_since)
+            .map(|it| it.at),
     }
-    let mut gate = Gate::open_since(since);
-    for name in late {
-        gate.add(Gate::closed_by(name, Cause::Outdated));
-    }
-    (gate, ends.into_iter().min())
 }

@@ -1,0 +1,68 @@
+//! The sites that a stage of a GridCA waits for.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use pki::rotation::{Stage, State};
+use shared_api::hub::{SiteEnrollment, SiteEnrollmentSpec as Record, SiteState};
+use trust::{Cause, Gate};
+
+/// A gate, and when time alone changes it.
+pub struct Waiting {
+    pub gate: Gate,
+    /// When the first blocker stops counting.
+    pub changes_at: Option<Timestamp>,
+}
+
+/// How far one site has followed the present stage.
+pub struct SiteProgress {
+    /// When its certificates stop mattering. Absent if it has none.
+    pub counts_until: Option<Timestamp>,
+    /// When it reported that it had caught up.
+    pub caught_up_at: Option<Timestamp>,
+}
+
+impl Waiting {
+    /// Waits for each site that is late, unless it is revoked or its certificates no longer matter.
+    pub fn for_sites(
+        state: &State,
+        sites: &[Arc<SiteEnrollment>],
+        now: Timestamp,
+        progress: impl Fn(&Record) -> SiteProgress,
+    ) -> Self {
+        let mut waiting = Self {
+            gate: Gate::open_since(state.since),
+            changes_at: None,
+        };
+        if state.stage == Stage::Stable {
+            return waiting;
+        }
+        for site in sites
+            .iter()
+            .filter(|it| it.spec.state != SiteState::Revoked)
+        {
+            let progress = progress(&site.spec);
+            let Some(end) = progress.counts_until.filter(|end| now < *end) else {
+                continue;
+            };
+            match progress.caught_up_at {
+                // Sites that join during the stage must not start its overlap again, or a growing grid would never finish.
+                Some(_) if site.spec.enrolled_at >= state.since => {}
+                Some(time) => waiting.gate.add(Gate::open_since(time)),
+                None => waiting.block(
+                    format!("site {}", site.name_any()),
+                    Cause::Outdated,
+                    Some(end),
+                ),
+            }
+        }
+        waiting
+    }
+
+    /// Adds a blocker, which holds until that time.
+    pub fn block(&mut self, name: String, cause: Cause, until: Option<Timestamp>) {
+        self.gate.add(Gate::closed_by(name, cause));
+        self.changes_at = self.changes_at.into_iter().chain(until).min();
+    }
+}
