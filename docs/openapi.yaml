@@ -52,6 +52,12 @@ paths:
                 heldSha256: {$ref: "#/components/schemas/Digest", description: "Of the `caBundle` that all workloads run, byte for byte."}
                 leafSha256: {$ref: "#/components/schemas/Digest", description: Of the DER of the leaf that they all run.}
                 workloadStageSince: {type: string, format: date-time, description: "The `workloads.stageSince` of the stage that all workloads have reached."}
+                awaitingWindow:
+                  type: object
+                  description: What the workloads will run once their rollout windows have opened, if they wait for nothing else. It opens no gate.
+                  properties:
+                    bundleSha256: {$ref: "#/components/schemas/Digest", description: "Of the `caBundle` that the consumers of the identity will run."}
+                    workloadStageSince: {type: string, format: date-time, description: "The `workloads.stageSince` of the stage that the others will reach."}
                 crlSha256: {$ref: "#/components/schemas/Digest", description: "Asks for `crl`, unless it has this SHA-256."}
                 workloadCrlSha256: {$ref: "#/components/schemas/Digest", description: "Asks for `workloads`, and for its `crl` unless that has this SHA-256."}
       responses:

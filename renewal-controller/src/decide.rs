@@ -7,7 +7,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use pki::{Bundle, Certificate, Chain, Crls, KeyPair, Site, schedule};
-use protocol::wire::TrustReport;
+use protocol::wire::{AwaitingWindow, TrustReport};
 use shared_api::ConditionType::RotationOnSchedule;
 use shared_api::config::SignerUrl;
 use shared_api::grid::PeerTrustMode;
@@ -177,42 +177,12 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
             .collect()
     });
     let is_verified = identity.annotation(annotation::SIGNER_VERIFIED) == Some(signer.url.as_str());
-    let has_caught_up = snapshot
-        .workload_ca
-        .as_ref()
-        .is_some_and(|it| it.since.is_some());
-    let workload_cas = snapshot
-        .workload_trust
-        .as_ref()
-        .and_then(|secret| secret.authorities().ok());
-    let workload_stage_since = workload_cas
-        .filter(|_| has_caught_up)
-        .map(|it| it.state.since);
     let crl = snapshot
         .grid_ca
         .as_ref()
         .map_or(&[][..], |secret| secret.bytes(key::CA_CRL));
     let schedule = snapshot.network.condition(RotationOnSchedule);
-    let report = match snapshot.has_rollouts {
-        true => {
-            let running = snapshot
-                .network
-                .status
-                .as_ref()
-                .and_then(|status| status.workloads.clone())
-                .unwrap_or_default();
-            TrustReport {
-                held_sha256: running.bundle_sha256.unwrap_or_default(),
-                leaf_sha256: running.leaf_sha256.unwrap_or_default(),
-                workload_stage_since,
-            }
-        }
-        false => TrustReport {
-            held_sha256: grid_cas.sha256(),
-            leaf_sha256: leaf.fingerprint().into(),
-            workload_stage_since,
-        },
-    };
+    let report = trust_report(snapshot, &grid_cas, &leaf);
     let request = snapshot
         .network
         .annotation(annotation::CERT_ROTATION_REQUIRED_AT);
@@ -247,6 +217,33 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
         due,
         report,
     }))
+}
+
+/// What the site's workloads run, and what they would run but for their rollout windows.
+fn trust_report(snapshot: &Snapshot, grid_cas: &Bundle, leaf: &Certificate) -> TrustReport {
+    let mut report = TrustReport::default();
+    let mut awaiting = AwaitingWindow::default();
+    let status = snapshot.network.status.as_ref();
+    if !snapshot.has_rollouts {
+        report.held_sha256 = grid_cas.sha256();
+        report.leaf_sha256 = leaf.fingerprint().into();
+    } else if let Some(running) = status.and_then(|it| it.workloads.as_ref()) {
+        report.held_sha256 = running.bundle_sha256.clone().unwrap_or_default();
+        report.leaf_sha256 = running.leaf_sha256.clone().unwrap_or_default();
+        awaiting.bundle_sha256 = running.next_window.map(|_| grid_cas.sha256());
+    }
+    if let Some(objects) = &snapshot.workload_ca
+        && let Some(secret) = &snapshot.workload_trust
+        && let Ok(ca_set) = secret.authorities()
+    {
+        if objects.since.is_some() {
+            report.workload_stage_since = Some(ca_set.state.since);
+        } else if objects.awaiting_window == Some(true) {
+            awaiting.workload_stage_since = Some(ca_set.state.since);
+        }
+    }
+    report.awaiting_window = (awaiting != AwaitingWindow::default()).then_some(awaiting);
+    report
 }
 
 /// When the first certificate of the identity's chain expires.
@@ -296,7 +293,7 @@ fn check_schedule(
 
 #[cfg(test)]
 mod tests {
-    use pki::{Ca, KeyAlgorithm};
+    use pki::{Authorities, Ca, KeyAlgorithm};
     use shared_api::config::OperatorConfig;
     use shared_api::grid::GridNetwork;
 
@@ -368,6 +365,35 @@ mod tests {
                 panic!("{config} renews")
             };
             assert_eq!(condition.reason, expected, "{config:?} in minute {minute}");
+        }
+    }
+
+    #[test]
+    fn a_trust_check_says_what_waits_only_for_a_window() {
+        let since = Timestamp::UNIX_EPOCH + HOUR;
+        let mut workload_trust = Secret::default();
+        workload_trust.put_authorities(&Authorities::first(ca().into(), since, None, None));
+        for is_awaiting in [false, true] {
+            let mut snapshot = snapshot(SIGNER, &[]);
+            let status = Arc::make_mut(&mut snapshot.network)
+                .status
+                .get_or_insert_default();
+            status.workloads.get_or_insert_default().next_window = is_awaiting.then_some(since);
+            snapshot.has_rollouts = true;
+            snapshot.workload_trust = Some(workload_trust.clone().into());
+            snapshot.workload_ca.get_or_insert_default().awaiting_window =
+                is_awaiting.then_some(true);
+            let Plan::OursToRenew(config) = decide(&snapshot, since) else {
+                panic!("it is not renewed")
+            };
+            let expected = TrustReport {
+                awaiting_window: is_awaiting.then(|| AwaitingWindow {
+                    bundle_sha256: Some(config.grid_cas.sha256()),
+                    workload_stage_since: Some(since),
+                }),
+                ..TrustReport::default()
+            };
+            assert_eq!(config.report, expected);
         }
     }
 

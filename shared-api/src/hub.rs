@@ -152,6 +152,9 @@ pub struct SiteEnrollmentSpec {
     /// Internal: the stage of GridCA `workloads` that all of its workloads have reached.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workload_report: Option<WorkloadReport>,
+    /// Internal: what the site last said that its workloads will run once their rollout windows have opened.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaiting_window: Option<AwaitingWindow>,
 }
 
 /// Certificates of one site from one CA.
@@ -180,6 +183,18 @@ pub struct WorkloadReport {
     pub stage_since: Timestamp,
     /// When the site said so.
     pub at: Timestamp,
+}
+
+/// What waits for nothing but a rollout window on a site.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AwaitingWindow {
+    /// The SHA-256 of the CA bundle that the consumers of its identity will run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle_sha256: Option<String>,
+    /// When the stage of GridCA `workloads` began that its workloads will reach.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workload_stage_since: Option<Timestamp>,
 }
 
 /// Whether a site may renew.

@@ -4,7 +4,8 @@ use jiff::{SignedDuration, Timestamp};
 use pki::Certificate;
 use protocol::wire::{TrustReport, code};
 use shared_api::hub::{
-    Serials, SiteEnrollmentSpec as Record, SiteInvite, SiteReport, SiteState, WorkloadReport,
+    AwaitingWindow, Serials, SiteEnrollmentSpec as Record, SiteInvite, SiteReport, SiteState,
+    WorkloadReport,
 };
 
 use crate::{invite, serials, tokens};
@@ -202,6 +203,10 @@ pub fn report(
                 at: now,
             });
     }
+    record.awaiting_window = reported.awaiting_window.clone().map(|it| AwaitingWindow {
+        bundle_sha256: it.bundle_sha256,
+        workload_stage_since: it.workload_stage_since,
+    });
     if record
         .last_contact_at
         .is_none_or(|last| now.duration_since(last) >= CONTACT_INTERVAL)
@@ -330,7 +335,7 @@ mod tests {
         let reported = |leaf: &str| TrustReport {
             held_sha256: "bundle".into(),
             leaf_sha256: leaf.into(),
-            workload_stage_since: None,
+            ..TrustReport::default()
         };
         let lagging = report(
             &record(SiteState::Active),

@@ -198,15 +198,18 @@ fn waiting(
         .as_ref()
         .map_or("", |ca| ca.certificate().fingerprint());
     let bundle = grid_cas.reviews.bundle(ca_set).sha256();
-    let mut waiting = Waiting::for_sites(&ca_set.state, &snapshot.records, now, |record| {
+    let mut waiting = Waiting::for_sites(flags, &ca_set.state, &snapshot.records, now, |record| {
         let is_due_issuer = |issuer: &str| is_trusting || issuer == newest;
         let has_identity = is_due_issuer(&record.issuer_sha256);
         let report = record.report.as_ref().filter(|report| {
             has_identity && report.held_sha256 == bundle && is_due_issuer(&report.issuer_sha256)
         });
+        let awaiting = record.awaiting_window.as_ref();
+        let awaited_bundle = awaiting.and_then(|it| it.bundle_sha256.as_ref());
         SiteProgress {
             counts_until: Some(record::lapses_at(record, flags.renewal_grace.get())),
             caught_up_at: report.map(|report| report.at),
+            is_awaiting_window: has_identity && awaited_bundle == Some(&bundle),
         }
     });
     for invite in invites {

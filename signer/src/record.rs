@@ -106,7 +106,7 @@ pub fn decide(
     let ranges = record.serials.iter().chain(&record.workload_serials);
     let times = [late_at(record), end, lapses_at(record, grace)]
         .into_iter()
-        .chain(silent_at(record, grid));
+        .chain(silent_at(record, grid.trust_check_interval));
     (
         conditions,
         earliest_after(now, times.chain(ranges.map(|range| range.not_after))),
@@ -114,10 +114,10 @@ pub fn decide(
 }
 
 /// When it has missed three trust checks, for all that its record tells.
-fn silent_at(record: &Record, grid: &Grid<'_>) -> Option<Timestamp> {
+pub fn silent_at(record: &Record, trust_check_interval: SignedDuration) -> Option<Timestamp> {
     record
         .last_contact_at?
-        .checked_add(CONTACT_INTERVAL + grid.trust_check_interval * 3)
+        .checked_add(CONTACT_INTERVAL + trust_check_interval * 3)
         .ok()
 }
 
@@ -140,7 +140,7 @@ fn trust(record: &Record, grid: &Grid<'_>, now: Timestamp) -> Option<DesiredCond
                 "Its workloads don't run the grid's present CAs. Its last contact on record was at {last}."
             );
             DesiredCondition::new_false(TrustCurrent, Reason::Behind, message)
-        } else if silent_at(record, grid).is_some_and(|time| now >= time) {
+        } else if silent_at(record, grid.trust_check_interval).is_some_and(|time| now >= time) {
             let message = format!(
                 "Its last contact on record was at {last}. Check that it can reach the signer."
             );

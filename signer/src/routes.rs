@@ -9,7 +9,7 @@ use kube::{Api, Resource};
 use operator::{ApiError, ApiExt, Manager, lock};
 use pki::{Certificate, Csr, Site};
 use prometheus_client::metrics::{counter::Counter, family::Family};
-use protocol::wire::{self, Issued, Trust, TrustRequest, code};
+use protocol::wire::{self, Issued, Trust, TrustReport, TrustRequest, code};
 use serde_json::{Value, json};
 use shared_api::Event;
 use shared_api::hub::{GRID_CA, GridCA};
@@ -219,12 +219,8 @@ impl Route<'_> {
 
     async fn trust(&self, call: &Call<'_>) -> Result<Trust, Failure> {
         let (site, caller) = self.caller(call)?;
-        let is_digest = |text: &String| {
-            matches!(text.len(), 0 | 64) && text.bytes().all(|b| b.is_ascii_hexdigit())
-        };
         let request = serde_json::from_slice::<TrustRequest>(call.body).ok();
-        let request = request
-            .filter(|it| is_digest(&it.report.held_sha256) && is_digest(&it.report.leaf_sha256));
+        let request = request.filter(|it| has_valid_digests(&it.report));
         let request = request.ok_or(Refusal::new(
             400,
             code::INVALID_REQUEST,
@@ -364,6 +360,15 @@ impl Route<'_> {
             "this site is not on record; it needs an invite",
         ))?)
     }
+}
+
+/// Whether each digest is empty or a SHA-256 in hex, and so is fit for the site's record.
+fn has_valid_digests(report: &TrustReport) -> bool {
+    let awaiting = report.awaiting_window.as_ref();
+    [&report.held_sha256, &report.leaf_sha256]
+        .into_iter()
+        .chain(awaiting.and_then(|it| it.bundle_sha256.as_ref()))
+        .all(|text| matches!(text.len(), 0 | 64) && text.bytes().all(|b| b.is_ascii_hexdigit()))
 }
 
 fn csr(body: &[u8]) -> Result<Csr, Refusal> {

@@ -5,8 +5,10 @@ use e2e::fleet::{self, OBJECT, WORKLOADS_CA};
 use e2e::grid::{self, Hub, NETWORK};
 use e2e::proxy::Proxy;
 use e2e::{Cluster, Result, ensure, eventually, json, throughout, until};
+use jiff::{SignedDuration, Timestamp};
 
 use crate::ca_rotation::{no_failure, retired, stage};
+use crate::windows::window_after;
 
 #[test]
 fn an_exporter_reaches_another_sites_collector_through_renewals_and_a_ca_rotation() -> Result<()> {
@@ -51,9 +53,22 @@ fn an_exporter_reaches_another_sites_collector_through_renewals_and_a_ca_rotatio
     west.reads(NETWORK, "Degraded", "TrustCheckFailing")?;
     assert!(west.get(OBJECT)?.is("Ready") && !west.get(OBJECT)?.is("Degraded"));
 
-    // It is back, and its pod is slow.
-    node.set_broken("exporter", true);
+    // It is back, and its window is closed. The hub names it, and doesn't count the wait.
+    let counts_wait = |is_counted: bool| {
+        h.when(WORKLOADS_CA, |it| {
+            it["status"]["caRotation"]["waitingFor"] == "site west"
+                && it["status"]["caRotation"]["waitingSince"].is_string() == is_counted
+        })
+    };
+    let (closed, _) = window_after(Timestamp::now() + SignedDuration::from_hours(5))?;
+    west.patch(OBJECT, json!({"spec": {"rollout": {"windows": closed}}}))?;
     link.present(Some(serving_pair(&hub.ca()?)?));
+    counts_wait(false)?;
+
+    // It has no window any more, and its pod is slow.
+    node.set_broken("exporter", true);
+    west.patch(OBJECT, json!({"spec": {"rollout": {"windows": null}}}))?;
+    counts_wait(true)?;
     let late = "TelemetryTLS observability/fleet (Deployment observability/exporter)";
     west.when(NETWORK, |it| {
         it["status"]["workloadCa"]["waitingFor"] == late

@@ -74,6 +74,21 @@ pub struct TrustReport {
     /// The [`WorkloadTrust::stage_since`] of the stage that all of them have reached.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workload_stage_since: Option<Timestamp>,
+    /// Present if some of them wait for nothing but a rollout window.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaiting_window: Option<AwaitingWindow>,
+}
+
+/// What a site's workloads will run once their rollout windows have opened. It explains a wait, and ends none.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AwaitingWindow {
+    /// The SHA-256 of the bundle that the consumers of the identity will run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle_sha256: Option<String>,
+    /// The [`WorkloadTrust::stage_since`] of the stage that the consumers of workload certificates will reach.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workload_stage_since: Option<Timestamp>,
 }
 
 /// A trust check.

@@ -1,5 +1,8 @@
 //! The sites that a stage of a GridCA waits for.
 
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -8,10 +11,13 @@ use pki::rotation::{Stage, State};
 use shared_api::hub::{SiteEnrollment, SiteEnrollmentSpec as Record, SiteState};
 use trust::{Cause, Gate};
 
+use crate::flags::Flags;
+use crate::record;
+
 /// A gate, and when time alone changes it.
 pub struct Waiting {
     pub gate: Gate,
-    /// When the first blocker stops counting.
+    /// When the first blocker stops counting, or changes its cause.
     pub changes_at: Option<Timestamp>,
 }
 
@@ -21,11 +27,14 @@ pub struct SiteProgress {
     pub counts_until: Option<Timestamp>,
     /// When it reported that it had caught up.
     pub caught_up_at: Option<Timestamp>,
+    /// Whether it reported that only a rollout window keeps it from catching up with this stage.
+    pub is_awaiting_window: bool,
 }
 
 impl Waiting {
     /// Waits for each site that is late, unless it is revoked or its certificates no longer matter.
     pub fn for_sites(
+        flags: &Flags,
         state: &State,
         sites: &[Arc<SiteEnrollment>],
         now: Timestamp,
@@ -46,15 +55,18 @@ impl Waiting {
             let Some(end) = progress.counts_until.filter(|end| now < *end) else {
                 continue;
             };
-            match progress.caught_up_at {
+            let name = || format!("site {}", site.name_any());
+            // A site that has gone silent needs attention, whatever it said last.
+            let planned_until = record::silent_at(&site.spec, flags.trust_check_interval.get())
+                .filter(|silent_at| progress.is_awaiting_window && now < *silent_at);
+            match (progress.caught_up_at, planned_until) {
                 // Sites that join during the stage must not start its overlap again, or a growing grid would never finish.
-                Some(_) if site.spec.enrolled_at >= state.since => {}
-                Some(time) => waiting.gate.add(Gate::open_since(time)),
-                None => waiting.block(
-                    format!("site {}", site.name_any()),
-                    Cause::Outdated,
-                    Some(end),
-                ),
+                (Some(_), _) if site.spec.enrolled_at >= state.since => {}
+                (Some(time), _) => waiting.gate.add(Gate::open_since(time)),
+                (None, Some(until)) => {
+                    waiting.block(name(), Cause::AwaitingWindow, Some(until.min(end)))
+                }
+                (None, None) => waiting.block(name(), Cause::Outdated, Some(end)),
             }
         }
         waiting

@@ -92,7 +92,7 @@ pub fn decide(
         stored: existing,
         created,
         signing: ca_set.signing.signing_ca(),
-        waiting: Waiting::for_sites(&ca_set.state, &snapshot.records, now, |record| {
+        waiting: Waiting::for_sites(flags, &ca_set.state, &snapshot.records, now, |record| {
             progress(record, ca_set.state.since)
         }),
         revoked: records
@@ -187,7 +187,9 @@ fn progress(record: &Record, stage_since: Timestamp) -> SiteProgress {
     let ranges = record.workload_serials.iter();
     let in_use = ranges.filter(|range| range.revoked.is_none());
     let report = record.workload_report.as_ref();
+    let awaiting = record.awaiting_window.as_ref();
     SiteProgress {
+        is_awaiting_window: awaiting.is_some_and(|it| it.workload_stage_since == Some(stage_since)),
         counts_until: in_use.map(|range| range.not_after).max(),
         caught_up_at: report
             .filter(|it| it.stage_since == stage_since)

@@ -57,6 +57,20 @@ spec:
                   type: string
                 maxItems: 100
                 type: array
+              awaitingWindow:
+                description: "Internal: what the site last said that its workloads will run once their rollout windows have opened."
+                nullable: true
+                properties:
+                  bundleSha256:
+                    description: The SHA-256 of the CA bundle that the consumers of its identity will run.
+                    nullable: true
+                    type: string
+                  workloadStageSince:
+                    description: When the stage of GridCA `workloads` began that its workloads will reach.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
               enrolledAt:
                 description: When it last enrolled.
                 format: date-time
