@@ -82,6 +82,7 @@ paths:
                       issuerSha256: {$ref: "#/components/schemas/Digest", description: Of the DER of the one that signs.}
                       nextSha256: {$ref: "#/components/schemas/Digest", description: Of the one that is being brought in. Any third one is on its way out.}
                       stageSince: {type: string, format: date-time, description: When the present stage began.}
+                      leftBehind: {type: boolean, default: false, description: "A stage ended while some site was late. Go on sending `workloadStageSince`, even with one CA."}
                       crl: {$ref: "#/components/schemas/Crls"}
                       allowedNames: {type: array, items: {type: string}, description: The names that this site has been granted.}
         "400": {$ref: "#/components/responses/Problem", description: "`invalid_request`"}

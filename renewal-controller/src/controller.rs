@@ -11,7 +11,6 @@ use operator::{
     ApiError, Error, Gauges, Manager, ObjectCache, Reflector, Retries, Watch, any_ref, lock,
     requeue_at,
 };
-use pki::rotation::Stage;
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use shared_api::ConditionType::RotationOnSchedule;
 use shared_api::config::ConfigFlags;
@@ -212,7 +211,7 @@ impl Context {
 
     async fn workload_report(&self, snapshot: &Snapshot) -> Option<StageReport> {
         let ca_set = snapshot.workload_trust.as_ref()?.authorities().ok();
-        let ca_set = ca_set.filter(|it| it.state.stage != Stage::Stable)?;
+        let ca_set = ca_set.filter(|it| !it.state.is_settled())?;
         let start = async || {
             let followers =
                 Reflector::start_with(Watch::all(&self.manager), workloads::keep_follower).await;

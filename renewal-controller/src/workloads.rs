@@ -86,7 +86,7 @@ pub fn keep_follower(object: TelemetryTLS) -> Option<TelemetryTLS> {
     })
 }
 
-/// `status.workloadCa`, during a rotation. `is_complete` says whether every namespace could be read.
+/// `status.workloadCa`, until a rotation has settled. `is_complete` says whether every namespace could be read.
 pub fn report(
     ca_set: &Authorities,
     objects: &[Arc<TelemetryTLS>],

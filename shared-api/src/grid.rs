@@ -170,7 +170,8 @@ pub struct GridNetworkStatus {
     /// What the workloads that use the identity and the grid CA run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workloads: Option<WorkloadsStatus>,
-    /// While the hub replaces the CA of workload certificates: whether this site's objects have kept up.
+    /// While the hub replaces the CA of workload certificates, or waits for a site that this left behind: whether this
+    /// site's objects have kept up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workload_ca: Option<StageReport>,
     /// The release of the chart that looks after this object and the GridSites. Annotation

@@ -28,8 +28,12 @@ const RESTORE_TIME: SignedDuration = SignedDuration::from_secs(10);
 pub enum Plan {
     /// The Events follow the write, and status waits for the next reconcile.
     Save(Box<Secret>, Vec<Event>),
-    /// With when to look again.
-    Report(Box<StatusPatch<GridCaFields>>, Option<Timestamp>),
+    Report {
+        patch: Box<StatusPatch<GridCaFields>>,
+        requeue_at: Option<Timestamp>,
+        /// Whether a site's report or an invite can change the plan.
+        follows_sites: bool,
+    },
 }
 
 impl Plan {
@@ -38,7 +42,11 @@ impl Plan {
             conditions: vec![error.into()],
             fields: GridCaFields::default(),
         };
-        Self::Report(patch.into(), time)
+        Self::Report {
+            patch: patch.into(),
+            requeue_at: time,
+            follows_sites: false,
+        }
     }
 }
 
@@ -125,8 +133,11 @@ impl Rotation<'_> {
             },
         };
         let times = [step.progress.wake_at, self.waiting.changes_at, not_after];
-        let time = earliest_after(now, times.into_iter().flatten().chain(self.dates));
-        Ok(Plan::Report(patch.into(), time))
+        Ok(Plan::Report {
+            patch: patch.into(),
+            requeue_at: earliest_after(now, times.into_iter().flatten().chain(self.dates)),
+            follows_sites: !ca_set.state.is_settled(),
+        })
     }
 }
 

@@ -94,6 +94,7 @@ impl WorkloadTrust {
             .iter()
             .filter(|ca| *ca != signing && Some(*ca) != next);
         let mut ca_set = Authorities::first(alone(signing), self.stage_since, None, None);
+        ca_set.state.left_behind = self.left_behind;
         ca_set.next = next.map(alone);
         ca_set.previous = previous.map(alone).collect();
         if ca_set.next.is_some() {

@@ -130,6 +130,9 @@ pub struct WorkloadTrust {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next_sha256: Option<String>,
     pub stage_since: Timestamp,
+    /// A stage ended while some site was late. Sites go on reporting while this is set, even after the rotation.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub left_behind: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub crl: Option<String>,
     #[serde(default)]

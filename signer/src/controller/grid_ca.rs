@@ -15,7 +15,6 @@ use operator::{
 use shared_api::Event;
 use shared_api::hub::{GRID_CA, GridCA, GridCASpec, SiteState, WORKLOADS_CA};
 use shared_api::reasons::hub::HubEvent;
-use shared_api::telemetry::CaStage;
 use tls_secrets::Owner;
 use trust::status::{METRIC, METRIC_HELP, series};
 
@@ -30,7 +29,7 @@ struct Context {
     objects: Reflector<GridCA>,
     retries: Retries<GridCA>,
     create_retries: Retries<Singleton>,
-    /// The objects whose stage may wait for someone. While there is none, sites that enroll in bulk trigger nothing.
+    /// The objects that may wait for a site. While there is none, sites that enroll in bulk trigger nothing.
     waiting: Mutex<HashSet<String>>,
     stage_metric: Gauges,
     expiry_metric: Gauges,
@@ -136,9 +135,13 @@ async fn reconcile(object: Arc<GridCA>, ctx: Arc<Context>) -> Result<Action, Err
             }
             Ok(Action::await_change())
         }
-        Plan::Report(patch, time) => {
+        Plan::Report {
+            patch,
+            requeue_at: time,
+            follows_sites,
+        } => {
             let rotation = patch.fields.ca_rotation.as_ref();
-            if rotation.is_none_or(|it| it.stage == CaStage::Stable) {
+            if !follows_sites {
                 lock(&ctx.waiting).remove(&name);
             }
             patch_status(&ctx.objects, &object, &patch).await?;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use pki::rotation::{Stage, State};
+use pki::rotation::State;
 use shared_api::hub::{SiteEnrollment, SiteEnrollmentSpec as Record, SiteState};
 use trust::{Cause, Gate};
 
@@ -33,6 +33,8 @@ pub struct SiteProgress {
 
 impl Waiting {
     /// Waits for each site that is late, unless it is revoked or its certificates no longer matter.
+    ///
+    /// After a rotation that left a site behind, `Stable` asks the same of a site as `Reissuing` does.
     pub fn for_sites(
         flags: &Flags,
         state: &State,
@@ -44,7 +46,7 @@ impl Waiting {
             gate: Gate::open_since(state.since),
             changes_at: None,
         };
-        if state.stage == Stage::Stable {
+        if state.is_settled() {
             return waiting;
         }
         for site in sites

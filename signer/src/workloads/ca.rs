@@ -45,6 +45,7 @@ impl WorkloadCa {
             issuer_sha256: self.signing.certificate().fingerprint().into(),
             next_sha256: next.map(|ca| ca.certificate().fingerprint().into()),
             stage_since: self.ca_set.state.since,
+            left_behind: self.ca_set.state.left_behind,
             crl: self.crls.unless_held(Some(crl_sha256)),
             allowed_names: allowed_names.into(),
         }

@@ -351,7 +351,9 @@ spec:
                 nullable: true
                 type: string
               workloadCa:
-                description: "While the hub replaces the CA of workload certificates: whether this site's objects have kept up."
+                description: |-
+                  While the hub replaces the CA of workload certificates, or waits for a site that this left behind: whether this
+                  site's objects have kept up.
                 nullable: true
                 properties:
                   awaitingWindow:

@@ -1,8 +1,9 @@
 use clap::Parser;
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Secret;
-use pki::{Authorities, Authority, KeyAlgorithm};
-use protocol::wire::{AwaitingWindow, TrustReport};
+use pki::rotation::Stage;
+use pki::{Authorities, Authority, Bundle, KeyAlgorithm};
+use protocol::wire::{AwaitingWindow, TrustReport, WorkloadTrust};
 use shared_api::hub::{GRID_CA, GridCA, GridCASpec, Serials, WORKLOADS_CA, WORKLOADS_CA_NAME};
 use shared_api::telemetry::CaRotationStatus;
 use tls_secrets::TlsSecret;
@@ -11,6 +12,7 @@ use super::*;
 use crate::admit::{self, Caller};
 use crate::authority::{Snapshot, chain};
 use crate::rotation::Plan;
+use crate::workloads::ca::WorkloadCa;
 use crate::{identity_ca, workloads};
 
 const HOUR: SignedDuration = SignedDuration::from_hours(1);
@@ -27,6 +29,21 @@ struct Hub {
     name: &'static str,
     ca_set: Authorities,
     site: Record,
+}
+
+struct Report {
+    status: CaRotationStatus,
+    requeue_at: Option<Timestamp>,
+    follows_sites: bool,
+}
+
+fn flags() -> Flags {
+    Command::parse_from([
+        "signer",
+        "--url=https://hub",
+        "--workload-certificates=true",
+    ])
+    .flags
 }
 
 fn new_ca(grid_ca: &str) -> Authority {
@@ -84,32 +101,47 @@ impl Hub {
         });
     }
 
-    /// `status.caRotation` once the Secret is stored, and when the controller looks again.
-    fn status(&self, now: Timestamp) -> (CaRotationStatus, Option<Timestamp>) {
-        let arguments = [
-            "signer",
-            "--url=https://hub",
-            "--workload-certificates=true",
-        ];
-        let flags = Command::parse_from(arguments).flags;
-        let object = GridCA::new(self.name, GridCASpec {});
+    fn snapshot(&self, secret: Secret) -> Snapshot {
+        Snapshot {
+            ca_secret: Some(secret.clone().into()),
+            workloads_secret: Some(secret.into()),
+            existing: None,
+            previous_own_ca: None,
+            records: vec![SiteEnrollment::new("east", self.site.clone()).into()],
+        }
+    }
+
+    fn secret(&self) -> Secret {
         let mut secret = Secret::default();
         secret.put_authorities(&self.ca_set);
+        secret
+    }
+
+    /// What the controller reports once the Secret is stored.
+    fn report(&self, now: Timestamp) -> Report {
+        let flags = flags();
+        let object = GridCA::new(self.name, GridCASpec {});
+        let mut secret = self.secret();
         for _ in 0..2 {
-            let snapshot = Snapshot {
-                ca_secret: Some(secret.clone().into()),
-                workloads_secret: Some(secret.into()),
-                existing: None,
-                previous_own_ca: None,
-                records: vec![SiteEnrollment::new("east", self.site.clone()).into()],
-            };
+            let snapshot = self.snapshot(secret);
             let plan = match self.name {
                 GRID_CA => identity_ca::decide(&flags, &object, &snapshot, &[], now),
                 _ => workloads::ca::decide(&flags, &object, &snapshot, now),
             };
             match plan.unwrap() {
                 Plan::Save(saved, _) => secret = *saved,
-                Plan::Report(patch, time) => return (patch.fields.ca_rotation.unwrap(), time),
+                Plan::Report {
+                    patch,
+                    requeue_at,
+                    follows_sites,
+                } => {
+                    let status = patch.fields.ca_rotation.unwrap();
+                    return Report {
+                        status,
+                        requeue_at,
+                        follows_sites,
+                    };
+                }
             }
         }
         panic!("the Secret keeps changing")
@@ -117,7 +149,7 @@ impl Hub {
 
     /// Whether the wait for the site counts toward a warning. It fails unless the stage waits for the site.
     fn counts_wait(&self, now: Timestamp) -> bool {
-        let (status, _) = self.status(now);
+        let status = self.report(now).status;
         assert_eq!(status.waiting_for.as_deref(), Some("site east"));
         assert_eq!((status.since, status.ends_at), (Some(START), None));
         status.waiting_since.is_some()
@@ -146,7 +178,7 @@ fn a_window_excuses_neither_another_stage_nor_a_silent_site() {
 
         hub.await_window(hub.ca_set.bundle().sha256(), START);
         let silent_at = START + HOUR + SignedDuration::from_mins(15);
-        assert_eq!(hub.status(START).1, Some(silent_at), "{name}");
+        assert_eq!(hub.report(START).requeue_at, Some(silent_at), "{name}");
         assert!(hub.counts_wait(silent_at), "{name}");
     }
 }
@@ -158,4 +190,38 @@ fn a_window_does_not_excuse_a_site_that_has_yet_to_renew() {
     hub.site.issuer_sha256 = old.fingerprint().into();
     hub.await_window(hub.ca_set.bundle().sha256(), START);
     assert!(hub.counts_wait(START));
+}
+
+#[test]
+fn a_site_that_was_left_behind_is_named_until_it_catches_up() {
+    for name in [GRID_CA, WORKLOADS_CA] {
+        let mut hub = Hub::new(name, Stage::Stable);
+        assert!(!hub.report(START).follows_sites, "{name}");
+
+        hub.ca_set.state.left_behind = true;
+        let report = hub.report(START);
+        assert_eq!(report.status.left_behind.as_deref(), Some("site east"));
+        assert!(report.follows_sites, "{name}");
+
+        hub.check_trust(&TrustReport {
+            held_sha256: hub.ca_set.bundle().sha256(),
+            leaf_sha256: "leaf".into(),
+            workload_stage_since: Some(START),
+            awaiting_window: None,
+        });
+        assert_eq!(hub.report(START).status.left_behind, None, "{name}");
+    }
+}
+
+#[test]
+fn sites_learn_whether_one_was_left_behind() {
+    for left_behind in [false, true] {
+        let mut hub = Hub::new(WORKLOADS_CA, Stage::Stable);
+        hub.ca_set.state.left_behind = left_behind;
+        let ca = WorkloadCa::read(&flags(), &hub.snapshot(hub.secret()), START).unwrap();
+        let sent = serde_json::json!(ca.trust(&String::new(), &[]));
+        let received: WorkloadTrust = serde_json::from_value(sent).unwrap();
+        let ca_set = received.check(&Bundle::default()).unwrap();
+        assert_eq!(ca_set.state, hub.ca_set.state);
+    }
 }
