@@ -18,7 +18,7 @@ use shared_api::grid::GridNetwork;
 use shared_api::reasons::identity::Renewal as Reason;
 use shared_api::release::Release;
 use shared_api::status::{RenewalFields, StatusPatch};
-use shared_api::telemetry::{StageReport, TelemetryTLS};
+use shared_api::telemetry::StageReport;
 use shared_api::{Component, DesiredCondition, EnabledControllers};
 use tls_secrets::{TlsSecret, identity_kind};
 use tokio::sync::OnceCell;
@@ -27,7 +27,7 @@ use crate::act::Renewer;
 use crate::decide::next_action::{CallState, NextAction, next_action};
 use crate::decide::{Plan, decide};
 use crate::observe::{Snapshot, observe};
-use crate::workloads;
+use crate::workloads::{self, Follower};
 
 pub struct Context {
     pub manager: Manager,
@@ -41,7 +41,7 @@ pub struct Context {
     enabled_controllers: Reflector<ConfigMap>,
     secrets: ObjectCache<Secret>,
     /// The objects that use the hub's workload CA. They are watched only once that has been rotated.
-    followers: OnceCell<Reflector<TelemetryTLS>>,
+    followers: OnceCell<Reflector<Follower>>,
     retries: Retries<GridNetwork>,
 }
 
@@ -213,13 +213,13 @@ impl Context {
         let ca_set = snapshot.workload_trust.as_ref()?.authorities().ok();
         let ca_set = ca_set.filter(|it| !it.state.is_settled())?;
         let start = async || {
-            let followers =
-                Reflector::start_with(Watch::all(&self.manager), workloads::keep_follower).await;
+            let keep_member = |it: Follower| it.member.is_some().then_some(it);
+            let followers = Reflector::start_with(Watch::all(&self.manager), keep_member).await;
             let networks = self.networks.store.clone();
             let triggers = self.manager.triggers().clone();
             followers.on_change(move |change| {
-                if change.old.as_ref().map(|it| &it.status)
-                    != change.new.as_ref().map(|it| &it.status)
+                if change.old.as_ref().map(|it| &it.member)
+                    != change.new.as_ref().map(|it| &it.member)
                 {
                     for network in networks.state() {
                         triggers.send(&any_ref(&*network));
@@ -234,6 +234,7 @@ impl Context {
             &ca_set,
             &objects,
             !self.manager.has_forbidden_watch(),
+            Timestamp::now(),
         ))
     }
 

@@ -5,15 +5,17 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
+use kube::Resource;
 use kube::api::ObjectMeta;
 use pki::Authorities;
 use protocol::CallError;
 use protocol::wire::WorkloadTrust;
+use serde::Deserialize;
 use shared_api::Condition;
 use shared_api::ConditionType::ResolvedRefs;
 use shared_api::hub_offer::HubOffer;
 use shared_api::reasons::issuing::Input;
-use shared_api::telemetry::{CaOwner, StageReport, TelemetryTLS, TelemetryTLSStatus};
+use shared_api::telemetry::{CaOwner, StageReport, TelemetryTLS};
 use tls_secrets::TlsSecret;
 use trust::group::{self, Member};
 use trust::{Cause, Gate};
@@ -56,45 +58,50 @@ pub fn withdrawn(secret: &Secret, why: &str) -> Option<Secret> {
     Some(secret)
 }
 
-/// For a reflector: an object that uses the hub's CA, with no more than its report.
-pub fn keep_follower(object: TelemetryTLS) -> Option<TelemetryTLS> {
-    if issuer::of(&object).ca_owner() != Some(CaOwner::Hub) || object.trusted_sha256().is_empty() {
-        return None;
+/// A TelemetryTLS, as this controller caches it.
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[serde(from = "TelemetryTLS")]
+#[resource(inherit = TelemetryTLS)]
+pub struct Follower {
+    metadata: ObjectMeta,
+    /// Absent unless the object is in the hub's group.
+    pub member: Option<Member>,
+}
+
+impl From<TelemetryTLS> for Follower {
+    fn from(object: TelemetryTLS) -> Self {
+        Self {
+            member: is_member(&object).then(|| Member::of(&object)),
+            metadata: ObjectMeta {
+                labels: None,
+                annotations: None,
+                ..object.metadata
+            },
+        }
     }
-    let TelemetryTLS {
-        metadata,
-        mut spec,
-        status,
-    } = object;
-    let status = status?;
-    let resolved = Condition::find(&status.conditions, ResolvedRefs);
-    if resolved.is_some_and(|it| it.is_because(Input::NamespaceNotAllowed)) {
-        return None;
-    }
-    spec.certificates = Vec::new();
-    Some(TelemetryTLS {
-        metadata: ObjectMeta {
-            labels: None,
-            annotations: None,
-            ..metadata
-        },
-        spec,
-        status: Some(TelemetryTLSStatus {
-            shared_ca: status.shared_ca,
-            ..TelemetryTLSStatus::default()
-        }),
-    })
+}
+
+/// Whether a rotation of the hub's workload CA waits for the object.
+fn is_member(object: &TelemetryTLS) -> bool {
+    let status = object.status.as_ref();
+    let resolved = status.and_then(|it| Condition::find(&it.conditions, ResolvedRefs));
+    let is_refused = resolved.is_some_and(|it| it.is_because(Input::NamespaceNotAllowed));
+    issuer::of(object).ca_owner() == Some(CaOwner::Hub) && group::has_cas(object) && !is_refused
 }
 
 /// `status.workloadCa`, until a rotation has settled. `is_complete` says whether every namespace could be read.
 pub fn report(
     ca_set: &Authorities,
-    objects: &[Arc<TelemetryTLS>],
+    followers: &[Arc<Follower>],
     is_complete: bool,
+    now: Timestamp,
 ) -> StageReport {
-    let members: Vec<_> = objects.iter().map(|it| Member::of(it)).collect();
+    let members: Vec<_> = followers
+        .iter()
+        .filter_map(|it| it.member.clone())
+        .collect();
     let gate = match is_complete {
-        true => group::gate(&members, ca_set, Timestamp::now()),
+        true => group::gate(&members, ca_set, now),
         false => Gate::closed_by("a namespace that can't be read", Cause::Outdated),
     };
     gate.report(group::digest(ca_set), ca_set.state.since)
