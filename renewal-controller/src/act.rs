@@ -15,7 +15,7 @@ use shared_api::reasons::identity::IdentityEvent;
 use shared_api::{DesiredCondition, Event, MetadataExt, SecretData, new_secret};
 use tls_secrets::{Owner, Ownership, TlsSecret};
 
-use crate::controller::Context;
+use crate::context::Context;
 use crate::decide::RenewalConfig;
 use crate::decide::next_action::TrustCheck;
 use crate::observe::Snapshot;

@@ -1,91 +1,32 @@
 //! The `Controller` of the GridNetwork: its triggers, `reconcile` and `error_policy`.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::runtime::controller::Action;
-use operator::{
-    ApiError, Error, Gauges, Manager, ObjectCache, Reflector, Retries, Watch, any_ref, lock,
-    requeue_at,
-};
-use prometheus_client::metrics::{counter::Counter, family::Family};
+use operator::{Error, Manager, any_ref, lock, requeue_at};
 use shared_api::ConditionType::RotationOnSchedule;
+use shared_api::DesiredCondition;
 use shared_api::config::ConfigFlags;
 use shared_api::grid::GridNetwork;
 use shared_api::reasons::identity::Renewal as Reason;
 use shared_api::release::Release;
-use shared_api::status::{RenewalFields, StatusPatch};
-use shared_api::telemetry::StageReport;
-use shared_api::{Component, DesiredCondition, EnabledControllers};
 use tls_secrets::{TlsSecret, identity_kind};
-use tokio::sync::OnceCell;
 
 use crate::act::Renewer;
-use crate::decide::next_action::{CallState, NextAction, next_action};
+use crate::context::Context;
+use crate::decide::next_action::{NextAction, next_action};
 use crate::decide::{Plan, decide};
-use crate::observe::{Snapshot, observe};
-use crate::workloads::{self, Follower};
-
-pub struct Context {
-    pub manager: Manager,
-    pub calls: Mutex<CallState>,
-    pub rotations_metric: Family<[(&'static str, &'static str); 1], Counter>,
-    pub failing_metric: Gauges,
-    expiry_metric: Gauges,
-    flags: ConfigFlags,
-    networks: Reflector<GridNetwork>,
-    operator_config: Reflector<ConfigMap>,
-    enabled_controllers: Reflector<ConfigMap>,
-    secrets: ObjectCache<Secret>,
-    /// The objects that use the hub's workload CA. They are watched only once that has been rotated.
-    followers: OnceCell<Reflector<Follower>>,
-    retries: Retries<GridNetwork>,
-}
+use crate::observe::observe;
 
 /// Runs for as long as this replica leads.
 pub async fn run(manager: Manager, flags: ConfigFlags) -> anyhow::Result<()> {
     if let Some(warning) = flags.warning() {
         tracing::warn!("{warning}");
     }
-    let config_map = |name| Reflector::start(Watch::own_namespace(&manager).named(name));
-    let (networks, operator_config, enabled_controllers, secrets) = tokio::join!(
-        Reflector::start(Watch::all(&manager)),
-        config_map(&flags.name.operator_config),
-        config_map(EnabledControllers::CONFIG_MAP),
-        ObjectCache::start(Watch::own_namespace(&manager)),
-    );
-    let ctx = Arc::new(Context {
-        manager: manager.clone(),
-        calls: Mutex::default(),
-        rotations_metric: manager.metric(
-            "grid_site_identity_rotations",
-            "Renewals, by result",
-            Family::default(),
-        ),
-        expiry_metric: manager.gauges(
-            "grid_site_identity_expiry_timestamp_seconds",
-            "When the site's identity expires",
-        ),
-        failing_metric: manager.gauges(
-            "gridtls_trust_check_failing",
-            "1 if the last trust check with the signer failed",
-        ),
-        followers: OnceCell::new(),
-        flags,
-        networks,
-        operator_config,
-        enabled_controllers,
-        secrets,
-        retries: Retries::new(&manager, "GridNetwork"),
-    });
-    for result in ["rotated", "refused", "failed", "expired"] {
-        ctx.rotations_metric
-            .get_or_create(&[("result", result)])
-            .inc_by(0);
-    }
+    let ctx = Arc::new(Context::start(&manager, flags).await);
     ctx.networks
         .controller(|_| true)
         // A Secret that it has read, or the report of an object that uses the hub's workload CA.
@@ -198,65 +139,4 @@ async fn reconcile(network: Arc<GridNetwork>, ctx: Arc<Context>) -> Result<Actio
 
 fn error_policy(network: Arc<GridNetwork>, error: &Error, ctx: Arc<Context>) -> Action {
     ctx.retries.backoff(&network, error, network.expiry())
-}
-
-impl Context {
-    fn enabled(&self) -> EnabledControllers {
-        EnabledControllers::read(
-            self.enabled_controllers
-                .get(EnabledControllers::CONFIG_MAP)
-                .as_deref(),
-        )
-    }
-
-    async fn workload_report(&self, snapshot: &Snapshot) -> Option<StageReport> {
-        let ca_set = snapshot.workload_trust.as_ref()?.authorities().ok();
-        let ca_set = ca_set.filter(|it| !it.state.is_settled())?;
-        let start = async || {
-            let keep_member = |it: Follower| it.member.is_some().then_some(it);
-            let followers = Reflector::start_with(Watch::all(&self.manager), keep_member).await;
-            let networks = self.networks.store.clone();
-            let triggers = self.manager.triggers().clone();
-            followers.on_change(move |change| {
-                if change.old.as_ref().map(|it| &it.member)
-                    != change.new.as_ref().map(|it| &it.member)
-                {
-                    for network in networks.state() {
-                        triggers.send(&any_ref(&*network));
-                    }
-                }
-                true
-            });
-            followers
-        };
-        let objects = self.followers.get_or_init(start).await.store.state();
-        Some(workloads::report(
-            &ca_set,
-            &objects,
-            !self.manager.has_forbidden_watch(),
-            Timestamp::now(),
-        ))
-    }
-
-    async fn patch_status(
-        &self,
-        network: &GridNetwork,
-        condition: DesiredCondition,
-        workload_ca: Option<StageReport>,
-    ) -> Result<bool, ApiError> {
-        let patch = StatusPatch {
-            conditions: vec![condition],
-            fields: RenewalFields { workload_ca },
-        };
-        let enabled = self.enabled();
-        let patches = |latest: &_| {
-            patch.to_patches(
-                Component::Renewal,
-                &enabled,
-                latest,
-                network.metadata.generation,
-            )
-        };
-        self.networks.apply_status(network, patches).await
-    }
 }

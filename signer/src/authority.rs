@@ -1,6 +1,7 @@
 //! Whether the signer has the grid's CA. It never starts a new grid over an old one.
 
 pub mod chain;
+mod error;
 mod review;
 
 use std::sync::Arc;
@@ -8,15 +9,15 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use pki::{Authorities, Authority, Bundle, Ca, SigningCa, Site};
-use shared_api::ConditionType::Ready;
 use shared_api::hub::{SiteEnrollment, SiteState};
 use shared_api::names::key;
 use shared_api::reasons::hub::Authority as Reason;
-use shared_api::{DesiredCondition, MetadataExt, SecretData};
+use shared_api::{MetadataExt, SecretData};
 use tls_secrets::TlsSecret;
 
+pub use self::error::CaError;
 use self::review::{Reviewer, Reviews};
-use crate::Flags;
+use crate::flags::Flags;
 
 /// On the CA's Secret: the fingerprints of the CAs that it has retired, since a site may still be on record with one.
 pub const RETIRED: &str = "gridtls.dev/retiredCas";
@@ -33,16 +34,6 @@ pub struct Snapshot {
     /// The Secret of GridCA `workloads`.
     pub workloads_secret: Option<Arc<Secret>>,
     pub records: Vec<Arc<SiteEnrollment>>,
-}
-
-/// Why the signer can't sign, or can't use a CA.
-#[derive(Clone, Debug, PartialEq)]
-pub struct CaError(pub Reason, pub String);
-
-impl From<CaError> for DesiredCondition {
-    fn from(CaError(reason, message): CaError) -> Self {
-        Self::new_false(Ready, reason, message)
-    }
 }
 
 /// The CAs that the grid has.

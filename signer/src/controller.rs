@@ -1,30 +1,16 @@
 //! The leader's `Controller`s, for the upkeep of the CA, the invites and the records.
 
-mod grid_ca;
-mod invites;
-mod records;
+pub mod grid_ca;
+pub mod invites;
+pub mod records;
 
-use std::sync::Arc;
-
-use operator::{ApiError, Kind, Manager, Reflector};
+use operator::{ApiError, Kind, Reflector};
 use serde::Serialize;
 use shared_api::status::{StatusPatch, WithStatus};
 use shared_api::{Component, EnabledControllers};
 
-use crate::hub::Hub;
-
 /// How many objects of one kind are reconciled at once.
 const CONCURRENCY: u16 = 8;
-
-/// Runs for as long as this replica leads.
-pub async fn run(leader: Manager, hub: Arc<Hub>) -> anyhow::Result<()> {
-    tokio::join!(
-        grid_ca::run(&leader, hub.clone()),
-        invites::run(&leader, hub.clone()),
-        records::run(&leader, hub)
-    );
-    Ok(())
-}
 
 async fn patch_status<K: Kind + WithStatus>(
     objects: &Reflector<K>,

@@ -6,15 +6,18 @@ use std::sync::{Arc, Mutex};
 use futures::{Stream, StreamExt, stream};
 use k8s_openapi::api::core::v1::Secret;
 use operator::{Manager, Reflector, Watch};
+use pki::Certificate;
+use rustls::ServerConfig;
 use shared_api::hub::{CA_SECRET, GridCA, SiteEnrollment, SiteInvite, WORKLOADS_CA_SECRET};
 use tokio::sync::watch;
 
+use crate::active_ca::ActiveCa;
 use crate::authority::Snapshot;
 use crate::flags::Flags;
-use crate::routes::Requests;
-use crate::serving::Serving;
+use crate::metrics::Requests;
 use crate::tokens::Tokens;
 use crate::workloads::allowance::Allowances;
+use crate::workloads::ca::WorkloadCa;
 
 /// The hub's objects, as one replica sees them.
 pub struct Hub {
@@ -34,6 +37,17 @@ pub struct Hub {
     /// Fires when the CAs, their roles or their CRLs have changed.
     pub cas_changed: watch::Sender<()>,
     pub requests: Requests,
+}
+
+/// What one replica signs and serves with.
+#[derive(Default)]
+pub struct Serving {
+    /// Absent while the replica is unready.
+    pub issuer: Option<Arc<ActiveCa>>,
+    /// Absent unless it issues workload certificates.
+    pub workloads: Option<Arc<WorkloadCa>>,
+    /// It outlasts the issuer, so that a site is told of the error and not just cut off.
+    pub tls: Option<(Certificate, Arc<ServerConfig>)>,
 }
 
 impl Hub {

@@ -15,7 +15,7 @@ use shared_api::{
 };
 use tls_secrets::{Owner, TlsSecret};
 
-use crate::serving::ActiveCa;
+use crate::active_ca::ActiveCa;
 
 /// On an invite's Secret, so that a restore doesn't give the token a new lifetime.
 const EXPIRES_AT: &str = "gridtls.dev/expiresAt";

@@ -3,6 +3,7 @@
 //! Every replica serves. All state is in Kubernetes objects, and a race is settled by the conditional write of a
 //! site's record. Only the upkeep of the CA, the invites and status needs the Lease.
 
+mod active_ca;
 mod admit;
 mod authority;
 mod controller;
@@ -10,6 +11,7 @@ mod flags;
 mod hub;
 mod identity_ca;
 mod invite;
+mod metrics;
 mod record;
 mod revocation;
 mod rotation;
@@ -37,7 +39,14 @@ pub async fn run(manager: Manager, flags: Flags) -> anyhow::Result<()> {
     // Readiness is the serving certificate's to set.
     let lead = manager.lead(
         || {},
-        async |leader| controller::run(leader, hub.clone()).await,
+        async |leader| {
+            tokio::join!(
+                controller::grid_ca::run(&leader, hub.clone()),
+                controller::invites::run(&leader, hub.clone()),
+                controller::records::run(&leader, hub.clone())
+            );
+            Ok(())
+        },
     );
     tokio::select! {
         () = serving::run(hub.clone()) => Ok(()),

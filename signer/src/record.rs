@@ -6,10 +6,10 @@ use shared_api::hub::{GRID_CA, SiteEnrollmentSpec as Record, SiteState, WORKLOAD
 use shared_api::reasons::hub::Site as Reason;
 use shared_api::{DesiredCondition, earliest_after};
 
+use crate::active_ca::ActiveCa;
 use crate::admit::CONTACT_INTERVAL;
 use crate::revocation::{Listing, Published};
 use crate::serials;
-use crate::serving::ActiveCa;
 
 /// What a record is compared with.
 #[derive(Default)]

@@ -1,14 +1,16 @@
 //! The routes: from a request to a record and an answer.
 
+pub mod call;
 mod certificates;
+mod failure;
+mod route;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use kube::{Api, Resource};
-use operator::{ApiError, ApiExt, Manager, lock};
-use pki::{Certificate, Csr, Site};
-use prometheus_client::metrics::{counter::Counter, family::Family};
+use operator::{ApiExt, lock};
+use pki::{Csr, Site};
 use protocol::wire::{self, Issued, Trust, TrustReport, TrustRequest, code};
 use serde_json::{Value, json};
 use shared_api::Event;
@@ -17,10 +19,11 @@ use shared_api::hub::{SiteEnrollment, SiteEnrollmentSpec as Record, SiteInvite, 
 use shared_api::reasons::hub::{self as reasons, HubEvent};
 use tls_secrets::Owner;
 
+use self::call::Call;
+use self::failure::{Failure, invalid_csr};
+use self::route::Route;
 use crate::admit::{self, Caller, Refusal};
 use crate::hub::Hub;
-use crate::serving::ActiveCa;
-use crate::workloads::ca::WorkloadCa;
 
 /// How often a request starts over after another has changed the record first.
 const TRIES: usize = 8;
@@ -35,78 +38,6 @@ const RULED_OUT: Refusal = Refusal::new(
     code::INTERNAL,
     "the grid's CA may not issue this site's identity; the signer's log says why",
 );
-
-/// Counts answers by route and result.
-pub struct Requests(Family<[(&'static str, &'static str); 2], Counter>);
-
-impl Requests {
-    pub fn register(manager: &Manager) -> Self {
-        Self(manager.metric(
-            "gridtls_signer_requests",
-            "Requests, by route and by `ok` or error code",
-            Family::default(),
-        ))
-    }
-
-    pub fn count(&self, route: &'static str, result: &'static str) {
-        self.0
-            .get_or_create(&[("route", route), ("result", result)])
-            .inc();
-    }
-}
-
-enum Failure {
-    Refused(Refusal),
-    Conflict,
-    Internal(anyhow::Error),
-}
-
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
-        Self::Refused(refusal)
-    }
-}
-
-impl From<ApiError> for Failure {
-    fn from(error: ApiError) -> Self {
-        if error.is_conflict() {
-            Self::Conflict
-        } else {
-            Self::Internal(error.into())
-        }
-    }
-}
-
-/// A request that has been read whole.
-pub struct Call<'a> {
-    pub route: &'static str,
-    pub token: Option<&'a str>,
-    /// The certificate whose key the client has proved to hold.
-    pub leaf: Option<&'a Certificate>,
-    pub body: &'a [u8],
-    pub log: &'a Mutex<LogFields>,
-}
-
-/// What is known of a request, for its line in the log.
-#[derive(Default)]
-pub struct LogFields {
-    /// Only once a token or an identity has shown it.
-    pub site: String,
-    /// Of a certificate that was issued.
-    pub serial: Option<String>,
-    /// Those that it has, or that were asked for.
-    pub names: Vec<String>,
-}
-
-impl Call<'_> {
-    fn log_issued(&self, leaf: &Certificate) {
-        let mut log = lock(self.log);
-        log.serial = Some(leaf.serial());
-        log.names = [leaf.dns_names(), leaf.uris()].concat();
-        log.names
-            .extend(leaf.ip_addresses().iter().map(ToString::to_string));
-    }
-}
 
 /// The body of the answer.
 pub async fn answer(hub: &Hub, call: &Call<'_>) -> Result<Value, Refusal> {
@@ -143,13 +74,6 @@ pub async fn answer(hub: &Hub, call: &Call<'_>) -> Result<Value, Refusal> {
         }
     }
     Err(BUSY)
-}
-
-struct Route<'a> {
-    hub: &'a Hub,
-    issuer: Arc<ActiveCa>,
-    workloads: Option<Arc<WorkloadCa>>,
-    records: Api<SiteEnrollment>,
 }
 
 impl Route<'_> {
@@ -312,54 +236,6 @@ impl Route<'_> {
             trust_check_seconds: Some(flags.trust_check_seconds()),
         })
     }
-
-    fn caller(&self, call: &Call<'_>) -> Result<(String, Caller), Refusal> {
-        let passthrough = "no client certificate arrived; TLS must reach the signer unopened";
-        let leaf = call
-            .leaf
-            .ok_or(Refusal::new(401, code::IDENTITY_REQUIRED, passthrough))?;
-        let signing = Some(self.issuer.signing.ca.certificate()).filter(|ca| leaf.issued_by(ca));
-        let issuer = signing.or_else(|| self.issuer.issuing_cas.issuer_of(leaf));
-        let site = Site::of(leaf)
-            .filter(|site| site.trust_domain == self.hub.flags.trust_domain && !leaf.is_ca());
-        let (site, issuer) = site
-            .zip(issuer)
-            .ok_or(Refusal::identity("that is no identity of this grid"))?;
-        lock(call.log).site.clone_from(&site.name);
-        if Timestamp::now().duration_since(leaf.not_after()) > self.hub.flags.renewal_grace.get() {
-            return Err(Refusal::identity(
-                "the identity expired too long ago; it needs an invite with replace",
-            ));
-        }
-        Ok((site.name, Caller::new(leaf, issuer)))
-    }
-
-    async fn save(&self, record: &SiteEnrollment) -> Result<SiteEnrollment, ApiError> {
-        let saved = self
-            .records
-            .save(&self.hub.manager.post_params(), record)
-            .await?;
-        self.hub.records.record_write(saved.clone());
-        Ok(saved)
-    }
-
-    /// The record as the watch has it, if `will_do`. Nothing is refused or written on the word of a watch alone.
-    async fn cached_record(
-        &self,
-        site: &str,
-        will_do: impl Fn(&Record) -> bool,
-    ) -> Result<Arc<SiteEnrollment>, Failure> {
-        match self.hub.records.get(site).filter(|it| will_do(&it.spec)) {
-            Some(cached) => Ok(cached),
-            None => self.record(site).await.map(Arc::new),
-        }
-    }
-
-    async fn record(&self, site: &str) -> Result<SiteEnrollment, Failure> {
-        Ok(self.records.read(site).await?.ok_or(Refusal::identity(
-            "this site is not on record; it needs an invite",
-        ))?)
-    }
 }
 
 /// Whether each digest is empty or a SHA-256 in hex, and so is fit for the site's record.
@@ -379,17 +255,6 @@ fn csr(body: &[u8]) -> Result<Csr, Refusal> {
         return Err(invalid("the csr is larger than 16 KiB"));
     }
     Csr::from_pem(&request.csr).map_err(invalid_csr)
-}
-
-fn invalid_csr(error: pki::Error) -> Refusal {
-    let message = match error {
-        pki::Error::CsrKeyUnsupported => {
-            "the key must be P-256 or P-384, or for a workload RSA of 2048, 3072 or 4096 bits"
-        }
-        pki::Error::CsrSignature => "the signature is wrong",
-        _ => "expected one PEM certificate request",
-    };
-    Refusal::new(400, code::INVALID_CSR, message)
 }
 
 /// Now, in the microseconds that a leaf records. A site's leaves stay in order even if replicas' clocks differ.

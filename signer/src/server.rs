@@ -25,7 +25,8 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::admit::Refusal;
 use crate::hub::Hub;
-use crate::routes::{self, Call, LogFields};
+use crate::routes;
+use crate::routes::call::{Call, LogFields};
 
 /// Half of the usual limit on open files.
 const MOST_CONNECTIONS: usize = 512;

@@ -1,4 +1,4 @@
-//! What one replica signs and serves with. Its serving certificate lives only in memory.
+//! Keeps what one replica signs and serves with up to date. Its serving certificate lives only in memory.
 
 use std::sync::Arc;
 
@@ -7,46 +7,19 @@ use jiff::{SignedDuration, Timestamp};
 use kube::runtime::controller::Action;
 use operator::{Error, Retries, Singleton, lock, requeue_at};
 use pki::tls::Clients;
-use pki::{Bundle, Certificate, LeafSpec, SigningCa, schedule};
+use pki::{Certificate, LeafSpec, SigningCa, schedule};
 use rustls::ServerConfig;
 use shared_api::earliest_after;
 
-use crate::Flags;
+use crate::active_ca::ActiveCa;
 use crate::authority::Snapshot;
 use crate::authority::chain;
+use crate::flags::Flags;
 use crate::hub::Hub;
 use crate::revocation::Published;
 use crate::workloads::ca::WorkloadCa;
 
 const LONGEST_LIFE: SignedDuration = SignedDuration::from_hours(720);
-
-#[derive(Default)]
-pub struct Serving {
-    /// Absent while the replica is unready.
-    pub issuer: Option<Arc<ActiveCa>>,
-    /// Absent unless it issues workload certificates.
-    pub workloads: Option<Arc<WorkloadCa>>,
-    /// It outlasts the issuer, so that a site is told of the error and not just cut off.
-    pub tls: Option<(Certificate, Arc<ServerConfig>)>,
-}
-
-/// The CA that signs, and all that are trusted.
-pub struct ActiveCa {
-    pub signing: SigningCa,
-    /// The CAs that issue the grid's identities. What their parents issue to others is no identity.
-    pub issuing_cas: Bundle,
-    /// What sites are to trust: those CAs and their parents.
-    pub bundle: Bundle,
-    pub bundle_sha256: String,
-    pub crls: Published,
-}
-
-impl ActiveCa {
-    fn is_same(&self, other: &Self) -> bool {
-        (&self.bundle, &self.signing.ca, &self.crls)
-            == (&other.bundle, &other.signing.ca, &other.crls)
-    }
-}
 
 struct Context {
     hub: Arc<Hub>,

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use pki::rotation::Stage;
 use pki::{Authorities, Authority, Bundle, Certificate, Chain, KeyPair, PrivateKey, Site};
 
-use crate::CallError;
+use crate::error::CallError;
 use crate::wire::{Issued, Trust, WorkloadTrust};
 
 /// An identity that has passed its checks.

@@ -21,10 +21,11 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tower::{Service, ServiceExt};
 
+use crate::error::{CallError, ConnectError};
+use crate::signer::Signer;
 use crate::wire::{
     self, Issued, Problem, Request, Trust, TrustRequest, WorkloadCertificate, WorkloadRequest,
 };
-use crate::{CallError, ConnectError, Signer};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 const REQUEST_LIMIT: Duration = Duration::from_secs(30);

@@ -7,8 +7,8 @@ use pki::{
 };
 use shared_api::reasons::hub::Authority as Reason;
 
-use super::CaError;
 use super::chain;
+use super::error::CaError;
 
 /// What a CA is reviewed with.
 pub struct Reviewer<'a> {

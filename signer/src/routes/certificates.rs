@@ -9,7 +9,9 @@ use pki::{Csr, Site};
 use protocol::wire::{WorkloadCertificate, WorkloadRequest, code};
 use shared_api::hub::SiteEnrollmentSpec as Record;
 
-use super::{Call, Failure, Route, invalid_csr};
+use super::call::Call;
+use super::failure::{Failure, invalid_csr};
+use super::route::Route;
 use crate::admit::{self, Refusal};
 use crate::serials;
 use crate::workloads::names;

@@ -12,7 +12,7 @@ use operator::lock;
 use pki::Certificate;
 use shared_api::hub::{Serials, SiteEnrollmentSpec as Record};
 
-use crate::Flags;
+use crate::flags::Flags;
 use crate::revocation::Published;
 
 /// Each range is twice as long as the last, if that was used up. Unused numbers take up room on a CRL.

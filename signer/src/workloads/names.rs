@@ -9,8 +9,8 @@ use pki::{LeafSpec, Site, Usages};
 use protocol::wire::{WorkloadRequest, code};
 use shared_api::GoDuration;
 
-use crate::Flags;
 use crate::admit::Refusal;
+use crate::flags::Flags;
 
 const NOT_ALLOWED: Refusal = Refusal::new(
     403,
