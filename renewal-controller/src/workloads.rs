@@ -11,10 +11,7 @@ use pki::Authorities;
 use protocol::CallError;
 use protocol::wire::WorkloadTrust;
 use serde::Deserialize;
-use shared_api::Condition;
-use shared_api::ConditionType::ResolvedRefs;
 use shared_api::hub_offer::HubOffer;
-use shared_api::reasons::issuing::Input;
 use shared_api::telemetry::{CaOwner, StageReport, TelemetryTLS};
 use tls_secrets::TlsSecret;
 use trust::group::{self, Member};
@@ -83,10 +80,8 @@ impl From<TelemetryTLS> for Follower {
 
 /// Whether a rotation of the hub's workload CA waits for the object.
 fn is_member(object: &TelemetryTLS) -> bool {
-    let status = object.status.as_ref();
-    let resolved = status.and_then(|it| Condition::find(&it.conditions, ResolvedRefs));
-    let is_refused = resolved.is_some_and(|it| it.is_because(Input::NamespaceNotAllowed));
-    issuer::of(object).ca_owner() == Some(CaOwner::Hub) && group::has_cas(object) && !is_refused
+    // One that has never had a CA has given its pods nothing.
+    issuer::of(object).ca_owner() == Some(CaOwner::Hub) && !object.trusted_sha256().is_empty()
 }
 
 /// `status.workloadCa`, until a rotation has settled. `is_complete` says whether every namespace could be read.

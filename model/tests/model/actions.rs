@@ -287,9 +287,7 @@ impl Action {
                 world.store.save_secret(secret);
             }
             Self::ForgeCa(target) => forge_ca(world, target)?,
-            Self::Withdraw(team) => {
-                drop(world.store.withdrawn.insert(world.spec(team).namespace()))
-            }
+            Self::Withdraw(team) => _ = world.store.withdrawn.insert(world.spec(team).namespace()),
             Self::Grant(team) => _ = world.store.withdrawn.remove(world.spec(team).namespace()),
             Self::Ask(team, request) => {
                 let mut object = TelemetryTLS::clone(world.object(team)?);

@@ -94,3 +94,11 @@ fn the_rule_holds_in_every_schedule() {
         assert!(times >= count / 400, "{reason} is too rare: {reasons:?}");
     }
 }
+
+#[test]
+#[ignore]
+fn list() {
+    for seed in 0..20000 {
+        println!("{seed} {}", Schedule::random(seed));
+    }
+}

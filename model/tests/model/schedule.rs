@@ -9,8 +9,9 @@ use shared_api::ConditionType::Issued;
 use shared_api::names::annotation;
 use shared_api::reasons::issuing::Issuing;
 use shared_api::{Condition, MetadataExt};
+use tls_secrets::TlsSecret;
 
-use crate::actions::{self, APPS, Action, Health, Target};
+use crate::actions::{self, APPS, Action, App, Health, Target};
 use crate::checks::{self, Checked};
 use crate::outside::DAY;
 use crate::pods::Fault;
@@ -163,6 +164,18 @@ fn do_as_status_says(world: &mut World, start: Start) {
                 },
             );
         }
+    }
+    for team in start.teams() {
+        let ca = actions::secret(world, Target::Ca(team));
+        // A damaged Secret is left alone if what it holds may be someone's only key.
+        if ca.is_some_and(|it| it.authorities().is_err()) {
+            actions.push(Action::DeleteSecret(Target::Ca(team)));
+        }
+    }
+    let status = world.object(Team::A).and_then(|it| it.status.as_ref());
+    let report = status.and_then(|it| it.workloads.as_ref());
+    if report.is_some_and(|it| it.has_stale_pods()) {
+        actions.push(Action::LoseNode(App::Web));
     }
     for action in actions {
         world.trace(|| format!("=== {action:?}"));
