@@ -11,11 +11,11 @@ use shared_api::names::key;
 use shared_api::reasons::identity::Enrollment as Reason;
 use shared_api::{DesiredCondition, Event, Reason as _, SecretData};
 
-use crate::decide::targets;
 use crate::inputs::Inputs;
-use crate::observe::Snapshot;
 use crate::outcome::{self, Outcome};
 use crate::pending::{self, Pending, Refused};
+use crate::snapshot::Snapshot;
+use crate::targets::targets;
 
 /// How often the answer to a token is saved before we give up. With the backoff, about a minute.
 const SAVE_TRIES: usize = 8;

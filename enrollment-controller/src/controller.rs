@@ -21,7 +21,8 @@ use crate::act::{Actor, Failure};
 use crate::caches::Caches;
 use crate::decide::{Step, decide};
 use crate::declare;
-use crate::observe::{Snapshot, observe};
+use crate::observe::observe;
+use crate::snapshot::Snapshot;
 
 struct Context {
     caches: Arc<Caches>,

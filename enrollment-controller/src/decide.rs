@@ -1,6 +1,7 @@
 //! The next step of an enrollment, and the conditions until it is taken.
 
 mod enrollment;
+mod plan;
 #[cfg(test)]
 mod tests;
 
@@ -9,65 +10,17 @@ use k8s_openapi::api::core::v1::Secret;
 use shared_api::ConditionType::{Accepted, Enrolled, ResolvedRefs};
 use shared_api::config::Site;
 use shared_api::grid::PeerTrustMode;
-use shared_api::names::{self, annotation, key};
+use shared_api::names::{annotation, key};
 use shared_api::reasons::identity::{Enrollment as Reason, IdentityEvent, Input};
-use shared_api::{DesiredCondition, Event, MetadataExt, SecretData, earliest_after, new_secret};
-use tls_secrets::{Owner, Ownership, TlsSecret};
+use shared_api::{DesiredCondition, Event, MetadataExt, SecretData, earliest_after};
+use tls_secrets::TlsSecret;
 
 use self::enrollment::Enrollment;
-use crate::inputs::{self, Inputs};
-use crate::observe::Snapshot;
+pub use self::plan::{Plan, Step};
+use crate::inputs;
 use crate::pending::{self, Pending};
 use crate::placeholder;
-
-pub struct Plan {
-    pub accepted: DesiredCondition,
-    pub resolved: DesiredCondition,
-    pub enrolled: DesiredCondition,
-    /// `Enrolled` by an identity that has not expired. No trouble with the next enrollment makes that untrue.
-    pub still_enrolled: Option<DesiredCondition>,
-    pub step: Step,
-    pub requeue_at: Option<Timestamp>,
-}
-
-impl Plan {
-    /// The three conditions, where `enrolled` says how the enrollment stands.
-    pub fn conditions(&self, mut enrolled: DesiredCondition) -> Vec<DesiredCondition> {
-        if let Some(current) = self
-            .still_enrolled
-            .clone()
-            .filter(|current| *current != enrolled)
-        {
-            let message = format!(
-                "{} Enrolling again ({}): {}",
-                current.message, enrolled.reason, enrolled.message
-            );
-            enrolled = DesiredCondition { message, ..current };
-        }
-        vec![self.accepted.clone(), self.resolved.clone(), enrolled]
-    }
-}
-
-pub enum Step {
-    None,
-    /// Saves these in order, then tells of it.
-    Save(Vec<Secret>, Option<Event>),
-    /// The same, but each try makes new keys, so a first write must not bring the next try at once.
-    SelfSign(Vec<Secret>, Event),
-    /// Connects, saves the request as unanswered, and sends it.
-    Send(Box<Inputs>, Box<Pending>),
-}
-
-impl Step {
-    /// For a step that must not be repeated at once: what changes when it is worth another try.
-    pub fn input_hash(&self) -> Option<String> {
-        match self {
-            Self::Send(inputs, _) => Some(inputs.input_hash.clone()),
-            Self::SelfSign(..) => Some("placeholder".into()),
-            Self::None | Self::Save(..) => None,
-        }
-    }
-}
+use crate::snapshot::Snapshot;
 
 pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
     let site = snapshot
@@ -125,45 +78,6 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
         None => {}
     }
     Ok(plan)
-}
-
-/// The grid CA's Secret and the identity's, as they are or new, marked as ours.
-pub fn targets(snapshot: &Snapshot) -> [Secret; 2] {
-    let tls = &snapshot.network.spec.tls;
-    let wanted = [
-        (&snapshot.grid_ca, &tls.ca_secret_ref, "Opaque"),
-        (
-            &snapshot.identity,
-            &tls.site_secret_ref,
-            names::TLS_SECRET_TYPE,
-        ),
-    ];
-    wanted.map(|(existing, reference, type_)| {
-        let mut secret = existing
-            .as_deref()
-            .cloned()
-            .unwrap_or_else(|| new_secret(&snapshot.namespace, &reference.name, type_));
-        Owner::of(&*snapshot.network).claim(&mut secret);
-        secret
-    })
-}
-
-/// `Enrolled`, if another controller writes one of those two.
-fn foreign_target(snapshot: &Snapshot) -> Option<DesiredCondition> {
-    let owner = Owner::of(&*snapshot.network);
-    let mut secrets = [&snapshot.identity, &snapshot.grid_ca]
-        .into_iter()
-        .flatten();
-    let secret = secrets.find(|secret| owner.ownership(&***secret) == Ownership::Foreign)?;
-    let name = secret.metadata.name.as_deref().unwrap_or_default();
-    let message = format!(
-        "Secret {name} is someone else's, and is left as it is. Name another in spec.tls, or delete it."
-    );
-    Some(DesiredCondition::new_false(
-        Enrolled,
-        Reason::SecretForeign,
-        message,
-    ))
 }
 
 fn accepted(snapshot: &Snapshot, identity: Option<&Secret>) -> DesiredCondition {

@@ -10,8 +10,8 @@ use shared_api::reasons::identity::Enrollment as Reason;
 use shared_api::{MetadataExt, SecretData};
 use tls_secrets::TlsSecret;
 
-use crate::observe::Snapshot;
 use crate::pending;
+use crate::snapshot::Snapshot;
 
 const APPLY: &str = "Apply the invite's join.yaml.";
 

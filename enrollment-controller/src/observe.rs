@@ -1,4 +1,4 @@
-//! The snapshot that a reconcile decides from.
+//! Reads the Secrets that a reconcile needs.
 
 use std::sync::Arc;
 
@@ -8,19 +8,7 @@ use shared_api::config::{OperatorConfig, SecretKeyRef};
 use shared_api::grid::GridNetwork;
 
 use crate::pending;
-
-pub struct Snapshot {
-    pub namespace: String,
-    pub network: Arc<GridNetwork>,
-    /// The config, or the message that says why it is refused.
-    pub config: Result<OperatorConfig, String>,
-    pub identity: Option<Arc<Secret>>,
-    pub grid_ca: Option<Arc<Secret>>,
-    pub pending: Option<Arc<Secret>>,
-    pub invite: Option<Arc<Secret>>,
-    pub ca_bundle: Option<Arc<Secret>>,
-    pub pinned_bundle: Option<Arc<Secret>>,
-}
+use crate::snapshot::Snapshot;
 
 pub async fn observe(
     secrets: &Reader<'_, Secret>,

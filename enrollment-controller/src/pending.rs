@@ -9,7 +9,7 @@ use shared_api::names;
 use shared_api::{SecretData, new_secret};
 use tls_secrets::{Owner, Ownership};
 
-use crate::observe::Snapshot;
+use crate::snapshot::Snapshot;
 
 const TYPE: &str = "gridtls.dev/pending-enrollment";
 const KEY: &str = "tls.key";

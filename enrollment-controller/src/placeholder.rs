@@ -7,8 +7,8 @@ use shared_api::MetadataExt;
 use shared_api::names::annotation;
 use tls_secrets::{Owner, TlsSecret};
 
-use crate::decide::targets;
-use crate::observe::Snapshot;
+use crate::snapshot::Snapshot;
+use crate::targets::targets;
 
 const SITE: &str = "local";
 

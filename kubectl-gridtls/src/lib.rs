@@ -7,6 +7,7 @@ mod follow;
 mod inspect;
 mod object;
 mod orphans;
+mod outcome;
 mod output;
 mod request;
 mod scan;
@@ -20,6 +21,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use cluster::Cluster;
+use outcome::Outcome;
 use output::Format;
 
 /// Shows and renews the certificates that gridtls keeps, rotates its CAs, and runs a hub.
@@ -65,23 +67,6 @@ enum Command {
     Restore(backup::RestoreOptions),
     /// Print the script that completes `kubectl-gridtls` in a shell
     Completion { shell: clap_complete::Shell },
-}
-
-/// How a command ended that could be carried out.
-#[derive(Clone, Copy, PartialEq)]
-enum Outcome {
-    Fine,
-    NeedsAttention,
-}
-
-impl Outcome {
-    fn fine_if(is_fine: bool) -> Self {
-        if is_fine {
-            Self::Fine
-        } else {
-            Self::NeedsAttention
-        }
-    }
 }
 
 /// Runs the command line.

@@ -4,8 +4,6 @@ mod file;
 mod flags;
 mod url;
 
-use k8s_openapi::api::core::v1::ConfigMap;
-
 pub use self::url::SignerUrl;
 pub use flags::{ConfigFlags, ConfigName};
 
@@ -14,6 +12,8 @@ pub const DEFAULT_CONFIG_MAP: &str = "grid-operator-config";
 
 /// The key that holds it.
 pub const KEY: &str = "config.yaml";
+
+const URL: &str = "site.signerEndpoint.url";
 
 /// A config that was accepted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -64,43 +64,13 @@ pub struct Refusal {
 }
 
 impl OperatorConfig {
-    /// Reads the ConfigMap. None at all is a config without a site.
-    pub fn read(config_map: Option<&ConfigMap>) -> Result<Self, Refusal> {
-        let Some(config_map) = config_map else {
-            return Ok(Self::default());
-        };
-        let data = config_map.data.as_ref();
-        if let Some(text) = data.and_then(|data| data.get(KEY)) {
-            return Self::parse(text);
-        }
-        if config_map
-            .binary_data
-            .as_ref()
-            .is_some_and(|data| data.contains_key(KEY))
-        {
-            return Err(Refusal::new(KEY, "it is not UTF-8 text; save it as UTF-8"));
-        }
-        match data.and_then(|data| data.keys().next()) {
-            Some(other) => Err(Refusal::new(
-                KEY,
-                format!("there is no such key, but there is {other:?}; rename it"),
-            )),
-            None => Ok(Self::default()),
-        }
-    }
-
-    /// Reads the file's text.
-    pub fn parse(text: &str) -> Result<Self, Refusal> {
-        file::parse(text)
-    }
-
     /// Refuses a signer that a token must not go to. An empty `signer_hosts` allows any host.
     pub fn confined(self, trust_domain: &str, signer_hosts: &[String]) -> Result<Self, Refusal> {
         if let Some(signer) = self.signer() {
             signer
                 .url
                 .confine(trust_domain, signer_hosts)
-                .map_err(|problem| Refusal::new(file::URL, problem))?;
+                .map_err(|problem| Refusal::new(URL, problem))?;
         }
         Ok(self)
     }

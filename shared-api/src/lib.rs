@@ -1,6 +1,7 @@
 //! What the programs of gridtls agree on: the kinds, their conditions and reasons, labels, Secret keys and the
 //! operator config. It does no I/O.
 
+mod claim;
 mod component;
 mod condition;
 pub mod config;

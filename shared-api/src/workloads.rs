@@ -1,5 +1,7 @@
 //! How workloads move onto new certificates, and the report of what they run.
 
+mod policy;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
@@ -7,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+pub use self::policy::Policy;
 use crate::GoDuration;
 use crate::verification::StaleRecord;
 use crate::windows::{self, Window};
@@ -63,30 +66,6 @@ impl Default for Rollout {
             windows: None,
         }
     }
-}
-
-// The variants are in order of strength. They have no doc comments, which would turn the schema's enum into a oneOf.
-/// A way to move a workload onto new material.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-    strum::Display,
-    strum::EnumString,
-)]
-#[strum(ascii_case_insensitive)]
-pub enum Policy {
-    None,
-    Reload,
-    Restart,
-    Evict,
 }
 
 /// The policy of one workload.

@@ -11,10 +11,11 @@ use shared_api::reasons::identity::{Enrollment as Reason, IdentityEvent, Input, 
 use shared_api::{ConditionStatus, DesiredCondition, Event, MetadataExt};
 use tls_secrets::TlsSecret;
 
-use super::{Plan, Step, foreign_target, targets};
+use super::plan::{Plan, Step};
 use crate::inputs::{self, InputError, Inputs};
-use crate::observe::Snapshot;
 use crate::pending::{self, Pending, Progress};
+use crate::snapshot::Snapshot;
+use crate::targets::{foreign_target, targets};
 
 pub struct Enrollment<'a> {
     pub snapshot: &'a Snapshot,

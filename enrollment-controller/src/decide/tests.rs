@@ -7,6 +7,7 @@ use pki::{Ca, KeyAlgorithm};
 use shared_api::config::OperatorConfig;
 use shared_api::grid::GridNetwork;
 use shared_api::names::label;
+use shared_api::new_secret;
 
 use super::*;
 

@@ -14,7 +14,6 @@ mod tests;
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
-use jiff::Timestamp;
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::{ObjectMeta, PartialObjectMeta};
 use kube::core::Status;
@@ -23,6 +22,7 @@ use kube::runtime::watcher::Event;
 use kube::{Api, Resource, ResourceExt};
 use serde::Serialize;
 
+pub use self::state::Cached;
 use self::state::State;
 use crate::watch::Update;
 use crate::{AnyRef, ApiError, ApiExt, Kind, Manager, Watch, lock};
@@ -31,14 +31,6 @@ use crate::{AnyRef, ApiError, ApiExt, Kind, Manager, Watch, lock};
 pub struct ObjectCache<K: Kind> {
     manager: Manager,
     state: Arc<Mutex<State<K>>>,
-}
-
-/// An object without its `managedFields`.
-#[derive(Clone, Debug)]
-pub struct Cached<K> {
-    pub object: Arc<K>,
-    /// The latest time in them: whole seconds, by the API server's clock.
-    pub written_at: Option<Timestamp>,
 }
 
 impl<K: Kind + Resource<Scope = NamespaceResourceScope>> ObjectCache<K> {

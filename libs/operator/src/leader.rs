@@ -13,7 +13,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::{Api, ResourceExt};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::{ApiError, ApiExt, Manager, lock, version};
+use crate::kind::version;
+use crate::renew_deadline::RenewDeadline;
+use crate::{ApiError, ApiExt, Manager, lock};
 
 /// On a Lease: the watches that the API server forbids its holder, as a JSON list of
 /// `[kind, namespace]`. The namespace of a cluster-wide watch is empty.
@@ -26,16 +28,6 @@ const RENEW_DEADLINE: Duration = Duration::from_secs(12);
 const RENEW_PERIOD: Duration = Duration::from_secs(3);
 const RETRY_PERIOD: Duration = Duration::from_secs(1);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// Until when this replica may write.
-#[derive(Clone)]
-pub(crate) struct RenewDeadline(Arc<Mutex<Instant>>);
-
-impl RenewDeadline {
-    pub fn has_passed(&self) -> bool {
-        Instant::now() >= *lock(&self.0)
-    }
-}
 
 impl Manager {
     /// Runs `work` whenever this replica holds the Lease, until the process is told to stop or

@@ -14,8 +14,8 @@ use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 use tower::{BoxError, ServiceBuilder};
 
-use crate::leader::RenewDeadline;
 use crate::metrics::Metrics;
+use crate::renew_deadline::RenewDeadline;
 use crate::{Gauges, Program, Recorder, Triggers, changes_of, lock};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);

@@ -11,18 +11,7 @@ use tokio::runtime::{Builder, LocalOptions, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::logging::{self, LogFlags};
-use crate::{Manager, READ_TIMEOUT, http};
-
-/// What a binary is called.
-#[derive(Clone, Copy)]
-pub struct Program {
-    pub name: &'static str,
-    pub about: &'static str,
-    /// Also the name of its Lease.
-    pub field_manager: &'static str,
-    /// The crates that a bare `--log-level` is for.
-    pub crates: &'static [&'static str],
-}
+use crate::{Manager, Program, READ_TIMEOUT, http};
 
 /// For a binary with no flags of its own.
 #[derive(Args, Clone, Debug)]

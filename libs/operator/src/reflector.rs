@@ -15,8 +15,10 @@ use kube::runtime::reflector::{ObjectRef, Store};
 use kube::{Resource, ResourceExt};
 use serde_json::Value;
 
+pub use self::state::Change;
 use self::state::State;
-use crate::watch::{PAGE_SIZE, Update, api};
+use crate::kind::api;
+use crate::watch::{PAGE_SIZE, Update};
 use crate::{ApiError, Guard, Kind, Manager, Watch, clock_jumps, lock};
 
 /// How long no object of a kind must have changed, for [`Reflector::debounce_new`].
@@ -31,15 +33,6 @@ pub struct Reflector<K: Kind> {
     pub store: Store<K>,
     state: Arc<Mutex<State<K>>>,
     manager: Manager,
-}
-
-/// One object before and after. `None` is an object that doesn't exist.
-#[derive(Clone, Debug)]
-pub struct Change<K> {
-    pub old: Option<Arc<K>>,
-    pub new: Option<Arc<K>>,
-    /// It came with a patch of ours, though it may hold what others changed just before.
-    pub is_own_write: bool,
 }
 
 impl<K: Kind> Reflector<K> {

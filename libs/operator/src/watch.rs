@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
+use k8s_openapi::NamespaceResourceScope;
+use kube::Resource;
 use kube::runtime::watcher::{self, DefaultBackoff, Event, watcher};
-use kube::{Api, Client, Resource};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
+use crate::kind::{Scope, api};
 use crate::{Kind, Manager};
 
 /// The API server ends each watch after this long, so one that stays silent for longer is dead.
@@ -128,40 +129,6 @@ impl<K: Kind> Watch<K> {
         }
         futures::future::join_all(listed).await;
     }
-}
-
-/// The scope of a kind, so that one function can make the `Api` of any.
-pub trait Scope: Sized {
-    const IS_NAMESPACED: bool;
-
-    /// For one namespace, or for all.
-    fn api<K: Resource<Scope = Self, DynamicType = ()>>(
-        client: Client,
-        namespace: Option<&str>,
-    ) -> Api<K>;
-}
-
-impl Scope for NamespaceResourceScope {
-    const IS_NAMESPACED: bool = true;
-
-    fn api<K: Resource<Scope = Self, DynamicType = ()>>(
-        client: Client,
-        namespace: Option<&str>,
-    ) -> Api<K> {
-        Api::all(client).constrain(namespace.unwrap_or_default())
-    }
-}
-
-impl Scope for ClusterResourceScope {
-    const IS_NAMESPACED: bool = false;
-
-    fn api<K: Resource<Scope = Self, DynamicType = ()>>(client: Client, _: Option<&str>) -> Api<K> {
-        Api::all(client)
-    }
-}
-
-pub(crate) fn api<K: Kind>(client: Client, namespace: Option<&str>) -> Api<K> {
-    K::Scope::api(client, namespace)
 }
 
 struct Task {

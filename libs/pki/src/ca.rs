@@ -29,9 +29,6 @@ use crate::{
     sha256_hex, signing,
 };
 
-/// The most that a certificate is backdated by, for peers whose clocks are behind.
-pub(crate) const BACKDATE: SignedDuration = SignedDuration::from_mins(5);
-
 /// What goes into a leaf.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LeafSpec {
@@ -291,7 +288,7 @@ impl Profile {
         if life < 1 {
             return Err(Error::BadLifetime);
         }
-        let start = now.as_second() - BACKDATE.as_secs().min(life / 10);
+        let start = now.as_second() - serial::BACKDATE.as_secs().min(life / 10);
         let validity = Validity::new(time(start)?, time(end.as_second())?);
         let key = SubjectPublicKeyInfoOwned::from_der(key.der())?;
         Certificate::from_der(signing::sign(

@@ -22,7 +22,7 @@ use x509_cert::{
 
 use crate::algorithm::KeyKind;
 use crate::name::{CanonicalName, dns_matches};
-use crate::{Chain, Error, KeyAlgorithm, PrivateKey, PublicKey, pem, serial, sha256_hex, signing};
+use crate::{Error, KeyAlgorithm, PrivateKey, PublicKey, pem, serial, sha256_hex, signing};
 
 /// The arc of every ECDSA signature algorithm.
 const ANSI_X9_62: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.10045");
@@ -78,9 +78,11 @@ struct Parsed {
 }
 
 impl Certificate {
-    /// Reads the first certificate in `input`.
+    /// Reads the first certificate in `input`, and fails if any other can't be read.
     pub fn from_pem(input: impl AsRef<[u8]>) -> Result<Self, Error> {
-        Chain::from_pem(input).map(|chain| chain.leaf().clone())
+        let ders = pem::certificates(input.as_ref())?;
+        let all: Result<Vec<_>, _> = ders.iter().map(Self::from_der).collect();
+        all?.into_iter().next().ok_or(Error::NoCertificate)
     }
 
     /// Reads one DER certificate.

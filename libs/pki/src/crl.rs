@@ -13,8 +13,9 @@ use x509_cert::ext::pkix::CrlNumber;
 use x509_cert::name::Name;
 use x509_cert::spki::AlgorithmIdentifierOwned;
 
-use crate::ca::{BACKDATE, time};
+use crate::ca::time;
 use crate::certificate::timestamp;
+use crate::serial::BACKDATE;
 use crate::{Bundle, Ca, Certificate, Error, pem, serial, signing};
 
 /// One CA's CRL. Cheap to clone.

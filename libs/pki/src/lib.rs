@@ -36,6 +36,7 @@ mod signing_ca;
 mod site;
 pub mod tls;
 mod validate;
+mod validation_error;
 
 pub use algorithm::KeyAlgorithm;
 pub use auth_key::AuthKey;
@@ -53,6 +54,6 @@ pub use peer::{PeerError, check_peer, check_pinned_peer, check_server, is_of_gri
 pub use signing_ca::SigningCa;
 pub use site::Site;
 pub use validate::{
-    Expected, ValidationError, ValidationErrorKind, check_identity, check_leaf, check_root,
-    validate_identity, validate_leaf,
+    Expected, check_identity, check_leaf, check_root, validate_identity, validate_leaf,
 };
+pub use validation_error::{ValidationError, ValidationErrorKind};

@@ -3,12 +3,14 @@
 //! Most hold their time of issue, since X.509 dates have whole seconds, too coarse to tell which of two leaves is the
 //! newer. Others are numbered from a random start, so that a whole range can be recorded, and revoked, as one.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use x509_cert::serial_number::SerialNumber;
 
 use crate::Error;
-use crate::ca::BACKDATE;
 use crate::digest::random;
+
+/// The most that a certificate is backdated by, for peers whose clocks are behind.
+pub(crate) const BACKDATE: SignedDuration = SignedDuration::from_mins(5);
 
 /// Seven bytes of issue time and twelve random ones follow.
 const TIMED: u8 = 0x47;

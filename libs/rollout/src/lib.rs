@@ -36,9 +36,7 @@ pub use condition::TOO_MANY_REQUESTS;
 pub use model::{Consumer, Name, Network, Owner, Pod, Strategy, TLS_PARTS, Use, Workload};
 pub use plan::{Plan, plan};
 pub use revisions::record;
-pub use snapshot::{CaStage, ForeignSource, Snapshot};
+pub use snapshot::{CaStage, ForeignSource, Snapshot, Verification};
 pub use source::{Content, ContentState, OtherKey, Source};
-pub use verify::{
-    Endpoint, ProbeRecord, ProbeRecords, ProbeRequest, Served, Service, Verification,
-};
+pub use verify::{Endpoint, ProbeRecord, ProbeRecords, ProbeRequest, Served, Service};
 pub use window::Deadline;

@@ -8,7 +8,7 @@ use shared_api::workloads::{MaterialRecord, Rollout, WorkloadsStatus};
 
 use crate::model::{Consumer, Name};
 use crate::source::Source;
-use crate::verify::Verification;
+use crate::verify::{Endpoint, ProbeRecords};
 
 /// One object's sources, their consumers, and its existing status.
 pub struct Snapshot<'a> {
@@ -32,6 +32,13 @@ pub struct Snapshot<'a> {
     pub ca_stage: Option<CaStage>,
     /// Absent if verification is off.
     pub verification: Option<Verification<'a>>,
+}
+
+/// The entries that have a Service, and the probes of their pods so far.
+#[derive(Clone, Copy)]
+pub struct Verification<'a> {
+    pub endpoints: &'a [Endpoint],
+    pub records: &'a ProbeRecords,
 }
 
 /// A stage of a CA rotation that is under way.

@@ -1,5 +1,6 @@
 //! What a consumer's pods were seen to serve, which of them to probe next, and when to restart those that are stale.
 
+mod compare;
 mod endpoint;
 mod probes;
 mod restart;
@@ -14,11 +15,12 @@ use shared_api::reasons::validation::Inferred;
 use shared_api::verification::{InferredPods, StaleRecord, Staleness, VerificationStatus};
 use shared_api::workloads::{MaterialRecord, Policy};
 
+use self::compare::Verdict;
 pub use self::endpoint::{Endpoint, Service};
 use self::probes::Urgency;
 pub use self::probes::{ProbeRecord, ProbeRecords, ProbeRequest};
+use self::restart::StaleEndpoint;
 pub use self::served::Served;
-use self::served::Verdict;
 use crate::model::{Name, Pod};
 use crate::part::PartKind;
 use crate::snapshot::Snapshot;
@@ -26,13 +28,6 @@ use crate::state::RolloutState;
 
 /// How long a new pod that is not ready yet may take to answer, before it is no longer waited for.
 const START_WAIT: SignedDuration = SignedDuration::from_mins(1);
-
-/// The entries that have a Service, and the probes of their pods so far.
-#[derive(Clone, Copy)]
-pub struct Verification<'a> {
-    pub endpoints: &'a [Endpoint],
-    pub records: &'a ProbeRecords,
-}
 
 /// What was seen of one consumer.
 #[derive(Default)]
@@ -65,13 +60,6 @@ pub struct Verifier<'a> {
     /// For each Secret, when the oldest of its certificates that is really served expires.
     pub served_expiry: BTreeMap<Name, Timestamp>,
     pub requeue_times: Vec<Timestamp>,
-}
-
-/// A pod that is stale on one endpoint.
-struct StaleEndpoint<'a> {
-    pod: &'a Pod,
-    key: String,
-    staleness: Staleness,
 }
 
 impl<'a> Verifier<'a> {

@@ -2,38 +2,65 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::{KEY, OperatorConfig, Refusal, SecretKeyRef, SignerEndpoint, Site};
+use super::{KEY, OperatorConfig, Refusal, SecretKeyRef, SignerEndpoint, Site, URL};
 use crate::names::{self, key};
-
-pub(super) const URL: &str = "site.signerEndpoint.url";
 
 const MAX_BYTES: usize = 256 * 1024;
 
-pub(super) fn parse(text: &str) -> Result<OperatorConfig, Refusal> {
-    if text.len() > MAX_BYTES {
-        return Err(Refusal::new(KEY, "it is larger than 256 KiB"));
+impl OperatorConfig {
+    /// Reads the ConfigMap. None at all is a config without a site.
+    pub fn read(config_map: Option<&ConfigMap>) -> Result<Self, Refusal> {
+        let Some(config_map) = config_map else {
+            return Ok(Self::default());
+        };
+        let data = config_map.data.as_ref();
+        if let Some(text) = data.and_then(|data| data.get(KEY)) {
+            return Self::parse(text);
+        }
+        if config_map
+            .binary_data
+            .as_ref()
+            .is_some_and(|data| data.contains_key(KEY))
+        {
+            return Err(Refusal::new(KEY, "it is not UTF-8 text; save it as UTF-8"));
+        }
+        match data.and_then(|data| data.keys().next()) {
+            Some(other) => Err(Refusal::new(
+                KEY,
+                format!("there is no such key, but there is {other:?}; rename it"),
+            )),
+            None => Ok(Self::default()),
+        }
     }
-    let sections: BTreeMap<String, IgnoredAny> = from_yaml(text)?;
-    // The version comes first, since another version's fields would otherwise be reported as typos.
-    if from_yaml::<Versioned>(text)?
-        .version
-        .is_some_and(|version| version != "1")
-    {
-        return Err(Refusal::new("version", "this release reads version 1"));
+
+    /// Reads the file's text.
+    pub fn parse(text: &str) -> Result<Self, Refusal> {
+        if text.len() > MAX_BYTES {
+            return Err(Refusal::new(KEY, "it is larger than 256 KiB"));
+        }
+        let sections: BTreeMap<String, IgnoredAny> = from_yaml(text)?;
+        // The version comes first, since another version's fields would otherwise be reported as typos.
+        if from_yaml::<Versioned>(text)?
+            .version
+            .is_some_and(|version| version != "1")
+        {
+            return Err(Refusal::new("version", "this release reads version 1"));
+        }
+        Ok(Self {
+            site: from_yaml::<File>(text)?
+                .site
+                .map(SiteSection::check)
+                .transpose()?,
+            ignored_sections: sections
+                .into_keys()
+                .filter(|name| name != "version" && name != "site")
+                .collect(),
+        })
     }
-    Ok(OperatorConfig {
-        site: from_yaml::<File>(text)?
-            .site
-            .map(SiteSection::check)
-            .transpose()?,
-        ignored_sections: sections
-            .into_keys()
-            .filter(|name| name != "version" && name != "site")
-            .collect(),
-    })
 }
 
 #[derive(Default, Deserialize)]

@@ -3,14 +3,15 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use kube::api::PartialObjectMeta;
 use kube::runtime::reflector::ObjectRef;
 use kube::runtime::watcher::Event;
 use lru::LruCache;
 
-use super::Cached;
+use crate::kind::version;
 use crate::watch::Update;
-use crate::{AnyRef, Kind, Triggers, version};
+use crate::{AnyRef, Kind, Triggers};
 
 /// How many objects stay in memory, beside those of large owners.
 pub const CAPACITY: usize = 256;
@@ -19,6 +20,14 @@ pub const CAPACITY: usize = 256;
 pub const LARGE: usize = 64;
 
 type Key<K> = Arc<ObjectRef<K>>;
+
+/// An object without its `managedFields`.
+#[derive(Clone, Debug)]
+pub struct Cached<K> {
+    pub object: Arc<K>,
+    /// The latest time in them: whole seconds, by the API server's clock.
+    pub written_at: Option<Timestamp>,
+}
 
 pub struct State<K: Kind> {
     pub is_installed: bool,

@@ -9,7 +9,8 @@ use kube::api::PartialObjectMetaExt;
 
 use super::state::{CAPACITY, LARGE};
 use super::*;
-use crate::{Triggers, version};
+use crate::Triggers;
+use crate::kind::version;
 
 fn key(name: &str) -> ObjectRef<Secret> {
     ObjectRef::new(name).within("n")

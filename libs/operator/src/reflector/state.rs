@@ -1,16 +1,26 @@
 //! Puts watch events and our own writes into one `Store`, the newest version winning.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::runtime::reflector::store::Writer;
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::watcher::Event;
 
-use super::Change;
-use crate::{Guard, Kind, version};
+use crate::kind::version;
+use crate::{Guard, Kind};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// One object before and after. `None` is an object that doesn't exist.
+#[derive(Clone, Debug)]
+pub struct Change<K> {
+    pub old: Option<Arc<K>>,
+    pub new: Option<Arc<K>>,
+    /// It came with a patch of ours, though it may hold what others changed just before.
+    pub is_own_write: bool,
+}
 
 type Listener<K> = Box<dyn FnMut(&Change<K>) -> bool + Send>;
 

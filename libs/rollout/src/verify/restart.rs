@@ -7,8 +7,7 @@ use shared_api::verification::{StaleRecord, StaleRestart, Staleness};
 use shared_api::workloads::{MaterialRecord, Policy};
 use shared_api::{names, whole_second};
 
-use super::StaleEndpoint;
-use crate::model::Name;
+use crate::model::{Name, Pod};
 use crate::snapshot::Snapshot;
 use crate::state::{Missed, RolloutState, StalePod, parts_of};
 use crate::window::Deadline;
@@ -17,6 +16,13 @@ use crate::window::Deadline;
 const KUBELET_SYNC: SignedDuration = SignedDuration::from_mins(1);
 /// A program that rereads its files at once is seen to within this time, however urgent its restart.
 const SHORTEST_WAIT: SignedDuration = SignedDuration::from_secs(3);
+
+/// A pod that is stale on one endpoint.
+pub struct StaleEndpoint<'a> {
+    pub pod: &'a Pod,
+    pub key: String,
+    pub staleness: Staleness,
+}
 
 /// The workload's record with the pods that are stale now, unless there is nothing left to keep.
 pub fn record(
