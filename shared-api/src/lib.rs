@@ -13,6 +13,7 @@ pub mod hosted_cluster;
 pub mod hub;
 pub mod hub_offer;
 pub mod ingress;
+mod key_algorithm;
 pub mod names;
 mod object;
 pub mod ownership;

@@ -10,12 +10,12 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use crate::key_algorithm::KeyAlgorithm;
 pub use cert_manager::CertManagerIssuers;
 pub use formats::{AdditionalCa, BundleOptions, Formats, PasswordRef, Pkcs12, SecretTemplate};
 pub use layout::{
     ISSUED_SUFFIX, Leaf, bundle_name, ca_name, ca_secret_name, issued_name, trust_label,
 };
-pub use pki::KeyAlgorithm;
 pub use sharing::{CaOwner, Grant, SharedIssuer, SharedWith};
 pub use status::{
     CaRotationStatus, CaStage, OfferStatus, OrphanStatus, StageReport, TelemetryTLSStatus,

@@ -24,7 +24,7 @@ const LIBRARIES: [(&str, &[&str]); 9] = [
     ("pki", &[]),
     ("probe", &["pki"]),
     ("protocol", &["pki"]),
-    ("shared-api", &["pki"]),
+    ("shared-api", &[]),
     ("rollout", &["pki", "shared-api"]),
     ("tls-secrets", &["pki", "shared-api"]),
     ("trust", &["pki", "shared-api"]),

@@ -13,6 +13,7 @@ use tls_secrets::TlsSecret;
 pub use self::certificate::{
     Certificate, CertificateWrite, DesiredCertificate, is_fillable, issuing,
 };
+use crate::algorithm::key_algorithm;
 use crate::issuer::{Found, Issuer, Wanted};
 use crate::leaves::{self, Names, OwnNames};
 use crate::references::{CA_SECRET_REF, awaited_ca, cas_in_secret};
@@ -64,7 +65,7 @@ impl Issuer for CertManager<'_> {
 
     fn certificate_spec(&self, object: &TelemetryTLS, leaf: &Leaf) -> Option<Value> {
         let mut usages = vec!["digital signature"];
-        let is_rsa = leaf.key_algorithm.is_rsa();
+        let is_rsa = key_algorithm(leaf.key_algorithm).is_rsa();
         usages.extend(is_rsa.then_some("key encipherment"));
         usages.extend(leaf.server.then_some("server auth"));
         usages.extend(leaf.client_if_possible.then_some("client auth"));
@@ -83,7 +84,7 @@ impl Issuer for CertManager<'_> {
             "usages": usages,
             "duration": duration(renewal.validity),
             "renewBefore": duration(renewal.renew_before()),
-            "privateKey": {"algorithm": algorithm, "size": leaf.key_algorithm.bits(), "encoding": "PKCS8", "rotationPolicy": "Always"},
+            "privateKey": {"algorithm": algorithm, "size": key_algorithm(leaf.key_algorithm).bits(), "encoding": "PKCS8", "rotationPolicy": "Always"},
         }))
     }
 

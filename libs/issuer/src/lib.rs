@@ -4,6 +4,7 @@
 //! module. A controller decides with that [`Issuer`], and then awaits a [`Signer`], so nothing is signed for a write
 //! that isn't made.
 
+mod algorithm;
 mod built_in;
 pub mod cert_manager;
 pub mod grants;
@@ -21,6 +22,7 @@ mod signer;
 
 use shared_api::telemetry::{Leaf, TelemetryTLS};
 
+pub use algorithm::key_algorithm;
 pub use built_in::generate_ca;
 pub use issuer::{Found, Issuer, Wanted};
 pub use offer::{Crl, Hub, Offer};

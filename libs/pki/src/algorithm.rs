@@ -1,14 +1,11 @@
 //! The kinds of key.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use x509_cert::der::oid::db::{rfc5912, rfc8410};
 use x509_cert::spki::AlgorithmIdentifierRef;
 
-// The kinds of key that we make. The doc comment is the description in the CRD. The variants have none, which would
-// turn the schema's enum into a oneOf.
-/// An elliptic curve, or a size of RSA key.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+/// The kinds of key that we make.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum KeyAlgorithm {
     #[default]
     P256,

@@ -29,7 +29,7 @@ pub fn next(snapshot: &Snapshot, wanted: &Wanted, now: Timestamp) -> Result<Next
     let successor = || match wanted {
         Wanted::Generated(validity) => issuer::generate_ca(
             &issuer.ca_name(object),
-            object.spec.key_algorithm,
+            issuer::key_algorithm(object.spec.key_algorithm),
             *validity,
             now,
         ),

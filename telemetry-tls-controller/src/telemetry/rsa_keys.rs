@@ -97,7 +97,7 @@ impl KeyRequest {
     pub fn of(entry: &Entry) -> Self {
         Self {
             entry: entry.leaf.name.clone(),
-            algorithm: entry.leaf.key_algorithm,
+            algorithm: issuer::key_algorithm(entry.leaf.key_algorithm),
         }
     }
 }

@@ -175,7 +175,7 @@ impl<'a> State<'a> {
 
     /// Whether the key of the new leaf can be had now. An RSA key is made outside the reconcile, and is asked for here.
     fn has_key(&self, needs: &mut Needs) -> bool {
-        if !self.entry.leaf.key_algorithm.is_rsa() {
+        if !issuer::key_algorithm(self.entry.leaf.key_algorithm).is_rsa() {
             return true;
         }
         needs.rsa_keys.push(KeyRequest::of(self.entry));
@@ -240,7 +240,7 @@ impl<'a> State<'a> {
                 .snapshot
                 .issuer()
                 .leaf_spec(object, leaf, &self.snapshot.offer),
-            key_algorithm: leaf.key_algorithm,
+            key_algorithm: issuer::key_algorithm(leaf.key_algorithm),
             key: self.entry.rsa_key.clone(),
             namespace: object.namespace_name().into(),
             entry: leaf.name.clone(),
