@@ -16,6 +16,7 @@
 mod action;
 mod condition;
 mod digests;
+mod migrations;
 mod model;
 mod node_cache;
 pub mod parse;

@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use shared_api::workloads::{MaterialRecord, Outage, Version};
 use shared_api::{names, whole_second};
 
+use crate::migrations;
 use crate::model::{Consumer, Name};
 use crate::node_cache::{self, User};
 use crate::source::{Content, ContentState, OtherKey, Source};
@@ -60,11 +61,17 @@ pub fn record(
         if has_many_bundles && is_bundle(source) && is_unused && is_valid {
             continue;
         }
+        let users = users.get(&source.name).map_or(&[][..], Vec::as_slice);
+        let keys = followed_keys(source, users);
+        let written_at = next_second(source.written_at.unwrap_or(now));
+        let stored = existing.get(source.name.to_string().as_str());
+        let before = stored.map(|it| migrations::migrate(it, source, &keys, written_at));
         let update = Update {
             source,
-            before: existing.get(source.name.to_string().as_str()).copied(),
-            users: users.get(&source.name).map_or(&[], Vec::as_slice),
-            written_at: next_second(source.written_at.unwrap_or(now)),
+            before: before.as_deref(),
+            users,
+            keys,
+            written_at,
             now,
         };
         records.extend(update.record());
@@ -84,6 +91,8 @@ struct Update<'a> {
     source: &'a Source,
     before: Option<&'a MaterialRecord>,
     users: &'a [User<'a>],
+    /// The other keys to keep on record.
+    keys: BTreeMap<String, OtherKey>,
     /// Pods from this time on have what it holds now.
     written_at: Timestamp,
     now: Timestamp,
@@ -127,11 +136,6 @@ impl Update<'_> {
         Some(record)
     }
 
-    /// A record without an `instance` knows nothing of chains, CAs and other keys, so none of them has changed.
-    fn has_full_record(&self) -> bool {
-        self.before.is_some_and(|record| record.instance.is_some())
-    }
-
     fn is_recreated(&self) -> bool {
         let before = self.before.and_then(|record| record.instance.as_ref());
         before
@@ -163,21 +167,16 @@ impl Update<'_> {
         Some(match state {
             ContentState::Unused => return None,
             ContentState::Missing => self.interrupted(before, true),
-            ContentState::Invalid(content) if self.is_same(before, content) => Version {
+            ContentState::Invalid(content) if is_same(before, content) => Version {
                 displaced: Some(true),
                 ..self.resumed(before, content)
             },
             ContentState::Invalid(_) => self.interrupted(before, false),
-            ContentState::Valid(content) if self.is_same(before, content) => {
+            ContentState::Valid(content) if is_same(before, content) => {
                 self.resumed(before, content)
             }
             ContentState::Valid(content) => self.changed(before, content),
         })
-    }
-
-    fn is_same(&self, before: &Version, content: &Content) -> bool {
-        before.sha256 == content.sha256
-            && (before.chain == content.chain || !self.has_full_record())
     }
 
     /// Material that is not on record. Only its issuer can say whether it replaced other material.
@@ -206,11 +205,7 @@ impl Update<'_> {
     }
 
     fn changed(&self, before: &Version, content: &Content) -> Version {
-        let is_from_other_ca = if self.has_full_record() {
-            before.ca != content.ca
-        } else {
-            self.source.is_reissuing && content.ca.is_some()
-        };
+        let is_from_other_ca = before.ca != content.ca;
         let is_leaf = content.urgent_at.is_some() && !before.sha256.is_empty();
         let replaced = is_leaf.then(|| names::digest(&before.sha256));
         let earlier = replaced.into_iter().chain(before.earlier.iter().cloned());
@@ -306,14 +301,14 @@ impl Update<'_> {
         let is_restored = self.source.name.kind == "Secret" && self.is_recreated() && !has_new_leaf;
 
         let mut keys = BTreeMap::new();
-        for (name, key) in self.followed_keys() {
+        for (name, key) in &self.keys {
             let urgent_at = leaf.and_then(|leaf| leaf.urgent_at);
             let content = Content {
-                sha256: key.digest,
+                sha256: key.digest.clone(),
                 urgent_at,
                 ..Content::default()
             };
-            let version = match before.get(&name) {
+            let version = match before.get(name) {
                 Some(before) if before.sha256 == content.sha256 || is_restored => Version {
                     sha256: content.sha256,
                     urgent_at,
@@ -324,12 +319,12 @@ impl Update<'_> {
                     earlier: Vec::new(),
                     ..self.changed(before, &content)
                 },
-                None => self.first_key(&content, leaf.filter(|_| key.holds_leaf)),
+                None => self.first_key(&content),
             };
-            keys.insert(name, version);
+            keys.insert(name.clone(), version);
         }
         // A key that a pod names may come back with another value.
-        for name in self.named_keys() {
+        for name in named_keys(self.source, self.users) {
             if let Some(version) = before.get(name)
                 && !keys.contains_key(name)
             {
@@ -339,53 +334,53 @@ impl Update<'_> {
         keys
     }
 
-    fn first_key(&self, content: &Content, leaf_in_it: Option<&Version>) -> Version {
-        let mut version = version(content);
-        if let Some(leaf) =
-            leaf_in_it.filter(|leaf| leaf.changed_at.is_some() && !self.has_full_record())
-        {
-            version.changed_at = leaf.changed_at;
-            version.replaced_urgent_at = leaf.replaced_urgent_at;
-        }
-        version.added_at = match self.before {
+    fn first_key(&self, content: &Content) -> Version {
+        let added_at = match self.before {
             None => self.source.created_at.map(next_second),
-            Some(_) => self.has_full_record().then_some(self.written_at),
+            Some(_) => Some(self.written_at),
         };
-        version
+        Version {
+            added_at,
+            ..version(content)
+        }
     }
+}
 
-    /// The other keys to keep on record. A bundle has a copy in each namespace, so only those in use count.
-    fn followed_keys(&self) -> BTreeMap<String, OtherKey> {
-        let all = &self.source.other_keys;
-        if self.source.name.kind != "Secret" && self.users.is_empty() {
-            return BTreeMap::new();
-        }
-        if all.len() <= MAX_KEYS {
-            return all.clone();
-        }
-        let lines: String = all
-            .iter()
-            .map(|(name, key)| format!("{name} {}\n", key.digest))
-            .collect();
-        let mut keys = BTreeMap::new();
-        for name in self.named_keys() {
-            if let Some(key) = all.get(name) {
-                keys.insert(name.to_owned(), key.clone());
-            }
-        }
-        let combined = OtherKey {
-            digest: names::digest(&lines),
-            holds_leaf: false,
-        };
-        keys.insert(ALL_KEYS.into(), combined);
-        keys
+/// The other keys to keep on record. A bundle has a copy in each namespace, so only those in use count.
+fn followed_keys(source: &Source, users: &[User<'_>]) -> BTreeMap<String, OtherKey> {
+    let all = &source.other_keys;
+    if source.name.kind != "Secret" && users.is_empty() {
+        return BTreeMap::new();
     }
+    if all.len() <= MAX_KEYS {
+        return all.clone();
+    }
+    let lines: String = all
+        .iter()
+        .map(|(name, key)| format!("{name} {}\n", key.digest))
+        .collect();
+    let mut keys = BTreeMap::new();
+    for name in named_keys(source, users) {
+        if let Some(key) = all.get(name) {
+            keys.insert(name.to_owned(), key.clone());
+        }
+    }
+    let combined = OtherKey {
+        digest: names::digest(&lines),
+        holds_leaf: false,
+    };
+    keys.insert(ALL_KEYS.into(), combined);
+    keys
+}
 
-    fn named_keys(&self) -> impl Iterator<Item = &str> {
-        let uses = self.users.iter().flat_map(|user| &user.pod.uses);
-        uses.filter(|it| it.source == self.source.name)
-            .filter_map(|it| it.key.as_deref())
-    }
+fn named_keys<'a>(source: &Source, users: &[User<'a>]) -> impl Iterator<Item = &'a str> {
+    let uses = users.iter().flat_map(|user| &user.pod.uses);
+    uses.filter(|it| it.source == source.name)
+        .filter_map(|it| it.key.as_deref())
+}
+
+fn is_same(before: &Version, content: &Content) -> bool {
+    before.sha256 == content.sha256 && before.chain == content.chain
 }
 
 fn version(content: &Content) -> Version {

@@ -86,6 +86,40 @@ fn a_record_from_a_release_gains_its_new_fields_and_moves_nothing() {
 }
 
 #[test]
+fn a_leaf_that_changed_during_an_upgrade_is_of_another_ca_only_while_reissuing() {
+    let released = serde_json::json!({"material": [{
+        "source": "Secret n/s",
+        "leaf": {"sha256": "1".repeat(16), "urgentAt": at(900)},
+        "bundle": {"sha256": "a".repeat(16)},
+    }]});
+    let released: WorkloadsStatus = serde_json::from_value(released).unwrap();
+    for is_reissuing in [false, true] {
+        let mut source = Source {
+            is_reissuing,
+            ..secret("2", "a")
+        };
+        let ContentState::Valid(leaf) = &mut source.leaf else {
+            panic!("no leaf")
+        };
+        leaf.ca = Some("ca".into());
+        let combined = OtherKey {
+            holds_leaf: true,
+            ..OtherKey::default()
+        };
+        source.other_keys.insert("all.pem".into(), combined);
+
+        let status = planned(Policy::Restart, &source, &[], Some(&released), 200).status;
+        let leaf = status.material[0].leaf.as_ref().unwrap();
+        let combined = &status.material[0].keys["all.pem"];
+        assert!(leaf.changed_at.is_some());
+        assert_eq!(leaf.ca_changed_at.is_some(), is_reissuing);
+        assert_eq!(combined.changed_at, leaf.changed_at);
+        assert_eq!(combined.replaced_urgent_at, Some(at(900)));
+        assert_eq!(combined.added_at, None);
+    }
+}
+
+#[test]
 fn another_key_counts_when_its_value_changes_and_not_when_it_is_added() {
     for count in [1, 40] {
         let with = |value: &str, uid: &str| {
