@@ -23,6 +23,8 @@ pub struct Part<'a> {
     pub record: &'a MaterialRecord,
     pub version: &'a Version,
     pub kind: PartKind,
+    /// The name of a [`PartKind::OtherKey`].
+    key: Option<&'a str>,
     /// Whether it belongs to the object that is being reconciled.
     pub is_own: bool,
 }
@@ -30,12 +32,7 @@ pub struct Part<'a> {
 impl Part<'_> {
     /// Whether a pod takes the CAs that it trusts from it.
     pub fn holds_cas(&self) -> bool {
-        self.kind == PartKind::Bundle || self.is_key(key::TRUSTSTORE)
-    }
-
-    fn is_key(&self, name: &str) -> bool {
-        let version = self.record.keys.get(name);
-        version.is_some_and(|version| std::ptr::eq(version, self.version))
+        self.kind == PartKind::Bundle || self.key == Some(key::TRUSTSTORE)
     }
 
     /// Stands for it in a hash. Another key has none until it changes.
@@ -114,8 +111,8 @@ impl Part<'_> {
         self.has_other_ca(pod)
             || self.arrived_after(pod).is_some()
             || (self.kind == PartKind::OtherKey && has_old_bundle)
-            || self.is_key(key::TRUSTSTORE)
-            || self.is_key(key::CA_CRL)
+            || self.key == Some(key::TRUSTSTORE)
+            || self.key == Some(key::CA_CRL)
     }
 }
 
@@ -126,6 +123,7 @@ pub fn parts<'a>(used: &'a Use, record: &'a MaterialRecord, is_own: bool) -> Vec
         record,
         version,
         kind,
+        key: None,
         is_own,
     };
     let leaf = record
@@ -136,18 +134,21 @@ pub fn parts<'a>(used: &'a Use, record: &'a MaterialRecord, is_own: bool) -> Vec
         .bundle
         .as_ref()
         .map(|version| part(PartKind::Bundle, version));
-    let other_key = |version| part(PartKind::OtherKey, version);
+    let other_key = |(name, version): (&'a String, &'a Version)| Part {
+        key: Some(name),
+        ..part(PartKind::OtherKey, version)
+    };
 
     let Some(name) = used.key.as_deref() else {
         let mut all: Vec<_> = leaf.into_iter().chain(bundle).collect();
-        match record.keys.get(ALL_KEYS) {
-            Some(version) => all.push(other_key(version)),
-            None => all.extend(record.keys.values().map(other_key)),
+        match record.keys.get_key_value(ALL_KEYS) {
+            Some(entry) => all.push(other_key(entry)),
+            None => all.extend(record.keys.iter().map(other_key)),
         }
         return all;
     };
-    if let Some(version) = record.keys.get(name) {
-        return vec![other_key(version)];
+    if let Some(entry) = record.keys.get_key_value(name) {
+        return vec![other_key(entry)];
     }
     match name {
         key::TLS_CRT | key::TLS_KEY | key::PRIVATE_KEY | key::PUBLIC_KEY => Vec::from_iter(leaf),

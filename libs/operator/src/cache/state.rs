@@ -43,8 +43,7 @@ pub struct State<K: Kind> {
 }
 
 struct Entry<K> {
-    /// Mostly one, but every user of a shared CA follows its Secret. They are the very keys of
-    /// [`State::owners`], so that they can be compared by address.
+    /// Mostly one, but every user of a shared CA follows its Secret.
     owners: Vec<AnyRef>,
     value: Value<K>,
     /// The resourceVersion that its owners know of. It outlasts an eviction.
@@ -115,7 +114,7 @@ impl<K: Kind> State<K> {
         });
         let followed = self.owners.entry(owner.clone());
         let owner = followed.key();
-        if !entry.owners.iter().any(|it| Arc::ptr_eq(it, owner)) {
+        if !entry.owners.contains(owner) {
             entry.owners.push(owner.clone());
             followed.or_default().push(key);
         }
