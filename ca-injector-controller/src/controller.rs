@@ -10,31 +10,30 @@ use kube::runtime::reflector::ObjectRef;
 use operator::{
     Error, Manager, NoFlags, ObjectCache, Reflector, Retries, Watch, any_ref, requeue_at,
 };
-use shared_api::ConditionType::{CaInjected, Issued};
-use shared_api::telemetry::TelemetryTLS;
 use shared_api::{Component, EnabledControllers};
 
 use crate::decide::{self, Desired};
 use crate::kinds::{Aggregated, Definition, Mutating, Validating};
 use crate::targets::{Outcome, Targets};
+use crate::view::TelemetryView;
 
 const CONCURRENCY: u16 = 4;
 
 struct Context {
     manager: Manager,
-    objects: Reflector<TelemetryTLS>,
+    objects: Reflector<TelemetryView>,
     enabled: Reflector<ConfigMap>,
     bundles: ObjectCache<ConfigMap>,
     validating: Targets<Validating>,
     mutating: Targets<Mutating>,
     definitions: Targets<Definition>,
     aggregated: Targets<Aggregated>,
-    retries: Retries<TelemetryTLS>,
+    retries: Retries<TelemetryView>,
 }
 
 /// Runs for as long as this replica leads.
 pub async fn run(manager: Manager, _: NoFlags) -> anyhow::Result<()> {
-    let objects = Reflector::start_with(Watch::all(&manager), trim).await;
+    let objects = Reflector::start(Watch::all(&manager)).await;
     let ctx = Arc::new(Context {
         enabled: Reflector::start(
             Watch::own_namespace(&manager).named(EnabledControllers::CONFIG_MAP),
@@ -66,19 +65,17 @@ pub async fn run(manager: Manager, _: NoFlags) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Action, Error> {
+async fn reconcile(object: Arc<TelemetryView>, ctx: Arc<Context>) -> Result<Action, Error> {
     let _timer = ctx.retries.throttle_and_time(&object).await;
     let bundles = ctx.bundles.reader(&any_ref(&*object));
+    let namespace = object.metadata.namespace.as_deref().unwrap_or_default();
     // While a watch is forbidden there may be targets that we don't know of, so no stage is told that all is well.
-    if !object.is_managed() || ctx.manager.is_forbidden(object.namespace_name()) {
+    if !object.is_managed || ctx.manager.is_forbidden(namespace) {
         return Ok(Action::await_change());
     }
     let mut outcome = Outcome::default();
     if has_targets(&ctx, &ObjectRef::from_obj(&*object)) {
-        let namespace = object.namespace_name();
-        let bundle = bundles
-            .get(namespace, &object.bundle_name(namespace))
-            .await?;
+        let bundle = bundles.get(namespace, &object.bundle_name).await?;
         let desired = Desired::new(&object, bundle.as_deref());
         ctx.validating.keep(&object, &desired, &mut outcome).await;
         ctx.mutating.keep(&object, &desired, &mut outcome).await;
@@ -106,37 +103,22 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
     Ok(requeue_at(outcome.retry_at))
 }
 
-fn error_policy(object: Arc<TelemetryTLS>, error: &Error, ctx: Arc<Context>) -> Action {
-    ctx.retries.backoff(&object, error, object.expiry())
+fn error_policy(object: Arc<TelemetryView>, error: &Error, ctx: Arc<Context>) -> Action {
+    ctx.retries.backoff(&object, error, object.expiry)
 }
 
-fn has_targets(ctx: &Context, object: &ObjectRef<TelemetryTLS>) -> bool {
+fn has_targets(ctx: &Context, object: &ObjectRef<TelemetryView>) -> bool {
     !(ctx.validating.naming(object).is_empty()
         && ctx.mutating.naming(object).is_empty()
         && ctx.definitions.naming(object).is_empty()
         && ctx.aggregated.naming(object).is_empty())
 }
 
-fn forget(ctx: &Context, deleted: ObjectRef<TelemetryTLS>) {
+fn forget(ctx: &Context, deleted: ObjectRef<TelemetryView>) {
     let objects = &ctx.objects.store;
     ctx.validating.warn(&deleted, objects);
     ctx.mutating.warn(&deleted, objects);
     ctx.definitions.warn(&deleted, objects);
     ctx.aggregated.warn(&deleted, objects);
     ctx.bundles.forget(&deleted.erase().into());
-}
-
-/// Drops the bulk of the spec, and of what the other controllers report.
-fn trim(mut object: TelemetryTLS) -> Option<TelemetryTLS> {
-    object.spec.certificates.clear();
-    object.spec.shared_with = None;
-    if let Some(status) = &mut object.status {
-        status
-            .conditions
-            .retain(|it| it.type_ == CaInjected.as_str() || it.type_ == Issued.as_str());
-        status.certificates.clear();
-        status.workloads = None;
-        status.verification = None;
-    }
-    Some(object)
 }

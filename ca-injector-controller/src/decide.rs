@@ -3,12 +3,14 @@
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use pki::{Bundle, Certificate};
-use shared_api::ConditionType::{CaInjected, Issued};
+use shared_api::ConditionType::CaInjected;
+use shared_api::DesiredCondition;
 use shared_api::names::{self, key};
 use shared_api::reasons::issuing::Injection;
 use shared_api::status::{InjectorFields, StatusPatch};
-use shared_api::telemetry::{StageReport, TelemetryTLS};
-use shared_api::{Condition, DesiredCondition};
+use shared_api::telemetry::StageReport;
+
+use crate::view::TelemetryView;
 
 /// The CAs of one object, for its targets.
 #[derive(Clone, Default, PartialEq)]
@@ -30,21 +32,16 @@ pub struct Failure {
 }
 
 impl Desired {
-    pub fn new(object: &TelemetryTLS, bundle: Option<&ConfigMap>) -> Self {
-        let trusted = trusted(object).to_vec();
+    pub fn new(object: &TelemetryView, bundle: Option<&ConfigMap>) -> Self {
+        let trusted = object.trusted_sha256.clone();
         let pem = bundle.and_then(|bundle| bundle.data.as_ref()?.get(key::CA_CRT));
         let published = pem
             .and_then(|pem| Bundle::from_pem(pem).ok())
             .unwrap_or_default();
         let is_listed = |ca: &&Certificate| trusted.iter().any(|it| it == ca.fingerprint());
         let cas: Bundle = published.iter().filter(is_listed).cloned().collect();
-        let conditions = object
-            .status
-            .as_ref()
-            .map_or(&[][..], |status| &status.conditions);
-        let is_issued = Condition::find(conditions, Issued).is_some_and(Condition::is_true);
         Self {
-            is_complete: is_issued && !cas.is_empty() && cas.len() == trusted.len(),
+            is_complete: object.is_issued && !cas.is_empty() && cas.len() == trusted.len(),
             trusted,
             cas,
         }
@@ -75,12 +72,12 @@ impl Desired {
 
 /// `failures` are of some of `targets`.
 pub fn status(
-    object: &TelemetryTLS,
+    object: &TelemetryView,
     targets: &[String],
     failures: &[Failure],
     now: Timestamp,
 ) -> StatusPatch<InjectorFields> {
-    let digest = StageReport::digest_of(trusted(object).iter().map(String::as_str));
+    let digest = StageReport::digest_of(object.trusted_sha256.iter().map(String::as_str));
     let mut report = StageReport {
         digest,
         ..StageReport::default()
@@ -110,19 +107,11 @@ pub fn status(
         }
     };
     // A stage must be told that there is no target, since silence could also mean that we are down.
-    let injection = (condition.is_some() || object.is_rotating()).then_some(report);
+    let injection = (condition.is_some() || object.is_rotating).then_some(report);
     StatusPatch {
         conditions: Vec::from_iter(condition),
         fields: InjectorFields { injection },
     }
-}
-
-fn trusted(object: &TelemetryTLS) -> &[String] {
-    let rotation = object
-        .status
-        .as_ref()
-        .and_then(|status| status.ca_rotation.as_ref());
-    rotation.map_or(&[], |rotation| &rotation.trusted_sha256)
 }
 
 #[cfg(test)]

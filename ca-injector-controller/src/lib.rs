@@ -4,5 +4,6 @@ mod controller;
 mod decide;
 mod kinds;
 mod targets;
+mod view;
 
 pub use controller::run;

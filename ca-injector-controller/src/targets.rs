@@ -11,11 +11,11 @@ use kube::{Api, Resource, ResourceExt};
 use operator::{ApiError, ApiExt, Manager, Reflector, Watch, lock};
 use shared_api::names::annotation::INJECT_CA_FROM;
 use shared_api::reasons::issuing::Injection;
-use shared_api::telemetry::TelemetryTLS;
 use shared_api::{Event, MetadataExt};
 
 use crate::decide::{Desired, Failure};
 use crate::kinds::Injectable;
+use crate::view::TelemetryView;
 
 /// kubectl keeps a copy of a whole CRD in an annotation.
 const PAGE_SIZE: u32 = 5;
@@ -56,7 +56,7 @@ pub struct Outcome {
 
 impl<K: Injectable + Resource<Scope = ClusterResourceScope>> Targets<K> {
     /// Starts the watch. A change of a target triggers the object that it names, or named.
-    pub async fn start(manager: &Manager, objects: &Reflector<TelemetryTLS>) -> Self {
+    pub async fn start(manager: &Manager, objects: &Reflector<TelemetryView>) -> Self {
         let reflector = Reflector::start_with(Watch::all(manager).page_size(PAGE_SIZE), trim).await;
         let targets = Self {
             manager: manager.clone(),
@@ -88,7 +88,7 @@ impl<K: Injectable + Resource<Scope = ClusterResourceScope>> Targets<K> {
     }
 
     /// Brings the targets that name the object up to date.
-    pub async fn keep(&self, object: &TelemetryTLS, desired: &Desired, outcome: &mut Outcome) {
+    pub async fn keep(&self, object: &TelemetryView, desired: &Desired, outcome: &mut Outcome) {
         let mut targets = self.naming(&ObjectRef::from_obj(object));
         targets.sort_by_key(|target| target.name_any());
         for meta in targets {
@@ -108,13 +108,13 @@ impl<K: Injectable + Resource<Scope = ClusterResourceScope>> Targets<K> {
         }
     }
 
-    pub fn naming(&self, object: &ObjectRef<TelemetryTLS>) -> Vec<Arc<PartialObjectMeta<K>>> {
+    pub fn naming(&self, object: &ObjectRef<TelemetryView>) -> Vec<Arc<PartialObjectMeta<K>>> {
         self.annotated
             .state_filter(|target| source(target).as_ref() == Some(object))
     }
 
     /// Tells the targets of an object that is gone.
-    pub fn warn(&self, deleted: &ObjectRef<TelemetryTLS>, objects: &Store<TelemetryTLS>) {
+    pub fn warn(&self, deleted: &ObjectRef<TelemetryView>, objects: &Store<TelemetryView>) {
         for target in self.naming(deleted) {
             warn_if_sourceless(&self.manager, objects, &target);
         }
@@ -122,7 +122,7 @@ impl<K: Injectable + Resource<Scope = ClusterResourceScope>> Targets<K> {
 
     async fn keep_one(
         &self,
-        object: &TelemetryTLS,
+        object: &TelemetryView,
         meta: &PartialObjectMeta<K>,
         desired: &Desired,
     ) -> Result<(), (Injection, String)> {
@@ -226,7 +226,7 @@ impl Known {
     }
 }
 
-fn source(target: &impl Resource) -> Option<ObjectRef<TelemetryTLS>> {
+fn source(target: &impl Resource) -> Option<ObjectRef<TelemetryView>> {
     let (namespace, name) = target.annotation(INJECT_CA_FROM)?.split_once('/')?;
     Some(ObjectRef::new(name).within(namespace))
 }
@@ -234,7 +234,7 @@ fn source(target: &impl Resource) -> Option<ObjectRef<TelemetryTLS>> {
 /// There is no object to report on, so the target gets an Event.
 fn warn_if_sourceless<K: Injectable>(
     manager: &Manager,
-    objects: &Store<TelemetryTLS>,
+    objects: &Store<TelemetryView>,
     target: &PartialObjectMeta<K>,
 ) {
     if let Some(source) = source(target) {
