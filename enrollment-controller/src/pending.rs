@@ -5,13 +5,12 @@ use pki::{Csr, KeyAlgorithm, PrivateKey};
 use protocol::wire::Issued;
 use serde::{Deserialize, Serialize};
 use shared_api::grid::GridNetwork;
-use shared_api::names;
+use shared_api::names::{self, PENDING_ENROLLMENT_SECRET_TYPE};
 use shared_api::{SecretData, new_secret};
 use tls_secrets::{Owner, Ownership};
 
 use crate::snapshot::Snapshot;
 
-const TYPE: &str = "gridtls.dev/pending-enrollment";
 const KEY: &str = "tls.key";
 const CSR: &str = "tls.csr";
 const PROGRESS: &str = "progress.json";
@@ -61,7 +60,7 @@ pub fn name(network: &GridNetwork) -> String {
 
 /// Only enrollment makes a Secret of this type.
 pub fn is_ours(secret: &Secret, network: &GridNetwork) -> bool {
-    secret.type_.as_deref() == Some(TYPE)
+    secret.type_.as_deref() == Some(PENDING_ENROLLMENT_SECRET_TYPE)
         && Owner::of(network).ownership(secret) != Ownership::Foreign
 }
 
@@ -105,7 +104,13 @@ impl Pending {
 
 /// The pending Secret as it was read, or a new one, with nothing of ours in it.
 pub fn emptied(snapshot: &Snapshot) -> Secret {
-    let new = || new_secret(&snapshot.namespace, &name(&snapshot.network), TYPE);
+    let new = || {
+        new_secret(
+            &snapshot.namespace,
+            &name(&snapshot.network),
+            PENDING_ENROLLMENT_SECRET_TYPE,
+        )
+    };
     let mut secret = snapshot.pending.as_deref().cloned().unwrap_or_else(new);
     Owner::of(&*snapshot.network).claim(&mut secret);
     for key in [KEY, CSR, PROGRESS] {

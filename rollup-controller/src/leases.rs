@@ -8,7 +8,8 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
-use operator::{FORBIDDEN_ANNOTATION, Manager, Reflector, Watch};
+use operator::{Manager, Reflector, Watch};
+use shared_api::names::annotation;
 use shared_api::{Component, EnabledControllers, MetadataExt};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
@@ -150,7 +151,9 @@ fn forbidden_watches(
     component: Component,
     lease: &Lease,
 ) -> impl Iterator<Item = ForbiddenWatch> + use<> {
-    let list = lease.annotation(FORBIDDEN_ANNOTATION).unwrap_or_default();
+    let list = lease
+        .annotation(annotation::FORBIDDEN_WATCHES)
+        .unwrap_or_default();
     let watches: BTreeSet<(String, String)> = serde_json::from_str(list).unwrap_or_default();
     watches
         .into_iter()

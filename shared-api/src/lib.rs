@@ -14,6 +14,7 @@ pub mod hub;
 pub mod hub_offer;
 pub mod ingress;
 mod key_algorithm;
+mod name;
 pub mod names;
 mod object;
 pub mod ownership;
@@ -29,6 +30,7 @@ pub use component::{Component, EnabledControllers};
 pub use condition::{Condition, ConditionStatus, ConditionType, DesiredCondition};
 pub use duration::{GoDuration, InvalidDuration, earliest_after, whole_second};
 pub use event::Event;
+pub use name::Name;
 pub use object::{MetadataExt, SecretData, new_secret};
 pub use reasons::Reason;
 

@@ -1,4 +1,4 @@
-//! The labels, annotations, Secret keys and metrics that more than one program knows, and the rules for names.
+//! Every label and annotation, the Secret keys and metrics that more than one program knows, and the rules for names.
 
 use sha2::{Digest, Sha256};
 
@@ -71,6 +71,9 @@ pub mod annotation {
     pub const CA_CHANGED_AT: &str = "gridtls.dev/caChangedAt";
     /// On a pod or pod template: the SHA-256 over the certificates and bundles that it uses.
     pub const TLS_HASH: &str = "gridtls.dev/tls-hash";
+    /// On a reloaded pod: a short digest of each part that it was refreshed for, separated by commas. With only
+    /// [`TLS_HASH`], a new leaf would cast doubt on its bundle too.
+    pub const TLS_PARTS: &str = "gridtls.dev/tls-parts";
     /// On a workload: its rollout policy.
     pub const ROLLOUT: &str = "gridtls.dev/rollout";
     /// On a GridNetwork: the namespace of the release that is to look after it.
@@ -89,6 +92,19 @@ pub mod annotation {
     pub const SECRET_TEMPLATE: &str = "gridtls.dev/secretTemplate";
     /// On a webhook configuration, a CRD or an APIService: the `<namespace>/<name>` of a TelemetryTLS.
     pub const INJECT_CA_FROM: &str = "gridtls.dev/inject-ca-from";
+    /// On a bundle: the keys beside `ca.crt` that are ours, so that one can go without touching what others added.
+    pub const ENDPOINTS: &str = "gridtls.dev/endpoints";
+    /// On a cert-manager Certificate: the CAs that it was last asked to renew under.
+    pub const RENEWED_FOR_CA: &str = "gridtls.dev/renewedForCa";
+    /// On a cert-manager Certificate: a digest of our last correction of its spec, and of the generation it was made to.
+    pub const SPEC_CORRECTED: &str = "gridtls.dev/specCorrected";
+    /// On the grid CA's Secret on the hub: the fingerprints of its retired CAs. A site may still be on record with one.
+    pub const RETIRED_CAS: &str = "gridtls.dev/retiredCas";
+    /// On an invite's Secret: when its token expires, so that a restore doesn't give the token a new lifetime.
+    pub const EXPIRES_AT: &str = "gridtls.dev/expiresAt";
+    /// On a Lease: the watches that the API server forbids its holder, as a JSON list of `[kind, namespace]`. The
+    /// namespace of a cluster-wide watch is empty.
+    pub const FORBIDDEN_WATCHES: &str = "gridtls.dev/forbiddenWatches";
     /// cert-manager's mark on a Secret that it writes.
     pub const CERT_MANAGER_CERTIFICATE: &str = "cert-manager.io/certificate-name";
     /// On such a Secret: the name of its issuer.
@@ -141,6 +157,9 @@ pub mod metric {
 
 /// The type of a Secret with a leaf and its key.
 pub const TLS_SECRET_TYPE: &str = "kubernetes.io/tls";
+
+/// The type of the Secret that holds an enrollment's progress.
+pub const PENDING_ENROLLMENT_SECRET_TYPE: &str = "gridtls.dev/pending-enrollment";
 
 /// The longest name of a Secret, a ConfigMap and most other kinds.
 pub const MAX_NAME: usize = 253;

@@ -4,12 +4,10 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Api;
 use kube::runtime::reflector::ObjectRef;
 use operator::ApiError;
-use rollout::{
-    Action, Consumer, Name, Operation, ReloadedPod, TLS_PARTS, TOO_MANY_REQUESTS, Workload,
-};
+use rollout::{Action, Consumer, Name, Operation, ReloadedPod, TOO_MANY_REQUESTS, Workload};
 use serde_json::{Value, json};
 use shared_api::Event;
-use shared_api::names::annotation::TLS_HASH;
+use shared_api::names::annotation::{TLS_HASH, TLS_PARTS};
 use shared_api::reasons::validation::RotationEvent;
 use shared_api::workloads::Refusal;
 

@@ -20,7 +20,7 @@ use crate::modules::{Crate, Uses};
 
 /// The workspace's crates that each library may depend on.
 const LIBRARIES: [(&str, &[&str]); 9] = [
-    ("operator", &[]),
+    ("operator", &["shared-api"]),
     ("pki", &[]),
     ("probe", &["pki"]),
     ("protocol", &["pki"]),

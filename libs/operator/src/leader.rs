@@ -11,15 +11,12 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::{Api, ResourceExt};
+use shared_api::names::{annotation, label};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::kind::version;
 use crate::renew_deadline::RenewDeadline;
 use crate::{ApiError, ApiExt, Manager, lock};
-
-/// On a Lease: the watches that the API server forbids its holder, as a JSON list of
-/// `[kind, namespace]`. The namespace of a cluster-wide watch is empty.
-pub const FORBIDDEN_ANNOTATION: &str = "gridtls.dev/forbiddenWatches";
 
 /// How long a standby waits for an unchanged Lease.
 const LEASE_SECONDS: u16 = 15;
@@ -162,14 +159,16 @@ impl Elector<'_> {
         lease.metadata.name = Some(name.into());
         lease
             .labels_mut()
-            .insert("app.kubernetes.io/managed-by".into(), "gridtls".into());
+            .insert(label::MANAGED_BY.into(), label::GRIDTLS.into());
         let forbidden = process.forbidden.borrow().clone();
-        lease.annotations_mut().remove(FORBIDDEN_ANNOTATION);
+        lease
+            .annotations_mut()
+            .remove(annotation::FORBIDDEN_WATCHES);
         if !forbidden.is_empty() {
             let list = serde_json::json!(forbidden).to_string();
             lease
                 .annotations_mut()
-                .insert(FORBIDDEN_ANNOTATION.into(), list);
+                .insert(annotation::FORBIDDEN_WATCHES.into(), list);
         }
         let saved = self
             .leases

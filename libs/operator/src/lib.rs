@@ -31,7 +31,6 @@ pub use event::Recorder;
 pub use guard::Guard;
 pub use http::listen;
 pub use kind::Kind;
-pub use leader::FORBIDDEN_ANNOTATION;
 pub use lock::lock;
 pub use manager::Manager;
 pub use metrics::{Gauges, Labels, object_labels};

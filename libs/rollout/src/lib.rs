@@ -34,7 +34,7 @@ mod window;
 
 pub use action::{Action, Operation, ReloadedPod};
 pub use condition::TOO_MANY_REQUESTS;
-pub use model::{Consumer, Name, Network, Owner, Pod, Strategy, TLS_PARTS, Use, Workload};
+pub use model::{Consumer, Name, Network, Owner, Pod, Strategy, Use, Workload};
 pub use plan::{Plan, plan};
 pub use revisions::record;
 pub use snapshot::{CaStage, ForeignSource, Snapshot, Verification};

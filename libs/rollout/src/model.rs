@@ -1,46 +1,11 @@
 //! Pods and workloads, reduced to the fields that a rollout needs.
 
-use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+pub use shared_api::Name;
 use shared_api::workloads::Policy;
-
-/// On a reloaded pod: a short digest of each part that it was refreshed for. With only the one hash, a new leaf would
-/// cast doubt on its bundle too.
-pub const TLS_PARTS: &str = "gridtls.dev/tls-parts";
-
-/// A Secret, ConfigMap or workload.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Name {
-    pub namespace: String,
-    pub kind: String,
-    pub name: String,
-}
-
-impl Name {
-    pub fn new(kind: &str, namespace: &str, name: &str) -> Self {
-        Self {
-            namespace: namespace.into(),
-            kind: kind.into(),
-            name: name.into(),
-        }
-    }
-
-    /// Reads what `Display` wrote.
-    pub fn parse(text: &str) -> Option<Self> {
-        let (kind, rest) = text.split_once(' ')?;
-        let (namespace, name) = rest.split_once('/')?;
-        Some(Self::new(kind, namespace, name))
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
-    }
-}
 
 /// One way in which a pod takes in a Secret or ConfigMap.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,7 +41,7 @@ pub struct Pod {
     pub node: String,
     /// Its `gridtls.dev/tls-hash` annotation.
     pub hash: Option<String>,
-    /// Its [`TLS_PARTS`] annotation.
+    /// Its `gridtls.dev/tls-parts` annotation.
     pub parts: String,
     /// Its own `gridtls.dev/rollout`, for a workload that we can't read.
     pub policy: Option<Policy>,

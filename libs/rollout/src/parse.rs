@@ -16,7 +16,7 @@ use shared_api::workloads::Policy;
 
 use self::pod_spec::PodSpec;
 pub use self::usage::{Usage, usage};
-use crate::model::{Name, Network, Owner, Pod, Strategy, TLS_PARTS, Workload};
+use crate::model::{Name, Network, Owner, Pod, Strategy, Workload};
 
 /// Why a container waits, where waiting longer won't help.
 const FAILING: [&str; 4] = [
@@ -76,7 +76,10 @@ pub fn pod(object: &DynamicObject) -> Option<Pod> {
         created: meta.creation_timestamp.as_ref()?.0,
         started,
         hash: object.annotation(annotation::TLS_HASH).map(Into::into),
-        parts: object.annotation(TLS_PARTS).unwrap_or_default().into(),
+        parts: object
+            .annotation(annotation::TLS_PARTS)
+            .unwrap_or_default()
+            .into(),
         policy: policy(object),
         is_ready: status
             .conditions

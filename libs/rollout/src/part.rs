@@ -169,7 +169,7 @@ pub fn hash(parts: &[Part<'_>]) -> String {
     pki::sha256_hex(String::from_iter(lines))
 }
 
-/// The value of [`crate::TLS_PARTS`].
+/// The value of `gridtls.dev/tls-parts`.
 pub fn short_revisions(parts: &[Part<'_>]) -> String {
     let revisions: BTreeSet<_> = parts.iter().map(Part::short_revision).collect();
     Vec::from_iter(revisions).join(",")

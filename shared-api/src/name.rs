@@ -1,0 +1,34 @@
+//! How status names another object.
+
+use std::fmt;
+
+/// A Secret, ConfigMap or workload. As text it is `<kind> <namespace>/<name>`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name {
+    pub namespace: String,
+    pub kind: String,
+    pub name: String,
+}
+
+impl Name {
+    pub fn new(kind: &str, namespace: &str, name: &str) -> Self {
+        Self {
+            namespace: namespace.into(),
+            kind: kind.into(),
+            name: name.into(),
+        }
+    }
+
+    /// Reads what `Display` wrote.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (kind, rest) = text.split_once(' ')?;
+        let (namespace, name) = rest.split_once('/')?;
+        Some(Self::new(kind, namespace, name))
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
+    }
+}
