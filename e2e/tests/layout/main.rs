@@ -43,10 +43,10 @@ fn each_crate_depends_only_on_what_it_may() -> Result<()> {
         |name: &str| CONTROLLERS.contains(&name) || [INJECTOR, SIGNER, PLUGIN].contains(&name);
     assert_eq!(
         packages.len(),
-        8 + LIBRARIES.len() + 1,
+        8 + LIBRARIES.len(),
         "a crate is not listed here"
     );
-    for package in packages.iter().filter(|package| package["name"] != "e2e") {
+    for package in &packages {
         let name = package.text("/name");
         let library = LIBRARIES.iter().find(|(library, _)| *library == name);
         assert!(
@@ -74,7 +74,7 @@ fn each_crate_depends_only_on_what_it_may() -> Result<()> {
 #[test]
 fn no_files_of_a_crate_use_each_other_in_a_cycle() -> Result<()> {
     let mut cycles = Vec::new();
-    for package in packages()?.iter().filter(|it| it["name"] != "e2e") {
+    for package in packages()? {
         let library = Path::new(package.text("/manifest_path")).with_file_name("src/lib.rs");
         let uses = Crate::read(&library)?.uses();
         let mut reported = BTreeSet::new();
@@ -88,12 +88,15 @@ fn no_files_of_a_crate_use_each_other_in_a_cycle() -> Result<()> {
     Ok(())
 }
 
+/// The crates of the workspace, other than those that only test it.
 fn packages() -> Result<Vec<Object>> {
     let mut cargo = Command::new(env!("CARGO"));
     cargo
         .args(["metadata", "--no-deps", "--format-version=1"])
         .current_dir(root());
-    Ok(Object(output(&mut cargo)?.parse()?).items("/packages"))
+    let mut packages = Object(output(&mut cargo)?.parse()?).items("/packages");
+    packages.retain(|it| !["e2e", "model"].contains(&it.text("/name")));
+    Ok(packages)
 }
 
 /// The files on the shortest way from `start` back to it. Each uses the next, and the last uses `start`.
