@@ -24,7 +24,7 @@ test-control-plane: released
 	e2e/servers.sh >/dev/null
 	cargo build --workspace
 	ulimit -Sn "$$(ulimit -Hn)"; \
-	GRIDTLS_BIN=$(TARGET)/debug cargo test --workspace -- --test-threads=$(JOBS) $(ONLY)
+	GRIDTLS_BIN=$(TARGET)/debug cargo test --no-fail-fast --workspace -- --test-threads=$(JOBS) $(ONLY)
 
 test-pods:
 	cargo build --workspace

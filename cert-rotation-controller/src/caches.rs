@@ -2,16 +2,16 @@
 
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use operator::{AnyRef, Manager, ObjectCache, Reflector, Watch};
+use shared_api::EnabledControllers;
 use shared_api::grid::{GridNetwork, GridSite};
 use shared_api::ingress::IngressTLS;
-use shared_api::status::keep_own_conditions;
-use shared_api::telemetry::{CaStage, TelemetryTLS};
-use shared_api::{Component, EnabledControllers};
+use shared_api::telemetry::TelemetryTLS;
 use tls_secrets::namespaces::keep_opted_in;
 
-use crate::Flags;
+use crate::flags::Flags;
 use crate::metrics::Metrics;
 use crate::rollouts::Rollouts;
+use crate::trim::trim;
 
 pub struct Caches {
     pub manager: Manager,
@@ -74,7 +74,8 @@ impl Caches {
             caches.sites = Some(Reflector::start(Watch::all(&manager)).await);
         }
         if flags.rollouts {
-            caches.rollouts = Some(Rollouts::start(&caches, flags).await);
+            caches.rollouts =
+                Some(Rollouts::start(&manager, &caches.networks, &caches.telemetry, flags).await);
             caches.bundles = Some(ObjectCache::start(Watch::all(&manager)).await);
         }
         caches
@@ -100,16 +101,4 @@ impl Caches {
         self.metrics.export(object, &[], None);
         self.metrics.export_served(object, &Default::default());
     }
-}
-
-/// Drops the bulk of what the other controllers report.
-fn trim(mut object: TelemetryTLS) -> Option<TelemetryTLS> {
-    if let Some(status) = &mut object.status {
-        keep_own_conditions::<TelemetryTLS>(Component::CertRotation, &mut status.conditions);
-        status.ca_rotation.take_if(|it| it.stage == CaStage::Stable);
-        status.offer = None;
-        status.shared_ca = None;
-        status.injection = None;
-    }
-    Some(object)
 }

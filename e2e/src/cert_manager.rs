@@ -188,6 +188,10 @@ fn issue(api: &Api, certificate: &Object, issued_for: &mut HashMap<String, Value
         .get("name")
         .context("no name")?
         .clone();
+    for field in ["name", "kind"] {
+        metadata["annotations"][format!("cert-manager.io/issuer-{field}")] =
+            certificate.text(&format!("/spec/issuerRef/{field}")).into();
+    }
     let data = json!({"tls.crt": pair.chain().to_pem(), "tls.key": pair.key().to_pem(), "ca.crt": ca.certificate().to_pem()});
     api.apply(
         &secret,

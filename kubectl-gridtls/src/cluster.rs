@@ -39,6 +39,7 @@ pub struct Options {
     kubeconfig: Option<PathBuf>,
 }
 
+#[derive(Clone)]
 pub struct Cluster {
     client: Client,
     server: String,
@@ -123,6 +124,14 @@ impl Cluster {
             "this command works in one namespace. Give -n in place of -A."
         );
         Ok(())
+    }
+
+    /// The same cluster, as under `-A`.
+    pub fn in_all_namespaces(&self) -> Self {
+        Self {
+            is_all_namespaces: true,
+            ..self.clone()
+        }
     }
 
     fn request(&self, kind: &ApiResource) -> Request {

@@ -13,6 +13,7 @@ mod request;
 mod scan;
 mod sites;
 mod status;
+mod users;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;

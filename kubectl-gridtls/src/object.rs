@@ -64,6 +64,20 @@ pub struct Object {
     pub metadata: ObjectMeta,
     #[serde(default)]
     pub status: Status,
+    /// The objects that use its shared CA, if `status` has looked for them.
+    #[serde(skip)]
+    pub users: Vec<User>,
+}
+
+/// A TelemetryTLS that uses the CA of another.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct User {
+    pub namespace: String,
+    pub name: String,
+    pub ready: bool,
+    /// What it has told the owner that the stage must wait for.
+    pub waiting_for: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -75,6 +89,7 @@ pub struct Status {
     certificates: Vec<CertificateStatus>,
     identity: Option<CertificateStatus>,
     pub ca_rotation: Option<CaRotationStatus>,
+    pub users: Option<i32>,
     pub workloads: Option<WorkloadsStatus>,
     pub verification: Option<VerificationStatus>,
 }
@@ -95,6 +110,8 @@ pub struct Summary<'a> {
     pub ca_rotation: Option<&'a CaRotationStatus>,
     pub certificates: &'a [CertificateStatus],
     pub consumers: &'a [ConsumerStatus],
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub users: &'a [User],
 }
 
 #[derive(Serialize)]
@@ -152,6 +169,10 @@ impl Object {
         self.status.ca_rotation.as_ref()?.since
     }
 
+    pub fn left_behind(&self) -> Option<&str> {
+        self.status.ca_rotation.as_ref()?.left_behind.as_deref()
+    }
+
     /// Whether every consumer runs the certificates that status lists.
     pub fn is_rolled_out(&self) -> bool {
         let leaves = self.certificates();
@@ -178,6 +199,7 @@ impl Object {
             ca_rotation: rotation,
             certificates: self.certificates(),
             consumers: self.consumers(),
+            users: &self.users,
         }
     }
 

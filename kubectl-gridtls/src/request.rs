@@ -118,6 +118,9 @@ pub async fn rotate_ca(
     let Some(rotation) = &before.status.ca_rotation else {
         bail!("{before} has no CA of its own to rotate. `kubectl gridtls status` says more.");
     };
+    if let Some(owner) = &rotation.owner {
+        bail!("{before} only follows the CA rotation of {owner}. Run this command there.");
+    }
     if options.abort {
         return abort(cluster, name, &before, format).await;
     }
@@ -267,10 +270,9 @@ async fn advance(
     format: Option<Format>,
 ) -> Result<Outcome> {
     let stage = before.stage();
-    ensure!(
-        stage != CaStage::Stable,
-        "no CA rotation of {before} is under way"
-    );
+    if stage == CaStage::Stable {
+        return dismiss(cluster, name, before, is_sure, format).await;
+    }
     let has_moved = |it: &Object| (it.stage(), it.stage_since()) != (stage, before.stage_since());
     if !is_sure {
         let late = before
@@ -299,6 +301,31 @@ async fn advance(
         &format!("Stage {stage} has ended, and {} has begun.", after.stage()),
         format,
     )
+}
+
+/// `--advance` after the last stage: the Secrets that are still on the old cert-manager issuer no longer count.
+async fn dismiss(
+    cluster: &Cluster,
+    name: &Name,
+    before: &Object,
+    is_sure: bool,
+    format: Option<Format>,
+) -> Result<Outcome> {
+    let Some(late) = before.left_behind() else {
+        bail!("no CA rotation of {before} is under way");
+    };
+    if !is_sure {
+        output::confirm(&format!(
+            "The last rotation left behind {late}. Stop counting the Secrets that stay on the old cert-manager issuer?"
+        ))?;
+    }
+    ask(cluster, name, annotation::ADVANCE_CA_ROTATION).await?;
+    let is_done = |it: &Object| it.left_behind().is_none();
+    let after = cluster.wait(&name.kind, &name.name, is_done).await?;
+    if let Some(late) = after.left_behind() {
+        bail!("every stage has ended, and handshakes may still fail for {late}");
+    }
+    finish(display(format), &after, "Nothing is left behind.", format)
 }
 
 async fn managed(cluster: &Cluster, name: &Name) -> Result<Object> {

@@ -9,11 +9,11 @@ use shared_api::reasons::validation::Inferred;
 use shared_api::telemetry::{CaRotationStatus, CaStage};
 use shared_api::verification::{ConsumerState, ConsumerStatus};
 
-use crate::Outcome;
 use crate::cluster::{self, Cluster};
-use crate::object::{self, Name, Object, Problem, Summary};
+use crate::object::{self, Name, Object, Problem, Summary, User};
 use crate::orphans::{self, Orphan};
 use crate::output::{self, Format, Line, Table, Tone};
+use crate::{Outcome, users};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -27,6 +27,7 @@ pub async fn run(cluster: &Cluster, options: Options, format: Option<Format>) ->
         Some(name) => (vec![name.get(cluster).await?], Vec::new()),
         None => (list(cluster).await?, orphans::list(cluster).await?),
     };
+    users::find(cluster, &mut objects).await?;
     objects.sort_by_cached_key(|object| object.summary(now).earliest_expiry);
     let mut summaries: Vec<_> = objects.iter().map(|object| object.summary(now)).collect();
     summaries.extend(orphans.iter().map(Orphan::summary));
@@ -158,7 +159,26 @@ fn tree(object: &Object, now: Timestamp) -> Vec<Line> {
             branches.push(Line::new(Tone::Heading, heading).tree(items));
         }
     }
+    if let Some(count) = object.status.users {
+        let heading = Line::new(Tone::Heading, format!("Users of its CA: {count}"));
+        branches.push(heading.tree(object.users.iter().map(user).collect()));
+    }
     Line::new(tone, format!("{object}: {state}")).tree(branches)
+}
+
+fn user(user: &User) -> Vec<Line> {
+    let (tone, state) = match &user.waiting_for {
+        Some(late) => (Tone::Waiting, format!("waits for {late}")),
+        None if user.ready => (Tone::Good, "ready".into()),
+        None => (Tone::Bad, "not ready".into()),
+    };
+    let User {
+        namespace, name, ..
+    } = user;
+    vec![Line::new(
+        tone,
+        format!("TelemetryTLS {namespace}/{name}: {state}"),
+    )]
 }
 
 fn orphan_tree(orphan: &Summary<'_>, now: Timestamp) -> Vec<Line> {

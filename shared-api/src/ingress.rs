@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Condition;
 use crate::hosted_cluster::HostedCluster;
-use crate::names::{DNS_LABEL_PATTERN, DNS_NAME_PATTERN, MAX_NAME, derived};
-use crate::telemetry::{DATA_KEY_PATTERN, IssuerRef};
+use crate::names::{DATA_KEY_PATTERN, DNS_LABEL_PATTERN, DNS_NAME_PATTERN, MAX_NAME, derived};
+use crate::telemetry::IssuerRef;
 use crate::workloads::CertificateStatus;
 
 /// A DNS name whose labels have at most 63 characters.

@@ -170,6 +170,9 @@ pub const MAX_LABEL: usize = 63;
 /// The schema pattern of a DNS label.
 pub const DNS_LABEL_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 
+/// The schema pattern of a key of a Secret.
+pub(crate) const DATA_KEY_PATTERN: &str = r"^[-._a-zA-Z0-9]+$";
+
 /// The schema pattern of a DNS name, and so of most objects' names.
 pub const DNS_NAME_PATTERN: &str =
     r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";

@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::key_algorithm::KeyAlgorithm;
 pub use cert_manager::CertManagerIssuers;
-pub use formats::{AdditionalCa, BundleOptions, Formats, PasswordRef, Pkcs12, SecretTemplate};
+pub use formats::{
+    AdditionalCa, BundleOptions, CaSecretRef, Formats, PasswordRef, Pkcs12, SecretTemplate,
+};
 pub use layout::{
     ISSUED_SUFFIX, Leaf, bundle_name, ca_name, ca_secret_name, issued_name, trust_label,
 };
@@ -34,9 +36,6 @@ const URI_PATTERN: &str = r"^[a-z][-+.a-z0-9]*:(//[a-z0-9]([-_a-z0-9]*[a-z0-9])?
 
 /// Text with no control character.
 const TEXT_PATTERN: &str = r"^[^\x00-\x1f\x7f]+$";
-
-/// The schema pattern of a key of a Secret.
-pub(crate) const DATA_KEY_PATTERN: &str = r"^[-._a-zA-Z0-9]+$";
 
 /// The certificates to keep, who issues them, and how workloads are moved onto new ones.
 #[derive(CustomResource, JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -363,18 +362,6 @@ pub struct ProvidedIssuer {
     pub ca_secret_ref: Option<CaSecretRef>,
 }
 
-/// CA certificates in a Secret or ConfigMap of this namespace. Only certificates are taken from it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct CaSecretRef {
-    /// Its name.
-    #[schemars(length(max = 253), regex(pattern = DNS_NAME_PATTERN))]
-    pub name: String,
-    /// The key that holds the PEM.
-    #[serde(default = "default_ca_key")]
-    #[schemars(length(max = 253), regex(pattern = DATA_KEY_PATTERN))]
-    pub key: String,
-}
-
 /// A pair for signing tokens.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -416,10 +403,6 @@ fn default_issuer_kind() -> String {
 
 fn default_issuer_group() -> String {
     "cert-manager.io".into()
-}
-
-fn default_ca_key() -> String {
-    crate::names::key::CA_CRT.into()
 }
 
 fn yes() -> bool {

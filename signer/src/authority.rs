@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use pki::{Authorities, Authority, Bundle, Ca, SigningCa, Site};
 use shared_api::hub::{SiteEnrollment, SiteState};
+use shared_api::names::annotation::RETIRED_CAS;
 use shared_api::names::key;
 use shared_api::reasons::hub::Authority as Reason;
 use shared_api::{MetadataExt, SecretData};
@@ -18,9 +19,6 @@ use tls_secrets::TlsSecret;
 pub use self::error::CaError;
 use self::review::{Reviewer, Reviews};
 use crate::flags::Flags;
-
-/// On the CA's Secret: the fingerprints of the CAs that it has retired, since a site may still be on record with one.
-pub const RETIRED: &str = "gridtls.dev/retiredCas";
 
 /// In the CA's Secret: the certificates above its CAs, up to their roots.
 pub const PARENTS: &str = "parents.crt";
@@ -203,7 +201,7 @@ impl Snapshot {
     fn check_records(&self, name: &str, ca_set: Option<&Authorities>) -> Result<(), CaError> {
         let retired = self
             .secret()
-            .and_then(|secret| secret.annotation(RETIRED))
+            .and_then(|secret| secret.annotation(RETIRED_CAS))
             .unwrap_or_default();
         let bundle = ca_set.map(Authorities::bundle).unwrap_or_default();
         let known: Vec<_> = bundle

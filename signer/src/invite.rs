@@ -7,6 +7,7 @@ use kube::Resource;
 use kube::api::ObjectMeta;
 use shared_api::ConditionType::{Ready, Redeemed};
 use shared_api::hub::{SiteEnrollment, SiteInvite, SiteInviteStatus, invite_secret_name};
+use shared_api::names::annotation::EXPIRES_AT;
 use shared_api::names::{key, label};
 use shared_api::reasons::hub::Invite as Reason;
 use shared_api::status::{InviteFields, StatusPatch};
@@ -16,9 +17,6 @@ use shared_api::{
 use tls_secrets::{Owner, TlsSecret};
 
 use crate::active_ca::ActiveCa;
-
-/// On an invite's Secret, so that a restore doesn't give the token a new lifetime.
-const EXPIRES_AT: &str = "gridtls.dev/expiresAt";
 
 pub struct Snapshot<'a> {
     pub invite: &'a SiteInvite,

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::Secret;
 use pki::{Authorities, Authority, Certificate, SigningCa, schedule};
 use shared_api::ConditionType::{Progressing, Ready};
 use shared_api::hub::{GridCA, Serials};
+use shared_api::names::annotation::RETIRED_CAS;
 use shared_api::reasons::hub::Authority as Reason;
 use shared_api::reasons::rollup::Summary;
 use shared_api::status::{GridCaFields, StatusPatch};
@@ -18,7 +19,7 @@ use shared_api::{
 use tls_secrets::{Owner, TlsSecret};
 
 use self::gate::Waiting;
-use crate::authority::{CaError, RETIRED};
+use crate::authority::CaError;
 use crate::flags::Flags;
 use crate::revocation;
 
@@ -92,7 +93,8 @@ impl Rotation<'_> {
             due: first_to_expire
                 .filter(|_| self.request_refusal.is_none())
                 .map(schedule::fifth_left),
-            trusting_deadline: first_to_expire.map(schedule::tenth_left),
+            trusting_deadline: first_to_expire
+                .map(|ca| trust::deadline::of_ca(ca, ca_set.state.since)),
             gate: self.waiting.gate,
             abort_refusal: None,
             request_refusal: self.request_refusal,
@@ -180,12 +182,12 @@ pub fn record_retired<'a>(secret: &mut Secret, retired: impl Iterator<Item = &'a
     let mut all: Vec<_> = retired.map(String::from).collect();
     all.extend(
         secret
-            .annotation(RETIRED)
+            .annotation(RETIRED_CAS)
             .unwrap_or_default()
             .split_whitespace()
             .map(String::from),
     );
     all.truncate(32);
     let all = all.join(" ");
-    secret.set_annotation(RETIRED, Some(all.as_str()).filter(|it| !it.is_empty()));
+    secret.set_annotation(RETIRED_CAS, Some(all.as_str()).filter(|it| !it.is_empty()));
 }

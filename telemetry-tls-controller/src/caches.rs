@@ -13,9 +13,8 @@ use kube::runtime::reflector::{ObjectRef, Store};
 use kube::{Api, Resource, ResourceExt};
 use operator::{AnyRef, ApiError, ApiExt, Guard, Manager, ObjectCache, Reader, Reflector, Watch};
 use shared_api::ingress::IngressTLS;
-use shared_api::status::keep_own_conditions;
 use shared_api::telemetry::{SharedWith, TelemetryTLS};
-use shared_api::{Component, EnabledControllers};
+use shared_api::EnabledControllers;
 use tls_secrets::namespaces::{self, keep_opted_in};
 use tokio::sync::OnceCell;
 
@@ -26,6 +25,7 @@ use crate::index::Index;
 use crate::owned::OwnerIndex;
 use crate::queue::CleanupQueue;
 use crate::telemetry::triggers;
+use crate::trim::trim;
 
 /// How many objects of one kind are reconciled at once.
 pub const CONCURRENCY: u16 = 8;
@@ -327,15 +327,4 @@ impl Readers<'_> {
             ChildKind::Certificate => self.certificates.delete(meta).await,
         }
     }
-}
-
-/// Drops the bulk of what the other controllers report.
-fn trim(mut object: TelemetryTLS) -> Option<TelemetryTLS> {
-    if let Some(status) = &mut object.status {
-        keep_own_conditions::<TelemetryTLS>(Component::TelemetryTls, &mut status.conditions);
-        if let Some(workloads) = &mut status.workloads {
-            workloads.material.clear();
-        }
-    }
-    Some(object)
 }

@@ -12,6 +12,7 @@ mod new_leaf;
 mod owned;
 mod queue;
 pub mod telemetry;
+pub mod trim;
 pub mod write;
 
 use std::sync::Arc;

@@ -21,6 +21,7 @@ mod rsa_keys;
 mod snapshot;
 pub mod spec;
 mod status;
+mod stored;
 #[cfg(test)]
 mod tests;
 pub mod triggers;

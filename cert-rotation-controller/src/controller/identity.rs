@@ -18,7 +18,8 @@ use tokio::sync::watch;
 
 use super::read_failure;
 use crate::caches::Caches;
-use crate::rollouts::{RolloutOwner, roll};
+use crate::roll::roll;
+use crate::rollouts::RolloutOwner;
 use crate::{decide, observe, peers};
 
 struct Context {

@@ -20,7 +20,8 @@ use tls_secrets::namespaces;
 use super::{CONCURRENCY, read_failure};
 use crate::caches::Caches;
 use crate::decide::RotationRequest;
-use crate::rollouts::{RolloutOwner, roll};
+use crate::roll::roll;
+use crate::rollouts::RolloutOwner;
 use crate::{decide, observe};
 
 /// After it has written the status, a reconcile starts over in place, up to this often. At the back
@@ -93,7 +94,7 @@ async fn reconcile(mut object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<A
         match caches.telemetry.store.get(&ObjectRef::from_obj(&*object)) {
             Some(latest)
                 if own_part_differs(Component::CertRotation, &*object, &*latest)
-                    && !Arc::ptr_eq(&latest, &object) =>
+                    && latest.metadata.resource_version != object.metadata.resource_version =>
             {
                 object = latest
             }

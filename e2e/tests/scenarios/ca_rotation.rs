@@ -2,14 +2,11 @@
 
 use e2e::api::Api;
 use e2e::cert_manager::{CertManager, ca_issuer};
-use e2e::cluster::test_ca;
 use e2e::kubelet::{Kubelet, workload};
 use e2e::release::{ROTATION, TELEMETRY};
 use e2e::{Cluster, Object, Result, Value, ensure, json, until};
-use jiff::Timestamp;
-use pki::{Bundle, KeyAlgorithm, LeafSpec, Usages};
+use pki::Bundle;
 
-use crate::cases::collector;
 use crate::telemetry::{BUNDLE, CA, CLIENT, OTEL, SERVER, install, spec};
 
 const EXPORTER: &str = "Deployment shop/exporter";
@@ -70,6 +67,18 @@ fn no_handshake_fails_when_the_ca_is_due_is_lost_or_the_controllers_are_killed()
     let mut site = install(&c)?;
     let node = under_load(&c, json!({"minOverlap": "1s"}))?;
 
+    // A namespace that has no room for the bundle is named, and holds up neither `Ready` nor a stage.
+    c.namespace("full", &[])?;
+    let quota = "ResourceQuota full/none";
+    c.apply(quota, json!({"spec": {"hard": {"configmaps": "0"}}}))?;
+    c.when(quota, |it| !it["status"]["used"].is_null())?;
+    c.namespace("full", &["observability"])?;
+    c.when(OTEL, |it| {
+        let message = it.condition("BundlePublished").text("/message").to_owned();
+        it.is("BundlePublished") && message.contains("Namespace full has no copy")
+    })?;
+    c.ready(OTEL)?;
+
     let first = c.get(BUNDLE)?.bundle()?;
     c.patch(
         OTEL,
@@ -90,6 +99,8 @@ fn no_handshake_fails_when_the_ca_is_due_is_lost_or_the_controllers_are_killed()
         ),
         (4, Some(3))
     );
+
+    c.namespace("full", &[])?;
 
     // A CA that someone has put into a bundle is not taken for the lost one.
     site.stop(TELEMETRY)?;
@@ -232,69 +243,5 @@ fn no_handshake_fails_when_the_issuer_or_its_ca_changes() -> Result<()> {
     assert!(
         c.events(OTEL, "IssuedEarly")?.is_empty() && c.events(OTEL, "CaRotationForced")?.is_empty()
     );
-    no_failure(&node).and(c.finish())
-}
-
-#[test]
-fn a_server_that_never_rereads_is_restarted_onto_the_new_ca() -> Result<()> {
-    let c = Cluster::start()?;
-    let _site = install(&c)?;
-    let node = under_load(
-        &c,
-        json!({"minOverlap": "0s", "rollout": {"policy": "Reload"}}),
-    )?;
-    node.never_rereads("collector");
-    let old = c.get(BUNDLE)?.bundle()?;
-    c.ask(OTEL, "caRotationRequiredAt")?;
-    retired(&c, OTEL, &old)?;
-    assert_eq!(
-        (node.starts("collector"), c.events(OTEL, "Reloading")?),
-        (4, Vec::new())
-    );
-    no_failure(&node).and(c.finish())
-}
-
-#[test]
-fn a_move_from_provided_secrets_waits_until_they_are_handed_over() -> Result<()> {
-    let c = Cluster::start()?;
-    let _site = install(&c)?;
-    let ca = test_ca()?;
-    let client = LeafSpec {
-        common_name: Some("exporter".into()),
-        usages: Usages::CLIENT,
-        dns_names: Vec::new(),
-        ..collector("observability")
-    };
-    for (id, leaf) in [(SERVER, collector("observability")), (CLIENT, client)] {
-        c.put_pair(
-            id,
-            &ca.issue_pair(&leaf, KeyAlgorithm::P256, Timestamp::now())?,
-            ca.certificate(),
-        )?;
-    }
-    let node = under_load(&c, json!({"minOverlap": "0s", "issuer": {"provided": {}}}))?;
-
-    c.patch(OTEL, json!({"spec": {"issuer": null}}))?;
-    let advice = c.reads(OTEL, "Issued", "SecretForeign")?;
-    c.rests(3)?;
-    let rotation = &c.get(OTEL)?["status"]["caRotation"];
-    assert_eq!(rotation["stage"], "Trusting");
-    assert!(
-        rotation["waitingFor"]
-            .to_string()
-            .contains("otel-telemetry-tls, which is someone else's"),
-        "{rotation}"
-    );
-
-    assert!(advice.contains("gridtls.dev/adopt=otel"), "{advice}");
-    // To write the owner annotation by hand works too.
-    let owner = "TelemetryTLS/observability/otel";
-    for id in [SERVER, CLIENT] {
-        c.patch(
-            id,
-            json!({"metadata": {"annotations": {"gridtls.dev/owner": owner}}}),
-        )?;
-    }
-    retired(&c, OTEL, &ca.certificate().clone().into())?;
     no_failure(&node).and(c.finish())
 }

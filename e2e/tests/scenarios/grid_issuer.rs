@@ -1,5 +1,6 @@
 //! Which names the hub gives a site's objects, and what they read when it gives none.
 
+use e2e::cert_manager::{CertManager, ca_issuer};
 use e2e::fleet::WORKLOADS_CA;
 use e2e::grid::{self, HELD_CA, Hub, IDENTITY, NETWORK};
 use e2e::https::new_key;
@@ -176,14 +177,20 @@ fn the_hub_decides_the_names_and_an_object_says_why_it_gets_none() -> Result<()>
 }
 
 #[test]
-fn an_object_moves_onto_the_hubs_ca_and_off_it_with_no_failed_handshake() -> Result<()> {
+fn an_object_moves_from_cert_manager_onto_the_hubs_ca_and_its_certificates_go() -> Result<()> {
     let c = Cluster::start()?;
+    let _cert_manager = CertManager::start(&c, "")?;
+    let old = ca_issuer(&c, "ClusterIssuer corporate")?
+        .certificate()
+        .clone()
+        .into();
     let hub = Hub::install(&c, json!({"workloadCertificates": {"enabled": true}}))?;
     hub.admit("east", json!({}), &c)?;
     let _site = grid::site(&c, "east", &hub.url())?;
     c.ready(NETWORK)?;
     allow_namespace(&c)?;
-    apply(&c, json!({}), json!({}))?;
+    let corporate = json!({"issuerRef": {"kind": "ClusterIssuer", "name": "corporate"}});
+    apply(&c, json!({}), json!({"certManager": corporate}))?;
     let node = Kubelet::start_in(&c, "shop");
     node.load();
     for app in ["web", "client"] {
@@ -193,13 +200,16 @@ fn an_object_moves_onto_the_hubs_ca_and_off_it_with_no_failed_handshake() -> Res
         )?;
     }
     e2e::eventually(|| no_failure(&node))?;
-    for (issuer, has_crl) in [(json!({"grid": {}}), true), (json!({}), false)] {
-        let old = c.get(SECRET)?.bundle()?;
-        apply(&c, json!({}), issuer)?;
-        retired(&c, OBJECT, &old)?;
-        c.ready(OBJECT)?;
-        assert_eq!(c.get(SECRET)?.data("ca.crl").contains("X509 CRL"), has_crl);
-    }
+    let left_behind = [
+        "Certificate shop/shop-web-tls-issued",
+        "Secret shop/shop-web-tls-issued",
+    ];
+    assert!(c.exists(left_behind[0])? && c.exists(left_behind[1])?);
+    apply(&c, json!({}), json!({"grid": {}}))?;
+    retired(&c, OBJECT, &old)?;
+    c.ready(OBJECT)?;
+    assert!(c.get(SECRET)?.data("ca.crl").contains("X509 CRL"));
+    left_behind.iter().try_for_each(|id| c.gone(id))?;
     assert_eq!(c.events(OBJECT, "IssuedEarly")?, [""; 0]);
     no_failure(&node)?;
     c.finish()

@@ -10,6 +10,7 @@ use pki::{Bundle, KeyAlgorithm, LeafSpec, Usages};
 
 use crate::ca_rotation::{no_failure, retired, stage};
 use crate::verification::together;
+use crate::windows::window_after;
 
 #[test]
 fn secrets_are_taken_over_with_no_failed_handshake() -> Result<()> {
@@ -22,6 +23,7 @@ fn secrets_are_taken_over_with_no_failed_handshake() -> Result<()> {
             from_cert_manager_and_back,
             from_secrets_made_by_hand,
             from_provided,
+            a_window_gives_way_to_an_adopted_leaf,
         ],
     )?;
     c.finish()
@@ -237,4 +239,40 @@ fn from_provided(api: &Api) -> Result<()> {
     shop.hand_over("web")?;
     shop.hand_over("client")?;
     shop.finish(&old)
+}
+
+/// The entry's own leaves last for months, so only the stage's deadline tells of the adopted leaf's end.
+fn a_window_gives_way_to_an_adopted_leaf(api: &Api) -> Result<()> {
+    let (id, secret, app) = (
+        "TelemetryTLS nightly/app",
+        "Secret nightly/app",
+        "Deployment nightly/app",
+    );
+    api.namespace("nightly", &[])?;
+    let ca = test_ca()?;
+    let spec = LeafSpec {
+        common_name: Some("app".into()),
+        usages: Usages::CLIENT,
+        validity: SignedDuration::from_secs(150),
+        ..LeafSpec::default()
+    };
+    let pair = ca.issue_pair(&spec, KeyAlgorithm::P256, Timestamp::now())?;
+    api.put_pair(secret, &pair, ca.certificate())?;
+    let node = Kubelet::start_in(api, "nightly");
+    api.apply(app, workload("app", 1, "app"))?;
+    until("it runs", || Ok(node.starts("app") == 1))?;
+    let (closed, _) = window_after(Timestamp::now() + SignedDuration::from_hours(5))?;
+    let certificates = json!([{"name": "app", "secretName": "app"}]);
+    api.apply(
+        id,
+        json!({"spec": {"certificates": certificates, "rollout": {"windows": closed}}}),
+    )?;
+    api.kubectl("annotate secret -n nightly app gridtls.dev/adopt=app")?;
+
+    let object = api.when(id, |it| it["status"]["caRotation"]["deadline"].is_string())?;
+    let deadline: Timestamp = object.text("/status/caRotation/deadline").parse()?;
+    assert!(deadline < pair.leaf().not_after());
+    api.told(app, "WindowOverridden")?;
+    assert_eq!(api.get(secret)?.leaf()?, *pair.leaf());
+    api.delete(app).and(api.delete(id))
 }

@@ -1,11 +1,14 @@
-//! Who gets which names from a shared CA, and moving onto it and off it.
+//! Who gets which names from a shared CA, and how its users move and rotate together.
 
 use e2e::api::Api;
+use e2e::cert_manager::{CertManager, ca_issuer};
 use e2e::kubelet::{Kubelet, workload};
+use e2e::plugin::run;
 use e2e::{Cluster, Result, Value, grid, json, until};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::ca_rotation::{no_failure, retired};
+use crate::moving_in::make_secrets;
 use crate::verification::together;
 use crate::windows::window_after;
 
@@ -16,10 +19,16 @@ fn shared(owner: &str) -> Value {
 #[test]
 fn a_shared_ca_gives_a_namespace_only_its_own_names_and_only_while_it_is_offered() -> Result<()> {
     let c = Cluster::start()?;
+    let _cert_manager = CertManager::start(&c, "")?;
     let _site = grid::controllers(&c, json!({}))?;
     together(
         &c,
-        &[names_and_offers, moving_on_and_off, waiting_for_windows],
+        &[
+            names_and_offers,
+            refused_names_before_a_hand_over,
+            moving_on_together,
+            waiting_for_windows,
+        ],
     )?;
     c.finish()
 }
@@ -94,7 +103,7 @@ fn names_and_offers(api: &Api) -> Result<()> {
     );
     api.ready(user)?;
 
-    // With the offer gone nothing is issued or deleted, and the owner no longer waits for that object.
+    // With the offer gone nothing is issued or deleted, and the owner doesn't wait for an object that has no pods.
     let working = api.get(secret)?;
     select(Value::Null)?;
     assert!(
@@ -111,38 +120,99 @@ fn names_and_offers(api: &Api) -> Result<()> {
         .map(drop)
 }
 
-fn moving_on_and_off(api: &Api) -> Result<()> {
-    let (id, secret) = ("TelemetryTLS shop/shop", "Secret shop/shop-web-tls");
+fn refused_names_before_a_hand_over(api: &Api) -> Result<()> {
+    let id = "TelemetryTLS greedy/app";
+    api.apply(
+        "TelemetryTLS default/strict",
+        json!({"spec": {"sharedWith": {"namespaceSelector": {}}}}),
+    )?;
+    api.ready("TelemetryTLS default/strict")?;
+    make_secrets(api, "greedy")?;
+    let names: Vec<_> = (0..10)
+        .map(|number| format!("n{number}.example.com"))
+        .collect();
+    let certificates = json!([
+        {"name": "web", "secretName": "web", "dnsNames": names[..7]},
+        {"name": "client", "secretName": "client", "dnsNames": names[7..]},
+    ]);
+    api.apply(
+        id,
+        json!({"spec": {"issuer": shared("strict"), "certificates": certificates}}),
+    )?;
+    let message = api.reads(id, "Issued", "SecretForeign")?;
+    assert!(names.iter().all(|it| message.contains(it)), "{message}");
+    Ok(())
+}
+
+/// A server and its client, in two namespaces, go from one ClusterIssuer to a shared CA.
+fn moving_on_together(api: &Api) -> Result<()> {
+    let (server, client) = ("TelemetryTLS front/app", "TelemetryTLS back/app");
     api.apply(
         "TelemetryTLS default/all",
         json!({"spec": {"sharedWith": {"namespaceSelector": {}}}}),
     )?;
-    api.namespace("shop", &[])?;
-    let certificates =
-        json!([{"name": "web", "service": {"name": "web", "port": 443}}, {"name": "client"}]);
-    let apply = |issuer: Value| {
-        let rollout = json!({"maxConcurrent": 2});
-        api.apply(id, json!({"spec": {"issuer": issuer, "certificates": certificates, "minOverlap": "0s", "rollout": rollout}}))
-    };
-    apply(json!({}))?;
-    let node = Kubelet::start_in(api, "shop");
-    node.load();
-    for app in ["web", "client"] {
+    let old = ca_issuer(api, "ClusterIssuer corporate")?
+        .certificate()
+        .clone()
+        .into();
+    let node = Kubelet::start_for(api, 0, &[("front-web", None), ("back-client", None)]);
+    for (namespace, app, usage) in [
+        ("front", "web", "server auth"),
+        ("back", "client", "client auth"),
+    ] {
+        api.namespace(namespace, &[])?;
+        let names = [format!("{app}.{namespace}.svc")];
+        let issuer = json!({"kind": "ClusterIssuer", "name": "corporate"});
+        let spec = json!({"secretName": app, "dnsNames": names, "usages": ["digital signature", usage], "issuerRef": issuer});
         api.apply(
-            &format!("Deployment shop/{app}"),
-            workload(app, 1, &format!("shop-{app}-tls")),
+            &format!("Certificate {namespace}/{app}"),
+            json!({"spec": spec}),
+        )?;
+        api.apply(
+            &format!("Deployment {namespace}/{app}"),
+            workload(&format!("{namespace}-{app}"), 1, app),
+        )?;
+        let mut entry = json!({"name": app, "secretName": app});
+        if app == "web" {
+            entry["service"] = json!({"name": app, "port": 443});
+        }
+        let spec = json!({"issuer": shared("all"), "certificates": [entry], "minOverlap": "0s"});
+        api.apply(
+            &format!("TelemetryTLS {namespace}/app"),
+            json!({"spec": spec}),
         )?;
     }
+    node.load();
     e2e::eventually(|| no_failure(&node))?;
-    for issuer in [shared("all"), json!({})] {
-        let old = api.get(secret)?.bundle()?;
-        apply(issuer)?;
+    let hand_over = |namespace: &str, app: &str| {
+        api.kubectl(&format!(
+            "delete certificate --cascade=orphan -n {namespace} {app}"
+        ))?;
+        api.kubectl(&format!(
+            "annotate secret -n {namespace} {app} gridtls.dev/adopt=app"
+        ))
+    };
+    let leaf = api.get("Secret front/web")?.leaf()?;
+    let waits_for = |late: &str| {
+        api.when(server, |it| {
+            it.text("/status/caRotation/waitingFor") == late
+        })?;
+        assert_eq!(api.get("Secret front/web")?.leaf()?, leaf);
+        anyhow::Ok(())
+    };
+
+    hand_over("front", "web")?;
+    waits_for("Secret back/client, which still comes from the old issuer")?;
+    api.patch("Deployment back/client", json!({"spec": {"paused": true}}))?;
+    hand_over("back", "client")?;
+    waits_for("TelemetryTLS back/app (Deployment back/client)")?;
+    api.patch("Deployment back/client", json!({"spec": {"paused": false}}))?;
+    for id in [server, client] {
         retired(api, id, &old)?;
         api.ready(id)?;
-    }
-    assert_eq!(api.get(secret)?.leaf()?.dns_names().len(), 4);
-    for reason in ["IssuedEarly", "CaLost", "CaRotationForced"] {
-        assert_eq!(api.events(id, reason)?, [""; 0]);
+        for reason in ["IssuedEarly", "CaLost", "CaRotationForced"] {
+            assert_eq!(api.events(id, reason)?, [""; 0]);
+        }
     }
     no_failure(&node)
 }
@@ -173,6 +243,18 @@ fn waiting_for_windows(api: &Api) -> Result<()> {
     api.ask(owner, "caRotationRequiredAt")?;
     api.reads(user, "WorkloadsCurrent", "AwaitingWindow")?;
     waits(false)?;
+    let rotation = &api.get(user)?["status"]["caRotation"];
+    assert_eq!(
+        (&rotation["stage"], &rotation["owner"]),
+        (&json!("Trusting"), &json!(owner))
+    );
+    let users = [
+        "Users of its CA: 1",
+        "TelemetryTLS bank/bank: waits for Deployment bank/app",
+    ];
+    run(api, "status nightly -n default")?.prints(0, &users)?;
+    run(api, "rotate-ca bank -n bank --advance --yes")?.fails(owner)?;
+
     // No window would restart a paused Deployment.
     api.patch("Deployment bank/app", json!({"spec": {"paused": true}}))?;
     waits(true)?;

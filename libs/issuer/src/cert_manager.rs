@@ -14,8 +14,8 @@ pub use self::certificate::{
     Certificate, CertificateWrite, DesiredCertificate, is_fillable, issuing,
 };
 use crate::algorithm::key_algorithm;
+use crate::entry::{self, Names, OwnNames};
 use crate::issuer::{Found, Issuer, Wanted};
-use crate::leaves::{self, Names, OwnNames};
 use crate::references::{CA_SECRET_REF, awaited_ca, cas_in_secret};
 
 pub(crate) struct CertManager<'a>(pub &'a CertManagerIssuer);
@@ -72,7 +72,7 @@ impl Issuer for CertManager<'_> {
         let is_nameless = leaf.dns_names.is_empty() && leaf.ip_addresses.is_empty();
         // As Go prints it, so that a spec that cert-manager's webhook has rewritten still compares equal.
         let duration = |length| format!("{:#}", GoDuration::whole_seconds(length));
-        let renewal = leaves::renewal(object);
+        let renewal = entry::renewal(object);
         let algorithm = if is_rsa { "RSA" } else { "ECDSA" };
         Some(json!({
             "issuerRef": self.0.issuer_ref,
@@ -94,7 +94,7 @@ impl Issuer for CertManager<'_> {
         leaf: &pki::Certificate,
         _: Option<Timestamp>,
     ) -> Timestamp {
-        cert_manager_due(leaf, Some(leaves::renewal(object).renew_before()))
+        cert_manager_due(leaf, Some(entry::renewal(object).renew_before()))
     }
 
     fn grace(&self) -> SignedDuration {

@@ -8,9 +8,9 @@ use shared_api::hub::WORKLOADS_CA_NAME;
 use shared_api::telemetry::{CaOwner, CertificateEntry, Leaf, TelemetryTLS, Usage};
 
 pub use self::client::{Backoff, Client};
+use crate::entry::{self, Names, OwnNames};
 use crate::grants::Workload;
 use crate::issuer::{Found, Issuer, Wanted};
-use crate::leaves::{self, Names, OwnNames};
 use crate::offer::{Crl, Hub, Offer};
 
 pub(crate) struct Grid;
@@ -51,7 +51,7 @@ impl Issuer for Grid {
     fn leaf_spec(&self, object: &TelemetryTLS, leaf: &Leaf, offer: &Offer) -> LeafSpec {
         match offer.hub.as_ref().filter(|_| offer.ca_set.is_some()) {
             Some(hub) => spec_from(hub, object, leaf),
-            None => leaves::spec_with_common_name(object, leaf),
+            None => entry::spec_with_common_name(object, leaf),
         }
     }
 
@@ -113,5 +113,5 @@ fn spec_from(hub: &Hub, object: &TelemetryTLS, leaf: &Leaf) -> LeafSpec {
     granted
         .optional_dns_names
         .retain(|name| workload.is_granted(name, &hub.offer.allowed_names));
-    workload.with_own_names(leaves::spec(object, &granted))
+    workload.with_own_names(entry::spec(object, &granted))
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use shared_api::DesiredCondition;
 use shared_api::telemetry::{CaOwner, CaSecretRef, CertificateEntry, Leaf, TelemetryTLS, ca_name};
 
-use crate::leaves::{self, Names, OwnNames};
+use crate::entry::{self, Names, OwnNames};
 use crate::offer::{Crl, Offer};
 
 /// The CA that an object is to end up with.
@@ -94,7 +94,7 @@ pub trait Issuer: Send + Sync {
 
     /// What goes into an entry's leaf.
     fn leaf_spec(&self, object: &TelemetryTLS, leaf: &Leaf, _offer: &Offer) -> LeafSpec {
-        leaves::spec_with_common_name(object, leaf)
+        entry::spec_with_common_name(object, leaf)
     }
 
     /// The names that an entry asks for and may not have.
@@ -151,7 +151,7 @@ pub trait Issuer: Send + Sync {
         leaf: &Certificate,
         ca_not_after: Option<Timestamp>,
     ) -> Timestamp {
-        leaves::renewal(object).leaf_due(leaf, ca_not_after)
+        entry::renewal(object).leaf_due(leaf, ca_not_after)
     }
 
     /// When gridtls is due to start the rotation of that CA.

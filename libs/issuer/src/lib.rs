@@ -7,10 +7,10 @@
 mod algorithm;
 mod built_in;
 pub mod cert_manager;
+mod entry;
 pub mod grants;
 pub mod grid;
 mod issuer;
-mod leaves;
 mod offer;
 mod own_ca;
 pub mod policy;
@@ -55,10 +55,6 @@ pub fn leaves(object: &TelemetryTLS, cluster_domain: &str) -> Vec<Leaf> {
     let issuer = of(object);
     let entries = object.spec.certificates.iter();
     entries
-        .map(|entry| {
-            leaves::leaf(object, entry, cluster_domain, |own| {
-                issuer.names(entry, own)
-            })
-        })
+        .map(|it| entry::leaf(object, it, cluster_domain, |own| issuer.names(it, own)))
         .collect()
 }

@@ -7,8 +7,8 @@ use shared_api::reasons::issuing::Input;
 use shared_api::telemetry::{CaSecretRef, ProvidedIssuer, TelemetryTLS};
 use tls_secrets::TlsSecret;
 
+use crate::entry;
 use crate::issuer::{Found, Issuer, Wanted};
-use crate::leaves;
 use crate::references::{CA_SECRET_REF, awaited_ca, cas_in_secret, unresolved};
 
 pub struct Provided<'a>(pub &'a ProvidedIssuer);
@@ -76,7 +76,7 @@ impl Issuer for Provided<'_> {
         leaf: &Certificate,
         _: Option<Timestamp>,
     ) -> Timestamp {
-        leaves::renewal(object).provided_due(leaf)
+        entry::renewal(object).provided_due(leaf)
     }
 
     fn grace(&self) -> SignedDuration {

@@ -4,10 +4,10 @@ use pki::LeafSpec;
 use shared_api::DesiredCondition;
 use shared_api::telemetry::{CaOwner, CertificateEntry, Leaf, SharedIssuer, TelemetryTLS, ca_name};
 
+use crate::entry::{Names, OwnNames};
 use crate::issuer::{Found, Issuer, Wanted};
-use crate::leaves::{Names, OwnNames};
 use crate::offer::Offer;
-use crate::{grants, leaves};
+use crate::{entry, grants};
 
 pub struct Shared<'a>(pub &'a SharedIssuer);
 
@@ -44,7 +44,7 @@ impl Issuer for Shared<'_> {
     }
 
     fn leaf_spec(&self, object: &TelemetryTLS, leaf: &Leaf, _: &Offer) -> LeafSpec {
-        leaves::spec(object, leaf)
+        entry::spec(object, leaf)
     }
 
     fn refused_names(&self, object: &TelemetryTLS, leaf: &Leaf, offer: &Offer) -> Vec<String> {

@@ -55,11 +55,11 @@ pub(crate) fn is_encrypted(input: &[u8]) -> bool {
 }
 
 pub(crate) fn write(label: &str, der: &[u8]) -> String {
-    let encoded = Zeroizing::new(STANDARD.encode(der));
-    let mut out = String::with_capacity(encoded.len() + encoded.len() / 64 + 2 * label.len() + 40);
+    let mut out = String::with_capacity(der.len() * 11 / 8 + 2 * label.len() + 40);
     out.extend([BEGIN, label, "-----\n"]);
-    for line in encoded.as_bytes().chunks(64) {
-        out.extend(line.iter().copied().map(char::from));
+    // 48 bytes make a line of 64 characters.
+    for line in der.chunks(48) {
+        STANDARD.encode_string(line, &mut out);
         out.push('\n');
     }
     out.extend([END, label, "-----\n"]);

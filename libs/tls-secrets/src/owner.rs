@@ -19,7 +19,7 @@ pub struct Owner {
 }
 
 /// The labels and annotations that only say how long an object is kept. No change to them is a repair.
-pub const LIFETIME_KEYS: [&str; 8] = [
+pub const LIFETIME_KEYS: [&str; 9] = [
     label::OWNER_UID,
     label::ORPHAN_IN_USE,
     annotation::WRITTEN_AS,
@@ -28,6 +28,7 @@ pub const LIFETIME_KEYS: [&str; 8] = [
     annotation::WAS_USED,
     annotation::MIN_OVERLAP,
     annotation::PREDECESSORS,
+    annotation::OLD_ISSUERS,
 ];
 
 /// Whose an object is. Its `managed-by` label says nothing of that, since admission policies set it at will.

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use pki::rotation::{Cause, Stage};
 use pki::{Authorities, Bundle};
 use shared_api::Event;
+use shared_api::telemetry::CaRotationStatus;
 
 use crate::rotation::events;
 
@@ -60,6 +61,20 @@ pub fn replace(ca_set: &mut Authorities, cas: &Bundle, now: Timestamp) -> Vec<Ev
     ca_set.previous = vec![old.into()];
     begin(ca_set, Stage::Reissuing, now);
     events(Stage::Reissuing, Cause::Due, None)
+}
+
+/// Whether stored CAs are from before the stage that status tells of, and lack a CA that it lists.
+///
+/// That is so after the restore of an old backup. To go by them would drop a CA that is in use, and bring back one that
+/// was retired.
+pub fn is_outdated_copy(stored: &Authorities, status: &CaRotationStatus) -> bool {
+    // The status of a member may have the time of its owner's stage.
+    if status.owner.is_some() || status.since <= Some(stored.state.since) {
+        return false;
+    }
+    let cas = stored.bundle();
+    let is_missing = |listed: &String| cas.iter().all(|ca| ca.fingerprint() != listed);
+    status.trusted_sha256.iter().any(is_missing)
 }
 
 fn begin(ca_set: &mut Authorities, stage: Stage, now: Timestamp) {

@@ -1,7 +1,7 @@
 //! The first half of the rule, for one Secret: which CA its next leaf may come from.
 
 use jiff::Timestamp;
-use pki::{Authorities, Authority, Chain};
+use pki::{Authorities, Authority, Bundle, Chain};
 
 use crate::deadline;
 
@@ -43,7 +43,9 @@ pub fn choose<'a, S>(
         let own_ca = [next, signing]
             .into_iter()
             .find(|ca| ca.has_issued(chain, now));
-        if let Some((ca, signer)) = own_ca.and_then(with_signer) {
+        if let Some(ca) = own_ca
+            && let Some(signer) = signer_of(&issuer_within(ca, chain, now))
+        {
             return Choice::From(ca, signer);
         }
         let trust = ca_set.bundle();
@@ -55,12 +57,21 @@ pub fn choose<'a, S>(
             return Choice::KeepUntil(until);
         }
     }
-    // If a Secret has brought a CA of its own, its pods may trust no other yet.
-    let is_signing_trusted = ca_set.previous.is_empty() && signing != next;
+    // Some pods may not trust it if a Secret has brought a CA of its own, or if it was recovered along with the new one.
+    let is_signing_trusted =
+        ca_set.previous.is_empty() && !signing.certificates.includes(&next.certificates);
     match ca_set.trusted().find_map(with_signer) {
         Some((ca, signer)) if ca == signing && is_signing_trusted => Choice::From(ca, signer),
         Some((ca, signer)) => Choice::Early(ca, signer),
         None => Choice::Nobody,
+    }
+}
+
+/// CAs that were recovered from Secrets are stored as one, and only the one that issued the leaf is known to be trusted.
+fn issuer_within(cas: &Authority, chain: &Chain, now: Timestamp) -> Authority {
+    match cas.certificates.anchor_of(chain, now) {
+        Some(anchor) if cas.signer.is_none() => Bundle::from(anchor.clone()).into(),
+        _ => cas.clone(),
     }
 }
 

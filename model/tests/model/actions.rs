@@ -1,5 +1,7 @@
 //! What people and machines do to the cluster.
 
+use std::sync::Arc;
+
 use fastrand::Rng;
 use k8s_openapi::api::core::v1::Secret;
 use pki::{Authorities, Bundle};
@@ -68,6 +70,8 @@ pub enum Action {
     /// Every Secret of the team that is someone else's.
     HandOverAll(Team),
     DeleteSecret(Target),
+    /// The Secret is put back as it was when the schedule began.
+    Restore(Target),
     Damage(Target, &'static str),
     /// The tenant of namespace `b` puts an expired leaf, marked as adopted, in the guest's Secret.
     ForgeExpiredLeaf,
@@ -83,6 +87,12 @@ pub enum Action {
 }
 
 impl App {
+    fn all(world: &World) -> Vec<Self> {
+        APPS.into_iter()
+            .filter(|it| it.place(world).is_some())
+            .collect()
+    }
+
     fn place(self, world: &World) -> Option<usize> {
         let (namespace, name) = match self {
             Self::Web => ("a", "web"),
@@ -108,10 +118,7 @@ impl Action {
     /// One that makes sense in a cluster with these Deployments.
     pub fn random(rng: &mut Rng, world: &World) -> Self {
         use Issuer::*;
-        let apps: Vec<_> = APPS
-            .into_iter()
-            .filter(|it| it.place(world).is_some())
-            .collect();
+        let apps = App::all(world);
         let app = *rng.choice(&apps).unwrap();
         let has_b = apps.contains(&App::ClientOfB);
         let team = if has_b && rng.bool() {
@@ -160,7 +167,8 @@ impl Action {
                 rng.choice([BuiltIn, OwnCa, Shared, Shared, Grid, CertManager, Provided])
                     .unwrap(),
             ),
-            13..16 => Self::DeleteSecret(target),
+            13..15 => Self::DeleteSecret(target),
+            15 => Self::Restore(target),
             16 => Self::Damage(
                 target,
                 rng.choice([key::TLS_CRT, key::TLS_KEY, key::CA_CRT])
@@ -183,16 +191,7 @@ impl Action {
                 _ => Self::Ask(team, request),
             },
             30 => Self::Provide(app),
-            31..36 => Self::Set(
-                app,
-                rng.choice([
-                    Fault::Paused,
-                    Fault::Paused,
-                    Fault::Hangs,
-                    Fault::StartsLate,
-                ])
-                .unwrap(),
-            ),
+            31..36 => Self::random_fault(rng, world),
             36 => Self::Set(app, Fault::None),
             37 => Self::LoseNode(app),
             38..43 => Self::WaitHours(rng.choice([2, 25, 25, 50]).unwrap()),
@@ -204,6 +203,19 @@ impl Action {
                     .unwrap(),
             ),
         }
+    }
+
+    pub fn random_fault(rng: &mut Rng, world: &World) -> Self {
+        let faults = [
+            Fault::Paused,
+            Fault::Paused,
+            Fault::Hangs,
+            Fault::StartsLate,
+        ];
+        Self::Set(
+            rng.choice(App::all(world)).unwrap(),
+            rng.choice(faults).unwrap(),
+        )
     }
 
     /// `None` if there was nothing to do it to.
@@ -218,6 +230,15 @@ impl Action {
                 create(world, team);
             }
             Self::Rename(team) => {
+                // Only a Secret that both objects ask for shows that one continues the other.
+                secret(
+                    world,
+                    Target::Leaf(if team == Team::A {
+                        App::Web
+                    } else {
+                        App::ClientOfB
+                    }),
+                )?;
                 delete(world, team);
                 let spec = &mut world.specs[team as usize];
                 spec.name = if spec.name == "app" { "renamed" } else { "app" };
@@ -268,9 +289,27 @@ impl Action {
             }
             Self::DeleteSecret(target) => {
                 let secret = secret(world, target)?;
+                if let Target::Leaf(app) = target {
+                    let place = app.place(world)?;
+                    let name = world.spec(world.deployments[place].team).name;
+                    match secret.annotation(annotation::OWNER) {
+                        None => checks::forget(world, place),
+                        // As above: a rename has yet to be seen.
+                        Some(owner) => owner.ends_with(name).then_some(())?,
+                    }
+                }
                 world
                     .store
                     .delete(&Child::of(ChildKind::Secret, &secret.metadata));
+            }
+            Self::Restore(target) => {
+                let meta = secret(world, target)?.metadata;
+                let is_it = |it: &&Arc<Secret>| {
+                    (&it.metadata.namespace, &it.metadata.name) == (&meta.namespace, &meta.name)
+                        && it.annotation(annotation::OWNER).is_some()
+                };
+                let copy = Secret::clone(world.history.backup.iter().find(is_it)?);
+                world.store.save_secret(copy);
             }
             Self::Damage(target, key) => {
                 let mut secret = secret(world, target)?;
@@ -292,6 +331,15 @@ impl Action {
             Self::Ask(team, request) => {
                 let mut object = TelemetryTLS::clone(world.object(team)?);
                 object.set_annotation(request.annotation(), Some(&now.to_string()));
+                let rotation = object
+                    .status
+                    .as_ref()
+                    .and_then(|it| it.ca_rotation.as_ref());
+                if request == Request::Advance
+                    && rotation.is_some_and(|it| it.left_behind.is_some())
+                {
+                    checks::dismiss_old_issuer(world);
+                }
                 world.store.save_object(object);
             }
             Self::AskHub(request) => world
@@ -425,7 +473,7 @@ fn forge_ca(world: &mut World, target: Target) -> Option<()> {
             let cas = ca_set.bundle().union(&rogue);
             secret.put_authorities(&Authorities::first(cas.into(), now + DAY, None, None));
             // A tenant can always break its own object.
-            checks::excuse(world, |it| it.team == Team::B);
+            checks::part_teams(world);
         }
         Err(_) => secret.put(key::CA_CRT, secret.bundle().union(&rogue).to_pem()),
     }

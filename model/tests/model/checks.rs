@@ -5,6 +5,8 @@
 //! 3. No namespace hurries another's stage, or adds to what it trusts.
 //! 4. Once the faults stop, all becomes `Stable` and silent.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::runtime::events::EventType;
@@ -20,7 +22,7 @@ use tls_secrets::{TlsSecret, cas_in};
 
 use crate::outside::Hub;
 use crate::pods::{Deployment, Files};
-use crate::specs::{Issuer, TEAMS, Team};
+use crate::specs::{Issuer, Spec, TEAMS, Team};
 use crate::world::World;
 
 /// An error says what doesn't hold.
@@ -74,14 +76,28 @@ fn are_meant_to_talk(world: &World, one: usize, other: usize) -> bool {
                 .is_some()
         })
     };
+    // An object has nothing to do with a Secret that it never had, and no longer asks for.
+    let is_strangers = |it: &Deployment| {
+        it.team == Team::A
+            && it.name.name == "client"
+            && !a.has_client
+            && peer_is_foreign(world, it)
+    };
+    // Only the status of an object shows that a namespace which may not use a CA once did.
+    let is_shut_out = |it: &Spec| {
+        let status = world.object(it.team).and_then(|it| it.status.as_ref());
+        world.store.withdrawn.contains(it.namespace()) && status.is_none_or(|it| it.offer.is_none())
+    };
     match (one.team, other.team) {
+        _ if is_strangers(one) || is_strangers(other) => false,
         (one, other) if one == other => true,
+        (Team::A, Team::B) if is_shut_out(a) || is_shut_out(b) => false,
         (Team::A, Team::Watcher) => true,
         (Team::A, Team::B) => {
             let is_handing_over =
                 world.history.is_handing_over && [one, other].into_iter().any(is_cert_managers);
             // A hub is not told of the pods that a deleted object has left.
-            let is_on_hub = |it: &crate::specs::Spec| it.issuer == Issuer::Grid && it.is_applied;
+            let is_on_hub = |it: &Spec| it.issuer == Issuer::Grid && it.is_applied;
             is_handing_over
                 || (a.issuer == Issuer::Shared && b.issuer == Issuer::Shared)
                 || (is_on_hub(a) && is_on_hub(b))
@@ -104,7 +120,13 @@ pub fn at_rest(world: &mut World) -> Checked<()> {
         let could_talk = world.history.talking.contains(&pair);
         for (a, b) in failures(one, other, now) {
             is_all_well = false;
-            if !could_talk && one.team != other.team && !has_same_issuer(a, b) {
+            // Two teams that have never talked are meant to once both have arrived on one CA.
+            let has_arrived = |team| {
+                reads_well(world, team) && world.object(team).is_some_and(|it| !it.has_own_stage())
+            };
+            let is_one_group =
+                || has_same_issuer(a, b) && has_arrived(one.team) && has_arrived(other.team);
+            if !could_talk && one.team != other.team && !is_one_group() {
                 continue;
             }
             // An object answers for its own expired leaf, and can't know of another's.
@@ -317,6 +339,39 @@ pub fn excuse(world: &mut World, filter: impl Fn(&Deployment) -> bool) {
     let places = 0..world.deployments.len();
     let places = places.filter(|it| filter(&world.deployments[*it]));
     world.history.excused.extend(places);
+}
+
+/// Someone else's Secret was deleted. gridtls knows who used it only if an object's status has named it, and it never
+/// knows with whom those pods talked in other namespaces.
+pub fn forget(world: &mut World, place: usize) {
+    let team = world.deployments[place].team;
+    let status = world.object(team).and_then(|it| it.status.as_ref());
+    let name = world.deployments[place].source.to_string();
+    let is_named = status.is_some_and(|it| it.foreign_secrets.contains(&name));
+    world.history.talking.retain(|&(one, other)| {
+        let is_one_team = world.deployments[one].team == world.deployments[other].team;
+        ![one, other].contains(&place) || (is_one_team && is_named)
+    });
+}
+
+/// A person says that the Secrets which are still on the old issuer have nothing to do with those that have left it.
+pub fn dismiss_old_issuer(world: &mut World) {
+    let has_moved = |it: &Arc<Secret>| {
+        it.annotation(annotation::OLD_ISSUERS).is_some()
+            && it
+                .authorities()
+                .is_ok_and(|it| it.state.stage == Stage::Stable)
+    };
+    if world.store.secrets.all().any(has_moved) {
+        part_teams(world);
+    }
+}
+
+/// The pods of different teams are no longer expected to talk, until they do again.
+pub fn part_teams(world: &mut World) {
+    let teams: Vec<_> = world.deployments.iter().map(|it| it.team).collect();
+    let talking = &mut world.history.talking;
+    talking.retain(|&(one, other)| teams[one] == teams[other]);
 }
 
 /// Whether an object is in a stage, by its status.

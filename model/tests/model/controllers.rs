@@ -1,6 +1,7 @@
 //! Runs the controllers' real `observe` and `decide`, and makes their writes in the store.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use cert_rotation_controller::decide::telemetry as validation;
 use cert_rotation_controller::observe::{Observed, Telemetry};
@@ -41,10 +42,13 @@ pub fn issue(world: &mut World, team: Team, limit: usize) -> Checked<Outcome> {
     };
     let reader = world.store.reader();
     reader.note(bit(object.namespace_name(), world.spec(team).name));
-    let mut snapshot = observe(&reader, object.clone())
-        .now_or_never()
-        .unwrap()
-        .unwrap();
+    let mut snapshot = observe(
+        &reader,
+        cached(telemetry_tls_controller::trim::trim, &object),
+    )
+    .now_or_never()
+    .unwrap()
+    .unwrap();
     let read = reader.read.get();
     flaws::apply(world, &mut snapshot);
     let plan = decide(&snapshot, world.store.now).unwrap();
@@ -95,6 +99,14 @@ pub fn issue(world: &mut World, team: Team, limit: usize) -> Checked<Outcome> {
         read,
         wake_at: plan.requeue_at,
     })
+}
+
+/// The object as a controller's reflector has it.
+fn cached(
+    trim: fn(TelemetryTLS) -> Option<TelemetryTLS>,
+    object: &TelemetryTLS,
+) -> Arc<TelemetryTLS> {
+    trim(object.clone()).unwrap().into()
 }
 
 fn update_status(
@@ -160,7 +172,7 @@ pub fn roll(world: &mut World, team: Team, limit: usize) -> Outcome {
     });
     let targets = reader.targets(namespace).into_iter();
     let snapshot = Telemetry {
-        object: object.clone(),
+        object: cached(cert_rotation_controller::trim::trim, &object),
         leaves: leaves.collect(),
         ca: reader.get(&store.secrets, namespace, &object.ca_secret_name()),
         outside_ca: None,
@@ -231,13 +243,6 @@ pub fn roll(world: &mut World, team: Team, limit: usize) -> Outcome {
         world.store.changed |= bit(&action.workload.namespace, &action.workload.name);
     }
     for request in &plan.probes {
-        if request.at > now {
-            // The probes that only look again at a pod that is verified are left out.
-            decision
-                .requeue_times
-                .extend(plan.status.has_stale_pods().then_some(request.at));
-            continue;
-        }
         let files = world
             .deployments
             .iter()
@@ -246,12 +251,17 @@ pub fn roll(world: &mut World, team: Team, limit: usize) -> Outcome {
             let ca_names = files.trust.iter().map(|ca| ca.subject()).collect();
             Some(Served::new(files.leaf.as_ref()?, Some(ca_names)).into())
         });
-        let record = ProbeRecord::after(
-            world.probes.get(&request.key),
-            &request.input_hash,
-            served,
-            now..now,
-        );
+        // A probe is made as soon as it would learn something, and those that would not are left out.
+        let before = world.probes.get(&request.key);
+        let is_known =
+            before.is_some_and(|it| it.input_hash == request.input_hash && it.served == served);
+        if is_known && request.at > now {
+            decision
+                .requeue_times
+                .extend(plan.is_probing.then_some(request.at));
+            continue;
+        }
+        let record = ProbeRecord::after(before, &request.input_hash, served, now..now);
         world.probes.insert(request.key.clone(), record);
         world.store.changed |= bit("a", "web");
     }

@@ -20,6 +20,7 @@ mod scheduler;
 mod specs;
 mod starts;
 mod store;
+mod stories;
 mod world;
 
 use std::collections::BTreeMap;
@@ -27,10 +28,12 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::schedule::Schedule;
-use crate::world::Flaw;
+use crate::world::{FLAWS, Flaw};
+
+const SCHEDULES: u64 = 2_000;
 
 /// The run ends when it has found this many failures.
-const MAX_FAILURES: usize = 100;
+const MAX_FAILURES: usize = 20;
 
 fn number(variable: &str) -> Option<u64> {
     std::env::var(variable)
@@ -44,7 +47,7 @@ fn the_rule_holds_in_every_schedule() {
         let schedule = Schedule::random(seed).shrunk(Flaw::None);
         return assert_eq!(schedule.run(Flaw::None, true).err(), None, "{schedule}");
     }
-    let count = number("GRIDTLS_SCHEDULES").unwrap_or(2_000);
+    let count = number("GRIDTLS_SCHEDULES").unwrap_or(SCHEDULES);
     let next = AtomicU64::new(0);
     let failures = Mutex::new(Vec::new());
     let reasons = Mutex::new(BTreeMap::<_, u64>::new());
@@ -96,9 +99,11 @@ fn the_rule_holds_in_every_schedule() {
 }
 
 #[test]
-#[ignore]
-fn list() {
-    for seed in 0..20000 {
-        println!("{seed} {}", Schedule::random(seed));
+fn some_schedule_fails_without_each_gate() {
+    for flaw in FLAWS {
+        let mut schedules = (0..SCHEDULES).map(Schedule::random);
+        let found = schedules.position(|it| it.can_show(flaw) && it.run(flaw, false).is_err());
+        println!("{flaw:?}: seed {found:?}");
+        assert!(found.is_some(), "no schedule fails with {flaw:?}");
     }
 }

@@ -5,22 +5,21 @@ use std::sync::LazyLock;
 
 use fastrand::Rng;
 use jiff::SignedDuration;
-use shared_api::ConditionType::Issued;
+use shared_api::ConditionType::{BundlePublished, Issued};
 use shared_api::names::annotation;
 use shared_api::reasons::issuing::Issuing;
 use shared_api::{Condition, MetadataExt};
-use tls_secrets::TlsSecret;
 
-use crate::actions::{self, APPS, Action, App, Health, Target};
+use crate::actions::{self, APPS, Action, App, Health, Request, Target};
 use crate::checks::{self, Checked};
 use crate::outside::DAY;
 use crate::pods::Fault;
 use crate::scheduler;
 use crate::specs::{Issuer, Team};
-use crate::starts::{STARTS, Start};
+use crate::starts::{Detail, STARTS, Start};
 use crate::world::{Flaw, World};
 
-static WORLDS: LazyLock<[World; STARTS.len()]> = LazyLock::new(|| STARTS.map(Start::world));
+pub static WORLDS: LazyLock<[World; STARTS.len()]> = LazyLock::new(|| STARTS.map(Start::world));
 
 #[derive(Clone)]
 pub struct Schedule {
@@ -42,8 +41,13 @@ impl Schedule {
     pub fn random(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(seed);
         let start = rng.usize(..STARTS.len());
-        let steps = (0..rng.usize(2..8)).map(|_| Step {
-            action: Action::random(rng, &WORLDS[start]),
+        let world = &WORLDS[start];
+        // Most faults show only when a workload is late, and a stage has had time to end without it.
+        let mut actions = Vec::from_iter(rng.bool().then(|| Action::random_fault(rng, world)));
+        actions.extend((0..rng.usize(1..6)).map(|_| Action::random(rng, world)));
+        actions.extend(rng.bool().then_some(Action::WaitHours(50)));
+        let steps = actions.into_iter().map(|action| Step {
+            action,
             killed_after: (rng.u8(..3) == 0).then(|| rng.u8(..30)),
             seed: rng.u64(..),
         });
@@ -53,7 +57,7 @@ impl Schedule {
         }
     }
 
-    /// Returns the cluster as the last step left it, and then once it is calm.
+    /// Returns the cluster once it is calm.
     pub fn run(&self, flaw: Flaw, is_traced: bool) -> Checked<World> {
         let mut world = WORLDS[self.start].clone();
         world.flaw = flaw;
@@ -70,6 +74,27 @@ impl Schedule {
             }
         }
         result.map(|()| world)
+    }
+
+    /// Whether it begins in a cluster that has that gate. To skip the others only saves time.
+    pub fn can_show(&self, flaw: Flaw) -> bool {
+        let start = STARTS[self.start];
+        let has = |test: fn(&Action) -> bool| self.steps.iter().any(|it| test(&it.action));
+        match flaw {
+            Flaw::None | Flaw::NoTrustingGate | Flaw::NoReissuingGate => true,
+            Flaw::NoUsersGate => start.issuer == Issuer::Shared,
+            Flaw::NoDeletedUsersGate => {
+                start.issuer == Issuer::Shared && has(|it| matches!(it, Action::Delete(_)))
+            }
+            Flaw::NoOrphansGate => {
+                has(|it| matches!(it, Action::RemoveClientEntry | Action::Rename(_)))
+            }
+            Flaw::NoSitesGate => start.issuer == Issuer::Grid,
+            Flaw::NoPeersGate | Flaw::NoOldIssuerGate => {
+                start.issuer == Issuer::Shared && start.detail == Detail::FromCertManager
+            }
+            Flaw::NoWatchersGate => start.apps.contains(&App::Watcher),
+        }
     }
 
     /// The fewest of its steps that still fail, each as plain as it can be.
@@ -107,7 +132,7 @@ impl Step {
 }
 
 /// People undo every fault and do what status asks of them. All must then settle.
-fn calm_down(world: &mut World, start: Start) -> Checked<()> {
+pub fn calm_down(world: &mut World, start: Start) -> Checked<()> {
     world.trace(|| "=== The faults stop.".into());
     let rng = &mut Rng::with_seed(0);
     let mut repairs = vec![Action::AddClientEntry];
@@ -133,12 +158,12 @@ fn calm_down(world: &mut World, start: Start) -> Checked<()> {
         if is_following && checks::is_calm(world).is_ok() {
             return Ok(());
         }
-        do_as_status_says(world, start);
+        do_as_status_says(world, start, round);
     }
     checks::is_calm(world)
 }
 
-fn do_as_status_says(world: &mut World, start: Start) {
+fn do_as_status_says(world: &mut World, start: Start, round: usize) {
     let mut actions = Vec::new();
     if world.spec(Team::Watcher).watched != world.spec(Team::A).name {
         actions.push(Action::FollowRename);
@@ -167,8 +192,17 @@ fn do_as_status_says(world: &mut World, start: Start) {
     }
     for team in start.teams() {
         let ca = actions::secret(world, Target::Ca(team));
-        // A damaged Secret is left alone if what it holds may be someone's only key.
-        if ca.is_some_and(|it| it.authorities().is_err()) {
+        // The other team may have chosen to stay with cert-manager.
+        let has_old_issuer = ca
+            .iter()
+            .any(|it| it.annotation(annotation::OLD_ISSUERS).is_some());
+        if has_old_issuer && round >= 6 {
+            actions.push(Action::Ask(team, Request::Advance));
+        }
+        // A Secret that is damaged or restored is left alone if what it holds may be someone's only key.
+        let status = world.object(team).and_then(|it| it.status.as_ref());
+        let published = status.and_then(|it| Condition::find(&it.conditions, BundlePublished));
+        if round > 0 && published.is_some_and(|it| it.is_because(Issuing::NotEvaluated)) {
             actions.push(Action::DeleteSecret(Target::Ca(team)));
         }
     }

@@ -123,6 +123,7 @@ impl Start {
             "no two pods talk in {self:?}"
         );
         world.history.reasons.clear();
+        world.history.backup = world.store.secrets.all().cloned().collect();
         world
     }
 

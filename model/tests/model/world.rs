@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
 use pki::Ca;
 use rollout::ProbeRecords;
 use shared_api::telemetry::TelemetryTLS;
@@ -63,6 +64,8 @@ pub struct History {
     pub excused: Vec<usize>,
     /// The Secrets came from one cert-manager issuer, and nobody has changed an issuer since.
     pub is_handing_over: bool,
+    /// The Secrets, as they were when the schedule began.
+    pub backup: Vec<Arc<Secret>>,
     /// The reason of every Event so far.
     pub reasons: Vec<&'static str>,
 }
@@ -83,6 +86,18 @@ pub enum Flaw {
     NoOldIssuerGate,
     NoWatchersGate,
 }
+
+pub const FLAWS: [Flaw; 9] = [
+    Flaw::NoTrustingGate,
+    Flaw::NoReissuingGate,
+    Flaw::NoUsersGate,
+    Flaw::NoDeletedUsersGate,
+    Flaw::NoOrphansGate,
+    Flaw::NoSitesGate,
+    Flaw::NoPeersGate,
+    Flaw::NoOldIssuerGate,
+    Flaw::NoWatchersGate,
+];
 
 impl World {
     pub fn spec(&self, team: Team) -> &Spec {

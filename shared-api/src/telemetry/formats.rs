@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CaSecretRef, DATA_KEY_PATTERN};
-use crate::names::DNS_NAME_PATTERN;
+use crate::names::{DATA_KEY_PATTERN, DNS_NAME_PATTERN};
 
 /// Other formats of a Secret's material.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -80,4 +79,20 @@ pub struct AdditionalCa {
     /// A Secret of this namespace. Only certificates are taken from it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<CaSecretRef>,
+}
+
+/// CA certificates in a Secret or ConfigMap of this namespace. Only certificates are taken from it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct CaSecretRef {
+    /// Its name.
+    #[schemars(length(max = 253), regex(pattern = DNS_NAME_PATTERN))]
+    pub name: String,
+    /// The key that holds the PEM.
+    #[serde(default = "default_ca_key")]
+    #[schemars(length(max = 253), regex(pattern = DATA_KEY_PATTERN))]
+    pub key: String,
+}
+
+fn default_ca_key() -> String {
+    crate::names::key::CA_CRT.into()
 }

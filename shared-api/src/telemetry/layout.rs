@@ -3,10 +3,11 @@
 use std::net::IpAddr;
 
 use jiff::Timestamp;
+use kube::runtime::reflector::ObjectRef;
 
 use super::{
-    AdditionalCa, CertificateEntry, DeletionPolicy, Formats, KeyAlgorithm, ManagementState,
-    PasswordRef, SecretTemplate, ServiceRef, TelemetryTLS,
+    AdditionalCa, CaOwner, CertificateEntry, DeletionPolicy, Formats, KeyAlgorithm,
+    ManagementState, PasswordRef, SecretTemplate, ServiceRef, SharedIssuer, TelemetryTLS,
 };
 use crate::names::{MAX_NAME, derived, label};
 
@@ -207,5 +208,32 @@ impl TelemetryTLS {
 
     fn own_name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
+    }
+}
+
+impl CaOwner {
+    /// That object, as its users name it.
+    pub fn of(object: &TelemetryTLS) -> Self {
+        Self::named(&ObjectRef::from_obj(object))
+    }
+
+    /// The same, for an object that may not exist.
+    pub fn named(object: &ObjectRef<TelemetryTLS>) -> Self {
+        Self::Object(SharedIssuer {
+            namespace: object.namespace.clone().unwrap_or_default(),
+            name: object.name.clone(),
+        })
+    }
+}
+
+impl SharedIssuer {
+    /// The object that it names.
+    pub fn object_ref(&self) -> ObjectRef<TelemetryTLS> {
+        ObjectRef::new(&self.name).within(&self.namespace)
+    }
+
+    /// That object's [`TelemetryTLS::ca_secret_name`].
+    pub fn ca_secret_name(&self) -> String {
+        ca_secret_name(&self.name)
     }
 }

@@ -4,11 +4,9 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use kube::core::{Selector, SelectorExt};
-use kube::runtime::reflector::ObjectRef;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::TelemetryTLS;
 use crate::names::{DNS_LABEL_PATTERN, DNS_NAME_PATTERN};
 
 /// Who may use a CA, and for which names.
@@ -86,19 +84,6 @@ pub enum CaOwner {
 impl CaOwner {
     const HUB: &str = "the hub";
 
-    /// That object, as its users name it.
-    pub fn of(object: &TelemetryTLS) -> Self {
-        Self::named(&ObjectRef::from_obj(object))
-    }
-
-    /// The same, for an object that may not exist.
-    pub fn named(object: &ObjectRef<TelemetryTLS>) -> Self {
-        Self::Object(SharedIssuer {
-            namespace: object.namespace.clone().unwrap_or_default(),
-            name: object.name.clone(),
-        })
-    }
-
     /// Reads what `Display` wrote.
     pub fn parse(text: &str) -> Option<Self> {
         if text == Self::HUB {
@@ -153,18 +138,6 @@ impl SharedWith {
             match_expressions: Some(requirements.collect()),
         });
         selector.is_ok_and(|selector| selector.matches(labels))
-    }
-}
-
-impl SharedIssuer {
-    /// The object that it names.
-    pub fn object_ref(&self) -> ObjectRef<TelemetryTLS> {
-        ObjectRef::new(&self.name).within(&self.namespace)
-    }
-
-    /// That object's [`TelemetryTLS::ca_secret_name`].
-    pub fn ca_secret_name(&self) -> String {
-        super::ca_secret_name(&self.name)
     }
 }
 

@@ -7,11 +7,12 @@ use shared_api::ConditionType::Ready;
 use shared_api::hub::{
     GridCA, SiteEnrollmentSpec as Record, WORKLOADS_CA_NAME, WORKLOADS_CA_SECRET,
 };
+use shared_api::names::annotation::RETIRED_CAS;
 use shared_api::reasons::hub::{Authority as Reason, HubEvent};
 use shared_api::{DesiredCondition, Event, MetadataExt};
 use tls_secrets::{TlsSecret, is_stub};
 
-use crate::authority::{CaError, RETIRED, Snapshot};
+use crate::authority::{CaError, Snapshot};
 use crate::flags::Flags;
 use crate::revocation::Published;
 use crate::rotation::gate::{SiteProgress, Waiting};
@@ -157,7 +158,7 @@ fn stored(
         ));
     };
     let bundle = ca_set.bundle();
-    let retired = secret.annotation(RETIRED).unwrap_or_default();
+    let retired = secret.annotation(RETIRED_CAS).unwrap_or_default();
     let is_known = |issuer: &&str| {
         retired.contains(issuer) || bundle.iter().any(|ca| ca.fingerprint() == *issuer)
     };

@@ -15,6 +15,7 @@ use shared_api::{DesiredCondition, Event, MetadataExt, SecretData};
 use tls_secrets::TlsSecret;
 use trust::in_use;
 
+use super::ca::secret::copy_annotations;
 use super::needs::{Needs, foreign};
 use super::other_owner::State;
 use super::snapshot::{Entry, Snapshot};
@@ -208,6 +209,7 @@ fn claim(snapshot: &Snapshot, leaf: &Leaf, theirs: &Secret, name: &Child) -> Nee
         certificate.as_ref().map(Certificate::fingerprint),
     );
     snapshot.owner.adopt(&mut secret, snapshot.object.retains());
+    copy_annotations(snapshot, &mut secret);
 
     let lost = certificate
         .map(|it| lost_names(&it, leaf))

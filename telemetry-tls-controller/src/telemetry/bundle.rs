@@ -17,9 +17,6 @@ use trust::{Cause, Gate};
 use super::snapshot::Snapshot;
 use crate::write::Write;
 
-/// On a bundle: the keys beside `ca.crt` that are ours, so that one can go without touching what others added.
-const ENDPOINTS: &str = "gridtls.dev/endpoints";
-
 pub fn publish(
     snapshot: &Snapshot,
     ca_set: &Authorities,
@@ -55,13 +52,13 @@ pub fn publish(
         snapshot.owner.adopt(&mut wanted, false);
         let mut data = wanted.data.take().unwrap_or_default();
         for old in wanted
-            .annotation(ENDPOINTS)
+            .annotation(annotation::ENDPOINTS)
             .unwrap_or_default()
             .split_whitespace()
         {
             data.remove(old);
         }
-        wanted.set_annotation(ENDPOINTS, Some(&endpoint_keys));
+        wanted.set_annotation(annotation::ENDPOINTS, Some(&endpoint_keys));
         data.extend(endpoints.clone());
         data.remove(key::CA_CRT);
         if existing.is_some_and(|existing| !holds(existing, &all, &pem)) {

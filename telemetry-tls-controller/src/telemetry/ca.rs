@@ -10,6 +10,7 @@ use issuer::Wanted;
 use jiff::{SignedDuration, Timestamp};
 use pki::rotation::Stage;
 use pki::{Authorities, Authority, Certificate, schedule};
+use shared_api::telemetry::CaStage;
 use shared_api::{Component, Event};
 use tls_secrets::TlsSecret;
 use trust::{deadline, in_use, rotation};
@@ -87,13 +88,10 @@ pub fn next(snapshot: &Snapshot, wanted: &Wanted, now: Timestamp) -> Result<Next
 
 /// The CAs that the object's pods may have now, and the Events that tell of a change in them.
 fn cas_in_use(snapshot: &Snapshot, wanted: &Wanted, now: Timestamp) -> (Authorities, Vec<Event>) {
-    let mut ca_set = snapshot.stored.clone().unwrap_or_else(|| {
-        rotation::first(
-            &*snapshot.object,
-            secret::recover(snapshot, now).into(),
-            now,
-        )
-    });
+    let mut ca_set = snapshot
+        .stored
+        .clone()
+        .unwrap_or_else(|| recovered(snapshot, now));
     membership::follow(snapshot, &mut ca_set);
     let events = match wanted {
         Wanted::Generated(_) => Vec::from_iter(secret::loss(snapshot, &ca_set)),
@@ -106,6 +104,25 @@ fn cas_in_use(snapshot: &Snapshot, wanted: &Wanted, now: Timestamp) -> (Authorit
         Wanted::Exactly(_) | Wanted::Unknown => Vec::new(),
     };
     (ca_set, events)
+}
+
+/// The CAs of an object that has none stored. They have no key, unless a backup has brought back that of a CA which the
+/// present rotation has yet to retire.
+fn recovered(snapshot: &Snapshot, now: Timestamp) -> Authorities {
+    let cas = secret::recover(snapshot, now);
+    let is_trusting = snapshot
+        .ca_rotation()
+        .is_some_and(|it| it.stage == CaStage::Trusting);
+    let backup = snapshot.ca.as_ref().and_then(|it| it.authorities().ok());
+    let restored = backup.map(|it| it.signing).filter(|it| it.signer.is_some());
+    match restored.filter(|it| is_trusting && cas.includes(&it.certificates)) {
+        Some(ca) => {
+            let mut ca_set = rotation::first(&*snapshot.object, ca, now);
+            in_use::add(&mut ca_set, cas, true, now);
+            ca_set
+        }
+        None => rotation::first(&*snapshot.object, cas.into(), now),
+    }
 }
 
 /// Whoever provides the Secrets has put the new CA in use already, so `minOverlap` doesn't apply. It still does if

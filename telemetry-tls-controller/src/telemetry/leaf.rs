@@ -16,6 +16,7 @@ use tls_secrets::{TlsSecret, has_same_metadata, is_stub, template};
 pub use self::renewal::Cas;
 use self::renewal::{Renewal, State};
 use super::adoption;
+use super::ca::secret::copy_annotations;
 use super::needs::Needs;
 use super::other_owner::OtherOwner;
 use super::snapshot::{Entry, Snapshot};
@@ -55,6 +56,7 @@ pub fn keep(
     let mut secret = existing.cloned().unwrap_or_else(blank);
     template::apply(&mut secret, &leaf.secret_template);
     snapshot.owner.adopt(&mut secret, snapshot.object.retains());
+    copy_annotations(snapshot, &mut secret);
     // cert-rotation-controller doesn't hold the entry's names against a leaf that has this annotation.
     let is_adopted = matches!(renewal, Renewal::AfterTrusting)
         && (state.valid().is_none() || secret.has_adopted_leaf());
@@ -121,6 +123,9 @@ fn with_new_leaf(
         secret.record_change(key::CA_CRT, now);
     } else if entry.secret.is_some() {
         secret.record_change(key::TLS_CRT, now);
+    } else if cas.ca_set.next.is_some() {
+        // The record that the bundle has changed went with the Secret, and its pods may still lack the new CA.
+        secret.record_change(key::CA_CRT, now);
     }
     let required_at = snapshot
         .object

@@ -20,6 +20,7 @@ use super::other_owner::{OtherOwner, State, read_ca};
 use super::predecessors::Predecessors;
 use super::references::References;
 use super::snapshot::{Entry, Snapshot};
+use super::stored;
 use crate::children::{Child, ChildKind, reference};
 use crate::cluster::Cluster;
 
@@ -79,7 +80,7 @@ pub async fn observe(
     let mut snapshot = Snapshot {
         enabled: cluster.enabled(),
         has_cert_manager: cluster.has_cert_manager(),
-        stored: ca.as_ref().and_then(|it| it.authorities().ok()),
+        stored: ca.as_ref().and_then(|it| stored::cas(&object, it)),
         is_ca_writable: true,
         references: References::read(cluster, asked_for.references).await?,
         offer: offer::read(cluster, &object).await?,

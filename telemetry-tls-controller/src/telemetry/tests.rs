@@ -159,8 +159,8 @@ fn a_leaf_waits_for_a_lost_cas_successor_as_long_as_it_can() {
     );
     assert_eq!(settle(&mut snapshot, hour(89)).0, [""; 0]);
     assert_eq!(
-        settle(&mut snapshot, hour(91)).0,
-        ["CaRotationForced", "CaRotationReissuing", "Issued"]
+        (settle(&mut snapshot, hour(91)).0, stage(&snapshot)),
+        (vec!["Issued", "IssuedEarly"], Stage::Trusting)
     );
 
     snapshot.ca = None;

@@ -84,6 +84,12 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  owner:
+                    description: >-
+                      Whose stage it is, if that is the owner of the shared CA or the hub. It can be
+                      advanced or aborted only there.
+                    nullable: true
+                    type: string
                   pausedUntil:
                     description: "After an abort: no rotation starts before this time, unless it is asked for."
                     format: date-time

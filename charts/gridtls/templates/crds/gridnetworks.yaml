@@ -363,6 +363,10 @@ spec:
                   digest:
                     description: "Internal: stands for the CAs and the stage that this is about."
                     type: string
+                  forced:
+                    description: True if a stage of that move was ended while some were late.
+                    nullable: true
+                    type: boolean
                   reissuedSince:
                     description: "While the object moves to a shared CA or the hub's: since when all its consumers have run leaves of that CA."
                     format: date-time

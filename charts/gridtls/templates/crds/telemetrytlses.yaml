@@ -801,6 +801,11 @@ spec:
               observedGeneration: -1
             description: How the certificates, the bundle and their consumers stand.
             properties:
+              bundleCopies:
+                description: How many other namespaces take a copy of the bundle.
+                format: int32
+                nullable: true
+                type: integer
               caRotation:
                 description: The CAs in the bundle, and how far their replacement has come.
                 nullable: true
@@ -835,6 +840,12 @@ spec:
                   notAfter:
                     description: When the CA that signs expires, or one above it if that is sooner.
                     format: date-time
+                    nullable: true
+                    type: string
+                  owner:
+                    description: >-
+                      Whose stage it is, if that is the owner of the shared CA or the hub. It can be
+                      advanced or aborted only there.
                     nullable: true
                     type: string
                   pausedUntil:
@@ -955,6 +966,13 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              foreignSecrets:
+                description: >-
+                  The entries' Secrets that are someone else's, each as `Secret
+                  <namespace>/<name>`.
+                items:
+                  type: string
+                type: array
               injection:
                 description: Whether the webhooks, CRDs and APIServices that name the object have its bundle.
                 nullable: true
@@ -966,6 +984,10 @@ spec:
                   digest:
                     description: "Internal: stands for the CAs and the stage that this is about."
                     type: string
+                  forced:
+                    description: True if a stage of that move was ended while some were late.
+                    nullable: true
+                    type: boolean
                   reissuedSince:
                     description: "While the object moves to a shared CA or the hub's: since when all its consumers have run leaves of that CA."
                     format: date-time
@@ -998,6 +1020,28 @@ spec:
                 description: The generation that `Ready` is about, or -1 before there is one.
                 format: int64
                 type: integer
+              offer:
+                description: The CAs that the owner of the shared CA, or the hub, last offered the object.
+                nullable: true
+                properties:
+                  from:
+                    description: "Who offered them: `TelemetryTLS <namespace>/<name>`, or `the hub`."
+                    type: string
+                  sha256:
+                    description: Their SHA-256 fingerprints.
+                    items:
+                      type: string
+                    type: array
+                  since:
+                    description: When the stage that they were in began.
+                    format: date-time
+                    type: string
+                required:
+                - from
+                - sha256
+                - since
+                type: object
+                x-kubernetes-map-type: atomic
               orphans:
                 description: |-
                   The Secrets and bundles that the object no longer asks for, and that are kept because they are in use. Nothing
@@ -1027,6 +1071,10 @@ spec:
                   digest:
                     description: "Internal: stands for the CAs and the stage that this is about."
                     type: string
+                  forced:
+                    description: True if a stage of that move was ended while some were late.
+                    nullable: true
+                    type: boolean
                   reissuedSince:
                     description: "While the object moves to a shared CA or the hub's: since when all its consumers have run leaves of that CA."
                     format: date-time
@@ -1050,6 +1098,11 @@ spec:
                 - digest
                 type: object
                 x-kubernetes-map-type: atomic
+              users:
+                description: "For an object with `sharedWith`: how many objects use its CA."
+                format: int32
+                nullable: true
+                type: integer
               verification:
                 description: For how many of their pods that was seen in a handshake.
                 nullable: true

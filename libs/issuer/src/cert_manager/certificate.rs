@@ -15,12 +15,6 @@ use shared_api::reasons::issuing::Issuing;
 use shared_api::{ConditionStatus, DesiredCondition, MetadataExt};
 use tls_secrets::{Owner, is_stub};
 
-/// On a Certificate: the CAs that it was last asked to renew under.
-const RENEWED_FOR: &str = "gridtls.dev/renewedForCa";
-
-/// On a Certificate: a digest of our last correction of its spec, and of the generation that it was made to.
-const CORRECTED: &str = "gridtls.dev/specCorrected";
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Certificate {
@@ -133,7 +127,7 @@ impl DesiredCertificate<'_> {
             set_fields(&mut wanted.spec, &self.own_fields());
         }
         if let Some(existing) = existing.filter(|existing| existing.spec != wanted.spec) {
-            wanted.set_annotation(CORRECTED, Some(&self.correction(existing)));
+            wanted.set_annotation(annotation::SPEC_CORRECTED, Some(&self.correction(existing)));
         }
         if existing != Some(&wanted) {
             return Ok(Some(CertificateWrite::Save(wanted.into())));
@@ -145,7 +139,7 @@ impl DesiredCertificate<'_> {
         }
         for (mark, request) in [
             (annotation::CERT_ROTATION_SERVED, self.request),
-            (RENEWED_FOR, self.renew_for.as_deref()),
+            (annotation::RENEWED_FOR_CA, self.renew_for.as_deref()),
         ] {
             if names::is_requested(request, wanted.annotation(mark)) {
                 wanted.set_annotation(mark, request);
@@ -237,7 +231,7 @@ impl DesiredCertificate<'_> {
     /// would undo it again.
     fn is_overridden(&self) -> bool {
         self.certificate.is_some_and(|existing| {
-            existing.annotation(CORRECTED) == Some(&self.correction(existing))
+            existing.annotation(annotation::SPEC_CORRECTED) == Some(&self.correction(existing))
         })
     }
 

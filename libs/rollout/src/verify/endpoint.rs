@@ -110,15 +110,16 @@ impl Endpoint {
             .is_some_and(|prefix| name.starts_with(prefix))
     }
 
-    /// Whether the Secret holds that leaf, or once did. Only the last few are on record, but a built-in CA's are known
-    /// by their issuer.
+    /// Whether the Secret holds that leaf, or once did. Only the last few are on record, and none after a rename. The
+    /// others are known by their subject and their issuer.
     pub(super) fn has_held(&self, served: &Served, record: Option<&MaterialRecord>) -> bool {
         let is_on_record = record.and_then(|it| it.leaf.as_ref()).is_some_and(|leaf| {
             leaf.sha256 == served.sha256 || leaf.earlier.contains(&names::digest(&served.sha256))
         });
         is_on_record
             || self.expected.as_ref().is_some_and(|expected| {
-                self.is_own_ca(&served.issuer)
+                let mut bundle = expected.ca_names.iter().flatten();
+                (self.is_own_ca(&served.issuer) || bundle.any(|it| *it == served.issuer))
                     && served.subject == expected.subject
                     && served.issued_at < expected.issued_at
             })

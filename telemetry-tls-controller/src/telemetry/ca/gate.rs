@@ -1,15 +1,17 @@
 //! Who has yet to load what a stage published: the object's Secrets, its pods, and the objects that depend on it.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use pki::rotation::{Stage, State};
 use pki::{Authorities, Bundle, Certificate, Chain};
 use shared_api::Component;
 use shared_api::telemetry::{StageReport, TelemetryTLS};
-use shared_api::workloads::{WorkloadsStatus, leaf_digest};
+use shared_api::workloads::{MaterialRecord, WorkloadsStatus, leaf_digest};
 use tls_secrets::TlsSecret;
 use trust::{Cause, Gate, group};
 
-use crate::children::Child;
+use crate::children::{Child, ChildKind};
 use crate::telemetry::snapshot::{Snapshot, Watcher};
 use crate::telemetry::{bundle, orphans, references};
 
@@ -68,6 +70,9 @@ pub fn of_consumers(
     }
     let all = trust.union(&snapshot.additional_cas());
     gate.add(of_pods(snapshot, &snapshot.object, &all, leaves.as_deref()));
+    if gate.is_open() && !is_report_complete(snapshot, &trust) {
+        return Gate::closed_by(Component::CertRotation.binary(), Cause::NoReport);
+    }
     gate.add(of_webhooks(snapshot, &trust));
     let newest = ca_set.next.as_ref().unwrap_or(&ca_set.signing);
     for watcher in &snapshot.watchers {
@@ -120,6 +125,28 @@ fn of_pods(
     let report = object.status.as_ref().and_then(|it| it.workloads.as_ref());
     let no_report = WorkloadsStatus::default();
     Gate::of_workloads(report.unwrap_or(&no_report), &bundle.sha256(), leaves)
+}
+
+/// Whether the report on the pods has taken in every Secret with this bundle. It lags behind an entry that is added.
+fn is_report_complete(snapshot: &Snapshot, trust: &Bundle) -> bool {
+    let status = snapshot.object.status.as_ref();
+    let Some(report) = status.and_then(|it| it.workloads.as_ref()) else {
+        return true;
+    };
+    let sha256 = trust.sha256();
+    let has_bundle = |it: &&MaterialRecord| it.bundle.iter().any(|it| it.sha256 == sha256);
+    let reported: BTreeSet<_> = report
+        .material
+        .iter()
+        .filter(has_bundle)
+        .map(|it| &it.source)
+        .collect();
+    let mut secrets = snapshot
+        .secrets()
+        .map(|it| Child::of(ChildKind::Secret, &it.metadata));
+    !snapshot.enabled.has_rollouts()
+        || !snapshot.issuer().writes_secrets()
+        || secrets.all(|it| reported.contains(&it.to_string()))
 }
 
 /// Whether every webhook, CRD and APIService that names the object has its bundle.

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
+use pki::rotation::Stage;
 use pki::{Authorities, Bundle, Certificate, PrivateKey};
 use shared_api::names::{self, TLS_SECRET_TYPE, annotation, key};
 use shared_api::reasons::issuing::IssuingEvent;
@@ -67,8 +68,14 @@ pub fn write(
 }
 
 /// The cert-manager issuers of the Secrets that are being handed over. They are on record until the move has settled.
+///
+/// Secrets that have nothing to do with the object may stay on such an issuer for good. A person says so by advancing
+/// once more after the last stage.
 fn old_issuers(snapshot: &Snapshot, ca_set: &Authorities) -> CertManagerIssuers {
-    if ca_set.state.is_settled() {
+    let is_dismissed = snapshot.stored.as_ref().is_some_and(|stored| {
+        stored.state.stage == Stage::Stable && stored.state.advance != ca_set.state.advance
+    });
+    if ca_set.state.is_settled() || is_dismissed {
         return CertManagerIssuers::default();
     }
     let mut issuers = snapshot
@@ -76,6 +83,9 @@ fn old_issuers(snapshot: &Snapshot, ca_set: &Authorities) -> CertManagerIssuers 
         .as_deref()
         .map(CertManagerIssuers::left_by)
         .unwrap_or_default();
+    for copy in copies_of_lost_annotations(snapshot) {
+        issuers.0.extend(CertManagerIssuers::left_by(copy).0);
+    }
     for entry in snapshot
         .entries
         .iter()
@@ -89,6 +99,22 @@ fn old_issuers(snapshot: &Snapshot, ca_set: &Authorities) -> CertManagerIssuers 
         );
     }
     issuers
+}
+
+/// Copies the annotations that a stage must still wait by if `<object>-ca` is lost, to an entry's Secret.
+pub fn copy_annotations(snapshot: &Snapshot, secret: &mut Secret) {
+    let is_here = secret.metadata.namespace == snapshot.object.metadata.namespace;
+    let ca = snapshot.ca.as_deref().filter(|_| is_here);
+    for key in [annotation::PREDECESSORS, annotation::OLD_ISSUERS] {
+        secret.set_annotation(key, ca.and_then(|it| it.annotation(key)));
+    }
+}
+
+/// The Secrets with those copies, if `<object>-ca` is lost.
+pub fn copies_of_lost_annotations(snapshot: &Snapshot) -> impl Iterator<Item = &Secret> {
+    snapshot.secrets().filter(|it| {
+        snapshot.stored.is_none() && it.metadata.namespace == snapshot.object.metadata.namespace
+    })
 }
 
 /// `Issued`, if the Secret must not be written.
@@ -192,7 +218,8 @@ pub fn loss(snapshot: &Snapshot, ca_set: &Authorities) -> Option<Event> {
         }
     };
     let name = snapshot.object.ca_secret_name();
-    let message = || format!("Secret {name} was deleted or damaged. {outcome}");
+    let message =
+        || format!("Secret {name} was deleted, damaged or replaced by an older copy. {outcome}");
     is_lost.then(|| Event::warning(IssuingEvent::CaLost, message()))
 }
 

@@ -27,7 +27,12 @@ pub fn copy_ca(snapshot: &Snapshot, is_ca_foreign: bool) -> Option<Write> {
     predecessors.add_with_ca(id, theirs);
     predecessors.remove(&snapshot.owner.id);
     let mut secret = secret::claimed(snapshot);
-    secret.put_authorities(&theirs.authorities().ok()?);
+    let mut ca_set = theirs.authorities().ok()?;
+    // With an earlier time than the object's status has, they would pass for a restored copy.
+    if let Some(since) = snapshot.ca_rotation().and_then(|it| it.since) {
+        ca_set.state.since = ca_set.state.since.max(since);
+    }
+    secret.put_authorities(&ca_set);
     predecessors.put_in(&mut secret);
     for key in [
         annotation::LOST_CA,
@@ -69,6 +74,11 @@ pub fn wait(snapshot: &Snapshot) -> Option<DesiredCondition> {
 /// this object must not drop.
 pub fn predecessors(snapshot: &Snapshot) -> Predecessors {
     let mut predecessors = secret::predecessors(snapshot);
+    for copy in secret::copies_of_lost_annotations(snapshot) {
+        for id in Predecessors::of(Some(copy)).ids() {
+            predecessors.add(id);
+        }
+    }
     for entry in &snapshot.entries {
         if let Some(other) = &entry.other_owner
             && other.state == State::Deleted

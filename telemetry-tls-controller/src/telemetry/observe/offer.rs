@@ -7,9 +7,10 @@ use shared_api::names::label::GRID_ISSUER;
 use shared_api::reasons::issuing::Input;
 use shared_api::telemetry::{CaOwner, SharedIssuer, TelemetryTLS};
 use shared_api::whole_second;
-use tls_secrets::{Owner, TlsSecret};
+use tls_secrets::Owner;
 
 use crate::cluster::Cluster;
+use crate::telemetry::stored;
 
 pub async fn read(cluster: &impl Cluster, object: &TelemetryTLS) -> Result<Offer, ApiError> {
     let namespace = object.namespace_name();
@@ -81,7 +82,7 @@ async fn offer_of_object(
         .await?;
     let ca_set = secret
         .filter(|secret| Owner::of(&**owner).owns(&**secret))
-        .and_then(|secret| secret.authorities().ok())
+        .and_then(|secret| stored::cas(owner, &secret))
         .filter(|ca_set| !ca_set.bundle().is_empty());
     if ca_set.is_none() {
         let message = format!("{name} has no CA yet. See its conditions.");

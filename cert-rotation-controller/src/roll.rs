@@ -1,0 +1,222 @@
+//! Moves the consumers of one object onto its present material, by the plan that `rollout` makes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use kube::runtime::controller::Action;
+use kube::runtime::reflector::ObjectRef;
+use operator::{AnyRef, ApiError, Error, requeue_at};
+use rollout::{Consumer, ForeignSource, Name, Verification};
+use shared_api::ConditionType::WorkloadsCurrent;
+use shared_api::reasons::validation::Validity;
+use shared_api::verification::VerificationStatus;
+use shared_api::workloads::{Rollout, WorkloadsStatus, leaf_digest};
+use shared_api::{ConditionStatus, DesiredCondition, earliest_after, names};
+
+use crate::caches::Caches;
+use crate::decide::Decision;
+use crate::rollouts::{RolloutOwner, Rollouts};
+
+pub struct Outcome {
+    /// `status.workloads`.
+    pub workloads: Option<WorkloadsStatus>,
+    pub verification: Option<VerificationStatus>,
+    requeue_at: Option<Timestamp>,
+    has_failed: bool,
+}
+
+impl Outcome {
+    /// What the reconcile ends in, once the status is written.
+    pub fn result(&self) -> Result<Action, Error> {
+        match self.has_failed {
+            true => Err(Error::Incomplete {
+                by: self.requeue_at,
+            }),
+            false => Ok(requeue_at(self.requeue_at)),
+        }
+    }
+}
+
+/// Moves the consumers on, and adds `WorkloadsCurrent` to the decision.
+pub async fn roll(
+    caches: &Caches,
+    owner: RolloutOwner<'_>,
+    decision: &mut Decision,
+    now: Timestamp,
+) -> Result<Outcome, ApiError> {
+    let mut requeue_times = std::mem::take(&mut decision.requeue_times);
+    let Some(rollouts) = &caches.rollouts else {
+        return Ok(Outcome {
+            workloads: None,
+            verification: None,
+            requeue_at: earliest_after(now, requeue_times),
+            has_failed: false,
+        });
+    };
+    let existing = owner.existing.cloned().unwrap_or_default();
+    let own: BTreeSet<_> = decision
+        .sources
+        .iter()
+        .map(|source| source.name.clone())
+        .collect();
+    let (consumers, endpoints) = match rollouts.observe(&owner, &own, &decision.servers).await {
+        Ok(observed) => observed,
+        Err(error) if error.is_transient() => return Err(error),
+        Err(error) => {
+            tracing::warn!("{error}");
+            decision.conditions.push(DesiredCondition::new_unknown(
+                WorkloadsCurrent,
+                Validity::ReadFailed,
+                error.summary(),
+            ));
+            return Ok(Outcome {
+                workloads: owner.existing.cloned(),
+                verification: owner.existing_verification.cloned(),
+                requeue_at: earliest_after(now, requeue_times),
+                has_failed: true,
+            });
+        }
+    };
+    let mut unreadable = owner.unreadable;
+    unreadable.extend(
+        own.iter()
+            .map(|it| &it.namespace)
+            .filter(|it| caches.manager.is_forbidden(it))
+            .cloned(),
+    );
+
+    let mut material = rollout::record(&existing.material, &decision.sources, &consumers, now);
+    // Without these records, a change that is made in the meantime would pass for a first issuance.
+    let is_unread = |name: Name| unreadable.contains(&name.namespace) && !own.contains(&name);
+    material.extend(
+        existing
+            .material
+            .iter()
+            .filter(|it| Name::parse(&it.source).is_some_and(is_unread))
+            .cloned(),
+    );
+    let leaves = &decision.certificates;
+    let leaf_sha256 =
+        (!leaves.is_empty()).then(|| leaf_digest(leaves.iter().map(|leaf| &leaf.sha256)));
+    let prober = rollouts.verifier.as_ref().map(|verifier| &verifier.prober);
+    let records = prober
+        .map(|it| it.records(owner.reference))
+        .unwrap_or_default();
+    let snapshot = rollout::Snapshot {
+        rollout: owner.rollout,
+        default_namespace: owner.namespace,
+        sources: &decision.sources,
+        material,
+        foreign_sources: foreign_sources(rollouts, caches, &own, &consumers),
+        consumers: &consumers,
+        existing: &existing,
+        // These open the gates of a CA rotation, which takes a view of every consumer.
+        bundle_sha256: decision
+            .bundle_sha256
+            .clone()
+            .filter(|_| unreadable.is_empty()),
+        leaf_sha256: leaf_sha256.filter(|_| unreadable.is_empty()),
+        started: rollouts.started,
+        windows: owner
+            .rollout
+            .windows
+            .as_deref()
+            .unwrap_or(&rollouts.windows),
+        ca_stage: decision.ca_stage,
+        verification: endpoints.as_deref().map(|endpoints| Verification {
+            endpoints,
+            records: &records,
+        }),
+    };
+    let mut plan = rollout::plan(&snapshot, now);
+    if let Some(prober) = prober {
+        prober.schedule(owner.reference, std::mem::take(&mut plan.probes));
+    }
+    caches
+        .metrics
+        .export_served(owner.reference, &plan.served_expiry);
+    let has_failed = rollouts
+        .act(&mut plan, &consumers, &owner.event_target, &existing)
+        .await;
+
+    plan.add_causes();
+    let mut condition = plan.condition();
+    if !unreadable.is_empty() && condition.status != ConditionStatus::False {
+        let names = names::listed(&Vec::from_iter(unreadable));
+        let message = format!(
+            "Namespace {names} can't be read, so what its pods run is unknown. Restore the controller's roles there."
+        );
+        condition =
+            DesiredCondition::new_unknown(WorkloadsCurrent, Validity::NamespaceUnreadable, message);
+    }
+    decision.conditions.push(condition);
+    requeue_times.extend(plan.requeue_times);
+    // After a restart of ours, the counts on record stand while the same pods are probed again.
+    let is_settling = plan.is_probing && plan.status == existing;
+    let counted = owner.existing_verification.filter(|_| is_settling).cloned();
+    Ok(Outcome {
+        workloads: Some(plan.status),
+        verification: counted.or(Some(plan.verification)),
+        requeue_at: earliest_after(now, requeue_times),
+        has_failed,
+    })
+}
+
+/// The sources of other objects that the same pods use.
+fn foreign_sources(
+    rollouts: &Rollouts,
+    caches: &Caches,
+    own: &BTreeSet<Name>,
+    consumers: &[Consumer],
+) -> BTreeMap<Name, ForeignSource> {
+    let pods = consumers.iter().flat_map(|consumer| &consumer.pods);
+    let used: BTreeSet<_> = pods
+        .flat_map(|pod| &pod.uses)
+        .map(|it| &it.source)
+        .collect();
+    let mut found = BTreeMap::new();
+    for source in used.into_iter().filter(|source| !own.contains(source)) {
+        let followers = rollouts.consumers.followers(source);
+        let all = followers
+            .iter()
+            .filter_map(|owner| foreign_source(caches, owner, source));
+        // Of two objects that name one Secret, the one that has it counts.
+        let is_displaced =
+            |it: &ForeignSource| it.record.leaf.iter().any(|leaf| leaf.displaced.is_some());
+        found.extend(all.min_by_key(is_displaced).map(|it| (source.clone(), it)));
+    }
+    found
+}
+
+/// What another object has on record for one of its sources.
+fn foreign_source(caches: &Caches, owner: &AnyRef, source: &Name) -> Option<ForeignSource> {
+    let name = source.to_string();
+    let find = |workloads: Option<&WorkloadsStatus>, rollout: &Rollout, namespace: &str| {
+        let record = workloads?
+            .material
+            .iter()
+            .find(|record| record.source == name)?;
+        Some(ForeignSource {
+            record: record.clone(),
+            rollout: rollout.clone(),
+            default_namespace: namespace.into(),
+        })
+    };
+    if let Some(namespace) = &owner.namespace {
+        let object = caches
+            .telemetry
+            .store
+            .get(&ObjectRef::new(&owner.name).within(namespace))?;
+        return find(
+            object.status.as_ref()?.workloads.as_ref(),
+            &object.spec.rollout,
+            namespace,
+        );
+    }
+    let network = caches.networks.get(&owner.name)?;
+    find(
+        network.status.as_ref()?.workloads.as_ref(),
+        &network.spec.rollout,
+        caches.manager.namespace(),
+    )
+}

@@ -1,0 +1,281 @@
+//! Schedules that are written out, for what status and Events must say on the way. Every check holds in them too.
+
+use shared_api::telemetry::{CaRotationStatus, CaStage, TelemetryTLSStatus};
+use tls_secrets::TlsSecret;
+
+use crate::actions::Action::{self, *};
+use crate::actions::App::{self, *};
+use crate::actions::{self, Health, Request, Target};
+use crate::checks::reads_well;
+use crate::pods::Fault;
+use crate::schedule::{Step, WORLDS, calm_down};
+use crate::specs::{Issuer, Team};
+use crate::starts::{Detail, STARTS, Start};
+use crate::world::World;
+
+struct Story {
+    start: Start,
+    world: World,
+}
+
+impl Story {
+    /// Begins in the cluster with that issuer, that detail and that app.
+    fn new(issuer: Issuer, detail: Detail, app: App) -> Self {
+        let is_it =
+            |it: &Start| (it.issuer, it.detail) == (issuer, detail) && it.apps.contains(&app);
+        let place = STARTS.iter().position(is_it).unwrap();
+        Self {
+            start: STARTS[place],
+            world: WORLDS[place].clone(),
+        }
+    }
+
+    #[track_caller]
+    fn then(&mut self, actions: &[Action]) {
+        for &action in actions {
+            let step = Step {
+                action,
+                killed_after: None,
+                seed: 0,
+            };
+            assert_eq!(step.run(&mut self.world), Ok(()), "after {action:?}");
+        }
+    }
+
+    #[track_caller]
+    fn calm_down(&mut self) {
+        assert_eq!(calm_down(&mut self.world, self.start), Ok(()));
+    }
+
+    fn status(&self, team: Team) -> &TelemetryTLSStatus {
+        self.world.object(team).unwrap().status.as_ref().unwrap()
+    }
+
+    fn rotation(&self, team: Team) -> &CaRotationStatus {
+        self.status(team).ca_rotation.as_ref().unwrap()
+    }
+
+    #[track_caller]
+    fn assert_waits(&self, team: Team, stage: CaStage, for_whom: &str) {
+        let rotation = self.rotation(team);
+        let is_named = rotation.waiting_for.iter().any(|it| it.contains(for_whom));
+        assert!(rotation.stage == stage && is_named, "{rotation:?}");
+    }
+
+    fn leaf(&self, app: App) -> String {
+        let secret = actions::secret(&self.world, Target::Leaf(app)).unwrap();
+        secret.leaf().unwrap().fingerprint().into()
+    }
+
+    fn count(&self, reason: &str) -> usize {
+        let reasons = self.world.history.reasons.iter();
+        reasons.filter(|it| **it == reason).count()
+    }
+}
+
+#[test]
+fn the_lost_ca_of_an_owner_is_recovered_from_its_users_and_all_move_together() {
+    for loss in [
+        DeleteSecret(Target::Ca(Team::Pki)),
+        RecreateWithoutKey(Team::Pki),
+    ] {
+        let mut story = Story::new(Issuer::Shared, Detail::None, ClientOfB);
+        let old = story.rotation(Team::Pki).trusted_sha256[0].clone();
+        let leaf = story.leaf(Web);
+        story.then(&[Set(ClientOfB, Fault::Paused), loss, WaitHours(50)]);
+        assert_eq!(story.count("CaLost"), 1, "{loss:?}");
+        story.assert_waits(Team::Pki, CaStage::Trusting, "TelemetryTLS b/app");
+        assert!(story.rotation(Team::Pki).trusted_sha256.contains(&old));
+        assert_eq!(story.leaf(Web), leaf);
+
+        story.calm_down();
+        assert!(!story.rotation(Team::A).trusted_sha256.contains(&old));
+        assert_eq!(
+            story.count("IssuedEarly") + story.count("CaRotationForced"),
+            0
+        );
+    }
+}
+
+#[test]
+fn a_server_that_is_handed_over_keeps_its_leaf_until_a_client_in_another_namespace_trusts_the_new_ca()
+ {
+    let mut story = Story::new(Issuer::Shared, Detail::FromCertManager, ClientOfB);
+    let leaf = story.leaf(Web);
+    story.then(&[
+        Set(ClientOfB, Fault::Paused),
+        HandOverAll(Team::A),
+        HandOverAll(Team::B),
+        WaitHours(100),
+    ]);
+    story.assert_waits(Team::A, CaStage::Trusting, "Deployment b/client");
+    assert_eq!(story.leaf(Web), leaf);
+    story.calm_down();
+    assert_ne!(story.leaf(Web), leaf);
+}
+
+#[test]
+fn of_two_secrets_that_are_handed_over_only_the_one_that_cannot_wait_is_replaced_early() {
+    for (health, hours) in [(Health::Expired, 1), (Health::EightDaysLeft, 60)] {
+        let mut story = Story::new(Issuer::BuiltIn, Detail::FromCertManager, ClientOfA);
+        let leaf = story.leaf(Web);
+        story.then(&[
+            Set(Web, Fault::Paused),
+            HandOver(Web, Health::Good),
+            HandOver(ClientOfA, health),
+            WaitHours(hours),
+        ]);
+        story.assert_waits(Team::A, CaStage::Trusting, "Deployment a/web");
+        assert_eq!(story.leaf(Web), leaf, "{health:?}");
+        assert_eq!(
+            (story.count("IssuedEarly"), story.count("CaRotationForced")),
+            (1, 0)
+        );
+        assert!(!reads_well(&story.world, Team::A));
+        story.calm_down();
+    }
+}
+
+#[test]
+fn an_expired_leaf_that_a_tenant_marks_as_adopted_is_healed_and_hurries_nothing() {
+    let mut story = Story::new(Issuer::BuiltIn, Detail::None, Guest);
+    let leaf = story.leaf(Web);
+    story.then(&[
+        Set(Web, Fault::Paused),
+        Ask(Team::A, Request::Rotate),
+        ForgeExpiredLeaf,
+    ]);
+    story.assert_waits(Team::A, CaStage::Trusting, "Deployment a/web");
+    assert_eq!(story.leaf(Web), leaf);
+    let healed = actions::secret(&story.world, Target::Leaf(Guest)).unwrap();
+    assert!(healed.pair_under_own_ca(story.world.store.now).is_some());
+    assert_eq!(
+        story.count("IssuedEarly") + story.count("CaRotationForced"),
+        0
+    );
+}
+
+#[test]
+fn trusting_waits_for_the_secrets_that_still_come_from_the_old_issuer_until_a_person_advances_it() {
+    let mut story = Story::new(Issuer::Shared, Detail::FromCertManager, ClientOfB);
+    story.then(&[HandOverAll(Team::A), WaitHours(100)]);
+    story.assert_waits(
+        Team::A,
+        CaStage::Trusting,
+        "Secret b/client, which still comes from the old issuer",
+    );
+    story.then(&[Ask(Team::A, Request::Advance)]);
+    assert_eq!(story.rotation(Team::A).stage, CaStage::Reissuing);
+    assert_eq!(story.count("CaRotationForced"), 1);
+
+    story.then(&[WaitHours(100)]);
+    story.assert_waits(Team::A, CaStage::Reissuing, "Secret b/client");
+    story.then(&[Ask(Team::A, Request::Advance)]);
+    let rotation = story.rotation(Team::A);
+    assert!(rotation.stage == CaStage::Stable && rotation.left_behind.is_some());
+    assert!(!reads_well(&story.world, Team::A));
+    story.then(&[Ask(Team::A, Request::Advance)]);
+    assert!(reads_well(&story.world, Team::A));
+}
+
+#[test]
+fn the_certificates_and_their_secrets_go_after_a_move_from_cert_manager() {
+    for issuer in [
+        Issuer::Grid,
+        Issuer::Shared,
+        Issuer::BuiltIn,
+        Issuer::OwnCa,
+        Issuer::Provided,
+    ] {
+        let mut story = Story::new(Issuer::CertManager, Detail::None, Web);
+        let left = |world: &World| {
+            let secret = world.store.secrets.get("a", "web-issued");
+            (
+                world.store.certificates.get("a", "web-issued").is_some(),
+                secret.is_some(),
+            )
+        };
+        assert_eq!(left(&story.world), (true, true));
+        story.then(&[ChangeIssuer(Team::A, issuer), WaitHours(100)]);
+        assert_eq!(left(&story.world), (false, false), "{issuer:?}");
+    }
+}
+
+#[test]
+fn a_user_shows_the_stage_of_its_group_and_the_owner_counts_it() {
+    let mut story = Story::new(Issuer::Shared, Detail::None, ClientOfB);
+    story.then(&[
+        Set(ClientOfB, Fault::Paused),
+        Ask(Team::Pki, Request::Rotate),
+    ]);
+    story.assert_waits(Team::B, CaStage::Trusting, "Deployment b/client");
+    story.assert_waits(Team::A, CaStage::Trusting, "TelemetryTLS pki/internal");
+    assert_eq!(story.status(Team::Pki).users, Some(2));
+}
+
+#[test]
+fn an_owner_waits_for_a_user_that_has_lost_its_grant() {
+    let mut story = Story::new(Issuer::Shared, Detail::None, ClientOfB);
+    story.then(&[
+        Withdraw(Team::B),
+        Ask(Team::Pki, Request::Rotate),
+        WaitHours(100),
+    ]);
+    story.assert_waits(
+        Team::Pki,
+        CaStage::Trusting,
+        "TelemetryTLS b/app, which may no longer use",
+    );
+}
+
+#[test]
+fn a_rotation_waits_for_the_pods_of_an_object_that_takes_its_bundle_in_additional_cas() {
+    let mut story = Story::new(Issuer::BuiltIn, Detail::None, Watcher);
+    story.then(&[
+        Set(Watcher, Fault::Paused),
+        Ask(Team::A, Request::Rotate),
+        WaitHours(100),
+    ]);
+    story.assert_waits(Team::A, CaStage::Trusting, "Deployment a/watcher");
+}
+
+#[test]
+fn provided_secrets_that_refuse_each_other_do_not_read_well() {
+    let mut story = Story::new(Issuer::Provided, Detail::None, ClientOfA);
+    story.then(&[ReplaceCa(Issuer::Provided), Provide(Web), WaitHours(2)]);
+    assert!(!reads_well(&story.world, Team::A));
+    story.then(&[Provide(ClientOfA), WaitHours(2)]);
+    assert!(reads_well(&story.world, Team::A));
+}
+
+#[test]
+fn a_ca_that_was_retired_does_not_come_back_with_an_old_backup() {
+    for (issuer, app, owner) in [
+        (Issuer::BuiltIn, Guest, Team::A),
+        (Issuer::Shared, ClientOfB, Team::Pki),
+    ] {
+        let mut story = Story::new(issuer, Detail::None, app);
+        let retired = story.rotation(owner).trusted_sha256[0].clone();
+        story.then(&[
+            Ask(owner, Request::Rotate),
+            WaitHours(50),
+            Restore(Target::Ca(owner)),
+        ]);
+        assert_eq!(story.count("CaLost"), 1);
+        assert!(!story.rotation(Team::A).trusted_sha256.contains(&retired));
+        story.calm_down();
+        assert_eq!(story.count("IssuedEarly"), 0);
+    }
+}
+
+#[test]
+fn a_lost_key_that_is_restored_in_time_signs_again() {
+    let mut story = Story::new(Issuer::BuiltIn, Detail::None, Guest);
+    let before = story.rotation(Team::A).trusted_sha256.clone();
+    story.then(&[
+        DeleteSecret(Target::Ca(Team::A)),
+        Restore(Target::Ca(Team::A)),
+    ]);
+    story.calm_down();
+    assert_eq!(story.rotation(Team::A).trusted_sha256, before);
+}
