@@ -1,5 +1,5 @@
-//! What the reconciles of TelemetryTLS and of the clean-up read. The controller answers from its caches, and the model
-//! test from memory.
+//! What the reconciles of TelemetryTLS and of `crate::cleanup` read. The controller answers from its caches. The tests
+//! in `model/` answer from memory.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
@@ -19,7 +19,8 @@ use crate::index::Index;
 /// The result of reading one object, which may not exist.
 pub type Read<K> = Result<Option<Arc<K>>, ApiError>;
 
-/// The reconcile is triggered again when a Secret, ConfigMap or Certificate that it has read changes.
+/// A read-only view of the cluster. A reconcile is triggered again when a Secret, ConfigMap or Certificate that it has
+/// read changes.
 #[expect(
     async_fn_in_trait,
     reason = "no caller needs a future that is Send for every implementation"
@@ -54,7 +55,8 @@ pub trait Cluster {
 
     fn objects(&self, filter: impl Fn(&TelemetryTLS) -> bool) -> Vec<Arc<TelemetryTLS>>;
 
-    /// Whether there is no such object. [`Self::object`] also lacks one that can't be parsed or read.
+    /// Whether the API server has no such object. [`Self::object`] can't tell: it also returns `None` for an object
+    /// that can't be parsed or read.
     async fn is_deleted(&self, object: &ObjectRef<TelemetryTLS>) -> Result<bool, ApiError>;
 
     /// The metadata of every Secret, ConfigMap and Certificate that concerns us. Drop it before the next read.
@@ -70,7 +72,7 @@ pub trait Cluster {
         test: impl Fn(&BTreeMap<String, String>) -> bool,
     ) -> bool;
 
-    /// The namespaces that `offer` selects, and whose objects can't be listed.
+    /// The namespaces that this `spec.sharedWith` selects, and whose TelemetryTLS objects can't be listed.
     async fn unlisted_namespaces(&self, offer: &SharedWith) -> Vec<String>;
 
     /// Whether this install serves the namespace.

@@ -1,4 +1,4 @@
-//! Keeps the Secrets and bundles of TelemetryTLS, and the certificate of IngressTLS.
+//! Reconciles the Secrets and bundles of each TelemetryTLS, and the certificate of each IngressTLS.
 
 mod caches;
 pub mod children;

@@ -1,4 +1,4 @@
-//! A leaf that a plan asks for, and the Secret that it makes once it is issued.
+//! A leaf that `decide` has planned and that is yet to be issued, with the Secret that it goes into.
 
 use issuer::{Request, SignError, Signer};
 use jiff::Timestamp;
@@ -17,20 +17,20 @@ pub struct NewLeaf {
     pub signer: Signer,
     pub request: Request,
     pub cause: Cause,
-    /// Set if some consumers may refuse it.
+    /// Set if some consumers may refuse the leaf.
     pub warning: Option<Event>,
     pub trust: Bundle,
-    /// Those of `trust` that sign now.
+    /// The CAs in `trust` that sign.
     pub signing: Bundle,
     pub combined_pem: bool,
     pub keystores: Keystores,
 }
 
-/// Why it is issued.
+/// Why the leaf is issued.
 pub enum Cause {
     First,
     Deleted,
-    /// With what is wrong, as a clause.
+    /// The last leaf was invalid. The clause says why.
     Invalid(String),
     Renewal(&'static str),
 }
@@ -85,8 +85,8 @@ impl NewLeaf {
     }
 }
 
-/// Sets `ca.crt`, with the CA that signs first. In `Reissuing` that is the new one, though this
-/// leaf may still be waiting for it.
+/// Sets `ca.crt`, and puts the CA that signs first. In `Reissuing` that is the new CA, even if this Secret's leaf is
+/// still from the old one.
 pub fn put_trust(
     secret: &mut Secret,
     pair: Option<&KeyPair>,

@@ -16,7 +16,7 @@ pub enum Wanted {
     Generated(SignedDuration),
     /// This one, which is brought in by stages.
     Exactly(Authority),
-    /// These, whose leaves someone has put in the Secrets already, so there is no stage `Trusting`.
+    /// These CAs. Someone has put their leaves in the Secrets already, so there is no stage `Trusting`.
     InUse(Bundle),
     /// The issuer's CA is not known, so the object keeps those that it has.
     Unknown,
@@ -45,10 +45,10 @@ pub trait Issuer: Send + Sync {
 
     // Which CAs are wanted.
 
-    /// The CA to end up with. An error is `ResolvedRefs`, and the CAs in use then stay.
+    /// The CA to end up with. An error is a false `ResolvedRefs` condition, and the CAs in use then stay.
     fn wanted(&self, found: &Found<'_>) -> Result<Wanted, DesiredCondition>;
 
-    /// Whose CA it uses, if other objects use that CA too.
+    /// The TelemetryTLS or the hub whose shared CA this issuer uses.
     fn ca_owner(&self) -> Option<CaOwner> {
         None
     }
@@ -58,18 +58,18 @@ pub trait Issuer: Send + Sync {
         self.ca_bundle_ref().map(|it| it.name.as_str())
     }
 
-    /// That Secret and its key, if it holds only CA certificates to trust.
+    /// That Secret and the data key to read, if the Secret holds only CA certificates to trust.
     fn ca_bundle_ref(&self) -> Option<&CaSecretRef> {
         None
     }
 
-    /// How the common name of each CA that gridtls makes for its leaves begins.
+    /// The prefix of the common name of each CA that gridtls makes for the object.
     fn ca_name(&self, object: &TelemetryTLS) -> String {
         let name = object.metadata.name.as_deref().unwrap_or_default();
         ca_name(object.namespace_name(), name)
     }
 
-    /// `ResolvedRefs`, for a fault that doesn't keep it from naming a CA.
+    /// A false `ResolvedRefs` condition, for a fault that doesn't make [`Self::wanted`] fail.
     fn fault(&self, _found: &Found<'_>) -> Option<DesiredCondition> {
         None
     }
@@ -80,7 +80,7 @@ pub trait Issuer: Send + Sync {
         trust.is_empty().then(|| message.into())
     }
 
-    /// The answer to a request for a CA rotation, unless gridtls makes the CA.
+    /// The message that refuses a request for a CA rotation. `None` if gridtls makes the CA.
     fn rotation_refusal(&self) -> Option<&'static str> {
         Some("The CA is not built in. Replace it at its issuer.")
     }
@@ -107,7 +107,7 @@ pub trait Issuer: Send + Sync {
         String::new()
     }
 
-    /// More keys for the bundle ConfigMap. One with no value keeps the value that it has.
+    /// One more data key for the bundle ConfigMap, and its value. With no value, the key keeps the one that it has.
     fn bundle_key(
         &self,
         _object: &TelemetryTLS,
@@ -129,7 +129,7 @@ pub trait Issuer: Send + Sync {
         true
     }
 
-    /// Whether gridtls has each leaf signed, and so decides when one is renewed.
+    /// Whether gridtls signs each leaf or asks the hub to, and so decides when a leaf is renewed.
     fn signs(&self) -> bool {
         true
     }
@@ -176,7 +176,7 @@ pub trait Issuer: Send + Sync {
 }
 
 impl Wanted {
-    /// These CAs, unless there are none.
+    /// `Exactly` these CAs, or `Unknown` if there are none.
     pub(crate) fn cas(cas: Bundle) -> Self {
         match cas.is_empty() {
             true => Self::Unknown,

@@ -1,8 +1,8 @@
 //! Where the CAs and the leaves of a TelemetryTLS come from.
 //!
 //! [`of`] turns `spec.issuer` into an [`Issuer`], and is the only place that asks which one it is. Each issuer is one
-//! module. A controller decides with that [`Issuer`], and then awaits a [`Signer`], so nothing is signed for a write
-//! that isn't made.
+//! module. A controller first plans its writes with the [`Issuer`], and only then awaits a [`Signer`]. So no leaf is
+//! signed unless it is to be written. An entry is one item of `spec.certificates`.
 
 mod algorithm;
 mod built_in;

@@ -1,4 +1,5 @@
-//! What the owner of a shared CA, or the hub, offers an object.
+//! An offer is what an object may use of a shared CA: the CAs and the names for its leaves, or else a refusal. It comes
+//! from the CA's owner, which is the hub or a TelemetryTLS with `spec.sharedWith`.
 
 use std::sync::Arc;
 
@@ -10,12 +11,12 @@ use shared_api::{DesiredCondition, MetadataExt, SecretData};
 
 use crate::request::HubSigner;
 
-/// The default is for an object that uses nobody else's CA.
+/// The offer to one object. It is empty by default, for an object that uses nobody else's CA.
 #[derive(Default)]
 pub struct Offer {
     /// The owner's CAs, unless there is a refusal. Those of another TelemetryTLS have their keys.
     pub ca_set: Option<Authorities>,
-    /// `ResolvedRefs`, if the object may not use the CA now.
+    /// A false `ResolvedRefs` condition, if the object may not use the CA now.
     pub refusal: Option<DesiredCondition>,
     /// The names that the owner grants the object's namespace. `*.` stands for one label.
     pub allowed_names: Vec<String>,
@@ -28,6 +29,7 @@ pub struct Offer {
 
 /// What renewal-controller has stored of the hub.
 pub struct Hub {
+    /// The hub's terms for this whole site. An [`Offer`] is for one object.
     pub offer: HubOffer,
     pub ca_set: Authorities,
     pub crls: Crls,
@@ -56,7 +58,7 @@ impl Hub {
         }
     }
 
-    /// Why it issues nothing now, as a sentence.
+    /// Why the hub issues nothing to this site, as a sentence.
     pub fn refusal(&self) -> Option<&str> {
         let no_identity =
             "This site has no identity to ask the hub with. Describe its GridNetwork.";
@@ -68,7 +70,7 @@ impl Hub {
 /// What becomes of the `ca.crl` beside a `ca.crt`.
 #[derive(Clone, Copy)]
 pub enum Crl<'a> {
-    /// Some CA has none, and OpenSSL would then refuse its leaves.
+    /// There is to be no `ca.crl`. If a CA in `ca.crt` had no CRL in it, OpenSSL would refuse that CA's leaves.
     Absent,
     Unchanged,
     Is(&'a str),

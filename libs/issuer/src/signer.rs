@@ -1,4 +1,4 @@
-//! Whether a CA can issue a leaf now, and having it do so.
+//! Finds out whether a CA can issue a leaf now, and has it issue one.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use pki::{Authority, Bundle, KeyPair, PrivateKey, SigningCa, ValidationError};
 use crate::offer::Offer;
 use crate::request::{HubError, HubSigner, Request};
 
-/// The way to a leaf of one CA. A CA can issue though its key is elsewhere, and after the spec has left its issuer.
+/// How to get a leaf from one CA. gridtls need not hold the CA's key, and the spec may name another issuer by now.
 pub enum Signer {
     /// gridtls holds the key.
     Local(SigningCa),
@@ -60,7 +60,7 @@ impl Signer {
         pair.cloned().map(Self::CertManager)
     }
 
-    /// The pair that it will give, if that exists already.
+    /// The leaf and key that [`Self::issue`] will return, if they exist already.
     pub fn pair(&self) -> Option<&KeyPair> {
         match self {
             Self::Local(_) | Self::Hub { .. } => None,

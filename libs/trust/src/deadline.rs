@@ -15,7 +15,8 @@ pub fn of_stage(ca_set: &Authorities) -> Option<Timestamp> {
     Some(of_ca(signing.first_to_expire(), ca_set.state.since))
 }
 
-/// When the owner of these CAs ends `Trusting`, as a member can tell. It doesn't hold the hub's key.
+/// When the owner of these CAs ends `Trusting`. A member has no key of the hub's CAs, so it can't tell which of them
+/// signs, and takes the latest deadline.
 pub fn of_group(owners: &Authorities) -> Option<Timestamp> {
     owners.next.as_ref()?;
     let cas = owners.signing.certificates.iter();
@@ -28,7 +29,7 @@ pub fn of_leaf(chain: &Chain, trust: &Bundle, since: Timestamp) -> Timestamp {
     with_time_to_move(urgent_at(chain, trust, since), end, since)
 }
 
-/// When a tenth of the leaf's life is left before it, or a CA of its chain, expires.
+/// The first expiry in the leaf's chain, less a tenth of the leaf's lifetime.
 pub fn urgent_at(chain: &Chain, trust: &Bundle, now: Timestamp) -> Timestamp {
     let end = chain.first_to_expire(trust, now).not_after();
     let tenth = chain.leaf().lifetime() / 10;

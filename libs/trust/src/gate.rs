@@ -11,7 +11,7 @@ use shared_api::{Component, names};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Gate {
     blockers: Vec<Blocker>,
-    /// When the last consumer caught up. Absent if nobody watches the consumers.
+    /// When the last consumer caught up. Absent if no controller reports on the consumers.
     since: Option<Timestamp>,
 }
 
@@ -26,31 +26,31 @@ pub struct Blocker {
 /// Why something keeps a gate closed.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
-    /// It doesn't have the stage's bundle or leaf yet.
+    /// The blocker doesn't have the stage's bundle or leaf yet.
     Outdated,
-    /// It will be restarted when a rollout window opens. Such a wait is planned, and is no cause for a warning.
+    /// The workload will be restarted when a rollout window opens. The wait is planned, so it causes no warning.
     AwaitingWindow,
-    /// It is a controller, and has not reported on the present certificates.
+    /// The controller has not reported on the present certificates.
     NoReport,
-    /// It is a namespace, and the controller may not read it.
+    /// gridtls may not read the namespace.
     Unreadable,
-    /// It is a Secret that gridtls may not write, so its pods get nothing new.
+    /// The Secret is someone else's, so its pods get nothing new.
     Foreign,
-    /// It is a Secret with the password of a keystore, and the password can't be read.
+    /// The password of a keystore can't be read from the Secret.
     NoPassword,
-    /// It is an orphan, which nothing updates, and these workloads use it.
+    /// The blocker is an orphan: no spec asks for it, so nothing updates it. These workloads still use it.
     KeptFor(String),
-    /// It is an orphan whose users are not known yet.
+    /// The blocker is an orphan, and it is not known yet which workloads use it.
     MayBeInUse,
-    /// It is a deleted TelemetryTLS whose Secrets are still in use.
+    /// The TelemetryTLS is deleted, and its Secrets are still in use.
     Deleted,
-    /// It is a TelemetryTLS that may no longer use the CA, and whose pods still have leaves of it.
+    /// The TelemetryTLS may no longer use the shared CA, and its pods still have leaves from that CA.
     NotOffered,
-    /// It is the owner of the CA that an object is moving to, and makes that object no offer.
+    /// The blocker owns the CA that an object is moving to, and doesn't offer that CA to the object.
     NoOffer,
-    /// It is a Secret of the cert-manager issuer that is being left, so its pods trust only the old CA.
+    /// The Secret still comes from the old cert-manager issuer, so its pods trust only the old CA.
     OnOldIssuer,
-    /// It has a gate of its own, and has reported that this is closed.
+    /// The blocker is another object, whose own gate is closed.
     Reported {
         waiting_for: String,
         is_awaiting_window: bool,
@@ -58,7 +58,7 @@ pub enum Cause {
 }
 
 impl Gate {
-    /// A gate with no blocker, since that time.
+    /// A gate that has been open since that time.
     pub fn open_since(time: Timestamp) -> Self {
         Self {
             blockers: Vec::new(),
@@ -124,7 +124,8 @@ impl Gate {
         self.blockers.is_empty()
     }
 
-    /// Since when it has been open, if it is. `unwatched` is the answer if nobody watches the consumers.
+    /// Since when the gate has been open, if it is. `unwatched` is the answer if no controller reports on the
+    /// consumers.
     pub fn since(&self, unwatched: Timestamp) -> Option<Timestamp> {
         self.is_open().then(|| self.since.unwrap_or(unwatched))
     }

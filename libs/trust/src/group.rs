@@ -1,11 +1,14 @@
-//! The TelemetryTLS objects that use one shared CA, or the hub's. Each is a member of that CA's group.
+//! The TelemetryTLS objects that use one shared CA, or the CA of the grid's hub cluster. Each is a member of that CA's
+//! group. The owner rotates the CA: it is the hub, or the TelemetryTLS with `spec.sharedWith`. To offer the CA is to
+//! let a member use it.
 //!
 //! A member stores the owner's whole bundle as if it were one CA, and keeps that copy up to date. It reports on its own
 //! consumers in `status.sharedCa`, and the owner's stages wait for every report. So a member can delay the group's
 //! stage, and has no way to end it.
 //!
-//! A member has stages of its own only while it moves to the group from another CA. No other member is made to trust
-//! that CA. Those that do trust it are its peers: they can talk to it now, so each waits for the others.
+//! A member has stages of its own only while it moves to the group from an old CA. No other member is made to trust
+//! that old CA. The members that trust it already are this member's peers. Their pods can talk to its pods, so each
+//! waits for the others.
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -18,7 +21,8 @@ use shared_api::{Condition, names};
 
 use crate::gate::{Cause, Gate};
 
-/// How many late peers a member names. With a count of the rest, every member's status would change with every other's.
+/// How many late peers a member names. The rest are not counted, or each member's status would change with every
+/// other's.
 const MAX_PEERS_NAMED: usize = 5;
 
 /// What the group needs to know of one object, from its status. A tenant can write its Secrets, but not its status.
@@ -26,12 +30,13 @@ const MAX_PEERS_NAMED: usize = 5;
 pub struct Member {
     /// As `TelemetryTLS <namespace>/<name>`.
     pub name: String,
+    /// Its `status.sharedCa`.
     pub report: Option<StageReport>,
     /// The fingerprints of the CAs in its bundle.
     pub trusted: Vec<String>,
     /// The owner's CAs, as it was last offered them.
     pub offer: Option<OfferStatus>,
-    /// It may no longer use the CA, so it gets no new bundle and no new leaf.
+    /// The member's namespace may no longer use the CA, so the member gets no new bundle and no new leaf.
     pub is_withdrawn: bool,
     /// When the last leaf that its pods may have expires. Absent if it has no pods.
     pub in_use_until: Option<Timestamp>,
@@ -48,7 +53,8 @@ impl Member {
         };
         let resolved = Condition::find(&status.conditions, ResolvedRefs);
         let may_have_pods = object.has_consumers() || status.workloads.is_none();
-        // Without a list of the leaves, as for an orphan's, their expiry is not known.
+        // Status doesn't list the leaves of orphans (Secrets that the spec no longer names), so their expiry is
+        // unknown.
         let last_expiry = status.certificates.iter().map(|it| it.not_after).max();
         let last_expiry = last_expiry.filter(|_| status.orphans.is_empty());
         Self {
@@ -62,7 +68,7 @@ impl Member {
         }
     }
 
-    /// Whether the member has caught up, by the time that `since` picks from its report on the stage with that digest.
+    /// Whether the member has caught up with the stage that has this digest. `since` picks the time from its report.
     fn gate(
         &self,
         digest: &str,
@@ -99,13 +105,13 @@ pub fn name_of(object: &TelemetryTLS) -> String {
     )
 }
 
-/// Stands for the CAs and their stage in a report, so that an old report opens no gate.
+/// A digest of the CAs and their stage. A report carries it, so that an old report opens no gate.
 pub fn digest(ca_set: &Authorities) -> String {
     let State { stage, since, .. } = &ca_set.state;
     names::digest(&format!("{stage} {since} {}", ca_set.bundle().sha256()))
 }
 
-/// For the owner: whether the consumers of every member have caught up with the stage of its CAs.
+/// The owner's gate: whether the consumers of every member have caught up with the stage of the owner's CAs.
 pub fn gate(members: &[Member], owners: &Authorities, now: Timestamp) -> Gate {
     let digest = digest(owners);
     let mut members: Vec<_> = members.iter().collect();
@@ -116,8 +122,8 @@ pub fn gate(members: &[Member], owners: &Authorities, now: Timestamp) -> Gate {
         .collect()
 }
 
-/// The other members that trust a CA which this one is leaving. Once it has dropped that CA by force, it no longer
-/// knows which that was, so every member with a CA from outside the group counts.
+/// The other members that trust the CA which this member is leaving. After a forced stage this member may have dropped
+/// that CA, so every member with a CA from outside the group counts.
 pub fn peers<'a>(
     members: &'a [Member],
     own: &Authorities,
@@ -186,7 +192,7 @@ pub fn with_owners_cas(own: &Authorities, owners: &Authorities) -> Authorities {
     all
 }
 
-/// The fingerprints of the CAs that the members were last offered. An owner that has lost its CAs goes by these.
+/// The newest `status.offer` among the members. An owner that has lost its CAs recovers those that it lists.
 pub fn last_offered(members: &[Member]) -> Option<&OfferStatus> {
     let current = members.iter().filter(|it| !it.is_withdrawn);
     current

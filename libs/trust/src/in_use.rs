@@ -1,4 +1,4 @@
-//! The second half of the rule, for CAs that gridtls didn't bring in: pods have their leaves, so they stay trusted.
+//! Keeps a CA in the bundle while pods have its leaves, even if no rotation of gridtls brought that CA in.
 
 use jiff::Timestamp;
 use pki::rotation::{Cause, Stage};
@@ -15,8 +15,8 @@ pub fn is_added(ca_set: &Authorities, cas: &Bundle) -> bool {
     cas.is_empty() || (ca_set.bundle().includes(cas) && is_safe)
 }
 
-/// Adds the CAs of pods that may trust no other, and starts `Trusting` so that they learn of the rest. `has_signed` is
-/// whether any leaf may have come from the set's own CA. Returns the Events.
+/// Adds CAs that some pods trust, perhaps as their only ones. It starts `Trusting`, so that those pods get the rest of
+/// the bundle. `has_signed` is whether any leaf may have come from the set's own CA. Returns the Events.
 pub fn add(ca_set: &mut Authorities, cas: Bundle, has_signed: bool, now: Timestamp) -> Vec<Event> {
     if is_added(ca_set, &cas) {
         return Vec::new();
@@ -63,12 +63,12 @@ pub fn replace(ca_set: &mut Authorities, cas: &Bundle, now: Timestamp) -> Vec<Ev
     events(Stage::Reissuing, Cause::Due, None)
 }
 
-/// Whether stored CAs are from before the stage that status tells of, and lack a CA that it lists.
+/// Whether the stored CAs are older than the stage in status, and lack a CA that status lists.
 ///
-/// That is so after the restore of an old backup. To go by them would drop a CA that is in use, and bring back one that
+/// That happens when an old backup is restored. Using those CAs would drop one that is in use, and bring back one that
 /// was retired.
 pub fn is_outdated_copy(stored: &Authorities, status: &CaRotationStatus) -> bool {
-    // The status of a member may have the time of its owner's stage.
+    // A member's status may show when its owner's stage began, which says nothing about the member's own Secret.
     if status.owner.is_some() || status.since <= Some(stored.state.since) {
         return false;
     }

@@ -1,4 +1,4 @@
-//! The first half of the rule, for one Secret: which CA its next leaf may come from.
+//! Chooses the CA of a Secret's next leaf, so that every consumer trusts that leaf.
 
 use jiff::Timestamp;
 use pki::{Authorities, Authority, Bundle, Chain};
@@ -11,7 +11,7 @@ pub enum Choice<'a, S> {
     From(&'a Authority, S),
     /// The leaf can't wait, so it is replaced now from a CA that some may not trust yet. That deserves a Warning.
     Early(&'a Authority, S),
-    /// The leaf's CA can't renew it, and no other may take over yet. It is served on, at most until then.
+    /// The leaf's CA can't renew it, and no other may take over yet. The leaf stays in use, at most until this time.
     KeepUntil(Timestamp),
     /// No CA can issue.
     Nobody,
@@ -27,7 +27,7 @@ pub struct Facts<'a> {
 }
 
 /// In `Trusting` a leaf stays with the CA that it came from. In any other stage it comes from the CA that signs.
-/// `signer_of` is `None` for a CA that can't issue now.
+/// `signer_of` returns `None` for a CA that can't issue now.
 pub fn choose<'a, S>(
     ca_set: &'a Authorities,
     facts: &Facts<'_>,
@@ -57,7 +57,8 @@ pub fn choose<'a, S>(
             return Choice::KeepUntil(until);
         }
     }
-    // Some pods may not trust it if a Secret has brought a CA of its own, or if it was recovered along with the new one.
+    // Some pods may not trust `signing` if an adopted Secret has brought another CA, or if `signing` was recovered
+    // together with `next`.
     let is_signing_trusted =
         ca_set.previous.is_empty() && !signing.certificates.includes(&next.certificates);
     match ca_set.trusted().find_map(with_signer) {
@@ -67,7 +68,8 @@ pub fn choose<'a, S>(
     }
 }
 
-/// CAs that were recovered from Secrets are stored as one, and only the one that issued the leaf is known to be trusted.
+/// Narrows `cas` to the CA that issued the leaf. CAs that were recovered from Secrets share one `Authority`, and only
+/// that CA is known to be trusted.
 fn issuer_within(cas: &Authority, chain: &Chain, now: Timestamp) -> Authority {
     match cas.certificates.anchor_of(chain, now) {
         Some(anchor) if cas.signer.is_none() => Bundle::from(anchor.clone()).into(),

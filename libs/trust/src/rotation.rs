@@ -1,4 +1,4 @@
-//! Moves a set of CAs through its stages. One object, a shared CA and both CAs of a hub all use this.
+//! Moves a set of CAs through its stages. The CA of a TelemetryTLS, shared or not, and a hub's two CAs all use this.
 
 #[cfg(test)]
 mod tests;
@@ -17,7 +17,7 @@ use crate::gate::Gate;
 /// How long after an abort no rotation starts unasked, unless the CA is near its end.
 const ABORT_PAUSE: SignedDuration = SignedDuration::from_hours(24);
 
-/// What differs between the rotation of a grid's CA and that of a TelemetryTLS.
+/// What the caller of [`advance`] knows about its CA and its consumers.
 pub struct Inputs<'a> {
     pub now: Timestamp,
     /// How long a stage goes on after every consumer has caught up.
@@ -28,11 +28,11 @@ pub struct Inputs<'a> {
     pub trusting_deadline: Option<Timestamp>,
     /// Who has yet to load what the present stage published. It counts until [`State::is_settled`].
     pub gate: Gate,
-    /// Set if the CA is not ours to replace: the answer to a request for a rotation.
+    /// The message that refuses a request for a rotation. Set if gridtls can't replace the CA.
     pub request_refusal: Option<&'a str>,
-    /// Set if this rotation has no way back: the answer to a request to abort, as a clause.
+    /// The clause that refuses a request to abort. Set if this rotation has no way back.
     pub abort_refusal: Option<&'static str>,
-    /// Set while the stage must not end, whatever the time.
+    /// Set while no stage may begin or end. This is not the pause after an abort, which is [`State::paused_until`].
     pub is_paused: bool,
     /// Whether a CA is one to end up with.
     pub is_wanted: &'a dyn Fn(&Authority) -> bool,
@@ -53,7 +53,7 @@ pub struct Step {
     pub events: Vec<Event>,
 }
 
-/// The CA set of an object that had none. It serves whatever requests stand at that time.
+/// The CA set of an object that had none. The requests in the object's annotations count as served.
 pub fn first(object: &impl Resource, ca: Authority, now: Timestamp) -> Authorities {
     let request = object.annotation(annotation::CA_ROTATION_REQUIRED_AT);
     let advance = object.annotation(annotation::ADVANCE_CA_ROTATION);
@@ -126,14 +126,15 @@ pub fn advance(
     Ok(step)
 }
 
-/// The overlap of `Reissuing` goes on through routine renewals. It starts over if a pod has lacked a CA since it began.
+/// Restarts the `minOverlap` wait if a pod has lacked a CA since the wait began. A routine renewal doesn't restart it.
 pub fn restart_overlap(state: &mut State, report: &WorkloadsStatus) {
     state
         .opened_at
         .take_if(|opened| report.bundle_since > Some(*opened));
 }
 
-/// Notes a request that can't be served now with the CAs, so that it doesn't depend on the annotation staying.
+/// Refuses a request for a rotation, or queues it behind the present one. The request is stored with the CAs, so the
+/// annotation need not stay.
 fn record_request(
     ca_set: &mut Authorities,
     request: Option<&str>,

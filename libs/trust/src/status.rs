@@ -31,7 +31,7 @@ pub fn ca_rotation(
     let is_waiting = is_rotating && !step.gate.is_open();
     let waiting_since = match existing.filter(|it| it.stage == stage && it.since == since) {
         Some(existing) => existing.waiting_since.or(Some(whole_second(now))),
-        // Without a status to go by, as after a restore, the wait is as old as the stage.
+        // Status is missing, as after a restore, or shows another stage. The wait is then as old as the stage.
         None => since,
     };
     let ends_at = step.progress.wake_at.filter(|_| is_rotating && !is_waiting);

@@ -22,7 +22,8 @@ use super::snapshot::{Entry, Snapshot};
 use crate::children::Child;
 use crate::write::Write;
 
-/// Certificates are watched only while an object has cert-manager as its issuer.
+/// How often to check whether cert-manager still writes a Secret. Certificates are watched only while an object has
+/// cert-manager as its issuer.
 const RECHECK: SignedDuration = SignedDuration::from_secs(10);
 
 /// The CAs of each Secret that can be taken over now. `trust` are those that the object has.
@@ -45,7 +46,7 @@ pub fn cas_to_add(snapshot: &Snapshot, trust: &Bundle, now: Timestamp) -> Vec<Bu
     all
 }
 
-/// What an entry needs whose Secret is someone else's.
+/// What to do for an entry whose Secret is someone else's: claim the Secret, or say in `Issued` why not.
 pub fn keep(
     snapshot: &Snapshot,
     entry: &Entry,
@@ -95,8 +96,8 @@ pub fn keep(
     }
 }
 
-/// Whether it is the orphan of an object that still exists, and may have no user. Then it needs no stages: the clean-up
-/// deletes it, and it is issued anew.
+/// Whether the Secret is an orphan of an object that still exists, and no pod is known to use it. An unused one needs
+/// no stages: `crate::cleanup` deletes it, and it is issued anew.
 fn awaits_cleanup(entry: &Entry, secret: &Secret) -> bool {
     let mut other = entry.other_owner.iter();
     let marks = [annotation::USED_BY, annotation::RETAIN, annotation::ADOPT];
@@ -106,7 +107,8 @@ fn awaits_cleanup(entry: &Entry, secret: &Secret) -> bool {
             .all(|key| secret.annotation(key).is_none())
 }
 
-/// Whether status lists the CAs. Other users of a shared CA go by that, once the Secret no longer shows its issuer.
+/// Whether status lists the CAs, if it must. The other members of a group find their peers by that list, since a
+/// claimed Secret no longer shows its issuer.
 fn is_announced(snapshot: &Snapshot, theirs: &Bundle) -> bool {
     let is_listed = |ca: &Certificate| {
         snapshot
@@ -181,7 +183,7 @@ fn check(
     Ok(theirs)
 }
 
-/// A key that cert-manager derives from the pair, and that we would not keep up to date.
+/// A data key that cert-manager derives from the leaf and its private key, and that we would not keep up to date.
 fn unkept_format(leaf: &Leaf, secret: &Secret) -> Option<&'static str> {
     let has_keystores = leaf.formats.pkcs12.is_some();
     let formats = [

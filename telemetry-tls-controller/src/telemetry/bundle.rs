@@ -66,7 +66,7 @@ pub fn publish(
         }
         data.extend((!all.is_empty()).then(|| (key::CA_CRT.into(), pem.clone())));
         wanted.data = (!data.is_empty()).then_some(data);
-        // Its other CAs, its password and its CRLs may change with no edit of the object.
+        // The bundle's additional CAs, password and CRLs may change with no edit of the object.
         let may_have_changed =
             (object.spec.bundle.is_some() || snapshot.offer.hub.is_some()) && existing.is_some();
         formats::put_in_config_map(&mut wanted, truststore.as_mut())?;
@@ -103,7 +103,7 @@ pub fn publish(
 /// The endpoints, and from the hub the names to verify and the CRLs of `cas`.
 fn other_keys(snapshot: &Snapshot, cas: &Bundle) -> BTreeMap<String, String> {
     let object = &snapshot.object;
-    // While the hub's are not known they stay, since a change would roll the consumers.
+    // While the hub's names and CRLs are not known, the old values stay, since a change would restart the consumers.
     let own = snapshot
         .bundles
         .get(object.namespace_name())
@@ -157,7 +157,7 @@ pub fn outdated(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Ga
     gate
 }
 
-/// Whether the bundle has these CAs. Nearly always it has their very `pem`, and isn't parsed.
+/// Whether the ConfigMap has exactly these CAs. Its text nearly always equals `pem`, which saves parsing it.
 fn holds(bundle: &ConfigMap, trust: &Bundle, pem: &str) -> bool {
     let text = bundle.data.as_ref().and_then(|data| data.get(key::CA_CRT));
     text.is_some_and(|text| text == pem) || cas_in(bundle) == *trust

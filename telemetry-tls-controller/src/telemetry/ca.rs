@@ -1,4 +1,4 @@
-//! Which CAs an object has, and when their rotation moves on. The `trust` crate has the rule, and this gives it the
+//! Which CAs an object has, and when their rotation moves on. The `trust` crate decides. This module gives it the
 //! facts: the CAs that are in use, the CA that is wanted, and who has yet to catch up.
 
 pub mod gate;
@@ -70,7 +70,7 @@ pub fn next(snapshot: &Snapshot, wanted: &Wanted, now: Timestamp) -> Result<Next
             "a Secret has been taken over, and its old CA can't renew its leaf. Let the rotation finish.",
         ),
         request_refusal: issuer.rotation_refusal(),
-        // A Secret whose CAs were added is claimed next, and the gate has yet to count its pods.
+        // A handed-over Secret is claimed only after its CAs are stored. Until then the gate doesn't count its pods.
         is_paused: !handed_over.is_empty(),
         is_wanted: &is_wanted,
         successor: &successor,
@@ -106,8 +106,8 @@ fn cas_in_use(snapshot: &Snapshot, wanted: &Wanted, now: Timestamp) -> (Authorit
     (ca_set, events)
 }
 
-/// The CAs of an object that has none stored. They have no key, unless a backup has brought back that of a CA which the
-/// present rotation has yet to retire.
+/// Recovers the CAs of an object that has none stored. They have no private key, with one exception: in `Trusting`, a
+/// restored backup supplies the key of a CA that is still in the bundle.
 fn recovered(snapshot: &Snapshot, now: Timestamp) -> Authorities {
     let cas = secret::recover(snapshot, now);
     let is_trusting = snapshot
@@ -125,8 +125,8 @@ fn recovered(snapshot: &Snapshot, now: Timestamp) -> Authorities {
     }
 }
 
-/// Whoever provides the Secrets has put the new CA in use already, so `minOverlap` doesn't apply. It still does if
-/// nobody watches the pods, since nothing else then says that they have moved.
+/// `spec.minOverlap`, or zero under `issuer.provided`, where the user has put the new CA in use already. The overlap
+/// still applies if no controller reports on the pods, since nothing else then says that they have moved.
 fn min_overlap(snapshot: &Snapshot) -> SignedDuration {
     match !snapshot.issuer().writes_secrets() && snapshot.enabled.has_rollouts() {
         true => SignedDuration::ZERO,

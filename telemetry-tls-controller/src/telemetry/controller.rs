@@ -24,8 +24,8 @@ use crate::children::{Child, ChildKind};
 use crate::cluster::Cluster;
 use crate::write::{Histories, Writer, read_failure};
 
-/// How often one reconcile may observe, decide and write. A new object needs three rounds: its CA,
-/// what comes from that, and one that finds nothing to do.
+/// How many times one reconcile may observe, decide and write. A new object needs three rounds: one writes its CA, one
+/// writes its leaves and bundles, and one finds nothing to do.
 const ROUNDS: usize = 8;
 
 struct Context {
@@ -56,7 +56,8 @@ pub async fn run(caches: Arc<Caches>) {
     caches
         .telemetry
         .controller(needs_reconcile)
-        // A Secret, ConfigMap or Certificate that it has read or owns, an RSA key, or the other side of a shared CA.
+        // These fire when something that the object has read or owns changes, when its RSA key is ready, and when the
+        // owner or a member of its shared CA changes.
         .reconcile_on(manager.triggers().subscribe())
         .watches_shared_stream(caches.namespaces.touched_objects(), move |namespace| {
             namespaces::sources(&objects, &namespace)
@@ -72,7 +73,7 @@ pub async fn run(caches: Arc<Caches>) {
         .await;
 }
 
-/// What other controllers report matters only to a stage of a CA rotation.
+/// Whether a change needs a reconcile. What other controllers write in status matters only during a CA rotation.
 fn needs_reconcile(change: &Change<TelemetryTLS>) -> bool {
     let (Some(old), Some(new)) = (&change.old, &change.new) else {
         return true;
@@ -146,7 +147,7 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
     Err(Error::Incomplete { by: None })
 }
 
-/// All that a new object asks for is about to be created, so to read each first would be a request for nothing.
+/// Marks a new object's children as missing. They are about to be created, so reading each first would waste a request.
 fn assume_missing(readers: &Readers<'_>, object: &TelemetryTLS) {
     let children = AskedFor::by(object, readers).children;
     if !issuer::of(object).signs() || children.iter().any(|it| readers.index().get(it).is_some()) {

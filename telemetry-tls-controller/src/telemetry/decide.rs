@@ -24,7 +24,7 @@ use crate::write::Write;
 
 pub struct Plan {
     pub writes: Vec<Write>,
-    /// These and `fields` are the status, and are written once a plan has no write.
+    /// `conditions` and `fields` make up the status. They are written only from a plan that has no writes.
     pub conditions: Vec<DesiredCondition>,
     pub fields: IssuerFields,
     pub rsa_keys: Vec<KeyRequest>,
@@ -69,7 +69,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
     let Some(ca_set) = snapshot.stored.clone().filter(|_| !snapshot.is_ca_writable) else {
         return Ok(plan.without_cas(Some(write), None));
     };
-    // The next CAs can't be stored, so leaves go on coming from those that are.
+    // The write of the CA Secret has failed, so leaves go on coming from the CAs that are stored.
     let step = trust::rotation::Step {
         gate: next.step.gate,
         ..Default::default()
@@ -155,7 +155,7 @@ impl Plan {
                 cas.trust,
             ),
         };
-        // A member that has lost its grant holds a stage until its leaves expire.
+        // A member that may no longer use the CA holds up a stage until its leaves expire.
         let withdrawn = snapshot.group.members.iter().filter(|it| it.is_withdrawn);
         let times = withdrawn
             .filter_map(|it| it.in_use_until)
@@ -207,7 +207,7 @@ fn resolve(snapshot: &Snapshot, now: Timestamp) -> Resolved {
     }
 }
 
-/// `Issued`. It has the reason of the first failure, and always lists every name that is refused.
+/// The `Issued` condition. It has the reason of the first failure, and always lists every name that is refused.
 fn issued(snapshot: &Snapshot, needs: &Needs) -> DesiredCondition {
     let not_opted_in = snapshot.not_opted_in.first().map(|leaf| {
         let message = format!(

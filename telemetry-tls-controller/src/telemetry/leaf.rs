@@ -57,7 +57,7 @@ pub fn keep(
     template::apply(&mut secret, &leaf.secret_template);
     snapshot.owner.adopt(&mut secret, snapshot.object.retains());
     copy_annotations(snapshot, &mut secret);
-    // cert-rotation-controller doesn't hold the entry's names against a leaf that has this annotation.
+    // cert-rotation-controller doesn't check that a leaf with this annotation has the entry's names.
     let is_adopted = matches!(renewal, Renewal::AfterTrusting)
         && (state.valid().is_none() || secret.has_adopted_leaf());
     let adopted = current
@@ -92,7 +92,7 @@ fn keystores(state: &State<'_>, current: Option<&KeyPair>, needs: &mut Needs) ->
     }
     let message = format!("{} waits for its password. See ResolvedRefs.", state.name());
     needs.fail(Issuing::AwaitingPassword, message);
-    // Its keys change together, unless the PEM would stop working too.
+    // The PEM and the keystores change together, unless the leaf is invalid or near its expiry.
     let can_wait = current.is_some_and(|pair| state.now < schedule::tenth_left(pair.leaf()));
     (state.secret.is_some() && !can_wait).then_some(Keystores::Unchanged)
 }
@@ -124,7 +124,7 @@ fn with_new_leaf(
     } else if entry.secret.is_some() {
         secret.record_change(key::TLS_CRT, now);
     } else if cas.ca_set.next.is_some() {
-        // The record that the bundle has changed went with the Secret, and its pods may still lack the new CA.
+        // The Secret was deleted with its record of the bundle's change, and its pods may still lack the new CA.
         secret.record_change(key::CA_CRT, now);
     }
     let required_at = snapshot
@@ -222,7 +222,8 @@ fn with_same_leaf(
     Ok(Some(Write::Secret(secret.into(), Vec::from_iter(event))))
 }
 
-/// A Secret that we issued before it was provided is the user's now, and must not go with the object.
+/// Under `issuer.provided`, a Secret that we issued earlier becomes the user's, and must not be deleted with the
+/// object.
 fn release(snapshot: &Snapshot, entry: &Entry) -> Needs {
     let mut needs = Needs::default();
     let is_orphan = entry

@@ -50,13 +50,13 @@ impl Needs {
     }
 }
 
-/// `Issued`, for a Secret that gridtls didn't write.
+/// A false `Issued` condition, for a Secret that gridtls didn't write.
 pub fn foreign(name: impl Display, fix: &str) -> DesiredCondition {
     let message = format!("{name} is someone else's, and is left as it is. {fix}");
     DesiredCondition::new_false(Issued, Issuing::SecretForeign, message)
 }
 
-/// `Issued`, for a Secret of ours into which someone has put a key.
+/// A false `Issued` condition, for a Secret of ours into which someone has put a private key.
 pub fn foreign_key(name: impl Display, key: &str) -> DesiredCondition {
     let message = format!(
         "{name} holds a private key in {key} that gridtls didn't make, and is left as it is. Keep that key elsewhere, then delete the Secret."

@@ -110,8 +110,8 @@ pub async fn observe(
     Ok(snapshot)
 }
 
-/// The orphans of a deleted object that this one has taken over from. If its CA was copied too, `owner` comes to
-/// count its Secrets as its own.
+/// Returns the orphans of a predecessor. If its CA was copied too, this adds it to `owner.predecessors`, so that its
+/// Secrets count as this object's.
 async fn inherit(
     cluster: &impl Cluster,
     owner: &mut Owner,

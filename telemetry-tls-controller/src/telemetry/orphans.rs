@@ -1,4 +1,5 @@
-//! What an object's orphans mean for its status and for its CA rotation. `crate::cleanup` finds their users.
+//! What an object's orphans mean for its status and its CA rotation. `crate::cleanup` finds the workloads that use
+//! them.
 
 use operator::ApiError;
 use pki::Bundle;
@@ -18,6 +19,7 @@ const MAX_LISTED: usize = 10;
 pub struct Orphan {
     pub child: Child,
     pub stored: Stored,
+    /// It was written for a predecessor, not for this object.
     pub is_predecessors: bool,
 }
 
@@ -60,8 +62,8 @@ impl Orphan {
         self.stored.cas().iter().any(|ca| trust.contains(ca))
     }
 
-    /// Whether the clean-up has yet to say who uses it. A predecessor's CA is never examined while it waits for other
-    /// orphans, and those speak for it.
+    /// Whether `crate::cleanup` has yet to say who uses the orphan. A predecessor's CA Secret doesn't count: it is not
+    /// examined while other orphans remain, and a stage waits for those instead.
     pub fn is_unexamined(&self) -> bool {
         let is_ca = matches!(&self.stored, Stored::Secret(it) if it.authorities().is_ok());
         !is_ca
@@ -70,7 +72,7 @@ impl Orphan {
     }
 }
 
-/// Those that a stage must wait for. Their users get neither a new CA nor a new leaf.
+/// A gate of the orphans that a stage must wait for. Their pods get neither a new CA nor a new leaf.
 pub fn blocking(orphans: &[Orphan], trust: &Bundle) -> Gate {
     let mut gate = Gate::default();
     for orphan in orphans.iter().filter(|it| it.has_any_of(trust)) {

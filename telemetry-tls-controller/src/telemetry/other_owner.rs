@@ -24,16 +24,16 @@ pub struct OtherOwner {
     pub id: String,
     pub object: ObjectRef<TelemetryTLS>,
     pub state: State,
-    /// It is in the same namespace as this object, and wrote that very Secret.
+    /// The other object is in this object's namespace, and the Secret was written for it under this very name.
     pub is_neighbour: bool,
-    /// The Secret with its CAs, if that is in this object's namespace and is whole.
+    /// The other object's CA Secret, if that is in this object's namespace and is not damaged.
     pub ca: Option<Arc<Secret>>,
 }
 
 /// Whether the other object still wants the Secret.
 #[derive(Clone, Copy, PartialEq)]
 pub enum State {
-    /// It still asks for the Secret, or may do so, or is not acted on and so keeps all that it has.
+    /// It asks for the Secret. This also covers an object that can't be read, is unmanaged or has an invalid spec.
     Asks,
     NoLongerAsks,
     Deleted,
@@ -78,7 +78,7 @@ impl OtherOwner {
         }))
     }
 
-    /// Whether the Secret is taken over with no annotation.
+    /// Whether the other object has given up the Secret, so that this one takes it over without `gridtls.dev/adopt`.
     pub fn has_let_go(&self) -> bool {
         self.is_neighbour && self.state != State::Asks
     }

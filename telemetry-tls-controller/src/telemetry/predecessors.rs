@@ -8,7 +8,8 @@ use shared_api::MetadataExt;
 use shared_api::names::{self, annotation};
 use tls_secrets::TlsSecret;
 
-/// The key is an owner ID. If that object's CAs were copied, the value is a digest of them.
+/// The key is an owner ID, the value of an owner annotation. If that object's CAs were copied, the value is their
+/// digest.
 #[derive(Default)]
 pub struct Predecessors(BTreeMap<String, Option<String>>);
 

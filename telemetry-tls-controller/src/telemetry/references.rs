@@ -1,4 +1,4 @@
-//! The Secrets and ConfigMaps that a spec names, and that we only read. Every error here is `ResolvedRefs`.
+//! The Secrets and ConfigMaps that a spec names, and that we only read. A fault in one makes `ResolvedRefs` false.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::cluster::Cluster;
 /// With a truststore of the same CAs, this leaves a ConfigMap below its limit of 1 MiB.
 const MAX_ADDITIONAL_BYTES: usize = 500_000;
 
-/// Those that exist, by name. All are in the object's namespace.
+/// The named Secrets and ConfigMaps that exist, by name. All are in the object's namespace.
 #[derive(Default)]
 pub struct References {
     secrets: BTreeMap<String, Arc<Secret>>,

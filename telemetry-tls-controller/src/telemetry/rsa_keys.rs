@@ -36,8 +36,8 @@ impl RsaKeys {
         }
     }
 
-    /// Gives each entry its key, if that is ready. A key is kept until it is in its Secret, so that a write that is
-    /// refused costs no other.
+    /// Gives each entry its key, if that is ready. A key is kept until it is in its Secret, so that a failed write can
+    /// use it again.
     pub fn hand_out(&self, object: &AnyRef, entries: &mut [Entry]) -> Result<(), pki::Error> {
         let mut keys = lock(&self.keys);
         let Some(slots) = keys.get_mut(object) else {

@@ -36,17 +36,17 @@ pub struct Snapshot {
     pub stored: Option<Authorities>,
     /// False once a write of `ca` has failed. The CAs that it holds are then used as they are.
     pub is_ca_writable: bool,
-    /// Set if `ca` is another TelemetryTLS's.
+    /// Set if the owner annotation of `ca` names another TelemetryTLS. This is not the owner of a shared CA.
     pub ca_owner: Option<OtherOwner>,
-    /// The other objects of the namespace that have the CA of a deleted object, or ask for one of its Secrets. The
-    /// key is the owner ID of the deleted one.
+    /// Maps the owner ID of a deleted object to the name of another object in this namespace that also takes over its
+    /// CA.
     pub other_successors: BTreeMap<String, String>,
     pub references: References,
     /// The shared CA or the hub's, if the object uses one.
     pub offer: Offer,
     pub group: Group,
     pub watchers: Vec<Watcher>,
-    /// The Secrets of others that still come from the cert-manager issuer that this object's were handed over from.
+    /// Other Secrets that still come from the cert-manager issuer which this object's adopted Secrets came from.
     pub on_old_issuer: Vec<Child>,
     pub auth: Option<Arc<Secret>>,
     /// Set if `auth` is another TelemetryTLS's.
@@ -56,7 +56,7 @@ pub struct Snapshot {
     pub not_opted_in: Vec<Leaf>,
     /// The bundle ConfigMap, in each namespace that takes it.
     pub bundles: BTreeMap<String, Option<Arc<ConfigMap>>>,
-    /// The namespaces that take it and can't be read. They are in neither `entries` nor `bundles`.
+    /// The namespaces that have opted in and can't be read. What can't be read is left out of `entries` and `bundles`.
     pub unreadable: BTreeSet<String>,
     pub orphans: Vec<Orphan>,
 }
@@ -77,11 +77,12 @@ pub struct Entry {
     pub rsa_key: Option<PrivateKey>,
 }
 
-/// The users of the object's CA if it shares that. While it moves to a shared CA or the hub's, the other users of that.
+/// The members of the object's group, if it shares its CA. While it moves to a shared CA or the hub's, the other
+/// members of that group.
 #[derive(Default)]
 pub struct Group {
     pub members: Vec<Member>,
-    /// Those that were deleted and whose Secrets may still be in use, each with its name and its CAs.
+    /// The deleted members whose Secrets may still be in use, each with its name and its CAs.
     pub deleted: Vec<(String, Bundle)>,
     /// The namespaces that the CA is offered to, and whose objects can't be listed.
     pub unreadable: Vec<String>,
@@ -106,7 +107,7 @@ impl Group {
         users.count().try_into().unwrap_or(i32::MAX)
     }
 
-    /// Whether it is known that there are none.
+    /// Whether the group is known to have no members.
     pub fn is_empty(&self) -> bool {
         self.count() == 0 && self.deleted.is_empty() && self.unreadable.is_empty()
     }
@@ -150,7 +151,8 @@ impl Snapshot {
         }
     }
 
-    /// An entry's Secret, unless it is someone else's. One that the user provides counts as the object's.
+    /// An entry's Secret, unless it is someone else's. Under `issuer.provided` every entry's Secret counts as the
+    /// object's.
     pub fn existing<'a>(&self, entry: &'a Entry) -> Option<&'a Secret> {
         let secret = entry.secret.as_deref();
         secret.filter(|it| self.owner.may_write(it) || !self.issuer().writes_secrets())
@@ -212,8 +214,8 @@ impl Snapshot {
         ))
     }
 
-    /// The Event for a write that nothing but damage explains: status says that all was done, for this very spec and
-    /// these very CAs.
+    /// The `Healed` Event, if only damage can explain a write: status says that all was done for this spec and these
+    /// CAs.
     pub fn healed(&self, name: impl std::fmt::Display, trust: &Bundle) -> Option<Event> {
         let is_done = |type_| {
             self.condition(type_).is_some_and(|it| {

@@ -1,4 +1,4 @@
-//! The specs that are not acted on.
+//! Checks a spec. Most mistakes stop the reconcile, but one in `rollout` or `secretTemplate` is only reported.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;

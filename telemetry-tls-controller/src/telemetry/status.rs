@@ -13,8 +13,8 @@ use super::ca::{self, Next, membership};
 use super::snapshot::Snapshot;
 use crate::children::{Child, ChildKind};
 
-/// `signers` are the CAs with the owner's in their roles, and `reported` is the gate that the object reports to that
-/// owner.
+/// Builds `status.caRotation`. For a member of a group, `signers` include the owner's CAs, and `reported` is the gate
+/// that the member reports to the owner.
 pub fn ca_rotation(
     snapshot: &Snapshot,
     next: &Next,

@@ -5,7 +5,7 @@ use pki::Authorities;
 use shared_api::telemetry::TelemetryTLS;
 use tls_secrets::TlsSecret;
 
-/// `None` if the Secret is damaged, or is an old copy that pods have left behind. Either counts as a loss.
+/// `None` if the Secret is damaged, or was restored from an outdated backup. Either counts as a loss of the CAs.
 pub fn cas(object: &TelemetryTLS, secret: &Secret) -> Option<Authorities> {
     let ca_set = secret.authorities().ok()?;
     let status = object

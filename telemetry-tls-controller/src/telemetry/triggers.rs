@@ -39,7 +39,7 @@ pub fn object_changed(
         {
             triggers.send(&any_ref(&*owner));
         }
-        // Users that are moving in wait for each other.
+        // Members that are moving to the group wait for each other.
         if owner.is_some() && has_new_report && (has_new_spec || object.has_own_stage()) {
             trigger_all(&|it| it.has_own_stage() && issuer::of(it).ca_owner() == owner);
         }
@@ -53,8 +53,8 @@ pub fn object_changed(
     }
 }
 
-/// Triggers the objects of the namespace that use another's CA, since its labels say whether they may, and those that
-/// wait for them.
+/// Triggers the namespace's members of any group, since its labels say whether they may use the CA. It also triggers
+/// each owner, whose stage may wait for them.
 pub fn labels_changed(objects: &Objects, triggers: &Triggers, namespace: &str) {
     let is_user =
         |it: &TelemetryTLS| it.namespace_name() == namespace && issuer::of(it).ca_owner().is_some();

@@ -20,7 +20,7 @@ use crate::telemetry::{bundle, orphans, references};
 pub enum Goal<'a> {
     /// They have loaded the bundle.
     Trust,
-    /// They have loaded the bundle and the leaves, and this is true of no leaf.
+    /// They have loaded the bundle and the leaves, and the function returns false for every leaf.
     NoLeaf(&'a dyn Fn(&Chain) -> bool),
 }
 
@@ -46,7 +46,8 @@ pub fn of_own_stage(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -
     gate
 }
 
-/// Whether all that depends on this object alone has reached the goal.
+/// Whether the object's own Secrets, bundles, pods, webhooks and watchers have reached the goal. The members of a group
+/// are not counted here.
 pub fn of_consumers(
     snapshot: &Snapshot,
     ca_set: &Authorities,
@@ -175,7 +176,7 @@ fn of_watcher(snapshot: &Snapshot, watcher: &Watcher, cas: &Bundle) -> Gate {
     }
 }
 
-/// For an object that is moving to a shared CA or the hub's: whether those that it can talk to now have kept up.
+/// For an object that is moving to a shared CA or the hub's: whether the members that trust its old CA have caught up.
 fn of_peers(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Gate {
     let Some(owner) = snapshot.issuer().ca_owner() else {
         return Gate::default();
@@ -202,7 +203,7 @@ fn unseen_members(snapshot: &Snapshot, test: impl Fn(&Bundle) -> bool) -> Gate {
         .collect()
 }
 
-/// Records when `minOverlap` began, where the gate's own time won't do.
+/// Sets or clears `state.opened_at`, the time from which `minOverlap` counts.
 pub fn time_overlap(snapshot: &Snapshot, state: &mut State, gate: &Gate, now: Timestamp) {
     let status = snapshot.object.status.as_ref();
     if !snapshot.enabled.has_rollouts() {

@@ -20,7 +20,7 @@ pub fn follow(snapshot: &Snapshot, ca_set: &mut Authorities) {
         .as_ref()
         .filter(|_| has_copy(snapshot))
     {
-        // If the hub has moved on without this site, so has every other site.
+        // A member of the hub's group takes new CAs at once: if the hub has moved on, so has every other site.
         group::follow(ca_set, owners, snapshot.offer.hub.is_some());
     }
 }
@@ -46,7 +46,7 @@ pub fn owners_cas<'a>(snapshot: &'a Snapshot, ca_set: &Authorities) -> Option<&'
     owners.filter(|owners| group::is_following(ca_set, owners))
 }
 
-/// `status.offer`. It outlasts the offer, since an owner that loses its CAs recovers them by it.
+/// `status.offer`. It stays when the offer ends, since an owner that loses its CAs recovers them from it.
 pub fn offer_status(snapshot: &Snapshot) -> Option<OfferStatus> {
     let from = snapshot.issuer().ca_owner()?;
     let Some(owners) = &snapshot.offer.ca_set else {
@@ -64,7 +64,7 @@ pub fn offer_status(snapshot: &Snapshot) -> Option<OfferStatus> {
     })
 }
 
-/// `status.sharedCa`, and the gate that it tells of. There is one until both the group and the object have settled.
+/// `status.sharedCa`, and the gate that it reports. `None` once the CAs of both the owner and the object are settled.
 pub fn report(
     snapshot: &Snapshot,
     ca_set: &Authorities,

@@ -34,7 +34,7 @@ pub fn claimed(snapshot: &Snapshot) -> Secret {
     secret
 }
 
-/// The write that stores these CAs, unless they are stored already. It takes `events` with it.
+/// The write that stores these CAs, unless they are stored already. If there is a write, `events` are moved into it.
 pub fn write(
     snapshot: &Snapshot,
     events: &mut Vec<Event>,
@@ -69,8 +69,8 @@ pub fn write(
 
 /// The cert-manager issuers of the Secrets that are being handed over. They are on record until the move has settled.
 ///
-/// Secrets that have nothing to do with the object may stay on such an issuer for good. A person says so by advancing
-/// once more after the last stage.
+/// Unrelated Secrets may stay on such an issuer for good. A person clears the record by setting
+/// `gridtls.dev/advanceCaRotation` once more after the last stage.
 fn old_issuers(snapshot: &Snapshot, ca_set: &Authorities) -> CertManagerIssuers {
     let is_dismissed = snapshot.stored.as_ref().is_some_and(|stored| {
         stored.state.stage == Stage::Stable && stored.state.advance != ca_set.state.advance
@@ -101,7 +101,8 @@ fn old_issuers(snapshot: &Snapshot, ca_set: &Authorities) -> CertManagerIssuers 
     issuers
 }
 
-/// Copies the annotations that a stage must still wait by if `<object>-ca` is lost, to an entry's Secret.
+/// Copies two annotations of `<object>-ca` to an entry's Secret, so that a stage knows what to wait for if
+/// `<object>-ca` is lost.
 pub fn copy_annotations(snapshot: &Snapshot, secret: &mut Secret) {
     let is_here = secret.metadata.namespace == snapshot.object.metadata.namespace;
     let ca = snapshot.ca.as_deref().filter(|_| is_here);
@@ -117,7 +118,7 @@ pub fn copies_of_lost_annotations(snapshot: &Snapshot) -> impl Iterator<Item = &
     })
 }
 
-/// `Issued`, if the Secret must not be written.
+/// A false `Issued` condition, if the Secret must not be written.
 pub fn refusal(snapshot: &Snapshot, now: Timestamp) -> Option<DesiredCondition> {
     let secret = snapshot.ca.as_deref()?;
     let name = format_args!("Secret {}", snapshot.object.ca_secret_name());
@@ -133,7 +134,7 @@ pub fn refusal(snapshot: &Snapshot, now: Timestamp) -> Option<DesiredCondition> 
     })
 }
 
-/// The entry of a damaged Secret that holds a private key that we didn't make, and that may exist nowhere else.
+/// The data key under which a damaged Secret holds a private key that we didn't make. That may be its only copy.
 fn key_of_another(snapshot: &Snapshot, secret: &Secret, now: Timestamp) -> Option<&'static str> {
     if snapshot.stored.is_some() {
         return None;
@@ -148,7 +149,7 @@ fn key_of_another(snapshot: &Snapshot, secret: &Secret, now: Timestamp) -> Optio
             Ok(key) if named.as_ref().is_some_and(|pair| *pair.key() == key) => false,
             Ok(key) => !known.any(|ca| is_own(snapshot, ca) && ca.matches_key(&key)),
             Err(pki::Error::EncryptedKey) => true,
-            // It is one of ours that was damaged, or another CA's of a kind that we can't read.
+            // The key is ours and damaged, or another CA's in a format that we can't read. The certificate tells which.
             Err(_) => {
                 !secret.bytes(key).is_empty() && beside.is_some_and(|ca| !is_own(snapshot, &ca))
             }
@@ -198,7 +199,7 @@ pub fn recover(snapshot: &Snapshot, now: Timestamp) -> Bundle {
     recovered.into_iter().collect()
 }
 
-/// `CaLost`, if the key of a CA that gridtls made has gone since that was last told.
+/// The `CaLost` Event, if the key of a CA that gridtls made is gone and that has not been reported yet.
 pub fn loss(snapshot: &Snapshot, ca_set: &Authorities) -> Option<Event> {
     let secret = snapshot.ca.as_deref();
     let is_recovered = !ca_set.bundle().is_empty();

@@ -28,7 +28,7 @@ pub fn copy_ca(snapshot: &Snapshot, is_ca_foreign: bool) -> Option<Write> {
     predecessors.remove(&snapshot.owner.id);
     let mut secret = secret::claimed(snapshot);
     let mut ca_set = theirs.authorities().ok()?;
-    // With an earlier time than the object's status has, they would pass for a restored copy.
+    // If their stage began before the one in the object's status, the CAs would be taken for a restored backup.
     if let Some(since) = snapshot.ca_rotation().and_then(|it| it.since) {
         ca_set.state.since = ca_set.state.since.max(since);
     }
@@ -59,8 +59,8 @@ pub fn copy_ca(snapshot: &Snapshot, is_ca_foreign: bool) -> Option<Write> {
     Some(Write::Secret(secret.into(), vec![event]))
 }
 
-/// `Issued`, for an object that is to take over from one that still exists. Pods must get nothing from another CA
-/// meanwhile.
+/// A false `Issued` condition, for an object that is to take over from one that still exists. Pods must get nothing
+/// from another CA meanwhile.
 pub fn wait(snapshot: &Snapshot) -> Option<DesiredCondition> {
     snapshot.entries.iter().find_map(|entry| {
         let other = entry.other_owner.as_ref()?;
@@ -109,8 +109,8 @@ fn predecessor(snapshot: &Snapshot) -> Option<(&OtherOwner, &Secret)> {
         .filter(|(other, ca)| !secret::predecessors(snapshot).has_ca_of(&other.id, ca))
 }
 
-/// Whether this object is to carry on with the other's CA, rather than with any of its own. It is if nothing has come
-/// from its own. It is too when a rename is reverted, since the other may have replaced the CA that it took over.
+/// Whether this object is to use the other object's CA rather than its own. That is so if its own has issued nothing.
+/// It is also so when a rename is reverted, since the other object may have rotated the CA that it took over.
 fn continues_ca_of(snapshot: &Snapshot, other: &OtherOwner) -> bool {
     if !snapshot.issuer().writes_secrets() {
         return false;

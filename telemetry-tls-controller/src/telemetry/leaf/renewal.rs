@@ -17,9 +17,9 @@ use crate::telemetry::snapshot::{Entry, Snapshot};
 
 /// The CAs that leaves may come from.
 pub struct Cas<'a> {
-    /// For a user of a shared CA or the hub's, it has the owner's CAs in their roles.
+    /// For a member of a group, these include the owner's CAs. See [`trust::group::with_owners_cas`].
     pub ca_set: &'a Authorities,
-    /// All of them.
+    /// Every CA of `ca_set`, as a bundle.
     pub trust: &'a Bundle,
     /// Every consumer that gridtls can see trusts the CA that is being brought in.
     pub is_next_trusted: bool,
@@ -30,7 +30,7 @@ pub struct Cas<'a> {
 pub enum Renewal {
     /// The leaf is not due, or no CA can issue it.
     No,
-    /// Its CA can't renew it, so it is served on, whatever its names, until everyone trusts the next.
+    /// The leaf's CA can't renew it. The leaf stays, whatever its names, until every consumer trusts the next CA.
     AfterTrusting,
     Now {
         signer: Signer,
@@ -50,7 +50,7 @@ pub struct State<'a> {
     pub cas: &'a Cas<'a>,
     /// The Secret's pair, validated against the entry.
     pub validated: Option<Result<KeyPair, ValidationError>>,
-    /// The pair, if it is current and from one of the CAs. It may lack the entry's names.
+    /// The pair, if it is within its validity and from one of the CAs. It may lack the entry's names.
     pub usable: Option<KeyPair>,
     pub now: Timestamp,
 }
@@ -101,7 +101,8 @@ impl<'a> State<'a> {
         self.cas.trust.is_empty() || ca.has_issued(pair.chain(), self.now)
     }
 
-    /// Also adds to `needs` when to look again, and what keeps a leaf from being issued.
+    /// Decides whether the leaf is replaced. It adds to `needs` when to requeue, and what keeps a leaf from being
+    /// issued.
     pub fn renewal(&self, needs: &mut Needs) -> Renewal {
         let State {
             snapshot,
@@ -161,7 +162,7 @@ impl<'a> State<'a> {
 
     fn wait_until(&self, time: Timestamp, needs: &mut Needs) {
         needs.requeue_times.push(time);
-        // A deadline overrides the windows of every namespace, so a Secret in another must not set one.
+        // A deadline overrides every rollout window, so a Secret in another namespace must not set one.
         if self.entry.leaf.namespace == self.snapshot.object.namespace_name() {
             needs.deadlines.push(time);
         }

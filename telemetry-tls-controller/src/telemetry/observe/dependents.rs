@@ -17,7 +17,7 @@ use crate::telemetry::asked_for::AskedFor;
 use crate::telemetry::references::additional_sources;
 use crate::telemetry::snapshot::{Group, Snapshot, Watcher};
 
-/// The users of the object's CA if it shares that. If it is moving to another's CA, the other users of that one.
+/// Reads the members of the object's group, or of the group that it is moving to.
 pub async fn group(cluster: &impl Cluster, snapshot: &Snapshot) -> Result<Group, ApiError> {
     let object = &snapshot.object;
     let is_moving = snapshot.stored.iter().any(|it| !it.state.is_settled());
@@ -29,7 +29,7 @@ pub async fn group(cluster: &impl Cluster, snapshot: &Snapshot) -> Result<Group,
     let Some(owner) = owner else {
         return Ok(group);
     };
-    // The hub's users say in their own status whether they may use it.
+    // The hub has no `sharedWith`. Its members say in their own status whether they may use its CA.
     let owner_object = owner
         .object()
         .and_then(|it| cluster.object(&it.object_ref()));
@@ -53,7 +53,7 @@ pub async fn group(cluster: &impl Cluster, snapshot: &Snapshot) -> Result<Group,
         it.metadata.uid != object.metadata.uid && issuer::of(it).ca_owner().as_ref() == Some(&owner)
     };
     for user in cluster.objects(is_member) {
-        // One that has never had a CA has given its pods nothing.
+        // A member that has never had a CA has given its pods nothing, so no stage waits for it.
         if !user.trusted_sha256().is_empty() || with_copy.contains(&ObjectRef::from_obj(&*user)) {
             let mut member = Member::of(&user);
             member.is_withdrawn |= !is_selected(user.namespace_name()).await;
@@ -62,7 +62,7 @@ pub async fn group(cluster: &impl Cluster, snapshot: &Snapshot) -> Result<Group,
     }
     group.members.sort_by(|a, b| a.name.cmp(&b.name));
 
-    // An owner that has lost its CAs finds them in its users' copies. One copy is enough, unless it was tampered with.
+    // An owner that has lost its CAs finds them in its members' copies. One is enough, unless it was tampered with.
     let lost = match object.trusted_sha256() {
         _ if snapshot.stored.is_some() => &[][..],
         [] => group::last_offered(&group.members).map_or(&[][..], |it| &it.sha256),
@@ -124,7 +124,7 @@ pub async fn watchers(
     Ok(watchers)
 }
 
-/// The Secrets of others that still come from a cert-manager issuer which the object's Secrets were handed over from.
+/// Other Secrets that still come from a cert-manager issuer which the object's adopted Secrets came from.
 pub fn on_old_issuer(
     cluster: &impl Cluster,
     snapshot: &Snapshot,
@@ -134,7 +134,7 @@ pub fn on_old_issuer(
     let Some(issuers) = issuers.filter(|it| !it.0.is_empty()) else {
         return Vec::new();
     };
-    // If the object stays with cert-manager, the Secrets of others like it are on the new issuer, whatever its name.
+    // If the object stays with cert-manager, Secrets that gridtls owns count as moved, whatever their issuer's name.
     let stays = snapshot.issuer().has_certificates();
     let mut secrets = cluster
         .index()
