@@ -1,7 +1,7 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 BINARIES := enrollment-controller renewal-controller telemetry-tls-controller cert-rotation-controller rollup-controller ca-injector-controller signer
 # How many scenarios run at once. Each has a control plane of its own, and mostly waits.
-JOBS ?= 5
+JOBS ?= 7
 # Every crate's integration tests, less those that need a cluster, Helm or the released commit.
 TEST_FILES := $(wildcard $(foreach tests,*/tests libs/*/tests,$(tests)/*.rs $(tests)/*/main.rs))
 FAST_TESTS := $(filter-out alerts compatibility listening routes scenarios,$(sort $(notdir $(basename $(TEST_FILES:/main.rs=)))))

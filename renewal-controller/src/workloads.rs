@@ -80,8 +80,7 @@ impl From<TelemetryTLS> for Follower {
 
 /// Whether a rotation of the hub's workload CA waits for the object.
 fn is_member(object: &TelemetryTLS) -> bool {
-    // One that has never had a CA has given its pods nothing.
-    issuer::of(object).ca_owner() == Some(CaOwner::Hub) && !object.trusted_sha256().is_empty()
+    issuer::of(object).ca_owner() == Some(CaOwner::Hub) && group::is_awaited(object)
 }
 
 /// `status.workloadCa`, until a rotation has settled. `is_complete` says whether every namespace could be read.

@@ -90,7 +90,10 @@ impl Route<'_> {
             .ok_or(Refusal::INVALID_TOKEN)?;
         lock(call.log).site.clone_from(&site);
         let invites = Api::<SiteInvite>::default_namespaced(manager.client());
-        let (invite, existing) = tokio::try_join!(invites.read(&site), self.records.read(&site))?;
+        // In this order, since the record is written before the invite is marked as used. Otherwise a retry that races
+        // with its first attempt could see neither.
+        let invite = invites.read(&site).await?;
+        let existing = self.records.read(&site).await?;
         let (before, key) = (
             existing.as_ref().map(|existing| &existing.spec),
             csr.public_key().sha256(),

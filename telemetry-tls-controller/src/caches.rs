@@ -12,9 +12,9 @@ use kube::api::ObjectMeta;
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::{Api, Resource, ResourceExt};
 use operator::{AnyRef, ApiError, ApiExt, Guard, Manager, ObjectCache, Reader, Reflector, Watch};
+use shared_api::EnabledControllers;
 use shared_api::ingress::IngressTLS;
 use shared_api::telemetry::{SharedWith, TelemetryTLS};
-use shared_api::EnabledControllers;
 use tls_secrets::namespaces::{self, keep_opted_in};
 use tokio::sync::OnceCell;
 
@@ -70,7 +70,7 @@ impl Caches {
         let telemetry_store = telemetry.store.clone();
         let ingress_store = ingress.as_ref().map(|ingress| ingress.store.clone());
         let needs_cert_manager = move || {
-            let uses_it = |it: &TelemetryTLS| issuer::of(it).has_certificates();
+            let uses_it = |it: &TelemetryTLS| issuer::of(it).uses_cert_manager();
             telemetry_store.find(uses_it).is_some() || ingress_store.iter().any(|it| !it.is_empty())
         };
         let cleanup = CleanupQueue::new(&manager);
@@ -169,8 +169,10 @@ impl Cluster for Readers<'_> {
     }
 
     async fn certificate(&self, namespace: &str, name: &str) -> Read<Certificate> {
+        // This read also has the object reconciled when cert-manager is installed.
+        let cached = self.certificates.get(namespace, name).await?;
         if self.has_cert_manager() {
-            return self.certificates.get(namespace, name).await;
+            return Ok(cached);
         }
         // cert-manager may have been installed since the watch last looked.
         let certificate = self.certificates.api(namespace).read(name).await?;

@@ -122,6 +122,10 @@ fn an_unmanaged_object_is_left_alone() -> Result<()> {
         workload("collector", 1, "otel-telemetry-tls"),
     )?;
     until("it runs", || Ok(node.starts("collector") == 1))?;
+    // That a pod has used the CA is recorded on an unmanaged object's too.
+    c.when("Secret observability/otel-ca", |it| {
+        it.annotation("gridtls.dev/wasUsed") == "true"
+    })?;
     c.patch(
         OTEL,
         json!({"spec": {"managementState": "Unmanaged", "certRefresh": "1s"}}),

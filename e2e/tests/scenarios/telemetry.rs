@@ -315,10 +315,8 @@ fn other_namespaces_get_only_what_they_ask_for_and_nothing_is_left_behind() -> R
         c.reads(OTEL, "Issued", "WriteRefused")?
             .contains("ResourceQuota")
     );
-    assert!(
-        c.reads(OTEL, "BundlePublished", "WriteRefused")?
-            .contains("lacks the right")
-    );
+    let message = c.reads(OTEL, "BundlePublished", "BundlePublished")?;
+    assert!(message.contains("Namespace shop has no copy") && message.contains("lacks the right"));
     c.patch(&role.id(), json!({"rules": role["rules"]}))?;
     c.delete("ResourceQuota shop/none")?;
     c.ready(OTEL)?;

@@ -133,8 +133,8 @@ impl<'a> Shop<'a> {
     }
 }
 
-fn reload(timeout: &str, verify: bool) -> Value {
-    json!({"rollout": {"policy": "Reload", "onTrustChange": "Reload", "reloadTimeout": timeout, "verify": verify}})
+fn reload(timeout: &str) -> Value {
+    json!({"rollout": {"policy": "Reload", "onTrustChange": "Reload", "reloadTimeout": timeout}})
 }
 
 /// Runs them all at once.
@@ -156,12 +156,15 @@ pub fn together(api: &Api, cases: &[fn(&Api) -> Result<()>]) -> Result<()> {
 fn real_servers_fail_no_handshake_whenever_they_reread_their_files() -> Result<()> {
     let c = Cluster::start()?;
     let _site = grid::controllers(&c, json!({}))?;
-    together(&c, &[rereading_at_once, rereading_late, never_rereading])?;
+    together(
+        &c,
+        &[rereading_at_once, rereading_late, never_rereading, expiring],
+    )?;
     c.finish()
 }
 
 fn rereading_at_once(api: &Api) -> Result<()> {
-    let shop = Shop::start(api, "at-once", PACKAGED, AT_ONCE, reload("2h", true))?;
+    let shop = Shop::start(api, "at-once", PACKAGED, AT_ONCE, reload("2h"))?;
     let inferred = shop.verified()?.items("/status/verification/reasons");
     assert_eq!(
         (inferred.len(), inferred[0].text("/reason")),
@@ -176,7 +179,7 @@ fn rereading_at_once(api: &Api) -> Result<()> {
 }
 
 fn rereading_late(api: &Api) -> Result<()> {
-    let shop = Shop::start(api, "late", PACKAGED, LATE, reload("2h", true))?;
+    let shop = Shop::start(api, "late", PACKAGED, LATE, reload("2h"))?;
     shop.verified()?;
     shop.renew()?;
     shop.reads("ServingOldCertificate")?;
@@ -189,7 +192,7 @@ fn rereading_late(api: &Api) -> Result<()> {
 }
 
 fn never_rereading(api: &Api) -> Result<()> {
-    let shop = Shop::start(api, "never", PACKAGED, NEVER, reload("5s", true))?;
+    let shop = Shop::start(api, "never", PACKAGED, NEVER, reload("5s"))?;
     shop.verified()?;
     let serials = shop.renew()?;
     until("the condition names the pod and both serials", || {
@@ -208,38 +211,9 @@ fn never_rereading(api: &Api) -> Result<()> {
         .map(drop)
 }
 
-/// The control of the test above.
-#[test]
-fn without_verification_those_that_reread_late_or_never_fail() -> Result<()> {
-    fn fails(api: &Api, namespace: &str, rereads_after: Option<Duration>) -> Result<()> {
-        let shop = Shop::start(api, namespace, PACKAGED, rereads_after, reload("5s", false))?;
-        until("they connect", || Ok(no_failure(&shop.node).is_ok()))?;
-        shop.rotate()?;
-        until("each server has failed", || {
-            let (_, failures) = shop.node.handshakes();
-            Ok(PACKAGED
-                .iter()
-                .all(|(name, _)| failures.iter().any(|it| it.starts_with(name))))
-        })?;
-        assert_eq!(api.get(&shop.id)?["status"]["verification"]["verified"], 0);
-        Ok(())
-    }
-    let c = Cluster::start()?;
-    let _site = grid::controllers(&c, json!({}))?;
-    together(
-        &c,
-        &[
-            |api| fails(api, "late", LATE),
-            |api| fails(api, "never", NEVER),
-            expiring,
-        ],
-    )?;
-    c.finish()
-}
-
 /// No stage waits for it, and it is restarted just before its leaf expires.
 fn expiring(api: &Api) -> Result<()> {
-    let mut spec = reload("2h", true);
+    let mut spec = reload("2h");
     spec["certValidity"] = "70s".into();
     let shop = Shop::start(api, "expiring", WEB, NEVER, spec)?;
     shop.reads("ServingOldCertificate")?;

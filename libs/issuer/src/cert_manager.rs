@@ -59,7 +59,7 @@ impl Issuer for CertManager<'_> {
         false
     }
 
-    fn has_certificates(&self) -> bool {
+    fn uses_cert_manager(&self) -> bool {
         true
     }
 

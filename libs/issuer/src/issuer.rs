@@ -140,7 +140,7 @@ pub trait Issuer: Send + Sync {
     }
 
     /// Whether its entries need such Certificates.
-    fn has_certificates(&self) -> bool {
+    fn uses_cert_manager(&self) -> bool {
         false
     }
 

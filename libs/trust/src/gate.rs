@@ -45,9 +45,9 @@ pub enum Cause {
     /// The TelemetryTLS is deleted, and its Secrets are still in use.
     Deleted,
     /// The TelemetryTLS may no longer use the shared CA, and its pods still have leaves from that CA.
-    NotOffered,
+    Withdrawn,
     /// The blocker owns the CA that an object is moving to, and doesn't offer that CA to the object.
-    NoOffer,
+    AwaitingOffer,
     /// The Secret still comes from the old cert-manager issuer, so its pods trust only the old CA.
     OnOldIssuer,
     /// The blocker is another object, whose own gate is closed.
@@ -188,8 +188,8 @@ impl fmt::Display for Blocker {
             Cause::KeptFor(users) => write!(f, "{object}, which is kept for {users:.150}"),
             Cause::MayBeInUse => write!(f, "{object}, which may still be in use"),
             Cause::Deleted => write!(f, "the users of {object}, which is deleted"),
-            Cause::NotOffered => write!(f, "{object}, which may no longer use this CA"),
-            Cause::NoOffer => write!(f, "an offer from {object}"),
+            Cause::Withdrawn => write!(f, "{object}, which may no longer use this CA"),
+            Cause::AwaitingOffer => write!(f, "an offer from {object}"),
             Cause::OnOldIssuer => write!(f, "{object}, which still comes from the old issuer"),
             Cause::Reported { waiting_for, .. } => write!(f, "{object} ({waiting_for:.150})"),
         }

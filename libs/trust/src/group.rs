@@ -77,7 +77,7 @@ impl Member {
     ) -> Gate {
         if self.is_withdrawn {
             return match self.offer.is_some() && self.in_use_until > Some(now) {
-                true => Gate::closed_by(&self.name, Cause::NotOffered),
+                true => Gate::closed_by(&self.name, Cause::Withdrawn),
                 false => Gate::default(),
             };
         }
@@ -96,6 +96,11 @@ impl Member {
     }
 }
 
+/// Whether a stage must wait for a report from the object. One that has neither CAs nor consumers has no pods to harm.
+pub fn is_awaited(object: &TelemetryTLS) -> bool {
+    !object.trusted_sha256().is_empty() || object.has_consumers()
+}
+
 /// The object, as a message names it.
 pub fn name_of(object: &TelemetryTLS) -> String {
     format!(
@@ -112,8 +117,8 @@ pub fn digest(ca_set: &Authorities) -> String {
 }
 
 /// The owner's gate: whether the consumers of every member have caught up with the stage of the owner's CAs.
-pub fn gate(members: &[Member], owners: &Authorities, now: Timestamp) -> Gate {
-    let digest = digest(owners);
+pub fn gate(members: &[Member], owner_cas: &Authorities, now: Timestamp) -> Gate {
+    let digest = digest(owner_cas);
     let mut members: Vec<_> = members.iter().collect();
     members.sort_by_key(|it| &it.name);
     members
@@ -127,27 +132,35 @@ pub fn gate(members: &[Member], owners: &Authorities, now: Timestamp) -> Gate {
 pub fn peers<'a>(
     members: &'a [Member],
     own: &Authorities,
-    owners: &Authorities,
+    owner_cas: &Authorities,
 ) -> Vec<&'a Member> {
-    let (own_cas, group_cas) = (own.bundle(), owners.bundle());
+    let (own_cas, group_cas) = (own.bundle(), owner_cas.bundle());
     let has =
         |cas: &Bundle, fingerprint: &str| cas.iter().any(|ca| ca.fingerprint() == fingerprint);
     let is_old = |ca: &String| !has(&group_cas, ca) && (own.state.left_behind || has(&own_cas, ca));
     members
         .iter()
-        .filter(|it| it.trusted.iter().any(is_old))
+        // One that has just come back has yet to list its CAs.
+        .filter(|it| it.trusted.is_empty() || it.trusted.iter().any(is_old))
         .collect()
 }
 
 /// For a member that is moving in: whether its peers have caught up with its own stage.
-pub fn peers_gate(peers: &[&Member], stage: Stage, owners: &Authorities, now: Timestamp) -> Gate {
+pub fn peers_gate(
+    peers: &[&Member],
+    stage: Stage,
+    owner_cas: &Authorities,
+    now: Timestamp,
+) -> Gate {
     let since: fn(&StageReport) -> _ = match stage {
         Stage::Trusting => |it| it.trusted_since,
         Stage::Reissuing | Stage::Stable => |it| it.reissued_since,
     };
-    let digest = digest(owners);
+    let digest = digest(owner_cas);
     let gates = peers.iter().map(|it| it.gate(&digest, since, now));
-    let (open, closed): (Vec<_>, Vec<_>) = gates.partition(Gate::is_open);
+    let (open, mut closed): (Vec<_>, Vec<_>) = gates.partition(Gate::is_open);
+    // A peer that is stuck must not be cut off behind those that only wait for a window.
+    closed.sort_by_key(Gate::is_awaiting_window);
     open.into_iter()
         .chain(closed.into_iter().take(MAX_PEERS_NAMED))
         .collect()
@@ -157,8 +170,8 @@ pub fn peers_gate(peers: &[&Member], stage: Stage, owners: &Authorities, now: Ti
 ///
 /// If the two have no CA in common, the member has missed a whole rotation. Its pods can still talk to each other, so
 /// it moves to the new CAs in stages, unless `is_at_once`. Meanwhile it is cut off from the rest of the group.
-pub fn follow(own: &mut Authorities, owners: &Authorities, is_at_once: bool) {
-    let offered = owners.bundle();
+pub fn follow(own: &mut Authorities, owner_cas: &Authorities, is_at_once: bool) {
+    let offered = owner_cas.bundle();
     let copy = own.next.as_mut().unwrap_or(&mut own.signing);
     if copy.signer.is_some() {
         return;
@@ -171,31 +184,34 @@ pub fn follow(own: &mut Authorities, owners: &Authorities, is_at_once: bool) {
 }
 
 /// Whether the newest of a member's CAs is its copy of the owner's bundle.
-pub fn is_following(own: &Authorities, owners: &Authorities) -> bool {
-    *own.next.as_ref().unwrap_or(&own.signing) == Authority::from(owners.bundle())
+pub fn is_following(own: &Authorities, owner_cas: &Authorities) -> bool {
+    *own.next.as_ref().unwrap_or(&own.signing) == Authority::from(owner_cas.bundle())
 }
 
 /// A member's CAs, with its copy replaced by the owner's CAs in their own roles and with their keys. The result says
 /// which CA may sign for the member, and is never stored.
-pub fn with_owners_cas(own: &Authorities, owners: &Authorities) -> Authorities {
+pub fn with_owners_cas(own: &Authorities, owner_cas: &Authorities) -> Authorities {
     let mut all = own.clone();
-    let owners = owners.clone();
+    let owner_cas = owner_cas.clone();
     if all.next.is_some() {
-        all.next = Some(owners.signing);
-        all.previous.extend(owners.next);
+        all.next = Some(owner_cas.signing);
+        all.previous.extend(owner_cas.next);
     } else {
-        all.signing = owners.signing;
-        all.next = owners.next;
-        all.state.since = owners.state.since;
+        all.signing = owner_cas.signing;
+        all.next = owner_cas.next;
+        all.state.since = owner_cas.state.since;
     }
-    all.previous.extend(owners.previous);
+    all.previous.extend(owner_cas.previous);
     all
 }
 
-/// The newest `status.offer` among the members. An owner that has lost its CAs recovers those that it lists.
-pub fn last_offered(members: &[Member]) -> Option<&OfferStatus> {
+/// The fingerprints of the CAs that an object had before it lost them. If it has lost its status too, they are those
+/// that its members were last offered.
+pub fn last_trusted<'a>(owner: &'a TelemetryTLS, members: &'a [Member]) -> &'a [String] {
     let current = members.iter().filter(|it| !it.is_withdrawn);
-    current
-        .filter_map(|it| it.offer.as_ref())
-        .max_by_key(|it| it.since)
+    let offers = current.filter_map(|it| it.offer.as_ref());
+    match (owner.trusted_sha256(), offers.max_by_key(|it| it.since)) {
+        ([], Some(latest)) => &latest.sha256,
+        (listed, _) => listed,
+    }
 }

@@ -60,6 +60,7 @@ pub fn replace(ca_set: &mut Authorities, cas: &Bundle, now: Timestamp) -> Vec<Ev
     }
     ca_set.previous = vec![old.into()];
     begin(ca_set, Stage::Reissuing, now);
+    ca_set.state.left_behind = true;
     events(Stage::Reissuing, Cause::Due, None)
 }
 

@@ -79,6 +79,9 @@ fn issuer_within(cas: &Authority, chain: &Chain, now: Timestamp) -> Authority {
 
 /// Whether the leaf is from the CA that `Trusting` is bringing in, so that a late consumer refuses it.
 pub fn is_early(ca_set: &Authorities, chain: &Chain, now: Timestamp) -> bool {
-    let mut next = ca_set.next.iter();
-    next.any(|next| next.has_issued(chain, now)) && !ca_set.signing.has_issued(chain, now)
+    let is_new = |ca: &Authority| !ca.certificates.includes(&ca_set.signing.certificates);
+    // A member that is moving in has the owner's next CA among those that it only trusts.
+    let owners_next = ca_set.previous.iter().filter(|ca| ca.signer.is_some());
+    let mut incoming = ca_set.next.iter().chain(owners_next);
+    incoming.any(|ca| is_new(ca) && ca.has_issued(chain, now))
 }

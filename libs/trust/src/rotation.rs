@@ -12,6 +12,7 @@ use shared_api::reasons::issuing::IssuingEvent;
 use shared_api::workloads::WorkloadsStatus;
 use shared_api::{Event, MetadataExt, whole_second};
 
+use crate::deadline;
 use crate::gate::Gate;
 
 /// How long after an abort no rotation starts unasked, unless the CA is near its end.
@@ -101,7 +102,7 @@ pub fn advance(
             .since(inputs.now)
             .map_or(rotation::Gate::Closed, rotation::Gate::OpenSince),
         trusting_deadline: inputs.trusting_deadline,
-        reissuing_deadline: ca_set.previous_expiry(),
+        reissuing_deadline: deadline::of_reissuing(ca_set),
     };
     let was_trusting = ca_set.state.stage == Stage::Trusting;
     step.progress = ca_set.advance(&facts, inputs.is_wanted, inputs.successor)?;

@@ -56,13 +56,13 @@ pub fn ca_rotation(
 
 /// `status.caRotation` of a member, while the CAs of its `owner` are in a stage. `step` has the member's own gate.
 pub fn of_member(
-    owners: &Authorities,
+    owner_cas: &Authorities,
     step: &Step,
     owner: Option<String>,
     existing: Option<&CaRotationStatus>,
     now: Timestamp,
 ) -> CaRotationStatus {
-    let status = ca_rotation(owners, step, existing, now);
+    let status = ca_rotation(owner_cas, step, existing, now);
     CaRotationStatus {
         waiting_for: status.waiting_for.or_else(|| owner.clone()),
         owner,

@@ -14,7 +14,7 @@ use tls_secrets::TlsSecret;
 
 use crate::checks;
 use crate::outside::{DAY, fill, new_ca};
-use crate::pods::Fault;
+use crate::pods::{Deployment, Fault};
 use crate::specs::{Issuer, Team};
 use crate::world::World;
 
@@ -246,6 +246,11 @@ impl Action {
             }
             Self::FollowRename => {
                 let name = world.spec(Team::A).name;
+                // Nobody moves before the new object has taken over.
+                let web = secret(world, Target::Leaf(App::Web))?;
+                web.annotation(annotation::OWNER)
+                    .is_none_or(|it| it.ends_with(name))
+                    .then_some(())?;
                 if let Some(guest) = App::Guest.place(world) {
                     world.deployments[guest].source.name = format!("a.{name}-guest-tls");
                 }
@@ -289,11 +294,19 @@ impl Action {
             }
             Self::DeleteSecret(target) => {
                 let secret = secret(world, target)?;
+                if matches!(target, Target::Ca(team) if team != Team::Pki && !world.spec(team).is_applied)
+                {
+                    // That Secret was all that told the owner of a deleted user.
+                    checks::part_teams(world);
+                }
                 if let Target::Leaf(app) = target {
                     let place = app.place(world)?;
                     let name = world.spec(world.deployments[place].team).name;
                     match secret.annotation(annotation::OWNER) {
                         None => checks::forget(world, place),
+                        Some(_) if !world.spec(world.deployments[place].team).is_applied => {
+                            checks::forget_all(world, place)
+                        }
                         // As above: a rename has yet to be seen.
                         Some(owner) => owner.ends_with(name).then_some(())?,
                     }
@@ -310,6 +323,10 @@ impl Action {
                 };
                 let copy = Secret::clone(world.history.backup.iter().find(is_it)?);
                 world.store.save_secret(copy);
+                let specs = world.specs.clone();
+                checks::excuse(world, |it| {
+                    specs[it.team as usize].issuer == Issuer::Provided
+                });
             }
             Self::Damage(target, key) => {
                 let mut secret = secret(world, target)?;
@@ -378,6 +395,17 @@ fn create(world: &mut World, team: Team) {
 }
 
 fn delete(world: &mut World, team: Team) {
+    for place in 0..world.deployments.len() {
+        let Deployment { source, .. } = &world.deployments[place];
+        let is_missing = world
+            .store
+            .secrets
+            .get(&source.namespace, &source.name)
+            .is_none();
+        if world.deployments[place].team == team && is_missing {
+            checks::forget_all(world, place);
+        }
+    }
     let spec = &mut world.specs[team as usize];
     spec.is_applied = false;
     world.store.delete_object(spec.namespace(), spec.name);
@@ -444,9 +472,16 @@ pub fn put_company_ca(world: &mut World) {
     }
 }
 
+/// Whether the app's Secret is nobody's, or another object's.
+pub fn is_foreign(world: &World, app: App, secret: &Secret) -> bool {
+    let team = app.place(world).map(|it| world.deployments[it].team);
+    let owner = secret.annotation(annotation::OWNER).zip(team);
+    owner.is_none_or(|(owner, team)| !owner.ends_with(world.spec(team).name))
+}
+
 fn hand_over(world: &mut World, app: App, health: Health) -> Option<()> {
     let mut secret = secret(world, Target::Leaf(app))?;
-    if secret.annotation(annotation::OWNER).is_some() {
+    if secret.annotation(annotation::WRITTEN_AS).is_some() || !is_foreign(world, app, &secret) {
         return None;
     }
     let age = match health {
@@ -473,7 +508,7 @@ fn forge_ca(world: &mut World, target: Target) -> Option<()> {
             let cas = ca_set.bundle().union(&rogue);
             secret.put_authorities(&Authorities::first(cas.into(), now + DAY, None, None));
             // A tenant can always break its own object.
-            checks::part_teams(world);
+            world.history.has_b_forged = true;
         }
         Err(_) => secret.put(key::CA_CRT, secret.bundle().union(&rogue).to_pem()),
     }

@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::runtime::events::EventType;
 use kube::{Resource, ResourceExt};
 use pki::rotation::Stage;
-use pki::{Authorities, Bundle, schedule};
+use pki::{Authorities, Authority, Bundle, schedule};
 use rollup_controller::observe::Observed;
 use shared_api::ConditionType::{Degraded, Ready, WorkloadsCurrent};
 use shared_api::names::{self, annotation};
@@ -91,7 +91,9 @@ fn are_meant_to_talk(world: &World, one: usize, other: usize) -> bool {
     match (one.team, other.team) {
         _ if is_strangers(one) || is_strangers(other) => false,
         (one, other) if one == other => true,
-        (Team::A, Team::B) if is_shut_out(a) || is_shut_out(b) => false,
+        (Team::A, Team::B) if is_shut_out(a) || is_shut_out(b) || world.history.has_b_forged => {
+            false
+        }
         (Team::A, Team::Watcher) => true,
         (Team::A, Team::B) => {
             let is_handing_over =
@@ -118,6 +120,10 @@ pub fn at_rest(world: &mut World) -> Checked<()> {
         }
         let (one, other) = (&world.deployments[pair.0], &world.deployments[pair.1]);
         let could_talk = world.history.talking.contains(&pair);
+        if is_abandoned(world, pair.0) || is_abandoned(world, pair.1) {
+            is_all_well = false;
+            continue;
+        }
         for (a, b) in failures(one, other, now) {
             is_all_well = false;
             // Two teams that have never talked are meant to once both have arrived on one CA.
@@ -131,7 +137,12 @@ pub fn at_rest(world: &mut World) -> Checked<()> {
             }
             // An object answers for its own expired leaf, and can't know of another's.
             for (own, peer, theirs) in [(one, other, b), (other, one, a)] {
-                let is_peers_fault = own.team != peer.team && theirs.has_expired(now);
+                let is_withdrawn = world
+                    .store
+                    .withdrawn
+                    .contains(world.spec(peer.team).namespace());
+                let is_peers_fault =
+                    own.team != peer.team && (theirs.has_expired(now) || is_withdrawn);
                 let is_unseen = own.team == Team::Watcher
                     || world.history.is_handing_over && peer_is_foreign(world, peer);
                 if !is_peers_fault && !is_unseen && reads_well(world, own.team) {
@@ -152,13 +163,35 @@ pub fn at_rest(world: &mut World) -> Checked<()> {
     Ok(())
 }
 
+/// Whether the Deployment is on something that no object asks for, and that is deleted or was left behind by a
+/// rotation. An orphan's own Warning tells of that.
+fn is_abandoned(world: &World, place: usize) -> bool {
+    let Deployment { source, team, .. } = &world.deployments[place];
+    let is_excused = |place| world.history.excused.contains(&place);
+    let name = world.spec(Team::A).name;
+    if *team == Team::Watcher {
+        return world.spec(*team).watched != name && is_excused(0);
+    }
+    match world.store.secrets.get(&source.namespace, &source.name) {
+        Some(secret) => {
+            let is_forgotten = world
+                .history
+                .talking
+                .iter()
+                .all(|it| it.0 != place && it.1 != place);
+            (is_excused(place) || is_forgotten) && secret.annotation(annotation::USED_BY).is_some()
+        }
+        None => source.name.ends_with("-guest-tls") && !source.name.contains(name),
+    }
+}
+
 /// Whether gridtls knows nothing of the Deployment's pods, since their Secret is someone else's.
 fn peer_is_foreign(world: &World, peer: &Deployment) -> bool {
     let secret = world
         .store
         .secrets
         .get(&peer.source.namespace, &peer.source.name);
-    secret.is_none_or(|it| it.annotation(annotation::OWNER).is_none())
+    secret.is_none_or(|it| it.annotation(annotation::WRITTEN_AS).is_none())
 }
 
 /// Whether both leaves come from CAs that gridtls made for one object, or for the hub.
@@ -198,7 +231,7 @@ fn begin_to_talk(world: &World, one: &Deployment, other: &Deployment) -> bool {
 fn has_settled(world: &World) -> bool {
     let is_current = |it: &Deployment| {
         let stored = Files::read(&world.store, &it.source);
-        it.loaded().all(|files| Some(files) == stored.as_ref())
+        it.loaded().next().is_some() && it.loaded().all(|files| Some(files) == stored.as_ref())
     };
     let mut ca_sets = world
         .store
@@ -246,7 +279,7 @@ pub fn secret_written(
     if warns(events, "IssuedEarly") {
         let old = existing.as_ref().and_then(|it| it.pair_under_own_ca(now));
         let could_wait = old.is_some_and(|it| {
-            now < schedule::tenth_left(it.leaf())
+            now.as_second() + 1 < schedule::tenth_left(it.leaf()).as_second()
                 && secret.bundle().anchor_of(it.chain(), now).is_some()
         });
         if could_wait {
@@ -255,8 +288,14 @@ pub fn secret_written(
             ));
         }
         excuse(world, |it| {
-            it.source.namespace == namespace && it.source.name == name
+            // The guest's Secret has another name after a rename.
+            let is_guests = name.ends_with("-guest-tls") && it.name.name == "guest";
+            is_guests || (it.source.namespace == namespace && it.source.name == name)
         });
+    }
+    // No CA could be recovered, so every leaf is unusable.
+    if warns(events, "CaLost") && secret.authorities().is_ok_and(|it| it.bundle().len() == 1) {
+        excuse_group(world, Some(team), None);
     }
     if warns(events, "CaRotationForced") {
         let before = existing.and_then(|it| it.authorities().ok());
@@ -312,17 +351,19 @@ fn trusts_no_rogue(
     }
 }
 
-/// Whether a person has asked to end the stage, or the CA that it is leaving is at its end.
+/// Whether a person has asked to end the stage, or one of its CAs is at its end.
 fn may_end_early(object: &impl Resource, ca_set: &Authorities, now: Timestamp) -> bool {
     let advance = object.annotation(annotation::ADVANCE_CA_ROTATION);
+    let is_ending = |cas: &Authority| {
+        cas.certificates
+            .iter()
+            .all(|ca| now >= schedule::tenth_left(ca))
+    };
     names::is_requested(advance, ca_set.state.advance.as_deref())
+        || is_ending(&ca_set.signing)
         || match ca_set.state.stage {
             Stage::Stable => false,
-            Stage::Trusting => ca_set
-                .signing
-                .certificates
-                .iter()
-                .all(|ca| now >= schedule::tenth_left(ca)),
+            Stage::Trusting => ca_set.next.iter().any(is_ending),
             Stage::Reissuing => ca_set.previous_expiry().is_some_and(|end| now >= end),
         }
 }
@@ -352,6 +393,12 @@ pub fn forget(world: &mut World, place: usize) {
         let is_one_team = world.deployments[one].team == world.deployments[other].team;
         ![one, other].contains(&place) || (is_one_team && is_named)
     });
+}
+
+/// Nothing is left that shows what the Deployment's pods have loaded.
+pub fn forget_all(world: &mut World, place: usize) {
+    let talking = &mut world.history.talking;
+    talking.retain(|&(one, other)| one != place && other != place);
 }
 
 /// A person says that the Secrets which are still on the old issuer have nothing to do with those that have left it.

@@ -19,7 +19,7 @@ pub fn apply(world: &World, snapshot: &mut Snapshot) {
         Flaw::NoDeletedUsersGate => snapshot.group.deleted.clear(),
         Flaw::NoOrphansGate => snapshot.orphans.clear(),
         Flaw::NoOldIssuerGate => snapshot.on_old_issuer.clear(),
-        Flaw::NoWatchersGate => snapshot.watchers.clear(),
+        Flaw::NoWatchersGate => snapshot.importers.clear(),
     }
 }
 

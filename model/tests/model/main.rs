@@ -48,14 +48,15 @@ fn the_rule_holds_in_every_schedule() {
         return assert_eq!(schedule.run(Flaw::None, true).err(), None, "{schedule}");
     }
     let count = number("GRIDTLS_SCHEDULES").unwrap_or(SCHEDULES);
-    let next = AtomicU64::new(0);
+    let first = number("GRIDTLS_FIRST_SEED").unwrap_or(0);
+    let next = AtomicU64::new(first);
     let failures = Mutex::new(Vec::new());
     let reasons = Mutex::new(BTreeMap::<_, u64>::new());
     let work = || {
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        for seed in
-            seeds.take_while(|seed| *seed < count && failures.lock().unwrap().len() < MAX_FAILURES)
-        {
+        for seed in seeds.take_while(|seed| {
+            *seed < first + count && failures.lock().unwrap().len() < MAX_FAILURES
+        }) {
             let schedule = Schedule::random(seed);
             match schedule.run(Flaw::None, false) {
                 Ok(world) => {

@@ -110,6 +110,8 @@ pub struct Hub {
     /// Only its annotations count.
     pub object: Secret,
     pub ca_set: Authorities,
+    /// When the site reported that its workloads had reached the stage.
+    reported_at: Option<Timestamp>,
 }
 
 struct Signer(Ca);
@@ -132,6 +134,7 @@ impl Hub {
         Self {
             ca_set: rotation::first(&object, new_ca(WORKLOADS_CA_NAME, now).into(), now),
             object,
+            reported_at: None,
         }
     }
 
@@ -144,10 +147,14 @@ impl Hub {
     ) -> (Vec<Event>, Option<Timestamp>) {
         let objects =
             reader.objects(|it| !is_blind && issuer::of(it).ca_owner() == Some(CaOwner::Hub));
-        let members = objects.iter().filter(|it| !it.trusted_sha256().is_empty());
+        let members = objects.iter().filter(|it| group::is_awaited(it));
         let members: Vec<_> = members.map(|it| Member::of(it)).collect();
-        let mut gate = trust::Gate::open_since(self.ca_set.state.since);
-        gate.add(group::gate(&members, &self.ca_set, now));
+        let mut gate = group::gate(&members, &self.ca_set, now);
+        let reported_at = self
+            .reported_at
+            .filter(|time| *time >= self.ca_set.state.since);
+        self.reported_at = gate.is_open().then(|| reported_at.unwrap_or(now));
+        gate.add(trust::Gate::open_since(self.reported_at.unwrap_or(now)));
         let inputs = rotation::Inputs {
             now,
             min_overlap: DAY,

@@ -177,7 +177,7 @@ fn do_as_status_says(world: &mut World, start: Start, round: usize) {
             actions.extend((!checks::reads_well(world, team)).then_some(Action::Provide(*app)));
         } else if secret
             .as_ref()
-            .is_some_and(|it| it.annotation(annotation::OWNER).is_none())
+            .is_some_and(|it| actions::is_foreign(world, *app, it))
         {
             let is_blocked = issued.is_some_and(|it| it.is_because(Issuing::AdoptionBlocked));
             actions.push(

@@ -64,6 +64,8 @@ pub struct History {
     pub excused: Vec<usize>,
     /// The Secrets came from one cert-manager issuer, and nobody has changed an issuer since.
     pub is_handing_over: bool,
+    /// Team B has tampered with its own CAs.
+    pub has_b_forged: bool,
     /// The Secrets, as they were when the schedule began.
     pub backup: Vec<Arc<Secret>>,
     /// The reason of every Event so far.

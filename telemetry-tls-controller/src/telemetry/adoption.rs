@@ -107,8 +107,8 @@ fn awaits_cleanup(entry: &Entry, secret: &Secret) -> bool {
             .all(|key| secret.annotation(key).is_none())
 }
 
-/// Whether status lists the CAs, if it must. The other members of a group find their peers by that list, since a
-/// claimed Secret no longer shows its issuer.
+/// Whether status lists the CAs. They are recovered by that list if `<object>-ca` is lost. The other members of a group
+/// find their peers by it, since a claimed Secret no longer shows its issuer.
 fn is_announced(snapshot: &Snapshot, theirs: &Bundle) -> bool {
     let is_listed = |ca: &Certificate| {
         snapshot
@@ -118,7 +118,7 @@ fn is_announced(snapshot: &Snapshot, theirs: &Bundle) -> bool {
             .any(|it| it == ca.fingerprint())
     };
     let is_moving = snapshot.stored.iter().any(|it| it.next.is_some());
-    snapshot.issuer().ca_owner().is_none() || !is_moving || theirs.iter().all(is_listed)
+    !is_moving || theirs.iter().all(is_listed)
 }
 
 /// The CAs that must stay trusted, or else what is in the way and how to mend it.

@@ -35,7 +35,7 @@ impl AskedFor {
             let name = object.bundle_name(target);
             children.insert(Child::new(ChildKind::ConfigMap, target, &name));
         }
-        let has_cert_manager = issuer::of(object).has_certificates();
+        let has_cert_manager = issuer::of(object).uses_cert_manager();
         for leaf in &leaves {
             children.insert(Child::of_leaf(leaf));
             // After a change of issuer, cert-manager goes on renewing until its Certificate is deleted.

@@ -115,14 +115,17 @@ fn recovered(snapshot: &Snapshot, now: Timestamp) -> Authorities {
         .is_some_and(|it| it.stage == CaStage::Trusting);
     let backup = snapshot.ca.as_ref().and_then(|it| it.authorities().ok());
     let restored = backup.map(|it| it.signing).filter(|it| it.signer.is_some());
-    match restored.filter(|it| is_trusting && cas.includes(&it.certificates)) {
-        Some(ca) => {
-            let mut ca_set = rotation::first(&*snapshot.object, ca, now);
-            in_use::add(&mut ca_set, cas, true, now);
-            ca_set
-        }
-        None => rotation::first(&*snapshot.object, cas.into(), now),
+    let mut ca_set = rotation::first(&*snapshot.object, cas.clone().into(), now);
+    if let Some(ca) = restored.filter(|it| is_trusting && cas.includes(&it.certificates)) {
+        ca_set.signing = ca;
+        in_use::add(&mut ca_set, cas, true, now);
     }
+    // With no status to say otherwise, a rotation that was under way may have left someone behind.
+    ca_set.state.left_behind = match snapshot.ca_rotation() {
+        Some(rotation) => rotation.left_behind.is_some(),
+        None => ca_set.bundle().len() > 1,
+    };
+    ca_set
 }
 
 /// `spec.minOverlap`, or zero under `issuer.provided`, where the user has put the new CA in use already. The overlap

@@ -150,18 +150,22 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
 /// Marks a new object's children as missing. They are about to be created, so reading each first would waste a request.
 fn assume_missing(readers: &Readers<'_>, object: &TelemetryTLS) {
     let children = AskedFor::by(object, readers).children;
-    if !issuer::of(object).signs() || children.iter().any(|it| readers.index().get(it).is_some()) {
+    if children.iter().any(|it| readers.index().get(it).is_some()) {
         return;
     }
+    // Under any other issuer a leaf may not be written, and then no conflict would show that its name is taken.
+    let makes_own_ca = issuer::of(object).rotation_refusal().is_none();
+    let ca = Child::ca_of(&ObjectRef::from_obj(object));
     for child in children {
+        let Child {
+            namespace, name, ..
+        } = &child;
         match child.kind {
-            ChildKind::Secret => readers
-                .secrets
-                .assume_missing(&child.namespace, &child.name),
-            ChildKind::ConfigMap => readers
-                .config_maps
-                .assume_missing(&child.namespace, &child.name),
-            ChildKind::Certificate => {}
+            ChildKind::Secret if makes_own_ca || child == ca => {
+                readers.secrets.assume_missing(namespace, name)
+            }
+            ChildKind::ConfigMap => readers.config_maps.assume_missing(namespace, name),
+            ChildKind::Secret | ChildKind::Certificate => {}
         }
     }
 }

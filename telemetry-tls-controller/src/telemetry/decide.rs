@@ -98,7 +98,7 @@ impl Plan {
         now: Timestamp,
     ) -> Result<(), pki::Error> {
         let signers = match membership::owners_cas(snapshot, &next.ca_set) {
-            Some(owners) => &group::with_owners_cas(&next.ca_set, owners),
+            Some(owner_cas) => &group::with_owners_cas(&next.ca_set, owner_cas),
             None => &next.ca_set,
         };
         let cas = Cas {
@@ -284,7 +284,7 @@ fn unneeded_certificates(snapshot: &Snapshot, ca_set: &Authorities, now: Timesta
     let issuer = snapshot.issuer();
     // cert-manager goes on renewing the leaves until the CA that signs can do without it.
     let can_sign = || Signer::of(&ca_set.signing, &snapshot.offer, None, now).is_some();
-    let has_left = || !issuer.has_certificates() && (!issuer.writes_secrets() || can_sign());
+    let has_left = || !issuer.uses_cert_manager() && (!issuer.writes_secrets() || can_sign());
     let certificates = snapshot
         .entries
         .iter()

@@ -32,7 +32,7 @@ pub async fn observe(
     let asked_for = AskedFor::by(&object, cluster);
     let mut owner = Owner::of(&*object);
     let ca = cluster.secret(namespace, &object.ca_secret_name()).await?;
-    let ca_owner = OtherOwner::of(ca.as_deref(), &owner, cluster).await?;
+    let ca_secret_owner = OtherOwner::of(ca.as_deref(), &owner, cluster).await?;
     let predecessors = Predecessors::of(ca.as_deref().filter(|it| owner.owns(*it)));
     let mut orphans = orphans::observe(cluster, &owner, &owner.id, &asked_for).await?;
     for id in predecessors.ids() {
@@ -74,7 +74,7 @@ pub async fn observe(
 
     let other_owners = entries.iter().filter_map(|it| it.other_owner.as_ref());
     let other_successors = other_owners
-        .chain(&ca_owner)
+        .chain(&ca_secret_owner)
         .filter_map(|it| Some((it.id.clone(), other_successor(cluster, &object, it)?)))
         .collect();
     let mut snapshot = Snapshot {
@@ -85,7 +85,7 @@ pub async fn observe(
         references: References::read(cluster, asked_for.references).await?,
         offer: offer::read(cluster, &object).await?,
         group: Default::default(),
-        watchers: Vec::new(),
+        importers: Vec::new(),
         on_old_issuer: Vec::new(),
         auth_owner: OtherOwner::of(auth.as_deref(), &owner, cluster).await?,
         not_opted_in: asked_for.not_opted_in,
@@ -94,7 +94,7 @@ pub async fn observe(
         object,
         owner,
         ca,
-        ca_owner,
+        ca_secret_owner,
         auth,
         entries,
         bundles,
@@ -103,9 +103,9 @@ pub async fn observe(
     snapshot.group = dependents::group(cluster, &snapshot).await?;
     snapshot.on_old_issuer = dependents::on_old_issuer(cluster, &snapshot, &asked_for.children);
     let mut ca_sets = snapshot.stored.iter().chain(&snapshot.offer.ca_set);
-    if ca_sets.any(|it| !it.state.is_settled()) {
-        snapshot.watchers =
-            dependents::watchers(cluster, &snapshot.object, asked_for.children).await?;
+    if snapshot.object.is_rotating() || ca_sets.any(|it| !it.state.is_settled()) {
+        snapshot.importers =
+            dependents::importers(cluster, &snapshot.object, asked_for.children).await?;
     }
     Ok(snapshot)
 }
@@ -163,9 +163,7 @@ async fn entry(
     let name = leaf.issued_name();
     if asked_for.contains(&Child::new(ChildKind::Certificate, namespace, &name)) {
         entry.issued = cluster.secret(namespace, &name).await?;
-        if cluster.has_cert_manager() {
-            entry.certificate = cluster.certificate(namespace, &name).await?;
-        }
+        entry.certificate = cluster.certificate(namespace, &name).await?;
     }
     Ok(entry)
 }

@@ -1,6 +1,7 @@
 //! What an object's orphans mean for its status and its CA rotation. `crate::cleanup` finds the workloads that use
 //! them.
 
+use k8s_openapi::api::core::v1::Secret;
 use operator::ApiError;
 use pki::Bundle;
 use shared_api::names::annotation;
@@ -20,7 +21,7 @@ pub struct Orphan {
     pub child: Child,
     pub stored: Stored,
     /// It was written for a predecessor, not for this object.
-    pub is_predecessors: bool,
+    pub is_inherited: bool,
 }
 
 /// The orphans of the owner with that ID, which is `object` or one of its predecessors.
@@ -46,7 +47,7 @@ pub async fn observe(
             orphans.push(Orphan {
                 child,
                 stored,
-                is_predecessors: id != object.id,
+                is_inherited: id != object.id,
             });
         }
     }
@@ -59,7 +60,10 @@ impl Orphan {
     }
 
     fn has_any_of(&self, trust: &Bundle) -> bool {
+        // Its `ca.crt` may be damaged.
+        let has_leaf = |it: &Secret| it.leaf().is_ok_and(|leaf| trust.issuer_of(&leaf).is_some());
         self.stored.cas().iter().any(|ca| trust.contains(ca))
+            || matches!(&self.stored, Stored::Secret(it) if has_leaf(it))
     }
 
     /// Whether `crate::cleanup` has yet to say who uses the orphan. A predecessor's CA Secret doesn't count: it is not
@@ -89,7 +93,7 @@ pub fn blocking(orphans: &[Orphan], trust: &Bundle) -> Gate {
 /// `status.orphans`. One that is a predecessor's, or in a namespace where anyone could have written it, concerns this
 /// object only while it has one of its CAs.
 pub fn status(orphans: &[Orphan], namespace: &str, trust: &Bundle) -> Vec<OrphanStatus> {
-    let is_own = |it: &Orphan| !it.is_predecessors && it.child.namespace == namespace;
+    let is_own = |it: &Orphan| !it.is_inherited && it.child.namespace == namespace;
     let own = orphans
         .iter()
         .filter(|it| is_own(it) || it.has_any_of(trust));

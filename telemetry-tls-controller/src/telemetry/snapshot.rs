@@ -37,7 +37,7 @@ pub struct Snapshot {
     /// False once a write of `ca` has failed. The CAs that it holds are then used as they are.
     pub is_ca_writable: bool,
     /// Set if the owner annotation of `ca` names another TelemetryTLS. This is not the owner of a shared CA.
-    pub ca_owner: Option<OtherOwner>,
+    pub ca_secret_owner: Option<OtherOwner>,
     /// Maps the owner ID of a deleted object to the name of another object in this namespace that also takes over its
     /// CA.
     pub other_successors: BTreeMap<String, String>,
@@ -45,7 +45,7 @@ pub struct Snapshot {
     /// The shared CA or the hub's, if the object uses one.
     pub offer: Offer,
     pub group: Group,
-    pub watchers: Vec<Watcher>,
+    pub importers: Vec<Importer>,
     /// Other Secrets that still come from the cert-manager issuer which this object's adopted Secrets came from.
     pub on_old_issuer: Vec<Child>,
     pub auth: Option<Arc<Secret>>,
@@ -91,7 +91,7 @@ pub struct Group {
 }
 
 /// An object that takes this one's CAs in `bundle.additionalCAs`.
-pub struct Watcher {
+pub struct Importer {
     pub object: Arc<TelemetryTLS>,
     /// Every CA of its bundle ConfigMap.
     pub cas: Bundle,

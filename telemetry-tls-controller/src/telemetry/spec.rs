@@ -111,7 +111,7 @@ fn mistake(object: &TelemetryTLS, cluster_domain: &str) -> Option<String> {
             .iter()
             .map(|leaf| (leaf.namespace.as_str(), leaf.secret_name.clone())),
     );
-    if issuer.has_certificates() {
+    if issuer.uses_cert_manager() {
         secrets.extend(leaves.iter().map(|leaf| (namespace, leaf.issued_name())));
     }
     // A Secret that the user writes may hold both a leaf and the CAs.

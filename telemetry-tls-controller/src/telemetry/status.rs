@@ -23,17 +23,17 @@ pub fn ca_rotation(
     now: Timestamp,
 ) -> CaRotationStatus {
     let existing = snapshot.ca_rotation();
-    let owners = membership::owners_cas(snapshot, &next.ca_set);
+    let owner_cas = membership::owners_cas(snapshot, &next.ca_set);
     let owner = snapshot.issuer().ca_owner().map(|it| it.to_string());
     let is_stable = |ca_set: &Authorities| ca_set.state.stage == Stage::Stable;
-    let mut status = match owners.filter(|it| is_stable(&next.ca_set) && !is_stable(it)) {
-        Some(owners) => {
+    let mut status = match owner_cas.filter(|it| is_stable(&next.ca_set) && !is_stable(it)) {
+        Some(owner_cas) => {
             let step = Step {
                 gate: reported.unwrap_or_default(),
-                deadline: deadline::of_group(owners),
+                deadline: deadline::of_group(owner_cas),
                 ..Step::default()
             };
-            trust::status::of_member(owners, &step, owner.clone(), existing, now)
+            trust::status::of_member(owner_cas, &step, owner.clone(), existing, now)
         }
         None => trust::status::ca_rotation(&next.ca_set, &next.step, existing, now),
     };
@@ -43,9 +43,9 @@ pub fn ca_rotation(
     let has_early_leaf = signers.next.is_some()
         && !ca::is_next_trusted(snapshot, next)
         && leaves.any(|it| trust::leaf::is_early(signers, it.chain(), now));
-    let is_group_behind = owners.is_some_and(|owners| {
+    let is_group_behind = owner_cas.is_some_and(|owner_cas| {
         let is_forced = |it: &group::Member| it.report.iter().any(|it| it.forced.is_some());
-        owners.state.left_behind
+        owner_cas.state.left_behind
             || (!is_stable(&next.ca_set) && snapshot.group.members.iter().any(is_forced))
     });
     status.left_behind = if own_flag || has_early_leaf || is_group_behind {

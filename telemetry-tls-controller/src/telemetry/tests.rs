@@ -39,7 +39,7 @@ fn issued(mut spec: Value) -> Snapshot {
         stored: None,
         offer: Default::default(),
         group: Default::default(),
-        watchers: Vec::new(),
+        importers: Vec::new(),
         on_old_issuer: Vec::new(),
         auth: None,
         entries: issuer::leaves(&object, "local")
@@ -57,7 +57,7 @@ fn issued(mut spec: Value) -> Snapshot {
         not_opted_in: Vec::new(),
         bundles: [("n".into(), None)].into(),
         orphans: Vec::new(),
-        ca_owner: None,
+        ca_secret_owner: None,
         other_successors: Default::default(),
         auth_owner: None,
         object: object.into(),

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use kube::runtime::reflector::Store;
 use operator::{Change, Triggers, any_ref};
 use shared_api::telemetry::{CaOwner, TelemetryTLS};
-use trust::group::Member;
+use trust::group::{self, Member};
 
 use super::references::additional_sources;
 use crate::index::Index;
@@ -27,7 +27,7 @@ pub fn object_changed(
     let has_new_spec = differs(change, |it| (it.uid(), it.metadata.generation));
     let has_new_offer = has_new_spec || differs(change, is_next_trusted);
     let has_new_report = has_new_spec || differs(change, Member::of);
-    let has_joined_or_left = has_new_spec || differs(change, |it| it.trusted_sha256().is_empty());
+    let has_joined_or_left = has_new_spec || differs(change, group::is_awaited);
     for object in change.old.iter().chain(&change.new) {
         if object.spec.shared_with.is_some() && has_new_offer {
             let owner = Some(CaOwner::of(object));

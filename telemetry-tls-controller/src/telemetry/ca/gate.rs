@@ -12,7 +12,7 @@ use tls_secrets::TlsSecret;
 use trust::{Cause, Gate, group};
 
 use crate::children::{Child, ChildKind};
-use crate::telemetry::snapshot::{Snapshot, Watcher};
+use crate::telemetry::snapshot::{Importer, Snapshot};
 use crate::telemetry::{bundle, orphans, references};
 
 /// What a gate asks of the consumers.
@@ -46,7 +46,7 @@ pub fn of_own_stage(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -
     gate
 }
 
-/// Whether the object's own Secrets, bundles, pods, webhooks and watchers have reached the goal. The members of a group
+/// Whether the object's own Secrets, bundles, pods, webhooks and importers have reached the goal. The members of a group
 /// are not counted here.
 pub fn of_consumers(
     snapshot: &Snapshot,
@@ -76,8 +76,8 @@ pub fn of_consumers(
     }
     gate.add(of_webhooks(snapshot, &trust));
     let newest = ca_set.next.as_ref().unwrap_or(&ca_set.signing);
-    for watcher in &snapshot.watchers {
-        gate.add(of_watcher(snapshot, watcher, &newest.certificates));
+    for importer in &snapshot.importers {
+        gate.add(of_importer(snapshot, importer, &newest.certificates));
     }
     gate
 }
@@ -168,10 +168,10 @@ fn of_webhooks(snapshot: &Snapshot, trust: &Bundle) -> Gate {
 }
 
 /// Whether the pods of an object that takes our CAs in `additionalCAs` have loaded these.
-fn of_watcher(snapshot: &Snapshot, watcher: &Watcher, cas: &Bundle) -> Gate {
-    let name = group::name_of(&watcher.object);
-    match watcher.cas.includes(cas) {
-        true => of_pods(snapshot, &watcher.object, &watcher.cas, None).under(name),
+fn of_importer(snapshot: &Snapshot, importer: &Importer, cas: &Bundle) -> Gate {
+    let name = group::name_of(&importer.object);
+    match importer.cas.includes(cas) {
+        true => of_pods(snapshot, &importer.object, &importer.cas, None).under(name),
         false => Gate::closed_by(name, Cause::Outdated),
     }
 }
@@ -181,12 +181,12 @@ fn of_peers(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Gate {
     let Some(owner) = snapshot.issuer().ca_owner() else {
         return Gate::default();
     };
-    let Some(owners) = &snapshot.offer.ca_set else {
-        return Gate::closed_by(owner, Cause::NoOffer);
+    let Some(owner_cas) = &snapshot.offer.ca_set else {
+        return Gate::closed_by(owner, Cause::AwaitingOffer);
     };
-    let peers = group::peers(&snapshot.group.members, ca_set, owners);
-    let mut gate = group::peers_gate(&peers, ca_set.state.stage, owners, now);
-    let (own, offered) = (ca_set.bundle(), owners.bundle());
+    let peers = group::peers(&snapshot.group.members, ca_set, owner_cas);
+    let mut gate = group::peers_gate(&peers, ca_set.state.stage, owner_cas, now);
+    let (own, offered) = (ca_set.bundle(), owner_cas.bundle());
     let is_old =
         |ca: &Certificate| !offered.contains(ca) && (ca_set.state.left_behind || own.contains(ca));
     gate.add(unseen_members(snapshot, |cas| cas.iter().any(is_old)));

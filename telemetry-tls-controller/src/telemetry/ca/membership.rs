@@ -14,14 +14,14 @@ use crate::telemetry::snapshot::Snapshot;
 
 /// Brings the object's copy of the owner's bundle up to date, if it has such a copy.
 pub fn follow(snapshot: &Snapshot, ca_set: &mut Authorities) {
-    if let Some(owners) = snapshot
+    if let Some(owner_cas) = snapshot
         .offer
         .ca_set
         .as_ref()
         .filter(|_| has_copy(snapshot))
     {
         // A member of the hub's group takes new CAs at once: if the hub has moved on, so has every other site.
-        group::follow(ca_set, owners, snapshot.offer.hub.is_some());
+        group::follow(ca_set, owner_cas, snapshot.offer.hub.is_some());
     }
 }
 
@@ -37,26 +37,31 @@ fn has_copy(snapshot: &Snapshot) -> bool {
 /// The value of `gridtls.dev/sharedCa`, for Secret `<object>-ca` with these CAs.
 pub fn copied_from(snapshot: &Snapshot, ca_set: &Authorities) -> Option<CaOwner> {
     let owner = snapshot.issuer().ca_owner();
-    owner.filter(|_| has_copy(snapshot) || owners_cas(snapshot, ca_set).is_some())
+    // An abort of the move to the owner's CA drops the copy.
+    let is_aborted = snapshot
+        .stored
+        .as_ref()
+        .is_some_and(|stored| stored.next.is_some() && ca_set.state.stage == Stage::Stable);
+    owner.filter(|_| (has_copy(snapshot) && !is_aborted) || owners_cas(snapshot, ca_set).is_some())
 }
 
 /// The owner's CAs, if the object has an up-to-date copy of them.
 pub fn owners_cas<'a>(snapshot: &'a Snapshot, ca_set: &Authorities) -> Option<&'a Authorities> {
-    let owners = snapshot.offer.ca_set.as_ref();
-    owners.filter(|owners| group::is_following(ca_set, owners))
+    let owner_cas = snapshot.offer.ca_set.as_ref();
+    owner_cas.filter(|owner_cas| group::is_following(ca_set, owner_cas))
 }
 
 /// `status.offer`. It stays when the offer ends, since an owner that loses its CAs recovers them from it.
 pub fn offer_status(snapshot: &Snapshot) -> Option<OfferStatus> {
     let from = snapshot.issuer().ca_owner()?;
-    let Some(owners) = &snapshot.offer.ca_set else {
+    let Some(owner_cas) = &snapshot.offer.ca_set else {
         let last = snapshot.object.status.as_ref()?.offer.as_deref()?;
         return (CaOwner::parse(&last.from) == Some(from)).then(|| last.clone());
     };
     Some(OfferStatus {
         from: from.to_string(),
-        since: whole_second(owners.state.since),
-        sha256: owners
+        since: whole_second(owner_cas.state.since),
+        sha256: owner_cas
             .bundle()
             .iter()
             .map(|ca| ca.fingerprint().into())
@@ -70,20 +75,20 @@ pub fn report(
     ca_set: &Authorities,
     now: Timestamp,
 ) -> Option<(StageReport, Gate)> {
-    let owners = owners_cas(snapshot, ca_set)?;
-    if owners.state.is_settled() && ca_set.state.is_settled() {
+    let owner_cas = owners_cas(snapshot, ca_set)?;
+    if owner_cas.state.is_settled() && ca_set.state.is_settled() {
         return None;
     }
     let gate_of = |goal| gate::of_consumers(snapshot, ca_set, goal, now);
-    let is_from_outside = |chain: &Chain| owners.bundle().anchor_of(chain, now).is_none();
+    let is_from_outside = |chain: &Chain| owner_cas.bundle().anchor_of(chain, now).is_none();
     // A leaf from the CA that the object is still leaving is no concern of the owner's.
     let is_retiring = |chain: &Chain| {
         let is_own = is_from_outside(chain) && ca_set.bundle().anchor_of(chain, now).is_some();
-        !is_own && !owners.signing.has_issued(chain, now)
+        !is_own && !owner_cas.signing.has_issued(chain, now)
     };
     let gate = match (
-        owners.state.is_settled(),
-        owners.state.stage,
+        owner_cas.state.is_settled(),
+        owner_cas.state.stage,
         ca_set.state.stage,
     ) {
         (false, Stage::Trusting, _) | (true, _, Stage::Trusting) => gate_of(Goal::Trust),
@@ -91,7 +96,7 @@ pub fn report(
         (true, _, _) => gate_of(Goal::NoLeaf(&is_from_outside)),
     };
 
-    let digest = group::digest(owners);
+    let digest = group::digest(owner_cas);
     let status = snapshot.object.status.as_ref();
     let existing = status
         .and_then(|it| it.shared_ca.as_deref())

@@ -75,7 +75,7 @@ fn old_issuers(snapshot: &Snapshot, ca_set: &Authorities) -> CertManagerIssuers 
     let is_dismissed = snapshot.stored.as_ref().is_some_and(|stored| {
         stored.state.stage == Stage::Stable && stored.state.advance != ca_set.state.advance
     });
-    if ca_set.state.is_settled() || is_dismissed {
+    if ca_set.state.is_settled() || is_dismissed || !snapshot.issuer().writes_secrets() {
         return CertManagerIssuers::default();
     }
     let mut issuers = snapshot
@@ -86,17 +86,13 @@ fn old_issuers(snapshot: &Snapshot, ca_set: &Authorities) -> CertManagerIssuers 
     for copy in copies_of_lost_annotations(snapshot) {
         issuers.0.extend(CertManagerIssuers::left_by(copy).0);
     }
-    for entry in snapshot
+    let handed_over = snapshot
         .entries
         .iter()
-        .filter(|it| it.is_handed_to(&snapshot.object))
-    {
-        issuers.0.extend(
-            entry
-                .secret
-                .as_deref()
-                .and_then(CertManagerIssuers::issuer_of),
-        );
+        .filter(|it| it.is_handed_to(&snapshot.object));
+    for secret in handed_over.filter_map(|it| it.secret.as_deref()) {
+        issuers.0.extend(CertManagerIssuers::issuer_of(secret));
+        issuers.0.extend(CertManagerIssuers::left_by(secret).0);
     }
     issuers
 }
@@ -125,7 +121,7 @@ pub fn refusal(snapshot: &Snapshot, now: Timestamp) -> Option<DesiredCondition> 
     if snapshot.owner.may_write(secret) {
         return key_of_another(snapshot, secret, now).map(|key| foreign_key(name, key));
     }
-    Some(match &snapshot.ca_owner {
+    Some(match &snapshot.ca_secret_owner {
         Some(other) => other.condition(name, &snapshot.object),
         None => foreign(
             name,
@@ -167,10 +163,7 @@ pub fn recover(snapshot: &Snapshot, now: Timestamp) -> Bundle {
     if !snapshot.issuer().writes_secrets() {
         return Bundle::default();
     }
-    let listed = match snapshot.object.trusted_sha256() {
-        [] => group::last_offered(&snapshot.group.members).map_or(&[][..], |it| &it.sha256),
-        listed => listed,
-    };
+    let listed = group::last_trusted(&snapshot.object, &snapshot.group.members);
     let bundles = snapshot.bundles.values().flatten().map(|it| cas_in(it));
     let orphans = snapshot.orphans.iter().map(|it| it.stored.cas());
     let secrets = snapshot.secrets().map(Secret::bundle);
@@ -190,9 +183,9 @@ pub fn recover(snapshot: &Snapshot, now: Timestamp) -> Bundle {
             .pair()
             .ok()
             .and_then(|it| given.anchor_of(it.chain(), now).cloned());
-        // With no status to go by, the other CAs of a rotation that was under way count too.
-        if anchor.is_some() && snapshot.object.trusted_sha256().is_empty() {
-            recovered.extend(given.iter().cloned());
+        // With no status to go by, all of its `ca.crt` counts, since a rotation may have been under way.
+        if snapshot.object.trusted_sha256().is_empty() {
+            recovered.extend(given.iter().filter(|ca| ca.is_current(now)).cloned());
         }
         recovered.extend(anchor);
     }

@@ -95,7 +95,7 @@ fn predecessor(snapshot: &Snapshot) -> Option<(&OtherOwner, &Secret)> {
     let ca = snapshot.ca.as_deref();
     let is_handed_over = ca.is_some_and(|it| has_adopt_annotation(it, &snapshot.object));
     // After a move to another namespace, a copy of the predecessor's Secret has the name of ours.
-    let of_ca = snapshot.ca_owner.iter();
+    let of_ca = snapshot.ca_secret_owner.iter();
     let of_ca = of_ca
         .filter(|it| it.state == State::Deleted || (is_handed_over && it.state != State::Asks));
     let of_entries = snapshot
@@ -115,7 +115,7 @@ fn continues_ca_of(snapshot: &Snapshot, other: &OtherOwner) -> bool {
     if !snapshot.issuer().writes_secrets() {
         return false;
     }
-    let mut own_orphans = snapshot.orphans.iter().filter(|it| !it.is_predecessors);
+    let mut own_orphans = snapshot.orphans.iter().filter(|it| !it.is_inherited);
     let has_leaves = snapshot.secrets().any(|it| !is_stub(it))
         || own_orphans.any(|it| it.child.kind == ChildKind::Secret);
     let Some(our_ca) = snapshot.ca.as_deref().filter(|it| snapshot.owner.owns(*it)) else {

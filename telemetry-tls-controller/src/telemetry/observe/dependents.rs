@@ -15,12 +15,15 @@ use crate::children::{Child, Stored};
 use crate::cluster::Cluster;
 use crate::telemetry::asked_for::AskedFor;
 use crate::telemetry::references::additional_sources;
-use crate::telemetry::snapshot::{Group, Snapshot, Watcher};
+use crate::telemetry::snapshot::{Group, Importer, Snapshot};
 
 /// Reads the members of the object's group, or of the group that it is moving to.
 pub async fn group(cluster: &impl Cluster, snapshot: &Snapshot) -> Result<Group, ApiError> {
     let object = &snapshot.object;
-    let is_moving = snapshot.stored.iter().any(|it| !it.state.is_settled());
+    let is_moving = match &snapshot.stored {
+        Some(stored) => !stored.state.is_settled(),
+        None => object.has_own_stage(),
+    };
     let owner = match &object.spec.shared_with {
         Some(_) => Some(CaOwner::of(object)),
         None => snapshot.issuer().ca_owner().filter(|_| is_moving),
@@ -53,8 +56,7 @@ pub async fn group(cluster: &impl Cluster, snapshot: &Snapshot) -> Result<Group,
         it.metadata.uid != object.metadata.uid && issuer::of(it).ca_owner().as_ref() == Some(&owner)
     };
     for user in cluster.objects(is_member) {
-        // A member that has never had a CA has given its pods nothing, so no stage waits for it.
-        if !user.trusted_sha256().is_empty() || with_copy.contains(&ObjectRef::from_obj(&*user)) {
+        if group::is_awaited(&user) || with_copy.contains(&ObjectRef::from_obj(&*user)) {
             let mut member = Member::of(&user);
             member.is_withdrawn |= !is_selected(user.namespace_name()).await;
             group.members.push(member);
@@ -63,10 +65,9 @@ pub async fn group(cluster: &impl Cluster, snapshot: &Snapshot) -> Result<Group,
     group.members.sort_by(|a, b| a.name.cmp(&b.name));
 
     // An owner that has lost its CAs finds them in its members' copies. One is enough, unless it was tampered with.
-    let lost = match object.trusted_sha256() {
-        _ if snapshot.stored.is_some() => &[][..],
-        [] => group::last_offered(&group.members).map_or(&[][..], |it| &it.sha256),
-        listed => listed,
+    let lost = match snapshot.stored {
+        Some(_) => &[],
+        None => group::last_trusted(object, &group.members),
     };
     let mut found = Bundle::default();
     for user in with_copy {
@@ -97,15 +98,15 @@ pub async fn group(cluster: &impl Cluster, snapshot: &Snapshot) -> Result<Group,
 }
 
 /// The objects that take one of `children` in `additionalCAs`, and those that take theirs in turn.
-pub async fn watchers(
+pub async fn importers(
     cluster: &impl Cluster,
     object: &TelemetryTLS,
     mut children: BTreeSet<Child>,
-) -> Result<Vec<Watcher>, ApiError> {
+) -> Result<Vec<Importer>, ApiError> {
     let mut others = cluster
         .objects(|it| !it.additional_cas().is_empty() && it.metadata.uid != object.metadata.uid);
     others.sort_by_cached_key(|it| group::name_of(it));
-    let mut watchers = Vec::new();
+    let mut importers = Vec::new();
     while let Some(place) = others.iter().position(|it| {
         additional_sources(it)
             .iter()
@@ -118,10 +119,10 @@ pub async fn watchers(
             .await?
         {
             let cas = secret.additional_cas().union(&Stored::Secret(secret).cas());
-            watchers.push(Watcher { object, cas });
+            importers.push(Importer { object, cas });
         }
     }
-    Ok(watchers)
+    Ok(importers)
 }
 
 /// Other Secrets that still come from a cert-manager issuer which the object's adopted Secrets came from.
@@ -135,7 +136,7 @@ pub fn on_old_issuer(
         return Vec::new();
     };
     // If the object stays with cert-manager, Secrets that gridtls owns count as moved, whatever their issuer's name.
-    let stays = snapshot.issuer().has_certificates();
+    let stays = snapshot.issuer().uses_cert_manager();
     let mut secrets = cluster
         .index()
         .issued_by(&issuers, |entry| !stays || entry.owner.is_empty());
