@@ -1,7 +1,7 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 BINARIES := enrollment-controller renewal-controller telemetry-tls-controller cert-rotation-controller rollup-controller ca-injector-controller signer
 # How many scenarios run at once. Each has a control plane of its own, and mostly waits.
-JOBS ?= 7
+JOBS ?= 5
 # Every crate's integration tests, less those that need a cluster, Helm or the released commit.
 TEST_FILES := $(wildcard $(foreach tests,*/tests libs/*/tests,$(tests)/*.rs $(tests)/*/main.rs))
 FAST_TESTS := $(filter-out alerts compatibility listening routes scenarios,$(sort $(notdir $(basename $(TEST_FILES:/main.rs=)))))
@@ -19,15 +19,16 @@ test-fast:
 	cargo test --no-fail-fast --workspace --lib $(FAST_TESTS:%=--test=%) -- --skip=flux_gets_the_health $(ONLY)
 	cargo test --workspace --doc -- $(ONLY)
 
+# Without --all-targets, the dependencies of the tests would change some features, and all would be compiled twice.
 # Together, the scenarios open more than the usual 1,024 files.
 test-control-plane: released
 	e2e/servers.sh >/dev/null
-	cargo build --workspace
+	cargo build --workspace --all-targets
 	ulimit -Sn "$$(ulimit -Hn)"; \
 	GRIDTLS_BIN=$(TARGET)/debug cargo test --no-fail-fast --workspace -- --test-threads=$(JOBS) $(ONLY)
 
 test-pods:
-	cargo build --workspace
+	cargo build --workspace --all-targets
 	e2e/pods/run.sh
 
 # The released commit, for the upgrade tests.

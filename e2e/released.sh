@@ -7,6 +7,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 commit=a7c2645d44cb01dfa9f787a7695f4a940b5992ff
 binaries=({enrollment,renewal,telemetry-tls,cert-rotation,rollup,ca-injector}-controller signer kubectl-gridtls)
+config=$PWD/.cargo/config.toml
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 folder=$target/released/$commit
 
@@ -33,7 +34,7 @@ if [[ -z ${GRIDTLS_RELEASED_BIN:-} && ! -d $folder/bin ]]; then
     cd "$folder/source"
     export RUSTC_WORKSPACE_WRAPPER=$folder/rustc.sh CARGO_INCREMENTAL=0
     export CARGO_BUILD_BUILD_DIR=$target CARGO_TARGET_DIR=$folder/target
-    cargo build --locked --workspace "${binaries[@]/#/--bin=}" >&2 9>&-
+    cargo build --config "$config" --locked --workspace "${binaries[@]/#/--bin=}" >&2 9>&-
   )
   rm -rf "$folder/partial" && mkdir "$folder/partial"
   cp "${binaries[@]/#/$folder/target/debug/}" "$folder/partial"

@@ -31,8 +31,7 @@ for program in containerd ctr runc ip iptables nsenter openssl coredns kubelet k
 done
 
 export RUSTC_WORKSPACE_WRAPPER=$PWD/images/static-rustc.sh
-cargo build --workspace
-"${tests[@]:0:5}" --no-run
+cargo build --workspace --all-targets
 images/pack.sh "$target" "$target/images" {enrollment,renewal,telemetry-tls,cert-rotation,rollup}-controller signer traffic >/dev/null
 
 scratch=$(mktemp -d)

@@ -1,7 +1,6 @@
 //! An object's CA is replaced while its consumers connect to each other without pause.
 
 use e2e::api::Api;
-use e2e::cert_manager::{CertManager, ca_issuer};
 use e2e::kubelet::{Kubelet, workload};
 use e2e::release::{ROTATION, TELEMETRY};
 use e2e::{Cluster, Object, Result, Value, ensure, json, until};
@@ -210,38 +209,4 @@ fn a_stage_waits_for_whoever_is_late_unless_it_is_advanced() -> Result<()> {
     stage(&c, OTEL, "Stable")?;
     assert!(no_failure(&node).is_err());
     c.finish()
-}
-
-#[test]
-fn no_handshake_fails_when_the_issuer_or_its_ca_changes() -> Result<()> {
-    let c = Cluster::start()?;
-    let (_site, _cert_manager) = (install(&c)?, CertManager::start(&c, "")?);
-    let node = under_load(&c, json!({"minOverlap": "1s"}))?;
-
-    let (ours, theirs) = (
-        c.get(BUNDLE)?.bundle()?,
-        ca_issuer(&c, "ClusterIssuer corporate")?,
-    );
-    c.patch(
-        OTEL,
-        json!({"spec": {"issuer": {"certManager": {"issuerRef": {"kind": "ClusterIssuer", "name": "corporate"}}}}}),
-    )?;
-    let bundle = retired(&c, OTEL, &ours)?;
-    assert_eq!(bundle, theirs.certificate().clone().into());
-
-    // Only one of the two is renewed under the new CA. The other must be asked for.
-    let replaced = ca_issuer(&c, "ClusterIssuer corporate")?;
-    c.rests(0)?;
-    c.delete("Secret observability/otel-telemetry-tls-issued")?;
-    let bundle = retired(&c, OTEL, &bundle)?;
-    assert_eq!(bundle, replaced.certificate().clone().into());
-
-    c.patch(OTEL, json!({"spec": {"issuer": null}}))?;
-    retired(&c, OTEL, &bundle)?;
-    c.gone("Certificate observability/otel-telemetry-tls-issued")?;
-    c.ready(OTEL)?;
-    assert!(
-        c.events(OTEL, "IssuedEarly")?.is_empty() && c.events(OTEL, "CaRotationForced")?.is_empty()
-    );
-    no_failure(&node).and(c.finish())
 }

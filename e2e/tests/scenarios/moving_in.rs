@@ -269,9 +269,10 @@ fn a_window_gives_way_to_an_adopted_leaf(api: &Api) -> Result<()> {
     )?;
     api.kubectl("annotate secret -n nightly app gridtls.dev/adopt=app")?;
 
-    let object = api.when(id, |it| it["status"]["caRotation"]["deadline"].is_string())?;
-    let deadline: Timestamp = object.text("/status/caRotation/deadline").parse()?;
-    assert!(deadline < pair.leaf().not_after());
+    api.when(id, |it| {
+        let deadline = it.text("/status/caRotation/deadline").parse::<Timestamp>();
+        deadline.is_ok_and(|it| it < pair.leaf().not_after())
+    })?;
     api.told(app, "WindowOverridden")?;
     assert_eq!(api.get(secret)?.leaf()?, *pair.leaf());
     api.delete(app).and(api.delete(id))

@@ -5,7 +5,7 @@ use std::time::Instant;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use e2e::kubelet::workload;
 use e2e::release::TELEMETRY;
-use e2e::{Cluster, Result, Value, ensure, eventually, grid, json, plugin};
+use e2e::{Cluster, Result, Value, ensure, eventually, grid, json, plugin, until};
 
 use crate::ca_rotation::retired;
 use crate::checks::condition_is;
@@ -62,7 +62,9 @@ fn an_object_is_deleted_and_comes_back(s: &Stack<'_>) -> Result<()> {
 
     s.apply(&s.old, spec(json!({})))?;
     s.is_unharmed(&s.old, &before)?;
-    ensure!(s.site.metric(TELEMETRY, &in_use).is_err());
+    until("the metric is gone", || {
+        Ok(s.site.metric(TELEMETRY, &in_use).is_err())
+    })?;
     plugin::run(s, "status -n back")?.prints(0, &[]).map(drop)
 }
 

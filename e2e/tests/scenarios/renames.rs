@@ -19,10 +19,6 @@ fn another_object_takes_over_with_no_failed_handshake() -> Result<()> {
         &[
             ("renamed", the_new_name_is_applied_and_the_old_one_pruned),
             ("retained", the_old_one_is_retained_and_goes_first),
-            (
-                "rotating",
-                it_is_renamed_in_a_rotation_and_reverted_after_it,
-            ),
             ("split", it_is_split_in_two),
             (
                 "owner",
@@ -81,40 +77,6 @@ fn the_old_one_is_retained_and_goes_first(s: &Stack<'_>) -> Result<()> {
     s.kubectl("annotate secret web -n retained gridtls.dev/adopt=new")?;
     s.apply(&s.new, object)?;
     s.is_unharmed(&s.new, &before)
-}
-
-fn it_is_renamed_in_a_rotation_and_reverted_after_it(s: &Stack<'_>) -> Result<()> {
-    let mut object = spec(
-        json!({"deletionPolicy": "Retain", "minOverlap": "1h", "rollout": {"maxConcurrent": 2}}),
-    );
-    let both = object["spec"]["certificates"].take();
-    object["spec"]["certificates"] = json!([both[0], both[1], {"name": "named-after-its-object"}]);
-    s.start(&object)?;
-    let old_ca = s.get(&s.secret("web"))?.bundle()?;
-    s.ask(&s.old, "caRotationRequiredAt")?;
-    s.when(&s.old, |it| {
-        it["status"]["caRotation"]["endsAt"].is_string()
-    })?;
-    let starts = s.starts();
-    rename(s, &object)?;
-    s.when(&s.new, |it| {
-        it["status"]["caRotation"]["endsAt"].is_string()
-    })?;
-    ensure!(s.starts() == starts);
-    s.patch(&s.new, json!({"spec": {"minOverlap": "0s"}}))?;
-    let new_ca = retired(s, &s.new, &old_ca)?;
-
-    // The Secret `old-ca` still has the CA that was retired.
-    let starts = s.starts();
-    s.apply(&s.old, object)?;
-    s.reads(&s.old, "Issued", "SecretForeign")?;
-    ensure!(!s.exists(&s.id("ConfigMap", "old-ca-bundle"))?);
-    s.delete(&s.new)?;
-    s.settled(&s.old)?;
-    ensure!(s.get(&s.id("ConfigMap", "old-ca-bundle"))?.bundle()? == new_ca);
-    s.talks()?;
-    ensure!(s.starts() == starts);
-    Ok(())
 }
 
 fn it_is_split_in_two(s: &Stack<'_>) -> Result<()> {

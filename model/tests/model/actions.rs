@@ -248,9 +248,8 @@ impl Action {
                 let name = world.spec(Team::A).name;
                 // Nobody moves before the new object has taken over.
                 let web = secret(world, Target::Leaf(App::Web))?;
-                web.annotation(annotation::OWNER)
-                    .is_none_or(|it| it.ends_with(name))
-                    .then_some(())?;
+                let is_ours = web.annotation(annotation::WRITTEN_AS).is_some();
+                (!is_ours || !is_foreign(world, App::Web, &web)).then_some(())?;
                 if let Some(guest) = App::Guest.place(world) {
                     world.deployments[guest].source.name = format!("a.{name}-guest-tls");
                 }
@@ -411,7 +410,7 @@ fn delete(world: &mut World, team: Team) {
     world.store.delete_object(spec.namespace(), spec.name);
 }
 
-fn edit(world: &mut World, team: Team, change: impl FnOnce(&mut crate::specs::Spec)) {
+pub fn edit(world: &mut World, team: Team, change: impl FnOnce(&mut crate::specs::Spec)) {
     change(&mut world.specs[team as usize]);
     let Some(existing) = world.object(team) else {
         return;

@@ -51,7 +51,9 @@ pub fn issue(world: &mut World, team: Team, limit: usize) -> Checked<Outcome> {
     .unwrap();
     let read = reader.read.get();
     flaws::apply(world, &mut snapshot);
-    let plan = decide(&snapshot, world.store.now).unwrap();
+    let mut plan = decide(&snapshot, world.store.now).unwrap();
+    plan.writes
+        .retain(|it| Some(it.child()) != world.store.unwritable);
     if plan.writes.is_empty() {
         update_status(world, &object, &plan.conditions, |status| {
             let fields = plan.fields;
@@ -159,7 +161,10 @@ fn observed<K: Resource<DynamicType = ()>>(
 
 /// One round of cert-rotation-controller. It is killed after `limit` writes.
 pub fn roll(world: &mut World, team: Team, limit: usize) -> Outcome {
-    let Some(object) = world.object(team).cloned() else {
+    let object = world
+        .object(team)
+        .filter(|_| world.store.enabled.has_rollouts());
+    let Some(object) = object.cloned() else {
         return Outcome::default();
     };
     let store = &world.store;

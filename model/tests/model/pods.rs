@@ -168,7 +168,14 @@ impl Deployment {
             self.make_pod(store.now);
             return true;
         };
-        if self.pods[place].files.is_some() {
+        if let Some(loaded) = &mut self.pods[place].files {
+            // Where nothing rolls the pods, the kubelet's refresh is all that they get.
+            let is_refreshed = self.rereads && !store.enabled.has_rollouts();
+            let files = is_refreshed.then(|| Files::read(store, &self.source));
+            if let Some(files) = files.flatten().filter(|it| it != loaded) {
+                *loaded = files;
+                return true;
+            }
             let has_old_pods = self.pods.len() > 1;
             self.pods = vec![self.pods.swap_remove(place)];
             return has_old_pods;

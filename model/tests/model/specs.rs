@@ -39,6 +39,8 @@ pub struct Spec {
     pub has_guest: bool,
     /// An edit of the first entry.
     pub has_other_name: bool,
+    /// Its first entry asks for a keystore, whose password is missing.
+    pub lacks_password: bool,
     /// Its pods are reloaded and probed, and not restarted.
     pub reloads: bool,
     /// For the watcher: the name of the object whose bundle it takes.
@@ -55,6 +57,7 @@ impl Spec {
             has_client: team == Team::B,
             has_guest: false,
             has_other_name: false,
+            lacks_password: false,
             reloads: false,
             watched: "app",
         }
@@ -79,6 +82,10 @@ impl Spec {
         }
         if let Some(first) = certificates.first_mut().filter(|_| self.has_other_name) {
             first["dnsNames"] = json!([format!("other.{namespace}.svc")]);
+        }
+        if let Some(first) = certificates.first_mut().filter(|_| self.lacks_password) {
+            first["formats"] =
+                json!({"pkcs12": {"passwordSecretRef": {"name": "missing", "key": "password"}}});
         }
         let policy = if self.reloads { "Reload" } else { "Restart" };
         let mut spec = json!({

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Resource;
+use kube::core::Status;
 use kube::runtime::reflector::ObjectRef;
 use operator::ApiError;
 use shared_api::EnabledControllers;
@@ -99,6 +100,11 @@ pub struct Store {
     pub hub: Option<Arc<Hub>>,
     /// The namespaces that lack the label by which they may use the shared CA and the hub's.
     pub withdrawn: BTreeSet<&'static str>,
+    pub enabled: EnabledControllers,
+    /// A namespace whose Secrets telemetry-tls-controller may not read.
+    pub unreadable: Option<&'static str>,
+    /// Something that it may not write.
+    pub unwritable: Option<Child>,
     /// What was written since the controllers were last told.
     pub changed: Names,
     index: Index,
@@ -178,6 +184,16 @@ impl Reader<'_> {
 
 impl Cluster for Reader<'_> {
     async fn secret(&self, namespace: &str, name: &str) -> Read<Secret> {
+        if self.store.unreadable == Some(namespace) {
+            let status = Status::failure("forbidden", "Forbidden").with_code(403);
+            let error = kube::Error::Api(status.boxed());
+            return Err(ApiError::new::<Secret>(
+                "read",
+                Some(namespace),
+                name,
+                error,
+            ));
+        }
         Ok(self.get(&self.store.secrets, namespace, name))
     }
 
@@ -270,7 +286,7 @@ impl Cluster for Reader<'_> {
     fn trigger(&self, _: &ObjectRef<TelemetryTLS>) {}
 
     fn enabled(&self) -> EnabledControllers {
-        EnabledControllers::default()
+        self.store.enabled.clone()
     }
 
     fn has_cert_manager(&self) -> bool {

@@ -1,6 +1,8 @@
 //! Schedules that are written out, for what status and Events must say on the way. Every check holds in them too.
 
 use shared_api::telemetry::{CaRotationStatus, CaStage, TelemetryTLSStatus};
+use shared_api::{Component, EnabledControllers};
+use telemetry_tls_controller::children::{Child, ChildKind};
 use tls_secrets::TlsSecret;
 
 use crate::actions::Action::{self, *};
@@ -16,6 +18,8 @@ use crate::world::World;
 struct Story {
     start: Start,
     world: World,
+    /// For the order of the controllers' turns.
+    seed: u64,
 }
 
 impl Story {
@@ -27,6 +31,7 @@ impl Story {
         Self {
             start: STARTS[place],
             world: WORLDS[place].clone(),
+            seed: 0,
         }
     }
 
@@ -36,7 +41,7 @@ impl Story {
             let step = Step {
                 action,
                 killed_after: None,
-                seed: 0,
+                seed: self.seed,
             };
             assert_eq!(step.run(&mut self.world), Ok(()), "after {action:?}");
         }
@@ -278,4 +283,162 @@ fn a_lost_key_that_is_restored_in_time_signs_again() {
     ]);
     story.calm_down();
     assert_eq!(story.rotation(Team::A).trusted_sha256, before);
+}
+
+/// With cert-rotation-controller, its report on the pods would hold the stage too.
+#[test]
+fn where_nobody_watches_the_pods_a_stage_waits_for_whatever_lacks_the_new_ca() {
+    type Obstacle = fn(&mut World);
+    let cases: [(Obstacle, &str); 5] = [
+        (
+            |it| it.store.unwritable = Some(Child::new(ChildKind::Secret, "b", "a.app-guest-tls")),
+            "Secret b/a.app-guest-tls",
+        ),
+        (
+            |it| it.store.unwritable = Some(Child::new(ChildKind::ConfigMap, "a", "app-ca-bundle")),
+            "ConfigMap a/app-ca-bundle",
+        ),
+        (|it| it.store.unreadable = Some("b"), "namespace b"),
+        (
+            |it| actions::edit(it, Team::A, |spec| spec.lacks_password = true),
+            "the password in Secret missing",
+        ),
+        (
+            |it| it.store.enabled = EnabledControllers::parse(Component::CaInjector.binary()),
+            "a report from ca-injector-controller",
+        ),
+    ];
+    for (obstacle, named) in cases {
+        let mut story = Story::new(Issuer::BuiltIn, Detail::None, Guest);
+        story.world.store.enabled = EnabledControllers::parse("");
+        obstacle(&mut story.world);
+        story.then(&[Ask(Team::A, Request::Rotate), WaitHours(100)]);
+        story.assert_waits(Team::A, CaStage::Trusting, named);
+
+        story.world.store.enabled = EnabledControllers::parse("");
+        story.world.store.unreadable = None;
+        story.world.store.unwritable = None;
+        actions::edit(&mut story.world, Team::A, |it| it.lacks_password = false);
+        story.then(&[WaitHours(100)]);
+        assert_eq!(story.count("CaRotationFinished"), 1, "{named}");
+    }
+}
+
+#[test]
+fn an_entry_that_comes_back_holds_the_stage_until_its_pods_are_reported_on() {
+    for seed in 0..20 {
+        let mut story = Story::new(Issuer::OwnCa, Detail::None, ClientOfA);
+        story.then(&[RemoveClientEntry, ReplaceCa(Issuer::OwnCa), WaitHours(50)]);
+        story.seed = seed;
+        story.then(&[AddClientEntry, WaitHours(50)]);
+        assert_eq!(story.count("CaRotationFinished"), 1);
+    }
+}
+
+#[test]
+fn a_rotation_ends_though_both_of_its_cas_expire_while_it_waits() {
+    let mut story = Story::new(Issuer::BuiltIn, Detail::None, Guest);
+    story.then(&[
+        Set(Guest, Fault::Paused),
+        DeleteSecret(Target::Ca(Team::A)),
+        WaitHours(24 * 250),
+    ]);
+    story.calm_down();
+}
+
+#[test]
+fn a_move_to_a_shared_ca_that_is_aborted_falls_silent() {
+    let mut story = Story::new(Issuer::CertManager, Detail::None, ClientOfB);
+    story.then(&[
+        ChangeIssuer(Team::B, Issuer::Shared),
+        Withdraw(Team::B),
+        Ask(Team::B, Request::Abort),
+    ]);
+    assert_eq!(story.count("CaRotationAborted"), 1);
+    story.calm_down();
+}
+
+#[test]
+fn what_a_stage_waits_for_outlasts_the_loss_of_the_ca_secret() {
+    let mut story = Story::new(Issuer::BuiltIn, Detail::None, Guest);
+    story.then(&[Rename(Team::A), RecreateWithoutKey(Team::A), WaitHours(50)]);
+    story.assert_waits(Team::A, CaStage::Trusting, "Secret b/a.app-guest-tls");
+
+    let mut story = Story::new(Issuer::Shared, Detail::FromCertManager, ClientOfB);
+    story.then(&[
+        HandOverAll(Team::A),
+        RecreateWithoutKey(Team::A),
+        WaitHours(50),
+    ]);
+    story.assert_waits(Team::A, CaStage::Trusting, "Secret b/client");
+
+    let mut story = Story::new(Issuer::BuiltIn, Detail::None, Watcher);
+    let (rotate, advance) = (
+        Ask(Team::A, Request::Rotate),
+        Ask(Team::A, Request::Advance),
+    );
+    story.then(&[
+        Set(Watcher, Fault::Paused),
+        rotate,
+        advance,
+        DeleteSecret(Target::Ca(Team::A)),
+    ]);
+    assert!(story.rotation(Team::A).left_behind.is_some());
+}
+
+#[test]
+fn a_rename_in_a_rotation_and_its_revert_after_it_change_no_key() {
+    let mut story = Story::new(Issuer::BuiltIn, Detail::NeverRereads, ClientOfA);
+    story.then(&[Ask(Team::A, Request::Rotate)]);
+    let (leaf, cas) = (
+        story.leaf(Web),
+        story.rotation(Team::A).trusted_sha256.clone(),
+    );
+    story.then(&[Rename(Team::A)]);
+    assert_eq!(
+        (story.leaf(Web), &story.rotation(Team::A).trusted_sha256),
+        (leaf, &cas)
+    );
+
+    story.calm_down();
+    let (leaf, cas) = (
+        story.leaf(Web),
+        story.rotation(Team::A).trusted_sha256.clone(),
+    );
+    story.then(&[Rename(Team::A)]);
+    assert_eq!(
+        (story.leaf(Web), &story.rotation(Team::A).trusted_sha256),
+        (leaf, &cas)
+    );
+    assert_eq!(
+        (story.count("CaRotationFinished"), story.count("CaLost")),
+        (1, 0)
+    );
+}
+
+#[test]
+fn a_stage_waits_for_a_secret_that_is_someone_elses() {
+    let mut story = Story::new(Issuer::BuiltIn, Detail::FromCertManager, ClientOfA);
+    story.world.store.enabled = EnabledControllers::parse("");
+    story.then(&[HandOver(Web, Health::Good), WaitHours(100)]);
+    story.assert_waits(
+        Team::A,
+        CaStage::Trusting,
+        "Secret a/client, which is someone else's",
+    );
+}
+
+#[test]
+fn a_move_to_a_shared_ca_waits_while_the_offer_is_withdrawn() {
+    let mut story = Story::new(Issuer::OwnCa, Detail::None, ClientOfA);
+    story.then(&[
+        ChangeIssuer(Team::A, Issuer::Shared),
+        Withdraw(Team::A),
+        WaitHours(100),
+    ]);
+    story.assert_waits(
+        Team::A,
+        CaStage::Trusting,
+        "an offer from TelemetryTLS pki/internal",
+    );
 }
