@@ -1,7 +1,7 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 BINARIES := enrollment-controller renewal-controller telemetry-tls-controller cert-rotation-controller rollup-controller ca-injector-controller signer
 # How many scenarios run at once. Each has a control plane of its own, and mostly waits.
-JOBS ?= 5
+JOBS ?= 6
 # Every crate's integration tests, less those that need a cluster, Helm or the released commit.
 TEST_FILES := $(wildcard $(foreach tests,*/tests libs/*/tests,$(tests)/*.rs $(tests)/*/main.rs))
 FAST_TESTS := $(filter-out alerts compatibility listening routes scenarios,$(sort $(notdir $(basename $(TEST_FILES:/main.rs=)))))
@@ -20,12 +20,12 @@ test-fast:
 	cargo test --workspace --doc -- $(ONLY)
 
 # Without --all-targets, the dependencies of the tests would change some features, and all would be compiled twice.
-# Together, the scenarios open more than the usual 1,024 files.
+# Together, the scenarios open more than the usual 1,024 files. Their many Go programs use less CPU with these settings.
 test-control-plane: released
 	e2e/servers.sh >/dev/null
 	cargo build --workspace --all-targets
 	ulimit -Sn "$$(ulimit -Hn)"; \
-	GRIDTLS_BIN=$(TARGET)/debug cargo test --no-fail-fast --workspace -- --test-threads=$(JOBS) $(ONLY)
+	GOMAXPROCS=1 GOGC=400 GRIDTLS_BIN=$(TARGET)/debug cargo test --no-fail-fast --workspace -- --test-threads=$(JOBS) $(ONLY)
 
 test-pods:
 	cargo build --workspace --all-targets

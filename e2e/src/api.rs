@@ -12,8 +12,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use pki::{Certificate, KeyPair};
 
 use crate::process::output;
-use crate::tools::tool;
-use crate::{Context, Object, Result, Value, block_on, ensure, eventually, json};
+use crate::{Context, Object, Result, Value, block_on, ensure, eventually, json, tools};
 
 /// The kinds of each API version. A plural is the kind in lower case, with `s`, `es` or `ies`.
 const KINDS: [(&str, &str); 14] = [
@@ -324,12 +323,9 @@ impl Api {
 
     /// Runs `kubectl`, or `helm`, against this cluster and no other.
     pub fn command(&self, program: &str) -> Result<Command> {
-        let (mut command, home) = (
-            Command::new(tool(program)?),
-            self.kubeconfig.parent().context("no folder")?,
-        );
+        let home = self.kubeconfig.parent().context("no folder")?;
+        let mut command = tools::command(program)?;
         command
-            .env_clear()
             .env("KUBECONFIG", &self.kubeconfig)
             .env("HOME", home)
             .current_dir(crate::root());

@@ -2,7 +2,6 @@
 
 use std::ops::Deref;
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -13,10 +12,21 @@ use pki::{Ca, KeyAlgorithm, KeyPair, LeafSpec, Usages};
 use crate::api::Api;
 use crate::etcd::Etcd;
 use crate::process::{Process, Sandbox, free_port};
-use crate::tools::tool;
-use crate::{Result, eventually, json, lock};
+use crate::{Result, eventually, json, lock, tools};
 
 const CONTROLLERS: &str = "garbagecollector,namespace,deployment,replicaset,statefulset,daemonset,job,disruption,resourcequota,clusterrole-aggregation";
+/// Scenarios read `/metrics` often, to count requests. These histograms are most of its 3 MB.
+const UNREAD_METRICS: [&str; 9] = [
+    "apiserver_admission_controller_admission_duration_seconds",
+    "apiserver_request_body_size_bytes",
+    "apiserver_request_duration_seconds",
+    "apiserver_request_sli_duration_seconds",
+    "apiserver_response_sizes",
+    "apiserver_watch_cache_read_wait_seconds",
+    "apiserver_watch_events_sizes",
+    "etcd_request_duration_seconds",
+    "workqueue_work_duration_seconds",
+];
 
 pub struct Cluster {
     api: Api,
@@ -87,20 +97,16 @@ impl Cluster {
              --service-account-issuer=https://kubernetes.default.svc --service-cluster-ip-range=10.96.0.0/16 \
              --client-ca-file=clients.crt \
              --authorization-mode=RBAC --endpoint-reconciler-type=none --disable-admission-plugins=ServiceAccount \
-             --enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+             --enable-admission-plugins=OwnerReferencesPermissionEnforcement --disabled-metrics={}",
             self.etcd.url(),
-            self.port
+            self.port,
+            UNREAD_METRICS.join(",")
         );
-        let mut command = Command::new(tool("kube-apiserver")?);
-        *lock(&self.api_server) = Some(
-            self.sandbox.spawn(
-                "kube-apiserver",
-                command
-                    .args(flags.split_whitespace())
-                    .env_clear()
-                    .env("GOGC", "300"),
-            )?,
-        );
+        let mut command = tools::command("kube-apiserver")?;
+        *lock(&self.api_server) = Some(self.sandbox.spawn(
+            "kube-apiserver",
+            command.args(flags.split_whitespace()).env("GOGC", "300"),
+        )?);
         eventually(|| self.text("/readyz").and(self.get("Namespace default"))).map(drop)
     }
 
@@ -128,7 +134,7 @@ impl Cluster {
     pub fn start_manager(&self) -> Result<()> {
         let mut manager = lock(&self.manager);
         if manager.is_none() {
-            let mut command = Command::new(tool("kube-controller-manager")?);
+            let mut command = tools::command("kube-controller-manager")?;
             command.args([
                 "--kubeconfig=admin.kubeconfig",
                 "--leader-elect=false",
@@ -139,7 +145,7 @@ impl Cluster {
             ]);
             *manager = Some(
                 self.sandbox
-                    .spawn("kube-controller-manager", command.env_clear())?,
+                    .spawn("kube-controller-manager", &mut command)?,
             );
         }
         Ok(())

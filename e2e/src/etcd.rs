@@ -5,8 +5,7 @@ use std::process::Command;
 use std::sync::Mutex;
 
 use crate::process::{Process, Sandbox, Signal, free_port, output, signal};
-use crate::tools::tool;
-use crate::{Result, lock, until};
+use crate::{Result, lock, tools, until};
 
 const DATA: &str = "etcd";
 const BACKUP: &str = "etcd-backup";
@@ -63,7 +62,7 @@ impl Etcd {
             "--data-dir={DATA} --unsafe-no-fsync --listen-client-urls={client} --advertise-client-urls={client} \
              --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
         );
-        let mut command = Command::new(tool("etcd")?);
+        let mut command = tools::command("etcd")?;
         command.args(flags.split_whitespace());
         *lock(&self.process) = Some(sandbox.spawn("etcd", &mut command)?);
         Ok(())

@@ -132,8 +132,12 @@ impl Kubelet {
                     .iter()
                     .filter_map(|it| Some(it.server.as_ref()?.target()))
                     .collect();
-                connect(&node, &running);
-                thread::sleep(ms(100));
+                // A list of pods costs the API server more than the handshakes cost, so it is read less often.
+                let listed = Instant::now();
+                while listed.elapsed() < ms(250) {
+                    connect(&node, &running);
+                    thread::sleep(ms(100));
+                }
             }
         });
         Self(node)

@@ -74,6 +74,14 @@ pub fn binary(name: &str) -> Result<PathBuf> {
         .join(name))
 }
 
+/// A command for a program that [`tool`] finds. Of our environment it gets only the settings of Go's runtime.
+pub fn command(name: &str) -> Result<Command> {
+    let go_settings = env::vars_os().filter(|(key, _)| key == "GOGC" || key == "GOMAXPROCS");
+    let mut command = Command::new(tool(name)?);
+    command.env_clear().envs(go_settings);
+    Ok(command)
+}
+
 /// A program in `KUBEBUILDER_ASSETS` or on `PATH`.
 pub fn found(name: &str) -> Option<PathBuf> {
     let folders = ["KUBEBUILDER_ASSETS", "PATH"]
