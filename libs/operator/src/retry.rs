@@ -10,14 +10,16 @@ use kube::runtime::reflector::ObjectRef;
 use kube::runtime::watcher;
 use tokio::time::Instant;
 
-use crate::{ApiError, Kind, Manager, lock};
+use crate::{ApiError, Bucket, Kind, Manager, RateLimit, lock};
 
 const FIRST_BACKOFF: SignedDuration = SignedDuration::from_millis(500);
 const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_mins(5);
 
 /// One object may have a burst of 100 reconciles, and then ten a second.
-const RATE_INTERVAL: Duration = Duration::from_millis(100);
-const RATE_BURST: u32 = 100;
+const RECONCILE_RATE: RateLimit = RateLimit {
+    interval: Duration::from_millis(100),
+    burst: 100,
+};
 
 /// Why a reconcile is to be retried. Wrong input is no error: it waits for an edit.
 #[derive(Debug, thiserror::Error)]
@@ -119,8 +121,7 @@ pub struct Retries<K: Kind> {
     kind: &'static str,
     manager: Manager,
     backoffs: Mutex<HashMap<ObjectRef<K>, Backoff>>,
-    /// When each object's whole burst is available again.
-    rates: Mutex<HashMap<ObjectRef<K>, Instant>>,
+    rates: Mutex<HashMap<ObjectRef<K>, Bucket>>,
 }
 
 impl<K: Kind> Retries<K> {
@@ -148,14 +149,13 @@ impl<K: Kind> Retries<K> {
     }
 
     fn throttle(&self, object: ObjectRef<K>) -> Duration {
-        let now = Instant::now();
+        let now = Instant::now().into_std();
         let mut rates = lock(&self.rates);
         if rates.len() == rates.capacity() {
-            rates.retain(|_, full_at| *full_at > now);
+            rates.retain(|_, bucket| !bucket.is_full(now));
         }
-        let full_at = rates.entry(object).or_insert(now);
-        *full_at = now.max(*full_at) + RATE_INTERVAL;
-        (*full_at - now).saturating_sub(RATE_INTERVAL * RATE_BURST)
+        let bucket = rates.entry(object).or_default();
+        bucket.reserve(RECONCILE_RATE, now)
     }
 
     /// The body of an `error_policy`. Retries come faster as `expiry` nears.

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
-use operator::lock;
+use operator::{Bucket, RateLimit, lock};
 use pki::Certificate;
 use shared_api::hub::{Serials, SiteEnrollmentSpec as Record};
 
@@ -24,8 +24,7 @@ pub struct Allowances(Mutex<HashMap<String, Arc<tokio::sync::Mutex<Allowance>>>>
 
 #[derive(Default)]
 pub struct Allowance {
-    /// When the whole burst is available again.
-    full_at: Option<Instant>,
+    requests: Bucket,
     range: Serials,
     used: u16,
 }
@@ -41,13 +40,11 @@ impl Allowances {
 impl Allowance {
     /// Counts a request, unless the site has made too many.
     pub fn admit(&mut self, flags: &Flags, now: Instant) -> bool {
-        let interval = Duration::from_secs(60) / flags.workload_per_minute.get();
-        let full_at = self.full_at.map_or(now, |time| time.max(now)) + interval;
-        let is_admitted = full_at - now <= interval * flags.workload_burst.get();
-        if is_admitted {
-            self.full_at = Some(full_at);
-        }
-        is_admitted
+        let limit = RateLimit {
+            interval: Duration::from_secs(60) / flags.workload_per_minute.get(),
+            burst: flags.workload_burst.get(),
+        };
+        self.requests.admit(limit, now)
     }
 
     /// The next number, if the range will do for a leaf of `ca` that lasts until `end`.
