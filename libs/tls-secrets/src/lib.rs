@@ -4,9 +4,11 @@
 //! - [`formats`] adds keystores and the like, and [`template`] labels and annotations.
 //! - [`Owner`] says whether an object is ours, and marks it so.
 //! - [`namespaces`] says which namespaces have opted in to what another publishes.
+//! - [`migrations`] reads the marks that an earlier release left.
 
 pub mod formats;
 mod layout;
+pub mod migrations;
 pub mod namespaces;
 mod owner;
 pub mod template;

@@ -8,6 +8,8 @@ use shared_api::MetadataExt;
 use shared_api::names::{TLS_SECRET_TYPE, annotation, label};
 use shared_api::telemetry::{ISSUED_SUFFIX, TelemetryTLS};
 
+use crate::migrations;
+
 /// The object that Secrets, ConfigMaps and Certificates are made for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Owner {
@@ -157,8 +159,7 @@ impl Owner {
             // An object that comes back has a new UID, so it writes its restored Secrets once. Their field
             // managers then show that they have been taken up.
             object.set_label(label::OWNER_UID, &us.uid);
-            // A copy that 0.1.0 wrote has the UID as an annotation.
-            object.set_annotation(label::OWNER_UID, None);
+            migrations::remove_uid_annotation(object);
         }
         let is_wanted = !retain && !is_telemetry;
         let meta = object.meta_mut();

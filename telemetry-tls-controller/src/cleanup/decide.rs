@@ -6,7 +6,7 @@ use shared_api::names::{self, annotation, label};
 use shared_api::reasons::issuing::IssuingEvent;
 use shared_api::telemetry::{OrphanStatus, TelemetryTLS, default_min_overlap, issued_name};
 use shared_api::{Event, GoDuration, MetadataExt};
-use tls_secrets::Owner;
+use tls_secrets::{Owner, migrations};
 
 use super::observe::{Dates, Metadata, Orphan, Snapshot};
 use crate::children::{Child, ChildKind};
@@ -181,12 +181,9 @@ fn fate_of_ca(snapshot: &Snapshot, ca: &Orphan, is_needed: bool, now: Timestamp)
 fn is_retained(snapshot: &Snapshot, child: &Child, metadata: &Metadata) -> bool {
     let has_annotation = |it: &Metadata| it.annotation(annotation::RETAIN).is_some();
     let ca = snapshot.orphans.get(&Child::ca_of(&snapshot.owner));
-    // 0.1.0 left these to the garbage collector. So one that is still here was orphaned on purpose, or restored.
-    let is_from_before_labels = snapshot.owner.namespace.as_ref() == Some(&child.namespace)
-        && metadata.annotation(annotation::WRITTEN_AS).is_some()
-        && metadata.label(label::OWNER_UID).is_none();
+    let is_beside_owner = snapshot.owner.namespace.as_ref() == Some(&child.namespace);
     has_annotation(metadata)
-        || is_from_before_labels
+        || (is_beside_owner && migrations::was_left_to_garbage_collector(metadata))
         || (child.kind == ChildKind::Secret && ca.is_some_and(|ca| has_annotation(&ca.metadata)))
 }
 

@@ -14,7 +14,7 @@ use pki::{Bundle, Chain, schedule};
 use shared_api::names::{annotation, key};
 use shared_api::telemetry::{CaOwner, ISSUED_SUFFIX, TelemetryTLS};
 use shared_api::{Component, MetadataExt, SecretData};
-use tls_secrets::Owner;
+use tls_secrets::{Owner, migrations};
 
 use crate::children::{Child, Stored, is_child_of, is_marked_as_orphan};
 use crate::cluster::Cluster;
@@ -167,13 +167,9 @@ impl Snapshot {
         if child == Child::ca_of(&self.owner) {
             self.cas = cas.clone();
         }
-        // 0.1.0 didn't always record the name that it wrote under.
         let uid = self.object.as_ref().and_then(|it| it.uid());
-        let is_collected = metadata
-            .owner_references()
-            .iter()
-            .any(|it| Some(&it.uid) == uid.as_ref())
-            && metadata.annotation(annotation::WRITTEN_AS).is_none();
+        let is_collected =
+            uid.is_some_and(|uid| migrations::is_marked_by_reference_only(&metadata, &uid));
         if metadata.metadata.deletion_timestamp.is_some() {
             return;
         }
