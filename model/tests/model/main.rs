@@ -15,6 +15,7 @@ mod controllers;
 mod flaws;
 mod outside;
 mod pods;
+mod random;
 mod schedule;
 mod scheduler;
 mod specs;
