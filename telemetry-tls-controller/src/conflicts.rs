@@ -13,7 +13,7 @@ use tls_secrets::LIFETIME_KEYS;
 
 /// How often in a row an edit is undone before we back off.
 const FREE_REPAIRS: u32 = 2;
-/// The same for a deletion, which is also how people ask for a new key, and for any other writes
+/// The same for a deletion, which is also how people ask for a new key, and for any other repairs
 /// that follow each other at once.
 const FREE_WRITES: u32 = 25;
 const AT_ONCE: SignedDuration = SignedDuration::from_millis(900);
@@ -59,7 +59,9 @@ impl Fields {
 pub struct WriteHistory {
     /// The fields that the last write changed, as they were before. `None` if it was a create.
     replaced: Option<Vec<(String, Option<u64>)>>,
-    /// How many writes in a row were undone, and how many in a row came at once.
+    /// A digest of each field, with its path, as the last write left it.
+    written: Vec<u64>,
+    /// How many writes in a row were undone, and how many in a row were repairs that came at once.
     undone: u32,
     rapid: u32,
     written_at: Option<Timestamp>,
@@ -99,12 +101,13 @@ impl WriteHistory {
         } else {
             0
         };
-        self.rapid = if self.is_rapid(now) {
+        self.rapid = if self.is_rapid(now) && self.is_repair(found, desired) {
             self.rapid.saturating_add(1)
         } else {
             0
         };
         self.written_at = Some(now);
+        self.written = desired.0.iter().flatten().map(digest).collect();
         self.replaced = found
             .0
             .as_ref()
@@ -146,6 +149,19 @@ impl WriteHistory {
                 (None, None) => true,
                 _ => false,
             }
+    }
+
+    /// Whether the write changes something that is not as the last write left it. One that doesn't, such as a renewal,
+    /// was asked for.
+    fn is_repair(&self, found: &Fields, desired: &Fields) -> bool {
+        let (Some(found), Some(desired)) = (&found.0, &desired.0) else {
+            return true;
+        };
+        let is_ours = |field| self.written.contains(&digest(field));
+        let changes_theirs = found
+            .iter()
+            .any(|field| desired.get(field.0) != Some(field.1) && !is_ours(field));
+        changes_theirs || desired.keys().any(|path| !found.contains_key(path))
     }
 
     fn is_rapid(&self, now: Timestamp) -> bool {
@@ -214,11 +230,8 @@ mod tests {
             )) < 45
         );
         assert!(writes(slow, |_| None) < 45);
-        assert_eq!(
-            writes(slow, |count| Some(
-                json!({"data": {"crt": count, "key": count}})
-            )),
-            120
-        );
+        let renewal = |count| Some(json!({"data": {"crt": count, "key": count}}));
+        assert_eq!(writes(slow, renewal), 120);
+        assert_eq!(writes(fast, renewal), 60_000);
     }
 }
