@@ -13,7 +13,7 @@
 use jiff::Timestamp;
 use kube::ResourceExt;
 use pki::rotation::{Stage, State};
-use pki::{Authorities, Authority, Bundle};
+use pki::{Authorities, Authority, Bundle, Chain};
 use shared_api::ConditionType::ResolvedRefs;
 use shared_api::reasons::issuing::Input;
 use shared_api::telemetry::{OfferStatus, StageReport, TelemetryTLS};
@@ -168,15 +168,29 @@ pub fn peers_gate(
 
 /// Brings a member's copy of the owner's bundle up to date.
 ///
-/// If the two have no CA in common, the member has missed a whole rotation. Its pods can still talk to each other, so
-/// it moves to the new CAs in stages, unless `is_at_once`. Meanwhile it is cut off from the rest of the group.
-pub fn follow(own: &mut Authorities, owner_cas: &Authorities, is_at_once: bool) {
+/// The member has missed a rotation if the two have no CA in common, or if the owner has dropped the CA of one of its
+/// `leaves` without forcing a stage. Its pods can still talk to each other, so it moves to the new CAs in stages,
+/// unless `is_at_once`. Meanwhile it is cut off from the rest of the group.
+pub fn follow(
+    own: &mut Authorities,
+    owner_cas: &Authorities,
+    leaves: &[Chain],
+    is_at_once: bool,
+    now: Timestamp,
+) {
     let offered = owner_cas.bundle();
     let copy = own.next.as_mut().unwrap_or(&mut own.signing);
     if copy.signer.is_some() {
         return;
     }
-    if is_at_once || offered.iter().any(|ca| copy.certificates.contains(ca)) {
+    let has_common_ca = offered.iter().any(|ca| copy.certificates.contains(ca));
+    let is_dropped = |leaf: &Chain| {
+        copy.certificates.anchor_of(leaf, now).is_some() && offered.anchor_of(leaf, now).is_none()
+    };
+    let was_passed_over = !owner_cas.state.left_behind
+        && !offered.includes(&copy.certificates)
+        && leaves.iter().any(is_dropped);
+    if is_at_once || (has_common_ca && !was_passed_over) {
         *copy = offered.into();
     } else {
         own.state.left_behind = true;

@@ -92,7 +92,7 @@ fn cas_in_use(snapshot: &Snapshot, wanted: &Wanted, now: Timestamp) -> (Authorit
         .stored
         .clone()
         .unwrap_or_else(|| recovered(snapshot, now));
-    membership::follow(snapshot, &mut ca_set);
+    membership::follow(snapshot, &mut ca_set, now);
     let events = match wanted {
         Wanted::Generated(_) => Vec::from_iter(secret::loss(snapshot, &ca_set)),
         Wanted::InUse(cas) => in_use::replace(&mut ca_set, cas, now),

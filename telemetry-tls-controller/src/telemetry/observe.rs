@@ -100,6 +100,9 @@ pub async fn observe(
         bundles,
         orphans,
     };
+    if stored::is_older_than_leaves(&snapshot) {
+        snapshot.stored = None;
+    }
     snapshot.group = dependents::group(cluster, &snapshot).await?;
     snapshot.on_old_issuer = dependents::on_old_issuer(cluster, &snapshot, &asked_for.children);
     let mut ca_sets = snapshot.stored.iter().chain(&snapshot.offer.ca_set);

@@ -7,21 +7,30 @@ use pki::{Authorities, Chain};
 use shared_api::names::annotation::SHARED_CA;
 use shared_api::telemetry::{CaOwner, OfferStatus, StageReport};
 use shared_api::{MetadataExt, whole_second};
+use tls_secrets::TlsSecret;
 use trust::{Gate, group};
 
 use super::gate::{self, Goal};
 use crate::telemetry::snapshot::Snapshot;
 
 /// Brings the object's copy of the owner's bundle up to date, if it has such a copy.
-pub fn follow(snapshot: &Snapshot, ca_set: &mut Authorities) {
+pub fn follow(snapshot: &Snapshot, ca_set: &mut Authorities, now: Timestamp) {
     if let Some(owner_cas) = snapshot
         .offer
         .ca_set
         .as_ref()
         .filter(|_| has_copy(snapshot))
     {
+        let pairs = snapshot.secrets().filter_map(|it| it.pair().ok());
+        let leaves: Vec<_> = pairs.map(|it| it.chain().clone()).collect();
         // A member of the hub's group takes new CAs at once: if the hub has moved on, so has every other site.
-        group::follow(ca_set, owner_cas, snapshot.offer.hub.is_some());
+        group::follow(
+            ca_set,
+            owner_cas,
+            &leaves,
+            snapshot.offer.hub.is_some(),
+            now,
+        );
     }
 }
 
