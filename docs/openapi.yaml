@@ -85,6 +85,7 @@ paths:
                       leftBehind: {type: boolean, default: false, description: "A stage ended while some site was late. Go on sending `workloadStageSince`, even with one CA."}
                       crl: {$ref: "#/components/schemas/Crls"}
                       allowedNames: {type: array, items: {type: string}, description: The names that this site has been granted.}
+                      replacesSpiffeId: {type: boolean, default: false, description: "A granted `spiffe://` URI takes the place of a certificate's own. If false, the certificate gets both."}
         "400": {$ref: "#/components/responses/Problem", description: "`invalid_request`"}
         "401": {$ref: "#/components/responses/Problem", description: "`identity_required`"}
         "403": {$ref: "#/components/responses/Problem", description: "`identity_refused`"}
@@ -96,6 +97,7 @@ paths:
       description: |
         The certificate has the DNS name `<service, or else name>.<namespace>.<site>.<trust domain>`, and the URI
         `spiffe://<trust domain>/site/<site>/ns/<namespace>/<name>`. Any other name must be in `allowedNames`.
+        Another `spiffe://` URI takes the place of that one, unless the request lists both.
       security: [{identity: []}]
       requestBody:
         required: true

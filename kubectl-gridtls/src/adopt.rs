@@ -53,7 +53,7 @@ pub async fn run(cluster: &Cluster, options: Options, format: Option<Format>) ->
         );
         if !lost.is_empty() {
             notes.push(format!(
-                "Certificate {name} has fields with no counterpart: {}.",
+                "Certificate {name} has settings with no counterpart: {}.",
                 lost.join(", ")
             ));
         }

@@ -38,6 +38,7 @@ pub fn put_offer(
         identity_secret: tls.site_secret_ref.name.clone(),
         ca_secret: tls.ca_secret_ref.name.clone(),
         allowed_names: offered.allowed_names.clone(),
+        replaces_spiffe_id: offered.replaces_spiffe_id,
         refusal: None,
     };
     offer.write(secret);

@@ -18,6 +18,9 @@ pub struct HubOffer {
     pub identity_secret: String,
     pub ca_secret: String,
     pub allowed_names: Vec<String>,
+    /// A granted SPIFFE ID takes the place of a leaf's own. A hub that doesn't say so gives a leaf both.
+    #[serde(default)]
+    pub replaces_spiffe_id: bool,
     /// Why the hub issues nothing now, as a sentence.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refusal: Option<String>,

@@ -76,6 +76,8 @@ pub mod annotation {
     pub const TLS_PARTS: &str = "gridtls.dev/tls-parts";
     /// On a workload: its rollout policy.
     pub const ROLLOUT: &str = "gridtls.dev/rollout";
+    /// On a workload: its `onTrustChange`.
+    pub const ROLLOUT_ON_TRUST_CHANGE: &str = "gridtls.dev/rollout-on-trust-change";
     /// On a GridNetwork: the namespace of the release that is to look after it.
     pub const RELEASE_NAMESPACE: &str = "gridtls.dev/releaseNamespace";
     /// On a Secret that is to outlive its owner.
@@ -84,6 +86,8 @@ pub mod annotation {
     pub const ADOPT: &str = "gridtls.dev/adopt";
     /// On a Secret: the fingerprint of a leaf from an earlier issuer, which is served until its successor is trusted.
     pub const ADOPTED_LEAF: &str = "gridtls.dev/adoptedLeaf";
+    /// On a Secret: the alias that its keystore had when it was handed over, and keeps while its entry names none.
+    pub const ADOPTED_ALIAS: &str = "gridtls.dev/adoptedAlias";
     /// On a Secret or ConfigMap: a digest of each key that we wrote in another format, and of what it was made from.
     pub const FORMATS: &str = "gridtls.dev/formats";
     /// On a Secret: its `ca.crl` is ours.

@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 pub use crate::key_algorithm::KeyAlgorithm;
 pub use cert_manager::CertManagerIssuers;
 pub use formats::{
-    AdditionalCa, BundleOptions, CaSecretRef, Formats, PasswordRef, Pkcs12, SecretTemplate,
+    AdditionalCa, BundleOptions, CaSecretRef, Formats, PasswordRef, Pkcs12, Pkcs12Keystore,
+    SecretTemplate,
 };
 pub use layout::{
     ISSUED_SUFFIX, Leaf, bundle_name, ca_name, ca_secret_name, issued_name, trust_label,
@@ -152,7 +153,7 @@ pub struct TelemetryTLSSpec {
     pub deletion_policy: DeletionPolicy,
 }
 
-/// One certificate. With no `service`, `dnsNames` or `ipAddresses`, it is a client certificate called by its `name`.
+/// One certificate. With only a `name`, it is a client certificate called by that.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CertificateEntry {
@@ -180,8 +181,9 @@ pub struct CertificateEntry {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), regex(pattern = DNS_LABEL_PATTERN))]
     pub namespace: Option<String>,
-    /// What the certificate must be good for. By default both are asked for, and one that an outside issuer allows only
-    /// server use is taken too. One with no names is only ever a client.
+    /// What the certificate must be good for. With a `service`, `dnsNames` or `ipAddresses` the default is both, and one
+    /// that an outside issuer allows only server use is taken too. Otherwise it is `Client`. For both, give some name: a
+    /// `commonName` or a URI will do.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 2), extend("x-kubernetes-list-type" = "set"))]
     pub usages: Vec<Usage>,
@@ -198,7 +200,7 @@ pub struct CertificateEntry {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 10), inner(length(max = 64), regex(pattern = TEXT_PATTERN)))]
     pub organizations: Vec<String>,
-    /// URIs, such as a SPIFFE ID.
+    /// URIs. On a shared CA or the hub's, a SPIFFE ID takes the place of the one that the entry would get.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 10), inner(length(max = 255), regex(pattern = URI_PATTERN)))]
     pub uris: Vec<String>,

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use jiff::SignedDuration;
+use pki::keystore::{OLDEST_JAVA, UNNAMED_ALIAS};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use shared_api::{GoDuration, names};
@@ -113,14 +114,14 @@ impl Spec {
         for (field, value) in &self.others {
             if SAME.contains(&field.as_str()) {
                 entry.insert(field.clone(), value.clone());
-            } else if !WITHOUT_EFFECT.contains(&field.as_str()) {
+            } else if self.has(field) && !WITHOUT_EFFECT.contains(&field.as_str()) {
                 lost.push(field.clone());
             }
         }
         for (field, value) in &self.subject {
             if field == "organizations" {
                 entry.insert(field.clone(), value.clone());
-            } else {
+            } else if !is_empty(value) {
                 lost.push(format!("subject.{field}"));
             }
         }
@@ -132,6 +133,10 @@ impl Spec {
                 "digital signature" | "signing" | "key encipherment" => {}
                 other => lost.push(format!("the usage {other:?}")),
             }
+        }
+        // With neither, cert-manager's leaf is good for both. An entry's is only if it has a host's name.
+        if usages.is_empty() && !self.has("dnsNames") && !self.has("ipAddresses") {
+            usages.extend(["Server", "Client"]);
         }
         if !usages.is_empty() {
             entry.insert("usages".into(), json!(usages));
@@ -148,6 +153,10 @@ impl Spec {
         Ok((entry.into(), lost))
     }
 
+    fn has(&self, field: &str) -> bool {
+        self.others.get(field).is_some_and(|it| !is_empty(it))
+    }
+
     fn formats(&self, lost: &mut Vec<String>) -> Map<String, Value> {
         let mut formats = Map::new();
         for format in &self.additional_output_formats {
@@ -160,13 +169,14 @@ impl Spec {
         for (kind, keystore) in self.keystores.iter().filter(|(_, it)| it.create) {
             match (kind.as_str(), &keystore.password_secret_ref) {
                 ("pkcs12", Some(password)) => {
-                    formats.insert("pkcs12".into(), json!({"passwordSecretRef": password}));
-                    lost.extend(
-                        keystore
-                            .profile
-                            .as_ref()
-                            .map(|_| "keystores.pkcs12.profile".into()),
-                    );
+                    let pkcs12 = json!({"passwordSecretRef": password, "alias": UNNAMED_ALIAS});
+                    formats.insert("pkcs12".into(), pkcs12);
+                    let profile = keystore.profile.as_deref().unwrap_or("LegacyRC2");
+                    if profile.starts_with("Legacy") {
+                        lost.push(format!(
+                            "keystores.pkcs12.profile {profile} (keystores have AES-256 in place of legacy ciphers, which takes {OLDEST_JAVA}, or later)"
+                        ));
+                    }
                 }
                 ("pkcs12", None) => lost.push("keystores.pkcs12.password".into()),
                 _ => lost.push(format!("keystores.{kind}")),
@@ -176,10 +186,15 @@ impl Spec {
     }
 }
 
+/// Whether the field has no effect. Charts often write such values.
+fn is_empty(value: &Value) -> bool {
+    value.is_null() || *value == "" || *value == json!([]) || *value == json!({})
+}
+
 impl PrivateKey {
     fn key_algorithm(&self, lost: &mut Vec<String>) -> Option<String> {
-        if self.encoding.as_deref() == Some("PKCS1") {
-            lost.push("privateKey.encoding (keys are PKCS#8)".into());
+        if self.encoding.as_deref() != Some("PKCS8") {
+            lost.push("privateKey.encoding PKCS1, the default (tls.key will be PKCS#8)".into());
         }
         if self.rotation_policy.as_deref() == Some("Never") {
             lost.push("privateKey.rotationPolicy (each certificate has a new key)".into());
@@ -213,7 +228,7 @@ mod tests {
         }))
         .unwrap();
         let (entry, lost) = spec.to_entry("web.shop").unwrap();
-        let formats = json!({"combinedPem": true, "pkcs12": {"passwordSecretRef": {"name": "p", "key": "k"}}});
+        let formats = json!({"combinedPem": true, "pkcs12": {"passwordSecretRef": {"name": "p", "key": "k"}, "alias": "1"}});
         assert_eq!(
             entry,
             json!({"name": "web-shop", "secretName": "web", "dnsNames": ["a"], "organizations": ["o"], "usages": ["Client"], "keyAlgorithm": "P384", "formats": formats})
@@ -224,9 +239,11 @@ mod tests {
             "newField",
             "subject.countries",
             "code signing",
+            "PKCS1",
             "rotationPolicy",
             "DER",
             "jks",
+            "LegacyRC2",
         ];
         assert_eq!(lost.len(), named.len());
         assert!(
@@ -236,5 +253,18 @@ mod tests {
             "{lost:?}"
         );
         assert_eq!(spec.schedule().1, Some(SignedDuration::from_hours(75)));
+    }
+
+    #[test]
+    fn a_setting_that_matches_ours_is_not_named_and_both_usages_are_kept() {
+        let pkcs12 = json!({"create": true, "profile": "Modern2023", "passwordSecretRef": {"name": "p", "key": "k"}});
+        let spec = Spec::deserialize(json!({
+            "secretName": "peer", "uris": ["spiffe://a/b"], "emailAddresses": [], "subject": {"countries": []},
+            "privateKey": {"encoding": "PKCS8", "rotationPolicy": "Always"}, "keystores": {"pkcs12": pkcs12},
+        }))
+        .unwrap();
+        let (entry, lost) = spec.to_entry("peer").unwrap();
+        assert_eq!(lost, [""; 0]);
+        assert_eq!(entry["usages"], json!(["Client", "Server"]));
     }
 }

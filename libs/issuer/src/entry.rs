@@ -73,13 +73,26 @@ pub fn leaf(
     let dns_names = distinct(names.dns.into_iter().chain(entry.dns_names.iter().cloned()));
     // An address that doesn't parse makes the object not `Accepted`.
     let ip_addresses = distinct(entry.ip_addresses.iter().filter_map(|it| it.parse().ok()));
-    let is_named = !dns_names.is_empty() || !ip_addresses.is_empty() || names.is_named_by_issuer;
-    let client = !is_named || entry.usages.contains(&Usage::Client);
+    let has_host = !dns_names.is_empty() || !ip_addresses.is_empty() || names.is_named_by_issuer;
+    let own_uri = names
+        .uri
+        .filter(|own| !has_other_spiffe_id(&entry.uris, own));
+    let has_identity =
+        entry.common_name.is_some() || !entry.uris.is_empty() || !entry.organizations.is_empty();
+    let has_name = has_host || has_identity || own_uri.is_some();
+    let server = match entry.usages.as_slice() {
+        [] => has_host,
+        [Usage::Server] => true,
+        [Usage::Client] => false,
+        // The first release stored both usages on every entry, and its clients have no name.
+        [_, _, ..] => has_name,
+    };
+    let client = !server || entry.usages.contains(&Usage::Client);
     Leaf {
         name: entry.name.clone(),
         common_name: entry.common_name.clone(),
         organizations: distinct(entry.organizations.iter().cloned()),
-        uris: distinct(names.uri.into_iter().chain(entry.uris.iter().cloned())),
+        uris: distinct(own_uri.into_iter().chain(entry.uris.iter().cloned())),
         spiffe_id,
         key_algorithm: entry.key_algorithm.unwrap_or(object.spec.key_algorithm),
         secret_template: entry
@@ -93,12 +106,18 @@ pub fn leaf(
         dns_names,
         optional_dns_names: names.optional_dns,
         ip_addresses,
-        server: is_named && (entry.usages.is_empty() || entry.usages.contains(&Usage::Server)),
+        server,
         client,
         client_if_possible: client || entry.usages.is_empty(),
         endpoint: names.endpoint,
         service: entry.service.clone(),
     }
+}
+
+/// Whether one of `uris` takes the place of `own`. An X.509-SVID has exactly one SPIFFE ID.
+pub fn has_other_spiffe_id(uris: &[String], own: &str) -> bool {
+    uris.iter()
+        .any(|uri| uri != own && uri.to_ascii_lowercase().starts_with("spiffe://"))
 }
 
 /// A leaf with just what the entry asks for.

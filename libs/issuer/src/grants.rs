@@ -6,6 +6,8 @@ mod tests;
 use pki::{LeafSpec, Site};
 use shared_api::telemetry::Leaf;
 
+use crate::entry::has_other_spiffe_id;
+
 /// The names of the leaf that are neither the namespace's own nor match one of `patterns`, each with its kind.
 pub fn refused(
     leaf: &Leaf,
@@ -45,16 +47,18 @@ impl Workload<'_> {
             .workload_dns_name(self.namespace, self.service.unwrap_or(self.entry))
     }
 
-    /// `spec`, with the workload's own DNS name and URI first.
+    /// `spec`, with the workload's own DNS name first. So is its own URI, unless `spec` has another SPIFFE ID.
     pub fn with_own_names(&self, mut spec: LeafSpec) -> LeafSpec {
-        for (names, own) in [
-            (&mut spec.dns_names, self.dns_name()),
-            (&mut spec.uris, self.uri()),
-        ] {
-            names.retain(|name| *name != own);
-            names.insert(0, own);
+        put_first(&mut spec.dns_names, self.dns_name());
+        if !has_other_spiffe_id(&spec.uris, &self.uri()) {
+            self.put_own_uri(&mut spec);
         }
         spec
+    }
+
+    /// Makes the workload's own URI the first of `spec`.
+    pub fn put_own_uri(&self, spec: &mut LeafSpec) {
+        put_first(&mut spec.uris, self.uri());
     }
 
     /// The names that are neither its own nor granted, each with its kind.
@@ -84,6 +88,11 @@ impl Workload<'_> {
     fn uri(&self) -> String {
         self.site.workload_id(self.namespace, self.entry)
     }
+}
+
+fn put_first(names: &mut Vec<String>, first: String) {
+    names.retain(|name| *name != first);
+    names.insert(0, first);
 }
 
 /// The names that `is_allowed` is false for, each with its kind.

@@ -113,5 +113,9 @@ fn spec_from(hub: &Hub, object: &TelemetryTLS, leaf: &Leaf) -> LeafSpec {
     granted
         .optional_dns_names
         .retain(|name| workload.is_granted(name, &hub.offer.allowed_names));
-    workload.with_own_names(entry::spec(object, &granted))
+    let mut spec = workload.with_own_names(entry::spec(object, &granted));
+    if !hub.offer.replaces_spiffe_id {
+        workload.put_own_uri(&mut spec);
+    }
+    spec
 }

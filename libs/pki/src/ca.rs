@@ -25,8 +25,8 @@ use x509_cert::{
 
 use crate::algorithm::KeyKind;
 use crate::{
-    Certificate, Error, KeyAlgorithm, KeyPair, PrivateKey, PublicKey, Usages, is_dns_name, serial,
-    sha256_hex, signing,
+    Certificate, Chain, Error, KeyAlgorithm, KeyPair, PrivateKey, PublicKey, Usages, is_dns_name,
+    serial, sha256_hex, signing,
 };
 
 /// What goes into a leaf.
@@ -106,9 +106,13 @@ impl Ca {
         KeyPair::new(pair.leaf().clone(), pair.key().clone()).map(Self)
     }
 
-    /// Reads a CA of ours, or one that a user brings: EC, RSA or Ed25519.
-    pub fn from_pem(certificate: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Result<Self, Error> {
-        Self::new(KeyPair::from_pem(certificate, key)?)
+    /// Reads a CA of ours, or one that a user brings: EC, RSA or Ed25519. It is the first of `certificates` that has
+    /// the key, so its chain may be in any order.
+    pub fn from_pem(certificates: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Result<Self, Error> {
+        let chain = Chain::from_pem(certificates)?;
+        let key = PrivateKey::from_pem(key)?;
+        let own = chain.iter().find(|it| it.matches_key(&key));
+        Self::new(KeyPair::new(own.ok_or(Error::KeyMismatch)?.clone(), key)?)
     }
 
     /// The CA's certificate.

@@ -75,6 +75,15 @@ impl PrivateKey {
         pem::write(label, self.0.der.secret_der())
     }
 
+    /// The name of the format that it was read in, unless that is the one of the keys that we make.
+    pub fn encoding_unless_pkcs8(&self) -> Option<&'static str> {
+        match *self.0.der {
+            PrivateKeyDer::Pkcs1(_) => Some("PKCS#1"),
+            PrivateKeyDer::Sec1(_) => Some("SEC1"),
+            _ => None,
+        }
+    }
+
     /// The public half.
     pub fn public_key(&self) -> &PublicKey {
         &self.0.public

@@ -3,11 +3,22 @@
 //! Each file has a new salt, so two that hold the same are never equal.
 
 use p12_keystore::{KeyStore, KeyStoreEntry, PrivateKeyChain};
+use pkcs12::safe_bag::SafeContents;
+use pkcs12::{PKCS_12_KEY_BAG_OID, PKCS_12_PKCS8_KEY_BAG_OID, pfx::Pfx};
+use x509_cert::der::asn1::{BmpString, OctetString};
+use x509_cert::der::oid::db::{rfc2985, rfc5911, rfc5912};
+use x509_cert::der::{Any, Decode};
 
 use crate::{Bundle, Certificate, Error, KeyPair};
 
-/// The alias of the pair, which is also cert-manager's.
-const ALIAS: &str = "certificate";
+/// The alias of the pair, unless another is asked for.
+pub const DEFAULT_ALIAS: &str = "certificate";
+
+/// What Java calls the first key of a file that gives it no name, as cert-manager's files don't.
+pub const UNNAMED_ALIAS: &str = "1";
+
+/// The oldest Java that reads these files. An older one reports a wrong password.
+pub const OLDEST_JAVA: &str = "OpenJDK 8u342 or 11.0.12";
 
 /// As in OpenSSL and cert-manager. More would protect nothing, since the same key is beside the file as PEM.
 const ITERATIONS: u32 = 2048;
@@ -18,12 +29,12 @@ pub fn is_password(text: &str) -> bool {
 }
 
 /// A file with the key and its chain.
-pub fn keystore(pair: &KeyPair, password: &str) -> Result<Vec<u8>, Error> {
+pub fn keystore(pair: &KeyPair, alias: &str, password: &str) -> Result<Vec<u8>, Error> {
     let key = p12_keystore::PrivateKey::from_der(&pair.key().to_pkcs8()?)?;
     let chain: Vec<_> = pair.chain().iter().map(convert).collect::<Result<_, _>>()?;
     let entry = PrivateKeyChain::new(pair.leaf().fingerprint(), key, chain);
     let mut store = KeyStore::new();
-    store.add_entry(ALIAS, KeyStoreEntry::PrivateKeyChain(entry));
+    store.add_entry(alias, KeyStoreEntry::PrivateKeyChain(entry));
     write(&store, password)
 }
 
@@ -35,6 +46,37 @@ pub fn truststore(bundle: &Bundle, password: &str) -> Result<Vec<u8>, Error> {
         store.add_entry(&alias, KeyStoreEntry::Certificate(convert(ca)?));
     }
     write(&store, password)
+}
+
+/// What a keystore shows without its password.
+#[derive(Debug, PartialEq)]
+pub struct Outline {
+    /// The alias of its first key, as Java has it.
+    pub alias: String,
+    /// Its MAC has SHA-1, as in the formats that any Java reads.
+    pub is_legacy: bool,
+}
+
+/// `None` if the file is no PKCS#12 in DER, or shows no key.
+pub fn outline(file: &[u8]) -> Option<Outline> {
+    let octets = |content: &Any| content.decode_as::<OctetString>().ok();
+    let pfx = Pfx::from_der(file).ok()?;
+    let safes = octets(&pfx.auth_safe.content)?;
+    let safes = pkcs12::AuthenticatedSafe::from_der(safes.as_bytes()).ok()?;
+    let key = safes
+        .iter()
+        .filter(|safe| safe.content_type == rfc5911::ID_DATA)
+        .filter_map(|safe| SafeContents::from_der(octets(&safe.content)?.as_bytes()).ok())
+        .flatten()
+        .find(|bag| [PKCS_12_PKCS8_KEY_BAG_OID, PKCS_12_KEY_BAG_OID].contains(&bag.bag_id))?;
+    let mut attributes = key.bag_attributes.iter().flat_map(|it| it.iter());
+    let name = attributes
+        .find(|it| it.oid == rfc2985::PKCS_9_AT_FRIENDLY_NAME)
+        .and_then(|it| it.values.get(0)?.decode_as::<BmpString>().ok());
+    Some(Outline {
+        alias: name.map_or(UNNAMED_ALIAS.into(), |it| it.to_string()),
+        is_legacy: (pfx.mac_data).is_none_or(|it| it.mac.algorithm.oid == rfc5912::ID_SHA_1),
+    })
 }
 
 fn convert(certificate: &Certificate) -> Result<p12_keystore::Certificate, Error> {

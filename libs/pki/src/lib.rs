@@ -24,6 +24,7 @@ mod error;
 mod key;
 pub mod keystore;
 mod name;
+mod other_contents;
 mod path;
 mod peer;
 mod pem;

@@ -25,7 +25,7 @@ use rustls::{
 };
 use rustls_pki_types::{CertificateDer, ServerName, UnixTime};
 
-use crate::{Bundle, Chain, Error, KeyPair, PeerError, check_server};
+use crate::{Bundle, Chain, Error, KeyAlgorithm, KeyPair, PeerError, check_server};
 
 /// The crypto provider of the whole tree.
 pub fn provider() -> Arc<CryptoProvider> {
@@ -51,16 +51,42 @@ pub fn client_config_checking(
     identity: Option<&KeyPair>,
     check: impl Fn(&Chain, &str, Timestamp) -> Result<(), PeerError> + Send + Sync + 'static,
 ) -> Result<Arc<ClientConfig>, Error> {
+    let schemes = algorithms().supported_schemes();
+    client_config_with(identity, Checking { check, schemes }).map(Arc::new)
+}
+
+/// The same with no identity. It offers only the signatures that a key of that algorithm makes, so a server with
+/// several leaves shows the one with such a key.
+pub fn client_config_asking_for(
+    key: Option<KeyAlgorithm>,
+    check: impl Fn(&Chain, &str, Timestamp) -> Result<(), PeerError> + Send + Sync + 'static,
+) -> Result<ClientConfig, Error> {
+    use SignatureScheme::*;
+    let schemes = match key {
+        None => algorithms().supported_schemes(),
+        Some(KeyAlgorithm::P256) => vec![ECDSA_NISTP256_SHA256],
+        Some(KeyAlgorithm::P384) => vec![ECDSA_NISTP384_SHA384],
+        Some(KeyAlgorithm::RSA2048 | KeyAlgorithm::RSA3072 | KeyAlgorithm::RSA4096) => {
+            vec![RSA_PSS_SHA256, RSA_PKCS1_SHA256]
+        }
+    };
+    client_config_with(None, Checking { check, schemes })
+}
+
+fn client_config_with(
+    identity: Option<&KeyPair>,
+    verifier: impl ServerCertVerifier + 'static,
+) -> Result<ClientConfig, Error> {
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Checking(check)));
+        .with_custom_certificate_verifier(Arc::new(verifier));
     let mut config = match identity {
         Some(identity) => builder.with_client_cert_resolver(resolver(identity)),
         None => builder.with_no_client_auth(),
     };
     config.resumption = Resumption::disabled();
-    Ok(Arc::new(config))
+    Ok(config)
 }
 
 /// Whom a server lets in.
@@ -153,14 +179,14 @@ macro_rules! verify_handshake_signatures {
         ) -> Result<HandshakeSignatureValid, rustls::Error> {
             verify_tls13_signature(message, leaf, signature, &algorithms())
         }
-
-        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-            algorithms().supported_schemes()
-        }
     };
 }
 
-struct Checking<F>(F);
+struct Checking<F> {
+    check: F,
+    /// The signatures that it offers to verify.
+    schemes: Vec<SignatureScheme>,
+}
 
 impl<F> fmt::Debug for Checking<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -183,9 +209,13 @@ impl<F: Fn(&Chain, &str, Timestamp) -> Result<(), PeerError> + Send + Sync> Serv
         let now = now.map_err(|_| rustls::Error::FailedToGetCurrentTime)?;
         Chain::from_der(std::iter::once(leaf).chain(intermediates))
             .map_err(|_| PeerError::Untrusted)
-            .and_then(|chain| (self.0)(&chain, &name.to_str(), now))
+            .and_then(|chain| (self.check)(&chain, &name.to_str(), now))
             .map(|()| ServerCertVerified::assertion())
             .map_err(|error| CertificateError::Other(OtherError(Arc::new(error))).into())
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.schemes.clone()
     }
 
     verify_handshake_signatures!();
@@ -210,6 +240,10 @@ impl ClientCertVerifier for KeyHolder {
         _now: UnixTime,
     ) -> Result<ClientCertVerified, rustls::Error> {
         Ok(ClientCertVerified::assertion())
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        algorithms().supported_schemes()
     }
 
     verify_handshake_signatures!();

@@ -145,12 +145,12 @@ fn read(crt: &[u8], key: &[u8]) -> Result<KeyPair, ValidationError> {
     };
     let chain = Chain::from_pem(crt).map_err(unreadable("the certificate"))?;
     let key = PrivateKey::from_pem(key).map_err(unreadable("the key"))?;
-    KeyPair::new(chain, key).or_else(|_| {
-        invalid(
-            ValidationErrorKind::KeyMismatch,
-            "the key does not belong to the certificate",
-        )
-    })
+    // Servers take the first certificate for their own, so another order can't be let pass.
+    let mismatch = match chain.intermediates().iter().any(|it| it.matches_key(&key)) {
+        true => "the key belongs to a later certificate of the chain, which must come first",
+        false => "the key does not belong to the certificate",
+    };
+    KeyPair::new(chain, key).or_else(|_| invalid(ValidationErrorKind::KeyMismatch, mismatch))
 }
 
 fn invalid<T>(kind: ValidationErrorKind, message: impl Into<String>) -> Result<T, ValidationError> {

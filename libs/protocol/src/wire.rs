@@ -137,9 +137,13 @@ pub struct WorkloadTrust {
     pub crl: Option<String>,
     #[serde(default)]
     pub allowed_names: Vec<String>,
+    /// A granted SPIFFE ID takes the place of a leaf's own. A hub that doesn't say so gives a leaf both.
+    #[serde(default)]
+    pub replaces_spiffe_id: bool,
 }
 
-/// Asks for a workload's certificate. Its own DNS name and URI come first, whether or not they are listed.
+/// Asks for a workload's certificate. Its own DNS name comes first, whether or not it is listed. So does its own URI,
+/// unless another SPIFFE ID is listed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct WorkloadRequest {

@@ -22,7 +22,10 @@ pub enum Keystores {
     Absent,
     /// Their password is not known, so they stay as they are.
     Unchanged,
-    WithPassword(String),
+    Kept {
+        password: String,
+        alias: String,
+    },
 }
 
 /// Brings the Secret's other formats in line with its PEM.
@@ -54,10 +57,14 @@ pub fn put_in_secret(
                 files.kept.extend(files.recorded.remove_entry(name));
             }
         }
-        Keystores::WithPassword(password) => {
-            let inputs = format!("{pem} {password}");
+        Keystores::Kept { password, alias } => {
+            let mut inputs = format!("{pem} {password}");
+            // The digests that are stored for the default alias don't cover it.
+            if alias != keystore::DEFAULT_ALIAS {
+                inputs += &format!("\n{alias}");
+            }
             files.keep(data, key::KEYSTORE, &inputs, || {
-                keystore::keystore(&pair, password)
+                keystore::keystore(&pair, alias, password)
             })?;
             Truststore::new(&bundle, password).keep(&mut files, data)?;
         }
@@ -183,12 +190,18 @@ mod tests {
         renew(&mut secret);
         secret.put_bundle(&ca.certificate().clone().into(), now);
         secret.put("theirs", "x");
-        let rewritten = |secret: &mut Secret, password: &str| {
+        let rewritten_as = |secret: &mut Secret, password: &str, alias: &str| {
             let before = secret.clone();
-            put_in_secret(secret, true, &Keystores::WithPassword(password.into())).unwrap();
+            let keystores = Keystores::Kept {
+                password: password.into(),
+                alias: alias.into(),
+            };
+            put_in_secret(secret, true, &keystores).unwrap();
             [key::COMBINED_PEM, key::KEYSTORE, key::TRUSTSTORE]
                 .map(|it| before.bytes(it) != secret.bytes(it))
         };
+        let rewritten =
+            |secret: &mut Secret, password| rewritten_as(secret, password, keystore::DEFAULT_ALIAS);
 
         assert_eq!(rewritten(&mut secret, "one"), [true, true, true]);
         assert_eq!(rewritten(&mut secret, "one"), [false, false, false]);
@@ -204,6 +217,7 @@ mod tests {
         assert_eq!(rewritten(&mut secret, "two"), [false, false, true]);
         secret.put(key::KEYSTORE, "damaged");
         assert_eq!(rewritten(&mut secret, "two"), [false, true, false]);
+        assert_eq!(rewritten_as(&mut secret, "two", "1"), [false, true, false]);
 
         put_in_secret(&mut secret, false, &Keystores::Absent).unwrap();
         assert_eq!(secret.annotation(annotation::FORMATS), None);

@@ -196,6 +196,7 @@ impl Hub {
             identity_secret: String::new(),
             ca_secret: String::new(),
             allowed_names: vec!["*.a.svc".into(), "*.b.svc".into()],
+            replaces_spiffe_id: true,
             refusal: None,
         };
         let signer = Arc::new(Signer(self.ca_set.signing.signer.clone().unwrap()));

@@ -14,12 +14,25 @@ pub struct Formats {
     /// Adds `tls-combined.pem`: the key, then the chain.
     #[serde(default)]
     pub combined_pem: bool,
-    /// Adds `keystore.p12`, with the pair under the alias `certificate`, and `truststore.p12`, with each CA of `ca.crt`.
+    /// Adds `keystore.p12`, with the pair, and `truststore.p12`, with each CA of `ca.crt`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pkcs12: Option<Pkcs12>,
+    pub pkcs12: Option<Pkcs12Keystore>,
 }
 
-/// How PKCS#12 files are protected.
+/// How a keystore and its truststore are made.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Pkcs12Keystore {
+    /// The password, in a Secret of the object's namespace. It must be printable ASCII, with no line break at its end.
+    pub password_secret_ref: PasswordRef,
+    /// The alias of the pair, in printable ASCII. By default it is `certificate`, or the alias that the Secret's
+    /// keystore had when it was handed over. cert-manager's is `"1"`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = r"^[ -~]+$"))]
+    pub alias: Option<String>,
+}
+
+/// How a truststore is protected.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Pkcs12 {

@@ -60,7 +60,7 @@ pub struct Leaf {
     pub organizations: Vec<String>,
     /// The URIs, without repeats.
     pub uris: Vec<String>,
-    /// The URI that it has whenever it comes from a shared CA.
+    /// The URI that a shared CA gives it with no grant.
     pub spiffe_id: String,
     /// The kind of its key.
     pub key_algorithm: KeyAlgorithm,
@@ -84,6 +84,11 @@ impl Leaf {
     /// The password of its keystores, if it has any.
     pub fn password_ref(&self) -> Option<&PasswordRef> {
         Some(&self.formats.pkcs12.as_ref()?.password_secret_ref)
+    }
+
+    /// The alias that the entry asks for in its keystore.
+    pub fn alias(&self) -> Option<&str> {
+        self.formats.pkcs12.as_ref()?.alias.as_deref()
     }
 
     /// The Secret that cert-manager writes for it, and the name of its Certificate. Both are in the object's namespace.

@@ -49,6 +49,7 @@ impl WorkloadCa {
             left_behind: self.ca_set.state.left_behind,
             crl: self.crls.unless_held(Some(crl_sha256)),
             allowed_names: allowed_names.into(),
+            replaces_spiffe_id: true,
         }
     }
 }

@@ -3,12 +3,14 @@
 //! First its CAs join the object's, and stage `Trusting` begins. Then the Secret is claimed. Its leaf stays until that
 //! stage is over, and the rest is an ordinary rotation.
 
+mod differences;
+
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use pki::{Authorities, Bundle, Certificate};
 use shared_api::ConditionType::Issued;
-use shared_api::names::{self, annotation, key};
+use shared_api::names::{annotation, key};
 use shared_api::reasons::issuing::{Issuing, IssuingEvent};
 use shared_api::telemetry::Leaf;
 use shared_api::{DesiredCondition, Event, MetadataExt, SecretData};
@@ -25,6 +27,8 @@ use crate::write::Write;
 /// How often to check whether cert-manager still writes a Secret. Certificates are watched only while an object has
 /// cert-manager as its issuer.
 const RECHECK: SignedDuration = SignedDuration::from_secs(10);
+/// For how many Secrets `Issued` tells what a hand-over would change.
+const MAX_FORESEEN: usize = 5;
 
 /// The CAs of each Secret that can be taken over now. `trust` are those that the object has.
 pub fn cas_to_add(snapshot: &Snapshot, trust: &Bundle, now: Timestamp) -> Vec<Bundle> {
@@ -76,7 +80,7 @@ pub fn keep(
             annotation::ADOPT,
             snapshot.object.name_any()
         );
-        return Needs::failing(foreign(&name, &fix));
+        return Needs::failing(foreign(&name, &(fix + &foreseen(snapshot))));
     }
     let obstacle = match check(snapshot, entry, secret, &ca_set.bundle(), now) {
         Ok(theirs) if in_use::is_added(ca_set, &theirs) && is_announced(snapshot, &theirs) => {
@@ -85,7 +89,10 @@ pub fn keep(
         Ok(_) => "its CA is being added to the bundle.".into(),
         Err(obstacle) => obstacle,
     };
-    let message = format!("{name} is not taken over yet: {obstacle}");
+    let message = format!(
+        "{name} is not taken over yet: {obstacle}{}",
+        foreseen(snapshot)
+    );
     Needs {
         requeue_times: Vec::from_iter(entry.written_by.as_ref().and(now.checked_add(RECHECK).ok())),
         ..Needs::failing(DesiredCondition::new_false(
@@ -94,6 +101,21 @@ pub fn keep(
             message,
         ))
     }
+}
+
+/// What a hand-over would change in the Secrets that are someone else's, as sentences. A keystore changes at once, and
+/// so does a leaf whose CA stays, so this is told before.
+fn foreseen(snapshot: &Snapshot) -> String {
+    let foreign = snapshot
+        .entries
+        .iter()
+        .filter(|it| snapshot.existing(it).is_none());
+    let all = foreign.filter_map(|entry| {
+        let differences = differences::of(snapshot, &entry.leaf, entry.secret.as_ref()?)?;
+        let name = Child::of_leaf(&entry.leaf);
+        Some(format!(" A hand-over changes {name}. {differences}"))
+    });
+    all.take(MAX_FORESEEN).collect()
 }
 
 /// Whether the Secret is an orphan of an object that still exists, and no pod is known to use it. An unused one needs
@@ -213,35 +235,18 @@ fn claim(snapshot: &Snapshot, leaf: &Leaf, theirs: &Secret, name: &Child) -> Nee
     snapshot.owner.adopt(&mut secret, snapshot.object.retains());
     copy_annotations(snapshot, &mut secret);
 
-    let lost = certificate
-        .map(|it| lost_names(&it, leaf))
-        .unwrap_or_default();
-    let event = match lost.as_slice() {
-        [] => Event::normal(IssuingEvent::Adopted, format!("{name} was taken over.")),
-        lost => {
-            let message = format!(
-                "{name} was taken over. Its next certificate will lack {}. Add to entry {} whatever is still needed.",
-                names::listed(lost),
-                leaf.name
-            );
-            Event::warning(IssuingEvent::Adopted, message)
-        }
+    let alias = differences::kept_alias(leaf, theirs);
+    secret.set_annotation(annotation::ADOPTED_ALIAS, alias.as_deref());
+
+    let event = match differences::of(snapshot, leaf, theirs) {
+        None => Event::normal(IssuingEvent::Adopted, format!("{name} was taken over.")),
+        Some(differences) => Event::warning(
+            IssuingEvent::Adopted,
+            format!("{name} was taken over. {differences}"),
+        ),
     };
     Needs {
         writes: vec![Write::Secret(secret.into(), vec![event])],
         ..Needs::default()
     }
-}
-
-fn lost_names(old: &Certificate, leaf: &Leaf) -> Vec<String> {
-    let mut lost: Vec<_> = [old.dns_names(), old.uris(), &old.organizations()].concat();
-    lost.extend(old.ip_addresses().iter().map(ToString::to_string));
-    lost.extend(
-        old.common_name()
-            .filter(|name| name != leaf.common_name.as_ref().unwrap_or(&leaf.name)),
-    );
-    let mut asked = [&leaf.dns_names[..], &leaf.uris, &leaf.organizations].concat();
-    asked.extend(leaf.ip_addresses.iter().map(ToString::to_string));
-    lost.retain(|name| !asked.contains(name));
-    lost
 }

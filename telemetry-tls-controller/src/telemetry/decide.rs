@@ -8,7 +8,7 @@ use shared_api::ConditionType::{Accepted, BundlePublished, Issued, ResolvedRefs}
 use shared_api::names::key;
 use shared_api::reasons::issuing::{Input, Issuing};
 use shared_api::status::IssuerFields;
-use shared_api::telemetry::trust_label;
+use shared_api::telemetry::{Usage, trust_label};
 use shared_api::{DesiredCondition, SecretData, earliest_after};
 use tls_secrets::TlsSecret;
 use trust::group;
@@ -234,9 +234,24 @@ fn issued(snapshot: &Snapshot, needs: &Needs) -> DesiredCondition {
                 false => "The Secrets are yours to write.",
             };
             let note = needs.note.as_deref().unwrap_or_default();
-            DesiredCondition::new_true(Issued, format!("{done}{note}"))
+            let usages = unnamed_server(snapshot).unwrap_or_default();
+            DesiredCondition::new_true(Issued, format!("{done}{note}{usages}"))
         }),
     }
+}
+
+/// A sentence on the first entry that asks for server use and doesn't get it.
+fn unnamed_server(snapshot: &Snapshot) -> Option<String> {
+    let asks = |name: &String| {
+        let mut entries = snapshot.object.spec.certificates.iter();
+        entries.any(|it| it.name == *name && it.usages.contains(&Usage::Server))
+    };
+    let mut leaves = snapshot.entries.iter().map(|it| &it.leaf);
+    let leaf = leaves.find(|it| !it.server && asks(&it.name))?;
+    Some(format!(
+        " Certificate {} has no name, so it is only for client use. For server use, give it a commonName.",
+        leaf.name
+    ))
 }
 
 /// Every name that the shared CA or the hub may not give, and what to do, as sentences.

@@ -6,7 +6,7 @@ mod renewal;
 use issuer::Signer;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use pki::{KeyPair, schedule};
+use pki::{KeyPair, keystore, schedule};
 use shared_api::names::{self, annotation, key};
 use shared_api::reasons::issuing::{Issuing, IssuingEvent};
 use shared_api::{Event, MetadataExt, SecretData, new_secret};
@@ -64,6 +64,9 @@ pub fn keep(
         .filter(|_| is_adopted)
         .map(|it| it.leaf().fingerprint());
     secret.set_annotation(annotation::ADOPTED_LEAF, adopted);
+    if leaf.alias().is_some() {
+        secret.set_annotation(annotation::ADOPTED_ALIAS, None);
+    }
     let write = match (renewal, filled) {
         (
             Renewal::Now {
@@ -88,7 +91,18 @@ fn keystores(state: &State<'_>, current: Option<&KeyPair>, needs: &mut Needs) ->
         return Some(Keystores::Absent);
     };
     if let Ok(password) = state.snapshot.references.password(reference) {
-        return Some(Keystores::WithPassword(password.into()));
+        let adopted = || {
+            state
+                .entry
+                .secret
+                .as_ref()?
+                .annotation(annotation::ADOPTED_ALIAS)
+        };
+        let alias = state.entry.leaf.alias().or_else(adopted);
+        return Some(Keystores::Kept {
+            password: password.into(),
+            alias: alias.unwrap_or(keystore::DEFAULT_ALIAS).into(),
+        });
     }
     let message = format!("{} waits for its password. See ResolvedRefs.", state.name());
     needs.fail(Issuing::AwaitingPassword, message);

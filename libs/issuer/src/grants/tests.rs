@@ -126,7 +126,8 @@ fn an_object_gets_exactly_the_names_that_are_its_own_or_granted() {
             is_allowed,
             "seed {seed}: {refused:?} of {leaf:?}"
         );
-        assert_eq!(leaf.uris.first(), Some(&own_uri));
+        let asked = &object.spec.certificates[0].uris;
+        assert_eq!(leaf.uris, [asked.first().unwrap_or(&own_uri).as_str()]);
         outcomes[usize::from(is_allowed)] += 1;
     }
     assert!(outcomes.iter().all(|count| *count > 4000), "{outcomes:?}");
