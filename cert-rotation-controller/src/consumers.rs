@@ -2,6 +2,7 @@
 
 mod actions;
 mod objects;
+mod owners;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
@@ -12,6 +13,7 @@ use rollout::{Consumer, Name, Pod, ProbeRequest, Use, Workload};
 
 pub use self::actions::refusal;
 use self::objects::{DaemonSet, Deployment, Parsed, ParsedPod, StatefulSet};
+use self::owners::Owners;
 
 pub struct Consumers {
     manager: Manager,
@@ -20,6 +22,7 @@ pub struct Consumers {
     deployments: Reflector<Deployment>,
     stateful_sets: Reflector<StatefulSet>,
     daemon_sets: Reflector<DaemonSet>,
+    owners: Owners,
     relisting: tokio::sync::Mutex<()>,
 }
 
@@ -108,6 +111,7 @@ impl Consumers {
             deployments,
             stateful_sets,
             daemon_sets,
+            owners: Owners::default(),
             relisting: Default::default(),
         }
     }
@@ -120,10 +124,8 @@ impl Consumers {
     ) -> Result<Vec<Consumer>, ApiError> {
         self.follow(owner, sources).await?;
         let uses_any = |uses: &[Use]| uses.iter().any(|it| sources.contains(&it.source));
-        let mut found: BTreeMap<Name, Vec<Arc<Pod>>> = BTreeMap::new();
-        for pod in matching(&self.pods, |pod| uses_any(&pod.uses)) {
-            found.entry(pod.workload.clone()).or_default().push(pod);
-        }
+        let pods = matching(&self.pods, |pod| uses_any(&pod.uses));
+        let mut found = self.by_workload(owner, pods).await?;
         let mut by_template = matching(&self.deployments, |it| uses_any(&it.uses));
         by_template.extend(matching(&self.stateful_sets, |it| uses_any(&it.uses)));
         by_template.extend(matching(&self.daemon_sets, |it| uses_any(&it.uses)));
@@ -141,15 +143,47 @@ impl Consumers {
         });
 
         let mut consumers = Vec::new();
-        for (name, mut pods) in found {
-            pods.sort_by(|a, b| a.name.cmp(&b.name));
+        for (name, mut consumer) in found {
+            consumer.pods.sort_by(|a, b| a.name.cmp(&b.name));
             consumers.push(Consumer {
                 workload: self.workload(&name),
                 name,
-                pods,
+                ..consumer
             });
         }
         Ok(consumers)
+    }
+
+    /// Groups the pods by their top controller, or by the Deployment, StatefulSet or DaemonSet on the way there.
+    async fn by_workload(
+        &self,
+        asker: &AnyRef,
+        pods: Vec<Arc<Pod>>,
+    ) -> Result<BTreeMap<Name, Consumer>, ApiError> {
+        let unknown = pods
+            .iter()
+            .filter(|pod| self.workload(&pod.workload).is_none());
+        let owners = unknown
+            .map(|pod| (&pod.owner.uid, &pod.owner.name))
+            .collect();
+        let controllers = self
+            .owners
+            .controllers(&self.manager, asker, owners)
+            .await?;
+        let mut found: BTreeMap<Name, Consumer> = BTreeMap::new();
+        for pod in pods {
+            let top = controllers.get(&pod.owner.uid).and_then(Option::as_ref);
+            let name = top.map_or(&pod.workload, |it| &it.name);
+            let consumer = found.entry(name.clone()).or_default();
+            if consumer.owner.is_none() {
+                consumer.owner = top
+                    .or(Some(&pod.owner))
+                    .filter(|it| it.name == *name)
+                    .cloned();
+            }
+            consumer.pods.push(pod);
+        }
+        Ok(found)
     }
 
     /// Tells whether a pod still has the address that a probe is for.
@@ -180,6 +214,7 @@ impl Consumers {
     /// Stops looking for an object's consumers.
     pub fn forget(&self, owner: &AnyRef) {
         lock(&self.filter).retain(owner, |_| false);
+        self.owners.forget(owner);
     }
 
     async fn follow(&self, owner: &AnyRef, names: &BTreeSet<Name>) -> Result<(), ApiError> {

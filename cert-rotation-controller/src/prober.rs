@@ -128,6 +128,7 @@ impl Prober {
             address: request.address,
             server_name: &request.server_name,
             is_postgres: request.protocol == Protocol::Postgres,
+            key_algorithm: request.key_algorithm,
         }))
         .await
         .inspect_err(|error| tracing::debug!("{} did not answer a probe: {error}", request.pod));

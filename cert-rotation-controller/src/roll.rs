@@ -152,7 +152,7 @@ pub async fn roll(
     decision.conditions.push(condition);
     requeue_times.extend(plan.requeue_times);
     // After a restart of ours, the counts on record stand while the same pods are probed again.
-    let is_settling = plan.is_probing && plan.status == existing;
+    let is_settling = plan.is_probing && !plan.has_lost_pod && plan.status == existing;
     let counted = owner.existing_verification.filter(|_| is_settling).cloned();
     Ok(Outcome {
         workloads: Some(plan.status),

@@ -78,6 +78,18 @@ pub struct InferredPods {
     pub example: String,
 }
 
+/// What a workload's pods were last seen to serve from one Secret. It outlasts a restart of the controller.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ServedRecord {
+    /// A digest of the workload's name and the Secret's.
+    pub id: String,
+    /// A digest of each leaf.
+    pub leaves: Vec<String>,
+    /// When the newest pod that has served one was created. A stage waits longer for the pods up to then.
+    pub newest_pod: Timestamp,
+}
+
 /// A workload whose pods were seen to run older material. It outlasts a restart of the controller.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

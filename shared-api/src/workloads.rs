@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 pub use self::policy::Policy;
 use crate::GoDuration;
-use crate::verification::StaleRecord;
+use crate::verification::{ServedRecord, StaleRecord};
 use crate::windows::{self, Window};
 
 /// How the pods that use the certificates are moved onto new ones.
@@ -28,7 +28,8 @@ pub struct Rollout {
     /// How many workloads may roll at once in each namespace.
     #[schemars(range(min = 1, max = 2147483647))]
     pub max_concurrent: i32,
-    /// Policies for single workloads. They take precedence over a workload's `gridtls.dev/rollout` annotation.
+    /// Policies for single workloads. They take precedence over a workload's annotations `gridtls.dev/rollout` and
+    /// `gridtls.dev/rollout-on-trust-change`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub overrides: Vec<Override>,
@@ -68,10 +69,15 @@ impl Default for Rollout {
     }
 }
 
-/// The policy of one workload.
+/// The policies of one workload.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.policy) || has(self.onTrustChange)",
+    "message": "an override takes policy, onTrustChange or both",
+}]))]
 pub struct Override {
-    /// The workload's kind, such as `Deployment`.
+    /// The workload's kind, such as `Deployment`, `CronJob` or `Rollout`, or that of the object that controls it.
     #[schemars(length(min = 1, max = 63))]
     pub kind: String,
     /// The workload's name.
@@ -82,7 +88,11 @@ pub struct Override {
     #[schemars(length(min = 1, max = 63))]
     pub namespace: Option<String>,
     /// The policy for this workload.
-    pub policy: Policy,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub policy: Option<Policy>,
+    /// The `onTrustChange` for this workload. It applies while the workload's policy is `Reload`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_trust_change: Option<Policy>,
 }
 
 /// The certificate that a Secret really holds.
@@ -140,6 +150,9 @@ pub struct WorkloadsStatus {
     /// Internal: the workloads with pods that were seen to serve or trust older material.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stale: Vec<StaleRecord>,
+    /// Internal: the leaves that each workload's pods were last seen to serve.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub served: Vec<ServedRecord>,
     /// When the next window opens. Present while that is all that the workloads wait for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_window: Option<Timestamp>,

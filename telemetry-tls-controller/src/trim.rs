@@ -11,6 +11,7 @@ pub fn trim(mut object: TelemetryTLS) -> Option<TelemetryTLS> {
         keep_own_conditions::<TelemetryTLS>(Component::TelemetryTls, &mut status.conditions);
         if let Some(workloads) = status.workloads.as_mut().filter(|_| !is_rotating) {
             workloads.material = Vec::new();
+            workloads.served = Vec::new();
         }
     }
     Some(object)

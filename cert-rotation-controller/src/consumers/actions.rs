@@ -117,10 +117,10 @@ pub fn refusal(action: &Action, error: &ApiError) -> Option<Refusal> {
 }
 
 fn event_target(consumer: &Consumer) -> Option<ObjectReference> {
-    let owner = &consumer.pods.first()?.owner;
-    let (api_version, uid) = match &consumer.workload {
-        Some(workload) => ("apps/v1", &workload.uid),
-        None => (owner.api_version.as_str(), &owner.uid),
+    let (api_version, uid) = match (&consumer.workload, &consumer.owner) {
+        (Some(workload), _) => ("apps/v1", &workload.uid),
+        (None, Some(owner)) => (owner.api_version.as_str(), &owner.uid),
+        (None, None) => return None,
     };
     let Name {
         kind,

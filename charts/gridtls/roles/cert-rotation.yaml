@@ -17,6 +17,9 @@ watched:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list, watch, patch]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
   {{- if eq (include "gridtls.verifies" .) "true" }}
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
   {{- end }}

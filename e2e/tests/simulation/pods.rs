@@ -63,6 +63,7 @@ impl Workloads {
         Consumer {
             name: name("Deployment", index),
             workload: Some(workload.into()),
+            owner: None,
             pods: pods.map(|it| it.pod.clone()).collect(),
         }
     }

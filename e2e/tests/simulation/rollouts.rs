@@ -136,6 +136,7 @@ fn served(files: &Files) -> Served {
     let ca_name = |ca: &usize| format!("{CA_PREFIX}{ca}");
     Served {
         sha256: leaf_digest(files),
+        names: vec!["any".into()],
         issuer: ca_name(&files.issuer),
         issued_at: Timestamp::from_second(files.serial).unwrap_or_default(),
         urgent_at: Timestamp::MAX,

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use pki::Chain;
+use pki::{Chain, KeyAlgorithm};
 use rustls::SignatureScheme;
 use rustls::client::ResolvesClientCert;
 use rustls::sign::CertifiedKey;
@@ -27,6 +27,8 @@ pub struct Request<'a> {
     /// The name to send as SNI.
     pub server_name: &'a str,
     pub is_postgres: bool,
+    /// The kind of key to ask for first, since a server may have a leaf of each kind.
+    pub key_algorithm: Option<KeyAlgorithm>,
 }
 
 /// What a server showed. It has proved that it holds the key of its leaf, and nothing else was checked.
@@ -55,8 +57,27 @@ impl ResolvesClientCert for Seen {
     }
 }
 
-/// Connects once, and gives up after three seconds.
+/// Connects once, and gives up after three seconds. A server that has no key of the kind that was asked for sends an
+/// alert, and is then asked for any.
 pub async fn probe(request: Request<'_>) -> io::Result<Answer> {
+    match probe_once(request).await {
+        Err(error) if request.key_algorithm.is_some() && is_alert(&error) => {
+            let any_key = Request {
+                key_algorithm: None,
+                ..request
+            };
+            probe_once(any_key).await
+        }
+        result => result,
+    }
+}
+
+fn is_alert(error: &io::Error) -> bool {
+    let cause = error.get_ref().and_then(|it| it.downcast_ref());
+    matches!(cause, Some(rustls::Error::AlertReceived(_)))
+}
+
+async fn probe_once(request: Request<'_>) -> io::Result<Answer> {
     let seen = Arc::new(Seen::default());
     let result = timeout(TIMEOUT, handshake(request, seen.clone()))
         .await
@@ -83,11 +104,11 @@ async fn handshake(request: Request<'_>, seen: Arc<Seen>) -> io::Result<()> {
         }
     }
     let shared = seen.clone();
-    let config = pki::tls::client_config_checking(None, move |chain, _, _| {
+    let config = pki::tls::client_config_asking_for(request.key_algorithm, move |chain, _, _| {
         shared.chain.get_or_init(|| chain.clone());
         Ok(())
     });
-    let mut config = Arc::unwrap_or_clone(config.map_err(io::Error::other)?);
+    let mut config = config.map_err(io::Error::other)?;
     config.client_auth_cert_resolver = seen;
     let connector = TlsConnector::from(Arc::new(config));
     // The server would otherwise log a connection that was cut off.
@@ -160,6 +181,7 @@ mod tests {
                     address: listener.local_addr().unwrap(),
                     server_name: "web.shop.svc",
                     is_postgres,
+                    key_algorithm: Some(KeyAlgorithm::P256),
                 };
                 let (answer, ()) = tokio::join!(probe(request), serve);
                 let expected = Answer {

@@ -7,7 +7,7 @@ use shared_api::reasons::validation::RotationEvent;
 use shared_api::workloads::{Policy, RolloutStart};
 use shared_api::{Event, names, whole_second};
 
-use crate::model::{Name, Pod, Strategy, Workload};
+use crate::model::{Consumer, Members, Name, Pod, Strategy, Workload};
 use crate::part::{hash, short_revisions};
 use crate::state::RolloutState;
 
@@ -57,6 +57,10 @@ pub enum Blocker {
     Partition,
     /// A StatefulSet waits for this pod.
     UnreadyPod(String),
+    /// A StatefulSet would have two members down. This is the first, unless it is missing or an update is under way.
+    MemberDown(Option<String>),
+    /// Its object has a field that can't be read.
+    Unreadable,
     /// New pods get the old material too, on these nodes.
     NodeCache {
         source: Name,
@@ -78,6 +82,9 @@ impl RolloutState<'_> {
                 .node_cache()
                 .or(is_left_to_finish.then_some(Blocker::RunsToCompletion));
         }
+        if self.consumer.workload.iter().any(|it| it.is_unreadable) {
+            return Some(Blocker::Unreadable);
+        }
         let workload = self.template_owner()?;
         let has_hash = workload.template_hash.as_ref() == Some(&self.hash);
         match workload.strategy {
@@ -86,7 +93,7 @@ impl RolloutState<'_> {
             Strategy::Partition(first) if has_hash || first >= workload.wanted => {
                 Some(Blocker::Partition)
             }
-            _ if workload.is_ordered => self
+            _ if workload.members == Some(Members::Ordered) => self
                 .replaceable()
                 .find(|pod| !pod.is_ready)
                 .map(|pod| Blocker::UnreadyPod(pod.name.clone())),
@@ -154,10 +161,9 @@ impl RolloutState<'_> {
             .workload
             .as_ref()
             .and_then(|workload| workload.progress_deadline);
-        let progress = self
-            .new_pods()
-            .map(|pod| pod.created)
-            .fold(start.at, Timestamp::max);
+        // A pod that this rollout has made shows progress, even if its material has changed again since.
+        let created = self.consumer.pods.iter().map(|pod| pod.created);
+        let progress = created.fold(start.at, Timestamp::max);
         progress
             .checked_add(
                 deadline
@@ -184,6 +190,18 @@ impl RolloutState<'_> {
             Some(pod) => format!("its pod {} has not terminated", pod.name),
             None => "no new pod has been created".into(),
         }
+    }
+
+    /// Why it doesn't move by its own status, or else by a pod's, as a sentence.
+    pub fn report(&self) -> Option<String> {
+        let Consumer { workload, pods, .. } = self.consumer;
+        if let Some(report) = workload.as_ref().and_then(|it| it.report.as_ref()) {
+            return Some(format!(" Its status says {report}."));
+        }
+        pods.iter().find_map(|pod| {
+            let report = pod.report.as_ref()?;
+            Some(format!(" The status of pod {} says {report}.", pod.name))
+        })
     }
 
     /// We can't see how many pods a workload of another kind wants. If no more come, it has scaled down.
@@ -264,10 +282,12 @@ impl RolloutState<'_> {
                 evicted: None,
             };
         };
+        // The last eviction is waited for until its pod has gone, and another has come.
+        let is_short = self.count(|_| true) < self.wanted(before);
         let evicted = before
             .evicted
             .clone()
-            .filter(|uid| self.consumer.pods.iter().any(|pod| pod.uid == *uid));
+            .filter(|uid| is_short || self.consumer.pods.iter().any(|pod| pod.uid == *uid));
         RolloutStart {
             at: whole_second(now),
             hash: self.hash.clone(),
@@ -306,7 +326,7 @@ impl RolloutState<'_> {
             .workload
             .as_deref()
             .filter(|_| self.policy == Policy::Restart)?;
-        (!workload.is_controlled || workload.strategy == Strategy::All).then_some(workload)
+        (workload.controller.is_none() || workload.strategy == Strategy::All).then_some(workload)
     }
 
     fn is_restartable(&self, pod: &Pod) -> bool {
@@ -353,7 +373,7 @@ impl RolloutState<'_> {
             .consumer
             .pods
             .iter()
-            .filter(|pod| !pod.is_terminating && is_counted(pod));
+            .filter(|pod| !pod.is_terminating && !pod.runs_to_completion && is_counted(pod));
         counted.count().try_into().unwrap_or(i32::MAX)
     }
 

@@ -42,6 +42,12 @@ pub struct Findings {
     progress: BTreeMap<String, Progress>,
     /// The names of each workload's first stale pods, as a sentence.
     stale_pods: BTreeMap<String, String>,
+    /// What each workload's own status says against its rollout, as a sentence.
+    reports: BTreeMap<String, String>,
+    /// For each workload that has one, a pod that can't be read.
+    unreadable: BTreeMap<String, String>,
+    /// The workloads whose annotations name a policy that doesn't exist.
+    misannotated: Vec<String>,
     /// The workloads that are not up to date, and have a pod whose container fails.
     failing: BTreeSet<String>,
     left_alone: Vec<String>,
@@ -55,7 +61,18 @@ impl Findings {
         if state.is_left_alone {
             self.left_alone.push(workload.clone());
         }
+        if let Some(pod) = state.unreadable {
+            self.unreadable.insert(workload.clone(), pod.name.clone());
+        }
+        let of_workload = state.consumer.workload.iter().map(|it| it.annotated);
+        let of_pods = state.consumer.pods.iter().map(|it| it.annotated);
+        if of_workload.chain(of_pods).any(|it| it.is_invalid) {
+            self.misannotated.push(workload.clone());
+        }
         if let Some(progress) = progress {
+            if let Some(report) = state.report() {
+                self.reports.insert(workload.clone(), report);
+            }
             let is_failing = state.consumer.pods.iter().any(|pod| pod.failure.is_some());
             if is_failing && !matches!(progress, Progress::Blocked(_) | Progress::AwaitingWindow(_))
             {
@@ -97,6 +114,9 @@ impl Findings {
             .ok()
             .and_then(|index| status.stale.get(index))
             .filter(|it| !it.pods.is_empty());
+        if self.unreadable.contains_key(workload) {
+            return Some("a pod can't be read");
+        }
         if self.failing.contains(workload) {
             return Some("crash-looping or unable to start");
         }
@@ -115,6 +135,8 @@ impl Findings {
                 Progress::Delayed(_)
                 | Progress::Stuck(_)
                 | Progress::Blocked(Blocker::UnreadyPod(_)) => "not ready",
+                Progress::Blocked(Blocker::MemberDown(_)) => "a member is down",
+                Progress::Blocked(Blocker::Unreadable) => "can't be read",
                 Progress::Blocked(Blocker::Paused) => "paused",
                 Progress::Blocked(Blocker::RunsToCompletion) => "runs to completion",
                 Progress::Blocked(Blocker::OnDelete) => "update strategy OnDelete",
@@ -125,18 +147,23 @@ impl Findings {
     }
 
     pub fn condition(&self, status: &WorkloadsStatus) -> DesiredCondition {
-        let left_alone = match self.left_alone.as_slice() {
-            [] => None,
-            some => Some(format!(
+        let mut notes = Vec::new();
+        if !self.left_alone.is_empty() {
+            notes.push(format!(
                 "Left alone on older material, under the policy None: {}.",
-                names::listed(some)
-            )),
-        };
+                names::listed(&self.left_alone)
+            ));
+        } else if status.waiting_for.is_empty() {
+            notes.push("No pod runs older material.".into());
+        }
+        if !self.misannotated.is_empty() {
+            notes.push(format!(
+                "A rollout annotation of {} is ignored. Make it Restart, Evict, Reload or None.",
+                names::listed(&self.misannotated)
+            ));
+        }
         if status.waiting_for.is_empty() {
-            return DesiredCondition::new_true(
-                WorkloadsCurrent,
-                left_alone.unwrap_or_else(|| "No pod runs older material.".into()),
-            );
+            return DesiredCondition::new_true(WorkloadsCurrent, notes.join(" "));
         }
 
         let records = status.rollouts.iter();
@@ -153,14 +180,23 @@ impl Findings {
         let mut moving = Vec::new();
         for (workload, progress) in &self.progress {
             let refusal = refusals.get(workload).copied();
-            let Some(mut cause) = cause(workload, progress, refusal) else {
-                moving.push(workload.clone());
-                continue;
+            let report = self.reports.get(workload);
+            let mut cause = match (cause(workload, progress, refusal), report) {
+                (Some(cause), _) => cause,
+                (None, Some(_)) => Cause {
+                    reason: Workloads::RollingOut,
+                    sentence: format!("{workload} is moving onto new material."),
+                },
+                (None, None) => {
+                    moving.push(workload.clone());
+                    continue;
+                }
             };
             if status.stuck.contains(workload) && cause.reason != Workloads::RolloutStuck {
                 cause.reason = Workloads::RolloutStuck;
                 cause.sentence += " Its certificate is about to expire.";
             }
+            cause.sentence.extend(report.map(String::as_str));
             cause
                 .sentence
                 .extend(self.stale_pods.get(workload).map(String::as_str));
@@ -172,6 +208,12 @@ impl Findings {
                 sentence: format!("Moving onto new material: {}.", names::listed(&moving)),
             });
         }
+        causes.extend(self.unreadable.iter().map(|(workload, pod)| Cause {
+            reason: Workloads::PodUnreadable,
+            sentence: format!(
+                "Pod {pod} of {workload} has a field that can't be read, so what it runs is unknown. Delete it, or give the workload the policy None."
+            ),
+        }));
         causes.sort_by_key(|cause| severity(cause.reason));
 
         let reason = causes
@@ -192,8 +234,12 @@ impl Findings {
                     .into(),
             );
         }
-        sentences.extend(left_alone);
-        DesiredCondition::new_false(WorkloadsCurrent, reason, sentences.join(" "))
+        sentences.extend(notes);
+        let message = sentences.join(" ");
+        if reason == Workloads::PodUnreadable {
+            return DesiredCondition::new_unknown(WorkloadsCurrent, reason, message);
+        }
+        DesiredCondition::new_false(WorkloadsCurrent, reason, message)
     }
 }
 
@@ -226,7 +272,8 @@ fn severity(reason: Workloads) -> u8 {
         Workloads::MaterialInvalid => 3,
         Workloads::AwaitingConsumers => 4,
         Workloads::AwaitingWindow => 5,
-        Workloads::RollingOut => 6,
+        Workloads::PodUnreadable => 6,
+        Workloads::RollingOut => 7,
     }
 }
 
@@ -326,6 +373,14 @@ fn why(blocker: &Blocker) -> String {
                 "which updates no pod while its old pod {pod} is not ready. Repair or delete that pod."
             )
         }
+        Blocker::MemberDown(Some(pod)) => format!(
+            "whose pod {pod} is not ready, so that a restart would take a second member down. It goes on once that pod is ready."
+        ),
+        Blocker::MemberDown(None) => {
+            "which lacks a pod or is still updating, so that a restart could take a second member down."
+                .into()
+        }
+        Blocker::Unreadable => "which has a field that can't be read. Restart it.".into(),
         Blocker::NodeCache { source, nodes } => {
             let nodes = if nodes.is_empty() {
                 "each node".into()

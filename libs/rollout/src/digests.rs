@@ -34,7 +34,10 @@ pub fn set_running(
         .any(|(_, seen)| seen.is_probing || seen.is_unconfirmed);
     let records = || snapshot.material.iter();
 
-    let bundle_missed = missed().any(|part| part.holds_cas()) || seen_stale().any(|it| it.lacks_ca);
+    let is_unknown = states.iter().any(|(state, _)| state.unreadable.is_some());
+
+    let bundle_missed =
+        is_unknown || missed().any(|part| part.holds_cas()) || seen_stale().any(|it| it.lacks_ca);
     // A copy of the bundle that is missing, and that no pod uses, holds nothing up.
     let missing = snapshot
         .sources
@@ -60,7 +63,8 @@ pub fn set_running(
         bundle_displaced || is_unconfirmed,
     );
 
-    let leaf_missed = missed().any(|part| part.kind != PartKind::Bundle)
+    let leaf_missed = is_unknown
+        || missed().any(|part| part.kind != PartKind::Bundle)
         || seen_stale().any(|it| it.not_after.is_some());
     let leaf_displaced = records()
         .filter_map(|record| record.leaf.as_ref())

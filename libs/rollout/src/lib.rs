@@ -16,6 +16,7 @@
 mod action;
 mod condition;
 mod digests;
+mod members;
 mod migrations;
 mod model;
 mod node_cache;
@@ -34,7 +35,7 @@ mod window;
 
 pub use action::{Action, Operation, ReloadedPod};
 pub use condition::TOO_MANY_REQUESTS;
-pub use model::{Consumer, Name, Network, Owner, Pod, Strategy, Use, Workload};
+pub use model::{Annotated, Consumer, Members, Name, Network, Owner, Pod, Strategy, Use, Workload};
 pub use plan::{Plan, plan};
 pub use revisions::record;
 pub use snapshot::{CaStage, ForeignSource, Snapshot, Verification};

@@ -15,15 +15,26 @@ pub struct Use {
     pub key: Option<String>,
     /// Whether the pod starts without it.
     pub is_optional: bool,
-    /// False for an environment variable or a `subPath`, which the kubelet never updates.
+    /// False if no running program gets a change: for an environment variable, a `subPath`, or a volume that only an
+    /// init container mounts.
     pub is_refreshed: bool,
 }
 
-/// A pod's controller, or the pod itself if it has none.
+/// The object that controls another.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Owner {
+    pub name: Name,
     pub api_version: String,
     pub uid: String,
+}
+
+/// The policies that an object's annotations ask for.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Annotated {
+    pub policy: Option<Policy>,
+    pub on_trust_change: Option<Policy>,
+    /// One of the two has a value that is no policy.
+    pub is_invalid: bool,
 }
 
 /// What is kept of a pod.
@@ -31,8 +42,12 @@ pub struct Owner {
 pub struct Pod {
     pub name: String,
     pub uid: String,
+    /// Its workload, as far as the pod itself shows that.
     pub workload: Name,
+    /// Its controller, or the pod itself if it has none.
     pub owner: Owner,
+    /// Only its metadata could be read, and `uses` has all that it may use.
+    pub is_unreadable: bool,
     pub uses: Vec<Use>,
     pub created: Timestamp,
     /// When the first of its running containers started.
@@ -43,11 +58,13 @@ pub struct Pod {
     pub hash: Option<String>,
     /// Its `gridtls.dev/tls-parts` annotation.
     pub parts: String,
-    /// Its own `gridtls.dev/rollout`, for a workload that we can't read.
-    pub policy: Option<Policy>,
+    /// These count if its workload has none, or is of a kind that we can't read.
+    pub annotated: Annotated,
     pub is_ready: bool,
     /// Why a container waits, where waiting longer won't help.
     pub failure: Option<String>,
+    /// Why it doesn't start, in the words of its own status.
+    pub report: Option<Box<str>>,
     /// None of its containers has ever run.
     pub is_pending: bool,
     pub is_terminating: bool,
@@ -74,18 +91,34 @@ pub struct Workload {
     pub resource_version: String,
     pub uses: Vec<Use>,
     pub template_hash: Option<String>,
-    pub policy: Option<Policy>,
+    pub annotated: Annotated,
+    /// Only its metadata could be read.
+    pub is_unreadable: bool,
     pub wanted: i32,
     pub ready: i32,
-    /// An operator controls it, and may revert a change to its template.
-    pub is_controlled: bool,
+    /// Why it doesn't move, in the words of its own status.
+    pub report: Option<Box<str>>,
+    /// The operator's object that controls it. That operator may revert a change to its template.
+    pub controller: Option<Name>,
     pub is_paused: bool,
     pub strategy: Strategy,
-    /// It is a StatefulSet that updates no pod while another is not ready.
-    pub is_ordered: bool,
+    /// Present for a StatefulSet.
+    pub members: Option<Members>,
     /// A pod's replacement may start before that pod is gone.
     pub surges: bool,
     pub progress_deadline: Option<SignedDuration>,
+}
+
+/// How a StatefulSet replaces its pods.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Members {
+    /// It updates no pod while another is not ready.
+    Ordered,
+    /// A change of its template ends its last pod at once, whatever state the others are in.
+    Parallel {
+        /// By its status, its last update is over and every pod is available.
+        is_at_rest: bool,
+    },
 }
 
 /// Which pods a change of the template replaces.
@@ -104,5 +137,7 @@ pub struct Consumer {
     pub name: Name,
     /// Absent for a kind that has no template that we know.
     pub workload: Option<Arc<Workload>>,
+    /// For any other kind: the workload, as an owner reference names it.
+    pub owner: Option<Owner>,
     pub pods: Vec<Arc<Pod>>,
 }

@@ -10,15 +10,15 @@ use shared_api::verification::{ConsumerState, ConsumerStatus, VerificationStatus
 use shared_api::workloads::{Policy, Refusal, RolloutRecord, WorkloadsStatus};
 use shared_api::{DesiredCondition, Event, Reason};
 
-use crate::action::Action;
+use crate::action::{Action, Blocker};
 use crate::condition::{Findings, Progress};
-use crate::digests;
 use crate::model::{Name, Use};
 use crate::snapshot::Snapshot;
 use crate::source::Source;
 use crate::state::RolloutState;
 use crate::verify::{ProbeRequest, Seen, Verifier};
 use crate::window::{Closed, Deadline};
+use crate::{digests, members};
 
 /// Changes this close together are one restart.
 const DEBOUNCE: SignedDuration = SignedDuration::from_secs(2);
@@ -38,6 +38,8 @@ pub struct Plan {
     pub verification: VerificationStatus,
     /// Some pod has yet to answer its first probe, so those counts will change.
     pub is_probing: bool,
+    /// Some pod that has served a leaf of ours doesn't answer now.
+    pub has_lost_pod: bool,
     /// For each Secret, when the oldest of its certificates that is really served expires.
     pub served_expiry: BTreeMap<Name, Timestamp>,
     findings: Findings,
@@ -136,6 +138,11 @@ pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> Plan {
         plan: Plan {
             verification: verifier.status(),
             is_probing: states.iter().any(|(_, seen)| seen.is_probing),
+            has_lost_pod: verifier.has_lost_pod,
+            status: WorkloadsStatus {
+                served: verifier.history.records(),
+                ..WorkloadsStatus::default()
+            },
             probes: verifier.probes,
             served_expiry: verifier.served_expiry,
             requeue_times: verifier.requeue_times,
@@ -207,6 +214,9 @@ impl Planner<'_> {
             .is_some_and(|start| state.holds_slot(start));
 
         let progress = match self.advance(state, &mut record) {
+            Some(Progress::Blocked(Blocker::MemberDown(Some(pod)))) if is_late && holds_slot => {
+                Some(Progress::Stuck(format!("its pod {pod} is not ready")))
+            }
             _ if is_late && holds_slot => Some(Progress::Stuck(state.delay())),
             Some(Progress::Progressing) if is_late => Some(Progress::Delayed(state.delay())),
             // A probe of material that all are on record as running, as after a restart of ours, is no rollout.
@@ -237,7 +247,8 @@ impl Planner<'_> {
             status.unavailable.push(workload.clone());
         }
         let is_probed = seen.is_probing && progress.is_some();
-        if !state.stale.is_empty() || seen.staleness().is_some() || is_probed {
+        let is_stale = !state.stale.is_empty() || seen.staleness().is_some();
+        if is_stale || is_probed || state.unreadable.is_some() {
             status.waiting_for.push(workload.clone());
         }
         if record.started.is_some() || record.urgent_at.is_some() || record.refusal.is_some() {
@@ -304,8 +315,21 @@ impl Planner<'_> {
             }
         }
 
-        let needs_slot =
-            record.started.is_none() && record.urgent_at.is_none_or(|urgent| self.now < urgent);
+        let is_urgent = record.urgent_at.is_some_and(|time| self.now >= time);
+        if let Some(action) = &action
+            && let Some(blocker) = members::blocker(state.consumer, &action.operation)
+        {
+            // An expiry would take every member down.
+            let stage = self.snapshot.ca_stage.and_then(Deadline::of_stage);
+            let stage_urgent_at = stage.map(|it| it.urgent_at);
+            let is_out_of_time = is_urgent || stage_urgent_at.is_some_and(|time| self.now >= time);
+            if !is_out_of_time {
+                self.plan.requeue_times.extend(stage_urgent_at);
+                return Some(Progress::Blocked(blocker));
+            }
+        }
+
+        let needs_slot = record.started.is_none() && !is_urgent;
         let is_retry = needs_slot && refusal.is_some();
         let free = self.slots(state);
         if needs_slot && *free <= 0 {

@@ -4,20 +4,20 @@ use std::collections::BTreeSet;
 
 use shared_api::workloads::{Policy, Rollout};
 
-use crate::model::{Consumer, Pod};
+use crate::model::{Annotated, Consumer, Name, Pod};
 use crate::part::{Part, PartKind};
 use crate::snapshot::Snapshot;
 
-/// The strongest policies of all the objects whose sources a consumer uses.
+/// How a consumer gets a new leaf, and under `Reload` a new CA.
 pub struct Policies {
     pub usual: Policy,
     pub on_trust_change: Policy,
 }
 
 impl Policies {
+    /// The strongest policies of all the objects whose sources a consumer uses.
     pub fn of(snapshot: &Snapshot<'_>, consumer: &Consumer, parts: &[Part<'_>]) -> Self {
-        let mut usual = configured_policy(snapshot.rollout, snapshot.default_namespace, consumer);
-        let mut on_trust_change = snapshot.rollout.on_trust_change;
+        let mut strongest = Self::under(snapshot.rollout, snapshot.default_namespace, consumer);
         let names: BTreeSet<_> = parts
             .iter()
             .filter(|part| !part.is_own)
@@ -25,14 +25,39 @@ impl Policies {
             .collect();
         for name in names {
             if let Some(other) = snapshot.foreign_sources.get(name) {
-                let policy = configured_policy(&other.rollout, &other.default_namespace, consumer);
-                usual = usual.max(policy);
-                on_trust_change = on_trust_change.max(other.rollout.on_trust_change);
+                let theirs = Self::under(&other.rollout, &other.default_namespace, consumer);
+                strongest.usual = strongest.usual.max(theirs.usual);
+                strongest.on_trust_change = strongest.on_trust_change.max(theirs.on_trust_change);
             }
         }
+        strongest
+    }
+
+    /// For each of the two, an override in the spec comes first, then the workload's annotation, then its pods', then
+    /// the spec's own value.
+    fn under(rollout: &Rollout, default_namespace: &str, consumer: &Consumer) -> Self {
+        let mut asked = Vec::new();
+        for name in names_of(consumer) {
+            for entry in &rollout.overrides {
+                let namespace = entry.namespace.as_deref().unwrap_or(default_namespace);
+                if entry.kind == name.kind && entry.name == name.name && namespace == name.namespace
+                {
+                    asked.push(Annotated {
+                        policy: entry.policy,
+                        on_trust_change: entry.on_trust_change,
+                        ..Annotated::default()
+                    });
+                }
+            }
+        }
+        asked.extend(consumer.workload.iter().map(|it| it.annotated));
+        let choose = |field: fn(&Annotated) -> Option<Policy>| {
+            let of_pods = consumer.pods.iter().filter_map(|pod| field(&pod.annotated));
+            asked.iter().find_map(field).or_else(|| of_pods.max())
+        };
         Self {
-            usual,
-            on_trust_change,
+            usual: choose(|it| it.policy).unwrap_or(rollout.policy),
+            on_trust_change: choose(|it| it.on_trust_change).unwrap_or(rollout.on_trust_change),
         }
     }
 
@@ -56,19 +81,11 @@ impl Policies {
     }
 }
 
-/// An override in the spec comes first, then the workload's annotation, then its pods', then the spec's policy.
-fn configured_policy(rollout: &Rollout, default_namespace: &str, consumer: &Consumer) -> Policy {
-    let name = &consumer.name;
-    for entry in &rollout.overrides {
-        let namespace = entry.namespace.as_deref().unwrap_or(default_namespace);
-        if entry.kind == name.kind && entry.name == name.name && namespace == name.namespace {
-            return entry.policy;
-        }
-    }
-    consumer
-        .workload
-        .as_ref()
-        .and_then(|workload| workload.policy)
-        .or_else(|| consumer.pods.iter().filter_map(|pod| pod.policy).max())
-        .unwrap_or(rollout.policy)
+/// What an override may call the consumer, the nearest to its pods first: the ReplicaSet or Job that has them all, its
+/// own name, and the operator's object that controls it.
+fn names_of(consumer: &Consumer) -> impl Iterator<Item = &Name> {
+    let mut owners = consumer.pods.iter().map(|pod| &pod.owner.name);
+    let of_all = owners.next().filter(|first| owners.all(|it| it == *first));
+    let above = consumer.workload.iter().flat_map(|it| &it.controller);
+    of_all.into_iter().chain([&consumer.name]).chain(above)
 }

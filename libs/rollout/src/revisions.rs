@@ -189,9 +189,9 @@ impl Update<'_> {
             .zip(source.written_at)
             .map(|(issued, written)| whole_second(issued).min(written));
         let has_older_pod = |time: &Timestamp| {
-            self.users
-                .iter()
-                .any(|user| user.pod.started.is_some_and(|start| start < *time))
+            self.users.iter().any(|User { pod, .. }| {
+                pod.is_unreadable || pod.started.is_some_and(|start| start < *time)
+            })
         };
         Version {
             changed_at,

@@ -38,6 +38,8 @@ pub struct RolloutState<'a> {
     pub consumer: &'a Consumer,
     /// In the order of their UIDs.
     pub stale: Vec<StalePod<'a>>,
+    /// A pod of which it is not known what it runs, and that is waited for.
+    pub unreadable: Option<&'a Pod>,
     /// Some pod runs older material, and is left alone under the policy `None`.
     pub is_left_alone: bool,
     /// The way to move it, given what has changed.
@@ -63,7 +65,7 @@ impl<'a> RolloutState<'a> {
         let mut is_left_alone = false;
         for pod in &consumer.pods {
             // A pod that is deleted before it ever ran holds nothing, however long its node takes to remove it.
-            if pod.is_pending && pod.is_terminating {
+            if pod.is_unreadable || (pod.is_pending && pod.is_terminating) {
                 continue;
             }
             let parts = parts_of(snapshot, own, pod);
@@ -84,8 +86,12 @@ impl<'a> RolloutState<'a> {
             .flat_map(|stale| &stale.missed)
             .map(|missed| missed.policy)
             .max();
+        let unreadable = consumer.pods.iter().find(|pod| pod.is_unreadable);
         Self {
             consumer,
+            unreadable: unreadable
+                .filter(|_| policies.usual != Policy::None)
+                .map(|pod| &**pod),
             policy: needed.unwrap_or(policies.usual),
             hash: hash(&all),
             stale,
@@ -188,7 +194,9 @@ fn missed<'a>(
             .parts
             .split(',')
             .any(|short| short == part.short_revision());
-    let is_marked = !part.version.sha256.is_empty() && is_reloaded || has_hash;
+    // A reload sets the hash too, but brings only the parts that are refreshed.
+    let hash_counts = part.used.is_refreshed || pod.parts.is_empty();
+    let is_marked = (!part.version.sha256.is_empty() && is_reloaded) || (has_hash && hash_counts);
     let by_age = part
         .changed_after(pod)
         .max(part.arrived_after(pod))

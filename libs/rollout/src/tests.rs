@@ -1,5 +1,6 @@
 //! The decisions, with time as an argument.
 
+mod members;
 mod planning;
 mod revisions;
 mod verification;
@@ -59,6 +60,7 @@ fn deployment(name: &str, edit: impl Fn(&mut Pod)) -> Consumer {
             }
             .into(),
         ),
+        owner: None,
         pods: vec![pod.into()],
     }
 }
@@ -153,6 +155,7 @@ fn workload(name: &str, workload: Workload, pods: &[(&str, Edit)]) -> Consumer {
     Consumer {
         name: Name::new("Deployment", "n", name),
         workload: Some(workload.into()),
+        owner: None,
         pods,
     }
 }

@@ -2,6 +2,7 @@
 
 mod compare;
 mod endpoint;
+mod history;
 mod probes;
 mod restart;
 mod served;
@@ -17,6 +18,7 @@ use shared_api::workloads::{MaterialRecord, Policy};
 
 use self::compare::Verdict;
 pub use self::endpoint::{Endpoint, Service};
+use self::history::History;
 use self::probes::Urgency;
 pub use self::probes::{ProbeRecord, ProbeRecords, ProbeRequest};
 use self::restart::StaleEndpoint;
@@ -56,10 +58,38 @@ pub struct Verifier<'a> {
     now: Timestamp,
     counts: VerificationStatus,
     reasons: BTreeMap<Inferred, InferredPods>,
+    pub history: History<'a>,
+    /// Some pod that has served a leaf of ours doesn't answer now.
+    pub has_lost_pod: bool,
     pub probes: Vec<ProbeRequest>,
     /// For each Secret, when the oldest of its certificates that is really served expires.
     pub served_expiry: BTreeMap<Name, Timestamp>,
     pub requeue_times: Vec<Timestamp>,
+}
+
+/// One pod on one endpoint, and what is known of it.
+struct Target<'a> {
+    pod: &'a Pod,
+    endpoint: &'a Endpoint,
+    /// Its [`ProbeRequest::key`].
+    key: String,
+    record: Option<&'a ProbeRecord>,
+    /// Its last answer, if that was a leaf which the Secret holds or once did.
+    served: Option<&'a Served>,
+    /// Whether it has ever been seen to serve such a leaf.
+    has_served: bool,
+    /// Its workload's record, if that has it as stale.
+    known: Option<&'a StaleRecord>,
+}
+
+impl Target<'_> {
+    fn is_still_awaited(&self) -> bool {
+        self.record.is_none_or(|record| {
+            // Only a probe can tell whether a reload has worked, and what the pod answered before may not be on record.
+            let is_reloaded = !self.pod.parts.is_empty();
+            record.is_still_awaited(self.has_served || (is_reloaded && !record.is_long_silent()))
+        })
+    }
 }
 
 impl<'a> Verifier<'a> {
@@ -74,6 +104,8 @@ impl<'a> Verifier<'a> {
             now,
             counts: VerificationStatus::default(),
             reasons: BTreeMap::new(),
+            history: History::new(snapshot),
+            has_lost_pod: false,
             probes: Vec::new(),
             served_expiry: BTreeMap::new(),
             requeue_times: Vec::new(),
@@ -116,24 +148,22 @@ impl<'a> Verifier<'a> {
                 .iter()
                 .filter(|it| it.is_used_by(pod))
             {
-                let key = names::digest(&format!("{} {}", pod.uid, endpoint.source));
-                let known = before.filter(|record| record.pods.binary_search(&key).is_ok());
-                let record = verification.records.get(&key);
-                let verdict = self.check(state, pod, endpoint, &key, record, known);
+                let target = self.target(&consumer.name, pod, endpoint, before);
+                let verdict = self.check(state, &target);
                 match &verdict {
                     Verdict::Stale(staleness) if is_left_alone(state, staleness) => {
                         state.is_left_alone = true;
                     }
                     Verdict::Stale(staleness) => stale.push(StaleEndpoint {
                         pod,
-                        key,
+                        key: target.key,
                         staleness: staleness.clone(),
                     }),
                     Verdict::Inferred(Inferred::Probing) => {
                         is_probing |= state.policies.usual != Policy::None;
                     }
                     Verdict::Inferred(Inferred::AwaitingRollout) => {
-                        is_unconfirmed |= self.can_be_verified(endpoint, record);
+                        is_unconfirmed |= target.served.is_some() || target.is_still_awaited();
                     }
                     _ if verdict.has_present_leaf() => rule_out_node_cache(state, pod, endpoint),
                     _ => {}
@@ -167,23 +197,44 @@ impl<'a> Verifier<'a> {
         }
     }
 
-    /// One pod on one endpoint. `known` is its workload's record, if that has it as stale.
-    fn check(
+    /// Gathers what is known of the pod, and keeps that on record. `stale` is the record of its workload.
+    fn target(
         &mut self,
-        state: &RolloutState<'_>,
-        pod: &Pod,
-        endpoint: &Endpoint,
-        key: &str,
-        record: Option<&ProbeRecord>,
-        known: Option<&StaleRecord>,
-    ) -> Verdict {
+        workload: &Name,
+        pod: &'a Pod,
+        endpoint: &'a Endpoint,
+        stale: Option<&'a StaleRecord>,
+    ) -> Target<'a> {
+        let key = names::digest(&format!("{} {}", pod.uid, endpoint.source));
+        let id = history::id(workload, endpoint);
+        let verification = self.snapshot.verification;
+        let record = verification.and_then(|it| it.records.get(&key));
+        let answer = record.and_then(|it| it.served.as_deref());
         let material = self.records.get(&endpoint.source).copied();
-        if let Some(served) = record.and_then(|record| record.served.as_deref())
-            && endpoint.has_held(served, material)
-        {
+        let served = answer.filter(|it| self.history.has_held(&id, endpoint, material, it));
+        if let Some(served) = served {
+            self.history.add_served(&id, pod, served);
             self.note_expiry(&endpoint.source, served.not_after);
+        } else if answer.is_none() {
+            self.history.add_unseen(&id, pod);
         }
-        let verdict = match self.probe(state, pod, endpoint, key, record, known.is_some()) {
+        let has_served = served.is_some() || self.history.has_served(&id, pod);
+        self.has_lost_pod |= has_served && record.is_some_and(|it| it.has_failed());
+        Target {
+            pod,
+            endpoint,
+            record,
+            served,
+            has_served,
+            known: stale.filter(|it| it.pods.binary_search(&key).is_ok()),
+            key,
+        }
+    }
+
+    fn check(&mut self, state: &RolloutState<'_>, target: &Target<'_>) -> Verdict {
+        let Target { pod, endpoint, .. } = *target;
+        let material = self.records.get(&endpoint.source).copied();
+        let verdict = match self.probe(state, target) {
             Ok(verdict) => return verdict,
             Err(Inferred::NotRunning | Inferred::NoAnswer) if self.is_starting(pod) => {
                 self.requeue_times
@@ -192,7 +243,7 @@ impl<'a> Verifier<'a> {
             }
             Err(reason) => reason,
         };
-        let Some(known) = known else {
+        let Some(known) = target.known else {
             return Verdict::Inferred(verdict);
         };
         if let (Some(source), Some(end)) = (Name::parse(&known.seen.source), known.seen.not_after) {
@@ -210,12 +261,14 @@ impl<'a> Verifier<'a> {
     fn probe(
         &mut self,
         state: &RolloutState<'_>,
-        pod: &Pod,
-        endpoint: &Endpoint,
-        key: &str,
-        record: Option<&ProbeRecord>,
-        is_known_stale: bool,
+        target: &Target<'_>,
     ) -> Result<Verdict, Inferred> {
+        let Target {
+            pod,
+            endpoint,
+            record,
+            ..
+        } = *target;
         let address = endpoint.address_of(pod)?;
         let expected = endpoint.expected.as_ref();
         let is_outdated = state.is_outdated(pod);
@@ -225,46 +278,38 @@ impl<'a> Verifier<'a> {
             (None, _) => Err(Inferred::SecretInvalid),
             _ if is_outdated => Err(Inferred::AwaitingRollout),
             (_, None) => Err(Inferred::Probing),
-            (Some(expected), Some(current)) => match &current.served {
-                Some(served) => {
-                    let material = self.records.get(&endpoint.source).copied();
-                    Ok(served.compare(expected, pod, endpoint, material))
-                }
-                None if current.is_still_awaited() => Err(Inferred::Probing),
-                None => Err(Inferred::NoAnswer),
-            },
+            _ if target.is_still_awaited() => Err(Inferred::Probing),
+            (Some(expected), Some(current)) => {
+                let material = self.records.get(&endpoint.source).copied();
+                let verdict = match target.served {
+                    Some(served) => served.compare(expected, pod, endpoint, material),
+                    None => Verdict::Inferred(Inferred::OtherCertificate),
+                };
+                // Silence ends what was verified, and cures nothing.
+                let stands = !current.has_failed() || matches!(verdict, Verdict::Stale(_));
+                stands.then_some(verdict).ok_or(Inferred::NoAnswer)
+            }
         };
         let urgency = match result {
             Ok(Verdict::Stale(_)) | Err(Inferred::Probing) => Urgency::Awaited,
-            Err(Inferred::AwaitingRollout)
-                if record.is_some_and(|it| it.served.is_none() && it.is_still_awaited()) =>
-            {
-                Urgency::Awaited
-            }
-            Err(Inferred::NoAnswer) if is_known_stale => Urgency::Awaited,
+            Err(Inferred::AwaitingRollout) if target.is_still_awaited() => Urgency::Awaited,
+            Err(Inferred::NoAnswer) if target.known.is_some() => Urgency::Awaited,
             Err(Inferred::NoAnswer) => Urgency::Silent,
             _ => Urgency::Settled,
         };
         self.probes.push(ProbeRequest {
-            key: key.into(),
+            key: target.key.clone(),
             pod: Name::new("Pod", &endpoint.source.namespace, &pod.name),
             uid: pod.uid.clone(),
             address,
             server_name: endpoint.server_name.clone(),
             protocol: endpoint.protocol,
+            key_algorithm: expected.and_then(|it| it.key_algorithm),
             at: probes::next_time(record, current.is_some(), urgency, self.now),
             follows: record.map(|record| record.ended),
             input_hash,
         });
         result
-    }
-
-    /// Whether the pod answers with a certificate of ours, or may yet.
-    fn can_be_verified(&self, endpoint: &Endpoint, record: Option<&ProbeRecord>) -> bool {
-        record.is_none_or(|record| match &record.served {
-            Some(served) => endpoint.has_held(served, self.records.get(&endpoint.source).copied()),
-            None => record.is_still_awaited(),
-        })
     }
 
     fn is_starting(&self, pod: &Pod) -> bool {

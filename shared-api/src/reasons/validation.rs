@@ -54,7 +54,7 @@ reasons! {
         RolloutStuck,
         /// gridtls can't replace a pod that has older material. The message gives the cause and the fix: the pod runs to
         /// completion or is not ready, its node holds an immutable Secret, or its workload is paused, updated by hand
-        /// or held by its PodDisruptionBudget.
+        /// or held by its PodDisruptionBudget, or another member of its StatefulSet is down.
         AwaitingConsumers,
         /// A workload's new pods would get a Secret or bundle that is missing or fails its checks, so it is not rolled.
         /// Repair what the message names.
@@ -68,6 +68,9 @@ reasons! {
         /// A pod should have the new bundle, and was seen to ask for client certificates from other CAs. Have its
         /// program reread the CA file, or restart it. The message says when gridtls will.
         TrustingOldBundle,
+        /// Unknown: a pod that may use a Secret or bundle has a field that gridtls can't read. It holds up a CA rotation.
+        /// Delete that pod, or give its workload the policy `None`.
+        PodUnreadable,
         /// A restart waits for `rollout.windows`. The message gives the next opening. Nothing to do.
         AwaitingWindow,
     }
@@ -84,7 +87,7 @@ reasons! {
         SecretInvalid,
         /// The pod has no address yet, or no running container.
         NotRunning,
-        /// No TLS handshake succeeded. A NetworkPolicy or a mesh may be in the way, or the port needs
+        /// The last TLS handshake failed. A NetworkPolicy or a mesh may be in the way, or the port needs
         /// `service.protocol`.
         NoAnswer,
         /// The port serves a certificate that was never in the entry's Secret, as a mesh sidecar does.

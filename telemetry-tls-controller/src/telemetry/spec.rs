@@ -50,7 +50,8 @@ fn mistake(object: &TelemetryTLS, cluster_domain: &str) -> Option<String> {
     let Rollout {
         policy, overrides, ..
     } = &object.spec.rollout;
-    let is_rolled = *policy != Policy::None || overrides.iter().any(|it| it.policy != Policy::None);
+    let overridden = overrides.iter().filter_map(|it| it.policy);
+    let is_rolled = overridden.chain([*policy]).any(|it| it != Policy::None);
     let issuer = issuer::of(object);
     if is_rolled
         && issuer.writes_secrets()

@@ -100,14 +100,16 @@ spec:
                     - Evict
                     type: string
                   overrides:
-                    description: >-
-                      Policies for single workloads. They take precedence over a workload's
-                      `gridtls.dev/rollout` annotation.
+                    description: |-
+                      Policies for single workloads. They take precedence over a workload's annotations `gridtls.dev/rollout` and
+                      `gridtls.dev/rollout-on-trust-change`.
                     items:
-                      description: The policy of one workload.
+                      description: The policies of one workload.
                       properties:
                         kind:
-                          description: The workload's kind, such as `Deployment`.
+                          description: >-
+                            The workload's kind, such as `Deployment`, `CronJob` or `Rollout`, or that of
+                            the object that controls it.
                           maxLength: 63
                           minLength: 1
                           type: string
@@ -124,6 +126,18 @@ spec:
                           minLength: 1
                           nullable: true
                           type: string
+                        onTrustChange:
+                          description: >-
+                            The `onTrustChange` for this workload. It applies while the workload's policy
+                            is `Reload`.
+                          enum:
+                          - None
+                          - Reload
+                          - Restart
+                          - Evict
+                          - null
+                          nullable: true
+                          type: string
                         policy:
                           description: The policy for this workload.
                           enum:
@@ -131,12 +145,16 @@ spec:
                           - Reload
                           - Restart
                           - Evict
+                          - null
+                          nullable: true
                           type: string
                       required:
                       - kind
                       - name
-                      - policy
                       type: object
+                      x-kubernetes-validations:
+                      - message: an override takes policy, onTrustChange or both
+                        rule: has(self.policy) || has(self.onTrustChange)
                     maxItems: 100
                     type: array
                   policy:
@@ -748,6 +766,33 @@ spec:
                           type: string
                       required:
                       - workload
+                      type: object
+                    type: array
+                  served:
+                    description: "Internal: the leaves that each workload's pods were last seen to serve."
+                    items:
+                      description: >-
+                        What a workload's pods were last seen to serve from one Secret. It outlasts a
+                        restart of the controller.
+                      properties:
+                        id:
+                          description: A digest of the workload's name and the Secret's.
+                          type: string
+                        leaves:
+                          description: A digest of each leaf.
+                          items:
+                            type: string
+                          type: array
+                        newestPod:
+                          description: >-
+                            When the newest pod that has served one was created. A stage waits longer for
+                            the pods up to then.
+                          format: date-time
+                          type: string
+                      required:
+                      - id
+                      - leaves
+                      - newestPod
                       type: object
                     type: array
                   stale:

@@ -176,9 +176,7 @@ spec:
                   The certificates. Each gets a Secret with `tls.crt`, `tls.key` and `ca.crt`. Only an object with `sharedWith` may
                   have none.
                 items:
-                  description: >-
-                    One certificate. With no `service`, `dnsNames` or `ipAddresses`, it is a client
-                    certificate called by its `name`.
+                  description: One certificate. With only a `name`, it is a client certificate called by that.
                   properties:
                     commonName:
                       description: |-
@@ -209,10 +207,18 @@ spec:
                           type: boolean
                         pkcs12:
                           description: >-
-                            Adds `keystore.p12`, with the pair under the alias `certificate`, and
-                            `truststore.p12`, with each CA of `ca.crt`.
+                            Adds `keystore.p12`, with the pair, and `truststore.p12`, with each CA of
+                            `ca.crt`.
                           nullable: true
                           properties:
+                            alias:
+                              description: |-
+                                The alias of the pair, in printable ASCII. By default it is `certificate`, or the alias that the Secret's
+                                keystore had when it was handed over. cert-manager's is `"1"`.
+                              maxLength: 253
+                              nullable: true
+                              pattern: ^[ -~]+$
+                              type: string
                             passwordSecretRef:
                               description: >-
                                 The password, in a Secret of the object's namespace. It must be printable
@@ -336,7 +342,9 @@ spec:
                       - port
                       type: object
                     uris:
-                      description: URIs, such as a SPIFFE ID.
+                      description: >-
+                        URIs. On a shared CA or the hub's, a SPIFFE ID takes the place of the one that
+                        the entry would get.
                       items:
                         maxLength: 255
                         pattern: >-
@@ -346,8 +354,9 @@ spec:
                       type: array
                     usages:
                       description: |-
-                        What the certificate must be good for. By default both are asked for, and one that an outside issuer allows only
-                        server use is taken too. One with no names is only ever a client.
+                        What the certificate must be good for. With a `service`, `dnsNames` or `ipAddresses` the default is both, and one
+                        that an outside issuer allows only server use is taken too. Otherwise it is `Client`. For both, give some name: a
+                        `commonName` or a URI will do.
                       items:
                         description: An end of a TLS connection.
                         enum:
@@ -597,14 +606,16 @@ spec:
                     - Evict
                     type: string
                   overrides:
-                    description: >-
-                      Policies for single workloads. They take precedence over a workload's
-                      `gridtls.dev/rollout` annotation.
+                    description: |-
+                      Policies for single workloads. They take precedence over a workload's annotations `gridtls.dev/rollout` and
+                      `gridtls.dev/rollout-on-trust-change`.
                     items:
-                      description: The policy of one workload.
+                      description: The policies of one workload.
                       properties:
                         kind:
-                          description: The workload's kind, such as `Deployment`.
+                          description: >-
+                            The workload's kind, such as `Deployment`, `CronJob` or `Rollout`, or that of
+                            the object that controls it.
                           maxLength: 63
                           minLength: 1
                           type: string
@@ -621,6 +632,18 @@ spec:
                           minLength: 1
                           nullable: true
                           type: string
+                        onTrustChange:
+                          description: >-
+                            The `onTrustChange` for this workload. It applies while the workload's policy
+                            is `Reload`.
+                          enum:
+                          - None
+                          - Reload
+                          - Restart
+                          - Evict
+                          - null
+                          nullable: true
+                          type: string
                         policy:
                           description: The policy for this workload.
                           enum:
@@ -628,12 +651,16 @@ spec:
                           - Reload
                           - Restart
                           - Evict
+                          - null
+                          nullable: true
                           type: string
                       required:
                       - kind
                       - name
-                      - policy
                       type: object
+                      x-kubernetes-validations:
+                      - message: an override takes policy, onTrustChange or both
+                        rule: has(self.policy) || has(self.onTrustChange)
                     maxItems: 100
                     type: array
                   policy:
@@ -1568,6 +1595,33 @@ spec:
                           type: string
                       required:
                       - workload
+                      type: object
+                    type: array
+                  served:
+                    description: "Internal: the leaves that each workload's pods were last seen to serve."
+                    items:
+                      description: >-
+                        What a workload's pods were last seen to serve from one Secret. It outlasts a
+                        restart of the controller.
+                      properties:
+                        id:
+                          description: A digest of the workload's name and the Secret's.
+                          type: string
+                        leaves:
+                          description: A digest of each leaf.
+                          items:
+                            type: string
+                          type: array
+                        newestPod:
+                          description: >-
+                            When the newest pod that has served one was created. A stage waits longer for
+                            the pods up to then.
+                          format: date-time
+                          type: string
+                      required:
+                      - id
+                      - leaves
+                      - newestPod
                       type: object
                     type: array
                   stale:

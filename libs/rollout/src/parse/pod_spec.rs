@@ -26,11 +26,7 @@ impl PodSpec {
         };
         let mut uses = Vec::new();
         for volume in &self.volumes {
-            let mut mounts = containers()
-                .flat_map(|it| &it.volume_mounts)
-                .filter(|mount| mount.name == volume.name);
-            let is_refreshed =
-                mounts.all(|mount| mount.sub_path.is_empty() && mount.sub_path_expr.is_empty());
+            let is_refreshed = self.is_refreshed(&volume.name);
             for sources in volume.projected.sources.iter().chain([&volume.direct]) {
                 uses.extend(sources.uses(namespace, is_refreshed));
             }
@@ -46,15 +42,30 @@ impl PodSpec {
         uses
     }
 
-    /// The ports that a Service's `targetPort` can name: those of its containers, and then of its sidecars.
-    pub fn named_ports(&self) -> Vec<(String, u16)> {
+    /// Whether a change of the volume reaches the programs that read it. An init container has read it once and ended.
+    fn is_refreshed(&self, volume: &str) -> bool {
+        let mounts_it = |it: &Container| it.volume_mounts.iter().any(|mount| mount.name == volume);
+        let is_read_once =
+            self.init_containers.iter().any(mounts_it) && !self.running().any(mounts_it);
+        let has_sub_path = (self.containers.iter().chain(&self.init_containers))
+            .flat_map(|it| &it.volume_mounts)
+            .filter(|mount| mount.name == volume)
+            .any(|mount| !mount.sub_path.is_empty() || !mount.sub_path_expr.is_empty());
+        !is_read_once && !has_sub_path
+    }
+
+    /// Its containers, and then its sidecars.
+    fn running(&self) -> impl Iterator<Item = &Container> {
         let sidecars = self
             .init_containers
             .iter()
             .filter(|container| container.restart_policy == "Always");
-        self.containers
-            .iter()
-            .chain(sidecars)
+        self.containers.iter().chain(sidecars)
+    }
+
+    /// The ports that a Service's `targetPort` can name.
+    pub fn named_ports(&self) -> Vec<(String, u16)> {
+        self.running()
             .flat_map(|container| &container.ports)
             .filter(|port| !port.name.is_empty() && matches!(&*port.protocol, "" | "TCP"))
             .map(|port| (port.name.clone(), port.container_port))

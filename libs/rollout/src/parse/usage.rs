@@ -7,8 +7,9 @@ use kube::api::DynamicObject;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::metadata::{controller, workload_of};
 use super::pod_spec::PodSpec;
-use super::{controller, has_ended, workload_of};
+use super::status::has_ended;
 use crate::model::Name;
 
 /// What one pod or workload uses.
@@ -24,11 +25,9 @@ pub struct Usage {
 pub fn usage(kind: &str, object: &DynamicObject) -> Result<Usage, serde_json::Error> {
     let namespace = object.metadata.namespace.as_deref().unwrap_or_default();
     let name = object.name_any();
-    let workload = match (kind, controller(object)) {
+    let workload = match (kind, controller(&object.metadata)) {
         ("Pod", _) => workload_of(object, namespace, &name),
-        ("ReplicaSet" | "ReplicationController" | "Job", Some(owner)) => {
-            Name::new(&owner.kind, namespace, &owner.name)
-        }
+        ("ReplicaSet" | "ReplicationController" | "Job", Some(owner)) => owner.name,
         _ => Name::new(kind, namespace, &name),
     };
     let pointer = match kind {
@@ -46,16 +45,14 @@ pub fn usage(kind: &str, object: &DynamicObject) -> Result<Usage, serde_json::Er
 
 fn is_over(kind: &str, object: &DynamicObject) -> bool {
     match kind {
-        "Pod" => field(object, "/status/phase")
-            .as_str()
-            .is_some_and(has_ended),
+        "Pod" => has_ended(object),
         "Job" => {
             let conditions = field(object, "/status/conditions").as_array();
             conditions.into_iter().flatten().any(is_end_of_job)
         }
         // A Deployment keeps its earlier templates in such ReplicaSets.
         "ReplicaSet" | "ReplicationController" => {
-            controller(object).is_some() && field(object, "/spec/replicas") == 0
+            controller(&object.metadata).is_some() && field(object, "/spec/replicas") == 0
         }
         _ => false,
     }

@@ -50,7 +50,7 @@ fn only_a_pod_from_before_a_change_is_moved() {
         (
             Policy::Restart,
             &leaf,
-            |pod| pod.policy = Some(Policy::None),
+            |pod| pod.annotated.policy = Some(Policy::None),
             103,
             "",
             "WorkloadsCurrent",
@@ -127,6 +127,7 @@ fn a_workload_of_another_kind_goes_on_after_it_has_scaled_down() {
         [Consumer {
             name: Name::new("Rollout", "n", "r"),
             workload: None,
+            owner: None,
             pods,
         }]
     };
@@ -231,7 +232,7 @@ fn what_cannot_be_rolled_is_named_at_once_and_is_stuck_once_its_certificate_is_a
         (
             Workload {
                 is_paused: true,
-                is_controlled: true,
+                controller: Some(Name::default()),
                 ..Workload::default()
             },
             "is paused",
@@ -271,7 +272,7 @@ fn what_cannot_be_rolled_is_named_at_once_and_is_stuck_once_its_certificate_is_a
     // An operator that replaces the pods itself would never act on our hash.
     let operated = Workload {
         strategy: Strategy::OnDelete,
-        is_controlled: true,
+        controller: Some(Name::default()),
         ..Workload::default()
     };
     let consumers = [workload("w", operated, &[("a", |_| {})])];
@@ -370,5 +371,63 @@ fn with_no_record_a_renewal_is_not_taken_for_a_change_of_the_bundle() {
             200,
         );
         assert_eq!(operations(&plan), expected);
+    }
+}
+
+#[test]
+fn a_reload_does_not_vouch_for_what_the_pod_never_rereads() {
+    let source = secret("2", "a");
+    let plan = planned(
+        Policy::Reload,
+        &source,
+        &[deployment("a", |_| {})],
+        None,
+        103,
+    );
+    let Operation::Reload { pods } = &plan.actions[0].operation else {
+        panic!("{:?}", plan.actions);
+    };
+    for (is_refreshed, expected) in [(true, ""), (false, "Restart a")] {
+        let reloaded = deployment("a", |pod| {
+            pod.hash = Some(pods[0].hash.clone());
+            pod.parts.clone_from(&pods[0].parts);
+            pod.uses[0].is_refreshed = is_refreshed;
+        });
+        let plan = planned(Policy::Reload, &source, &[reloaded], None, 103);
+        assert_eq!(operations(&plan), expected);
+    }
+}
+
+#[test]
+fn what_cannot_be_read_is_waited_for_and_never_touched() {
+    let parsed = |spec| {
+        let metadata =
+            serde_json::json!({"namespace": "n", "name": "a", "uid": "a", "resourceVersion": "1"});
+        serde_json::from_value(serde_json::json!({"metadata": metadata, "spec": spec})).unwrap()
+    };
+    let volumes = serde_json::json!([{"secret": {"secretName": "s", "optional": 7}}]);
+    let pod = parse::pod(&parsed(serde_json::json!({"volumes": volumes}))).unwrap();
+    assert!(pod.uses.iter().any(|it| it.source == secret("1", "a").name));
+    let odd_pod = Consumer {
+        pods: vec![pod.into()],
+        ..deployment("a", |_| {})
+    };
+    let workload = parse::workload("Deployment", &parsed(serde_json::json!({"paused": 7})));
+    let odd_workload = Consumer {
+        workload: workload.map(Into::into),
+        ..deployment("a", |_| {})
+    };
+    for (consumer, policy, reason) in [
+        (&odd_pod, Policy::Evict, "PodUnreadable"),
+        (&odd_pod, Policy::None, "WorkloadsCurrent"),
+        (&odd_workload, Policy::Restart, "AwaitingConsumers"),
+    ] {
+        let consumers = std::slice::from_ref(consumer);
+        let plan = planned(policy, &secret("2", "b"), consumers, None, 103);
+        assert_eq!(
+            (&*operations(&plan), &*plan.condition().reason),
+            ("", reason)
+        );
+        assert_eq!(plan.status.bundle_sha256.is_some(), policy == Policy::None);
     }
 }

@@ -8,6 +8,7 @@ use super::*;
 fn served(leaf: &str, ca_names: Option<&[&str]>) -> Served {
     Served {
         sha256: leaf.repeat(16),
+        names: vec!["web".into()],
         urgent_at: at(90_000),
         not_after: at(100_000),
         ca_names: ca_names.map(|names| names.iter().map(ToString::to_string).collect()),
@@ -17,6 +18,7 @@ fn served(leaf: &str, ca_names: Option<&[&str]>) -> Served {
 
 /// One pod under `Reload`, which started after its Secret last changed.
 struct Probed {
+    source: Source,
     endpoint: Endpoint,
     consumer: Consumer,
     records: ProbeRecords,
@@ -42,6 +44,7 @@ impl Probed {
             ..Endpoint::default()
         };
         Self {
+            source: secret("2", "b"),
             endpoint,
             consumer,
             records: ProbeRecords::new(),
@@ -68,7 +71,7 @@ impl Probed {
         let consumers = std::slice::from_ref(&self.consumer);
         let plan = planned_with(
             Policy::Reload,
-            &secret("2", "b"),
+            &self.source,
             consumers,
             self.status.as_ref(),
             second,
@@ -222,4 +225,83 @@ fn a_stale_pod_stays_stale_while_it_is_silent_and_is_restarted_after_the_timeout
         ("TrustingOldBundle".into(), String::new())
     );
     assert_eq!(operations(&probed.plan(7400)), "Restart a");
+}
+
+#[test]
+fn a_verified_pod_that_stops_answering_is_probed_with_backoff_and_no_longer_counts() {
+    let mut probed = Probed::usual();
+    probed.answer(Some(served("2", None)), 200..201);
+    let (times, plan) = probed.answer(None, 300..4000);
+    assert_eq!(times, [3800, 3801, 3804, 3816, 3864]);
+    assert_eq!(
+        (plan.verification.verified, &*verdict(&plan)),
+        (0, "NoAnswer")
+    );
+    let (_, plan) = probed.answer(Some(served("2", None)), 4000..4100);
+    assert_eq!(plan.verification.verified, 1);
+}
+
+#[test]
+fn a_pod_that_has_answered_is_waited_for_after_a_restart_of_ours() {
+    let mut probed = Probed::usual();
+    probed.answer(Some(served("2", None)), 200..201);
+    probed.records.clear();
+    let (_, plan) = probed.answer(None, 300..320);
+    assert!(plan.is_probing && plan.has_lost_pod);
+    assert_eq!(verdict(&probed.answer(None, 320..340).1), "NoAnswer");
+}
+
+#[test]
+fn a_leaf_that_a_pod_was_seen_to_serve_is_known_whatever_has_changed_since() {
+    let mut probed = Probed::usual();
+    probed.answer(Some(served("2", None)), 200..201);
+    for renewal in 3..30 {
+        probed.source = secret(&renewal.to_string(), "b");
+        probed.endpoint.expected = Some(Served {
+            names: vec!["other".into()],
+            ..served(&renewal.to_string(), None)
+        });
+        probed.records.clear();
+        probed.plan(300);
+    }
+    let (_, plan) = probed.answer(Some(served("2", None)), 300..301);
+    assert_eq!(verdict(&plan), "ServingOldCertificate");
+    assert_eq!(
+        Vec::from_iter(plan.served_expiry.into_values()),
+        [at(100_000)]
+    );
+}
+
+#[test]
+fn a_leaf_that_is_not_on_record_is_an_old_one_only_if_it_is_like_the_present_one() {
+    let cases: [(fn(&mut Served), _); 4] = [
+        (|_| {}, "ServingOldCertificate"),
+        (|it| it.issuer = "a mesh".into(), "OtherCertificate"),
+        (|it| it.names = vec!["other".into()], "OtherCertificate"),
+        (|it| it.issued_at = at(51), "OtherCertificate"),
+    ];
+    for (edit, expected) in cases {
+        let mut probed = Probed::usual();
+        probed.endpoint.expected = Some(Served {
+            issuer: "an intermediate".into(),
+            issued_at: at(50),
+            ..served("2", Some(&["a root"]))
+        });
+        let mut answer = Served {
+            issuer: "an intermediate".into(),
+            ..served("9", None)
+        };
+        edit(&mut answer);
+        assert_eq!(verdict(&probed.answer(Some(answer), 200..201).1), expected);
+    }
+}
+
+#[test]
+fn a_reloaded_pod_is_waited_for_until_it_is_known_to_be_silent() {
+    let service = json!({"selector": {"app": "a"}, "ports": [{"port": 443}]});
+    let mut probed = Probed::new(service, |pod| pod.parts = "reloaded".into());
+    assert_eq!(verdict(&probed.answer(None, 200..220).1), "Probing");
+    assert_eq!(verdict(&probed.answer(None, 220..240).1), "NoAnswer");
+    probed.endpoint.expected = Some(served("3", None));
+    assert_eq!(verdict(&probed.answer(None, 240..250).1), "NoAnswer");
 }

@@ -47,6 +47,7 @@ enum Trust {
 }
 
 impl Served {
+    /// Its leaf is one that the endpoint's Secret holds, or once did.
     pub(super) fn compare(
         &self,
         expected: &Self,
@@ -54,9 +55,6 @@ impl Served {
         endpoint: &Endpoint,
         record: Option<&MaterialRecord>,
     ) -> Verdict {
-        if !endpoint.has_held(self, record) {
-            return Verdict::Inferred(Inferred::OtherCertificate);
-        }
         let leaf = record.and_then(|record| record.leaf.as_ref());
         let bundle_changed = record.and_then(|record| record.bundle.as_ref()?.changed_at);
         let trust = self.trust(expected, endpoint, bundle_changed.is_some());

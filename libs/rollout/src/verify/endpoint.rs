@@ -4,10 +4,8 @@ use std::net::SocketAddr;
 
 use k8s_openapi::api::core::v1::ServiceSpec;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use shared_api::names;
 use shared_api::reasons::validation::Inferred;
 use shared_api::telemetry::Protocol;
-use shared_api::workloads::MaterialRecord;
 
 use super::served::Served;
 use crate::model::{Name, Pod};
@@ -110,18 +108,14 @@ impl Endpoint {
             .is_some_and(|prefix| name.starts_with(prefix))
     }
 
-    /// Whether the Secret holds that leaf, or once did. Only the last few are on record, and none after a rename. The
-    /// others are known by their subject and their issuer.
-    pub(super) fn has_held(&self, served: &Served, record: Option<&MaterialRecord>) -> bool {
-        let is_on_record = record.and_then(|it| it.leaf.as_ref()).is_some_and(|leaf| {
-            leaf.sha256 == served.sha256 || leaf.earlier.contains(&names::digest(&served.sha256))
-        });
-        is_on_record
-            || self.expected.as_ref().is_some_and(|expected| {
-                let mut bundle = expected.ca_names.iter().flatten();
-                (self.is_own_ca(&served.issuer) || bundle.any(|it| *it == served.issuer))
-                    && served.subject == expected.subject
-                    && served.issued_at < expected.issued_at
-            })
+    /// Whether the leaf could be a predecessor of the Secret's: it is older, has one of its names, and is from one of
+    /// our CAs or the same intermediate.
+    pub(super) fn could_have_held(&self, served: &Served) -> bool {
+        self.expected.as_ref().is_some_and(|expected| {
+            let mut issuers = expected.ca_names.iter().flatten().chain([&expected.issuer]);
+            (self.is_own_ca(&served.issuer) || issuers.any(|it| *it == served.issuer))
+                && served.names.iter().any(|it| expected.names.contains(it))
+                && served.issued_at < expected.issued_at
+        })
     }
 }

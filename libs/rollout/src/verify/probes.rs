@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use pki::KeyAlgorithm;
 use shared_api::names;
 use shared_api::telemetry::Protocol;
 
@@ -31,6 +32,8 @@ pub struct ProbeRequest {
     pub address: SocketAddr,
     pub server_name: String,
     pub protocol: Protocol,
+    /// That of the Secret's leaf. A server may have a leaf of each kind on one port.
+    pub key_algorithm: Option<KeyAlgorithm>,
     /// A digest of all that could change the answer.
     pub input_hash: String,
     pub at: Timestamp,
@@ -44,11 +47,12 @@ pub struct ProbeRecord {
     pub input_hash: String,
     /// The last answer to them.
     pub served: Option<Arc<Served>>,
-    /// When the first of them began, or the answer last changed.
+    /// Since when no probe has had an answer, whatever its inputs. Absent if the last one had.
+    silent_since: Option<Timestamp>,
+    /// When the first of them began, or their outcome last changed.
     since: Timestamp,
     /// When the last of them ended.
     pub ended: Timestamp,
-    has_ever_answered: bool,
 }
 
 impl ProbeRecord {
@@ -59,27 +63,39 @@ impl ProbeRecord {
         answer: Option<Arc<Served>>,
         time: std::ops::Range<Timestamp>,
     ) -> Self {
-        let has_ever_answered = answer.is_some() || before.is_some_and(|it| it.has_ever_answered);
+        let has_failed = answer.is_none();
         let same = before.filter(|before| before.input_hash == input_hash);
         let served = answer.or_else(|| same?.served.clone());
         Self {
             input_hash: input_hash.into(),
             since: same
-                .filter(|same| same.served == served)
+                .filter(|same| same.served == served && same.has_failed() == has_failed)
                 .map_or(time.start, |same| same.since),
             served,
+            silent_since: has_failed
+                .then(|| before.and_then(|it| it.silent_since).unwrap_or(time.start)),
             ended: time.end,
-            has_ever_answered,
         }
     }
 
-    /// Whether it has failed for too short a time to give up on.
-    pub(super) fn is_still_awaited(&self) -> bool {
-        let wait = match self.has_ever_answered {
+    /// Whether the last probe got no answer.
+    pub fn has_failed(&self) -> bool {
+        self.silent_since.is_some()
+    }
+
+    /// Whether it has been silent for longer than a server takes to restart.
+    pub(super) fn is_long_silent(&self) -> bool {
+        let mut since = self.silent_since.iter();
+        since.any(|it| self.ended.duration_since(*it) >= NEXT_ANSWER_WAIT)
+    }
+
+    /// Whether it has had no answer, for too short a time to give up on.
+    pub(super) fn is_still_awaited(&self, is_expected_to_answer: bool) -> bool {
+        let wait = match is_expected_to_answer {
             true => NEXT_ANSWER_WAIT,
             false => FIRST_ANSWER_WAIT,
         };
-        self.ended.duration_since(self.since) < wait
+        self.served.is_none() && self.ended.duration_since(self.since) < wait
     }
 }
 

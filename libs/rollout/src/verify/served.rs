@@ -1,7 +1,7 @@
 //! What a server shows in a handshake.
 
 use jiff::Timestamp;
-use pki::{Chain, schedule};
+use pki::{Chain, KeyAlgorithm, schedule};
 
 /// A server's chain, and the CAs that it asks for client certificates from.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -9,7 +9,9 @@ pub struct Served {
     /// These are of the leaf.
     pub sha256: String,
     pub serial: String,
-    pub subject: String,
+    /// Its common name, DNS names and URIs.
+    pub names: Vec<String>,
+    pub key_algorithm: Option<KeyAlgorithm>,
     pub issuer: String,
     pub issued_at: Timestamp,
     pub urgent_at: Timestamp,
@@ -24,10 +26,13 @@ impl Served {
     pub fn new(chain: &Chain, ca_names: Option<Vec<String>>) -> Self {
         let leaf = chain.leaf();
         let intermediates = chain.intermediates().iter();
+        let mut names = [leaf.dns_names(), leaf.uris()].concat();
+        names.extend(leaf.common_name());
         Self {
             sha256: leaf.fingerprint().into(),
             serial: leaf.serial(),
-            subject: leaf.subject(),
+            names,
+            key_algorithm: leaf.key_algorithm(),
             issuer: leaf.issuer(),
             issued_at: leaf.issued_at(),
             urgent_at: schedule::tenth_left(leaf),
