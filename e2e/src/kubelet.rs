@@ -38,6 +38,7 @@ struct Node {
     cache: BTreeMap<String, Option<Loaded>>,
     cached: BTreeSet<String>,
     silent: BTreeSet<String>,
+    paused: BTreeSet<String>,
     /// What the pods of an app run, where they have no annotation that says so.
     programs: BTreeMap<String, Serving>,
     /// What each running pod has loaded.
@@ -161,6 +162,11 @@ impl Kubelet {
     /// While an app is silent, its servers are stopped for good, though its pods stay ready.
     pub fn set_silent(&self, app: &str, is_silent: bool) {
         set(&mut lock(&self.0).silent, app, is_silent);
+    }
+
+    /// While an app is paused, its servers in this process close each connection, and no client calls them.
+    pub fn set_paused(&self, app: &str, is_paused: bool) {
+        set(&mut lock(&self.0).paused, app, is_paused);
     }
 
     /// The pods of that app keep the leaf that they started with, as nginx does.
@@ -315,6 +321,9 @@ fn refresh(api: &Api, pod: &Object, node: &Mutex<Node>, running: &mut Running) -
     running
         .server
         .take_if(|_| lock(node).silent.contains(&running.app));
+    if let Some(server) = &running.server {
+        server.set_paused(lock(node).paused.contains(&running.app));
+    }
     if running
         .rereads_at
         .take_if(|time| *time <= Instant::now())
@@ -375,6 +384,7 @@ fn connect(node: &Mutex<Node>, running: &[&Running]) {
         for (pod, loaded) in &servers {
             let outcome = match (&pod.serving, &pod.server) {
                 (None, _) => handshake(client, loaded).map(drop),
+                (_, Some(server)) if server.is_paused() => continue,
                 (_, Some(server)) => match &caller.client {
                     Some(program) => program.call(server),
                     None => server.call(client),

@@ -13,6 +13,7 @@ mod check;
 mod clients;
 pub mod cluster;
 mod etcd;
+pub mod etcd_pods;
 pub mod fleet;
 pub mod grid;
 pub mod https;

@@ -4,7 +4,7 @@ mod packaged;
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
-use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU16, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -60,6 +60,7 @@ pub struct Server {
     /// A name in its leaf.
     pub name: String,
     running: Running,
+    is_paused: Arc<AtomicBool>,
 }
 
 enum Running {
@@ -80,12 +81,17 @@ impl Server {
     /// Returns once it listens.
     pub fn start(program: Program, port: u16, loaded: &Loaded) -> Result<Self> {
         let address = SocketAddr::from((pod_ip(), port));
+        let is_paused = Arc::<AtomicBool>::default();
         let running = match program {
             Program::Rustls => {
                 let config = Arc::new(Mutex::new(loaded.server()?));
                 let task = block_on(async {
                     let listener = TcpListener::bind(address).await?;
-                    Ok(tokio::spawn(serve(listener, config.clone())))
+                    Ok(tokio::spawn(serve(
+                        listener,
+                        config.clone(),
+                        is_paused.clone(),
+                    )))
                 })?;
                 Running::Task(config, task.abort_handle())
             }
@@ -101,6 +107,21 @@ impl Server {
             program,
             name: names.first().context("the server has no name")?.to_string(),
             running,
+            is_paused,
+        })
+    }
+
+    /// nginx with two leaves on one port. Returns once it listens.
+    pub fn start_nginx_with_two(port: u16, loaded: &Loaded, second: &Loaded) -> Result<Self> {
+        let address = SocketAddr::from((pod_ip(), port));
+        let process = Packaged::start_nginx_with_two(address, loaded, second)?;
+        eventually(|| process.check_ready())?;
+        Ok(Self {
+            address,
+            program: Program::Nginx,
+            name: String::new(),
+            running: Running::Process(process),
+            is_paused: Arc::default(),
         })
     }
 
@@ -119,7 +140,17 @@ impl Server {
             running: Running::Java {
                 _process: stores.serve(address)?,
             },
+            is_paused: Arc::default(),
         })
+    }
+
+    /// While it is paused, [`Program::Rustls`] closes each connection at once.
+    pub fn set_paused(&self, is_paused: bool) {
+        self.is_paused.store(is_paused, Ordering::Relaxed);
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.is_paused.load(Ordering::Relaxed)
     }
 
     /// Has it reread its certificate and its CAs.
@@ -197,8 +228,15 @@ fn expect(stream: &mut impl Read, expected: &[u8]) -> Result<()> {
     Ok(())
 }
 
-async fn serve(listener: TcpListener, config: Arc<Mutex<Arc<ServerConfig>>>) {
+async fn serve(
+    listener: TcpListener,
+    config: Arc<Mutex<Arc<ServerConfig>>>,
+    is_paused: Arc<AtomicBool>,
+) {
     while let Ok((tcp, _)) = listener.accept().await {
+        if is_paused.load(Ordering::Relaxed) {
+            continue;
+        }
         let acceptor = TlsAcceptor::from(lock(&config).clone());
         tokio::spawn(async move {
             let mut stream = acceptor.accept(tcp).await?;

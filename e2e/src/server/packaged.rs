@@ -33,12 +33,33 @@ impl Packaged {
                 &sandbox,
                 &fleet::config("fleet-collector", &address.to_string())?,
             )?,
-            _ => nginx(&sandbox, address)?,
+            _ => nginx(&sandbox, address, "")?,
         };
         Ok(Self {
             program,
             address,
             process: sandbox.spawn("server", &mut command)?,
+            sandbox,
+        })
+    }
+
+    pub fn start_nginx_with_two(
+        address: SocketAddr,
+        loaded: &Loaded,
+        second: &Loaded,
+    ) -> Result<Self> {
+        let sandbox = Sandbox::new()?;
+        write_files(&sandbox, second)?;
+        fs::rename(
+            sandbox.folder().join("tls.pem"),
+            sandbox.folder().join("second.pem"),
+        )?;
+        write_files(&sandbox, loaded)?;
+        let more = "ssl_certificate second.pem; ssl_certificate_key second.pem;";
+        Ok(Self {
+            program: Program::Nginx,
+            address,
+            process: sandbox.spawn("server", &mut nginx(&sandbox, address, more)?)?,
             sandbox,
         })
     }
@@ -81,7 +102,7 @@ pub fn write_files(sandbox: &Sandbox, loaded: &Loaded) -> Result<()> {
     sandbox.write("ca.crt", loaded.trust.to_pem()).map(drop)
 }
 
-fn nginx(sandbox: &Sandbox, address: SocketAddr) -> Result<Command> {
+fn nginx(sandbox: &Sandbox, address: SocketAddr, more: &str) -> Result<Command> {
     let config = format!(
         "daemon off; pid nginx.pid; events {{}}
          http {{
@@ -89,7 +110,7 @@ fn nginx(sandbox: &Sandbox, address: SocketAddr) -> Result<Command> {
            client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
            server {{
              listen {address} ssl;
-             ssl_certificate tls.pem; ssl_certificate_key tls.pem;
+             ssl_certificate tls.pem; ssl_certificate_key tls.pem; {more}
              ssl_client_certificate ca.crt; ssl_verify_client on;
              location / {{ return 200; }}
            }}

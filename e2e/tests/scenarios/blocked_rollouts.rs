@@ -4,6 +4,7 @@ use e2e::{Cluster, Context, Result, Value, ensure, json, until};
 
 use crate::cases::{self, Case};
 use crate::rollouts::with;
+use crate::workload_kinds as kinds;
 
 #[test]
 fn a_rollout_does_no_harm_and_says_what_it_waits_for() -> Result<()> {
@@ -22,12 +23,20 @@ fn a_rollout_does_no_harm_and_says_what_it_waits_for() -> Result<()> {
                 "paused",
                 a_paused_deployment_is_named_and_not_said_to_restart,
             ),
+            ("top", kinds::a_workload_is_the_top_controller_of_its_pods),
+            ("trust", kinds::each_workload_has_its_own_on_trust_change),
+            (
+                "init",
+                kinds::what_only_an_init_container_read_takes_a_restart,
+            ),
+            ("odd", kinds::a_pod_that_cannot_be_read_holds_the_stage),
+            ("quota", kinds::a_workloads_own_status_is_quoted),
         ],
     )
 }
 
 /// Metadata that makes a ConfigMap the object's controller.
-fn controlled(c: &Case<'_>) -> Result<Value> {
+pub fn controlled(c: &Case<'_>) -> Result<Value> {
     let owner = c.apply(&c.id("ConfigMap", "owner"), json!({}))?;
     Ok(
         json!({"ownerReferences": [{"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": owner["metadata"]["uid"], "controller": true}]}),

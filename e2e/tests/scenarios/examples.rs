@@ -7,6 +7,7 @@ use e2e::{Cluster, Result, ensure, grid, java, json, throughout, until};
 use pki::KeyAlgorithm;
 
 use crate::ca_rotation::{no_failure, retired, stage};
+use crate::etcd_example::etcd_keeps_its_quorum;
 use crate::verification::together;
 
 #[test]
@@ -16,6 +17,7 @@ fn real_programs_fail_no_connection_in_a_renewal_and_a_ca_rotation() -> Result<(
     together(
         &c,
         &[
+            etcd_keeps_its_quorum,
             java_on_keystores,
             postgres_by_certificate,
             nginx_on_rsa,

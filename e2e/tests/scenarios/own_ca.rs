@@ -15,7 +15,7 @@ const COMPANY: &str = "Secret default/company";
 const SERVER: &str = "Secret default/shop-web-tls";
 
 /// Makes `<name>.crt` and `<name>.key`, signed by `parent` or by itself. Returns both.
-fn make_ca(
+pub fn make_ca(
     c: &Cluster,
     name: &str,
     key: &str,

@@ -254,7 +254,10 @@ fn adopts(c: &Cluster) -> Result<()> {
         .bundle()?;
     let printed = run(c, "adopt web -n shop")?.prints(
         0,
-        &["no counterpart: subject.countries.", "certValidity: 100h"],
+        &[
+            "no counterpart: subject.countries, privateKey.encoding",
+            "certValidity: 100h",
+        ],
     )?;
     c.kubectl(&format!(
         "apply -f {}",

@@ -17,7 +17,7 @@ use crate::grid_issuer;
 use crate::rollouts::rotate;
 use crate::signer::{granted, refusal};
 use crate::telemetry::{BUNDLE, OTEL, spec};
-use crate::upgrade_features::Features;
+use crate::upgrade_features::{Features, WRONG, WrongLeaf};
 
 const GONE: &str = "SiteEnrollment grid-hub/gone";
 const HASH: &str = "gridtls.dev/tls-hash";
@@ -144,7 +144,10 @@ pub fn state(c: &Cluster) -> Result<BTreeMap<String, String>> {
     let secrets = c.list("Secret?fieldSelector=type!=helm.sh/release.v1")?;
     let bundles = c.list("ConfigMap")?.into_iter();
     let bundles = bundles.filter(|it| it.name().ends_with("-ca-bundle"));
-    for object in secrets.into_iter().chain(bundles) {
+    let secrets = secrets
+        .into_iter()
+        .filter(|it| !it.name().starts_with(WRONG));
+    for object in secrets.chain(bundles) {
         for field in ["data", "binaryData"] {
             for (key, value) in object[field].as_object().into_iter().flatten() {
                 // The order of the CAs may change.
@@ -319,6 +322,12 @@ fn a_grid_is_upgraded_in_stage_trusting_and_each_version_works_with_the_other() 
         Ok(node.starts("gateway") == 1 && node.starts("reloader") == 1)
     })?;
 
+    west.patch(
+        "SiteEnrollment grid-hub/east",
+        json!({"spec": {"allowedNames": [WrongLeaf::GRANTED]}}),
+    )?;
+    let wrong = WrongLeaf::start(&east, "shop", json!({"grid": {}}))?;
+
     let old_ca = east.get(BUNDLE)?.bundle()?;
     let old_grid_ca = hub.ca()?;
     west.ask(GRID_CA, "caRotationRequiredAt")?;
@@ -360,6 +369,7 @@ fn a_grid_is_upgraded_in_stage_trusting_and_each_version_works_with_the_other() 
     })?;
     enroll_again(&hub, "east", &east)?;
     rotate(&east, grid_issuer::OBJECT)?;
+    wrong.renew_with_both_ids()?;
 
     // An old site with a new hub. The hub's upgrade is no cause for a site to restart anything either.
     east.rests(0)?;
@@ -372,6 +382,7 @@ fn a_grid_is_upgraded_in_stage_trusting_and_each_version_works_with_the_other() 
     )?)?;
     upgrade(&mut hub)?;
     assert_eq!(state(&east)?, before);
+    wrong.is_reissued()?;
     refuses(&east, HELD_CA, &revoked)?;
     refuses(&east, grid_issuer::SECRET, &revoked_leaf)?;
     assert_eq!(
@@ -425,6 +436,7 @@ fn a_site_is_upgraded_in_stage_reissuing() -> Result<()> {
     let node = start_consumers(&c)?;
     start_consumer_of_a_chain(&c, &node)?;
     let features = Features::start(&c)?;
+    let wrong = WrongLeaf::on_a_shared_ca(&c)?;
     let old_ca = c.get(BUNDLE)?.bundle()?;
     c.ask(OTEL, "caRotationRequiredAt")?;
     settled_in(&c, "Trusting")?;
@@ -434,6 +446,7 @@ fn a_site_is_upgraded_in_stage_reissuing() -> Result<()> {
     upgrade(&mut site)?;
     is_protected(&c)?;
     assert_eq!(c.get(OTEL)?.text("/status/caRotation/stage"), "Reissuing");
+    wrong.is_reissued()?;
     features.resume()?;
     finish_rotation(&c, &node, &old_ca)?;
     features.finish()?;

@@ -1,8 +1,8 @@
 //! What a site has under way while it is upgraded, beside the rotation of one object's own CA.
 
 use e2e::kubelet::{Kubelet, workload};
-use e2e::{Cluster, Result, json, until};
-use pki::Bundle;
+use e2e::{Cluster, Result, Value, json, until};
+use pki::{Bundle, Usages};
 
 use crate::ca_rotation::{no_failure, retired, stage};
 use crate::moving_in::make_secrets;
@@ -123,5 +123,64 @@ impl<'a> Features<'a> {
             injected(it, "/webhooks/0/clientConfig/caBundle") == bundle
         })?;
         self.nodes.iter().try_for_each(no_failure)
+    }
+}
+
+/// How the names of the Secrets begin whose leaves an upgrade is to replace.
+pub const WRONG: &str = "wrong-";
+
+/// An entry that the released code gives two SPIFFE IDs, and on a shared CA no server use.
+pub struct WrongLeaf<'a> {
+    c: &'a Cluster,
+    object: String,
+    secret: String,
+}
+
+impl<'a> WrongLeaf<'a> {
+    pub const GRANTED: &'static str = "spiffe://example.org/peer";
+
+    pub fn on_a_shared_ca(c: &'a Cluster) -> Result<Self> {
+        let grants = json!([{"namespace": "pki", "names": [Self::GRANTED]}]);
+        let shared_with = json!({"namespaceSelector": {}, "allowedNames": grants});
+        c.apply(
+            "TelemetryTLS pki/mesh",
+            json!({"spec": {"sharedWith": shared_with}}),
+        )?;
+        let wrong = Self::start(
+            c,
+            "pki",
+            json!({"shared": {"namespace": "pki", "name": "mesh"}}),
+        )?;
+        assert_eq!(c.get(&wrong.secret)?.leaf()?.usages(), Usages::CLIENT);
+        Ok(wrong)
+    }
+
+    pub fn start(c: &'a Cluster, namespace: &str, issuer: Value) -> Result<Self> {
+        let object = format!("TelemetryTLS {namespace}/peer");
+        let secret = format!("Secret {namespace}/{WRONG}peer");
+        let entry = json!({"name": "a", "secretName": format!("{WRONG}peer"), "uris": [Self::GRANTED], "usages": ["Server", "Client"]});
+        c.apply(
+            &object,
+            json!({"spec": {"issuer": issuer, "certificates": [entry]}}),
+        )?;
+        c.ready(&object)?;
+        assert_eq!(c.get(&secret)?.leaf()?.uris().len(), 2);
+        Ok(Self { c, object, secret })
+    }
+
+    /// The released hub goes on giving both, and the site must take that.
+    pub fn renew_with_both_ids(&self) -> Result<()> {
+        let old = self.c.get(&self.secret)?.leaf()?;
+        self.c.ask(&self.object, "certRotationRequiredAt")?;
+        assert_eq!(self.c.new_leaf(&self.secret, &old)?.uris(), old.uris());
+        Ok(())
+    }
+
+    pub fn is_reissued(&self) -> Result<()> {
+        self.c.when(&self.secret, |it| {
+            it.leaf()
+                .is_ok_and(|leaf| leaf.uris() == [Self::GRANTED] && leaf.usages() == Usages::BOTH)
+        })?;
+        self.c.ready(&self.object)
     }
 }

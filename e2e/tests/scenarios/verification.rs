@@ -14,25 +14,25 @@ use crate::ca_rotation::{no_failure, retired, stage};
 const AT_ONCE: Option<Duration> = Some(Duration::ZERO);
 /// Longer than the client takes to be restarted.
 const LATE: Option<Duration> = Some(Duration::from_secs(12));
-const NEVER: Option<Duration> = None;
+pub const NEVER: Option<Duration> = None;
 const PACKAGED: &[(&str, Program)] = &[
     ("nginx", Nginx),
     ("haproxy", Haproxy),
     ("postgres", Postgres),
 ];
-const WEB: &[(&str, Program)] = &[("web", Rustls)];
+pub const WEB: &[(&str, Program)] = &[("web", Rustls)];
 
 /// A namespace with one TelemetryTLS, its servers, and a client that calls them without pause.
-struct Shop<'a> {
+pub struct Shop<'a> {
     api: &'a Api,
     namespace: &'a str,
-    id: String,
+    pub id: String,
     servers: &'a [(&'a str, Program)],
-    node: Kubelet,
+    pub node: Kubelet,
 }
 
 impl<'a> Shop<'a> {
-    fn start(
+    pub fn start(
         api: &'a Api,
         namespace: &'a str,
         servers: &'a [(&'a str, Program)],
@@ -92,11 +92,11 @@ impl<'a> Shop<'a> {
             .collect()
     }
 
-    fn secret(&self) -> String {
+    pub fn secret(&self) -> String {
         format!("Secret {}/shop-{}-tls", self.namespace, self.servers[0].0)
     }
 
-    fn verified(&self) -> Result<Object> {
+    pub fn verified(&self) -> Result<Object> {
         self.api.when(&self.id, |it| {
             it["status"]["verification"]["verified"] == self.servers.len()
                 && it.is("WorkloadsCurrent")
@@ -104,7 +104,7 @@ impl<'a> Shop<'a> {
     }
 
     /// Returns the serials from before and after.
-    fn renew(&self) -> Result<[String; 2]> {
+    pub fn renew(&self) -> Result<[String; 2]> {
         let old = self.api.get(&self.secret())?.leaf()?;
         self.api.ask(&self.id, "certRotationRequiredAt")?;
         Ok([
@@ -114,18 +114,18 @@ impl<'a> Shop<'a> {
     }
 
     /// Returns the bundle from before.
-    fn rotate(&self) -> Result<Bundle> {
+    pub fn rotate(&self) -> Result<Bundle> {
         let old = self.api.get(&self.secret())?.bundle()?;
         self.api.ask(&self.id, "caRotationRequiredAt")?;
         Ok(old)
     }
 
-    fn reads(&self, reason: &str) -> Result<String> {
+    pub fn reads(&self, reason: &str) -> Result<String> {
         self.api.reads(&self.id, "WorkloadsCurrent", reason)
     }
 
     /// Waits for the end of a rotation, in which no handshake may have failed.
-    fn finish(&self, old: &Bundle) -> Result<()> {
+    pub fn finish(&self, old: &Bundle) -> Result<()> {
         retired(self.api, &self.id, old)?;
         self.verified()?;
         ensure!(self.api.events(&self.id, "CaRotationForced")?.is_empty());
@@ -133,7 +133,7 @@ impl<'a> Shop<'a> {
     }
 }
 
-fn reload(timeout: &str) -> Value {
+pub fn reload(timeout: &str) -> Value {
     json!({"rollout": {"policy": "Reload", "onTrustChange": "Reload", "reloadTimeout": timeout}})
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Secret;
 use pki::{Authorities, Bundle};
 use rollout::Name;
@@ -60,6 +61,12 @@ pub enum Action {
     RemoveClientEntry,
     AddClientEntry,
     EditNames(Team),
+    /// The server's entry gets a common name, or loses it.
+    SetCommonName(bool),
+    /// Each of ten renewals is served before the next.
+    RenewTenTimes,
+    /// The server answers no probe for 20 seconds. Meanwhile the controllers restart, and a rotation is asked for.
+    PauseAndRotate,
     ChangeIssuer(Team, Issuer),
     /// The company's CA, cert-manager's, or that of the provided Secrets.
     ReplaceCa(Issuer),
@@ -158,6 +165,17 @@ impl Action {
                 });
             }
             Self::EditNames(team) => edit(world, team, |it| it.has_other_name ^= true),
+            Self::SetCommonName(has_one) => edit(world, Team::A, |it| it.has_common_name = has_one),
+            Self::RenewTenTimes => Self::Ask(Team::A, Request::Renew).apply(world)?,
+            Self::PauseAndRotate => {
+                let server = &mut world.deployments[App::Web as usize];
+                // A longer silence ends the wait, as it is meant to.
+                let is_apart = now.duration_since(server.paused_until).as_secs() > 60;
+                is_apart.then_some(())?;
+                server.paused_until = now + SignedDuration::from_secs(20);
+                world.restart_controllers();
+                Self::Ask(Team::A, Request::Rotate).apply(world);
+            }
             Self::ChangeIssuer(team, issuer) => {
                 world.history.is_handing_over = false;
                 edit(world, team, |it| it.issuer = issuer);

@@ -4,6 +4,7 @@
 //! 2. No object is `Ready`, current and not `Degraded` while one of its pods fails a handshake.
 //! 3. No namespace hurries another's stage, or adds to what it trusts.
 //! 4. Once the faults stop, all becomes `Stable` and silent.
+//! 5. What status says of a pod is true. `truth.rs` has this one.
 
 use std::sync::Arc;
 
@@ -21,7 +22,7 @@ use shared_api::{Condition, ConditionStatus, Event, MetadataExt};
 use tls_secrets::{TlsSecret, cas_in};
 
 use crate::outside::Hub;
-use crate::pods::{Deployment, Files};
+use crate::pods::{Deployment, Fault, Files};
 use crate::specs::{Issuer, Spec, TEAMS, Team};
 use crate::world::World;
 
@@ -111,6 +112,7 @@ fn are_meant_to_talk(world: &World, one: usize, other: usize) -> bool {
 /// Check 2, for a moment when no controller has anything to do. It also notes who can talk now.
 pub fn at_rest(world: &mut World) -> Checked<()> {
     handshakes(world)?;
+    crate::truth::of_pods(world)?;
     let now = world.store.now;
     let count = world.deployments.len();
     let mut is_all_well = true;
@@ -145,7 +147,11 @@ pub fn at_rest(world: &mut World) -> Checked<()> {
                     own.team != peer.team && (theirs.has_expired(now) || is_withdrawn);
                 let is_unseen = own.team == Team::Watcher
                     || world.history.is_handing_over && peer_is_foreign(world, peer);
-                if !is_peers_fault && !is_unseen && reads_well(world, own.team) {
+                // A reload is taken on trust where no probe is answered.
+                let is_inferred = [one, other]
+                    .iter()
+                    .any(|it| !it.rereads && it.fault == Fault::Silent);
+                if !is_peers_fault && !is_unseen && !is_inferred && reads_well(world, own.team) {
                     return Err(format!(
                         "{:?} reads well while {} can't talk to {}",
                         own.team, own.name, peer.name

@@ -251,15 +251,17 @@ pub fn roll(world: &mut World, team: Team, limit: usize) -> Outcome {
         let files = world
             .deployments
             .iter()
-            .find_map(|it| it.loaded_by(&request.uid));
+            .find_map(|it| it.served_by(&request.uid, now));
         let served = files.and_then(|files| {
             let ca_names = files.trust.iter().map(|ca| ca.subject()).collect();
             Some(Served::new(files.leaf.as_ref()?, Some(ca_names)).into())
         });
         // A probe is made as soon as it would learn something, and those that would not are left out.
         let before = world.probes.get(&request.key);
-        let is_known =
-            before.is_some_and(|it| it.input_hash == request.input_hash && it.served == served);
+        let is_known = before.is_some_and(|it| {
+            let last = it.served.clone().filter(|_| !it.has_failed());
+            it.input_hash == request.input_hash && last == served
+        });
         if is_known && request.at > now {
             decision
                 .requeue_times
@@ -270,6 +272,8 @@ pub fn roll(world: &mut World, team: Team, limit: usize) -> Outcome {
         world.probes.insert(request.key.clone(), record);
         world.store.changed |= bit("a", "web");
     }
+    let pauses = world.deployments.iter().map(|it| it.paused_until);
+    decision.requeue_times.extend(pauses);
     plan.add_causes();
     decision.conditions.push(plan.condition());
     if plan.actions.len() < limit {

@@ -13,6 +13,7 @@ mod actions;
 mod checks;
 mod controllers;
 mod flaws;
+mod members;
 mod outside;
 mod pods;
 mod random;
@@ -22,6 +23,7 @@ mod specs;
 mod starts;
 mod store;
 mod stories;
+mod truth;
 mod world;
 
 use std::collections::BTreeMap;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use pki::{Bundle, Chain, Expected};
 use rollout::{Consumer, Name, Network, Operation, Pod, Use, Workload};
+use serde_json::{Value, json};
 use tls_secrets::{TlsSecret, cas_in};
 
 use crate::specs::Team;
@@ -62,6 +63,10 @@ pub enum Fault {
     Hangs,
     /// A new pod starts two hours after it was made.
     StartsLate,
+    /// Its pods have a field that gridtls can't read.
+    Unreadable,
+    /// Its pods answer no probe.
+    Silent,
 }
 
 #[derive(Clone)]
@@ -73,6 +78,10 @@ pub struct Deployment {
     pub fault: Fault,
     /// Whether its program reads its files again when they are refreshed.
     pub rereads: bool,
+    /// Only an init container mounts its Secret.
+    pub has_init_container: bool,
+    /// Its pods answer no probe until then.
+    pub paused_until: Timestamp,
     template_hash: Option<String>,
     pods: Vec<Running>,
     made: u32,
@@ -86,6 +95,16 @@ struct Running {
     files: Option<Files>,
 }
 
+/// The pod as gridtls reads it from the API, with those `initContainers`.
+fn parsed(pod: &Pod, init_containers: Value) -> Option<Pod> {
+    let volumes = json!([{"name": "tls", "secret": {"secretName": pod.uses[0].source.name}}]);
+    let object = json!({
+        "metadata": {"namespace": pod.workload.namespace, "name": pod.name, "uid": pod.uid, "creationTimestamp": pod.created},
+        "spec": {"volumes": volumes, "initContainers": init_containers},
+    });
+    rollout::parse::pod(&serde_json::from_value(object).unwrap())
+}
+
 impl Deployment {
     pub fn new(team: Team, name: &str, source: Name) -> Self {
         Self {
@@ -94,6 +113,8 @@ impl Deployment {
             source,
             fault: Fault::None,
             rereads: true,
+            has_init_container: false,
+            paused_until: Timestamp::UNIX_EPOCH,
             template_hash: None,
             pods: Vec::new(),
             made: 0,
@@ -105,9 +126,15 @@ impl Deployment {
         self.pods.iter().filter_map(|it| it.files.as_ref())
     }
 
-    pub fn loaded_by(&self, uid: &str) -> Option<&Files> {
+    pub fn answers(&self, now: Timestamp) -> bool {
+        self.fault != Fault::Silent && now >= self.paused_until
+    }
+
+    /// What a probe of that pod is shown.
+    pub fn served_by(&self, uid: &str, now: Timestamp) -> Option<&Files> {
         self.pods
             .iter()
+            .filter(|_| self.answers(now))
             .find(|it| it.pod.uid == uid)?
             .files
             .as_ref()
@@ -131,11 +158,29 @@ impl Deployment {
         Consumer {
             name: self.name.clone(),
             workload: Some(workload.into()),
-            pods: self.pods.iter().map(|it| it.pod.clone()).collect(),
+            owner: None,
+            pods: Vec::from_iter(self.pods.iter().filter_map(|it| match self.fault {
+                Fault::Unreadable => parsed(&it.pod, json!(7)).map(Into::into),
+                _ => Some(it.pod.clone()),
+            })),
         }
     }
 
     fn mounts(&self) -> Vec<Use> {
+        let uses = self.usual_mounts();
+        if !self.has_init_container {
+            return uses;
+        }
+        let pod = Pod {
+            uses,
+            workload: self.name.clone(),
+            ..Pod::default()
+        };
+        let init_containers = json!([{"volumeMounts": [{"name": "tls"}]}]);
+        parsed(&pod, init_containers).unwrap().uses
+    }
+
+    fn usual_mounts(&self) -> Vec<Use> {
         vec![Use {
             source: self.source.clone(),
             is_refreshed: true,

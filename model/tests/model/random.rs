@@ -12,6 +12,9 @@ impl Action {
     /// One that makes sense in a cluster with these Deployments.
     pub fn random(rng: &mut Rng, world: &World) -> Self {
         use Issuer::*;
+        if world.spec(Team::A).verifies && rng.bool() {
+            return Self::random_for_probes(rng, world);
+        }
         let apps = App::all(world);
         let app = *rng.choice(&apps).unwrap();
         let has_b = apps.contains(&App::ClientOfB);
@@ -99,12 +102,23 @@ impl Action {
         }
     }
 
+    fn random_for_probes(rng: &mut Rng, world: &World) -> Self {
+        match rng.u8(..4) {
+            0 => Self::SetCommonName(true),
+            1 => Self::RenewTenTimes,
+            // Where only the probes hold a stage, a server that never answers is taken on trust.
+            2 if !world.spec(Team::A).reloads_trust => Self::Set(App::Web, Fault::Silent),
+            _ => Self::PauseAndRotate,
+        }
+    }
+
     pub fn random_fault(rng: &mut Rng, world: &World) -> Self {
         let faults = [
             Fault::Paused,
             Fault::Paused,
             Fault::Hangs,
             Fault::StartsLate,
+            Fault::Unreadable,
         ];
         Self::Set(
             rng.choice(App::all(world)).unwrap(),

@@ -118,6 +118,14 @@ impl Step {
         world.trace(|| format!("=== {:?}", self.action));
         let rng = &mut Rng::with_seed(self.seed);
         world.store.now += SignedDuration::from_secs(1);
+        if self.action == Action::RenewTenTimes {
+            let one = Self {
+                action: Action::Ask(Team::A, Request::Renew),
+                killed_after: None,
+                ..*self
+            };
+            (1..10).try_for_each(|_| one.run(world))?;
+        }
         if self.action.apply(world).is_some() {
             scheduler::queue_all(world);
         }
@@ -135,7 +143,7 @@ impl Step {
 pub fn calm_down(world: &mut World, start: Start) -> Checked<()> {
     world.trace(|| "=== The faults stop.".into());
     let rng = &mut Rng::with_seed(0);
-    let mut repairs = vec![Action::AddClientEntry];
+    let mut repairs = vec![Action::AddClientEntry, Action::SetCommonName(false)];
     for team in start.teams() {
         repairs.extend([Action::Create(team), Action::Grant(team)]);
     }

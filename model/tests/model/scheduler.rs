@@ -40,8 +40,7 @@ pub fn run_and_kill(world: &mut World, rng: &mut Rng, turns: u8) -> Checked<()> 
             world.store.now += SignedDuration::from_secs(3);
         }
     }
-    world.started = world.store.now;
-    world.probes.clear();
+    world.restart_controllers();
     queue_all(world);
     Ok(())
 }

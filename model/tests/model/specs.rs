@@ -41,8 +41,13 @@ pub struct Spec {
     pub has_other_name: bool,
     /// Its first entry asks for a keystore, whose password is missing.
     pub lacks_password: bool,
-    /// Its pods are reloaded and probed, and not restarted.
+    /// Another edit of it.
+    pub has_common_name: bool,
+    /// Its pods are reloaded and not restarted.
     pub reloads: bool,
+    /// So they are for a new CA, and a stage ends as soon as all have it.
+    pub reloads_trust: bool,
+    pub verifies: bool,
     /// For the watcher: the name of the object whose bundle it takes.
     pub watched: &'static str,
 }
@@ -58,7 +63,10 @@ impl Spec {
             has_guest: false,
             has_other_name: false,
             lacks_password: false,
+            has_common_name: false,
             reloads: false,
+            reloads_trust: false,
+            verifies: false,
             watched: "app",
         }
     }
@@ -87,12 +95,19 @@ impl Spec {
             first["formats"] =
                 json!({"pkcs12": {"passwordSecretRef": {"name": "missing", "key": "password"}}});
         }
+        if let Some(first) = certificates.first_mut().filter(|_| self.has_common_name) {
+            first["commonName"] = "other".into();
+        }
         let policy = if self.reloads { "Reload" } else { "Restart" };
         let mut spec = json!({
             "certificates": certificates,
             "issuer": self.issuer(),
-            "rollout": {"policy": policy, "verify": self.reloads, "maxConcurrent": 2},
+            "rollout": {"policy": policy, "verify": self.verifies, "maxConcurrent": 2},
         });
+        if self.reloads_trust {
+            spec["rollout"]["onTrustChange"] = "Reload".into();
+            spec["minOverlap"] = "0s".into();
+        }
         let selector = |value| json!({"namespaceSelector": {"matchLabels": {GRID_ISSUER: value}}});
         match self.team {
             Team::Pki => spec["sharedWith"] = selector("true"),

@@ -28,9 +28,13 @@ pub enum Detail {
     FromCertManager,
     /// The pods are reloaded, and the server never rereads its files.
     NeverRereads,
+    /// The same, but a new CA is reloaded too, and only the probes hold a stage.
+    NeverRereadsTrust,
+    /// The pods are reloaded and not probed, and only an init container of the server mounts its Secret.
+    InitContainer,
 }
 
-pub const STARTS: [Start; 11] = {
+pub const STARTS: [Start; 13] = {
     use App::*;
     const fn start(issuer: Issuer, apps: &'static [App], detail: Detail) -> Start {
         Start {
@@ -59,6 +63,12 @@ pub const STARTS: [Start; 11] = {
         ),
         start(Issuer::OwnCa, &[Web, ClientOfA], Detail::None),
         start(Issuer::Provided, &[Web, ClientOfA], Detail::None),
+        start(
+            Issuer::BuiltIn,
+            &[Web, ClientOfA],
+            Detail::NeverRereadsTrust,
+        ),
+        start(Issuer::BuiltIn, &[Web, ClientOfA], Detail::InitContainer),
     ]
 };
 
@@ -95,7 +105,9 @@ impl Start {
         a.issuer = self.issuer;
         a.has_client = self.apps.contains(&App::ClientOfA);
         a.has_guest = self.apps.contains(&App::Guest);
-        a.reloads = self.detail == Detail::NeverRereads;
+        a.reloads = self.reloads();
+        a.reloads_trust = self.detail == Detail::NeverRereadsTrust;
+        a.verifies = a.reloads && self.detail != Detail::InitContainer;
         for (place, app) in self.apps.iter().enumerate() {
             Action::Provide(*app).apply(&mut world);
             if self.detail == Detail::FromCertManager {
@@ -127,6 +139,11 @@ impl Start {
         world
     }
 
+    fn reloads(self) -> bool {
+        use Detail::*;
+        [NeverRereads, NeverRereadsTrust, InitContainer].contains(&self.detail)
+    }
+
     pub fn teams(self) -> Vec<Team> {
         let mut teams = vec![Team::Pki, Team::A];
         teams.extend(self.apps.contains(&App::ClientOfB).then_some(Team::B));
@@ -146,7 +163,8 @@ impl Start {
                 Deployment::new(Team::Watcher, "watcher", bundle)
             }
         };
-        deployment.rereads = app != App::Web || self.detail != Detail::NeverRereads;
+        deployment.rereads = app != App::Web || !self.reloads();
+        deployment.has_init_container = app == App::Web && self.detail == Detail::InitContainer;
         deployment
     }
 

@@ -442,3 +442,44 @@ fn a_move_to_a_shared_ca_waits_while_the_offer_is_withdrawn() {
         "an offer from TelemetryTLS pki/internal",
     );
 }
+
+#[test]
+fn a_user_that_a_rotation_has_passed_over_leaves_the_old_ca_in_stages() {
+    let mut story = Story::new(Issuer::Shared, Detail::BComesLater, ClientOfA);
+    // The rename loses the status by which the owner knew to wait for it.
+    story.then(&[
+        Ask(Team::Pki, Request::Rotate),
+        Withdraw(Team::A),
+        Rename(Team::A),
+        WaitHours(50),
+    ]);
+    story.calm_down();
+    assert_eq!(story.count("Healed"), 0);
+}
+
+#[test]
+fn a_server_that_never_rereads_is_known_to_be_stale_whatever_is_forgotten() {
+    let losses: [&[_]; 2] = [&[RenewTenTimes], &[Rename(Team::A)]];
+    for loss in losses {
+        let mut story = Story::new(Issuer::BuiltIn, Detail::NeverRereads, Web);
+        story.then(&[SetCommonName(true)]);
+        story.then(loss);
+        assert_eq!(
+            story.status(Team::A).verification.as_ref().unwrap().stale,
+            1
+        );
+    }
+}
+
+#[test]
+fn an_old_ca_that_is_restored_while_its_object_is_deleted_replaces_no_leaf() {
+    let mut story = Story::new(Issuer::BuiltIn, Detail::None, Guest);
+    story.then(&[
+        Ask(Team::A, Request::Rotate),
+        WaitHours(50),
+        Delete(Team::A),
+        Restore(Target::Ca(Team::A)),
+    ]);
+    story.calm_down();
+    assert_eq!(story.count("CaLost"), 1);
+}

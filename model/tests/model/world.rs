@@ -111,6 +111,11 @@ impl World {
         self.store.objects.get(spec.namespace(), spec.name)
     }
 
+    pub fn restart_controllers(&mut self) {
+        self.started = self.store.now;
+        self.probes.clear();
+    }
+
     pub fn trace(&self, line: impl FnOnce() -> String) {
         if self.is_traced {
             println!("{:.0}  {}", self.store.now, line());
