@@ -173,14 +173,13 @@ impl Object {
         self.status.ca_rotation.as_ref()?.left_behind.as_deref()
     }
 
-    /// Whether every consumer runs the certificates that status lists.
+    /// Whether every consumer runs the certificates that status lists, and is as ready as before.
     pub fn is_rolled_out(&self) -> bool {
         let leaves = self.certificates();
         let digest = (!leaves.is_empty()).then(|| leaf_digest(leaves.iter().map(|it| &it.sha256)));
-        self.status
-            .workloads
-            .as_ref()
-            .is_none_or(|it| it.waiting_for.is_empty() && it.leaf_sha256 == digest)
+        self.status.workloads.as_ref().is_none_or(|it| {
+            it.waiting_for.is_empty() && it.rollouts.is_empty() && it.leaf_sha256 == digest
+        })
     }
 
     pub fn summary(&self, now: Timestamp) -> Summary<'_> {

@@ -69,6 +69,8 @@ fn a_renewal_and_a_rotation_are_followed_and_a_wait_names_its_cause() -> Result<
     assert!(!c.get(SHOP)?["metadata"].to_string().contains("RequiredAt"));
     run(&c, "renew shop -n shop --timeout=3m")?.prints(0, &["Renewed: 2 of 2"])?;
     assert_eq!((node.starts("web"), node.starts("client")), (2, 8));
+    // `scan` compares whole seconds, so the next change must not share one with those starts.
+    e2e::throughout(1, || Ok(()))?;
 
     // A signal ends only the watching. This one is not SIGINT, which a background job ignores.
     c.patch("Deployment shop/client", json!({"spec": {"paused": true}}))?;

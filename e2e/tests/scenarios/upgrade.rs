@@ -150,6 +150,10 @@ pub fn state(c: &Cluster) -> Result<BTreeMap<String, String>> {
     for object in secrets.chain(bundles) {
         for field in ["data", "binaryData"] {
             for (key, value) in object[field].as_object().into_iter().flatten() {
+                // It has the hub's terms, and no material.
+                if key == "hub.json" {
+                    continue;
+                }
                 // The order of the CAs may change.
                 let digest = match object.bundle() {
                     Ok(bundle) if key == "ca.crt" => bundle.sha256(),
