@@ -192,4 +192,28 @@ mod tests {
             }
         }
     }
+
+    #[tokio::test]
+    async fn a_server_with_another_kind_of_key_still_shows_its_chain() {
+        let (now, life) = (Timestamp::now(), SignedDuration::from_hours(1));
+        let ca = Ca::generate("ca", KeyAlgorithm::P256, life, now).unwrap();
+        let spec = Site::new("server", "test").leaf_spec(life);
+        let pair = ca.issue_pair(&spec, KeyAlgorithm::P256, now).unwrap();
+        let config = pki::tls::server_config(&pair, pki::tls::Clients::Anonymous).unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let request = Request {
+            address: listener.local_addr().unwrap(),
+            server_name: "web.shop.svc",
+            is_postgres: false,
+            key_algorithm: Some(KeyAlgorithm::RSA2048),
+        };
+        tokio::spawn(async move {
+            while let Ok((tcp, _)) = listener.accept().await {
+                let _ = tokio_rustls::TlsAcceptor::from(config.clone())
+                    .accept(tcp)
+                    .await;
+            }
+        });
+        assert_eq!(probe(request).await.unwrap().chain, *pair.chain());
+    }
 }
