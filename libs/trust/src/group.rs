@@ -174,7 +174,7 @@ pub fn peers_gate(
 pub fn follow(
     own: &mut Authorities,
     owner_cas: &Authorities,
-    leaves: &[Chain],
+    mut leaves: impl Iterator<Item = Chain>,
     is_at_once: bool,
     now: Timestamp,
 ) {
@@ -184,12 +184,12 @@ pub fn follow(
         return;
     }
     let has_common_ca = offered.iter().any(|ca| copy.certificates.contains(ca));
-    let is_dropped = |leaf: &Chain| {
-        copy.certificates.anchor_of(leaf, now).is_some() && offered.anchor_of(leaf, now).is_none()
+    let is_dropped = |leaf: Chain| {
+        copy.certificates.anchor_of(&leaf, now).is_some() && offered.anchor_of(&leaf, now).is_none()
     };
     let was_passed_over = !owner_cas.state.left_behind
         && !offered.includes(&copy.certificates)
-        && leaves.iter().any(is_dropped);
+        && leaves.any(is_dropped);
     if is_at_once || (has_common_ca && !was_passed_over) {
         *copy = offered.into();
     } else {

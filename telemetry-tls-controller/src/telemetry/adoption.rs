@@ -80,7 +80,10 @@ pub fn keep(
             annotation::ADOPT,
             snapshot.object.name_any()
         );
-        return Needs::failing(foreign(&name, &(fix + &foreseen(snapshot))));
+        return Needs {
+            awaits_hand_over: true,
+            ..Needs::failing(foreign(&name, &fix))
+        };
     }
     let obstacle = match check(snapshot, entry, secret, &ca_set.bundle(), now) {
         Ok(theirs) if in_use::is_added(ca_set, &theirs) && is_announced(snapshot, &theirs) => {
@@ -89,11 +92,9 @@ pub fn keep(
         Ok(_) => "its CA is being added to the bundle.".into(),
         Err(obstacle) => obstacle,
     };
-    let message = format!(
-        "{name} is not taken over yet: {obstacle}{}",
-        foreseen(snapshot)
-    );
+    let message = format!("{name} is not taken over yet: {obstacle}");
     Needs {
+        awaits_hand_over: true,
         requeue_times: Vec::from_iter(entry.written_by.as_ref().and(now.checked_add(RECHECK).ok())),
         ..Needs::failing(DesiredCondition::new_false(
             Issued,
@@ -105,7 +106,7 @@ pub fn keep(
 
 /// What a hand-over would change in the Secrets that are someone else's, as sentences. A keystore changes at once, and
 /// so does a leaf whose CA stays, so this is told before.
-fn foreseen(snapshot: &Snapshot) -> String {
+pub fn foreseen(snapshot: &Snapshot) -> String {
     let foreign = snapshot
         .entries
         .iter()

@@ -18,7 +18,7 @@ use super::leaf::Cas;
 use super::needs::Needs;
 use super::rsa_keys::KeyRequest;
 use super::snapshot::Snapshot;
-use super::{auth_key, bundle, leaf, orphans, references, spec, status};
+use super::{adoption, auth_key, bundle, leaf, orphans, references, spec, status};
 use crate::children::{Child, ChildKind};
 use crate::write::Write;
 
@@ -118,6 +118,9 @@ impl Plan {
         }
         for entry in &snapshot.entries {
             needs.add(leaf::keep(snapshot, entry, &cas, now)?);
+        }
+        if let Some(failure) = needs.failure.as_mut().filter(|_| needs.awaits_hand_over) {
+            failure.message += &adoption::foreseen(snapshot);
         }
         needs.add(auth_key::keep(snapshot, cas.trust)?);
         self.conditions

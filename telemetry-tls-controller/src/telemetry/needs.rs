@@ -16,6 +16,8 @@ pub struct Needs {
     pub writes: Vec<Write>,
     /// `Issued`, if it is false.
     pub failure: Option<DesiredCondition>,
+    /// That failure is of a Secret that is yet to be handed over.
+    pub awaits_hand_over: bool,
     /// A sentence for a true `Issued`.
     pub note: Option<String>,
     pub requeue_times: Vec<Timestamp>,
@@ -36,7 +38,10 @@ impl Needs {
     /// The first failure and the first note count.
     pub fn add(&mut self, other: Self) {
         self.writes.extend(other.writes);
-        self.failure = self.failure.take().or(other.failure);
+        if self.failure.is_none() {
+            self.failure = other.failure;
+            self.awaits_hand_over = other.awaits_hand_over;
+        }
         self.note = self.note.take().or(other.note);
         self.requeue_times.extend(other.requeue_times);
         self.deadlines.extend(other.deadlines);

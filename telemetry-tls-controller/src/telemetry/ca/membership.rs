@@ -22,15 +22,9 @@ pub fn follow(snapshot: &Snapshot, ca_set: &mut Authorities, now: Timestamp) {
         .filter(|_| has_copy(snapshot))
     {
         let pairs = snapshot.secrets().filter_map(|it| it.pair().ok());
-        let leaves: Vec<_> = pairs.map(|it| it.chain().clone()).collect();
+        let leaves = pairs.map(|it| it.chain().clone());
         // A member of the hub's group takes new CAs at once: if the hub has moved on, so has every other site.
-        group::follow(
-            ca_set,
-            owner_cas,
-            &leaves,
-            snapshot.offer.hub.is_some(),
-            now,
-        );
+        group::follow(ca_set, owner_cas, leaves, snapshot.offer.hub.is_some(), now);
     }
 }
 
