@@ -162,6 +162,7 @@ fn invalid_condition(
     let reason = match error.kind {
         ValidationErrorKind::Unreadable => Validity::CertificateUnreadable,
         ValidationErrorKind::Expired => Validity::CertificateExpired,
+        ValidationErrorKind::Revoked => Validity::CertificateRevoked,
         ValidationErrorKind::Untrusted => Validity::CertificateUntrusted,
         ValidationErrorKind::NameMismatch => Validity::CertificateNameMismatch,
         ValidationErrorKind::DnsNameMissing => Validity::CertificateDnsNameMissing,

@@ -13,8 +13,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use shared_api::ConditionType::Ready;
 use shared_api::hub::{self, GridCA, SiteEnrollment};
-use shared_api::names::key;
-use shared_api::{Condition, SecretData};
+use shared_api::names::{annotation, key};
+use shared_api::{Condition, MetadataExt, SecretData};
 
 use crate::cluster::{Cluster, kind};
 use crate::output::{self, Format};
@@ -156,6 +156,14 @@ pub async fn restore(cluster: &Cluster, options: RestoreOptions) -> Result<Outco
     }
     let cas = writes.len();
     for (name, mut secret, existing) in writes {
+        // The hub's CRLs may list more than the backup's. The signer keeps the entries of all.
+        if let Some(crl) = existing
+            .as_ref()
+            .map(|it| it.bytes(key::CA_CRL))
+            .filter(|it| !it.is_empty())
+        {
+            secret.put(key::CA_CRL, [secret.bytes(key::CA_CRL), crl].concat());
+        }
         match existing {
             Some(existing) if existing.type_ == secret.type_ => {
                 secret.metadata.resource_version = existing.metadata.resource_version;
@@ -178,7 +186,7 @@ pub async fn restore(cluster: &Cluster, options: RestoreOptions) -> Result<Outco
         cluster.create(&records, site).await?;
     }
     output::note(&format!(
-        "Restored CAs: {cas}. Sites: {}. Revoke again any site that was revoked after the backup.",
+        "Restored CAs: {cas}. Sites: {}. At their next trust check the sites show the hub what it had revoked after the backup, and it revokes those sites again. Check that with `kubectl gridtls sites`.",
         missing.len()
     ));
     check_signer(cluster).await
@@ -232,6 +240,8 @@ fn parse(text: &str, namespace: &str) -> Result<Backup> {
             Some("SiteEnrollment") => {
                 let mut site = SiteEnrollment::deserialize(item).map_err(damaged)?;
                 strip(&mut site);
+                // The signer then knows the record for a copy, even if it had yet to note its UID.
+                site.set_annotation(annotation::RECORD_UID, Some("backup"));
                 backup.sites.push(site);
             }
             _ => bail!("item {number} is neither a CA of the hub nor a SiteEnrollment"),

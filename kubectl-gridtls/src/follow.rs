@@ -9,8 +9,10 @@ use shared_api::GoDuration;
 
 use crate::cluster::{self, Cluster};
 use crate::object::{Name, Object};
-use crate::output::{Line, Tone};
+use crate::output::{Format, Line, Tone};
 use crate::status;
+
+pub const STOPPING: &str = "Ctrl-C stops only the watching.";
 
 /// On a terminal it is drawn again in place. Elsewhere each line is printed when it appears.
 pub struct Display {
@@ -20,9 +22,10 @@ pub struct Display {
 }
 
 impl Display {
-    pub fn new(term: Term) -> Self {
+    /// Under `-o`, standard output is for the result alone.
+    pub fn new(format: Option<Format>) -> Self {
         Self {
-            term,
+            term: format.map_or_else(Term::stdout, |_| Term::stderr()),
             shown: Vec::new(),
             height: 0,
         }
@@ -67,26 +70,35 @@ impl Display {
         timeout: Option<GoDuration>,
         step: impl Fn(&Object) -> (Vec<Line>, bool),
     ) -> Result<Object> {
+        let look = async || {
+            let object = name.get(cluster).await?;
+            let (mut lines, is_done) = step(&object);
+            let consumers = status::consumers(&object).into_iter().flatten();
+            lines.extend(consumers.map(Line::indented));
+            let problems = object.summary(Timestamp::now()).problems;
+            lines.extend(
+                problems
+                    .iter()
+                    .map(|it| Line::new(Tone::Bad, &it.message).indented()),
+            );
+            Ok((lines, is_done.then_some(object)))
+        };
+        self.poll(timeout, look).await
+    }
+
+    /// Shows the lines that `look` gives, until it also gives a result.
+    pub async fn poll<T>(
+        &mut self,
+        timeout: Option<GoDuration>,
+        look: impl AsyncFn() -> Result<(Vec<Line>, Option<T>)>,
+    ) -> Result<T> {
         let started = Instant::now();
         loop {
-            match name.get(cluster).await {
-                Ok(object) => {
-                    let (mut lines, is_done) = step(&object);
-                    lines.extend(
-                        status::consumers(&object)
-                            .into_iter()
-                            .flatten()
-                            .map(Line::indented),
-                    );
-                    let problems = object.summary(Timestamp::now()).problems;
-                    lines.extend(
-                        problems
-                            .iter()
-                            .map(|it| Line::new(Tone::Bad, &it.message).indented()),
-                    );
+            match look().await {
+                Ok((lines, result)) => {
                     self.show(lines)?;
-                    if is_done {
-                        return Ok(object);
+                    if let Some(result) = result {
+                        return Ok(result);
                     }
                 }
                 Err(error) if matches!(cluster::code(&error), Some(401 | 403 | 404)) => {

@@ -9,7 +9,10 @@ mod object;
 mod orphans;
 mod outcome;
 mod output;
+mod renew;
 mod request;
+mod revoke;
+mod rotate_ca;
 mod scan;
 mod sites;
 mod status;
@@ -51,9 +54,9 @@ enum Command {
     /// Show the certificates in a Secret, and check that its key, chain and CA agree
     Inspect(inspect::Options),
     /// Renew an object's certificates now, and follow the rollout
-    Renew(request::Options),
+    Renew(renew::Options),
     /// Replace an object's CA, and follow the stages
-    RotateCa(request::RotateOptions),
+    RotateCa(rotate_ca::Options),
     /// Print the TelemetryTLS and the steps that replace cert-manager Certificates
     Adopt(adopt::Options),
     /// On a hub: invite a site, and print its join.yaml
@@ -61,7 +64,7 @@ enum Command {
     /// On a hub: list the sites
     Sites,
     /// On a hub: revoke a site's certificates
-    Revoke(sites::RevokeOptions),
+    Revoke(revoke::Options),
     /// On a hub: save the CAs, with their private keys, and the sites' records
     Backup(backup::Options),
     /// On a hub: bring back what `backup` saved
@@ -91,12 +94,12 @@ async fn run(options: Options) -> Result<Outcome> {
         Command::Status(options) => status::run(&cluster.await?, options, format).await,
         Command::Scan => scan::run(&cluster.await?, format).await,
         Command::Inspect(options) => inspect::run(&cluster.await?, options, format).await,
-        Command::Renew(options) => request::renew(&cluster.await?, options, format).await,
-        Command::RotateCa(options) => request::rotate_ca(&cluster.await?, options, format).await,
+        Command::Renew(options) => renew::run(&cluster.await?, options, format).await,
+        Command::RotateCa(options) => rotate_ca::run(&cluster.await?, options, format).await,
         Command::Adopt(options) => adopt::run(&cluster.await?, options, format).await,
         Command::Invite(options) => sites::invite(&cluster.await?, options, format).await,
         Command::Sites => sites::list(&cluster.await?, format).await,
-        Command::Revoke(options) => sites::revoke(&cluster.await?, options, format).await,
+        Command::Revoke(options) => revoke::run(&cluster.await?, options, format).await,
         Command::Backup(options) => backup::save(&cluster.await?, options, format).await,
         Command::Restore(options) => backup::restore(&cluster.await?, options).await,
         Command::Completion { shell } => {

@@ -1,334 +1,37 @@
-//! `renew` and `rotate-ca`: each sets an annotation, and follows what the controllers then do.
+//! What `renew` and `rotate-ca` share: each sets an annotation, and follows what the controllers then do.
 
-mod dry_run;
+pub mod dry_run;
 
 use std::io;
 
-use anyhow::{Result, bail, ensure};
-use console::Term;
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde_json::json;
 use shared_api::GoDuration;
-use shared_api::names::annotation;
-use shared_api::telemetry::{CaOwner, CaStage, TelemetryTLS};
+use shared_api::telemetry::TelemetryTLS;
 
-use self::dry_run::Change;
 use crate::Outcome;
 use crate::cluster::Cluster;
 use crate::follow::Display;
 use crate::object::{Name, Object};
-use crate::output::{self, Format, Line, Tone};
+use crate::output::{Format, Line, Tone};
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Options {
     /// A TelemetryTLS, or KIND/NAME
-    name: Name,
+    pub name: Name,
 
     /// Change nothing, and list what would restart and what can't be verified
     #[arg(long)]
-    dry_run: bool,
+    pub dry_run: bool,
 
     /// Stop watching after this long, such as 10m. The controllers go on
     #[arg(long)]
-    timeout: Option<GoDuration>,
+    pub timeout: Option<GoDuration>,
 }
 
-#[derive(clap::Args)]
-pub struct RotateOptions {
-    #[command(flatten)]
-    common: Options,
-
-    /// Go back to the old CA. This works only in stage Trusting
-    #[arg(long, conflicts_with_all = ["advance", "dry_run"])]
-    abort: bool,
-
-    /// End the present stage now, without those that it waits for. It asks first
-    #[arg(long, conflicts_with = "dry_run")]
-    advance: bool,
-
-    /// Don't ask
-    #[arg(short, long, requires = "advance")]
-    yes: bool,
-}
-
-const STOPPING: &str = "Ctrl-C stops only the watching.";
-
-pub async fn renew(cluster: &Cluster, options: Options, format: Option<Format>) -> Result<Outcome> {
-    let name = &options.name;
-    let before = managed(cluster, name).await?;
-    ensure!(
-        before.kind != "GridCA",
-        "{before} has no certificate to renew. Use rotate-ca."
-    );
-    if let Some(object) = telemetry(cluster, name).await? {
-        ensure!(
-            issuer::of(&object).writes_secrets(),
-            "the Secrets of {before} are provided, so gridtls can't renew them. Write new ones."
-        );
-    }
-    ensure!(
-        !before.certificates().is_empty(),
-        "the status of {before} lists no certificate. `kubectl gridtls status` says more."
-    );
-    if options.dry_run {
-        return dry_run::run(cluster, &before, Change::Certificates, format).await;
-    }
-    ask(cluster, name, annotation::CERT_ROTATION_REQUIRED_AT).await?;
-    let mut display = display(format);
-    display.say(&Line::new(
-        Tone::Heading,
-        format!("Renewing the certificates of {before}. {STOPPING}"),
-    ))?;
-    let total = before.certificates().len();
-    let step = |object: &Object| {
-        let is_new = |sha256: &String| {
-            before
-                .certificates()
-                .iter()
-                .all(|old| old.sha256 != *sha256)
-        };
-        let renewed = object
-            .certificates()
-            .iter()
-            .filter(|it| is_new(&it.sha256))
-            .count();
-        let is_issued = renewed > 0 && renewed == object.certificates().len();
-        let tone = if is_issued { Tone::Good } else { Tone::Waiting };
-        (
-            vec![Line::new(tone, format!("Renewed: {renewed} of {total}"))],
-            is_issued && object.is_rolled_out(),
-        )
-    };
-    let after = display.follow(cluster, name, options.timeout, step).await?;
-    finish(
-        display,
-        &after,
-        "The certificates are renewed, and the rollout is done.",
-        format,
-    )
-}
-
-pub async fn rotate_ca(
-    cluster: &Cluster,
-    options: RotateOptions,
-    format: Option<Format>,
-) -> Result<Outcome> {
-    let name = &options.common.name;
-    let before = managed(cluster, name).await?;
-    let Some(rotation) = &before.status.ca_rotation else {
-        bail!("{before} has no CA of its own to rotate. `kubectl gridtls status` says more.");
-    };
-    if let Some(owner) = &rotation.owner {
-        bail!("{before} only follows the CA rotation of {owner}. Run this command there.");
-    }
-    if options.abort {
-        return abort(cluster, name, &before, format).await;
-    }
-    if options.advance {
-        return advance(cluster, name, &before, options.yes, format).await;
-    }
-    let is_stable = rotation.stage == CaStage::Stable;
-    if is_stable {
-        let object = telemetry(cluster, name).await?;
-        let issuer = object.as_ref().map(issuer::of);
-        match issuer.as_ref().and_then(|it| it.ca_owner()) {
-            Some(CaOwner::Object(owner)) => {
-                bail!("the CA of {before} is shared. Rotate it on {owner}.")
-            }
-            Some(CaOwner::Hub) => {
-                bail!("the CA of {before} is the hub's. Rotate gridca/workloads there.")
-            }
-            None => {}
-        }
-        let is_ours = match issuer {
-            Some(issuer) => issuer.rotation_refusal().is_none(),
-            None => rotation.next_rotation_at.is_some(),
-        };
-        ensure!(
-            is_ours,
-            "gridtls didn't make the CA of {before}. Replace it where it comes from, and the stages follow."
-        );
-    }
-    if options.common.dry_run {
-        return dry_run::run(cluster, &before, Change::Ca, format).await;
-    }
-    let mut display = display(format);
-    let heading = if is_stable {
-        ask(cluster, name, annotation::CA_ROTATION_REQUIRED_AT).await?;
-        format!("Rotating the CA of {before}. {STOPPING}")
-    } else {
-        format!("Following the CA rotation of {before} that is under way. {STOPPING}")
-    };
-    display.say(&Line::new(Tone::Heading, heading))?;
-    let is_over = |object: &Object| {
-        let cas = object
-            .status
-            .ca_rotation
-            .as_ref()
-            .map(|it| &it.trusted_sha256);
-        object.stage() == CaStage::Stable
-            && (cas != Some(&rotation.trusted_sha256) || object.stage_since() != rotation.since)
-    };
-    let is_aborted = |object: &Object| {
-        is_over(object)
-            && object
-                .status
-                .ca_rotation
-                .as_ref()
-                .is_some_and(|it| it.paused_until.is_some())
-    };
-    let step = |object: &Object| {
-        let workloads = object.status.workloads.as_ref();
-        // `bundleSince` is rounded up and `since` down, so an equal time is that of the bundle before.
-        let has_last_bundle = workloads.is_none_or(|it| it.bundle_since > object.stage_since());
-        let is_done = is_over(object) && has_last_bundle && object.is_rolled_out();
-        match is_aborted(object) {
-            true => (Vec::new(), true),
-            false => (stages(object, is_over(object), is_done), is_done),
-        }
-    };
-    let after = display
-        .follow(cluster, name, options.common.timeout, step)
-        .await?;
-    ensure!(
-        !is_aborted(&after),
-        "the rotation was aborted, and the old CA goes on signing"
-    );
-    finish(
-        display,
-        &after,
-        "The CA is replaced, and the old one is no longer trusted.",
-        format,
-    )
-}
-
-/// A line for each stage that has begun.
-fn stages(object: &Object, is_over: bool, is_done: bool) -> Vec<Line> {
-    let stages = [
-        "Trusting: everyone gets the new CA beside the old one",
-        "Reissuing: every certificate comes from the new CA",
-        "Stable: the old CA is dropped",
-    ];
-    let begun = match object.stage() {
-        CaStage::Stable if !is_over => {
-            return vec![Line::new(
-                Tone::Waiting,
-                "Waiting for the rotation to begin",
-            )];
-        }
-        CaStage::Trusting => 1,
-        CaStage::Reissuing => 2,
-        CaStage::Stable => 3,
-    };
-    let mut lines = Vec::new();
-    for (number, stage) in (1..=begun).zip(stages) {
-        lines.push(match number < begun || is_done {
-            true => Line::new(Tone::Good, format!("✓ {number}/3 {stage}")),
-            false => Line::new(Tone::Waiting, format!("… {number}/3 {stage}")),
-        });
-    }
-    let waiting_for = object.summary(Timestamp::now()).waiting_for;
-    lines.extend(waiting_for.map(|late| Line::plain(format!("Waiting for {late}")).indented()));
-    lines
-}
-
-async fn abort(
-    cluster: &Cluster,
-    name: &Name,
-    before: &Object,
-    format: Option<Format>,
-) -> Result<Outcome> {
-    match before.stage() {
-        CaStage::Stable => bail!("no CA rotation of {before} is under way"),
-        CaStage::Reissuing => bail!(
-            "the new CA of {before} has signed certificates, so there is no way back. Let the rotation finish."
-        ),
-        CaStage::Trusting => ask(cluster, name, annotation::ABORT_CA_ROTATION).await?,
-    }
-    let after: Object = cluster
-        .wait(&name.kind, &name.name, |it: &Object| {
-            it.stage() != CaStage::Trusting
-        })
-        .await?;
-    ensure!(
-        after.stage() == CaStage::Stable,
-        "the rotation was not aborted. Look for a CaAbortRefused Event on {before}."
-    );
-    finish(
-        display(format),
-        &after,
-        "The rotation is aborted, and the old CA goes on signing.",
-        format,
-    )
-}
-
-async fn advance(
-    cluster: &Cluster,
-    name: &Name,
-    before: &Object,
-    is_sure: bool,
-    format: Option<Format>,
-) -> Result<Outcome> {
-    let stage = before.stage();
-    if stage == CaStage::Stable {
-        return dismiss(cluster, name, before, is_sure, format).await;
-    }
-    let has_moved = |it: &Object| (it.stage(), it.stage_since()) != (stage, before.stage_since());
-    if !is_sure {
-        let late = before
-            .status
-            .ca_rotation
-            .as_ref()
-            .and_then(|it| it.waiting_for.as_deref());
-        let late = late.unwrap_or("any client that gridtls can't see");
-        output::confirm(&format!(
-            "Handshakes may then fail for {late}. End stage {stage} of {before} now?"
-        ))?;
-        ensure!(
-            !has_moved(&name.get(cluster).await?),
-            "stage {stage} has ended meanwhile, so nothing was changed"
-        );
-    }
-    ask(cluster, name, annotation::ADVANCE_CA_ROTATION).await?;
-    let after = cluster.wait(&name.kind, &name.name, has_moved).await?;
-    ensure!(
-        has_moved(&after),
-        "stage {stage} has not ended yet. The request stands: check that the controllers run."
-    );
-    finish(
-        display(format),
-        &after,
-        &format!("Stage {stage} has ended, and {} has begun.", after.stage()),
-        format,
-    )
-}
-
-/// `--advance` after the last stage: the Secrets that are still on the old cert-manager issuer no longer count.
-async fn dismiss(
-    cluster: &Cluster,
-    name: &Name,
-    before: &Object,
-    is_sure: bool,
-    format: Option<Format>,
-) -> Result<Outcome> {
-    let Some(late) = before.left_behind() else {
-        bail!("no CA rotation of {before} is under way");
-    };
-    if !is_sure {
-        output::confirm(&format!(
-            "The last rotation left behind {late}. Stop counting the Secrets that stay on the old cert-manager issuer?"
-        ))?;
-    }
-    ask(cluster, name, annotation::ADVANCE_CA_ROTATION).await?;
-    let is_done = |it: &Object| it.left_behind().is_none();
-    let after = cluster.wait(&name.kind, &name.name, is_done).await?;
-    if let Some(late) = after.left_behind() {
-        bail!("every stage has ended, and handshakes may still fail for {late}");
-    }
-    finish(display(format), &after, "Nothing is left behind.", format)
-}
-
-async fn managed(cluster: &Cluster, name: &Name) -> Result<Object> {
+pub async fn managed(cluster: &Cluster, name: &Name) -> Result<Object> {
     let object = name.get(cluster).await?;
     ensure!(
         !object.is_unmanaged(),
@@ -338,28 +41,19 @@ async fn managed(cluster: &Cluster, name: &Name) -> Result<Object> {
 }
 
 /// The object with its spec, if it is a TelemetryTLS.
-async fn telemetry(cluster: &Cluster, name: &Name) -> Result<Option<TelemetryTLS>> {
+pub async fn telemetry(cluster: &Cluster, name: &Name) -> Result<Option<TelemetryTLS>> {
     match name.kind.kind.as_str() {
         "TelemetryTLS" => cluster.get(&name.kind, &name.name).await,
         _ => Ok(None),
     }
 }
 
-async fn ask(cluster: &Cluster, name: &Name, annotation: &str) -> Result<()> {
+pub async fn ask(cluster: &Cluster, name: &Name, annotation: &str) -> Result<()> {
     let patch = json!({"metadata": {"annotations": {annotation: Timestamp::now()}}});
     cluster.patch(&name.kind, &name.name, patch).await
 }
 
-/// Under `-o`, standard output is for the result alone.
-fn display(format: Option<Format>) -> Display {
-    Display::new(if format.is_some() {
-        Term::stderr()
-    } else {
-        Term::stdout()
-    })
-}
-
-fn finish(
+pub fn finish(
     mut display: Display,
     object: &Object,
     message: &str,

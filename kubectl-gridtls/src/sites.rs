@@ -1,4 +1,4 @@
-//! `invite`, `sites` and `revoke`, on a hub.
+//! `invite` and `sites`, on a hub.
 
 use std::io::{self, Write};
 
@@ -8,14 +8,14 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::json;
-use shared_api::ConditionType::{self, Ready, RevocationPublished, TrustCurrent};
+use shared_api::ConditionType::{self, Ready, TrustCurrent};
 use shared_api::hub::{self, GridCA, SiteEnrollment, SiteInvite, SiteInviteSpec, SiteState};
 use shared_api::names::key;
 use shared_api::{Condition, GoDuration, SecretData};
 
 use crate::Outcome;
 use crate::cluster::{self, Cluster, kind};
-use crate::output::{self, Format, Line, Table, Tone};
+use crate::output::{self, Format, Table};
 
 #[derive(clap::Args)]
 pub struct InviteOptions {
@@ -35,19 +35,9 @@ pub struct InviteOptions {
     allowed_name: Vec<String>,
 }
 
-#[derive(clap::Args)]
-pub struct RevokeOptions {
-    /// The site's name
-    site: String,
-
-    /// Don't ask
-    #[arg(short, long)]
-    yes: bool,
-}
-
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Row {
+pub struct Row {
     namespace: String,
     name: String,
     state: SiteState,
@@ -56,6 +46,8 @@ struct Row {
     last_contact_at: Option<Timestamp>,
     /// The reason of `TrustCurrent`.
     trust: Option<String>,
+    /// Until when a server that reads no CRL accepts a revoked certificate of it.
+    accepted_until: Option<Timestamp>,
 }
 
 /// Fails if the namespace is known to have no signer.
@@ -181,66 +173,31 @@ pub async fn list(cluster: &Cluster, format: Option<Format>) -> Result<Outcome> 
             ])?;
         }
         table.finish()?;
+        for row in &rows {
+            if let Some(end) = row.accepted_until {
+                writeln!(
+                    io::stdout(),
+                    "{}",
+                    output::Line::plain(acceptance(&row.name, end))
+                )?;
+            }
+        }
     }
     Ok(Outcome::Fine)
 }
 
-pub async fn revoke(
-    cluster: &Cluster,
-    options: RevokeOptions,
-    format: Option<Format>,
-) -> Result<Outcome> {
-    let (records, site) = (kind::<SiteEnrollment>(), &options.site);
-    let record: SiteEnrollment = cluster.get(&records, site).await?;
-    if !options.yes && record.spec.state != SiteState::Revoked {
-        output::confirm(&format!(
-            "Its peers will refuse it and its workloads. Revoke site {site}?"
-        ))?;
-    }
-    cluster
-        .patch(
-            &records,
-            site,
-            json!({"spec": {"state": SiteState::Revoked}}),
-        )
-        .await?;
-    let answer = |record: &SiteEnrollment| {
-        let is_final = |it: &&Condition| {
-            it.observed_generation == record.metadata.generation
-                && !it.is_because(shared_api::reasons::hub::Site::Publishing)
-        };
-        condition(record, RevocationPublished)
-            .filter(is_final)
-            .cloned()
-    };
-    let record = cluster
-        .wait(&records, site, |it| answer(it).is_some())
-        .await?;
-    let answer = answer(&record).context(
-        "the site is marked as revoked, but the signer has not published that. Check that it runs.",
-    )?;
-    let tone = if answer.is_true() {
-        Tone::Good
-    } else {
-        Tone::Bad
-    };
-    let lines = [
-        Line::new(tone, format!("Site {site} is revoked. {}", answer.message)),
-        Line::plain("A server that reads no CRL accepts it until the hub's CAs are rotated."),
-    ];
-    output::print(
-        format,
-        &json!({"site": row(&record), "published": answer.is_true(), "message": answer.message}),
-        &lines,
-    )?;
-    Ok(Outcome::fine_if(answer.is_true()))
+/// A sentence on the servers that go on accepting a revoked site.
+pub fn acceptance(site: &str, end: Timestamp) -> String {
+    format!(
+        "Servers that read no CRL, such as Go's, accept revoked certificates of site {site} until {end}."
+    )
 }
 
-fn condition(site: &SiteEnrollment, type_: ConditionType) -> Option<&Condition> {
+pub fn condition(site: &SiteEnrollment, type_: ConditionType) -> Option<&Condition> {
     Condition::find(&site.status.as_ref()?.conditions, type_)
 }
 
-fn row(site: &SiteEnrollment) -> Row {
+pub fn row(site: &SiteEnrollment) -> Row {
     Row {
         namespace: site.namespace().unwrap_or_default(),
         name: site.name_any(),
@@ -249,5 +206,6 @@ fn row(site: &SiteEnrollment) -> Row {
         not_after: site.spec.not_after,
         last_contact_at: site.spec.last_contact_at,
         trust: condition(site, TrustCurrent).map(|it| it.reason.to_string()),
+        accepted_until: site.status.as_ref().and_then(|it| it.accepted_until),
     }
 }

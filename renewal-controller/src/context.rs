@@ -8,6 +8,7 @@ use operator::{ApiError, Gauges, Manager, ObjectCache, Reflector, Retries, Watch
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use shared_api::config::ConfigFlags;
 use shared_api::grid::GridNetwork;
+use shared_api::hub_offer::HubOffer;
 use shared_api::status::{RenewalFields, StatusPatch};
 use shared_api::telemetry::StageReport;
 use shared_api::{Component, DesiredCondition, EnabledControllers};
@@ -85,8 +86,10 @@ impl Context {
     }
 
     pub async fn workload_report(&self, snapshot: &Snapshot) -> Option<StageReport> {
-        let ca_set = snapshot.workload_trust.as_ref()?.authorities().ok();
-        let ca_set = ca_set.filter(|it| !it.state.is_settled())?;
+        let secret = snapshot.workload_trust.as_ref()?;
+        let is_awaited = HubOffer::read(secret).is_some_and(|it| it.awaits_report);
+        let ca_set = secret.authorities().ok();
+        let ca_set = ca_set.filter(|it| is_awaited || !it.state.is_settled())?;
         let start = async || {
             let keep_member = |it: Follower| it.member.is_some().then_some(it);
             let followers = Reflector::start_with(Watch::all(&self.manager), keep_member).await;

@@ -20,6 +20,7 @@ use crate::context::Context;
 use crate::decide::next_action::{NextAction, next_action};
 use crate::decide::{Plan, decide};
 use crate::observe::observe;
+use crate::trust_check;
 
 /// Runs for as long as this replica leads.
 pub async fn run(manager: Manager, flags: ConfigFlags) -> anyhow::Result<()> {
@@ -106,7 +107,10 @@ async fn reconcile(network: Arc<GridNetwork>, ctx: Arc<Context>) -> Result<Actio
         |condition| ctx.patch_status(&network, condition, snapshot.workload_ca.clone());
     let now = Timestamp::now();
     let config = match decide(&snapshot, now) {
-        Plan::OursToRenew(config) => config,
+        Plan::OursToRenew(mut config) => {
+            config.report.hub_behind = lock(&ctx.calls).hub_behind.cas.clone();
+            config
+        }
         Plan::Report(condition, time) => {
             ctx.failing_metric.set("", None);
             patch_status(condition).await?;
@@ -121,7 +125,7 @@ async fn reconcile(network: Arc<GridNetwork>, ctx: Arc<Context>) -> Result<Actio
     };
     let action = next_action(&config, &lock(&ctx.calls), now);
     let failure = match action {
-        NextAction::CheckTrust => renewer.check_trust().await,
+        NextAction::CheckTrust => trust_check::run(&renewer).await,
         NextAction::Renew => renewer.renew().await,
         NextAction::Wait(condition, time) => {
             patch_status(condition).await?;

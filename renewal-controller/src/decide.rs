@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
-use pki::{Bundle, Certificate, Chain, Crls, KeyPair, Site, schedule};
+use pki::{Bundle, Certificate, Chain, KeyPair, Site, schedule};
 use protocol::wire::{AwaitingWindow, TrustReport};
 use shared_api::ConditionType::RotationOnSchedule;
 use shared_api::config::SignerUrl;
@@ -177,10 +177,6 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
             .collect()
     });
     let is_verified = identity.annotation(annotation::SIGNER_VERIFIED) == Some(signer.url.as_str());
-    let crl = snapshot
-        .grid_ca
-        .as_ref()
-        .map_or(&[][..], |secret| secret.bytes(key::CA_CRL));
     let schedule = snapshot.network.condition(RotationOnSchedule);
     let report = trust_report(snapshot, &grid_cas, &leaf);
     let request = snapshot
@@ -201,7 +197,10 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
             identity.annotation(annotation::CERT_ROTATION_SERVED),
         ),
         request: request.map(Into::into),
-        is_revoked: Crls::newest(&grid_cas, &[crl]).revoke(&leaf),
+        is_revoked: snapshot
+            .grid_ca
+            .iter()
+            .any(|it| it.crls(&grid_cas).revoke(&leaf)),
         was_failing: schedule.is_some_and(|it| it.is_false()),
         has_workload_trust: snapshot.workload_trust.is_some(),
         has_foreign_secret: snapshot

@@ -4,8 +4,10 @@ mod act;
 mod context;
 mod controller;
 mod decide;
+mod grid_ca;
 mod observe;
 mod outcome;
-mod workloads;
+mod trust_check;
+pub mod workloads;
 
 pub use controller::run;

@@ -9,6 +9,35 @@ use shared_api::config::SignerUrl;
 use shared_api::reasons::identity::Renewal as Reason;
 use shared_api::{DesiredCondition, Reason as _};
 
+/// What the site has kept, because the hub offers less.
+#[derive(Clone, Default)]
+pub struct HubBehind {
+    /// The names of the GridCAs that offer a CA which the site has moved past.
+    pub cas: Vec<String>,
+    /// The hub's CRL lacks a certificate that the site refuses, and the hub has not taken it up.
+    pub crls: bool,
+}
+
+impl HubBehind {
+    pub fn condition(&self) -> Option<DesiredCondition> {
+        let message = if !self.cas.is_empty() {
+            format!(
+                "The hub is behind: GridCA {} offers CAs that this site has moved past, as after the restore of an old backup. The site keeps its own, and may get no certificate from that GridCA. Restore a newer backup on the hub, or do as that GridCA says.",
+                self.cas.join(" and ")
+            )
+        } else if self.crls {
+            "The hub is behind: its CRL is older than this site's, as after the restore of an old backup. The site keeps its own, and learns of no new revocation. Upgrade the hub, which then takes up this site's CRL.".into()
+        } else {
+            return None;
+        };
+        Some(DesiredCondition::new_false(
+            RotationOnSchedule,
+            Reason::HubBehind,
+            message,
+        ))
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error("the signer: {0}")]
@@ -60,7 +89,7 @@ impl Failure {
             Self::Connect(error @ ConnectError::Untrusted) => (
                 Reason::SignerUntrusted,
                 format!(
-                    "The server at {url} is not the signer: {error}. Check the URL. If the grid's CA was replaced while this site was away, apply a new invite made with replace: true."
+                    "The server at {url} is not the signer: {error}. Check the URL. If the hub was restored from before a CA rotation, restore a newer backup. If the grid's CA was replaced while this site was away, apply a new invite made with replace: true."
                 ),
             ),
             Self::Connect(error @ ConnectError::Lapsed) => (

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Resource;
 use kube::api::ObjectMeta;
-use pki::Authorities;
+use pki::{Authorities, Bundle};
 use protocol::CallError;
 use protocol::wire::WorkloadTrust;
 use serde::Deserialize;
@@ -15,34 +15,56 @@ use shared_api::hub_offer::HubOffer;
 use shared_api::telemetry::{CaOwner, StageReport, TelemetryTLS};
 use tls_secrets::TlsSecret;
 use trust::group::{self, Member};
+use trust::retired::{self, Cas};
 use trust::{Cause, Gate};
 
-use crate::decide::RenewalConfig;
-use crate::observe::Snapshot;
-
-/// Puts what the hub offers in [`HubOffer::SECRET`].
+/// Puts what the hub offers in [`HubOffer::SECRET`]. The Secret keeps its CAs if the offer goes back to earlier ones,
+/// unless the site has had a new invite since. Returns whether it does.
+///
+/// `terms` has what the site itself knows of the offer, and `grid_cas` are the CAs of its identity.
 pub fn put_offer(
     secret: &mut Secret,
     offered: &WorkloadTrust,
-    snapshot: &Snapshot,
-    config: &RenewalConfig,
-) -> Result<(), CallError> {
-    let ca_set = offered.check(&config.grid_cas)?;
-    secret.put_authorities(&ca_set);
-    secret.put_crls(&ca_set.bundle(), offered.crl.as_deref().unwrap_or_default());
-    let tls = &snapshot.network.spec.tls;
+    terms: HubOffer,
+    grid_cas: &Bundle,
+) -> Result<bool, CallError> {
+    let ca_set = offered.check(grid_cas)?;
+    let taken_with = HubOffer::read(secret).and_then(|it| it.token_sha256);
+    let has_new_invite = taken_with.is_some() && taken_with != terms.token_sha256;
+    let held = secret.authorities().ok().filter(|_| !has_new_invite);
+    let goes_back = held.is_some_and(|held| goes_back(secret, &held, &ca_set));
+    if !goes_back {
+        secret.put_authorities(&ca_set);
+    }
     let offer = HubOffer {
-        url: config.url.to_string(),
-        site: config.site.name.clone(),
-        trust_domain: config.site.trust_domain.clone(),
-        identity_secret: tls.site_secret_ref.name.clone(),
-        ca_secret: tls.ca_secret_ref.name.clone(),
         allowed_names: offered.allowed_names.clone(),
         replaces_spiffe_id: offered.replaces_spiffe_id,
-        refusal: None,
+        awaits_report: offered.awaits_report && !goes_back,
+        ..terms
     };
     offer.write(secret);
-    Ok(())
+    Ok(goes_back)
+}
+
+/// Whether the offer has a retired CA, or other CAs from an earlier stage. Some sites may be a stage further.
+fn goes_back(secret: &Secret, held: &Authorities, offered: &Authorities) -> bool {
+    let [held_bundle, offered_bundle] = [held, offered].map(Authorities::bundle);
+    let held_cas = Cas {
+        bundle: &held_bundle,
+        signing: held.signing.certificates.iter().next(),
+    };
+    let offered_cas = Cas {
+        bundle: &offered_bundle,
+        signing: offered.signing.certificates.iter().next(),
+    };
+    (offered.state.since < held.state.since && offered_bundle != held_bundle)
+        || retired::goes_back(secret, held_cas, offered_cas)
+}
+
+/// Updates the Secret's CRLs, as [`TlsSecret::put_crls`] does.
+pub fn put_crls(secret: &mut Secret, offered: &str, now: Timestamp) -> bool {
+    let cas = secret.authorities().map(|it| it.bundle());
+    secret.put_crls(&cas.unwrap_or_default(), offered, now)
 }
 
 /// The Secret with the reason why the hub issues nothing now, unless it never had an offer.

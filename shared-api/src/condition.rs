@@ -98,6 +98,7 @@ pub enum ConditionType {
     Redeemed,
     TrustCurrent,
     RevocationPublished,
+    LockedOut,
 }
 
 impl ConditionType {

@@ -28,6 +28,9 @@ pub fn invite_secret_name(site: &str) -> String {
     format!("grid-invite-{site}")
 }
 
+/// How the common name of each CA that the signer makes for GridCA `grid` begins.
+pub const GRID_CA_NAME: &str = "gridtls grid CA";
+
 /// How the common name of each CA of GridCA `workloads` begins.
 pub const WORKLOADS_CA_NAME: &str = "gridtls workloads CA";
 
@@ -117,6 +120,10 @@ pub struct SiteInviteStatus {
 pub struct SiteEnrollmentSpec {
     /// Only an `Active` site renews. The signer sets `Frozen` when a copy of an old key is in use. You set `Revoked`.
     pub state: SiteState,
+    /// For a site that is `Revoked`: also replace the CAs of its certificates, with no `minOverlap`, so that servers
+    /// which read no CRL refuse it too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lock_out: Option<bool>,
     /// The SHA-256 of the token that it enrolled with.
     pub token_sha256: String,
     /// The SHA-256 of its current public key.
@@ -155,6 +162,20 @@ pub struct SiteEnrollmentSpec {
     /// Internal: what the site last said that its workloads will run once their rollout windows have opened.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub awaiting_window: Option<AwaitingWindow>,
+    /// Internal: when this record was restored from a backup. The site may have certificates from before then whose
+    /// serial numbers are lost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restored_at: Option<Timestamp>,
+    /// Internal: true if a CRL has shown that the site was revoked before then. That CRL lists those certificates.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revoked_before_restore: Option<bool>,
+    /// Internal: when the site first showed that its CRLs list nothing that the hub's lack. It is set again after a
+    /// restore.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub crls_compared_at: Option<Timestamp>,
+    /// Internal: the GridCAs whose CAs the site refuses, because it has moved past them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hub_behind: Vec<String>,
 }
 
 /// Certificates of one site from one CA.
@@ -222,12 +243,17 @@ pub struct SiteReport {
 
 /// How a site stands.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct SiteEnrollmentStatus {
     /// `Ready` is true while the site is active and its identity current. `RotationOnSchedule` shows one that is late to
     /// renew, `TrustCurrent` one that is behind or silent, and `RevocationPublished` whether a revoked one is on the CRLs.
+    /// With `spec.lockOut`, `LockedOut` is true once the other sites have dropped its CAs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "Condition::list_schema")]
     pub conditions: Vec<Condition>,
+    /// Until when a server that reads no CRL accepts a revoked certificate of the site. Absent if none does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accepted_until: Option<Timestamp>,
 }
 
 /// It has no fields: the signer's chart configures the CA.

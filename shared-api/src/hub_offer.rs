@@ -8,7 +8,7 @@ use crate::SecretData;
 const KEY: &str = "hub.json";
 
 /// How to ask the hub. It is kept in [`Self::SECRET`], beside the hub's workload CAs and their CRLs.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HubOffer {
     pub url: String,
@@ -21,6 +21,12 @@ pub struct HubOffer {
     /// A granted SPIFFE ID takes the place of a leaf's own. A hub that doesn't say so gives a leaf both.
     #[serde(default)]
     pub replaces_spiffe_id: bool,
+    /// A rotation has ended, and the hub waits to hear that the site's pods have dropped the old CA.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_report: bool,
+    /// The SHA-256 of the token that the site had last enrolled with when it took these CAs. Empty if it had none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token_sha256: Option<String>,
     /// Why the hub issues nothing now, as a sentence.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refusal: Option<String>,

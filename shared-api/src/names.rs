@@ -46,6 +46,8 @@ pub mod annotation {
     pub const LOST_CA: &str = "gridtls.dev/lostCa";
     /// Each new value asks for new leaves, once.
     pub const CERT_ROTATION_REQUIRED_AT: &str = "gridtls.dev/certRotationRequiredAt";
+    /// With an entry's name after it: each new value asks for a new leaf of that entry, once.
+    pub const RENEW_ENTRY_PREFIX: &str = "renew.gridtls.dev/";
     /// Each new value asks for a new CA, once.
     pub const CA_ROTATION_REQUIRED_AT: &str = "gridtls.dev/caRotationRequiredAt";
     /// Each new value ends the present stage of a CA rotation.
@@ -54,6 +56,8 @@ pub mod annotation {
     pub const ABORT_CA_ROTATION: &str = "gridtls.dev/abortCaRotation";
     /// On a Secret: the value of [`CERT_ROTATION_REQUIRED_AT`] that its leaf was issued for.
     pub const CERT_ROTATION_SERVED: &str = "gridtls.dev/certRotationServed";
+    /// On a Secret: the same for its entry's [`RENEW_ENTRY_PREFIX`].
+    pub const ENTRY_RENEWAL_SERVED: &str = "gridtls.dev/entryRenewalServed";
     /// On the identity Secret: the SHA-256 of the token that enrolled it.
     pub const TOKEN_SHA256: &str = "gridtls.dev/tokenSha256";
     /// On the identity Secret: the fingerprint of a leaf that is a self-signed placeholder.
@@ -102,8 +106,13 @@ pub mod annotation {
     pub const RENEWED_FOR_CA: &str = "gridtls.dev/renewedForCa";
     /// On a cert-manager Certificate: a digest of our last correction of its spec, and of the generation it was made to.
     pub const SPEC_CORRECTED: &str = "gridtls.dev/specCorrected";
-    /// On the grid CA's Secret on the hub: the fingerprints of its retired CAs. A site may still be on record with one.
+    /// On a Secret with a hub's CAs: the fingerprints of those that were retired. The hub may still have a site on record
+    /// with one, and a site never trusts one again.
     pub const RETIRED_CAS: &str = "gridtls.dev/retiredCas";
+    /// On a CA's Secret on the hub: the fingerprints of the CAs that are to be retired, to lock a revoked site out.
+    pub const LOCK_OUT: &str = "gridtls.dev/lockOut";
+    /// On a SiteEnrollment: its own UID. One with any other value was restored from a backup.
+    pub const RECORD_UID: &str = "gridtls.dev/recordUid";
     /// On an invite's Secret: when its token expires, so that a restore doesn't give the token a new lifetime.
     pub const EXPIRES_AT: &str = "gridtls.dev/expiresAt";
     /// On a Lease: the watches that the API server forbids its holder, as a JSON list of `[kind, namespace]`. The

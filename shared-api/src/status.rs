@@ -139,6 +139,13 @@ pub struct InviteFields {
     pub ca_sha256: Vec<String>,
 }
 
+/// What the signer writes on a SiteEnrollment.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EnrollmentFields {
+    pub accepted_until: Option<Timestamp>,
+}
+
 /// What the signer writes on the GridCA.
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -38,8 +38,8 @@ pub struct Rollout {
     /// How long a stage of a CA rotation waits for a pod under `Reload` that is seen to be stale, before it is
     /// restarted.
     pub reload_timeout: GoDuration,
-    /// When restarts and evictions may begin. A certificate that would expire first overrides them. The default is the
-    /// chart's `certRotation.windows`, and an empty list is any time.
+    /// When restarts and evictions may begin. A revocation overrides them, and so does a certificate that would expire
+    /// first. The default is the chart's `certRotation.windows`, and an empty list is any time.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 20))]
     pub windows: Option<Vec<Window>>,
@@ -250,6 +250,15 @@ pub struct Version {
     /// Digests of the last leaves before it, which tell an old certificate of ours from someone else's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier: Vec<String>,
+    /// The serial numbers of a leaf that has a CRL, and of the leaf that it replaced.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub serials: Vec<String>,
+    /// The latest revocation in a CRL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revoked_at: Option<Timestamp>,
+    /// When a CRL last changed so as to list another certificate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extended_at: Option<Timestamp>,
     /// True while something else is in its place, which is not rolled out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub displaced: Option<bool>,

@@ -4,8 +4,8 @@ use jiff::{SignedDuration, Timestamp};
 use pki::Certificate;
 use protocol::wire::{TrustReport, code};
 use shared_api::hub::{
-    AwaitingWindow, Serials, SiteEnrollmentSpec as Record, SiteInvite, SiteReport, SiteState,
-    WorkloadReport,
+    AwaitingWindow, GRID_CA, Serials, SiteEnrollmentSpec as Record, SiteInvite, SiteReport,
+    SiteState, WORKLOADS_CA, WorkloadReport,
 };
 
 use crate::{invite, serials, tokens};
@@ -29,6 +29,8 @@ impl Refusal {
     );
     pub const STALE_KEY: Self =
         Self::identity("a newer key of this site is in use; it needs an invite with replace");
+    pub const NOT_ON_RECORD: Self =
+        Self::identity("this site is not on record; it needs an invite");
     const KEY_REUSED: Self = Self::new(
         409,
         code::KEY_REUSED,
@@ -76,13 +78,14 @@ impl Caller {
         }
     }
 
+    pub fn is_on_record(&self, record: &Record) -> bool {
+        let mut firsts = record.serials.iter().filter_map(|it| it.first.as_ref());
+        firsts.any(|it| *it == self.serial)
+    }
+
     /// Puts its serial number on the record, which lacks it after an upgrade or a restore, and at its issuance.
     pub fn record_serial(&self, record: &mut Record, now: Timestamp) {
-        if record
-            .serials
-            .iter()
-            .any(|it| it.first.as_ref() == Some(&self.serial))
-        {
+        if self.is_on_record(record) {
             return;
         }
         let is_only_identity =
@@ -144,18 +147,29 @@ pub fn enroll(
                 allowed_names: granted.unwrap_or(&earlier.allowed_names).clone(),
                 serials: serials::carried_over(&earlier, serials::of_identities(&earlier)),
                 workload_serials: serials::carried_over(&earlier, earlier.workload_serials.clone()),
+                restored_at: earlier
+                    .restored_at
+                    .filter(|_| earlier.revoked_before_restore.is_none()),
                 ..Record::default()
             })
         }
     }
 }
 
-/// Lets the caller have workload certificates.
-pub fn workloads(record: &Record, caller: &Caller, now: Timestamp) -> Result<(), Refusal> {
+/// Fails unless the caller is the site of that record.
+pub fn check(record: &Record, caller: &Caller) -> Result<(), Refusal> {
     match standing(record, caller)? {
         Standing::Stale => Err(Refusal::STALE_KEY),
-        _ if now > caller.not_after => Err(Refusal::identity("the identity has expired")),
         Standing::Current | Standing::Previous => Ok(()),
+    }
+}
+
+/// Lets the caller have workload certificates.
+pub fn workloads(record: &Record, caller: &Caller, now: Timestamp) -> Result<(), Refusal> {
+    check(record, caller)?;
+    match now > caller.not_after {
+        true => Err(Refusal::identity("the identity has expired")),
+        false => Ok(()),
     }
 }
 
@@ -207,6 +221,9 @@ pub fn report(
         bundle_sha256: it.bundle_sha256,
         workload_stage_since: it.workload_stage_since,
     });
+    let is_named = |name: &&str| reported.hub_behind.iter().any(|it| it == name);
+    let behind = [GRID_CA, WORKLOADS_CA].into_iter().filter(is_named);
+    record.hub_behind = behind.map(Into::into).collect();
     if record
         .last_contact_at
         .is_none_or(|last| now.duration_since(last) >= CONTACT_INTERVAL)

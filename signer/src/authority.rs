@@ -9,11 +9,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use pki::{Authorities, Authority, Bundle, Ca, SigningCa, Site};
+use shared_api::SecretData;
 use shared_api::hub::{SiteEnrollment, SiteState};
-use shared_api::names::annotation::RETIRED_CAS;
 use shared_api::names::key;
 use shared_api::reasons::hub::Authority as Reason;
-use shared_api::{MetadataExt, SecretData};
 use tls_secrets::TlsSecret;
 
 pub use self::error::CaError;
@@ -199,15 +198,11 @@ impl Snapshot {
 
     /// Fails if sites are on record, and none has a CA of this grid.
     fn check_records(&self, name: &str, ca_set: Option<&Authorities>) -> Result<(), CaError> {
-        let retired = self
-            .secret()
-            .and_then(|secret| secret.annotation(RETIRED_CAS))
-            .unwrap_or_default();
         let bundle = ca_set.map(Authorities::bundle).unwrap_or_default();
         let known: Vec<_> = bundle
             .iter()
             .map(|ca| ca.fingerprint())
-            .chain(retired.split_whitespace())
+            .chain(self.secret().into_iter().flat_map(trust::retired::noted))
             .collect();
         if self.records.is_empty()
             || self

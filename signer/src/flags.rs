@@ -126,3 +126,14 @@ impl Flags {
             .unwrap_or(u32::MAX)
     }
 }
+
+#[cfg(test)]
+impl Flags {
+    /// With those arguments, and a URL.
+    pub(crate) fn of(arguments: &[&str]) -> Self {
+        use clap::FromArgMatches;
+        let command = Self::augment_args(clap::Command::new("signer"));
+        let all = ["signer", "--url=https://hub"].iter().chain(arguments);
+        Self::from_arg_matches(&command.get_matches_from(all)).unwrap()
+    }
+}

@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use futures::{Stream, StreamExt, stream};
 use k8s_openapi::api::core::v1::Secret;
-use operator::{Manager, Reflector, Watch};
+use kube::{Api, Resource};
+use operator::{ApiError, ApiExt, Manager, Reflector, Watch};
 use pki::Certificate;
 use rustls::ServerConfig;
 use shared_api::hub::{CA_SECRET, GridCA, SiteEnrollment, SiteInvite, WORKLOADS_CA_SECRET};
@@ -15,6 +16,7 @@ use crate::active_ca::ActiveCa;
 use crate::authority::Snapshot;
 use crate::flags::Flags;
 use crate::metrics::Requests;
+use crate::revocation::{recovery, restored};
 use crate::tokens::Tokens;
 use crate::workloads::allowance::Allowances;
 use crate::workloads::ca::WorkloadCa;
@@ -83,6 +85,36 @@ impl Hub {
             cas_changed: watch::Sender::new(()),
             requests: Requests::register(manager),
         }
+    }
+
+    /// Saves a site's record.
+    pub async fn save_record(
+        &self,
+        writer: &Manager,
+        mut record: SiteEnrollment,
+    ) -> Result<SiteEnrollment, ApiError> {
+        restored::mark(&mut record);
+        let api = Api::default_namespaced(writer.client());
+        let saved = api.save(&writer.post_params(), &record).await?;
+        self.records.record_write(saved.clone());
+        Ok(saved)
+    }
+
+    /// Saves what a restored record has become, with an Event if that revokes its site.
+    pub async fn save_restored(
+        &self,
+        writer: &Manager,
+        before: &SiteEnrollment,
+        after: SiteEnrollment,
+    ) -> Result<SiteEnrollment, ApiError> {
+        let saved = self.save_record(writer, after).await?;
+        if let Some(event) = recovery::event(&before.spec, &saved.spec) {
+            writer
+                .recorder()
+                .publish(event, saved.object_ref(&()))
+                .await;
+        }
+        Ok(saved)
     }
 
     /// What the CA is validated from.

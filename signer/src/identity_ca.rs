@@ -11,18 +11,21 @@ use kube::ResourceExt;
 use pki::rotation::Stage;
 use pki::{Authorities, Authority, KeyAlgorithm};
 use shared_api::ConditionType::Ready;
-use shared_api::hub::{GridCA, SiteInvite};
+use shared_api::hub::{GRID_CA_NAME, GridCA, SiteInvite};
 use shared_api::names::{self, key};
-use shared_api::reasons::hub::HubEvent;
-use shared_api::{DesiredCondition, Event, SecretData, earliest_after};
+use shared_api::reasons::hub::{Authority as Reason, HubEvent};
+use shared_api::{ConditionStatus, DesiredCondition, Event, SecretData, earliest_after};
 use tls_secrets::TlsSecret;
 use trust::Cause;
 
 use crate::authority::{CaError, GridCas, PARENTS, Snapshot, chain};
 use crate::flags::Flags;
+use crate::revocation::Kind;
+use crate::revocation::lock_out::LockOut;
+use crate::revocation::parents::ParentCrls;
 use crate::rotation::gate::{SiteProgress, Waiting};
 use crate::rotation::{Plan, Rotation, pause_before_new_ca};
-use crate::{invite, record, serials, serving};
+use crate::{invite, record, serving};
 
 const NOT_OURS: &str = "The signer did not make this CA, and never replaces it. Name its successor in existingCaSecret.";
 
@@ -40,7 +43,7 @@ pub fn decide(
     let successor = || match &grid_cas.existing {
         Some(ca) => Ok(Authority::from(ca.clone())),
         None => issuer::generate_ca(
-            chain::OWN_NAME,
+            GRID_CA_NAME,
             KeyAlgorithm::P256,
             flags.ca_validity.get(),
             now,
@@ -62,24 +65,44 @@ pub fn decide(
     let reviews = &grid_cas.reviews;
     let is_wanted = |ca: &Authority| grid_cas.existing.is_none() || ca.signer == grid_cas.existing;
     let is_unusable = |ca: &Authority| ca.signer.iter().any(|ca| reviews.is_unusable(ca));
-    let records = snapshot.records.iter().map(|site| &site.spec);
+    let existing = snapshot.existing.as_deref();
+    let parent_crls = ParentCrls::read(&reviews.parents(&ca_set), existing, snapshot.secret(), now);
+    let chains = [Some(&ca_set.signing), ca_set.next.as_ref()]
+        .map(|it| Some(reviews.signing(it?.signer.as_ref()?).chain));
+    let would_lose_crls = matches!(&chains, [Some(signing), Some(next)]
+        if !signing.intermediates().is_empty() && parent_crls.cover(signing) && !parent_crls.cover(next));
+    let crl_fault = chains
+        .iter()
+        .flatten()
+        .find_map(|it| parent_crls.fault(it, now));
+    let mut ready = ready(&ca_set, &grid_cas, flags, snapshot, now);
+    if let Some(fault) = crl_fault.filter(|_| ready.status == ConditionStatus::True) {
+        ready.message += &format!(" {fault}");
+        if parent_crls.are_in_use() {
+            ready = DesiredCondition::new_false(Ready, Reason::ParentCrlUnusable, fault);
+        }
+    }
+    let lock_out = LockOut::of(snapshot.ca_secret.as_deref(), &ca_set);
     let rotation = Rotation {
+        kind: Kind::Identities,
+        sites: &snapshot.records,
         secret_name: flags.ca_secret(),
         stored: snapshot.ca_secret.as_deref(),
         created,
         signing: ca_set.signing.signer.as_ref().map(|ca| reviews.signing(ca)),
         waiting: waiting(&ca_set, &grid_cas, flags, snapshot, invites, now),
-        revoked: records
-            .flat_map(|record| serials::revoked(record, serials::of_identities(record), now))
-            .collect(),
-        ready: ready(&ca_set, &grid_cas, flags, snapshot, now),
-        dates: snapshot.dates(),
+        lock_out,
+        parent_crls: &parent_crls.crls,
+        ready,
+        dates: parent_crls.dates().chain(snapshot.dates()).collect(),
         request_refusal: request_refusal(&ca_set, flags),
-        // A CA that turns out to be unusable during `Trusting` must not begin to sign.
-        is_paused: ca_set
-            .next
-            .iter()
-            .any(|ca| is_wanted(ca) && is_unusable(ca)),
+        // A CA that turns out to be unusable during `Trusting` must not begin to sign. Nor must one whose leaves
+        // would be refused for want of a parent's CRL.
+        is_paused: would_lose_crls
+            || ca_set
+                .next
+                .iter()
+                .any(|ca| is_wanted(ca) && is_unusable(ca)),
         is_wanted: &is_wanted,
         successor: &successor,
         prepare_secret: &|secret, ca_set| {
@@ -198,20 +221,28 @@ fn waiting(
         .as_ref()
         .map_or("", |ca| ca.certificate().fingerprint());
     let bundle = grid_cas.reviews.bundle(ca_set).sha256();
-    let mut waiting = Waiting::for_sites(flags, &ca_set.state, &snapshot.records, now, |record| {
-        let is_due_issuer = |issuer: &str| is_trusting || issuer == newest;
-        let has_identity = is_due_issuer(&record.issuer_sha256);
-        let report = record.report.as_ref().filter(|report| {
-            has_identity && report.held_sha256 == bundle && is_due_issuer(&report.issuer_sha256)
-        });
-        let awaiting = record.awaiting_window.as_ref();
-        let awaited_bundle = awaiting.and_then(|it| it.bundle_sha256.as_ref());
-        SiteProgress {
-            counts_until: Some(record::lapses_at(record, flags.renewal_grace.get())),
-            caught_up_at: report.map(|report| report.at),
-            is_awaiting_window: has_identity && awaited_bundle == Some(&bundle),
-        }
-    });
+    let lock_out = LockOut::of(snapshot.ca_secret.as_deref(), ca_set);
+    let mut waiting = Waiting::for_sites(
+        flags,
+        &ca_set.state,
+        lock_out,
+        &snapshot.records,
+        now,
+        |record| {
+            let is_due_issuer = |issuer: &str| is_trusting || issuer == newest;
+            let has_identity = is_due_issuer(&record.issuer_sha256);
+            let report = record.report.as_ref().filter(|report| {
+                has_identity && report.held_sha256 == bundle && is_due_issuer(&report.issuer_sha256)
+            });
+            let awaiting = record.awaiting_window.as_ref();
+            let awaited_bundle = awaiting.and_then(|it| it.bundle_sha256.as_ref());
+            SiteProgress {
+                counts_until: Some(record::lapses_at(record, flags.renewal_grace.get())),
+                caught_up_at: report.map(|report| report.at),
+                is_awaiting_window: has_identity && awaited_bundle == Some(&bundle),
+            }
+        },
+    );
     for invite in invites {
         if is_trusting
             && invite::is_usable(invite, now)

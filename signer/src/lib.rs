@@ -4,8 +4,8 @@
 //! site's record. Only the upkeep of the CA, the invites and status needs the Lease.
 
 mod active_ca;
-mod admit;
-mod authority;
+pub mod admit;
+pub mod authority;
 mod controller;
 mod flags;
 mod hub;
@@ -13,14 +13,14 @@ mod identity_ca;
 mod invite;
 mod metrics;
 mod record;
-mod revocation;
-mod rotation;
+pub mod revocation;
+pub mod rotation;
 mod routes;
-mod serials;
+pub mod serials;
 mod server;
 mod serving;
 mod tokens;
-mod workloads;
+pub mod workloads;
 
 use std::sync::Arc;
 

@@ -1,21 +1,22 @@
 //! How an enrolled site stands, as far as the hub can tell.
 
 use jiff::{SignedDuration, Timestamp};
-use shared_api::ConditionType::{Ready, RevocationPublished, RotationOnSchedule, TrustCurrent};
-use shared_api::hub::{GRID_CA, SiteEnrollmentSpec as Record, SiteState, WORKLOADS_CA};
+use kube::ResourceExt;
+use shared_api::ConditionType::{Ready, RotationOnSchedule, TrustCurrent};
+use shared_api::hub::{SiteEnrollment, SiteEnrollmentSpec as Record, SiteState};
 use shared_api::reasons::hub::Site as Reason;
+use shared_api::status::{EnrollmentFields, StatusPatch};
 use shared_api::{DesiredCondition, earliest_after};
 
 use crate::active_ca::ActiveCa;
 use crate::admit::CONTACT_INTERVAL;
-use crate::revocation::{Listing, Published};
-use crate::serials;
+use crate::flags::Flags;
+use crate::revocation::status::Status;
+use crate::revocation::{Kind, Published};
 
 /// What a record is compared with.
-#[derive(Default)]
 pub struct Grid<'a> {
-    pub renewal_grace: SignedDuration,
-    pub trust_check_interval: SignedDuration,
+    pub flags: &'a Flags,
     /// These two are absent while the signer has no such CA.
     pub ca: Option<&'a ActiveCa>,
     pub workload_crls: Option<&'a Published>,
@@ -39,12 +40,18 @@ pub fn lapses_at(record: &Record, grace: SignedDuration) -> Timestamp {
 }
 
 pub fn decide(
-    site: &str,
-    record: &Record,
+    object: &SiteEnrollment,
     grid: &Grid<'_>,
     now: Timestamp,
-) -> (Vec<DesiredCondition>, Option<Timestamp>) {
-    let grace = grid.renewal_grace;
+) -> (StatusPatch<EnrollmentFields>, Option<Timestamp>) {
+    let site = object.name_any();
+    let record = &object.spec;
+    let grace = grid.flags.renewal_grace.get();
+    let published = [
+        (Kind::Identities, grid.ca.map(|ca| &ca.crls)),
+        (Kind::Workloads, grid.workload_crls),
+    ];
+    let revocation = Status::of(object, published, grid.flags, now);
     let is_retired = |grid: &ActiveCa| {
         !grid
             .issuing_cas
@@ -63,7 +70,8 @@ pub fn decide(
             Ready,
             Reason::Revoked,
             format!(
-                "Site {site} is revoked. See RevocationPublished. Peers that read no CRL accept its identity until {end}."
+                "Site {site} is revoked. See RevocationPublished. {}",
+                revocation.acceptance()
             ),
         ),
         SiteState::Active if grid.ca.is_some_and(is_retired) => DesiredCondition::new_false(
@@ -102,14 +110,17 @@ pub fn decide(
     };
     let mut conditions = vec![ready, schedule];
     conditions.extend(trust(record, grid, now));
-    conditions.extend(revocation(record, grid, now));
-    let ranges = record.serials.iter().chain(&record.workload_serials);
+    conditions.extend(revocation.conditions());
     let times = [late_at(record), end, lapses_at(record, grace)]
         .into_iter()
-        .chain(silent_at(record, grid.trust_check_interval));
+        .chain(silent_at(record, grid.flags.trust_check_interval.get()))
+        .chain(revocation.dates.iter().copied());
+    let fields = EnrollmentFields {
+        accepted_until: revocation.accepted_until,
+    };
     (
-        conditions,
-        earliest_after(now, times.chain(ranges.map(|range| range.not_after))),
+        StatusPatch { conditions, fields },
+        earliest_after(now, times),
     )
 }
 
@@ -134,74 +145,29 @@ fn trust(record: &Record, grid: &Grid<'_>, now: Timestamp) -> Option<DesiredCond
         return Some(unknown());
     };
     let last = record.last_contact_at.unwrap_or(report.at);
-    Some(
-        if !report.held_sha256.is_empty() && report.held_sha256 != ca.bundle_sha256 {
-            let message = format!(
-                "Its workloads don't run the grid's present CAs. Its last contact on record was at {last}."
-            );
-            DesiredCondition::new_false(TrustCurrent, Reason::Behind, message)
-        } else if silent_at(record, grid.trust_check_interval).is_some_and(|time| now >= time) {
-            let message = format!(
-                "Its last contact on record was at {last}. Check that it can reach the signer."
-            );
-            DesiredCondition::new_false(TrustCurrent, Reason::Silent, message)
-        } else if report.held_sha256.is_empty() || record.last_contact_at.is_none() {
-            unknown()
-        } else {
-            DesiredCondition::new_true(TrustCurrent, "Its workloads run the grid's present CAs.")
-        },
-    )
-}
-
-fn revocation(record: &Record, grid: &Grid<'_>, now: Timestamp) -> Option<DesiredCondition> {
-    let lists = [
-        (
-            GRID_CA,
-            grid.ca.map(|ca| &ca.crls),
-            serials::of_identities(record),
-        ),
-        (
-            WORKLOADS_CA,
-            grid.workload_crls,
-            record.workload_serials.clone(),
-        ),
-    ];
-    let mut is_revoked = record.state == SiteState::Revoked;
-    let mut is_pending = false;
-    let mut unlisted = Vec::new();
-    for (name, crls, ranges) in lists {
-        let mut ranges = serials::revoked(record, ranges, now);
-        is_revoked |= !ranges.is_empty();
-        ranges.sort_by_key(|range| std::cmp::Reverse(range.not_after));
-        for range in ranges {
-            match crls.map_or(Listing::Impossible("the signer lacks its CA"), |crls| {
-                crls.listing(&range)
-            }) {
-                Listing::Listed => {}
-                Listing::Pending => is_pending = true,
-                Listing::Impossible(cause) => {
-                    let end = range.not_after;
-                    unlisted.push(format!("A certificate that may be valid until {end} can't be listed: {cause}. Rotate GridCA {name}."));
-                    break;
-                }
-            }
-        }
-    }
-    let condition = if !unlisted.is_empty() {
-        DesiredCondition::new_false(RevocationPublished, Reason::NotListed, unlisted.join(" "))
-    } else if is_pending {
-        DesiredCondition::new_false(
-            RevocationPublished,
-            Reason::Publishing,
-            "The CRL is about to be signed.",
-        )
+    Some(if !record.hub_behind.is_empty() {
+        let message = format!(
+            "The hub is behind: the site has moved past the CAs of GridCA {}. Describe that GridCA.",
+            record.hub_behind.join(" and ")
+        );
+        DesiredCondition::new_false(TrustCurrent, Reason::HubBehind, message)
+    } else if !report.held_sha256.is_empty() && report.held_sha256 != ca.bundle_sha256 {
+        let message = format!(
+            "Its workloads don't run the grid's present CAs. Its last contact on record was at {last}."
+        );
+        DesiredCondition::new_false(TrustCurrent, Reason::Behind, message)
+    } else if silent_at(record, grid.flags.trust_check_interval.get())
+        .is_some_and(|time| now >= time)
+    {
+        let message = format!(
+            "Its last contact on record was at {last}. Check that it can reach the signer."
+        );
+        DesiredCondition::new_false(TrustCurrent, Reason::Silent, message)
+    } else if report.held_sha256.is_empty() || record.last_contact_at.is_none() {
+        unknown()
     } else {
-        DesiredCondition::new_true(
-            RevocationPublished,
-            "Every revoked certificate that peers would accept is on a CRL.",
-        )
-    };
-    is_revoked.then_some(condition)
+        DesiredCondition::new_true(TrustCurrent, "Its workloads run the grid's present CAs.")
+    })
 }
 
 #[cfg(test)]
@@ -251,10 +217,12 @@ mod tests {
                 ..Record::default()
             };
             let grid = Grid {
-                renewal_grace: SignedDuration::from_hours(10),
-                ..Grid::default()
+                flags: &Flags::of(&["--renewal-grace=10h"]),
+                ca: None,
+                workload_crls: None,
             };
-            let (conditions, time) = decide("east", &record, &grid, hour(now));
+            let site = SiteEnrollment::new("east", record);
+            let (StatusPatch { conditions, .. }, time) = decide(&site, &grid, hour(now));
             assert_eq!([&conditions[0].reason, &conditions[1].reason], reasons);
             assert_eq!(time, next.map(hour));
         }

@@ -2,26 +2,30 @@
 
 pub mod gate;
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
-use pki::{Authorities, Authority, Certificate, SigningCa, schedule};
+use kube::ResourceExt;
+use pki::rotation::Stage;
+use pki::{Authorities, Authority, Bundle, Certificate, Crls, SigningCa, schedule};
 use shared_api::ConditionType::{Progressing, Ready};
-use shared_api::hub::{GridCA, Serials};
-use shared_api::names::annotation::RETIRED_CAS;
+use shared_api::hub::{GridCA, SiteEnrollment, SiteState, WORKLOADS_CA_SECRET};
 use shared_api::reasons::hub::Authority as Reason;
 use shared_api::reasons::rollup::Summary;
 use shared_api::status::{GridCaFields, StatusPatch};
 use shared_api::telemetry::{CaRotationStatus, CaStage};
 use shared_api::{
-    Condition, ConditionStatus, DesiredCondition, Event, MetadataExt, earliest_after, names,
-    new_secret,
+    Condition, ConditionStatus, DesiredCondition, Event, earliest_after, names, new_secret,
 };
 use tls_secrets::{Owner, TlsSecret};
+use trust::Gate;
 
 use self::gate::Waiting;
 use crate::authority::CaError;
 use crate::flags::Flags;
-use crate::revocation;
+use crate::revocation::lock_out::{self, LockOut};
+use crate::revocation::{Kind, Published, Revoked, crls};
 
 /// How long a CA's Secret must have been gone before a new one is made.
 const RESTORE_TIME: SignedDuration = SignedDuration::from_secs(10);
@@ -53,6 +57,8 @@ impl Plan {
 
 /// What differs between the rotations of the two GridCAs.
 pub struct Rotation<'a> {
+    pub kind: Kind,
+    pub sites: &'a [Arc<SiteEnrollment>],
     pub secret_name: &'a str,
     /// That Secret, if it exists.
     pub stored: Option<&'a Secret>,
@@ -62,8 +68,9 @@ pub struct Rotation<'a> {
     /// The CA that signs, with its parents.
     pub signing: Option<SigningCa>,
     pub waiting: Waiting,
-    /// The certificates that belong on the CRLs.
-    pub revoked: Vec<Serials>,
+    pub lock_out: LockOut,
+    /// The CRLs of the CAs above these.
+    pub parent_crls: &'a Crls,
     pub ready: DesiredCondition,
     /// The times at which `ready` may change.
     pub dates: Vec<Timestamp>,
@@ -87,12 +94,19 @@ impl Rotation<'_> {
         let mut ca_set = self.ca_set;
         let before = ca_set.bundle();
         let first_to_expire = self.signing.as_ref().map(SigningCa::first_to_expire);
+        let can_rotate = self.request_refusal.is_none();
+        let due = match self.lock_out {
+            LockOut::Due => Some(ca_set.state.since),
+            _ => first_to_expire.map(schedule::fifth_left),
+        };
         let inputs = trust::rotation::Inputs {
             now,
-            min_overlap: flags.min_overlap.get(),
-            due: first_to_expire
-                .filter(|_| self.request_refusal.is_none())
-                .map(schedule::fifth_left),
+            // The sites are waited for, and each hour of overlap is an hour more for a stolen key.
+            min_overlap: match self.lock_out {
+                LockOut::Due | LockOut::Rotating => SignedDuration::ZERO,
+                LockOut::None | LockOut::AwaitingSites => flags.min_overlap.get(),
+            },
+            due: due.filter(|_| can_rotate),
             trusting_deadline: first_to_expire
                 .map(|ca| trust::deadline::of_ca(ca, ca_set.state.since)),
             gate: self.waiting.gate,
@@ -112,10 +126,24 @@ impl Rotation<'_> {
         secret.put_authorities(&ca_set);
         let after = ca_set.bundle();
         let retired = before.iter().filter(|ca| !after.contains(ca));
-        record_retired(&mut secret, retired.map(Certificate::fingerprint));
-        revocation::put_crls(&mut secret, &ca_set, &self.revoked, now)?;
+        trust::retired::note(&mut secret, retired.map(Certificate::fingerprint));
+        let sites = self.sites.iter().map(Arc::as_ref);
+        let revoked = Revoked::of_all(sites, self.kind, &after, flags, now);
+        crls::put(&mut secret, &ca_set, &revoked, self.parent_crls, now)?;
+        let published = Published::read(&secret, &ca_set, Bundle::default());
+        let is_awaiting_sites = self.lock_out == LockOut::AwaitingSites;
+        let progress = lock_out::Progress {
+            ca_set: &ca_set,
+            can_rotate,
+            is_done: is_awaiting_sites && step.gate.is_open(),
+        };
+        let locking_out = lock_out::note(&mut secret, &published, &revoked, &progress, now);
         if self.stored != Some(&secret) {
-            let events = self.created.into_iter().chain(step.events);
+            let events = self
+                .created
+                .into_iter()
+                .chain(step.events)
+                .chain(locking_out);
             return Ok(Plan::Save(secret.into(), events.collect()));
         }
 
@@ -127,7 +155,10 @@ impl Rotation<'_> {
         let signing = self.signing.as_ref();
         let not_after = signing.map(SigningCa::not_after);
         let patch = StatusPatch {
-            conditions: vec![self.ready, progressing(&status)],
+            conditions: vec![
+                hub_behind(self.kind, self.sites, &ca_set).unwrap_or(self.ready),
+                progressing(&status, self.lock_out, &step.gate),
+            ],
             fields: GridCaFields {
                 sha256: signing.map(|it| it.ca.certificate().fingerprint().to_owned()),
                 not_after,
@@ -135,20 +166,67 @@ impl Rotation<'_> {
             },
         };
         let times = [step.progress.wake_at, self.waiting.changes_at, not_after];
+        let mut times = Vec::from_iter(times.into_iter().flatten().chain(self.dates));
+        times.extend(published.crls.iter().filter_map(crls::shrinks_at));
+        times.extend(
+            revoked
+                .iter()
+                .flat_map(|it| &it.ranges)
+                .map(|it| it.not_after),
+        );
         Ok(Plan::Report {
             patch: patch.into(),
-            requeue_at: earliest_after(now, times.into_iter().flatten().chain(self.dates)),
-            follows_sites: !ca_set.state.is_settled(),
+            requeue_at: earliest_after(now, times),
+            follows_sites: !ca_set.state.is_settled() || is_awaiting_sites,
         })
     }
 }
 
-fn progressing(status: &CaRotationStatus) -> DesiredCondition {
-    if status.stage == CaStage::Stable {
-        let message = "No rotation is under way.";
-        return DesiredCondition::new_false(Progressing, Summary::AsExpected, message);
+/// A false `Ready`, if sites refuse the CAs because they have moved past them.
+fn hub_behind(
+    kind: Kind,
+    sites: &[Arc<SiteEnrollment>],
+    ca_set: &Authorities,
+) -> Option<DesiredCondition> {
+    let is_ahead = |site: &&Arc<SiteEnrollment>| {
+        site.spec.state == SiteState::Active
+            && site.spec.hub_behind.iter().any(|it| it == kind.grid_ca())
+    };
+    let ahead = Vec::from_iter(sites.iter().filter(is_ahead).map(|it| it.name_any()));
+    let mut fix = match kind {
+        Kind::Identities => "invite those sites again, with replace: true.".into(),
+        Kind::Workloads => format!(
+            "put an empty Secret in place of {WORKLOADS_CA_SECRET}. That starts the CA over, and breaks connections until every site has followed."
+        ),
+    };
+    if ca_set.state.stage != Stage::Stable {
+        fix = format!(
+            "advance this rotation to the stage that the sites are in. If they refuse that too, {fix}"
+        );
     }
-    let message = status.to_string();
+    let message = format!(
+        "The hub is behind: site {} has moved past these CAs, and keeps its own. Restore a newer backup. If there is none, {fix}",
+        names::listed(&ahead)
+    );
+    (!ahead.is_empty()).then(|| DesiredCondition::new_false(Ready, Reason::HubBehind, message))
+}
+
+fn progressing(status: &CaRotationStatus, lock_out: LockOut, gate: &Gate) -> DesiredCondition {
+    let message = match (status.stage, lock_out, gate.waiting_for()) {
+        (CaStage::Stable, LockOut::AwaitingSites, Some(late)) => {
+            format!(
+                "The old CA is retired, and a revoked site is locked out once {late} has dropped it."
+            )
+        }
+        (CaStage::Stable, ..) => {
+            let message = "No rotation is under way.";
+            return DesiredCondition::new_false(Progressing, Summary::AsExpected, message);
+        }
+        (_, LockOut::Due | LockOut::Rotating, _) => {
+            format!("{status} It locks out a revoked site.")
+        }
+        (_, LockOut::None | LockOut::AwaitingSites, _) => status.to_string(),
+    };
     DesiredCondition::new(
         Progressing,
         ConditionStatus::True,
@@ -175,19 +253,4 @@ pub fn pause_before_new_ca(object: &GridCA, secret: &str, now: Timestamp) -> Opt
         CaError(Reason::CaMissing, message),
         Some(end),
     ))
-}
-
-/// Notes CAs that have left the bundle, by their fingerprints.
-pub fn record_retired<'a>(secret: &mut Secret, retired: impl Iterator<Item = &'a str>) {
-    let mut all: Vec<_> = retired.map(String::from).collect();
-    all.extend(
-        secret
-            .annotation(RETIRED_CAS)
-            .unwrap_or_default()
-            .split_whitespace()
-            .map(String::from),
-    );
-    all.truncate(32);
-    let all = all.join(" ");
-    secret.set_annotation(RETIRED_CAS, Some(all.as_str()).filter(|it| !it.is_empty()));
 }

@@ -2,6 +2,7 @@
 
 pub mod call;
 mod certificates;
+mod crls;
 mod failure;
 mod route;
 
@@ -24,6 +25,7 @@ use self::failure::{Failure, invalid_csr};
 use self::route::Route;
 use crate::admit::{self, Caller, Refusal};
 use crate::hub::Hub;
+use crate::revocation::restored;
 
 /// How often a request starts over after another has changed the record first.
 const TRIES: usize = 8;
@@ -39,8 +41,7 @@ const RULED_OUT: Refusal = Refusal::new(
     "the grid's CA may not issue this site's identity; the signer's log says why",
 );
 
-/// The body of the answer.
-pub async fn answer(hub: &Hub, call: &Call<'_>) -> Result<Value, Refusal> {
+fn route(hub: &Hub) -> Result<Route<'_>, Refusal> {
     let (issuer, workloads) = {
         let serving = lock(&hub.serving);
         (serving.issuer.clone(), serving.workloads.clone())
@@ -50,17 +51,31 @@ pub async fn answer(hub: &Hub, call: &Call<'_>) -> Result<Value, Refusal> {
         code::INTERNAL,
         "the signer has no CA; its GridCA says why",
     ))?;
-    let route = Route {
+    Ok(Route {
         hub,
         issuer,
         workloads,
         records: Api::default_namespaced(hub.manager.client()),
-    };
+    })
+}
+
+/// Lets a site that is active send its CRLs, which take much memory. While the guard is held, it can send no others.
+pub async fn admit_crls(hub: &Hub, call: &Call<'_>) -> Result<impl Send + use<>, Refusal> {
+    let (site, caller) = route(hub)?.caller(call)?;
+    let record = hub.records.get(&site).ok_or(Refusal::NOT_ON_RECORD)?;
+    admit::check(&record.spec, &caller)?;
+    Ok(hub.allowances.of(&site).await)
+}
+
+/// The body of the answer.
+pub async fn answer(hub: &Hub, call: &Call<'_>) -> Result<Value, Refusal> {
+    let route = route(hub)?;
     for _ in 0..TRIES {
         let outcome = match call.route {
             wire::ENROLLMENTS => route.enroll(call).await.map(|issued| json!(issued)),
             wire::ROTATIONS => route.renew(call).await.map(|issued| json!(issued)),
             wire::CERTIFICATES => route.certify(call).await.map(|issued| json!(issued)),
+            wire::CRLS => route.learn(call).await.map(|crls| json!(crls)),
             _ => route.trust(call).await.map(|trust| json!(trust)),
         };
         match outcome {
@@ -93,7 +108,7 @@ impl Route<'_> {
         // In this order, since the record is written before the invite is marked as used. Otherwise a retry that races
         // with its first attempt could see neither.
         let invite = invites.read(&site).await?;
-        let existing = self.records.read(&site).await?;
+        let existing = self.read(&site, None).await?;
         let (before, key) = (
             existing.as_ref().map(|existing| &existing.spec),
             csr.public_key().sha256(),
@@ -117,11 +132,12 @@ impl Route<'_> {
         }
         let (site, caller) = self.caller(call)?;
         let csr = csr(call.body)?;
-        let mut existing = self.record(&site).await?;
+        let mut existing = self.record(&site, &caller).await?;
         let mut record = admit::renew(&existing.spec, &caller, &csr.public_key().sha256())?;
         caller.record_serial(&mut existing.spec, Timestamp::now());
         record.serials.clone_from(&existing.spec.serials);
         if record.state == SiteState::Active {
+            self.await_crls(&existing)?;
             let now = after(Some(&existing.spec)).max(later(caller.issued_at));
             return self
                 .grant(call, existing, record, &csr, now, HubEvent::Renewed)
@@ -153,20 +169,32 @@ impl Route<'_> {
             code::INVALID_REQUEST,
             "expected heldSha256 and leafSha256, in hex",
         ))?;
-        let reported =
-            |record: &Record| admit::report(record, &caller, &request.report, Timestamp::now());
+        let workload_crl_sha256 = request.workload_crl_sha256.as_ref();
+        let is_compared = request.compares_crls
+            && self.issuer.crls.include(request.crl_sha256.as_ref())
+            && self
+                .workloads
+                .iter()
+                .all(|it| it.crls.include(workload_crl_sha256));
+        let reported = |record: &Record| {
+            let now = Timestamp::now();
+            let mut record = admit::report(record, &caller, &request.report, now)?;
+            if is_compared {
+                restored::note_compared(&mut record, now);
+            }
+            Ok::<_, Refusal>(record)
+        };
         let mut existing = self
-            .cached_record(&site, |it| reported(it).is_ok_and(|new| new == *it))
+            .cached_record(&site, &caller, |it| {
+                reported(it).is_ok_and(|new| new == *it)
+            })
             .await?;
         let record = reported(&existing.spec)?;
         if record != existing.spec {
             Arc::make_mut(&mut existing).spec = record;
             self.save(&existing).await?;
         }
-        let workloads = self
-            .workloads
-            .as_ref()
-            .zip(request.workload_crl_sha256.as_ref());
+        let workloads = self.workloads.as_ref().zip(workload_crl_sha256);
         Ok(Trust {
             ca_bundle: self.issuer.bundle.to_pem(),
             issuer_sha256: self.issuer.signing.ca.certificate().fingerprint().into(),

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use shared_api::hub::{Serials, SiteEnrollmentSpec as Record, SiteState};
 
 /// The most ranges in one list.
-const MAX_RANGES: usize = 64;
+const MAX_RANGES: usize = 200;
 
 /// Those of its identities. A record from before they were kept has one whose number is not known.
 pub fn of_identities(record: &Record) -> Vec<Serials> {
@@ -18,10 +18,10 @@ pub fn of_identities(record: &Record) -> Vec<Serials> {
     }]
 }
 
-/// Adds a range, and drops those that have expired. If there are then too many, the numbers of the first to expire are
+/// Adds a range, in place of a shorter one with the same start, and drops those that have expired. If there are then too many, the numbers of the first to expire are
 /// forgotten, and only that such certificates exist is kept.
 pub fn add(list: &mut Vec<Serials>, new: Serials, now: Timestamp) {
-    list.retain(|range| now < range.not_after);
+    list.retain(|range| now < range.not_after && range.first != new.first);
     list.push(new);
     let known = || list.iter().filter(|range| range.first.is_some());
     let Some(first) = known()
@@ -47,14 +47,6 @@ pub fn add(list: &mut Vec<Serials>, new: Serials, now: Timestamp) {
     list.insert(0, unknown);
 }
 
-/// Those of `list` that are revoked and have not expired.
-pub fn revoked(record: &Record, mut list: Vec<Serials>, now: Timestamp) -> Vec<Serials> {
-    list.retain(|range| {
-        now < range.not_after && (record.state == SiteState::Revoked || range.revoked == Some(true))
-    });
-    list
-}
-
 /// `list`, for the record of a site that enrolls again.
 pub fn carried_over(record: &Record, mut list: Vec<Serials>) -> Vec<Serials> {
     if record.state == SiteState::Revoked {
@@ -78,7 +70,7 @@ mod tests {
     fn a_list_stays_bounded_and_says_until_when_it_is_incomplete() {
         let at = |second| Timestamp::from_second(second).unwrap();
         let range = |end| Serials {
-            first: pki::serial::new_range().ok(),
+            first: pki::serial::new_range(at(end)).ok(),
             count: 2,
             not_after: at(end),
             ..Serials::default()
@@ -88,7 +80,7 @@ mod tests {
             add(&mut list, range(end), at(0));
         }
         assert_eq!(list.len(), MAX_RANGES + 1);
-        assert_eq!((&list[0].first, list[0].not_after), (&None, at(936)));
+        assert_eq!((&list[0].first, list[0].not_after), (&None, at(800)));
         assert_eq!(list.iter().flat_map(numbers).count(), MAX_RANGES * 2);
         add(&mut list, range(2000), at(999));
         assert!(list.len() == 2 && list.iter().all(|it| it.first.is_some()));

@@ -141,6 +141,7 @@ async fn respond(
         wire::ENROLLMENTS,
         wire::ROTATIONS,
         wire::TRUST,
+        wire::CRLS,
         wire::CERTIFICATES,
     ]
     .into_iter()
@@ -227,15 +228,39 @@ async fn call(
     log: &Mutex<LogFields>,
     request: Request<Incoming>,
 ) -> Result<Value, Refusal> {
-    const TOO_LARGE: Refusal =
-        Refusal::new(413, code::INVALID_CSR, "the request is larger than 32 KiB");
     let (head, body) = request.into_parts();
-    if body.size_hint().lower() > wire::MAX_REQUEST as u64 {
-        return Err(TOO_LARGE);
+    let authorization = head
+        .headers
+        .get(AUTHORIZATION)
+        .and_then(|header| header.to_str().ok()?.split_once(' '));
+    let token = authorization
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer"))
+        .map(|(_, token)| token.trim());
+    let call = Call {
+        route,
+        token,
+        leaf,
+        body: &[],
+        log,
+    };
+    let (limit, message, _guard) = match route {
+        wire::CRLS => {
+            let guard = routes::admit_crls(hub, &call).await?;
+            (
+                wire::MAX_WITH_CRLS,
+                "the request is larger than 2 MiB",
+                Some(guard),
+            )
+        }
+        _ => (wire::MAX_REQUEST, "the request is larger than 32 KiB", None),
+    };
+    let too_large = Refusal::new(413, code::INVALID_CSR, message);
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large);
     }
-    let body = match timeout(STEP_LIMIT, Limited::new(body, wire::MAX_REQUEST).collect()).await {
+    let body = match timeout(STEP_LIMIT, Limited::new(body, limit).collect()).await {
         Ok(Ok(body)) => body.to_bytes(),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(TOO_LARGE),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large),
         Ok(Err(_)) => {
             return Err(Refusal::new(
                 400,
@@ -251,21 +276,11 @@ async fn call(
             ));
         }
     };
-    let authorization = head
-        .headers
-        .get(AUTHORIZATION)
-        .and_then(|header| header.to_str().ok()?.split_once(' '));
-    let token = authorization
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer"))
-        .map(|(_, token)| token.trim());
     routes::answer(
         hub,
         &Call {
-            route,
-            token,
-            leaf,
             body: &body,
-            log,
+            ..call
         },
     )
     .await

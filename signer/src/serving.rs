@@ -114,7 +114,7 @@ fn issuer(flags: &Flags, snapshot: &Snapshot, now: Timestamp) -> Result<ActiveCa
         signing,
         crls: snapshot
             .secret()
-            .map(|secret| Published::read(secret, ca_set))
+            .map(|secret| Published::read(secret, ca_set, grid_cas.reviews.parents(ca_set)))
             .unwrap_or_default(),
         bundle_sha256: bundle.sha256(),
         issuing_cas: ca_set.bundle(),

@@ -1,8 +1,8 @@
 //! The site's identity.
 
 use jiff::Timestamp;
-use pki::{Bundle, Certificate, Chain, Crls, Site, ValidationError, ValidationErrorKind, schedule};
-use rollout::{CaStage, ContentState};
+use pki::{Bundle, Certificate, Chain, Site, ValidationError, ValidationErrorKind, schedule};
+use rollout::{CaStage, ContentState, Source};
 use shared_api::ConditionType::{Enrolled, IdentityValid};
 use shared_api::names::{annotation, key};
 use shared_api::reasons::identity::Enrollment;
@@ -50,14 +50,17 @@ pub fn decide(
         .or_else(|| Some(Site::of(leaf?)?.name))
         .unwrap_or_else(|| "<site>".into());
     let site = Site::new(name, &network.spec.trust_domain);
+    let crls = grid_ca.object.as_ref().map(|secret| secret.crls(&trust));
+    let crls = crls.unwrap_or_default();
     let validated = secret.map(|secret| {
-        pki::validate_identity(
+        let pair = pki::validate_identity(
             secret.bytes(key::TLS_CRT),
             secret.bytes(key::TLS_KEY),
             &trust,
             &site,
             now,
-        )
+        )?;
+        pki::check_revocation(pair, &crls)
     });
 
     let mut decision = Decision {
@@ -128,18 +131,17 @@ pub fn decide(
         vec![source(identity, leaf, bundle)]
     } else {
         vec![
-            source(identity, leaf, ContentState::Unused),
+            Source {
+                crls: crls.clone(),
+                ..source(identity, leaf, ContentState::Unused)
+            },
             source(grid_ca, ContentState::Unused, bundle),
         ]
     };
-    let crl = grid_ca
-        .object
-        .as_ref()
-        .map_or(&[][..], |secret| secret.bytes(key::CA_CRL));
     let credentials = validated.and_then(Result::ok).map(|pair| Credentials {
         site,
         pair,
-        crls: Crls::newest(&trust, &[crl]),
+        crls,
         trust,
         mode: network.spec.peer_trust.mode,
     });
@@ -186,7 +188,7 @@ fn fix(error: &ValidationError, snapshot: &Identity, certificate: Option<&str>) 
             )
         }
         (_, Some(certificate)) => format!("Correct cert-manager's Certificate {certificate}."),
-        (ValidationErrorKind::Expired, None) => {
+        (ValidationErrorKind::Expired | ValidationErrorKind::Revoked, None) => {
             "See RotationOnSchedule, or apply an invite made with replace: true.".into()
         }
         (ValidationErrorKind::NameMismatch, None) => {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Resource;
-use pki::{Bundle, Certificate, Chain, schedule};
+use pki::{Bundle, Certificate, Chain, Crls, schedule};
 use rollout::{Content, ContentState, OtherKey, Source};
 use shared_api::MetadataExt;
 use shared_api::names::{self, annotation, key};
@@ -109,6 +109,7 @@ pub fn source<K: Mountable>(
     Source {
         name: observed.name.clone(),
         uid: object.meta().uid.clone(),
+        crls: crls(&data).unwrap_or_default(),
         keys: data.into_keys().map(Into::into).collect(),
         other_keys,
         leaf,
@@ -121,6 +122,12 @@ pub fn source<K: Mountable>(
         bundle_changed_at: time(annotation::BUNDLE_CHANGED_AT),
         ca_changed_at: time(annotation::CA_CHANGED_AT),
     }
+}
+
+fn crls(data: &BTreeMap<&str, &[u8]>) -> Option<Crls> {
+    let file = data.get(key::CA_CRL)?;
+    let cas = Bundle::from_pem(data.get(key::CA_CRT)?).ok()?;
+    Some(Crls::newest(&cas, &[file]))
 }
 
 /// `valid` is the Secret's chain, if it passes its checks.
@@ -145,6 +152,7 @@ pub fn leaf_state(
                 .anchor_of(chain, now)
                 .map(|ca| names::digest(&ca.public_key().sha256())),
             issued_at: Some(leaf.issued_at()),
+            serial: Some(leaf.serial()),
             not_after: Some(end.min(leaf.not_after())),
             urgent_at: Some(super::brought_forward(
                 schedule::tenth_left(leaf),

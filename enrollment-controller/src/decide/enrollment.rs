@@ -158,7 +158,13 @@ impl Enrollment<'_> {
         let schedule = self.snapshot.network.condition(RotationOnSchedule);
         let is_dead = self.expiry.is_some_and(|end| self.now >= end)
             || schedule.is_some_and(|it| {
-                it.is_because(Renewal::RenewalRefused) || it.is_because(Renewal::SignerUntrusted)
+                [
+                    Renewal::RenewalRefused,
+                    Renewal::SignerUntrusted,
+                    Renewal::HubBehind,
+                ]
+                .into_iter()
+                .any(|reason| it.is_because(reason))
             });
         // Once the signer may have replaced the site's record, the old identity may be dead without our knowing.
         let is_begun = existing.is_some_and(|existing| {
@@ -187,7 +193,9 @@ impl Enrollment<'_> {
             &issuer,
             self.now,
         );
-        grid_ca.put_crls(&grid_ca.bundle(), "");
+        grid_ca.put_crls(&grid_ca.bundle(), "", self.now);
+        // An invite vouches for its CAs, also for one that the site had retired.
+        grid_ca.set_annotation(annotation::RETIRED_CAS, None);
         let request = self
             .snapshot
             .network

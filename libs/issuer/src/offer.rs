@@ -3,8 +3,9 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use pki::{Authorities, Crls, Site};
+use pki::{Authorities, Bundle, Crls, Site};
 use shared_api::hub_offer::HubOffer;
 use shared_api::names::{annotation, key};
 use shared_api::{DesiredCondition, MetadataExt, SecretData};
@@ -35,7 +36,7 @@ pub struct Hub {
     pub crls: Crls,
     /// Absent while the site has no identity.
     pub signer: Option<Arc<dyn HubSigner>>,
-    pub(crate) crl_pem: String,
+    pub crl_pem: String,
     pub(crate) site: Site,
 }
 
@@ -56,6 +57,13 @@ impl Hub {
             crls,
             signer,
         }
+    }
+
+    /// What follows the `ca.crl` beside a `ca.crt` with those CAs, if the hub has a later CRL for any of them.
+    pub fn updated_crls(&self, file: &[u8], cas: &Bundle, now: Timestamp) -> Option<String> {
+        let held = Crls::newest(cas, &[file]);
+        let updated = held.updated(&self.crls, cas, now);
+        (updated != held && updated.cover(cas)).then(|| updated.to_pem())
     }
 
     /// Why the hub issues nothing to this site, as a sentence.

@@ -1,7 +1,11 @@
 //! The reasons to reissue a leaf that is still valid.
 
 use jiff::Timestamp;
+use kube::Resource;
 use pki::Certificate;
+use shared_api::MetadataExt;
+use shared_api::names::{self, annotation};
+use shared_api::telemetry::TelemetryTLS;
 
 use crate::request::Request;
 
@@ -12,28 +16,53 @@ pub struct Input<'a> {
     pub request: &'a Request,
     /// Whether its CA signs now, or is about to.
     pub has_current_ca: bool,
-    pub is_revoked: bool,
-    /// The object's `gridtls.dev/certRotationRequiredAt`, and the value that the leaf was issued for.
-    pub required_at: Option<&'a str>,
-    pub served: Option<&'a str>,
+    /// Whether one of [`requests`] has a value that the leaf was not issued for.
+    pub is_requested: bool,
     /// When it is reissued even if cert-rotation-controller has not asked.
     pub overdue_at: Timestamp,
 }
 
-/// The first reason that holds, as a clause for an Event.
-pub fn reason_to_reissue(input: &Input<'_>) -> Option<&'static str> {
-    let policies = [
-        revoked,
-        ca_changed,
-        spec_changed,
-        rotation_requested,
-        overdue,
-    ];
-    policies.into_iter().find_map(|policy| policy(input))
+/// A request for a new leaf.
+#[derive(Clone, Copy)]
+pub struct RenewalRequest<'a> {
+    pub value: Option<&'a str>,
+    /// The annotation that has the value which was last served.
+    pub served_as: &'static str,
 }
 
-fn revoked(input: &Input<'_>) -> Option<&'static str> {
-    input.is_revoked.then_some("the last was revoked")
+impl RenewalRequest<'_> {
+    /// Whether that Secret or Certificate has yet to serve it.
+    pub fn is_open(&self, server: &impl Resource) -> bool {
+        names::is_requested(self.value, server.annotation(self.served_as))
+    }
+
+    /// Marks it as served there.
+    pub fn mark(&self, server: &mut impl Resource) {
+        server.set_annotation(self.served_as, self.value);
+    }
+
+    /// The request for all the leaves of an object.
+    pub fn of(object: &impl Resource) -> RenewalRequest<'_> {
+        RenewalRequest {
+            value: object.annotation(annotation::CERT_ROTATION_REQUIRED_AT),
+            served_as: annotation::CERT_ROTATION_SERVED,
+        }
+    }
+}
+
+/// The requests that an entry serves: the object's, and its own.
+pub fn requests<'a>(object: &'a TelemetryTLS, entry: &str) -> [RenewalRequest<'a>; 2] {
+    let own = RenewalRequest {
+        value: object.annotation(&format!("{}{entry}", annotation::RENEW_ENTRY_PREFIX)),
+        served_as: annotation::ENTRY_RENEWAL_SERVED,
+    };
+    [RenewalRequest::of(object), own]
+}
+
+/// The first reason that holds, as a clause for an Event.
+pub fn reason_to_reissue(input: &Input<'_>) -> Option<&'static str> {
+    let policies = [ca_changed, spec_changed, rotation_requested, overdue];
+    policies.into_iter().find_map(|policy| policy(input))
 }
 
 fn ca_changed(input: &Input<'_>) -> Option<&'static str> {
@@ -48,8 +77,7 @@ fn spec_changed(input: &Input<'_>) -> Option<&'static str> {
 }
 
 fn rotation_requested(input: &Input<'_>) -> Option<&'static str> {
-    shared_api::names::is_requested(input.required_at, input.served)
-        .then_some("a rotation was requested")
+    input.is_requested.then_some("a rotation was requested")
 }
 
 fn overdue(input: &Input<'_>) -> Option<&'static str> {
@@ -91,27 +119,11 @@ mod tests {
             leaf: pair.leaf(),
             request: &request,
             has_current_ca: true,
-            is_revoked: false,
-            required_at: Some("1"),
-            served: Some("1"),
+            is_requested: false,
             overdue_at: now + validity,
         };
         let cases = [
             (good, None),
-            (
-                Input {
-                    is_revoked: true,
-                    ..good
-                },
-                Some("the last was revoked"),
-            ),
-            (
-                Input {
-                    required_at: None,
-                    ..good
-                },
-                None,
-            ),
             (
                 Input {
                     has_current_ca: false,
@@ -135,7 +147,7 @@ mod tests {
             ),
             (
                 Input {
-                    required_at: Some("2"),
+                    is_requested: true,
                     ..good
                 },
                 Some("a rotation was requested"),

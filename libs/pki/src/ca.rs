@@ -93,7 +93,7 @@ impl Ca {
             extensions,
         };
         let end = now.checked_add(validity).map_err(|_| Error::BadLifetime)?;
-        let certificate = profile.sign(serial::timed(now)?, key.public_key(), &key, now, end)?;
+        let certificate = profile.sign(serial::of_ca(now)?, key.public_key(), &key, now, end)?;
         Self::new(KeyPair::new(certificate, key)?)
     }
 
@@ -133,7 +133,8 @@ impl Ca {
         key: &PublicKey,
         now: Timestamp,
     ) -> Result<Certificate, Error> {
-        self.issue_with(serial::timed(now)?, spec, key, now)
+        let number = serial::of_leaf(now, self.leaf_end(spec, now))?;
+        self.issue_with(number, spec, key, now)
     }
 
     /// The same, with a serial number from a range of [`serial::new_range`].
@@ -168,11 +169,13 @@ impl Ca {
             extensions: leaf_extensions(spec, &subject, key)?,
             subject,
         };
-        let end = now
-            .checked_add(spec.validity)
-            .unwrap_or(Timestamp::MAX)
-            .min(ca.not_after());
-        profile.sign(number, key, self.key(), now, end)
+        profile.sign(number, key, self.key(), now, self.leaf_end(spec, now))
+    }
+
+    /// When a leaf that is issued now expires.
+    pub fn leaf_end(&self, spec: &LeafSpec, now: Timestamp) -> Timestamp {
+        let end = now.checked_add(spec.validity).unwrap_or(Timestamp::MAX);
+        end.min(self.certificate().not_after())
     }
 
     /// Makes a key, and issues a leaf for it.

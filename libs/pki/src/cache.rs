@@ -11,16 +11,27 @@ use sha2::{Digest, Sha256};
 
 use crate::error::Error;
 
-const CAPACITY: NonZeroUsize = NonZeroUsize::MIN.saturating_add(47);
-/// A larger input is a bundle of many CAs, which would take too much memory.
-const MAX_INPUT: usize = 8 * 1024;
-
 /// Parsed values, by the SHA-256 of their input.
-pub(crate) struct Cache<T>(RefCell<LruCache<[u8; 32], T>>);
+pub(crate) struct Cache<T> {
+    values: RefCell<LruCache<[u8; 32], T>>,
+    max_input: usize,
+}
 
 impl<T: Clone> Cache<T> {
+    /// For 48 small inputs. A larger one is a bundle of many CAs, which would take too much memory.
     pub(crate) fn new() -> Self {
-        Self(RefCell::new(LruCache::new(CAPACITY)))
+        Self {
+            values: LruCache::new(NonZeroUsize::MIN.saturating_add(47)).into(),
+            max_input: 8 * 1024,
+        }
+    }
+
+    /// For 4 inputs of any size.
+    pub(crate) fn of_few() -> Self {
+        Self {
+            values: LruCache::new(NonZeroUsize::MIN.saturating_add(3)).into(),
+            max_input: usize::MAX,
+        }
     }
 
     /// What `parse` gives for `input`. It must not use this cache.
@@ -29,10 +40,10 @@ impl<T: Clone> Cache<T> {
         input: &[u8],
         parse: impl FnOnce() -> Result<T, Error>,
     ) -> Result<T, Error> {
-        if input.is_empty() || input.len() > MAX_INPUT {
+        if input.is_empty() || input.len() > self.max_input {
             return parse();
         }
-        let mut cache = self.0.borrow_mut();
+        let mut cache = self.values.borrow_mut();
         cache
             .try_get_or_insert(Sha256::digest(input).into(), parse)
             .cloned()

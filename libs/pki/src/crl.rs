@@ -1,22 +1,25 @@
-//! Certificate revocation lists.
+//! One certificate revocation list.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use der::{Decode, Sequence, asn1::BitString, oid::AssociatedOid};
 use jiff::Timestamp;
 use rustls_pki_types::CertificateRevocationListDer;
 use x509_cert::builder::CrlBuilder;
 use x509_cert::certificate::Rfc5280;
-use x509_cert::crl::{CertificateList, RevokedCert};
-use x509_cert::der::{Decode, Encode, oid::AssociatedOid};
-use x509_cert::ext::pkix::CrlNumber;
+use x509_cert::crl::RevokedCert;
+use x509_cert::ext::Extensions;
+use x509_cert::ext::pkix::{BaseCrlNumber, CrlNumber};
 use x509_cert::name::Name;
 use x509_cert::spki::AlgorithmIdentifierOwned;
+use x509_cert::time::Time;
 
 use crate::ca::time;
+use crate::cache::Cache;
 use crate::certificate::timestamp;
 use crate::serial::BACKDATE;
-use crate::{Bundle, Ca, Certificate, Error, pem, serial, signing};
+use crate::{Ca, Certificate, Error, pem, serial, signing};
 
 /// One CA's CRL. Cheap to clone.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,8 +32,31 @@ struct Parsed {
     algorithm: AlgorithmIdentifierOwned,
     signature: Vec<u8>,
     number: u128,
+    /// It lists only what has changed since another.
+    is_delta: bool,
+    this_update: Timestamp,
     next_update: Option<Timestamp>,
     revoked: BTreeMap<String, Timestamp>,
+}
+
+#[derive(Sequence)]
+struct CertificateList {
+    tbs_cert_list: TbsCertList,
+    signature_algorithm: AlgorithmIdentifierOwned,
+    signature: BitString,
+}
+
+/// That of `x509-cert` must have a version, and `openssl ca` leaves it out of a CRL that has no extensions.
+#[derive(Sequence)]
+struct TbsCertList {
+    version: Option<u8>,
+    signature: AlgorithmIdentifierOwned,
+    issuer: Name,
+    this_update: Time,
+    next_update: Option<Time>,
+    revoked_certificates: Option<Vec<RevokedCert>>,
+    #[asn1(context_specific = "0", optional = "true")]
+    crl_extensions: Option<Extensions>,
 }
 
 impl Crl {
@@ -70,29 +96,98 @@ impl Crl {
         &self.0.revoked
     }
 
-    /// Whether it is good until that CA expires.
-    pub fn lasts_as_long_as(&self, ca: &Certificate) -> bool {
-        self.0.next_update.is_none_or(|end| end >= ca.not_after())
+    /// The entries of a CRL of ours, but for those whose certificates are known to have expired.
+    pub fn unexpired(&self, now: Timestamp) -> impl Iterator<Item = (&String, &Timestamp)> {
+        let entries = self.0.revoked.iter();
+        entries.filter(move |(number, _)| serial::expiry(number).is_none_or(|end| now < end))
     }
 
-    fn is_from(&self, ca: &Certificate) -> bool {
+    /// Whether it lists every certificate that `other` does and that may still be valid.
+    pub fn includes(&self, other: &Self, now: Timestamp) -> bool {
+        let mut entries = other.unexpired(now);
+        self == other || entries.all(|(number, _)| self.0.revoked.contains_key(number))
+    }
+
+    /// When OpenSSL begins to refuse it, and with it every certificate of its CA.
+    pub fn next_update(&self) -> Timestamp {
+        self.0.next_update.unwrap_or(Timestamp::MAX)
+    }
+
+    /// When a tenth of its life is left.
+    pub fn tenth_left(&self) -> Timestamp {
+        let end = self.next_update();
+        let life = end.duration_since(self.0.this_update);
+        end.checked_sub(life / 10).unwrap_or(end)
+    }
+
+    /// Which CRL of a parent CA to keep: the later one. Its issuer alone knows which entries are still needed. One that
+    /// has expired goes unless it is still on offer, since no server can use it.
+    pub fn of_parent<'a>(
+        held: Option<&'a Self>,
+        offered: Option<&'a Self>,
+        now: Timestamp,
+    ) -> Option<&'a Self> {
+        let held = held.filter(|it| now < it.next_update());
+        offered.into_iter().chain(held).max_by_key(|it| it.order())
+    }
+
+    /// Of two CRLs of one CA, the later has the greater value.
+    pub(crate) fn order(&self) -> (u128, Timestamp) {
+        (self.0.number, self.0.this_update)
+    }
+
+    /// The CRL as PEM.
+    pub fn to_pem(&self) -> String {
+        pem::write("X509 CRL", &self.0.der)
+    }
+
+    /// The CRLs in a file, which is PEM or one CRL as DER. Their signatures are not checked.
+    pub(crate) fn read(file: &[u8]) -> Result<Vec<Self>, Error> {
+        thread_local!(static CACHE: Cache<Vec<Crl>> = Cache::of_few());
+        let parse = || {
+            if let Ok(crl) = Self::from_der(file) {
+                return Ok(vec![crl]);
+            }
+            let blocks = pem::read::<CertificateRevocationListDer>(file)?;
+            let crls = blocks.iter().filter_map(|der| Self::from_der(der).ok());
+            Some(Vec::from_iter(crls))
+                .filter(|it| !it.is_empty())
+                .ok_or(Error::NoCrl)
+        };
+        CACHE.with(|cache| cache.get(file, parse))
+    }
+
+    /// Whether it is good until that CA expires.
+    pub fn lasts_as_long_as(&self, ca: &Certificate) -> bool {
+        self.next_update() >= ca.not_after()
+    }
+
+    /// Whether it is a complete CRL that `ca` has signed.
+    pub(crate) fn is_from(&self, ca: &Certificate) -> bool {
         let is_signed = |signed| {
             ca.public_key()
                 .verifies(&self.0.algorithm, signed, &self.0.signature)
         };
         ca.signs_crls()
+            && !self.0.is_delta
             && self.0.issuer == *ca.tbs().subject()
             && signing::signed_part(&self.0.der).is_ok_and(is_signed)
     }
 
     fn from_der(der: &[u8]) -> Result<Self, Error> {
-        let list = CertificateList::<Rfc5280>::from_der(der)?;
+        let list = CertificateList::from_der(der)?;
         let tbs = list.tbs_cert_list;
-        let mut extensions = tbs.crl_extensions.iter().flatten();
-        let number = match extensions.find(|it| it.extn_id == CrlNumber::OID) {
-            Some(it) => u128::from_der(&CrlNumber::from_der(it.extn_value.as_bytes())?.to_der()?)?,
-            None => 0,
+        let extension = |oid| {
+            tbs.crl_extensions
+                .iter()
+                .flatten()
+                .find(|it| it.extn_id == oid)
         };
+        // A number may have 20 bytes. CRLs with such numbers are told apart by their dates.
+        let number = extension(CrlNumber::OID).map_or(0, |it| {
+            u128::from_der(it.extn_value.as_bytes()).unwrap_or(u128::MAX)
+        });
+        let is_delta = extension(BaseCrlNumber::OID).is_some();
         let entries = tbs.revoked_certificates.iter().flatten();
         let revoked = entries.map(|it| {
             (
@@ -105,67 +200,11 @@ impl Crl {
             algorithm: list.signature_algorithm,
             signature: list.signature.raw_bytes().into(),
             number,
+            is_delta,
+            this_update: timestamp(tbs.this_update),
             next_update: tbs.next_update.map(timestamp),
             revoked: revoked.collect(),
             issuer: tbs.issuer,
         })))
-    }
-}
-
-/// CRLs whose signatures have been checked, each with its CA.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Crls(Vec<(Certificate, Crl)>);
-
-impl Crls {
-    /// The newest CRL of each of `cas` that is in any of the PEM files. Whatever else they hold is skipped.
-    pub fn newest(cas: &Bundle, files: &[&[u8]]) -> Self {
-        let blocks = files
-            .iter()
-            .flat_map(|file| pem::read::<CertificateRevocationListDer>(file).unwrap_or_default());
-        let all: Vec<_> = blocks.filter_map(|der| Crl::from_der(&der).ok()).collect();
-        let newest = |ca: &Certificate| {
-            let own = all.iter().filter(|crl| crl.is_from(ca));
-            Some((ca.clone(), own.max_by_key(|crl| crl.0.number)?.clone()))
-        };
-        Self(cas.iter().filter_map(newest).collect())
-    }
-
-    /// That CA's.
-    pub fn of(&self, ca: &Certificate) -> Option<&Crl> {
-        self.0.iter().find(|(it, _)| it == ca).map(|(_, crl)| crl)
-    }
-
-    /// Whether each CA of the bundle has one, but for those that are there only as another's parent.
-    pub fn cover(&self, bundle: &Bundle) -> bool {
-        let is_parent = |ca| {
-            bundle
-                .iter()
-                .any(|child| child != ca && child.issued_by(ca))
-        };
-        bundle
-            .iter()
-            .all(|ca| self.of(ca).is_some() || is_parent(ca))
-    }
-
-    /// Whether its issuer has revoked it.
-    pub fn revoke(&self, leaf: &Certificate) -> bool {
-        let serial = leaf.serial();
-        self.0
-            .iter()
-            .any(|(ca, crl)| crl.revoked().contains_key(&serial) && leaf.issued_by(ca))
-    }
-
-    /// All of them, as PEM.
-    pub fn to_pem(&self) -> String {
-        self.0
-            .iter()
-            .map(|(_, crl)| pem::write("X509 CRL", &crl.0.der))
-            .collect()
-    }
-}
-
-impl FromIterator<(Certificate, Crl)> for Crls {
-    fn from_iter<I: IntoIterator<Item = (Certificate, Crl)>>(pairs: I) -> Self {
-        Self(pairs.into_iter().collect())
     }
 }

@@ -22,6 +22,8 @@ pub enum Error {
     Distrusted,
     #[error("there is no PEM certificate in it")]
     NoCertificate,
+    #[error("it has no CRL as PEM, and is not one CRL as DER")]
+    NoCrl,
     #[error("a PEM block is not an X.509 certificate")]
     BadCertificate,
     #[error("there is no PEM private key in it")]

@@ -17,6 +17,7 @@ mod cache;
 mod certificate;
 mod constraints;
 mod crl;
+mod crls;
 mod csr;
 mod digest;
 mod ecdsa;
@@ -45,7 +46,8 @@ pub use authority::{Authorities, Authority};
 pub use bundle::{Bundle, Chain, KeyPair};
 pub use ca::{Ca, LeafSpec, common_name};
 pub use certificate::{Certificate, Usages};
-pub use crl::{Crl, Crls};
+pub use crl::Crl;
+pub use crls::Crls;
 pub use csr::Csr;
 pub use digest::{random_token, sha256_hex};
 pub use error::Error;
@@ -55,6 +57,7 @@ pub use peer::{PeerError, check_peer, check_pinned_peer, check_server, is_of_gri
 pub use signing_ca::SigningCa;
 pub use site::Site;
 pub use validate::{
-    Expected, check_identity, check_leaf, check_root, validate_identity, validate_leaf,
+    Expected, check_identity, check_leaf, check_revocation, check_root, validate_identity,
+    validate_leaf,
 };
 pub use validation_error::{ValidationError, ValidationErrorKind};

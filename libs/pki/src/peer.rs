@@ -23,6 +23,7 @@ pub enum PeerError {
 impl From<ValidationError> for PeerError {
     fn from(error: ValidationError) -> Self {
         match error.kind {
+            ValidationErrorKind::Revoked => Self::Revoked,
             ValidationErrorKind::Expired => Self::Expired,
             ValidationErrorKind::NameMismatch
             | ValidationErrorKind::DnsNameMissing

@@ -2,6 +2,8 @@
 //!
 //! Most hold their time of issue, since X.509 dates have whole seconds, too coarse to tell which of two leaves is the
 //! newer. Others are numbered from a random start, so that a whole range can be recorded, and revoked, as one.
+//!
+//! A leaf's also holds its expiry. A CRL has nothing but the number, and its entry is needed only until then.
 
 use jiff::{SignedDuration, Timestamp};
 use x509_cert::serial_number::SerialNumber;
@@ -10,18 +12,37 @@ use crate::Error;
 use crate::digest::random;
 
 /// The most that a certificate is backdated by, for peers whose clocks are behind.
-pub(crate) const BACKDATE: SignedDuration = SignedDuration::from_mins(5);
+pub const BACKDATE: SignedDuration = SignedDuration::from_mins(5);
 
 /// Seven bytes of issue time and twelve random ones follow.
 const TIMED: u8 = 0x47;
-/// Fourteen random bytes and a counter of two follow.
+/// Seven bytes of issue time, four of expiry and eight random ones follow.
+const TIMED_WITH_EXPIRY: u8 = 0x49;
+/// Four bytes of expiry, eight random ones and a counter of two follow. One of 20 bytes has no expiry.
 const NUMBERED: [u8; 4] = [0x48, 0x9c, 0x3e, 0xd1];
 
-/// The first number of a new range.
-pub fn new_range() -> Result<String, Error> {
+/// The first number of a new range, for leaves that have all expired at `end`.
+pub fn new_range(end: Timestamp) -> Result<String, Error> {
     Ok(hex::encode_upper(
-        [&NUMBERED[..], &random::<14>()?, &[0, 0]].concat(),
+        [&NUMBERED[..], &minutes(end), &random::<8>()?, &[0, 0]].concat(),
     ))
+}
+
+/// When the leaf of ours with that serial number has expired, if the number says.
+pub fn expiry(serial: &str) -> Option<Timestamp> {
+    let bytes = hex::decode(serial).ok()?;
+    let minutes = match (bytes.as_slice(), bytes.len()) {
+        ([TIMED_WITH_EXPIRY, rest @ ..], 20) => rest.get(7..)?.first_chunk(),
+        (all, 18) => all.strip_prefix(&NUMBERED)?.first_chunk(),
+        _ => None,
+    };
+    Timestamp::from_second(i64::from(u32::from_be_bytes(*minutes?)) * 60).ok()
+}
+
+/// The minutes since the epoch, rounded up.
+fn minutes(time: Timestamp) -> [u8; 4] {
+    let minutes = u32::try_from(time.as_second() / 60 + 1);
+    minutes.unwrap_or(u32::MAX).to_be_bytes()
 }
 
 /// The number that comes `offset` after `first`, unless that is no serial number or its range has ended.
@@ -36,11 +57,21 @@ pub fn nth(first: &str, offset: u16) -> Option<String> {
     Some(text(&SerialNumber::new(&bytes).ok()?))
 }
 
-pub(crate) fn timed(now: Timestamp) -> Result<SerialNumber, Error> {
+pub(crate) fn of_ca(now: Timestamp) -> Result<SerialNumber, Error> {
     let [_, time @ ..] = now.as_microsecond().to_be_bytes();
-    Ok(SerialNumber::new(
-        &[&[TIMED][..], &time, &random::<12>()?].concat(),
-    )?)
+    let bytes = [&[TIMED][..], &time, &random::<12>()?].concat();
+    Ok(SerialNumber::new(&bytes)?)
+}
+
+pub(crate) fn of_leaf(now: Timestamp, end: Timestamp) -> Result<SerialNumber, Error> {
+    let [_, time @ ..] = now.as_microsecond().to_be_bytes();
+    let parts = [
+        &[TIMED_WITH_EXPIRY][..],
+        &time,
+        &minutes(end),
+        &random::<8>()?,
+    ];
+    Ok(SerialNumber::new(&parts.concat())?)
 }
 
 /// When a certificate of ours was made.
@@ -55,7 +86,8 @@ pub(crate) fn issue_time(
         let backdated = BACKDATE.as_secs().min((not_after.as_second() - start) / 11);
         return Timestamp::from_second(start + backdated).ok();
     }
-    let [TIMED, a, b, c, d, e, f, g, ..] = <[u8; 20]>::try_from(serial).ok()? else {
+    let bytes = <[u8; 20]>::try_from(serial).ok()?;
+    let [TIMED | TIMED_WITH_EXPIRY, a, b, c, d, e, f, g, ..] = bytes else {
         return None;
     };
     let time = Timestamp::from_microsecond(i64::from_be_bytes([0, a, b, c, d, e, f, g])).ok()?;

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 
 use crate::{
-    Bundle, Chain, KeyPair, PrivateKey, Site, Usages, ValidationError, ValidationErrorKind, path,
-    rules,
+    Bundle, Chain, Crls, KeyPair, PrivateKey, Site, Usages, ValidationError, ValidationErrorKind,
+    path, rules,
 };
 
 /// What a leaf must be good for. The default asks only for a current leaf with its key.
@@ -117,6 +117,14 @@ pub fn check_root(chain: &Chain, trust: &Bundle, now: Timestamp) -> Result<(), V
         "the trusted CA {name} is an intermediate, which OpenSSL refuses without its issuer {issuer}"
     );
     invalid(ValidationErrorKind::Untrusted, message)
+}
+
+/// Returns the pair, unless one of `crls` lists its leaf or a CA of its chain.
+pub fn check_revocation(pair: KeyPair, crls: &Crls) -> Result<KeyPair, ValidationError> {
+    match crls.revoke_any(pair.chain()) {
+        true => invalid(ValidationErrorKind::Revoked, "the certificate is revoked"),
+        false => Ok(pair),
+    }
 }
 
 /// The best path, if it keeps every rule but those on dates.

@@ -25,6 +25,8 @@ pub enum ValidationErrorKind {
     Unreadable,
     /// It, or a CA that it depends on, is outside its dates.
     Expired,
+    /// It, or a CA that it depends on, is on a CRL.
+    Revoked,
     /// No trusted CA issued it, or a CA was not allowed to.
     Untrusted,
     /// An identity's URI is not the site's.

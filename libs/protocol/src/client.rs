@@ -24,7 +24,7 @@ use tower::{Service, ServiceExt};
 use crate::error::{CallError, ConnectError};
 use crate::signer::Signer;
 use crate::wire::{
-    self, Issued, Problem, Request, Trust, TrustRequest, WorkloadCertificate, WorkloadRequest,
+    self, Crls, Issued, Problem, Request, Trust, TrustRequest, WorkloadCertificate, WorkloadRequest,
 };
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
@@ -96,7 +96,7 @@ impl Connection {
             .await
             .map_err(|error| lost(&error))?;
         let limit = match route {
-            wire::TRUST => wire::MAX_TRUST_ANSWER,
+            wire::TRUST | wire::CRLS => wire::MAX_WITH_CRLS,
             _ => wire::MAX_ANSWER,
         };
         let exchange = async move {
@@ -162,6 +162,10 @@ impl Signer for Connection {
 
     async fn check_trust(self, request: &TrustRequest) -> Result<Trust, CallError> {
         self.post(wire::TRUST, None, request).await
+    }
+
+    async fn send_crls(self, held: &Crls) -> Result<Crls, CallError> {
+        self.post(wire::CRLS, None, held).await
     }
 
     async fn certify(self, request: &WorkloadRequest) -> Result<WorkloadCertificate, CallError> {

@@ -3,7 +3,7 @@
 use pki::Csr;
 
 use crate::error::CallError;
-use crate::wire::{Issued, Trust, TrustRequest, WorkloadCertificate, WorkloadRequest};
+use crate::wire::{Crls, Issued, Trust, TrustRequest, WorkloadCertificate, WorkloadRequest};
 
 /// A signer that has been reached and verified, good for one request.
 ///
@@ -17,6 +17,9 @@ pub trait Signer {
 
     /// Says what the site runs, and learns which CAs to trust.
     fn check_trust(self, request: &TrustRequest) -> impl Future<Output = Result<Trust, CallError>>;
+
+    /// Shows the hub CRLs that list more than its own.
+    fn send_crls(self, held: &Crls) -> impl Future<Output = Result<Crls, CallError>>;
 
     /// Asks for a workload's certificate, with the identity as proof.
     fn certify(

@@ -8,13 +8,14 @@ use serde::{Deserialize, Serialize};
 pub const ENROLLMENTS: &str = "/v1alpha1/enrollments";
 pub const ROTATIONS: &str = "/v1alpha1/rotations";
 pub const TRUST: &str = "/v1alpha1/trust";
+pub const CRLS: &str = "/v1alpha1/crls";
 pub const CERTIFICATES: &str = "/v1alpha1/certificates";
 
 pub const MAX_REQUEST: usize = 32 * 1024;
 pub const MAX_CSR: usize = 16 * 1024;
 pub const MAX_ANSWER: usize = 64 * 1024;
-/// For an answer that may have CRLs.
-pub const MAX_TRUST_ANSWER: usize = 2 * 1024 * 1024;
+/// For a request or an answer that may have CRLs.
+pub const MAX_WITH_CRLS: usize = 2 * 1024 * 1024;
 
 /// The values of [`Problem::error`].
 pub mod code {
@@ -77,6 +78,9 @@ pub struct TrustReport {
     /// Present if some of them wait for nothing but a rollout window.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub awaiting_window: Option<AwaitingWindow>,
+    /// The GridCAs whose CAs the site refused in the last answer, because it has moved past them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hub_behind: Vec<String>,
 }
 
 /// What a site's workloads will run once their rollout windows have opened. It explains a wait, and ends none.
@@ -103,6 +107,18 @@ pub struct TrustRequest {
     /// Asks for [`Trust::workloads`], and for its CRLs unless they have this SHA-256.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workload_crl_sha256: Option<String>,
+    /// The site calls [`CRLS`] if it has more than the answer, and reports while [`WorkloadTrust::awaits_report`] is set.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub compares_crls: bool,
+}
+
+/// The CRLs of both GridCAs, as PEM. A site sends those that it has, and the answer has the hub's, which then list
+/// all that the site's do.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Crls {
+    pub crl: String,
+    pub workload_crl: String,
 }
 
 /// The CAs to trust, and the one that signs.
@@ -133,6 +149,9 @@ pub struct WorkloadTrust {
     /// A stage ended while some site was late. Sites go on reporting while this is set, even after the rotation.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub left_behind: bool,
+    /// A rotation has ended that locks a site out. Sites go on reporting while this is set.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_report: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub crl: Option<String>,
     #[serde(default)]

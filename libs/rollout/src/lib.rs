@@ -25,6 +25,7 @@ mod part;
 mod plan;
 mod policy;
 mod revisions;
+mod revocation;
 mod snapshot;
 mod source;
 mod state;

@@ -302,7 +302,7 @@ impl Planner<'_> {
 
         let (start, mut action) = state.replace(record.started.as_ref(), self.now);
         if record.started.is_none() || action.is_some() {
-            match self.check_window(record) {
+            match self.check_window(state, record) {
                 Ok(warning) => {
                     if let Some(action) = &mut action {
                         action.warnings.extend(warning);
@@ -348,7 +348,11 @@ impl Planner<'_> {
     }
 
     /// Fails if the workload must wait for a window. Returns a warning if it can't.
-    fn check_window(&mut self, record: &RolloutRecord) -> Result<Option<Event>, Closed> {
+    fn check_window(
+        &mut self,
+        state: &RolloutState<'_>,
+        record: &RolloutRecord,
+    ) -> Result<Option<Event>, Closed> {
         let now = self.now;
         let Some(closed) = self
             .closed
@@ -358,13 +362,17 @@ impl Planner<'_> {
         };
         let stage = self.snapshot.ca_stage.and_then(Deadline::of_stage);
         let mut deadlines = deadline(record).into_iter().chain(stage);
-        if !deadlines.any(|deadline| closed.is_overridden_by(deadline, now)) {
+        let cause = if state.lacks_revocation() {
+            "it has yet to load a revocation"
+        } else if deadlines.any(|deadline| closed.is_overridden_by(deadline, now)) {
+            "its certificate is revoked, or that or its CA would expire first"
+        } else {
             self.plan.requeue_times.extend(closed.opening());
             self.plan.requeue_times.extend(stage.map(|it| it.urgent_at));
             return Err(closed.clone());
-        }
+        };
         let message = format!(
-            "{} is restarted outside its windows, because its certificate or CA would expire first.",
+            "{} is restarted outside its windows, because {cause}.",
             record.workload
         );
         Ok(Some(Event::warning(

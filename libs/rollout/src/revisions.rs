@@ -6,10 +6,10 @@ use jiff::{SignedDuration, Timestamp};
 use shared_api::workloads::{MaterialRecord, Outage, Version};
 use shared_api::{names, whole_second};
 
-use crate::migrations;
 use crate::model::{Consumer, Name};
 use crate::node_cache::{self, User};
 use crate::source::{Content, ContentState, OtherKey, Source};
+use crate::{migrations, revocation};
 
 /// In a record's `keys`: all of the other keys, as one.
 pub const ALL_KEYS: &str = "*";
@@ -104,11 +104,11 @@ impl Update<'_> {
         if self.before.is_none() && source.uid.is_none() {
             return None;
         }
-        let leaf = self.part(
-            self.before.and_then(|record| record.leaf.as_ref()),
-            &source.leaf,
-            source.material_changed_at,
-        );
+        let leaf_before = self.before.and_then(|record| record.leaf.as_ref());
+        let mut leaf = self.part(leaf_before, &source.leaf, source.material_changed_at);
+        if let Some(leaf) = &mut leaf {
+            revocation::update_leaf(leaf, leaf_before, source);
+        }
         let bundle = self.part(
             self.before.and_then(|record| record.bundle.as_ref()),
             &source.bundle,
@@ -302,13 +302,14 @@ impl Update<'_> {
 
         let mut keys = BTreeMap::new();
         for (name, key) in &self.keys {
+            let has_crls = name == names::key::CA_CRL || name == ALL_KEYS;
             let urgent_at = leaf.and_then(|leaf| leaf.urgent_at);
             let content = Content {
                 sha256: key.digest.clone(),
                 urgent_at,
                 ..Content::default()
             };
-            let version = match before.get(name) {
+            let mut version = match before.get(name) {
                 Some(before) if before.sha256 == content.sha256 || is_restored => Version {
                     sha256: content.sha256,
                     urgent_at,
@@ -321,6 +322,9 @@ impl Update<'_> {
                 },
                 None => self.first_key(&content),
             };
+            if has_crls {
+                revocation::update_crls(&mut version, before.get(name), &self.source.crls);
+            }
             keys.insert(name.clone(), version);
         }
         // A key that a pod names may come back with another value.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use pki::Crls;
 
 use crate::model::Name;
 
@@ -19,6 +20,8 @@ pub struct Content {
     pub issued_at: Option<Timestamp>,
     pub urgent_at: Option<Timestamp>,
     pub not_after: Option<Timestamp>,
+    /// For a leaf: its serial number.
+    pub serial: Option<String>,
 }
 
 /// The leaf or the bundle of a source, as it is now.
@@ -53,6 +56,8 @@ pub struct Source {
     /// The names of all its keys.
     pub keys: BTreeSet<String>,
     pub other_keys: BTreeMap<String, OtherKey>,
+    /// Those in its `ca.crl`. For a site's identity, those of the grid's CAs.
+    pub crls: Crls,
     pub is_immutable: bool,
     /// Its leaf is being replaced by one from a new CA.
     pub is_reissuing: bool,

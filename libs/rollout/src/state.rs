@@ -155,6 +155,14 @@ impl<'a> RolloutState<'a> {
             .max()
     }
 
+    /// Whether a pod has a CRL from before a revocation, and so accepts what it should refuse.
+    pub fn lacks_revocation(&self) -> bool {
+        self.stale.iter().any(|stale| {
+            let mut parts = stale.missed.iter().map(|missed| missed.part);
+            parts.any(|part| Some(stale.pod.created) < part.version.extended_at)
+        })
+    }
+
     /// Whether a pod has neither the new CA nor a leaf of it. Only a change that had no stages leaves one so.
     pub fn lacks_new_ca(&self) -> bool {
         self.stale.iter().any(|stale| {

@@ -16,12 +16,15 @@ pub trait TlsSecret {
     /// `tls.crt` and `tls.key`, if they belong together.
     fn pair(&self) -> Result<KeyPair, pki::Error>;
 
-    /// That pair, if it is as expected.
+    /// That pair, if it is as expected, and is not on the `ca.crl` beside it.
     fn validate(&self, expected: &Expected<'_>, now: Timestamp)
     -> Result<KeyPair, ValidationError>;
 
     /// The CAs in `ca.crt`. Empty if there are none that can be read.
     fn bundle(&self) -> Bundle;
+
+    /// The CRLs of those CAs in `ca.crl`.
+    fn crls(&self, cas: &Bundle) -> Crls;
 
     /// What is wrong with a `ca.crt` that has something in it and can't be read, as a sentence.
     fn bundle_damage(&self) -> Option<String>;
@@ -62,9 +65,11 @@ pub trait TlsSecret {
     /// The same, with the CAs of `first` before the others.
     fn put_bundle_with_first(&mut self, bundle: &Bundle, first: &Bundle, now: Timestamp);
 
-    /// Sets `ca.crl` to the newest CRL of each of `cas`, from those that it has and those in `offered`. If one
-    /// has none, the key is removed, since OpenSSL would refuse every leaf of that CA.
-    fn put_crls(&mut self, cas: &Bundle, offered: &str);
+    /// Updates `ca.crl` from `offered`, as [`Crls::updated`] says. If one of `cas` then has no CRL, the key is removed,
+    /// since OpenSSL would refuse every leaf of that CA.
+    ///
+    /// Returns whether the Secret keeps a CRL that lists more than the one on offer, or is later.
+    fn put_crls(&mut self, cas: &Bundle, offered: &str, now: Timestamp) -> bool;
 
     /// Stores the CAs with the stage of their rotation.
     fn put_authorities(&mut self, authorities: &Authorities);
@@ -84,12 +89,18 @@ impl TlsSecret for Secret {
         expected: &Expected<'_>,
         now: Timestamp,
     ) -> Result<KeyPair, ValidationError> {
-        pki::validate_leaf(
+        let pair = pki::validate_leaf(
             self.bytes(key::TLS_CRT),
             self.bytes(key::TLS_KEY),
             expected,
             now,
-        )
+        )?;
+        let crls = expected.trust.map(|cas| self.crls(cas));
+        pki::check_revocation(pair, &crls.unwrap_or_default())
+    }
+
+    fn crls(&self, cas: &Bundle) -> Crls {
+        Crls::newest(cas, &[self.bytes(key::CA_CRL)])
     }
 
     fn bundle(&self) -> Bundle {
@@ -170,8 +181,9 @@ impl TlsSecret for Secret {
         }
     }
 
-    fn put_crls(&mut self, cas: &Bundle, offered: &str) {
-        let crls = Crls::newest(cas, &[self.bytes(key::CA_CRL), offered.as_bytes()]);
+    fn put_crls(&mut self, cas: &Bundle, offered: &str, now: Timestamp) -> bool {
+        let offered = Crls::newest(cas, &[offered.as_bytes()]);
+        let crls = self.crls(cas).updated(&offered, cas, now);
         if crls.cover(cas) && !cas.is_empty() {
             self.put(key::CA_CRL, crls.to_pem());
             self.set_annotation(annotation::CRL, Some("true"));
@@ -179,6 +191,7 @@ impl TlsSecret for Secret {
             self.remove(key::CA_CRL);
             self.set_annotation(annotation::CRL, None);
         }
+        crls.differ_from(&offered, cas)
     }
 
     fn put_authorities(&mut self, authorities: &Authorities) {

@@ -16,6 +16,7 @@
 //! - [`in_use`] adds CAs that pods already have leaves of, as when gridtls adopts an existing Secret.
 //! - [`leaf`] chooses the CA of each new leaf, and [`deadline`] says how long a leaf or a stage can wait.
 //! - [`group`] is about the objects that use one shared CA, or the hub's.
+//! - [`retired`] keeps a site from going back to a CA that it has dropped.
 //! - [`status`] turns all of that into `status.caRotation` and a metric.
 
 pub mod deadline;
@@ -23,6 +24,7 @@ mod gate;
 pub mod group;
 pub mod in_use;
 pub mod leaf;
+pub mod retired;
 pub mod rotation;
 pub mod status;
 

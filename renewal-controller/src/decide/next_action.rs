@@ -6,6 +6,7 @@ use protocol::wire::TrustReport;
 use shared_api::{DesiredCondition, earliest_after};
 
 use super::RenewalConfig;
+use crate::outcome::HubBehind;
 
 /// How many trust checks in a row must fail before that is reported.
 const FAILURE_THRESHOLD: u32 = 3;
@@ -17,6 +18,8 @@ const RETRY_INTERVAL: SignedDuration = SignedDuration::from_mins(1);
 pub struct CallState {
     pub backoff: CallBackoff<DesiredCondition>,
     pub last_check: Option<TrustCheck>,
+    /// As of the last trust check that was answered.
+    pub hub_behind: HubBehind,
 }
 
 /// The last trust check.
@@ -93,6 +96,7 @@ pub fn next_action(config: &RenewalConfig, calls: &CallState, now: Timestamp) ->
         .or(checked.and_then(|last| last.lasting_failure(config)));
     let condition = failure_condition
         .cloned()
+        .or_else(|| calls.hub_behind.condition())
         .unwrap_or_else(|| config.on_schedule());
     NextAction::Wait(
         condition,

@@ -17,7 +17,7 @@ reasons! {
         WriteRefused,
     }
 
-    /// SiteEnrollment: `Ready`, `RotationOnSchedule`, `TrustCurrent` and `RevocationPublished`
+    /// SiteEnrollment: `Ready`, `RotationOnSchedule`, `TrustCurrent`, `RevocationPublished` and `LockedOut`
     pub enum Site {
         /// An old key of this site asked to renew, so a copy of it is in use. Find the copy, then give the real site an
         /// invite with `replace: true`. Also a Warning Event.
@@ -39,11 +39,17 @@ reasons! {
         /// The site's trust checks have stopped, so it learns of no rotation and no revocation. Check that it can reach
         /// the signer.
         Silent,
+        /// The site refuses the hub's CAs, because it has moved past them. See the GridCA that the message names.
+        HubBehind,
         /// The CRL with the site's certificates is about to be signed. Nothing to do.
         Publishing,
-        /// Some certificate of the site can't be put on a CRL, and is accepted until it expires. Rotate the CA that the
-        /// message names.
+        /// Some certificate of the site can't be put on a CRL, and is accepted until its CA is retired. The signer
+        /// rotates that CA by itself, unless it is the `existingCaSecret`.
         NotListed,
+        /// A CA of the site's certificates is still trusted, and is being rotated. That GridCA says what it waits for.
+        RotatingCa,
+        /// The site's identity is from a CA that the signer didn't make. Put a new one in `existingCaSecret`.
+        AwaitingNewCa,
     }
 
     /// GridCA: `Ready`
@@ -64,6 +70,12 @@ reasons! {
         /// The CA is an intermediate, and OpenSSL needs its chain up to the root. Add that to `tls.crt` or `ca.crt` of
         /// `existingCaSecret`. The CA in use goes on signing.
         CaRootMissing,
+        /// `ca.crl` of `existingCaSecret` lacks the CRL of a parent CA, or that CRL is about to expire or revokes the CA
+        /// below it. Servers that read CRLs may refuse every site. Put the parents' present CRLs there.
+        ParentCrlUnusable,
+        /// Sites refuse these CAs because they have moved past them, as after the restore of an old backup. They keep
+        /// their own. Restore a newer backup, or do as the message says.
+        HubBehind,
         /// `workloadCertificates.enabled` is false, so GridCA `workloads` signs nothing. Enable it, or delete that object.
         Disabled,
     }
@@ -76,6 +88,10 @@ reasons! {
         CaCreated,
         /// The API server refuses a write of the CA's Secret, so no stage of a rotation can begin. The message gives the cause.
         CaNotStored,
+        /// On the GridCA: its CA is to be replaced with no `minOverlap`, to lock out the revoked sites that are named.
+        LockingOut,
+        /// On the SiteEnrollment: a CRL shows that the site was revoked after the backup that the hub was restored from.
+        RevokedAgain,
         /// On the SiteEnrollment: the site redeemed an invite.
         Enrolled,
         /// On the SiteEnrollment: the site got a new identity.

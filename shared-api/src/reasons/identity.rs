@@ -98,6 +98,9 @@ reasons! {
         SignerUntrusted,
         /// The signer's certificate is outside its dates. Retried: check both clocks and the signer.
         SignerLapsed,
+        /// The hub offers a CA that this site has retired, or a CRL that lacks a certificate which the site refuses, as
+        /// after the restore of an old backup. The site keeps what it has. Describe the GridCA on the hub.
+        HubBehind,
     }
 
     /// Events of the site identity

@@ -18,6 +18,8 @@ reasons! {
         CertificateUnreadable,
         /// The certificate has expired, or its dates have not begun. Have it replaced, or correct the clock.
         CertificateExpired,
+        /// The certificate is on the CRL in `ca.crl`. One from the hub is replaced as soon as the hub issues another.
+        CertificateRevoked,
         /// None of the trusted CAs issued the certificate, or there is no CA to check it with. Put its CA in `ca.crt`,
         /// or replace the certificate.
         CertificateUntrusted,
@@ -146,8 +148,8 @@ reasons! {
         Reloading,
         /// On the object and on the workload: it is restarted because a pod was seen to serve or trust older material.
         RestartingStalePod,
-        /// On the object and on the workload: it is restarted outside its windows, because a certificate would expire
-        /// before the next one.
+        /// On the object and on the workload: it is restarted outside its windows, because of a revocation, or because
+        /// a certificate would expire before the next one.
         WindowOverridden,
     }
 }

@@ -2,9 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use pki::{Certificate, LeafSpec, SigningCa, Site, Usages, ValidationError};
-
-/// How the common name of each CA that the signer makes begins.
-pub const OWN_NAME: &str = "gridtls grid CA";
+use shared_api::hub::GRID_CA_NAME;
 
 const TRIAL_LIFE: SignedDuration = SignedDuration::from_hours(1);
 
@@ -13,7 +11,7 @@ pub fn is_own(ca: &Certificate) -> bool {
     ca.is_root()
         && ca
             .common_name()
-            .is_some_and(|name| name.starts_with(OWN_NAME))
+            .is_some_and(|name| name.starts_with(GRID_CA_NAME))
 }
 
 /// Whether the CA's chain allows an identity for each of `sites`.

@@ -65,16 +65,18 @@ pub async fn run(leader: &Manager, hub: Arc<Hub>) {
     let shared = ctx.clone();
     let awaited = stream::select(hub.invites.any_change(), hub.records.any_change())
         .filter(move |()| ready(!lock(&shared.waiting).is_empty()));
-    let revoked = hub
-        .records
-        .touched_objects()
-        .filter_map(|site| ready((site.spec.state == SiteState::Revoked).then_some(())));
+    let revoked_or_ahead = hub.records.changes().filter_map(|change| {
+        let mut sites = change.old.iter().chain(&change.new);
+        let matters =
+            sites.any(|it| it.spec.state == SiteState::Revoked || !it.spec.hub_behind.is_empty());
+        ready(matters.then_some(()))
+    });
     let controller = hub
         .grid_cas
         .controller(|_| true)
         .reconcile_all_on(hub.authority_changes())
         .reconcile_all_on(awaited)
-        .reconcile_all_on(revoked)
+        .reconcile_all_on(revoked_or_ahead)
         .run(reconcile, error_policy, ctx.clone())
         .for_each(async |result| drop(ctx.retries.record_and_take_deleted(result)));
     tokio::join!(creator, controller);

@@ -10,13 +10,14 @@ use operator::{Error, Gauges, Manager, Reflector, Retries, changes_of, lock, req
 use shared_api::ConditionStatus;
 use shared_api::ConditionType::TrustCurrent;
 use shared_api::hub::{SiteEnrollment, SiteState};
-use shared_api::status::StatusPatch;
 
 use super::{CONCURRENCY, patch_status};
 use crate::hub::Hub;
 use crate::record::{Grid, decide, late_at};
+use crate::revocation::recovery;
 
 struct Context {
+    leader: Manager,
     objects: Reflector<SiteEnrollment>,
     retries: Retries<SiteEnrollment>,
     hub: Arc<Hub>,
@@ -27,6 +28,7 @@ struct Context {
 
 pub async fn run(leader: &Manager, hub: Arc<Hub>) {
     let ctx = Arc::new(Context {
+        leader: leader.clone(),
         objects: hub.records.writing_as(leader),
         retries: Retries::new(leader, "SiteEnrollment"),
         hub: hub.clone(),
@@ -78,20 +80,27 @@ async fn reconcile(object: Arc<SiteEnrollment>, ctx: Arc<Context>) -> Result<Act
         let serving = lock(&ctx.hub.serving);
         (serving.issuer.clone(), serving.workloads.clone())
     };
+    if let Some(updated) = ca
+        .as_ref()
+        .and_then(|ca| recovery::update(&object, &ca.crls, None, now))
+    {
+        // This triggers the next reconcile.
+        ctx.hub.save_restored(&ctx.leader, &object, updated).await?;
+        return Ok(Action::await_change());
+    }
     let grid = Grid {
-        renewal_grace: ctx.hub.flags.renewal_grace.get(),
-        trust_check_interval: ctx.hub.flags.trust_check_interval.get(),
+        flags: &ctx.hub.flags,
         ca: ca.as_deref(),
         workload_crls: workloads.as_ref().map(|it| &it.crls),
     };
-    let (conditions, time) = decide(&site, record, &grid, now);
-    let trust = conditions.iter().find(|it| it.type_ == TrustCurrent);
+    let (patch, time) = decide(&object, &grid, now);
+    let trust = patch.conditions.iter().find(|it| it.type_ == TrustCurrent);
     let is_behind = trust.map(|it| it.status == ConditionStatus::False);
     ctx.behind_metric.set(
         &site,
         is_behind.map(|it| (vec![("site", site.clone())], it.into())),
     );
-    patch_status(&ctx.objects, &object, &StatusPatch::conditions(conditions)).await?;
+    patch_status(&ctx.objects, &object, &patch).await?;
     Ok(requeue_at(time))
 }
 

@@ -1,4 +1,3 @@
-use clap::Parser;
 use jiff::SignedDuration;
 
 use pki::Ca;
@@ -7,12 +6,6 @@ use shared_api::hub::GRID_CA;
 use super::*;
 
 const HOUR: SignedDuration = SignedDuration::from_hours(1);
-
-#[derive(Parser)]
-struct Command {
-    #[command(flatten)]
-    flags: Flags,
-}
 
 fn holding(ca: &Ca) -> Secret {
     let mut secret = Secret::default();
@@ -23,12 +16,7 @@ fn holding(ca: &Ca) -> Secret {
 
 /// The signer's Secret after five reconciles, a day apart.
 fn settle(ca_secret: Secret, existing: &Ca, start: Timestamp) -> Secret {
-    let flags = Command::parse_from([
-        "signer",
-        "--url=https://hub",
-        "--existing-ca-secret=company",
-    ])
-    .flags;
+    let flags = Flags::of(&["--existing-ca-secret=company"]);
     let object = GridCA::new(GRID_CA, shared_api::hub::GridCASpec {});
     let existing = Some(holding(existing).into());
     let mut snapshot = Snapshot {

@@ -13,6 +13,7 @@ use trust::{Cause, Gate};
 
 use crate::flags::Flags;
 use crate::record;
+use crate::revocation::lock_out::LockOut;
 
 /// A gate, and when time alone changes it.
 pub struct Waiting {
@@ -34,10 +35,11 @@ pub struct SiteProgress {
 impl Waiting {
     /// Waits for each site that is late, unless it is revoked or its certificates no longer matter.
     ///
-    /// After a rotation that left a site behind, `Stable` asks the same of a site as `Reissuing` does.
+    /// After a rotation that left a site behind or locks one out, `Stable` asks the same of a site as `Reissuing` does.
     pub fn for_sites(
         flags: &Flags,
         state: &State,
+        lock_out: LockOut,
         sites: &[Arc<SiteEnrollment>],
         now: Timestamp,
         progress: impl Fn(&Record) -> SiteProgress,
@@ -46,7 +48,7 @@ impl Waiting {
             gate: Gate::open_since(state.since),
             changes_at: None,
         };
-        if state.is_settled() {
+        if state.is_settled() && lock_out != LockOut::AwaitingSites {
             return waiting;
         }
         for site in sites

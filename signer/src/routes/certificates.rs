@@ -14,6 +14,7 @@ use super::failure::{Failure, invalid_csr};
 use super::route::Route;
 use crate::admit::{self, Refusal};
 use crate::serials;
+use crate::workloads::allowance::Leaf;
 use crate::workloads::names;
 
 const NOT_OFFERED: Refusal = Refusal::new(
@@ -41,8 +42,9 @@ impl Route<'_> {
         let mut allowance = self.hub.allowances.of(&name).await;
         let now = Timestamp::now();
         let is_admitted = |record: &Record| admit::workloads(record, &caller, now).is_ok();
-        let cached = self.cached_record(&name, is_admitted).await?;
+        let cached = self.cached_record(&name, &caller, is_admitted).await?;
         admit::workloads(&cached.spec, &caller, now)?;
+        self.await_crls(&cached)?;
         if !allowance.admit(flags, Instant::now()) {
             return Err(TOO_MANY.into());
         }
@@ -53,25 +55,24 @@ impl Route<'_> {
         let spec = names::leaf_spec(&request, &site, &cached.spec.allowed_names, flags)?;
         let csr = Csr::from_pem_allowing_rsa(&request.csr).map_err(invalid_csr)?;
 
-        let ca = workloads.signing.certificate();
-        let end = now
-            .checked_add(spec.validity)
-            .unwrap_or(now)
-            .min(ca.not_after());
+        let leaf = Leaf {
+            ca: workloads.signing.certificate(),
+            crls: &workloads.crls,
+            end: workloads.signing.leaf_end(&spec, now),
+            now,
+        };
         let internal = |error: pki::Error| Failure::Internal(error.into());
-        let mut number = allowance.take(&cached.spec, ca, &workloads.crls, end);
+        let mut number = allowance.take(&cached.spec, leaf);
         if number.is_none() {
-            let mut record = self.record(&name).await?;
+            let mut record = self.record(&name, &caller).await?;
             admit::workloads(&record.spec, &caller, now)?;
-            let range = allowance
-                .next_range(ca, spec.validity, now)
-                .map_err(internal)?;
+            let range = allowance.next_range(&record.spec, leaf).map_err(internal)?;
             serials::add(&mut record.spec.workload_serials, range.clone(), now);
             self.save(&record).await?;
             // The list may have had no room for its numbers, and then says so.
             record.spec.workload_serials.push(range.clone());
-            allowance.begin(range);
-            number = allowance.take(&record.spec, ca, &workloads.crls, end);
+            allowance.begin(range, &record.spec);
+            number = allowance.take(&record.spec, leaf);
         }
         drop(allowance);
         let number = number

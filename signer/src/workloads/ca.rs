@@ -1,23 +1,24 @@
 //! GridCA `workloads`: makes its CA, and says what its rotation waits for.
 
 use jiff::Timestamp;
-use pki::{Authorities, Ca, Certificate, KeyAlgorithm};
+use pki::rotation::State;
+use pki::{Authorities, Bundle, Ca, Certificate, Crls, KeyAlgorithm};
 use protocol::wire::WorkloadTrust;
 use shared_api::ConditionType::Ready;
 use shared_api::hub::{
     GridCA, SiteEnrollmentSpec as Record, WORKLOADS_CA_NAME, WORKLOADS_CA_SECRET,
 };
-use shared_api::names::annotation::RETIRED_CAS;
 use shared_api::reasons::hub::{Authority as Reason, HubEvent};
-use shared_api::{DesiredCondition, Event, MetadataExt};
+use shared_api::{DesiredCondition, Event};
 use tls_secrets::{TlsSecret, is_stub};
+use trust::retired;
 
 use crate::authority::{CaError, Snapshot};
 use crate::flags::Flags;
-use crate::revocation::Published;
+use crate::revocation::lock_out::LockOut;
+use crate::revocation::{Kind, Published};
 use crate::rotation::gate::{SiteProgress, Waiting};
-use crate::rotation::{Plan, Rotation, pause_before_new_ca, record_retired};
-use crate::serials;
+use crate::rotation::{Plan, Rotation, pause_before_new_ca};
 
 /// What a replica signs workload certificates with.
 #[derive(PartialEq)]
@@ -33,7 +34,11 @@ impl WorkloadCa {
         let ca_set = stored(flags, snapshot, now).ok()??;
         Some(Self {
             signing: ca_set.signing.signer.clone()?,
-            crls: Published::read(snapshot.workloads_secret.as_ref()?, &ca_set),
+            crls: Published::read(
+                snapshot.workloads_secret.as_ref()?,
+                &ca_set,
+                Bundle::default(),
+            ),
             ca_set,
         })
     }
@@ -47,6 +52,7 @@ impl WorkloadCa {
             next_sha256: next.map(|ca| ca.certificate().fingerprint().into()),
             stage_since: self.ca_set.state.since,
             left_behind: self.ca_set.state.left_behind,
+            awaits_report: !self.crls.retiring.is_empty(),
             crl: self.crls.unless_held(Some(crl_sha256)),
             allowed_names: allowed_names.into(),
             replaces_spiffe_id: true,
@@ -89,18 +95,20 @@ pub fn decide(
     };
 
     let is_new = created.is_some();
-    let records = snapshot.records.iter().map(|site| &site.spec);
+    let lock_out = LockOut::of(existing, &ca_set);
+    let state = &ca_set.state;
     let rotation = Rotation {
+        kind: Kind::Workloads,
+        sites: &snapshot.records,
         secret_name: WORKLOADS_CA_SECRET,
         stored: existing,
         created,
         signing: ca_set.signing.signing_ca(),
-        waiting: Waiting::for_sites(flags, &ca_set.state, &snapshot.records, now, |record| {
-            progress(record, ca_set.state.since)
+        waiting: Waiting::for_sites(flags, state, lock_out, &snapshot.records, now, |record| {
+            progress(record, state, flags)
         }),
-        revoked: records
-            .flat_map(|record| serials::revoked(record, record.workload_serials.clone(), now))
-            .collect(),
+        lock_out,
+        parent_crls: &Crls::default(),
         ready: DesiredCondition::new_true(Ready, "The signer has the CA of workload certificates."),
         dates: Vec::new(),
         request_refusal: None,
@@ -109,7 +117,7 @@ pub fn decide(
         successor: &successor,
         prepare_secret: &|secret, _| {
             if is_new {
-                record_retired(secret, issuers_in_use(snapshot, now));
+                retired::note(secret, issuers_in_use(snapshot, now));
             }
         },
         ca_set,
@@ -159,9 +167,9 @@ fn stored(
         ));
     };
     let bundle = ca_set.bundle();
-    let retired = secret.annotation(RETIRED_CAS).unwrap_or_default();
     let is_known = |issuer: &&str| {
-        retired.contains(issuer) || bundle.iter().any(|ca| ca.fingerprint() == *issuer)
+        retired::noted(secret).any(|it| it == *issuer)
+            || bundle.iter().any(|ca| ca.fingerprint() == *issuer)
     };
     if !in_use.is_empty() && !in_use.iter().any(is_known) {
         return Err(CaError(
@@ -185,15 +193,22 @@ fn issuers_in_use(snapshot: &Snapshot, now: Timestamp) -> impl Iterator<Item = &
         .into_iter()
 }
 
-/// How far a site's workloads have followed the stage that began at `stage_since`.
-fn progress(record: &Record, stage_since: Timestamp) -> SiteProgress {
+/// How far a site's workloads have followed the present stage.
+fn progress(record: &Record, state: &State, flags: &Flags) -> SiteProgress {
+    let stage_since = state.since;
     let ranges = record.workload_serials.iter();
     let in_use = ranges.filter(|range| range.revoked.is_none());
+    // A restored record may lack every certificate that the site has.
+    let restored_at = record.restored_at.filter(|_| record.report.is_some());
+    let lost_until = restored_at.map(|time| Kind::Workloads.expired_at(flags, time));
+    let last_expiry = in_use.map(|range| range.not_after).chain(lost_until).max();
+    // Only a site that compares its CRLs goes on reporting after a lock-out.
+    let reports = !state.is_settled() || record.crls_compared_at.is_some();
     let report = record.workload_report.as_ref();
     let awaiting = record.awaiting_window.as_ref();
     SiteProgress {
         is_awaiting_window: awaiting.is_some_and(|it| it.workload_stage_since == Some(stage_since)),
-        counts_until: in_use.map(|range| range.not_after).max(),
+        counts_until: last_expiry.filter(|_| reports),
         caught_up_at: report
             .filter(|it| it.stage_since == stage_since)
             .map(|it| it.at),

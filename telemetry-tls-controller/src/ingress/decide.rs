@@ -1,12 +1,13 @@
 //! The Certificate of an IngressTLS, and what there is to deliver.
 
 use issuer::cert_manager::DesiredCertificate;
+use issuer::policy::RenewalRequest;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use shared_api::ConditionType::{Accepted, Delivered, Issued, ResolvedRefs};
-use shared_api::names::{annotation, key};
+use shared_api::names::key;
 use shared_api::reasons::issuing::{Delivery, Input, Issuing};
-use shared_api::{DesiredCondition, MetadataExt, SecretData, earliest_after};
+use shared_api::{DesiredCondition, SecretData, earliest_after};
 use tls_secrets::{Owner, TlsSecret, expected_of_ingress};
 
 use super::access::Access;
@@ -41,7 +42,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
             "commonName": null,
             "privateKey": {"rotationPolicy": "Always"},
         }),
-        request: object.annotation(annotation::CERT_ROTATION_REQUIRED_AT),
+        requests: &[RenewalRequest::of(&**object)],
         renew_for: None,
         is_installed: snapshot.has_cert_manager,
         certificate: snapshot.certificate.as_deref(),

@@ -32,10 +32,12 @@ pub fn publish(
         let message = "The bundle waits for the password of its truststore. See ResolvedRefs.";
         let condition =
             DesiredCondition::new_false(BundlePublished, Issuing::AwaitingPassword, message);
-        return Ok((Vec::new(), condition));
+        let bundles = snapshot.bundles.values().flatten();
+        let writes = bundles.filter_map(|it| with_new_crls(snapshot, it, now));
+        return Ok((writes.collect(), condition));
     };
     let mut truststore = password.map(|password| Truststore::new(&all, password));
-    let endpoints = other_keys(snapshot, &all);
+    let endpoints = other_keys(snapshot, &all, now);
     let endpoint_keys = endpoints.keys().cloned().collect::<Vec<_>>().join(" ");
     let mut writes = Vec::new();
     let mut foreign = None;
@@ -100,8 +102,17 @@ pub fn publish(
     Ok((writes, condition))
 }
 
+/// The write that gives a bundle the hub's new CRLs, and nothing else.
+fn with_new_crls(snapshot: &Snapshot, existing: &ConfigMap, now: Timestamp) -> Option<Write> {
+    let hub = snapshot.offer.hub.as_ref()?;
+    let mut wanted = snapshot.owner.owns(existing).then(|| existing.clone())?;
+    let file = wanted.data.as_mut()?.get_mut(key::CA_CRL)?;
+    *file = hub.updated_crls(file.as_bytes(), &cas_in(existing), now)?;
+    Some(Write::ConfigMap(wanted.into(), None))
+}
+
 /// The endpoints, and from the hub the names to verify and the CRLs of `cas`.
-fn other_keys(snapshot: &Snapshot, cas: &Bundle) -> BTreeMap<String, String> {
+fn other_keys(snapshot: &Snapshot, cas: &Bundle, now: Timestamp) -> BTreeMap<String, String> {
     let object = &snapshot.object;
     // While the hub's names and CRLs are not known, the old values stay, since a change would restart the consumers.
     let own = snapshot
@@ -122,7 +133,11 @@ fn other_keys(snapshot: &Snapshot, cas: &Bundle) -> BTreeMap<String, String> {
     }
     let crl = match snapshot.issuer().crl(&snapshot.offer, cas) {
         Crl::Absent => None,
-        Crl::Unchanged => existing(key::CA_CRL),
+        Crl::Unchanged => existing(key::CA_CRL).map(|held| {
+            let hub = snapshot.offer.hub.as_ref();
+            let updated = hub.and_then(|it| it.updated_crls(held.as_bytes(), cas, now));
+            updated.unwrap_or(held)
+        }),
         Crl::Is(pem) => Some(pem.into()),
     };
     keys.extend(crl.map(|pem| (key::CA_CRL.into(), pem)));

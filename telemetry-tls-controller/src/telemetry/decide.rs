@@ -126,6 +126,9 @@ impl Plan {
         self.conditions
             .extend([issued(snapshot, &needs), published]);
         self.writes = needs.writes;
+        // The hub may give only so many leaves now, and one that still works can wait.
+        self.writes
+            .sort_by_key(|write| matches!(write, Write::Leaf(leaf) if leaf.is_renewal()));
         self.writes
             .extend(unneeded_certificates(snapshot, signers, now));
         self.rsa_keys = needs.rsa_keys;

@@ -3,7 +3,7 @@
 mod certificate;
 mod renewal;
 
-use issuer::Signer;
+use issuer::{Signer, policy};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use pki::{KeyPair, keystore, schedule};
@@ -40,8 +40,12 @@ pub fn keep(
 
     let leaf = &entry.leaf;
     let filled = existing.filter(|secret| !is_stub(secret));
-    let state = State::new(snapshot, entry, filled, cas, now);
     let mut needs = Needs::default();
+    if let Some(secret) = filled.and_then(|it| with_new_crls(snapshot, it, now)) {
+        needs.writes.push(Write::Secret(secret.into(), Vec::new()));
+        return Ok(needs);
+    }
+    let state = State::new(snapshot, entry, filled, cas, now);
     let renewal = state.renewal(&mut needs);
     let current = state.served(&renewal);
     if let Some(spec) = snapshot.issuer().certificate_spec(&snapshot.object, leaf) {
@@ -83,6 +87,20 @@ pub fn keep(
     };
     needs.writes.extend(write);
     Ok(needs)
+}
+
+/// The Secret with the hub's new CRLs, if there are any. They get a write of their own, which waits for no leaf and no
+/// password.
+fn with_new_crls(snapshot: &Snapshot, existing: &Secret, now: Timestamp) -> Option<Secret> {
+    let hub = snapshot.offer.hub.as_ref()?;
+    let held = existing.bytes(key::CA_CRL);
+    if existing.annotation(annotation::CRL).is_none() || held == hub.crl_pem.as_bytes() {
+        return None;
+    }
+    let pem = hub.updated_crls(held, &existing.bundle(), now)?;
+    let mut secret = existing.clone();
+    secret.put(key::CA_CRL, pem);
+    Some(secret)
 }
 
 /// What becomes of the Secret's keystores. `None` if the whole Secret waits for their password.
@@ -141,10 +159,9 @@ fn with_new_leaf(
         // The Secret was deleted with its record of the bundle's change, and its pods may still lack the new CA.
         secret.record_change(key::CA_CRT, now);
     }
-    let required_at = snapshot
-        .object
-        .annotation(annotation::CERT_ROTATION_REQUIRED_AT);
-    secret.set_annotation(annotation::CERT_ROTATION_SERVED, required_at);
+    for request in policy::requests(&snapshot.object, &entry.leaf.name) {
+        request.mark(&mut secret);
+    }
     snapshot
         .issuer()
         .crl(&snapshot.offer, cas.trust)

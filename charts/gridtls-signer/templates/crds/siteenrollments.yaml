@@ -71,10 +71,22 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              crlsComparedAt:
+                description: |-
+                  Internal: when the site first showed that its CRLs list nothing that the hub's lack. It is set again after a
+                  restore.
+                format: date-time
+                nullable: true
+                type: string
               enrolledAt:
                 description: When it last enrolled.
                 format: date-time
                 type: string
+              hubBehind:
+                description: "Internal: the GridCAs whose CAs the site refuses, because it has moved past them."
+                items:
+                  type: string
+                type: array
               issuedAt:
                 description: When its latest identity was issued.
                 format: date-time
@@ -92,6 +104,12 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              lockOut:
+                description: |-
+                  For a site that is `Revoked`: also replace the CAs of its certificates, with no `minOverlap`, so that servers
+                  which read no CRL refuse it too.
+                nullable: true
+                type: boolean
               notAfter:
                 description: When that identity expires.
                 format: date-time
@@ -121,6 +139,17 @@ spec:
                 - heldSha256
                 - issuerSha256
                 type: object
+              restoredAt:
+                description: |-
+                  Internal: when this record was restored from a backup. The site may have certificates from before then whose
+                  serial numbers are lost.
+                format: date-time
+                nullable: true
+                type: string
+              revokedBeforeRestore:
+                description: "Internal: true if a CRL has shown that the site was revoked before then. That CRL lists those certificates."
+                nullable: true
+                type: boolean
               serials:
                 description: "Internal: the serial numbers of its identities, for revoking them."
                 items:
@@ -230,10 +259,18 @@ spec:
             description: How a site stands.
             nullable: true
             properties:
+              acceptedUntil:
+                description: >-
+                  Until when a server that reads no CRL accepts a revoked certificate of the
+                  site. Absent if none does.
+                format: date-time
+                nullable: true
+                type: string
               conditions:
                 description: |-
                   `Ready` is true while the site is active and its identity current. `RotationOnSchedule` shows one that is late to
                   renew, `TrustCurrent` one that is behind or silent, and `RevocationPublished` whether a revoked one is on the CRLs.
+                  With `spec.lockOut`, `LockedOut` is true once the other sites have dropped its CAs.
                 items:
                   description: One aspect of an object's state. Each is written by one controller.
                   properties:

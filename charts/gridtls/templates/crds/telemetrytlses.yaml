@@ -691,8 +691,8 @@ spec:
                     type: boolean
                   windows:
                     description: |-
-                      When restarts and evictions may begin. A certificate that would expire first overrides them. The default is the
-                      chart's `certRotation.windows`, and an empty list is any time.
+                      When restarts and evictions may begin. A revocation overrides them, and so does a certificate that would expire
+                      first. The default is the chart's `certRotation.windows`, and an empty list is any time.
                     items:
                       description: A recurring time in which restarts and evictions may begin.
                       properties:
@@ -1310,6 +1310,11 @@ spec:
                               items:
                                 type: string
                               type: array
+                            extendedAt:
+                              description: When a CRL last changed so as to list another certificate.
+                              format: date-time
+                              nullable: true
+                              type: string
                             issuedAt:
                               description: >-
                                 When it was issued, if a pod was running before that and no earlier material is
@@ -1364,6 +1369,16 @@ spec:
                                 another one each time that it returns.
                               nullable: true
                               type: string
+                            revokedAt:
+                              description: The latest revocation in a CRL.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            serials:
+                              description: The serial numbers of a leaf that has a CRL, and of the leaf that it replaced.
+                              items:
+                                type: string
+                              type: array
                             sha256:
                               description: Its SHA-256 digest. Empty if none has passed yet.
                               type: string
@@ -1429,6 +1444,11 @@ spec:
                               items:
                                 type: string
                               type: array
+                            extendedAt:
+                              description: When a CRL last changed so as to list another certificate.
+                              format: date-time
+                              nullable: true
+                              type: string
                             issuedAt:
                               description: >-
                                 When it was issued, if a pod was running before that and no earlier material is
@@ -1483,6 +1503,16 @@ spec:
                                 another one each time that it returns.
                               nullable: true
                               type: string
+                            revokedAt:
+                              description: The latest revocation in a CRL.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            serials:
+                              description: The serial numbers of a leaf that has a CRL, and of the leaf that it replaced.
+                              items:
+                                type: string
+                              type: array
                             sha256:
                               description: Its SHA-256 digest. Empty if none has passed yet.
                               type: string

@@ -15,6 +15,8 @@ use shared_api::reasons::issuing::Issuing;
 use shared_api::{ConditionStatus, DesiredCondition, MetadataExt};
 use tls_secrets::{Owner, is_stub};
 
+use crate::policy::RenewalRequest;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Certificate {
@@ -72,8 +74,7 @@ pub struct DesiredCertificate<'a> {
     pub name: &'a str,
     /// Fields of its spec. A null or an empty list removes one.
     pub spec: Value,
-    /// The present request for a renewal.
-    pub request: Option<&'a str>,
+    pub requests: &'a [RenewalRequest<'a>],
     /// Set while its certificate must be replaced by one from these CAs, whatever its age.
     pub renew_for: Option<String>,
     pub is_installed: bool,
@@ -137,12 +138,13 @@ impl DesiredCertificate<'_> {
         if wanted.condition("Issuing", "True").is_some() {
             return Ok(None);
         }
-        for (mark, request) in [
-            (annotation::CERT_ROTATION_SERVED, self.request),
-            (annotation::RENEWED_FOR_CA, self.renew_for.as_deref()),
-        ] {
-            if names::is_requested(request, wanted.annotation(mark)) {
-                wanted.set_annotation(mark, request);
+        let for_ca = RenewalRequest {
+            value: self.renew_for.as_deref(),
+            served_as: annotation::RENEWED_FOR_CA,
+        };
+        for request in self.requests.iter().chain([&for_ca]) {
+            if request.is_open(&wanted) {
+                request.mark(&mut wanted);
             }
         }
         Ok((existing != Some(&wanted)).then(|| CertificateWrite::Renew(wanted.into())))
@@ -260,7 +262,9 @@ impl DesiredCertificate<'_> {
         };
         (blank.metadata.namespace, blank.metadata.name) =
             (Some(self.namespace.into()), Some(self.name.into()));
-        blank.set_annotation(annotation::CERT_ROTATION_SERVED, self.request);
+        for request in self.requests {
+            request.mark(&mut blank);
+        }
         blank
     }
 }

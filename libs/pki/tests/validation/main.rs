@@ -2,6 +2,7 @@
 
 mod chains;
 mod company;
+mod crls;
 mod expiry;
 mod names;
 mod openssl_verify;

@@ -1,5 +1,6 @@
 //! Which actions wait for a window.
 
+use pki::{Ca, Crl, Crls, KeyAlgorithm};
 use serde_json::json;
 
 use super::*;
@@ -73,5 +74,65 @@ fn a_restart_or_an_eviction_waits_unless_an_expiry_comes_first() {
             (expected.into(), reason.into()),
             "{policy:?} {minute} {second}"
         );
+    }
+}
+
+#[test]
+fn a_revocation_waits_for_no_window() {
+    let life = jiff::SignedDuration::from_hours(24);
+    let ca = Ca::generate("hub", KeyAlgorithm::P256, life, at(1000)).unwrap();
+    // A Secret with that leaf, and with a CRL of that digest and those entries.
+    let source = |leaf: &str, digest: &str, entries: &[(&str, i64)]| {
+        let entries = entries.iter().map(|(it, time)| (it.to_string(), at(*time)));
+        let crl = Crl::sign(&ca, &entries.collect(), None, at(0)).unwrap();
+        let mut source = secret(leaf, "a");
+        source.crls = Crls::from_iter([(ca.certificate().clone(), crl)]);
+        let key = OtherKey {
+            digest: digest.into(),
+            holds_leaf: false,
+        };
+        source.other_keys.insert("ca.crl".into(), key);
+        if let ContentState::Valid(content) = &mut source.leaf {
+            content.serial = Some(format!("0{leaf}"));
+        }
+        source
+    };
+    let window = json!({"cron": "30 * * * *", "duration": "1m"});
+    let extras = Extras {
+        windows: &[serde_json::from_value(window).unwrap()],
+        ..Extras::default()
+    };
+    let before = source("1", "x", &[("07", 1), ("08", 2)]);
+    let consumers = [deployment("a", |pod| pod.created = at(50))];
+    let existing = WorkloadsStatus {
+        material: record(&[], &[before], &[], at(0)),
+        ..WorkloadsStatus::default()
+    };
+    for (case, after, expected) in [
+        ("a new entry", source("1", "y", &[("09", 3)]), "Restart a"),
+        ("an entry less", source("1", "y", &[("08", 2)]), ""),
+        ("a renewal", source("2", "x", &[("08", 2)]), ""),
+        (
+            "its leaf was revoked",
+            source("2", "x", &[("01", 2)]),
+            "Restart a",
+        ),
+    ] {
+        let plan = |existing, second| {
+            let existing = Some(existing);
+            planned_with(
+                Policy::Restart,
+                &after,
+                &consumers,
+                existing,
+                second,
+                extras,
+            )
+        };
+        let first = plan(&existing, 101);
+        let plan = plan(&first.status, 200);
+        assert_eq!(operations(&plan), expected, "{case}");
+        let is_waiting = plan.condition().reason == "AwaitingWindow";
+        assert_eq!(is_waiting, expected.is_empty(), "{case}");
     }
 }

@@ -1,28 +1,23 @@
-use clap::Parser;
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Secret;
 use pki::rotation::Stage;
 use pki::{Authorities, Authority, Bundle, KeyAlgorithm};
 use protocol::wire::{AwaitingWindow, TrustReport, WorkloadTrust};
-use shared_api::hub::{GRID_CA, GridCA, GridCASpec, Serials, WORKLOADS_CA, WORKLOADS_CA_NAME};
+use shared_api::hub::{
+    GRID_CA, GRID_CA_NAME, GridCA, GridCASpec, Serials, WORKLOADS_CA, WORKLOADS_CA_NAME,
+};
 use shared_api::telemetry::CaRotationStatus;
 use tls_secrets::TlsSecret;
 
 use super::*;
 use crate::admit::{self, Caller};
-use crate::authority::{Snapshot, chain};
+use crate::authority::Snapshot;
 use crate::rotation::Plan;
 use crate::workloads::ca::WorkloadCa;
 use crate::{identity_ca, workloads};
 
 const HOUR: SignedDuration = SignedDuration::from_hours(1);
 const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
-
-#[derive(Parser)]
-struct Command {
-    #[command(flatten)]
-    flags: Flags,
-}
 
 /// One GridCA, whose stage began at [`START`], and its one site.
 struct Hub {
@@ -38,17 +33,12 @@ struct Report {
 }
 
 fn flags() -> Flags {
-    Command::parse_from([
-        "signer",
-        "--url=https://hub",
-        "--workload-certificates=true",
-    ])
-    .flags
+    Flags::of(&["--workload-certificates=true"])
 }
 
 fn new_ca(grid_ca: &str) -> Authority {
     let name = match grid_ca {
-        GRID_CA => chain::OWN_NAME,
+        GRID_CA => GRID_CA_NAME,
         _ => WORKLOADS_CA_NAME,
     };
     issuer::generate_ca(name, KeyAlgorithm::P256, HOUR * 9000, START - HOUR).unwrap()
@@ -207,7 +197,7 @@ fn a_site_that_was_left_behind_is_named_until_it_catches_up() {
             held_sha256: hub.ca_set.bundle().sha256(),
             leaf_sha256: "leaf".into(),
             workload_stage_since: Some(START),
-            awaiting_window: None,
+            ..TrustReport::default()
         });
         assert_eq!(hub.report(START).status.left_behind, None, "{name}");
     }

@@ -72,14 +72,16 @@ pub fn offer_status(snapshot: &Snapshot) -> Option<OfferStatus> {
     })
 }
 
-/// `status.sharedCa`, and the gate that it reports. `None` once the CAs of both the owner and the object are settled.
+/// `status.sharedCa`, and the gate that it reports. `None` once the CAs of both the owner and the object are settled,
+/// unless the hub still waits for it.
 pub fn report(
     snapshot: &Snapshot,
     ca_set: &Authorities,
     now: Timestamp,
 ) -> Option<(StageReport, Gate)> {
     let owner_cas = owners_cas(snapshot, ca_set)?;
-    if owner_cas.state.is_settled() && ca_set.state.is_settled() {
+    let is_awaited = snapshot.offer.hub.iter().any(|it| it.offer.awaits_report);
+    if owner_cas.state.is_settled() && ca_set.state.is_settled() && !is_awaited {
         return None;
     }
     let gate_of = |goal| gate::of_consumers(snapshot, ca_set, goal, now);

@@ -1,12 +1,13 @@
 //! The cert-manager Certificate of one entry.
 
 use issuer::cert_manager::DesiredCertificate;
+use issuer::policy;
 use pki::ValidationErrorKind;
 use serde_json::Value;
 use shared_api::ConditionType::Issued;
-use shared_api::names::{annotation, key};
+use shared_api::names::key;
 use shared_api::reasons::issuing::Issuing;
-use shared_api::{DesiredCondition, MetadataExt, SecretData};
+use shared_api::{DesiredCondition, SecretData};
 use tls_secrets::{TlsSecret, expected};
 
 use super::renewal::State;
@@ -38,9 +39,7 @@ pub fn keep(state: &State<'_>, spec: Value, has_pair: bool) -> Needs {
         namespace: snapshot.object.namespace_name(),
         name: &leaf.issued_name(),
         spec,
-        request: snapshot
-            .object
-            .annotation(annotation::CERT_ROTATION_REQUIRED_AT),
+        requests: &policy::requests(&snapshot.object, &leaf.name),
         renew_for: is_superseded.then(|| signing.certificates.sha256()),
         is_installed: snapshot.has_cert_manager,
         certificate: entry.certificate.as_deref(),

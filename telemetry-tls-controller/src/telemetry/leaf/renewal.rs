@@ -4,8 +4,6 @@ use issuer::{Request, Signer, policy};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use pki::{Authorities, Authority, Bundle, KeyPair, ValidationError, schedule};
-use shared_api::MetadataExt;
-use shared_api::names::annotation;
 use shared_api::reasons::issuing::Issuing;
 use tls_secrets::{TlsSecret, expected, expected_of_adopted};
 use trust::leaf::{Choice, Facts};
@@ -63,10 +61,18 @@ impl<'a> State<'a> {
         cas: &'a Cas<'a>,
         now: Timestamp,
     ) -> Self {
-        let validated = secret.map(|it| it.validate(&expected(&entry.leaf, cas.trust), now));
+        // A Secret that also trusts another issuer's CA has no `ca.crl`.
+        let validate = |secret: &Secret, expected| {
+            let pair = secret.validate(&expected, now)?;
+            match &snapshot.offer.hub {
+                Some(hub) => pki::check_revocation(pair, &hub.crls),
+                None => Ok(pair),
+            }
+        };
+        let validated = secret.map(|it| validate(it, expected(&entry.leaf, cas.trust)));
         let usable = match &validated {
             Some(Ok(pair)) => Some(pair.clone()),
-            _ => secret.and_then(|it| it.validate(&expected_of_adopted(cas.trust), now).ok()),
+            _ => secret.and_then(|it| validate(it, expected_of_adopted(cas.trust)).ok()),
         };
         Self {
             snapshot,
@@ -194,17 +200,13 @@ impl<'a> State<'a> {
         };
         let has_current_ca = self.is_from(ca, current);
         let Some(issued) = signer.pair() else {
-            let hub = self.snapshot.offer.hub.as_ref();
+            let secret = self.secret?;
+            let requests = policy::requests(&self.snapshot.object, &self.entry.leaf.name);
             return policy::reason_to_reissue(&policy::Input {
                 leaf: current.leaf(),
                 request: &self.request(),
                 has_current_ca,
-                is_revoked: hub.is_some_and(|hub| hub.crls.revoke(current.leaf())),
-                required_at: self
-                    .snapshot
-                    .object
-                    .annotation(annotation::CERT_ROTATION_REQUIRED_AT),
-                served: self.secret?.annotation(annotation::CERT_ROTATION_SERVED),
+                is_requested: requests.iter().any(|it| it.is_open(secret)),
                 overdue_at: self.overdue_at(current),
             });
         };

@@ -21,7 +21,7 @@ impl Server {
         }
     }
 
-    fn desired<'a>(&'a self, request: &'a str) -> DesiredCertificate<'a> {
+    fn desired<'a>(&'a self, requests: &'a [RenewalRequest<'a>]) -> DesiredCertificate<'a> {
         DesiredCertificate {
             owner: &self.owner,
             namespace: "n",
@@ -33,7 +33,7 @@ impl Server {
                 "ipAddresses": [],
                 "privateKey": {"rotationPolicy": "Always"},
             }),
-            request: Some(request),
+            requests,
             renew_for: None,
             is_installed: true,
             certificate: self.certificate.as_ref(),
@@ -61,7 +61,11 @@ impl Server {
     /// Makes writes until there is none, and returns what each was.
     fn settle(&mut self, request: &str) -> Vec<&'static str> {
         let mut made = Vec::new();
-        while let Some(write) = self.desired(request).write().unwrap() {
+        let requests = [RenewalRequest {
+            value: Some(request),
+            served_as: annotation::CERT_ROTATION_SERVED,
+        }];
+        while let Some(write) = self.desired(&requests).write().unwrap() {
             let (what, certificate) = match write {
                 CertificateWrite::Save(certificate) => ("write", certificate),
                 CertificateWrite::Renew(certificate) => ("renew", certificate),
@@ -86,7 +90,7 @@ fn what_a_policy_adds_is_left_alone() {
         let mut server = Server::new(policy);
         assert_eq!(server.settle("1"), ["write"]);
         assert_eq!(server.settle("2"), ["renew"]);
-        assert_eq!(server.desired("2").note(), None);
+        assert_eq!(server.desired(&[]).note(), None);
     }
 }
 
@@ -106,7 +110,7 @@ fn what_a_policy_overrides_is_tried_once_and_named() {
         assert_eq!(server.settle("2"), ["renew"]);
         let expected = named
             .map(|field| format!(" An admission policy overrides {field} of Certificate tls."));
-        assert_eq!(server.desired("2").note(), expected);
+        assert_eq!(server.desired(&[]).note(), expected);
     }
 }
 
@@ -149,6 +153,6 @@ fn an_empty_secret_is_filled_if_it_can_be() {
             secret: Some(secret),
             ..Server::new(json!({}))
         };
-        assert_eq!(server.desired("1").write().is_ok(), is_filled);
+        assert_eq!(server.desired(&[]).write().is_ok(), is_filled);
     }
 }
