@@ -38,6 +38,8 @@ pub enum Program {
     Postgres,
     /// PostgreSQL, where only a certificate for `app_user` logs in.
     PostgresLogin,
+    /// A Go program, which reads no CRL.
+    Etcd,
     /// These two run on keystores. The second is no server.
     Java,
     JavaClient,
@@ -197,6 +199,7 @@ impl Target {
                 bail!("only its own client calls {:?}", self.program)
             }
             Program::Nginx | Program::Haproxy => (b"GET / HTTP/1.0\r\n\r\n", HTTP_OK),
+            Program::Etcd => (b"GET /version HTTP/1.1\r\nHost: etcd\r\n\r\n", HTTP_OK),
             Program::Postgres | Program::PostgresLogin => {
                 tcp.write_all(SSL_REQUEST)?;
                 expect(&mut tcp, b"S")?;

@@ -16,7 +16,7 @@ use crate::{Context, Result};
 pub struct Loaded {
     pub pair: KeyPair,
     pub trust: Bundle,
-    /// Empty if it has none. Only HAProxy reads it.
+    /// Empty if it has none. HAProxy, nginx and PostgreSQL read it.
     pub crl: String,
 }
 

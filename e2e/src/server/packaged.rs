@@ -1,4 +1,4 @@
-//! nginx, HAProxy and PostgreSQL from Debian's packages, each in a folder of its own.
+//! nginx, HAProxy and PostgreSQL from Debian's packages, and etcd, each in a folder of its own.
 
 use std::fs::{self, Permissions};
 use std::net::{SocketAddr, TcpStream};
@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use super::Program;
 use crate::process::{Process, Sandbox, Signal, output, signal};
 use crate::traffic::Loaded;
-use crate::{Context, Result, ensure, fleet, root};
+use crate::{Context, Result, ensure, fleet, root, tools};
 
 pub struct Packaged {
     program: Program,
@@ -23,17 +23,27 @@ impl Packaged {
     pub fn start(program: Program, address: SocketAddr, loaded: &Loaded) -> Result<Self> {
         let sandbox = Sandbox::new()?;
         write_files(&sandbox, loaded)?;
+        let has_crl = !loaded.crl.is_empty();
         let mut command = match program {
-            Program::Postgres => {
-                postgres(&sandbox, address, "postgres", "trust clientcert=verify-ca")?
-            }
-            Program::PostgresLogin => postgres(&sandbox, address, "app_user", "cert")?,
-            Program::Haproxy => haproxy(&sandbox, address, !loaded.crl.is_empty())?,
+            Program::Postgres => postgres(
+                &sandbox,
+                address,
+                "postgres",
+                "trust clientcert=verify-ca",
+                has_crl,
+            )?,
+            Program::PostgresLogin => postgres(&sandbox, address, "app_user", "cert", has_crl)?,
+            Program::Haproxy => haproxy(&sandbox, address, has_crl)?,
+            Program::Etcd => etcd(address)?,
             Program::Collector => fleet::command(
                 &sandbox,
                 &fleet::config("fleet-collector", &address.to_string())?,
             )?,
-            _ => nginx(&sandbox, address, "")?,
+            _ => nginx(
+                &sandbox,
+                address,
+                if has_crl { "ssl_crl ca.crl;" } else { "" },
+            )?,
         };
         Ok(Self {
             program,
@@ -71,6 +81,11 @@ impl Packaged {
                 fs::read_to_string(self.sandbox.folder().join("data/postmaster.pid"))
                     .is_ok_and(|text| text.contains("ready"))
             }
+            Program::Etcd => self
+                .sandbox
+                .logs()
+                .iter()
+                .any(|(_, log)| log.contains("ready to serve client requests")),
             _ => TcpStream::connect(self.address).is_ok(),
         };
         ensure!(
@@ -111,7 +126,7 @@ fn nginx(sandbox: &Sandbox, address: SocketAddr, more: &str) -> Result<Command> 
            server {{
              listen {address} ssl;
              ssl_certificate tls.pem; ssl_certificate_key tls.pem; {more}
-             ssl_client_certificate ca.crt; ssl_verify_client on;
+             ssl_client_certificate ca.crt; ssl_verify_client on; ssl_verify_depth 2;
              location / {{ return 200; }}
            }}
          }}"
@@ -152,7 +167,13 @@ fn haproxy(sandbox: &Sandbox, address: SocketAddr, has_crl: bool) -> Result<Comm
     Ok(command)
 }
 
-fn postgres(sandbox: &Sandbox, address: SocketAddr, role: &str, method: &str) -> Result<Command> {
+fn postgres(
+    sandbox: &Sandbox,
+    address: SocketAddr,
+    role: &str,
+    method: &str,
+    has_crl: bool,
+) -> Result<Command> {
     let data = sandbox.folder().join("data");
     output(
         command("initdb")?
@@ -164,6 +185,7 @@ fn postgres(sandbox: &Sandbox, address: SocketAddr, role: &str, method: &str) ->
         format!("hostssl all {role} all {method}\n"),
     )?;
     let (ip, port) = (address.ip(), address.port());
+    let crl = if has_crl { "../ca.crl" } else { "" };
     let config = format!(
         "listen_addresses = '{ip}'
          port = {port}
@@ -172,6 +194,7 @@ fn postgres(sandbox: &Sandbox, address: SocketAddr, role: &str, method: &str) ->
          ssl_cert_file = '../tls.pem'
          ssl_key_file = '../tls.pem'
          ssl_ca_file = '../ca.crt'
+         ssl_crl_file = '{crl}'
          shared_buffers = 1MB
          dynamic_shared_memory_type = mmap
          fsync = off\n"
@@ -179,6 +202,18 @@ fn postgres(sandbox: &Sandbox, address: SocketAddr, role: &str, method: &str) ->
     sandbox.write("data/postgresql.conf", config)?;
     let mut command = command("postgres")?;
     command.arg("-D").arg(data);
+    Ok(command)
+}
+
+fn etcd(address: SocketAddr) -> Result<Command> {
+    let peer = format!("http://{}:2380", address.ip());
+    let flags = format!(
+        "--listen-client-urls=https://{address} --advertise-client-urls=https://{address} --listen-peer-urls={peer} \
+         --initial-advertise-peer-urls={peer} --initial-cluster=default={peer} --cert-file=tls.pem --key-file=tls.pem \
+         --client-cert-auth --trusted-ca-file=ca.crt --enable-grpc-gateway=false --unsafe-no-fsync"
+    );
+    let mut command = tools::command("etcd")?;
+    command.args(flags.split_whitespace());
     Ok(command)
 }
 

@@ -6,7 +6,9 @@ use e2e::{Cluster, Object, Result, eventually, json};
 use jiff::{SignedDuration, Timestamp};
 use pki::{Bundle, Ca, Certificate, KeyAlgorithm, Site};
 
+use crate::checks::condition_is;
 use crate::openssl;
+use crate::revoked::{CRL_READERS, listed, servers_answer};
 
 const GIVEN: &str = "Secret grid-hub/company";
 const IN_USE: &str = "Secret grid-hub/grid-signer-ca-in-use";
@@ -152,6 +154,94 @@ fn identities_carry_the_chain_through_a_rotation_and_the_ca_that_signs_comes_fir
     });
     c.ask(NETWORK, "certRotationRequiredAt")?;
     c.reads(NETWORK, "RotationOnSchedule", "SignerUntrusted")?;
+    c.finish()
+}
+
+/// A CRL that `openssl` makes for that CA, as PEM.
+fn make_crl(c: &Cluster, name: &str, options: &str) -> Result<String> {
+    c.sandbox.write("index.txt", "")?;
+    c.sandbox.write(
+        "crl.cnf",
+        "[ca]\ndefault_ca=it\n[it]\ndatabase=index.txt\ndefault_md=sha256\n",
+    )?;
+    let ca = format!("-config crl.cnf -cert {name}.crt -keyfile {name}.key");
+    openssl::run(c, &format!("ca -gencrl {ca} {options}"))
+}
+
+#[test]
+fn servers_that_read_crls_get_those_of_the_parents_and_refuse_only_a_revoked_site() -> Result<()> {
+    let c = Cluster::start()?;
+    let root = make_ca(&c, "root", "", "")?;
+    let policy = make_ca(&c, "policy", "root", "")?;
+    let issuing = make_ca(&c, "issuing", "policy", "")?;
+    c.namespace("grid-hub", &[])?;
+    give(&c, &[&issuing, &policy], &[&root])?;
+    let hub = install(&c)?;
+    hub.admit("east", json!({}), &c)?;
+    let _site = grid::site(&c, "east", &hub.url())?;
+    let signer = Client {
+        port: hub.signer_port,
+        trust: root.certificate().clone().into(),
+    };
+    let enroll = |site| {
+        crate::signer::granted(
+            signer.enroll(&hub.invite(site, json!({}))?.data("token"), &new_key()?),
+        )
+    };
+    let (good, revoked) = ([enroll("north")?], [enroll("west")?]);
+    let revoke = |flags| e2e::plugin::run(&c, &format!("revoke west --yes -n grid-hub{flags}"));
+    revoke("")?.prints(0, &[])?;
+    listed(&c, HELD_CA, &revoked)?;
+    let secrets = [IDENTITY, HELD_CA];
+    let reads = |status, reason, words| condition_is(&c, GRID_CA, "Ready", status, reason, words);
+    reads(
+        "True",
+        "Ready",
+        &[
+            "no CRL of CA \"CN=policy",
+            "nginx with ssl_crl",
+            "refuse every site",
+        ],
+    )?;
+    servers_answer(&c, &CRL_READERS[1..2], secrets, &[], &good)?;
+
+    let of_policy = make_crl(&c, "policy", "-crldays 7")?;
+    let dates = "-crl_lastupdate 20200101000000Z -crl_nextupdate 20200201000000Z";
+    let cases: [(_, &[_]); 3] = [
+        (
+            of_policy.replace('\n', " "),
+            &["can't be read", "line breaks"],
+        ),
+        (of_policy.clone(), &["no CRL of CA \"CN=root"]),
+        (
+            of_policy.clone() + &make_crl(&c, "root", dates)?,
+            &["good until 2020-02-01"],
+        ),
+    ];
+    for (file, words) in cases {
+        c.put(GIVEN, json!({"ca.crl": file}))?;
+        reads("False", "ParentCrlUnusable", words)?;
+    }
+    // A CA publishes its CRL as DER, and the hub keeps the one that it has had of the other.
+    make_crl(&c, "root", "-crldays 7 -out root.pem")?;
+    openssl::run(&c, "crl -in root.pem -outform DER -out root.crl")?;
+    let der = openssl::run(&c, "base64 -A -in root.crl")?;
+    c.patch(GIVEN, json!({"data": {"ca.crl": der.trim()}}))?;
+    assert!(!reads("True", "Ready", &[])?.contains("CRL"));
+    let published = c.get(IN_USE)?.data("ca.crl");
+    c.when(HELD_CA, |it| {
+        let held = it.data("ca.crl");
+        published.lines().all(|line| held.contains(line))
+    })?;
+    servers_answer(&c, &CRL_READERS, secrets, &good, &revoked)?;
+
+    revoke(" --lock-out")?.prints(
+        1,
+        &[
+            "put a new CA in existingCaSecret",
+            "accept revoked certificates",
+        ],
+    )?;
     c.finish()
 }
 

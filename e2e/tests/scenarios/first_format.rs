@@ -98,9 +98,10 @@ fn a_hub_and_its_site_carry_on_from_the_first_stored_format() -> Result<()> {
     c.patch(gone, json!({"spec": {"state": "Revoked"}}))?;
     let message = c.reads(gone, "RevocationPublished", "NotListed")?;
     assert!(
-        message.contains("never recorded. Rotate GridCA grid."),
+        message.contains("not on record. The signer rotates GridCA grid"),
         "{message}"
     );
+    c.told(GRID_CA, "CaRotationStarted")?;
 
     retired(&c, OTEL, &old_ca)?;
     c.delete(OTEL)?;

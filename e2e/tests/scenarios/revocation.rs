@@ -1,14 +1,15 @@
-//! HAProxy refuses a revoked site, and no other.
+//! HAProxy refuses a revoked site, and no other. After a lock-out, so does a Go server.
 
 use e2e::api::Api;
 use e2e::fleet::WORKLOADS_CA;
 use e2e::grid::{self, GRID_CA, HELD_CA, Hub, NETWORK};
 use e2e::kubelet::{Kubelet, workload};
+use e2e::plugin::run;
 use e2e::process::free_port;
 use e2e::release::SIGNER;
 use e2e::server::{Program, Server};
 use e2e::traffic::Loaded;
-use e2e::{Cluster, Result, ensure, eventually, json, until};
+use e2e::{Cluster, Release, Result, ensure, eventually, json, until};
 use pki::KeyPair;
 
 use crate::ca_rotation::{no_failure, stage};
@@ -48,42 +49,68 @@ fn answers(node: &Kubelet, pair: &KeyPair, cas: &e2e::Object, expected: &str) ->
     })
 }
 
+/// A hub, two sites, and the nodes of their gateways and of their workloads.
+struct Fleet<'a> {
+    hub: Hub<'a>,
+    _sites: [Release<'a>; 2],
+    gateways: Kubelet,
+    workloads: Kubelet,
+}
+
+impl<'a> Fleet<'a> {
+    /// The hub's cluster is also site `east`, whose servers run that program. Site `north` calls them without pause.
+    fn start(c: &'a Cluster, north: &'a Cluster, program: Program) -> Result<Self> {
+        let hub = Hub::install(
+            c,
+            json!({"workloadCertificates": {"enabled": true}, "trustCheckInterval": "1s"}),
+        )?;
+        hub.admit("east", json!({}), c)?;
+        hub.admit("north", json!({}), north)?;
+        let _sites = [
+            grid::site(c, "east", &hub.url())?,
+            grid::site(north, "north", &hub.url())?,
+        ];
+        for site in [c, north] {
+            grid_issuer::allow_namespace(site)?;
+            grid_issuer::apply(site, json!({}), json!({"grid": {}}))?;
+            site.ready(OBJECT)?;
+        }
+        with_identity(c, "gateway")?;
+        with_identity(north, "peer")?;
+        c.apply("Deployment shop/web", workload("web", 1, "shop-web-tls"))?;
+        north.apply(
+            "Deployment shop/client",
+            workload("client", 1, "shop-client-tls"),
+        )?;
+        let [gateways, workloads] =
+            [("gateway", "peer"), ("web", "client")].map(|(server, client)| {
+                Kubelet::start_across(
+                    &[&**c, &**north],
+                    8443,
+                    &[(server, Some(program)), (client, None)],
+                )
+            });
+        gateways.load();
+        workloads.load();
+
+        Ok(Self {
+            hub,
+            _sites,
+            gateways,
+            workloads,
+        })
+    }
+}
+
 #[test]
 fn a_revoked_site_is_refused_and_every_other_accepted_during_a_ca_rotation_too() -> Result<()> {
-    // The hub's cluster is also site `east`, which has the servers. Site `north` calls them without pause.
     let [c, north] = [Cluster::start()?, Cluster::start()?];
-    let mut hub = Hub::install(
-        &c,
-        json!({"workloadCertificates": {"enabled": true}, "trustCheckInterval": "1s"}),
-    )?;
-    hub.admit("east", json!({}), &c)?;
-    hub.admit("north", json!({}), &north)?;
-    let _sites = [
-        grid::site(&c, "east", &hub.url())?,
-        grid::site(&north, "north", &hub.url())?,
-    ];
-    for site in [&c, &north] {
-        grid_issuer::allow_namespace(site)?;
-        grid_issuer::apply(site, json!({}), json!({"grid": {}}))?;
-        site.ready(OBJECT)?;
-    }
-    with_identity(&c, "gateway")?;
-    with_identity(&north, "peer")?;
-    c.apply("Deployment shop/web", workload("web", 1, "shop-web-tls"))?;
-    north.apply(
-        "Deployment shop/client",
-        workload("client", 1, "shop-client-tls"),
-    )?;
-    let [gateways, workloads] = [("gateway", "peer"), ("web", "client")].map(|(server, client)| {
-        Kubelet::start_across(
-            &[&c, &north],
-            8443,
-            &[(server, Some(Program::Haproxy)), (client, None)],
-        )
-    });
-    gateways.load();
-    workloads.load();
-
+    let Fleet {
+        mut hub,
+        _sites,
+        gateways,
+        workloads,
+    } = Fleet::start(&c, &north, Program::Haproxy)?;
     let join = |name| -> Result<[KeyPair; 2]> {
         let identity = hub.enroll(name, json!({}))?;
         let leaf = granted(hub.client()?.certify(&identity, json!({})))?;
@@ -131,6 +158,7 @@ fn a_revoked_site_is_refused_and_every_other_accepted_during_a_ca_rotation_too()
         "Secret grid-hub/grid-signer-ca",
         json!({"ca.crl": empty_crl}),
     )?;
+    c.when(grid::SIGNER_CA, |it| it.data("ca.crl") != empty_crl)?;
     c.reads(NETWORK, "RotationOnSchedule", "RotationOnSchedule")?;
     c.rests(0)?;
     assert_eq!(
@@ -141,10 +169,7 @@ fn a_revoked_site_is_refused_and_every_other_accepted_during_a_ca_rotation_too()
         ),
         (before.clone(), 2, 2)
     );
-    c.put(
-        "Secret grid-hub/grid-signer-ca",
-        json!({"ca.crl": before[0]}),
-    )?;
+    assert_eq!(c.get(grid::SIGNER_CA)?.data("ca.crl"), before[0]);
 
     let waiting_for = |name: &str, sites: &str| {
         [GRID_CA, WORKLOADS_CA].into_iter().try_for_each(|ca| {
@@ -173,6 +198,51 @@ fn a_revoked_site_is_refused_and_every_other_accepted_during_a_ca_rotation_too()
         Ok(!c.get(grid::SIGNER_CA)?.to_string().contains("previous"))
     })?;
     c.finish()?;
+    north.finish()?;
+    no_failure(&gateways)?;
+    no_failure(&workloads)
+}
+
+#[test]
+fn after_a_lock_out_a_go_server_refuses_the_site_and_no_other_handshake_has_failed() -> Result<()> {
+    let [c, north] = [Cluster::start()?, Cluster::start()?];
+    let Fleet {
+        hub,
+        _sites,
+        gateways,
+        workloads,
+    } = Fleet::start(&c, &north, Program::Etcd)?;
+    let identity = hub.enroll("west", json!({}))?;
+    let leaf = granted(hub.client()?.certify(&identity, json!({})))?;
+    let servers = [(&gateways, &identity, HELD_CA), (&workloads, &leaf, SECRET)];
+    for (node, pair, cas) in servers {
+        answers(node, pair, &c.get(cas)?, "Ok")?;
+        until("north calls", || Ok(node.handshakes().0 > 0))?;
+    }
+
+    let revoke = |flags| run(&c, &format!("revoke west --yes -n grid-hub{flags}"));
+    revoke("")?.prints(0, &["such as Go's, accept"])?;
+    until("the servers have the CRLs", || {
+        Ok(gateways.starts("gateway") == 2 && workloads.starts("web") == 2)
+    })?;
+    for (node, pair, cas) in servers {
+        answers(node, pair, &c.get(cas)?, "Ok")?;
+    }
+
+    // The hub's minOverlap is a day.
+    let printed = revoke(" --lock-out --timeout=6m")?.prints(0, &["No site trusts a CA"])?;
+    assert!(!printed.contains("accept revoked"), "{printed}");
+    for (node, pair, cas) in servers {
+        // No pod that still exists trusts the old CA. The node lists its pods only now and then.
+        let pods = c.list("Pod?labelSelector=app")?;
+        assert_eq!(pods.len(), 2, "{pods:?}");
+        assert!(c.get(cas)?.bundle()?.issuer_of(pair.leaf()).is_none());
+        answers(node, pair, &c.get(cas)?, "received fatal alert")?;
+    }
+    let ca = hub.ca()?;
+    revoke(" --lock-out")?.prints(0, &["No site trusts a CA"])?;
+    c.finish()?;
+    assert_eq!(hub.ca()?, ca);
     north.finish()?;
     no_failure(&gateways)?;
     no_failure(&workloads)

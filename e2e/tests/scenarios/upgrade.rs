@@ -10,10 +10,10 @@ use e2e::process::output;
 use e2e::{
     Cluster, Release, Result, Value, ensure, eventually, json, plugin, released, tools, until,
 };
-use pki::{Crls, KeyPair};
 
 use crate::ca_rotation::{no_failure, retired, stage};
 use crate::grid_issuer;
+use crate::revoked::listed;
 use crate::rollouts::rotate;
 use crate::signer::{granted, refusal};
 use crate::telemetry::{BUNDLE, OTEL, spec};
@@ -114,18 +114,6 @@ fn start_consumers_of_the_hub(c: &Cluster) -> Result<Kubelet> {
     node.load();
     until("they connect", || Ok(node.handshakes().0 > 0))?;
     Ok(node)
-}
-
-/// Fails unless the Secret's `ca.crl` lists that leaf.
-fn refuses(c: &Cluster, secret: &str, revoked: &KeyPair) -> Result<()> {
-    let secret = c.get(secret)?;
-    let crls = Crls::newest(&secret.bundle()?, &[&secret.bytes("ca.crl")]);
-    ensure!(
-        crls.revoke(revoked.leaf()),
-        "{} doesn't list it",
-        secret.id()
-    );
-    Ok(())
 }
 
 /// Waits until the rotation is in that stage, and waits for nothing but `minOverlap`.
@@ -287,6 +275,25 @@ fn enroll_again(hub: &Hub<'_>, name: &str, site: &Cluster) -> Result<()> {
     site.ready(NETWORK)
 }
 
+/// The released hub can't take up a site's CRL, so the site says that the hub is behind.
+fn keeps_its_crl_when_the_hub_loses_it(hub: &Hub<'_>, site: &Cluster) -> Result<()> {
+    let c = hub.cluster;
+    let saved =
+        || Ok::<_, anyhow::Error>(json!({"ca.crl": c.get(grid::SIGNER_CA)?.data("ca.crl")}));
+    let older = saved()?;
+    let lost = [hub.enroll("lost", json!({}))?];
+    plugin::run(c, "revoke lost --yes --lock-out -n grid-hub")?.fails("too old for --lock-out")?;
+    listed(site, HELD_CA, &lost)?;
+    let newer = saved()?;
+    c.delete("SiteEnrollment grid-hub/lost")?;
+    c.put(grid::SIGNER_CA, older)?;
+    site.reads(NETWORK, "RotationOnSchedule", "HubBehind")?;
+    listed(site, HELD_CA, &lost)?;
+    c.put(grid::SIGNER_CA, newer)?;
+    site.reads(NETWORK, "RotationOnSchedule", "RotationOnSchedule")
+        .map(drop)
+}
+
 #[test]
 fn a_grid_is_upgraded_in_stage_trusting_and_each_version_works_with_the_other() -> Result<()> {
     // The hub's cluster is also the site `west`, which stays on the released version.
@@ -374,6 +381,7 @@ fn a_grid_is_upgraded_in_stage_trusting_and_each_version_works_with_the_other() 
     enroll_again(&hub, "east", &east)?;
     rotate(&east, grid_issuer::OBJECT)?;
     wrong.renew_with_both_ids()?;
+    keeps_its_crl_when_the_hub_loses_it(&hub, &east)?;
 
     // An old site with a new hub. The hub's upgrade is no cause for a site to restart anything either.
     east.rests(0)?;
@@ -387,8 +395,8 @@ fn a_grid_is_upgraded_in_stage_trusting_and_each_version_works_with_the_other() 
     upgrade(&mut hub)?;
     assert_eq!(state(&east)?, before);
     wrong.is_reissued()?;
-    refuses(&east, HELD_CA, &revoked)?;
-    refuses(&east, grid_issuer::SECRET, &revoked_leaf)?;
+    listed(&east, HELD_CA, std::slice::from_ref(&revoked))?;
+    listed(&east, grid_issuer::SECRET, &[revoked_leaf])?;
     assert_eq!(
         refusal(hub.client()?.renew(&revoked, &new_key()?))?,
         "403 identity_refused"
@@ -400,6 +408,9 @@ fn a_grid_is_upgraded_in_stage_trusting_and_each_version_works_with_the_other() 
     );
     renew(&west)?;
     enroll_again(&hub, "west", &west)?;
+    let later = hub.enroll("later", json!({}))?;
+    plugin::run(&west, "revoke later --yes -n grid-hub")?.prints(0, &[])?;
+    listed(&west, HELD_CA, &[later])?;
 
     hub.upgrade(json!({"minOverlap": "1s"}))?;
     stage(&west, GRID_CA, "Stable")?;

@@ -15,6 +15,7 @@ use tls_secrets::TlsSecret;
 use crate::checks;
 use crate::outside::{DAY, fill, new_ca};
 use crate::pods::{Deployment, Fault};
+use crate::revocations::HubAction;
 use crate::specs::{Issuer, Team};
 use crate::world::World;
 
@@ -87,6 +88,7 @@ pub enum Action {
     Grant(Team),
     Ask(Team, Request),
     AskHub(Request),
+    Hub(HubAction),
     Set(App, Fault),
     LoseNode(App),
     WaitHours(i32),
@@ -276,6 +278,7 @@ impl Action {
                 .hub
                 .object
                 .set_annotation(request.annotation(), Some(&now.to_string())),
+            Self::Hub(action) => action.apply(world)?,
             Self::Set(app, fault) => {
                 let place = app.place(world)?;
                 world.deployments[place].fault = fault;

@@ -5,6 +5,7 @@
 //! 3. No namespace hurries another's stage, or adds to what it trusts.
 //! 4. Once the faults stop, all becomes `Stable` and silent.
 //! 5. What status says of a pod is true. `truth.rs` has this one.
+//! 6. What the site has refused, it goes on refusing. `revocations.rs` has this one.
 
 use std::sync::Arc;
 
@@ -21,13 +22,10 @@ use shared_api::telemetry::{CaStage, TelemetryTLS};
 use shared_api::{Condition, ConditionStatus, Event, MetadataExt};
 use tls_secrets::{TlsSecret, cas_in};
 
-use crate::outside::Hub;
+use crate::hub::Hub;
 use crate::pods::{Deployment, Fault, Files};
 use crate::specs::{Issuer, Spec, TEAMS, Team};
-use crate::world::World;
-
-/// An error says what doesn't hold.
-pub type Checked<T> = Result<T, String>;
+use crate::world::{Checked, World};
 
 /// Check 1.
 pub fn handshakes(world: &mut World) -> Checked<()> {
@@ -40,9 +38,10 @@ pub fn handshakes(world: &mut World) -> Checked<()> {
             .iter()
             .any(|it| world.history.excused.contains(it));
         let (one, other) = (&world.deployments[one], &world.deployments[other]);
-        // A leaf that expires in a pod that can't be restarted is no change of trust. Check 2 covers it.
+        // A leaf that expires or is revoked in a pod that can't be restarted is no change of trust. Check 2 covers it.
         let mut failed = failures(one, other, now);
-        if !is_excused && failed.any(|(a, b)| !a.has_expired(now) && !b.has_expired(now)) {
+        let is_usable = |own: &Files, peer| !own.has_expired(now) && !own.is_revoked_by(peer);
+        if !is_excused && failed.any(|(a, b)| is_usable(a, b) && is_usable(b, a)) {
             return Err(format!(
                 "{} and {} can no longer talk",
                 one.name, other.name
@@ -113,6 +112,7 @@ fn are_meant_to_talk(world: &World, one: usize, other: usize) -> bool {
 pub fn at_rest(world: &mut World) -> Checked<()> {
     handshakes(world)?;
     crate::truth::of_pods(world)?;
+    crate::revocations::at_rest(world)?;
     let now = world.store.now;
     let count = world.deployments.len();
     let mut is_all_well = true;
@@ -137,14 +137,17 @@ pub fn at_rest(world: &mut World) -> Checked<()> {
             if !could_talk && one.team != other.team && !is_one_group() {
                 continue;
             }
-            // An object answers for its own expired leaf, and can't know of another's.
-            for (own, peer, theirs) in [(one, other, b), (other, one, a)] {
+            // An object answers for its own expired or revoked leaf, and can't know of another's.
+            for (own, peer, ours, theirs) in [(one, other, a, b), (other, one, b, a)] {
                 let is_withdrawn = world
                     .store
                     .withdrawn
                     .contains(world.spec(peer.team).namespace());
-                let is_peers_fault =
-                    own.team != peer.team && (theirs.has_expired(now) || is_withdrawn);
+                let mut leaf = theirs.leaf.iter().map(|it| it.leaf());
+                let is_revoked = theirs.is_revoked_by(ours)
+                    || leaf.any(|it| world.history.locked_out.contains(it));
+                let is_peers_fault = own.team != peer.team
+                    && (theirs.has_expired(now) || is_revoked || is_withdrawn);
                 let is_unseen = own.team == Team::Watcher
                     || world.history.is_handing_over && peer_is_foreign(world, peer);
                 // A reload is taken on trust where no probe is answered.
@@ -332,6 +335,7 @@ pub fn hub_advanced(world: &mut World, before: &Hub, events: &[Event]) -> Checke
     }
     for event in events {
         world.trace(|| format!("  the hub: {}: {}", event.reason, event.message));
+        world.history.reasons.push(event.reason);
     }
     Ok(())
 }
@@ -375,7 +379,7 @@ fn may_end_early(object: &impl Resource, ca_set: &Authorities, now: Timestamp) -
 }
 
 /// Excuses the Deployments of that team, and of every team on that issuer.
-fn excuse_group(world: &mut World, team: Option<Team>, issuer: Option<Issuer>) {
+pub fn excuse_group(world: &mut World, team: Option<Team>, issuer: Option<Issuer>) {
     let specs = world.specs.clone();
     excuse(world, |it| {
         Some(it.team) == team || Some(specs[it.team as usize].issuer) == issuer
@@ -433,7 +437,9 @@ pub fn is_rotating(world: &World) -> bool {
         let rotation = it.status.as_ref().and_then(|it| it.ca_rotation.as_ref());
         rotation.is_some_and(|it| it.stage == CaStage::Stable)
     };
-    !world.hub.ca_set.state.is_settled() || !world.store.objects.all().all(|it| is_stable(it))
+    world.hub.is_behind
+        || !world.hub.ca_set.state.is_settled()
+        || !world.store.objects.all().all(|it| is_stable(it))
 }
 
 /// Check 4.
@@ -446,6 +452,7 @@ pub fn is_calm(world: &World) -> Checked<()> {
             return Err(format!("{team:?} never reads well"));
         }
     }
+    crate::revocations::is_complete(world)?;
     match world.deployments.iter().find(|it| it.loaded().count() != 1) {
         Some(deployment) => Err(format!("{} never has just one pod", deployment.name)),
         None => Ok(()),

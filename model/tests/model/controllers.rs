@@ -6,11 +6,13 @@ use std::sync::Arc;
 use cert_rotation_controller::decide::telemetry as validation;
 use cert_rotation_controller::observe::{Observed, Telemetry};
 use futures::FutureExt;
+use issuer::Signer;
 use issuer::cert_manager::CertificateWrite;
 use jiff::Timestamp;
 use kube::Resource;
 use kube::api::ObjectMeta;
 use kube::runtime::reflector::ObjectRef;
+use pki::Bundle;
 use rollout::{Name, ProbeRecord, Served, Verification};
 use serde_json::json;
 use shared_api::telemetry::{TelemetryTLS, TelemetryTLSStatus};
@@ -21,12 +23,14 @@ use telemetry_tls_controller::cleanup;
 use telemetry_tls_controller::cluster::Cluster;
 use telemetry_tls_controller::telemetry::{decide, observe};
 use telemetry_tls_controller::write::Write;
+use tls_secrets::TlsSecret;
 
-use crate::checks::{self, Checked};
-use crate::flaws;
+use crate::checks;
+use crate::hub::Site;
 use crate::specs::Team;
 use crate::store::{DOMAIN, Kind, Names, PODS, Reader, bit};
-use crate::world::World;
+use crate::world::{Checked, World};
+use crate::{flaws, revocations};
 
 /// What a reconcile has read, and when it wants to run again.
 #[derive(Default)]
@@ -54,6 +58,8 @@ pub fn issue(world: &mut World, team: Team, limit: usize) -> Checked<Outcome> {
     let mut plan = decide(&snapshot, world.store.now).unwrap();
     plan.writes
         .retain(|it| Some(it.child()) != world.store.unwritable);
+    plan.writes
+        .retain(|it| accepted_cas(it).is_none_or(|cas| world.hub.issues(cas)));
     if plan.writes.is_empty() {
         update_status(world, &object, &plan.conditions, |status| {
             let fields = plan.fields;
@@ -69,6 +75,7 @@ pub fn issue(world: &mut World, team: Team, limit: usize) -> Checked<Outcome> {
     }
     for write in plan.writes.into_iter().take(limit) {
         world.trace(|| format!("{team:?} writes {}", write.child()));
+        let is_from_hub = accepted_cas(&write).is_some();
         let (secret, events) = match write {
             Write::Secret(secret, events) => (*secret, events),
             Write::Leaf(leaf) => leaf.issue().now_or_never().unwrap().unwrap(),
@@ -94,6 +101,9 @@ pub fn issue(world: &mut World, team: Team, limit: usize) -> Checked<Outcome> {
                 continue;
             }
         };
+        if is_from_hub {
+            revocations::issued(world, Site::East, &secret.leaf().unwrap(), 1);
+        }
         checks::secret_written(world, team, &secret, &events)?;
         world.store.save_secret(secret);
     }
@@ -101,6 +111,14 @@ pub fn issue(world: &mut World, team: Team, limit: usize) -> Checked<Outcome> {
         read,
         wake_at: plan.requeue_at,
     })
+}
+
+/// For a leaf that the hub is asked for: the CAs that it may come from.
+fn accepted_cas(write: &Write) -> Option<&Bundle> {
+    match write {
+        Write::Leaf(leaf) if let Signer::Hub { accepted, .. } = &leaf.signer => Some(accepted),
+        _ => None,
+    }
 }
 
 /// The object as a controller's reflector has it.

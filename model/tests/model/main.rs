@@ -13,10 +13,12 @@ mod actions;
 mod checks;
 mod controllers;
 mod flaws;
+mod hub;
 mod members;
 mod outside;
 mod pods;
 mod random;
+mod revocations;
 mod schedule;
 mod scheduler;
 mod specs;
@@ -96,6 +98,7 @@ fn the_rule_holds_in_every_schedule() {
         "CaRotationForced",
         "Healed",
         "IssuedEarly",
+        "LockingOut",
     ] {
         let times = reasons.get(reason).copied().unwrap_or(0);
         assert!(times >= count / 400, "{reason} is too rare: {reasons:?}");

@@ -1,27 +1,18 @@
-//! The issuers outside the cluster's controllers: cert-manager, and the hub.
+//! The issuers outside the cluster's controllers: cert-manager, and people.
 
 use std::sync::Arc;
 
-use futures::FutureExt;
-use futures::future::{BoxFuture, ready};
 use issuer::cert_manager::Certificate;
-use issuer::{HubError, HubSigner, Request};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use pki::{Authorities, Authority, Bundle, Ca, Chain, KeyAlgorithm, LeafSpec, PrivateKey, Usages};
+use pki::{Ca, KeyAlgorithm, LeafSpec, Usages};
 use serde_json::json;
-use shared_api::hub::WORKLOADS_CA_NAME;
-use shared_api::hub_offer::HubOffer;
 use shared_api::names::{TLS_SECRET_TYPE, annotation};
-use shared_api::telemetry::CaOwner;
-use shared_api::{Event, MetadataExt, new_secret};
+use shared_api::{MetadataExt, new_secret};
 use tls_secrets::TlsSecret;
-use trust::group::{self, Member};
-use trust::rotation;
 
-use crate::store::{HUB, Reader, Store};
-use telemetry_tls_controller::cluster::Cluster;
+use crate::store::Store;
 
 pub const DAY: SignedDuration = SignedDuration::from_hours(24);
 
@@ -101,106 +92,5 @@ impl CertManager {
             }
         }
         due_times.into_iter().min()
-    }
-}
-
-/// The signer's GridCA `workloads`, and renewal-controller, which carries reports to it and its CAs back.
-#[derive(Clone)]
-pub struct Hub {
-    /// Only its annotations count.
-    pub object: Secret,
-    pub ca_set: Authorities,
-    /// When the site reported that its workloads had reached the stage.
-    reported_at: Option<Timestamp>,
-}
-
-struct Signer(Ca);
-
-impl HubSigner for Signer {
-    fn sign<'a>(
-        &'a self,
-        request: &'a Request,
-        key: &'a PrivateKey,
-        _: &'a Bundle,
-    ) -> BoxFuture<'a, Result<Chain, HubError>> {
-        let leaf = self.0.issue(&request.spec, key.public_key(), request.now);
-        ready(Ok(leaf.unwrap().into())).boxed()
-    }
-}
-
-impl Hub {
-    pub fn new(now: Timestamp) -> Self {
-        let object = Secret::default();
-        Self {
-            ca_set: rotation::first(&object, new_ca(WORKLOADS_CA_NAME, now).into(), now),
-            object,
-            reported_at: None,
-        }
-    }
-
-    /// Returns its Events, and when to look again.
-    pub fn reconcile(
-        &mut self,
-        reader: &Reader<'_>,
-        now: Timestamp,
-        is_blind: bool,
-    ) -> (Vec<Event>, Option<Timestamp>) {
-        let objects =
-            reader.objects(|it| !is_blind && issuer::of(it).ca_owner() == Some(CaOwner::Hub));
-        let members = objects.iter().filter(|it| group::is_awaited(it));
-        let members: Vec<_> = members.map(|it| Member::of(it)).collect();
-        let mut gate = group::gate(&members, &self.ca_set, now);
-        let reported_at = self
-            .reported_at
-            .filter(|time| *time >= self.ca_set.state.since);
-        self.reported_at = gate.is_open().then(|| reported_at.unwrap_or(now));
-        gate.add(trust::Gate::open_since(self.reported_at.unwrap_or(now)));
-        let inputs = rotation::Inputs {
-            now,
-            min_overlap: DAY,
-            due: None,
-            trusting_deadline: None,
-            gate,
-            request_refusal: None,
-            abort_refusal: None,
-            is_paused: false,
-            is_wanted: &|_| true,
-            successor: &|| Ok(new_ca(WORKLOADS_CA_NAME, now).into()),
-        };
-        let step = rotation::advance(&self.object, &mut self.ca_set, inputs).unwrap();
-        reader.note(HUB);
-        // A site checks in again and again, and so notices a member whose leaves have expired.
-        let trust_check = (!self.ca_set.state.is_settled()).then(|| now + DAY * 10);
-        (
-            step.events,
-            step.progress.wake_at.into_iter().chain(trust_check).min(),
-        )
-    }
-
-    /// Stores what a trust check tells the site, which has no key.
-    pub fn publish(&self, store: &mut Store) {
-        let without_key = |ca: &Authority| Authority::from(ca.certificates.clone());
-        let ca_set = Authorities {
-            state: self.ca_set.state.clone(),
-            signing: without_key(&self.ca_set.signing),
-            next: self.ca_set.next.as_ref().map(without_key),
-            previous: self.ca_set.previous.iter().map(without_key).collect(),
-        };
-        if store.hub.as_ref().is_some_and(|it| it.ca_set == ca_set) {
-            return;
-        }
-        let offer = HubOffer {
-            url: String::new(),
-            site: "east".into(),
-            trust_domain: "grid.internal".into(),
-            identity_secret: String::new(),
-            ca_secret: String::new(),
-            allowed_names: vec!["*.a.svc".into(), "*.b.svc".into()],
-            replaces_spiffe_id: true,
-            refusal: None,
-        };
-        let signer = Arc::new(Signer(self.ca_set.signing.signer.clone().unwrap()));
-        store.hub = Some(issuer::Hub::new(offer, ca_set, &[], Some(signer)).into());
-        store.changed |= HUB;
     }
 }

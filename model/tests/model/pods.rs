@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use pki::{Bundle, Chain, Expected};
+use pki::{Bundle, Chain, Crls, Expected};
 use rollout::{Consumer, Name, Network, Operation, Pod, Use, Workload};
 use serde_json::{Value, json};
 use tls_secrets::{TlsSecret, cas_in};
@@ -18,6 +18,7 @@ pub struct Files {
     /// A pod that mounts only a bundle has none.
     pub leaf: Option<Chain>,
     pub trust: Bundle,
+    crls: Crls,
 }
 
 impl Files {
@@ -28,10 +29,12 @@ impl Files {
             Self {
                 leaf: Some(secret.pair().ok()?.chain().clone()),
                 trust: secret.bundle(),
+                crls: secret.crls(&secret.bundle()),
             }
         } else {
             Self {
                 leaf: None,
+                crls: Crls::default(),
                 trust: cas_in(store.config_maps.get(&source.namespace, &source.name)?),
             }
         };
@@ -46,6 +49,13 @@ impl Files {
         };
         let mut chain = other.leaf.iter();
         chain.all(|chain| pki::check_leaf(chain, &expected, now).is_ok())
+            && !other.is_revoked_by(self)
+    }
+
+    pub fn is_revoked_by(&self, other: &Self) -> bool {
+        self.leaf
+            .iter()
+            .any(|chain| other.crls.revoke(chain.leaf()))
     }
 
     pub fn has_expired(&self, now: Timestamp) -> bool {

@@ -4,7 +4,9 @@ use fastrand::Rng;
 use shared_api::names::key;
 
 use crate::actions::{Action, App, Health, Request, Target};
+use crate::hub::Site;
 use crate::pods::Fault;
+use crate::revocations::HubAction;
 use crate::specs::{Issuer, Team};
 use crate::world::World;
 
@@ -100,6 +102,25 @@ impl Action {
                     .unwrap(),
             ),
         }
+    }
+
+    /// One for a cluster whose objects have their leaves from the hub.
+    pub fn random_for_hub(rng: &mut Rng, world: &World) -> Self {
+        let other = rng.choice([Site::South, Site::South, Site::North]).unwrap();
+        Self::Hub(match rng.u8(..24) {
+            0..2 => HubAction::Issue(other),
+            2 => HubAction::IssueMany(other),
+            3..7 => HubAction::Revoke(other),
+            7 => HubAction::Revoke(Site::East),
+            8 => HubAction::Invite,
+            9 => HubAction::SetBusy(true),
+            10 => HubAction::BackUp,
+            11..15 => HubAction::Restore,
+            15..17 => return Self::AskHub(Request::Rotate),
+            17..20 => return Self::WaitHours(rng.choice([25, 50]).unwrap()),
+            20 => return Self::Ask(Team::A, Request::Renew),
+            _ => return Self::random(rng, world),
+        })
     }
 
     fn random_for_probes(rng: &mut Rng, world: &World) -> Self {

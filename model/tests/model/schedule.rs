@@ -11,13 +11,14 @@ use shared_api::reasons::issuing::Issuing;
 use shared_api::{Condition, MetadataExt};
 
 use crate::actions::{self, APPS, Action, App, Health, Request, Target};
-use crate::checks::{self, Checked};
+use crate::checks;
 use crate::outside::DAY;
 use crate::pods::Fault;
+use crate::revocations::HubAction;
 use crate::scheduler;
 use crate::specs::{Issuer, Team};
 use crate::starts::{Detail, STARTS, Start};
-use crate::world::{Flaw, World};
+use crate::world::{Checked, Flaw, World};
 
 pub static WORLDS: LazyLock<[World; STARTS.len()]> = LazyLock::new(|| STARTS.map(Start::world));
 
@@ -44,7 +45,12 @@ impl Schedule {
         let world = &WORLDS[start];
         // Most faults show only when a workload is late, and a stage has had time to end without it.
         let mut actions = Vec::from_iter(rng.bool().then(|| Action::random_fault(rng, world)));
-        actions.extend((0..rng.usize(1..6)).map(|_| Action::random(rng, world)));
+        match STARTS[start].detail {
+            Detail::Revocations => {
+                actions.extend((0..rng.usize(2..9)).map(|_| Action::random_for_hub(rng, world)))
+            }
+            _ => actions.extend((0..rng.usize(1..6)).map(|_| Action::random(rng, world))),
+        }
         actions.extend(rng.bool().then_some(Action::WaitHours(50)));
         let steps = actions.into_iter().map(|action| Step {
             action,
@@ -147,6 +153,7 @@ pub fn calm_down(world: &mut World, start: Start) -> Checked<()> {
     for team in start.teams() {
         repairs.extend([Action::Create(team), Action::Grant(team)]);
     }
+    repairs.push(Action::Hub(HubAction::SetBusy(false)));
     repairs.extend(APPS.map(|app| Action::Set(app, Fault::None)));
     for repair in repairs {
         repair.apply(world);
@@ -172,7 +179,7 @@ pub fn calm_down(world: &mut World, start: Start) -> Checked<()> {
 }
 
 fn do_as_status_says(world: &mut World, start: Start, round: usize) {
-    let mut actions = Vec::new();
+    let mut actions = Vec::from([HubAction::RestoreNewest, HubAction::Invite].map(Action::Hub));
     if world.spec(Team::Watcher).watched != world.spec(Team::A).name {
         actions.push(Action::FollowRename);
     }

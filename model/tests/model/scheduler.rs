@@ -3,10 +3,12 @@
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::checks::{self, Checked};
+use crate::checks;
 use crate::controllers::{self, Outcome};
+use crate::outside::DAY;
+use crate::revocations;
 use crate::store::{Names, PODS, bit};
-use crate::world::{Flaw, Work, World};
+use crate::world::{Checked, Flaw, Work, World};
 
 /// No schedule needs this many turns to get through one stretch of time.
 const MAX_TURNS: usize = 20_000;
@@ -102,15 +104,28 @@ fn cert_manager(world: &mut World) -> Outcome {
     }
 }
 
+/// The site's trust check, and the hub's reconciles until it has nothing more to write.
 fn hub(world: &mut World) -> Checked<Outcome> {
-    let before = world.hub.clone();
-    let reader = world.store.reader();
+    let now = world.store.now;
     let is_blind = world.flaw == Flaw::NoSitesGate;
-    let (events, wake_at) = world.hub.reconcile(&reader, world.store.now, is_blind);
-    let read = reader.read.get();
-    checks::hub_advanced(world, &before, &events)?;
-    world.hub.publish(&mut world.store);
-    Ok(Outcome { read, wake_at })
+    loop {
+        let before = world.hub.clone();
+        let reader = world.store.reader();
+        world.hub.check_trust(&reader, now, is_blind);
+        let read = reader.read.get();
+        if world.hub.held != before.held {
+            revocations::after_trust_check(world)?;
+        }
+        let (events, wake_at) = world.hub.advance(now);
+        checks::hub_advanced(world, &before, &events)?;
+        world.hub.publish(&mut world.store);
+        if wake_at != Some(now) && world.hub.held == before.held {
+            // A site checks in again and again, and so notices a member whose leaves have expired.
+            let trust_check = (!world.hub.ca_set.state.is_settled()).then(|| now + DAY * 10);
+            let wake_at = wake_at.into_iter().chain(trust_check).min();
+            return Ok(Outcome { read, wake_at });
+        }
+    }
 }
 
 fn deployment(world: &mut World, place: usize) -> Checked<Outcome> {

@@ -5,8 +5,10 @@ use jiff::Timestamp;
 use rollout::Name;
 
 use crate::actions::{Action, App, names_of, put_company_ca};
-use crate::outside::{CertManager, DAY, Hub, cert_managers_secret, fill, new_ca};
+use crate::hub::{Hub, Site};
+use crate::outside::{CertManager, DAY, cert_managers_secret, fill, new_ca};
 use crate::pods::Deployment;
+use crate::revocations::HubAction;
 use crate::scheduler;
 use crate::specs::{Issuer, Spec, TEAMS, Team};
 use crate::store::Store;
@@ -32,9 +34,11 @@ pub enum Detail {
     NeverRereadsTrust,
     /// The pods are reloaded and not probed, and only an init container of the server mounts its Secret.
     InitContainer,
+    /// Most steps are revocations, backups and restores of the hub.
+    Revocations,
 }
 
-pub const STARTS: [Start; 13] = {
+pub const STARTS: [Start; 14] = {
     use App::*;
     const fn start(issuer: Issuer, apps: &'static [App], detail: Detail) -> Start {
         Start {
@@ -69,6 +73,7 @@ pub const STARTS: [Start; 13] = {
             Detail::NeverRereadsTrust,
         ),
         start(Issuer::BuiltIn, &[Web, ClientOfA], Detail::InitContainer),
+        start(Issuer::Grid, &[Web, ClientOfB], Detail::Revocations),
     ]
 };
 
@@ -134,6 +139,10 @@ impl Start {
             !world.history.talking.is_empty(),
             "no two pods talk in {self:?}"
         );
+        if self.issuer == Issuer::Grid {
+            HubAction::Issue(Site::South).apply(&mut world);
+        }
+        HubAction::BackUp.apply(&mut world);
         world.history.reasons.clear();
         world.history.backup = world.store.secrets.all().cloned().collect();
         world

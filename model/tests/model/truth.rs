@@ -3,10 +3,9 @@
 use shared_api::Condition;
 use shared_api::ConditionType::{CertificatesValid, WorkloadsCurrent};
 
-use crate::checks::Checked;
 use crate::pods::Files;
 use crate::specs::Team;
-use crate::world::World;
+use crate::world::{Checked, World};
 
 pub fn of_pods(world: &World) -> Checked<()> {
     let status = world.object(Team::A).and_then(|it| it.status.as_ref());

@@ -4,14 +4,18 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use pki::Ca;
+use pki::{Ca, Certificate};
 use rollout::ProbeRecords;
 use shared_api::telemetry::TelemetryTLS;
 
-use crate::outside::{CertManager, Hub};
+use crate::hub::{Hub, Site};
+use crate::outside::CertManager;
 use crate::pods::Deployment;
 use crate::specs::{Spec, Team};
 use crate::store::{Names, Store};
+
+/// An error says what doesn't hold.
+pub type Checked<T> = Result<T, String>;
 
 #[derive(Clone)]
 pub struct World {
@@ -68,8 +72,19 @@ pub struct History {
     pub has_b_forged: bool,
     /// The Secrets, as they were when the schedule began.
     pub backup: Vec<Arc<Secret>>,
+    /// The hub's leaves that this site has accepted at some time.
+    pub leaves: Vec<Leaf>,
+    /// The leaves that this site had while it was revoked and missed a stage.
+    pub locked_out: Vec<Certificate>,
     /// The reason of every Event so far.
     pub reasons: Vec<&'static str>,
+}
+
+#[derive(Clone)]
+pub struct Leaf {
+    pub site: Site,
+    pub certificate: Certificate,
+    pub is_refused: bool,
 }
 
 /// A gate that is taken out, to show that the model needs it.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use e2e::cert_manager::{CertManager, ca_issuer};
 use e2e::cluster::{serving_pair, test_ca};
-use e2e::{Cluster, Context, Object, Result, Value, grid, json, ms, throughout};
+use e2e::{Cluster, Context, Object, Release, Result, Value, grid, json, ms, throughout};
 
 use crate::load::{cpu, each, fresh, p99, pids, timed, total, writes};
 use crate::page::{Page, Run};
@@ -68,10 +68,23 @@ fn ours(
     then(&c, &pids).map(|()| run)
 }
 
-fn create(c: &Cluster, n: usize, leaves: usize, issuer: Value) -> Result<Object> {
+pub fn create(c: &Cluster, n: usize, leaves: usize, issuer: Value) -> Result<Object> {
     let entry = |m| json!({"name": format!("c{m}"), "service": {"name": format!("s{n}-{m}"), "port": 4317}});
     let spec = json!({"certificates": Vec::from_iter((0..leaves).map(entry)), "issuer": issuer});
     c.create(&format!("TelemetryTLS default/o{n}"), json!({"spec": spec}))
+}
+
+/// Makes the hub's own cluster a site, whose namespace `default` may get certificates from it.
+pub fn join<'a>(hub: &grid::Hub<'a>) -> Result<Release<'a>> {
+    let c = hub.cluster;
+    hub.admit("east", json!({}), c)?;
+    let site = grid::site(c, "east", &hub.url())?;
+    c.patch(
+        "Namespace default",
+        json!({"metadata": {"labels": {"issuer.gridtls.dev/grid": "true"}}}),
+    )?;
+    c.when("Secret grid-system/grid-workloads-trust", |_| true)?;
+    Ok(site)
 }
 
 /// The hub shares the site's control plane and its cores.
@@ -81,13 +94,7 @@ pub fn from_the_hub(page: &mut Page) -> Result<()> {
         built_in.push(ours(100, 10, |_, _| Ok(()))?);
         let c = fresh()?;
         let hub = grid::Hub::install(&c, json!({"workloadCertificates": {"enabled": true}}))?;
-        hub.admit("east", json!({}), &c)?;
-        let mut site = grid::site(&c, "east", &hub.url())?;
-        c.patch(
-            "Namespace default",
-            json!({"metadata": {"labels": {"issuer.gridtls.dev/grid": "true"}}}),
-        )?;
-        c.when("Secret grid-system/grid-workloads-trust", |_| true)?;
+        let mut site = join(&hub)?;
         let make = |n| create(&c, n, 10, json!({"grid": {}}));
         from_hub.push(measure(
             "gridtls, from the hub",

@@ -11,6 +11,7 @@ mod load;
 mod namespaces;
 mod page;
 mod prunes;
+mod revoking;
 mod signer;
 mod verifying;
 
@@ -25,7 +26,7 @@ struct Options {
     target: PathBuf,
 
     /// Run only these, and print their rows without writing the page: grid, idle, injector, issuing, namespaces, prunes,
-    /// secrets, shared, signer, stalled, verifying
+    /// revoking, secrets, shared, signer, stalled, verifying
     parts: Vec<String>,
 }
 
@@ -68,6 +69,9 @@ fn main() -> Result<()> {
     }
     if runs("grid") {
         issuing::from_the_hub(&mut page)?;
+    }
+    if runs("revoking") {
+        revoking::beside_a_large_site(&mut page)?;
     }
     if runs("verifying") {
         verifying::thousand_pods(&mut page)?;
