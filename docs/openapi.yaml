@@ -5,7 +5,7 @@ info:
   license: {name: Apache-2.0, identifier: Apache-2.0}
   description: |
     How a site gets and renews its identity, and gets certificates for its workloads. Both ends ignore unknown fields. A
-    request is at most 32 KiB and its CSR 16 KiB. An answer is at most 64 KiB, or 2 MiB if CRLs were asked for. Retry a 408,
+    request is at most 32 KiB and its CSR 16 KiB. An answer is at most 64 KiB. Either may be 2 MiB if it has CRLs. Retry a 408,
     429 or 5xx with the same key, and honour `Retry-After`.
 servers:
   - url: https://signer.example.com:8443
@@ -34,7 +34,7 @@ paths:
         "401": {$ref: "#/components/responses/Problem", description: "`identity_required`: no client certificate arrived"}
         "403": {$ref: "#/components/responses/Problem", description: "`identity_refused`: unknown, stale, frozen, revoked or lapsed"}
         "409": {$ref: "#/components/responses/Problem", description: "`key_reused`. Other signers also send `key_mismatch`."}
-        "503": {$ref: "#/components/responses/Problem", description: "`rotation_disabled`, or `internal` while there is no CA"}
+        "503": {$ref: "#/components/responses/Problem", description: "`rotation_disabled`, `internal` while there is no CA, or `busy` just after a restore"}
         default: {$ref: "#/components/responses/Problem"}
   /v1alpha1/trust:
     post:
@@ -60,9 +60,11 @@ paths:
                     workloadStageSince: {type: string, format: date-time, description: "The `workloads.stageSince` of the stage that the others will reach."}
                 crlSha256: {$ref: "#/components/schemas/Digest", description: "Asks for `crl`, unless it has this SHA-256."}
                 workloadCrlSha256: {$ref: "#/components/schemas/Digest", description: "Asks for `workloads`, and for its `crl` unless that has this SHA-256."}
+                comparesCrls: {type: boolean, default: false, description: "The site calls `/v1alpha1/crls` when it has entries that the answer lacks, and heeds `awaitsReport`."}
+                hubBehind: {type: array, items: {type: string}, description: "The GridCAs, `grid` or `workloads`, whose CAs the site refused in the last answer because it has moved past them."}
       responses:
         "200":
-          description: Store the bundle, and renew if the leaf is from another issuer.
+          description: Store the bundle unless it has a CA that you have retired, and renew if the leaf is from another issuer.
           content:
             application/json:
               schema:
@@ -83,9 +85,30 @@ paths:
                       nextSha256: {$ref: "#/components/schemas/Digest", description: Of the one that is being brought in. Any third one is on its way out.}
                       stageSince: {type: string, format: date-time, description: When the present stage began.}
                       leftBehind: {type: boolean, default: false, description: "A stage ended while some site was late. Go on sending `workloadStageSince`, even with one CA."}
+                      awaitsReport: {type: boolean, default: false, description: "A site is being locked out. Go on sending `workloadStageSince`, even with one CA."}
                       crl: {$ref: "#/components/schemas/Crls"}
                       allowedNames: {type: array, items: {type: string}, description: The names that this site has been granted.}
                       replacesSpiffeId: {type: boolean, default: false, description: "A granted `spiffe://` URI takes the place of a certificate's own. If false, the certificate gets both."}
+        "400": {$ref: "#/components/responses/Problem", description: "`invalid_request`"}
+        "401": {$ref: "#/components/responses/Problem", description: "`identity_required`"}
+        "403": {$ref: "#/components/responses/Problem", description: "`identity_refused`"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1alpha1/crls:
+    post:
+      operationId: sendCrls
+      summary: Gives back CRLs that the signer has signed and lost. It takes up their entries, and revokes those sites again.
+      security: [{identity: []}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/BothCrls"}
+      responses:
+        "200":
+          description: The signer's CRLs, which now have those entries. A CRL that none of its CAs signed is ignored.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/BothCrls"}
         "400": {$ref: "#/components/responses/Problem", description: "`invalid_request`"}
         "401": {$ref: "#/components/responses/Problem", description: "`identity_required`"}
         "403": {$ref: "#/components/responses/Problem", description: "`identity_refused`"}
@@ -152,7 +175,12 @@ components:
     identity: {type: mutualTLS, description: The site's present identity.}
   schemas:
     Digest: {type: string, pattern: "^([0-9a-f]{64})?$", description: "A SHA-256 in hex, or empty if it is not known yet."}
-    Crls: {type: string, description: "The CRL of each CA that can sign one, as PEM. Never replace a CRL by one with a lower number."}
+    Crls: {type: string, description: "The CRL of each CA that has one, as PEM. Never replace a CRL by one with a lower number, nor by one that drops a certificate which may still be valid."}
+    BothCrls:
+      type: object
+      properties:
+        crl: {$ref: "#/components/schemas/Crls"}
+        workloadCrl: {$ref: "#/components/schemas/Crls"}
   requestBodies:
     Request:
       required: true

@@ -10,7 +10,8 @@ data:
       timeout client 30s
     frontend grid
       # IPv4 and IPv6. On a kernel without IPv6, write `bind :8443`.
-      # Leave out `crl-file` if Secret grid-ca has no ca.crl. Error 3 is a missing CRL, as for a company's root.
+      # Leave out `crl-file` if Secret grid-ca has no ca.crl. Error 3 is a missing CRL, as for a company's root
+      # whose CRL the hub was not given.
       bind [::]:8443 v4v6 ssl crt /tls/identity.pem ca-file /tls/ca.crt verify required crl-file /tls/ca.crl ca-ignore-err 3
       http-request return status 200 content-type text/plain lf-string "hello, %[ssl_c_s_dn(O)]\n"
 ---

@@ -12,6 +12,7 @@ rotation:
   enabled: true
 
 # A Secret with the CA to sign with, in tls.crt and tls.key. Empty: the signer makes one, and rotates it.
+# For an intermediate, ca.crl may have the CRLs of the CAs above it.
 existingCaSecret: ""
 caValidity: 87600h
 # How long each stage of a CA rotation goes on after every site has caught up.
