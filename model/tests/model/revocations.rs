@@ -58,7 +58,9 @@ impl HubAction {
             Self::Revoke(site) => {
                 hub.edit(site).spec.state = SiteState::Revoked;
                 // Its CRL is signed before anyone can invite it again.
-                hub.advance(now);
+                let before = hub.clone();
+                let (events, _) = hub.advance(now);
+                checks::hub_advanced(world, &before, &events).unwrap();
             }
             Self::Invite => {
                 hub.is_revoked(Site::East).then_some(())?;

@@ -1,5 +1,6 @@
 //! Check 5: what status says of a pod is true, at a moment when no controller has anything to do.
 
+use pki::Chain;
 use shared_api::Condition;
 use shared_api::ConditionType::{CertificatesValid, WorkloadsCurrent};
 
@@ -25,8 +26,13 @@ pub fn of_pods(world: &World) -> Checked<()> {
     // A reload is taken on trust, unless a probe shows what became of it.
     let is_inferred = !server.rereads && !server.has_init_container && !answers;
     let stored = Files::read(&world.store, &server.source).and_then(|it| it.leaf);
-    let has_other_leaf = server.loaded().any(|it| it.leaf != stored);
-    if has_other_leaf && !is_inferred && is_true(CertificatesValid) && is_true(WorkloadsCurrent) {
+    // A pod has a later leaf if an old Secret was restored.
+    let issued_at = |leaf: &Option<Chain>| leaf.as_ref().map(|it| it.leaf().issued_at());
+    let is_old = |it: &Files| {
+        it.leaf != stored && (stored.is_none() || issued_at(&it.leaf) <= issued_at(&stored))
+    };
+    let has_old_leaf = server.loaded().any(is_old);
+    if has_old_leaf && !is_inferred && is_true(CertificatesValid) && is_true(WorkloadsCurrent) {
         return Err(format!(
             "{} has an old leaf, and reads as current",
             server.name
