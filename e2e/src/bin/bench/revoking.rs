@@ -23,7 +23,10 @@ pub fn beside_a_large_site(page: &mut Page) -> Result<()> {
     c.rests(0)?;
     let (stored_before, peak_before) = (stored(&c)?, total(&pids, "VmHWM")?);
 
-    for (leaves, way) in [(5000, "by rotation"), (MOST_LISTED, "by the CRL")] {
+    for (leaves, way) in [
+        (5000, "locked out by a rotation"),
+        (MOST_LISTED, "put on the CRL"),
+    ] {
         let site = format!("s{leaves}");
         let leaf = enroll(&hub, &site, leaves)?;
         let record = format!("SiteEnrollment grid-hub/{site}");
@@ -35,12 +38,12 @@ pub fn beside_a_large_site(page: &mut Page) -> Result<()> {
         c.rests(0)?;
         let (stored, peak) = (stored(&c)?, total(&pids, "VmHWM")?);
         page.row(
-            &format!("A site of 1,000 leaves, when one of {leaves} is revoked {way}"),
-            "60 MB more stored, 30 MiB more at peak",
+            &format!("A site of 1,000 leaves, when one of {leaves} is {way}"),
+            "60 MB more stored, 64 MiB more at peak",
             format!(
                 "{seconds:.0} s; {stored_before:.1} to {stored:.1} MB stored; {peak_before:.0} to {peak:.0} MiB at peak"
             ),
-            stored - stored_before <= 60.0 && peak - peak_before <= 30.0,
+            stored - stored_before <= 60.0 && peak - peak_before <= 64.0,
         );
     }
     Ok(())

@@ -67,7 +67,7 @@ fn revocation(
     let held = client.trust.sha256();
     let crl = pki::sha256_hex(c.get(e2e::grid::SIGNER_CA)?.data("ca.crl"));
     let check = |site: &KeyPair| {
-        let body = json!({"heldSha256": held, "leafSha256": site.leaf().fingerprint(), "crlSha256": crl, "workloadCrlSha256": ""});
+        let body = json!({"heldSha256": held, "leafSha256": site.leaf().fingerprint(), "crlSha256": crl, "workloadCrlSha256": "", "comparesCrls": true});
         client.post("trust", "", Some(site), &body.to_string())
     };
     // A site's first report is a write.
