@@ -142,7 +142,8 @@ pub async fn restore(cluster: &Cluster, options: RestoreOptions) -> Result<Outco
         let ca = existing
             .as_ref()
             .map_or(&[][..], |it| it.bytes(key::TLS_CRT));
-        if ca == secret.bytes(key::TLS_CRT) && !options.force {
+        // A new hub with the same existingCaSecret has that CA too, and lacks its CRL.
+        if ca == secret.bytes(key::TLS_CRT) && !present.is_empty() && !options.force {
             output::note(&format!(
                 "Secret {name} has that CA already, and is left as it is."
             ));
@@ -186,7 +187,7 @@ pub async fn restore(cluster: &Cluster, options: RestoreOptions) -> Result<Outco
         cluster.create(&records, site).await?;
     }
     output::note(&format!(
-        "Restored CAs: {cas}. Sites: {}. At their next trust check the sites show the hub what it had revoked after the backup, and it revokes those sites again. Check that with `kubectl gridtls sites`.",
+        "Restored CAs: {cas}. Sites: {}. At their next trust check the sites show the hub what it had revoked after the backup, and it revokes those sites again. Check that with `kubectl gridtls sites`. If GridCA grid was rotated after the backup, no site can reach this hub: restore a newer backup, or revoke those sites yourself before you invite the others.",
         missing.len()
     ));
     check_signer(cluster).await

@@ -147,13 +147,22 @@ async fn try_check(renewer: &Renewer<'_>) -> Result<Checked, Failure> {
         }
     }
 
+    // An answer leaves out CRLs that are the same as the site's.
+    let held = secrets.crls();
     let offered = wire::Crls {
-        workload_crl: answer.workloads.and_then(|it| it.crl).unwrap_or_default(),
-        crl: answer.crl.clone().unwrap_or_default(),
+        workload_crl: answer
+            .workloads
+            .and_then(|it| it.crl)
+            .unwrap_or(held.workload_crl),
+        crl: answer.crl.unwrap_or(held.crl),
     };
     hub_behind.crls = secrets.put_crls(&offered);
     if hub_behind.crls {
-        match send_crls(renewer, &secrets, &mut identity).await {
+        let sent = async {
+            let signer = renewer.connect(&mut identity).await?;
+            Ok(signer.send_crls(&secrets.crls()).await?)
+        };
+        match sent.await {
             Ok(merged) => hub_behind.crls = secrets.put_crls(&merged),
             // A hub without that route can't learn.
             Err(Failure::Call(CallError::Refused { status: 404, .. })) => {}
@@ -173,6 +182,17 @@ async fn try_check(renewer: &Renewer<'_>) -> Result<Checked, Failure> {
 }
 
 impl Secrets {
+    fn crls(&self) -> wire::Crls {
+        let pem = |secret: &Option<Secret>| {
+            let file = secret.as_ref().map_or(&[][..], |it| it.bytes(key::CA_CRL));
+            String::from_utf8_lossy(file).into_owned()
+        };
+        wire::Crls {
+            crl: pem(&self.grid),
+            workload_crl: pem(&self.workloads),
+        }
+    }
+
     /// Returns whether either Secret keeps a CRL that is ahead of the hub's.
     fn put_crls(&mut self, offered: &wire::Crls) -> bool {
         let now = Timestamp::now();
@@ -185,22 +205,6 @@ impl Secrets {
         }
         is_ahead
     }
-}
-
-async fn send_crls(
-    renewer: &Renewer<'_>,
-    secrets: &Secrets,
-    identity: &mut Secret,
-) -> Result<wire::Crls, Failure> {
-    let pem = |secret: &Option<Secret>| {
-        let file = secret.as_ref().map_or(&[][..], |it| it.bytes(key::CA_CRL));
-        String::from_utf8_lossy(file).into_owned()
-    };
-    let held = wire::Crls {
-        crl: pem(&secrets.grid),
-        workload_crl: pem(&secrets.workloads),
-    };
-    Ok(renewer.connect(identity).await?.send_crls(&held).await?)
 }
 
 /// [`HubOffer::SECRET`] with that offer, and whether it has refused its CAs.

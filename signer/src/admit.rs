@@ -147,9 +147,7 @@ pub fn enroll(
                 allowed_names: granted.unwrap_or(&earlier.allowed_names).clone(),
                 serials: serials::carried_over(&earlier, serials::of_identities(&earlier)),
                 workload_serials: serials::carried_over(&earlier, earlier.workload_serials.clone()),
-                restored_at: earlier
-                    .restored_at
-                    .filter(|_| earlier.revoked_before_restore.is_none()),
+                restored_at: earlier.restored_at,
                 ..Record::default()
             })
         }

@@ -138,6 +138,10 @@ impl Rotation<'_> {
             is_done: is_awaiting_sites && step.gate.is_open(),
         };
         let locking_out = lock_out::note(&mut secret, &published, &revoked, &progress, now);
+        // An earlier abort was not meant for this.
+        if locking_out.is_some() && ca_set.state.paused_until.take().is_some() {
+            secret.put_authorities(&ca_set);
+        }
         if self.stored != Some(&secret) {
             let events = self
                 .created
@@ -219,7 +223,14 @@ fn progressing(status: &CaRotationStatus, lock_out: LockOut, gate: &Gate) -> Des
             )
         }
         (CaStage::Stable, ..) => {
-            let message = "No rotation is under way.";
+            let message = match lock_out {
+                LockOut::Due => {
+                    "No rotation is under way, and a revoked site is locked out only by the next."
+                }
+                LockOut::None | LockOut::Rotating | LockOut::AwaitingSites => {
+                    "No rotation is under way."
+                }
+            };
             return DesiredCondition::new_false(Progressing, Summary::AsExpected, message);
         }
         (_, LockOut::Due | LockOut::Rotating, _) => {

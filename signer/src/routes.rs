@@ -25,7 +25,7 @@ use self::failure::{Failure, invalid_csr};
 use self::route::Route;
 use crate::admit::{self, Caller, Refusal};
 use crate::hub::Hub;
-use crate::revocation::restored;
+use crate::revocation::{recovery, restored};
 
 /// How often a request starts over after another has changed the record first.
 const TRIES: usize = 8;
@@ -108,13 +108,23 @@ impl Route<'_> {
         // In this order, since the record is written before the invite is marked as used. Otherwise a retry that races
         // with its first attempt could see neither.
         let invite = invites.read(&site).await?;
-        let existing = self.read(&site, None).await?;
+        let mut existing = self.read(&site, None).await?;
+        if let Some(site) = &mut existing {
+            let workloads = self.workloads.as_ref().map(|it| &it.crls);
+            let (flags, now) = (&self.hub.flags, Timestamp::now());
+            recovery::record_lost(site, &self.issuer.crls, workloads, flags, now);
+        }
         let (before, key) = (
             existing.as_ref().map(|existing| &existing.spec),
             csr.public_key().sha256(),
         );
         let now = after(before);
-        let record = admit::enroll(invite.as_ref(), before, &token, &key, now)?;
+        let mut record = admit::enroll(invite.as_ref(), before, &token, &key, now)?;
+        // The site may have enrolled before, between the backup and its restore.
+        let store = &self.hub.records.store;
+        let restored = store.state_filter(|it| it.spec.restored_at > record.restored_at);
+        let latest = restored.iter().filter_map(|it| it.spec.restored_at).max();
+        record.restored_at = latest.or(record.restored_at);
         let mut object = existing.unwrap_or_else(|| SiteEnrollment::new(&site, Record::default()));
         Owner::named::<GridCA>(manager.namespace(), GRID_CA).claim(&mut object);
         self.grant(call, object, record, &csr, now, HubEvent::Enrolled)

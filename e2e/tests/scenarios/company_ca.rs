@@ -2,7 +2,7 @@
 
 use e2e::grid::{self, GRID_CA, HELD_CA, Hub, IDENTITY, NETWORK, SIGNER_CA};
 use e2e::https::{Client, new_key};
-use e2e::{Cluster, Object, Result, eventually, json};
+use e2e::{Cluster, Object, Result, ensure, eventually, json, throughout};
 use jiff::{SignedDuration, Timestamp};
 use pki::{Bundle, Ca, Certificate, KeyAlgorithm, Site};
 
@@ -222,6 +222,16 @@ fn servers_that_read_crls_get_those_of_the_parents_and_refuse_only_a_revoked_sit
         c.put(GIVEN, json!({"ca.crl": file}))?;
         reads("False", "ParentCrlUnusable", words)?;
     }
+    let held = c.when(HELD_CA, |it| {
+        it.data("ca.crl").matches("BEGIN").count() == 3
+    })?;
+    throughout(3, || {
+        ensure!(
+            c.get(HELD_CA)?.version() == held.version(),
+            "an expired CRL comes and goes"
+        );
+        Ok(())
+    })?;
     // A CA publishes its CRL as DER, and the hub keeps the one that it has had of the other.
     make_crl(&c, "root", "-crldays 7 -out root.pem")?;
     openssl::run(&c, "crl -in root.pem -outform DER -out root.crl")?;

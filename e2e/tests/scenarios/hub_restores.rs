@@ -143,13 +143,39 @@ fn a_restored_hub_revokes_again_and_no_site_goes_back_with_it() -> Result<()> {
     assert_eq!(refuses_east()?, entries);
     assert_eq!(c.events(WORKLOADS_CA, "LockingOut")?, [""; 0]);
 
-    // South got a leaf after the backup, which no CRL can list. The hub's minOverlap is a day.
+    // A site that enrolls now may have done so after the backup too.
+    for (site, spec) in [("north", json!({})), ("east", json!({"replace": true}))] {
+        grid.hub.enroll(site, spec)?;
+        assert!(
+            grid.hub.record(site)?["spec"]["restoredAt"].is_string(),
+            "{site}"
+        );
+    }
+    c.delete("SiteEnrollment grid-hub/north")?;
+    c.delete("SiteEnrollment grid-hub/east")?;
+
+    // South got a leaf after the backup, which no CRL can list. Neither an earlier abort nor a new invite stops its
+    // lock-out, and nor does the hub's minOverlap of a day.
+    c.ask(WORKLOADS_CA, "caRotationRequiredAt")?;
+    c.reads(WORKLOADS_CA, "Progressing", "RotatingCa")?;
+    c.ask(WORKLOADS_CA, "abortCaRotation")?;
+    c.told(WORKLOADS_CA, "CaRotationAborted")?;
+    grid.west.stop(RENEWAL)?;
     grid.revoke(
         "south",
         1,
         &["not on record", "The signer rotates GridCA workloads"],
     )?;
     assert!(c.told(GRID_CA, "LockingOut")?.contains("south"));
+    c.reads(WORKLOADS_CA, "Progressing", "RotatingCa")?;
+    grid.hub.enroll("south", json!({"replace": true}))?;
+    let record = "SiteEnrollment grid-hub/south";
+    let published = c
+        .when(record, |it| it.is("Ready"))?
+        .condition("RevocationPublished");
+    assert_eq!(published["reason"], "NotListed");
+    grid.revoke("south", 1, &[])?;
+    grid.west.start(RENEWAL)?;
     grid.locks_out("south", &unrecorded)?;
 
     let new_workloads_ca = c.get(WORKLOADS_SECRET)?;

@@ -9,7 +9,9 @@ use shared_api::reasons::hub::HubEvent;
 
 use super::published::Published;
 use super::restored;
+use super::revoked::{Kind, Revoked};
 use crate::admit::Caller;
+use crate::flags::Flags;
 use crate::serials;
 
 /// The record as it is to be stored, if it turns out to be from a backup. An identity that is newer than its record
@@ -48,6 +50,25 @@ pub fn update(
     }
     restored::mark(&mut site);
     Some(site)
+}
+
+/// For a revoked site that enrolls again: notes on its record that it has certificates whose numbers are lost, so that
+/// they stay revoked too.
+pub fn record_lost(
+    site: &mut SiteEnrollment,
+    identities: &Published,
+    workloads: Option<&Published>,
+    flags: &Flags,
+    now: Timestamp,
+) {
+    if site.spec.state != SiteState::Revoked || restored::at(site).is_none() {
+        return;
+    }
+    site.spec.serials = Revoked::of(site, Kind::Identities, &identities.cas, flags, now).ranges;
+    if let Some(workloads) = workloads {
+        let revoked = Revoked::of(site, Kind::Workloads, &workloads.cas, flags, now);
+        site.spec.workload_serials = revoked.ranges;
+    }
 }
 
 /// Whether the hub had revoked the site, going by the serial numbers that it has just learned from a CRL.

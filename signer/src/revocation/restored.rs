@@ -8,6 +8,8 @@ use shared_api::names::annotation::RECORD_UID;
 
 /// How much longer than its interval a trust check may take to come.
 const CHECK_MARGIN: SignedDuration = SignedDuration::from_secs(10);
+/// How far the API server's clock may be ahead of the signer's.
+const CLOCK_MARGIN: SignedDuration = SignedDuration::from_mins(5);
 
 /// Marks the record with its own UID, which a restored copy won't have.
 pub fn mark(site: &mut SiteEnrollment) {
@@ -17,9 +19,14 @@ pub fn mark(site: &mut SiteEnrollment) {
 
 /// Whether the record was made from a backup, and has yet to be marked.
 pub fn is_copy(site: &SiteEnrollment) -> bool {
-    let uid = site.metadata.uid.as_deref();
-    site.annotation(RECORD_UID)
-        .is_some_and(|it| Some(it) != uid)
+    match site.annotation(RECORD_UID) {
+        Some(uid) => Some(uid) != site.metadata.uid.as_deref(),
+        // The signer makes a record when its site enrolls.
+        None => {
+            let mut created = site.metadata.creation_timestamp.iter();
+            created.any(|it| it.0.duration_since(site.spec.enrolled_at) > CLOCK_MARGIN)
+        }
+    }
 }
 
 /// When the record was restored. A site that was revoked before the backup has got nothing since.

@@ -312,3 +312,17 @@ fn a_record_from_a_backup_is_revoked_again_or_known_to_lack_certificates() {
         assert_eq!(update(&site), None, "{expected}");
     }
 }
+
+#[test]
+fn a_record_with_no_uid_on_it_is_a_copy_if_it_was_made_after_its_enrollment() {
+    for (created, expected) in [
+        (NOW - DAY, None),
+        (NOW, None),
+        (NOW + HOUR, Some(NOW + HOUR)),
+    ] {
+        let mut site = SiteEnrollment::new("east", Record::default());
+        site.spec.enrolled_at = NOW;
+        site.metadata.creation_timestamp = Some(Time(created));
+        assert_eq!(restored::at(&site), expected);
+    }
+}
