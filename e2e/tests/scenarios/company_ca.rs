@@ -178,7 +178,7 @@ fn servers_that_read_crls_get_those_of_the_parents_and_refuse_only_a_revoked_sit
     give(&c, &[&issuing, &policy], &[&root])?;
     let hub = install(&c)?;
     hub.admit("east", json!({}), &c)?;
-    let _site = grid::site(&c, "east", &hub.url())?;
+    let mut site = grid::site(&c, "east", &hub.url())?;
     let signer = Client {
         port: hub.signer_port,
         trust: root.certificate().clone().into(),
@@ -252,6 +252,18 @@ fn servers_that_read_crls_get_those_of_the_parents_and_refuse_only_a_revoked_sit
             "accept revoked certificates",
         ],
     )?;
+
+    // A new hub with the same CA gets the CRL from the backup, which no longer has a record of that site.
+    site.stop(e2e::release::RENEWAL)?;
+    c.delete("SiteEnrollment grid-hub/west")?;
+    let backup = e2e::plugin::run(&c, "backup - -n grid-hub")?.prints(0, &[])?;
+    c.kubectl("delete -n grid-hub siteenrollments --all")?;
+    c.patch(IN_USE, json!({"data": {"ca.crl": null}}))?;
+    c.when(IN_USE, |it| !it.data("ca.crl").is_empty())?;
+    e2e::plugin::answering(&c, "restore - -n grid-hub", &backup)?.prints(0, &[])?;
+    let file = c.get(IN_USE)?.bytes("ca.crl");
+    let crls = pki::Crls::newest(&issuing.certificate().clone().into(), &[&file]);
+    assert!(crls.revoke(revoked[0].leaf()));
     c.finish()
 }
 
