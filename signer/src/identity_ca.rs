@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use pki::rotation::Stage;
 use pki::{Authorities, Authority, KeyAlgorithm};
 use shared_api::ConditionType::Ready;
-use shared_api::hub::{GRID_CA_NAME, GridCA, SiteInvite};
+use shared_api::hub::{GRID_CA_NAME, GridCA, SiteEnrollmentSpec as Record, SiteInvite};
 use shared_api::names::{self, key};
 use shared_api::reasons::hub::{Authority as Reason, HubEvent};
 use shared_api::{ConditionStatus, DesiredCondition, Event, SecretData, earliest_after};
@@ -90,7 +90,7 @@ pub fn decide(
         stored: snapshot.ca_secret.as_deref(),
         created,
         signing: ca_set.signing.signer.as_ref().map(|ca| reviews.signing(ca)),
-        waiting: waiting(&ca_set, &grid_cas, flags, snapshot, invites, now),
+        waiting: waiting(&ca_set, lock_out, &grid_cas, flags, snapshot, invites, now),
         lock_out,
         parent_crls: &parent_crls.crls,
         ready,
@@ -206,6 +206,7 @@ fn ready(
 /// The sites that don't run what the stage published, and in `Trusting` the invites that lack the new CA.
 fn waiting(
     ca_set: &Authorities,
+    lock_out: LockOut,
     grid_cas: &GridCas,
     flags: &Flags,
     snapshot: &Snapshot,
@@ -221,28 +222,22 @@ fn waiting(
         .as_ref()
         .map_or("", |ca| ca.certificate().fingerprint());
     let bundle = grid_cas.reviews.bundle(ca_set).sha256();
-    let lock_out = LockOut::of(snapshot.ca_secret.as_deref(), ca_set);
-    let mut waiting = Waiting::for_sites(
-        flags,
-        &ca_set.state,
-        lock_out,
-        &snapshot.records,
-        now,
-        |record| {
-            let is_due_issuer = |issuer: &str| is_trusting || issuer == newest;
-            let has_identity = is_due_issuer(&record.issuer_sha256);
-            let report = record.report.as_ref().filter(|report| {
-                has_identity && report.held_sha256 == bundle && is_due_issuer(&report.issuer_sha256)
-            });
-            let awaiting = record.awaiting_window.as_ref();
-            let awaited_bundle = awaiting.and_then(|it| it.bundle_sha256.as_ref());
-            SiteProgress {
-                counts_until: Some(record::lapses_at(record, flags.renewal_grace.get())),
-                caught_up_at: report.map(|report| report.at),
-                is_awaiting_window: has_identity && awaited_bundle == Some(&bundle),
-            }
-        },
-    );
+    let progress = |record: &Record| {
+        let is_due_issuer = |issuer: &str| is_trusting || issuer == newest;
+        let has_identity = is_due_issuer(&record.issuer_sha256);
+        let report = record.report.as_ref().filter(|report| {
+            has_identity && report.held_sha256 == bundle && is_due_issuer(&report.issuer_sha256)
+        });
+        let awaiting = record.awaiting_window.as_ref();
+        let awaited_bundle = awaiting.and_then(|it| it.bundle_sha256.as_ref());
+        SiteProgress {
+            counts_until: Some(record::lapses_at(record, flags.renewal_grace.get())),
+            caught_up_at: report.map(|report| report.at),
+            is_awaiting_window: has_identity && awaited_bundle == Some(&bundle),
+        }
+    };
+    let sites = &snapshot.records;
+    let mut waiting = Waiting::for_sites(flags, &ca_set.state, lock_out, sites, now, progress);
     for invite in invites {
         if is_trusting
             && invite::is_usable(invite, now)

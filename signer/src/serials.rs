@@ -18,8 +18,8 @@ pub fn of_identities(record: &Record) -> Vec<Serials> {
     }]
 }
 
-/// Adds a range, in place of a shorter one with the same start, and drops those that have expired. If there are then too many, the numbers of the first to expire are
-/// forgotten, and only that such certificates exist is kept.
+/// Adds a range, in place of a shorter one with the same start, and drops those that have expired. If there are then
+/// too many, the numbers of the first to expire are forgotten, and only that such certificates exist is kept.
 pub fn add(list: &mut Vec<Serials>, new: Serials, now: Timestamp) {
     list.retain(|range| now < range.not_after && range.first != new.first);
     list.push(new);
