@@ -5,10 +5,11 @@ use std::sync::Arc;
 use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::runtime::controller::{Action, Config};
+use kube::runtime::controller::Action;
 use kube::runtime::reflector::ObjectRef;
 use operator::{
-    Error, Manager, NoFlags, ObjectCache, Reflector, Retries, Watch, any_ref, requeue_at,
+    ControllerExt, Error, Manager, NoFlags, ObjectCache, Reflector, Watch, WorkQueue, any_ref,
+    requeue_at,
 };
 use shared_api::{Component, EnabledControllers};
 
@@ -16,8 +17,6 @@ use crate::decide::{self, Desired};
 use crate::kinds::{Aggregated, Definition, Mutating, Validating};
 use crate::targets::{Outcome, Targets};
 use crate::view::TelemetryView;
-
-const CONCURRENCY: u16 = 4;
 
 struct Context {
     manager: Manager,
@@ -28,7 +27,7 @@ struct Context {
     mutating: Targets<Mutating>,
     definitions: Targets<Definition>,
     aggregated: Targets<Aggregated>,
-    retries: Retries<TelemetryView>,
+    queue: WorkQueue,
 }
 
 /// Runs for as long as this replica leads.
@@ -44,7 +43,7 @@ pub async fn run(manager: Manager, _: NoFlags) -> anyhow::Result<()> {
         mutating: Targets::start(&manager, &objects).await,
         definitions: Targets::start(&manager, &objects).await,
         aggregated: Targets::start(&manager, &objects).await,
-        retries: Retries::new(&manager, "TelemetryTLS"),
+        queue: WorkQueue::new(&manager, "TelemetryTLS"),
         objects,
         manager: manager.clone(),
     });
@@ -54,19 +53,15 @@ pub async fn run(manager: Manager, _: NoFlags) -> anyhow::Result<()> {
         .reconcile_on(manager.triggers().subscribe())
         .reconcile_all_on(ctx.enabled.any_change())
         .reconcile_all_on(manager.forbidden_changes())
-        .with_config(Config::default().concurrency(CONCURRENCY))
-        .run(reconcile, error_policy, ctx.clone())
-        .for_each(async |result| {
-            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
-                forget(&ctx, deleted);
-            }
+        .run_on(&ctx.queue, reconcile, error_policy, ctx.clone())
+        .for_each(async |deleted| {
+            forget(&ctx, deleted);
         })
         .await;
     Ok(())
 }
 
 async fn reconcile(object: Arc<TelemetryView>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.throttle_and_time(&object).await;
     let bundles = ctx.bundles.reader(&any_ref(&*object));
     let namespace = object.metadata.namespace.as_deref().unwrap_or_default();
     // While a watch is forbidden there may be targets that we don't know of, so no stage is told that all is well.
@@ -104,7 +99,7 @@ async fn reconcile(object: Arc<TelemetryView>, ctx: Arc<Context>) -> Result<Acti
 }
 
 fn error_policy(object: Arc<TelemetryView>, error: &Error, ctx: Arc<Context>) -> Action {
-    ctx.retries.backoff(&object, error, object.expiry)
+    ctx.queue.backoff(&*object, error, object.expiry)
 }
 
 fn has_targets(ctx: &Context, object: &ObjectRef<TelemetryView>) -> bool {

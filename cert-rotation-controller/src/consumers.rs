@@ -8,12 +8,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use kube::runtime::reflector::ObjectRef;
-use operator::{AnyRef, ApiError, Manager, Reflector, Watch, lock};
+use operator::{AnyRef, ApiError, Manager, Reflector, Slots, Watch, lock};
 use rollout::{Consumer, Name, Pod, ProbeRequest, Use, Workload};
 
 pub use self::actions::refusal;
 use self::objects::{DaemonSet, Deployment, Parsed, ParsedPod, StatefulSet};
 use self::owners::Owners;
+
+/// How many namespaces are listed again at once.
+const RELISTS: usize = 4;
 
 pub struct Consumers {
     manager: Manager,
@@ -23,7 +26,7 @@ pub struct Consumers {
     stateful_sets: Reflector<StatefulSet>,
     daemon_sets: Reflector<DaemonSet>,
     owners: Owners,
-    relisting: tokio::sync::Mutex<()>,
+    relisting: Slots,
 }
 
 /// Which pods and workloads the reflectors keep.
@@ -36,9 +39,22 @@ struct Filter {
     has_dropped: HashSet<String>,
     /// Those of them where a name has been followed since, so that they must be listed again.
     needs_relist: HashSet<String>,
+    being_relisted: HashSet<String>,
 }
 
 impl Filter {
+    /// Whether the reflectors may lack an object of that namespace that is followed.
+    fn is_incomplete(&self, namespace: &str) -> bool {
+        self.needs_relist.contains(namespace) || self.being_relisted.contains(namespace)
+    }
+
+    /// False if there is no need.
+    fn begin_relist(&mut self, namespace: &str) -> bool {
+        let needed = self.needs_relist.take(namespace);
+        self.being_relisted.extend(needed.clone());
+        needed.is_some()
+    }
+
     fn followers_of<'a>(&'a self, object: &'a impl Parsed) -> impl Iterator<Item = &'a AnyRef> {
         object
             .names()
@@ -112,23 +128,32 @@ impl Consumers {
             stateful_sets,
             daemon_sets,
             owners: Owners::default(),
-            relisting: Default::default(),
+            relisting: Slots::new(1, RELISTS),
         }
     }
 
-    /// The consumers of `sources`, by name. From now on `owner` is triggered when they change.
+    /// The consumers of `sources`, by name, but for those in `left_out`. From now on `owner` is triggered when any
+    /// of them changes.
     pub async fn of(
         &self,
         owner: &AnyRef,
         sources: &BTreeSet<Name>,
+        left_out: &HashSet<Name>,
     ) -> Result<Vec<Consumer>, ApiError> {
         self.follow(owner, sources).await?;
         let uses_any = |uses: &[Use]| uses.iter().any(|it| sources.contains(&it.source));
-        let pods = matching(&self.pods, |pod| uses_any(&pod.uses));
+        let is_wanted =
+            |workload: &Name, uses: &[Use]| !left_out.contains(workload) && uses_any(uses);
+        let pods = matching(&self.pods, |pod| is_wanted(&pod.workload, &pod.uses));
         let mut found = self.by_workload(owner, pods).await?;
-        let mut by_template = matching(&self.deployments, |it| uses_any(&it.uses));
-        by_template.extend(matching(&self.stateful_sets, |it| uses_any(&it.uses)));
-        by_template.extend(matching(&self.daemon_sets, |it| uses_any(&it.uses)));
+        found.retain(|name, _| !left_out.contains(name));
+        let mut by_template = matching(&self.deployments, |it| is_wanted(&it.name, &it.uses));
+        by_template.extend(matching(&self.stateful_sets, |it| {
+            is_wanted(&it.name, &it.uses)
+        }));
+        by_template.extend(matching(&self.daemon_sets, |it| {
+            is_wanted(&it.name, &it.uses)
+        }));
 
         let has_template =
             |name: &&Name| matches!(&*name.kind, "Deployment" | "StatefulSet" | "DaemonSet");
@@ -139,7 +164,7 @@ impl Consumers {
         }
         self.follow(owner, &injected).await?;
         lock(&self.filter).retain(owner, |name| {
-            sources.contains(name) || injected.contains(name)
+            sources.contains(name) || injected.contains(name) || left_out.contains(name)
         });
 
         let mut consumers = Vec::new();
@@ -221,12 +246,15 @@ impl Consumers {
         for name in names {
             lock(&self.filter).follow(owner, name);
         }
-        // Whoever waits here finds that one list has served all the names that came before it.
-        let _turn = self.relisting.lock().await;
-        for Name { namespace, .. } in names {
-            if self.manager.is_forbidden(namespace)
-                || !lock(&self.filter).needs_relist.remove(namespace)
+        let namespaces: BTreeSet<_> = names.iter().map(|it| &it.namespace).collect();
+        for namespace in namespaces {
+            if self.manager.is_forbidden(namespace) || !lock(&self.filter).is_incomplete(namespace)
             {
+                continue;
+            }
+            // Whoever waits here finds that one list has served all the names that came before it.
+            let _turn = self.relisting.acquire(namespace).await;
+            if !lock(&self.filter).begin_relist(namespace) {
                 continue;
             }
             let (a, b, c, d) = tokio::join!(
@@ -235,8 +263,10 @@ impl Consumers {
                 self.stateful_sets.relist(namespace),
                 self.daemon_sets.relist(namespace),
             );
+            let mut filter = lock(&self.filter);
+            filter.being_relisted.remove(namespace);
             if let Err(error) = a.and(b).and(c).and(d) {
-                lock(&self.filter).needs_relist.insert(namespace.clone());
+                filter.needs_relist.insert(namespace.clone());
                 return Err(error);
             }
         }

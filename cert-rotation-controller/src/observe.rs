@@ -9,9 +9,11 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Resource;
 use operator::{ApiError, Kind, Reader};
 use rollout::Name;
+use serde::Serialize;
 use shared_api::config::OperatorConfig;
 use shared_api::grid::GridNetwork;
 use shared_api::telemetry::{Leaf, TelemetryTLS};
+use tls_secrets::limits;
 
 /// A Secret or ConfigMap, which may be missing.
 pub struct Observed<K> {
@@ -26,7 +28,7 @@ pub async fn read<K>(
     name: &str,
 ) -> Result<Observed<K>, ApiError>
 where
-    K: Kind + Resource<Scope = NamespaceResourceScope>,
+    K: Kind + Resource<Scope = NamespaceResourceScope> + Serialize,
 {
     let cached = reader.get_cached(namespace, name).await?;
     Ok(Observed {
@@ -97,6 +99,9 @@ pub async fn telemetry(
             }
         }
     }
+    let found = leaves.iter().filter_map(|(_, it)| it.object.as_deref());
+    limits::check(found, namespace)
+        .map_err(|detail| ApiError::over_limit("use the object's Secrets", detail))?;
     let mut bundles = Vec::new();
     let mut auth = None;
     if let Some(config_maps) = config_maps {

@@ -9,7 +9,7 @@ use futures::{Stream, StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use kube::runtime::controller::Action;
-use operator::{Error, Gauges, Reflector, Retries, lock, requeue_at};
+use operator::{ControllerExt, Error, Gauges, Reflector, WorkQueue, lock, requeue_at};
 use shared_api::grid::{GridSite, PeerStatus};
 use shared_api::status::{PeerFields, StatusPatch};
 use shared_api::{Component, ConditionStatus, DesiredCondition};
@@ -33,7 +33,7 @@ pub enum Identity {
 struct Context {
     caches: Arc<Caches>,
     sites: Reflector<GridSite>,
-    retries: Retries<GridSite>,
+    queue: WorkQueue,
     identity: watch::Receiver<Identity>,
     interval: SignedDuration,
     /// By the site's name.
@@ -57,7 +57,7 @@ pub async fn run(
     let ctx = Arc::new(Context {
         caches: caches.clone(),
         sites: sites.clone(),
-        retries: Retries::new(manager, "GridSite"),
+        queue: WorkQueue::unlimited(manager, "GridSite"),
         identity,
         interval,
         probes: Mutex::default(),
@@ -76,11 +76,9 @@ pub async fn run(
         .controller(|_| true)
         .reconcile_all_on(identity_changes(ctx.clone()))
         .reconcile_all_on(caches.enabled_controllers.any_change())
-        .run(reconcile, error_policy, ctx.clone())
-        .for_each(async |result| {
-            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
-                forget(&ctx, &deleted.name);
-            }
+        .run_on(&ctx.queue, reconcile, error_policy, ctx.clone())
+        .for_each(async |deleted| {
+            forget(&ctx, &deleted.name);
         })
         .await;
 }
@@ -109,7 +107,6 @@ fn identity_changes(ctx: Arc<Context>) -> impl Stream<Item = ()> {
 }
 
 async fn reconcile(site: Arc<GridSite>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.throttle_and_time(&site).await;
     let name = site.name_any();
     let credentials = match &*ctx.identity.borrow() {
         Identity::NotOurs => {
@@ -152,7 +149,7 @@ fn error_policy(site: Arc<GridSite>, error: &Error, ctx: Arc<Context>) -> Action
     let next_probe = lock(&ctx.probes)
         .get(&site.name_any())
         .map(|state| state.due);
-    ctx.retries.backoff(&site, error, next_probe)
+    ctx.queue.backoff(&*site, error, next_probe)
 }
 
 async fn patch_status(

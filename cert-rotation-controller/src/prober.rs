@@ -5,15 +5,16 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use operator::{AnyRef, Manager, lock};
+use operator::{AnyRef, Manager, Slots, lock};
 use rollout::{ProbeRecord, ProbeRecords, ProbeRequest, Served};
 use shared_api::telemetry::Protocol;
 use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
 use tokio::time::sleep;
 
-/// How many probes run at once. One object can take only a part, so that its silent pods delay no other.
-const CONCURRENCY: usize = 256;
+/// How many probes run at once. One namespace or object can take only a part, so that its silent pods delay no other.
+const CONCURRENCY: usize = 512;
+const CONCURRENCY_OF_NAMESPACE: usize = 128;
 const CONCURRENCY_OF_OBJECT: usize = 64;
 /// Answers this close together are one reconcile.
 const DEBOUNCE: Duration = Duration::from_millis(250);
@@ -26,7 +27,7 @@ struct Shared {
     manager: Manager,
     /// Whether the pod still has that address.
     is_current: Box<dyn Fn(&ProbeRequest) -> bool + Send + Sync>,
-    slots: Semaphore,
+    slots: Slots,
     objects: Mutex<HashMap<AnyRef, Probes>>,
 }
 
@@ -60,7 +61,7 @@ impl Prober {
         Self(Arc::new(Shared {
             manager: manager.clone(),
             is_current: Box::new(is_current),
-            slots: Semaphore::new(CONCURRENCY),
+            slots: Slots::new(CONCURRENCY_OF_NAMESPACE, CONCURRENCY),
             objects: Mutex::default(),
         }))
     }
@@ -118,7 +119,8 @@ impl Prober {
     async fn run(self, owner: AnyRef, slots: Arc<Semaphore>, request: ProbeRequest) {
         let wait = request.at.duration_since(Timestamp::now());
         sleep(wait.try_into().unwrap_or_default()).await;
-        let _permits = (slots.acquire().await, self.0.slots.acquire().await);
+        let namespace = owner.namespace.as_deref().unwrap_or_default();
+        let _permits = (slots.acquire().await, self.0.slots.acquire(namespace).await);
         if !(self.0.is_current)(&request) {
             return;
         }

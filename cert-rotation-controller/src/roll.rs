@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use kube::runtime::controller::Action;
 use kube::runtime::reflector::ObjectRef;
-use operator::{AnyRef, ApiError, Error, requeue_at};
-use rollout::{Consumer, ForeignSource, Name, Verification};
+use operator::{AnyRef, ApiError, Error, lock, requeue_at};
+use rollout::{Batch, Consumer, ForeignSource, Name, Source, Verification};
 use shared_api::ConditionType::WorkloadsCurrent;
 use shared_api::reasons::validation::Validity;
 use shared_api::verification::VerificationStatus;
-use shared_api::workloads::{Rollout, WorkloadsStatus, leaf_digest};
+use shared_api::workloads::{MaterialRecord, Rollout, WorkloadsStatus, leaf_digest};
 use shared_api::{ConditionStatus, DesiredCondition, earliest_after, names};
 
 use crate::caches::Caches;
@@ -59,7 +59,27 @@ pub async fn roll(
         .iter()
         .map(|source| source.name.clone())
         .collect();
-    let (consumers, endpoints) = match rollouts.observe(&owner, &own, &decision.servers).await {
+    let mut unreadable = owner.unreadable.clone();
+    unreadable.extend(
+        own.iter()
+            .map(|it| &it.namespace)
+            .filter(|it| caches.manager.is_forbidden(it))
+            .cloned(),
+    );
+    let batch = lock(&rollouts.batches)
+        .remove(owner.reference)
+        .filter(|it| {
+            unreadable.is_empty()
+                && it.goes_on(
+                    owner.rollout,
+                    &decision.sources,
+                    decision.ca_stage,
+                    &existing,
+                    now,
+                )
+        });
+    let observed = rollouts.observe(&owner, &own, &decision.servers, batch.as_ref());
+    let (consumers, endpoints) = match observed.await {
         Ok(observed) => observed,
         Err(error) if error.is_transient() => return Err(error),
         Err(error) => {
@@ -77,24 +97,11 @@ pub async fn roll(
             });
         }
     };
-    let mut unreadable = owner.unreadable;
-    unreadable.extend(
-        own.iter()
-            .map(|it| &it.namespace)
-            .filter(|it| caches.manager.is_forbidden(it))
-            .cloned(),
-    );
 
-    let mut material = rollout::record(&existing.material, &decision.sources, &consumers, now);
-    // Without these records, a change that is made in the meantime would pass for a first issuance.
-    let is_unread = |name: Name| unreadable.contains(&name.namespace) && !own.contains(&name);
-    material.extend(
-        existing
-            .material
-            .iter()
-            .filter(|it| Name::parse(&it.source).is_some_and(is_unread))
-            .cloned(),
-    );
+    let material = match batch {
+        Some(_) => existing.material.clone(),
+        None => material(&existing, &decision.sources, &consumers, &unreadable, now),
+    };
     let leaves = &decision.certificates;
     let leaf_sha256 =
         (!leaves.is_empty()).then(|| leaf_digest(leaves.iter().map(|leaf| &leaf.sha256)));
@@ -129,17 +136,36 @@ pub async fn roll(
         }),
     };
     let mut plan = rollout::plan(&snapshot, now);
-    if let Some(prober) = prober {
-        prober.schedule(owner.reference, std::mem::take(&mut plan.probes));
+    if batch.is_none() {
+        if let Some(prober) = prober {
+            prober.schedule(owner.reference, std::mem::take(&mut plan.probes));
+        }
+        caches
+            .metrics
+            .export_served(owner.reference, &plan.served_expiry);
     }
-    caches
-        .metrics
-        .export_served(owner.reference, &plan.served_expiry);
+    let actions = plan.actions.len();
     let has_failed = rollouts
         .act(&mut plan, &consumers, &owner.event_target, &existing)
         .await;
+    requeue_times.extend(&plan.requeue_times);
+    if let Some(mut batch) = batch {
+        decision.conditions.push(batch.condition.clone());
+        requeue_times.push(batch.until);
+        let outcome = Outcome {
+            workloads: Some(batch.add(plan, actions)),
+            verification: owner.existing_verification.cloned(),
+            requeue_at: earliest_after(now, requeue_times),
+            has_failed,
+        };
+        lock(&rollouts.batches).insert(owner.reference.clone(), batch);
+        return Ok(outcome);
+    }
 
     plan.add_causes();
+    if let Some(batch) = Batch::after(&plan, &snapshot, now) {
+        lock(&rollouts.batches).insert(owner.reference.clone(), batch);
+    }
     let mut condition = plan.condition();
     if !unreadable.is_empty() && condition.status != ConditionStatus::False {
         let names = names::listed(&Vec::from_iter(unreadable));
@@ -150,7 +176,6 @@ pub async fn roll(
             DesiredCondition::new_unknown(WorkloadsCurrent, Validity::NamespaceUnreadable, message);
     }
     decision.conditions.push(condition);
-    requeue_times.extend(plan.requeue_times);
     // After a restart of ours, the counts on record stand while the same pods are probed again.
     let is_settling = plan.is_probing && !plan.has_lost_pod && plan.status == existing;
     let counted = owner.existing_verification.filter(|_| is_settling).cloned();
@@ -160,6 +185,25 @@ pub async fn roll(
         requeue_at: earliest_after(now, requeue_times),
         has_failed,
     })
+}
+
+/// `status.workloads.material`.
+fn material(
+    existing: &WorkloadsStatus,
+    sources: &[Source],
+    consumers: &[Consumer],
+    unreadable: &BTreeSet<String>,
+    now: Timestamp,
+) -> Vec<MaterialRecord> {
+    let mut material = rollout::record(&existing.material, sources, consumers, now);
+    // Without these records, a change that is made in the meantime would pass for a first issuance.
+    let is_unread = |name: Name| {
+        unreadable.contains(&name.namespace) && sources.iter().all(|it| it.name != name)
+    };
+    let records = existing.material.iter();
+    let unread = records.filter(|it| Name::parse(&it.source).is_some_and(is_unread));
+    material.extend(unread.cloned());
+    material
 }
 
 /// The sources of other objects that the same pods use.

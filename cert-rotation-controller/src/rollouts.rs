@@ -1,12 +1,12 @@
 //! Finds the consumers of an object's Secrets, and takes the actions of a rollout on them.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::{Arc, Mutex};
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::ObjectReference;
-use operator::{AnyRef, ApiError, Manager, Reflector, any_ref};
-use rollout::{Consumer, Endpoint, Name, TOO_MANY_REQUESTS};
+use operator::{AnyRef, ApiError, Manager, Reflector, any_ref, lock};
+use rollout::{Batch, Consumer, Endpoint, Name, TOO_MANY_REQUESTS};
 use shared_api::grid::GridNetwork;
 use shared_api::telemetry::TelemetryTLS;
 use shared_api::verification::VerificationStatus;
@@ -28,6 +28,8 @@ pub struct Rollouts {
     /// For an object that names none.
     pub windows: Arc<[Window]>,
     pub started: Timestamp,
+    /// For each object that many workloads wait for.
+    pub batches: Mutex<HashMap<AnyRef, Batch>>,
 }
 
 /// An object whose certificates have consumers.
@@ -79,11 +81,13 @@ impl Rollouts {
             verifier,
             windows: flags.windows.clone(),
             started: Timestamp::now(),
+            batches: Mutex::default(),
         }
     }
 
     pub fn forget(&self, owner: &AnyRef) {
         self.consumers.forget(owner);
+        lock(&self.batches).remove(owner);
         if let Some(verifier) = &self.verifier {
             verifier.forget(owner);
         }
@@ -95,8 +99,14 @@ impl Rollouts {
         owner: &RolloutOwner<'_>,
         sources: &BTreeSet<Name>,
         servers: &[Server],
+        batch: Option<&Batch>,
     ) -> Result<(Vec<Consumer>, Option<Vec<Endpoint>>), ApiError> {
-        let consumers = self.consumers.of(owner.reference, sources).await?;
+        let none = HashSet::new();
+        let left_out = batch.map_or(&none, |it| &it.left_out);
+        let consumers = self
+            .consumers
+            .of(owner.reference, sources, left_out)
+            .await?;
         let endpoints = match &self.verifier {
             Some(verifier) if owner.rollout.verify => Some(
                 verifier

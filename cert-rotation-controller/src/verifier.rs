@@ -6,14 +6,14 @@ use k8s_openapi::api::core::v1::{self as core, ServiceSpec};
 use kube::api::ObjectMeta;
 use operator::{AnyRef, ApiError, Manager, ObjectCache, Watch};
 use rollout::{Consumer, Endpoint};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::consumers::Consumers;
 use crate::decide::server::Server;
 use crate::prober::Prober;
 
 /// A Service without its status.
-#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[derive(Clone, Debug, Deserialize, Serialize, kube::Resource)]
 #[resource(inherit = core::Service)]
 struct Service {
     metadata: ObjectMeta,

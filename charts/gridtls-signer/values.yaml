@@ -53,6 +53,8 @@ tlsRoute:
 replicas: 1
 resources:
   requests: {cpu: 10m, memory: 32Mi}
+  # docs/limits.md says when to raise it.
+  limits: {memory: 256Mi}
 
 # The image is <registry>/signer:<tag>. An empty tag is the chart's appVersion.
 image:

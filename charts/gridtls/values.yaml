@@ -12,6 +12,8 @@ enrollment:
   image: ""
   resources: &resources
     requests: {cpu: 5m, memory: 16Mi}
+    # docs/limits.md says when to raise each limit.
+    limits: {memory: 256Mi}
   # The signer. Without one, something else issues the identity.
   url: ""
   # The only hosts that a token may be sent to. Default: the host of `url`.
@@ -35,7 +37,9 @@ telemetryTls:
   enabled: true
   replicas: 1
   image: ""
-  resources: *resources
+  resources: &readsSecrets
+    requests: {cpu: 5m, memory: 16Mi}
+    limits: {memory: 512Mi}
   # Serve IngressTLS.
   ingress: true
 
@@ -43,7 +47,7 @@ certRotation:
   enabled: true
   replicas: 1
   image: ""
-  resources: *resources
+  resources: *readsSecrets
   # Find consumers, and move them onto new certificates.
   rollouts: true
   # Check by a TLS handshake what the pods behind a certificate's Service serve.

@@ -12,7 +12,7 @@ use pki::{Ca, KeyAlgorithm, LeafSpec, Usages};
 use crate::api::Api;
 use crate::cluster::test_ca;
 use crate::process::{Process, free_port, output};
-use crate::{Cluster, Context, Object, Result, Value, eventually, json, ms};
+use crate::{Cluster, Context, Object, Result, Value, eventually, json, ms, until};
 
 /// Runs until it is dropped.
 pub enum CertManager {
@@ -83,6 +83,39 @@ impl CertManager {
             )?,
         ))
     }
+}
+
+/// Starts the real webhook that `CERT_MANAGER_WEBHOOK_BIN` names, and has the API server call it.
+pub fn webhook(cluster: &Cluster) -> Result<Option<Process>> {
+    let Some(program) = env::var_os("CERT_MANAGER_WEBHOOK_BIN") else {
+        return Ok(None);
+    };
+    let port = free_port()?;
+    let flags = format!(
+        "--kubeconfig=admin.kubeconfig --tls-cert-file=serving.crt --tls-private-key-file=serving.key \
+         --secure-port={port} --healthz-port={} --metrics-listen-address=0",
+        free_port()?
+    );
+    let mut command = Command::new(program);
+    command.env_clear().args(flags.split_whitespace());
+    let process = cluster
+        .sandbox
+        .spawn("cert-manager-webhook", &mut command)?;
+    let hooks = [
+        ("Mutating", "mutate", &["CREATE"][..], "certificaterequests"),
+        ("Validating", "validate", &["CREATE", "UPDATE"], "*/*"),
+    ];
+    for (kind, path, operations, resource) in hooks {
+        let rule = json!({"apiGroups": ["cert-manager.io"], "apiVersions": ["v1"], "operations": operations, "resources": [resource]});
+        let url = format!("https://127.0.0.1:{port}/{path}");
+        cluster.webhook(kind, &url, json!({"rules": [rule]}))?;
+    }
+    let empty = json!({"spec": {}});
+    until("the webhook refuses an empty Issuer", || {
+        let error = cluster.dry_run("Issuer default/empty", empty.clone()).err();
+        Ok(error.is_some_and(|it| format!("{it:#}").contains("denied the request")))
+    })?;
+    Ok(Some(process))
 }
 
 /// Makes `Issuer <namespace>/<name>` or `ClusterIssuer <name>` with a new CA, or gives it another.

@@ -12,7 +12,7 @@ use pki::{Ca, KeyAlgorithm, KeyPair, LeafSpec, Usages};
 use crate::api::Api;
 use crate::etcd::Etcd;
 use crate::process::{Process, Sandbox, free_port};
-use crate::{Result, eventually, json, lock, tools};
+use crate::{Result, Value, eventually, json, lock, tools};
 
 const CONTROLLERS: &str = "garbagecollector,namespace,deployment,replicaset,statefulset,daemonset,job,disruption,resourcequota,clusterrole-aggregation";
 /// Scenarios read `/metrics` often, to count requests. These histograms are most of its 3 MB.
@@ -175,6 +175,17 @@ impl Cluster {
             &format!("{account}-{:x}.kubeconfig", fastrand::u32(..)),
             kubeconfig(server, &self.ca, granted.text("/status/token")),
         )
+    }
+
+    /// Registers a `Mutating` or `Validating` webhook with these fields, whose certificate is from [`Self::ca`].
+    pub fn webhook(&self, kind: &str, url: &str, mut fields: Value) -> Result<()> {
+        fields["name"] = "test.example.com".into();
+        fields["admissionReviewVersions"] = json!(["v1"]);
+        fields["sideEffects"] = "None".into();
+        let ca_bundle = STANDARD.encode(self.ca.certificate().to_pem());
+        fields["clientConfig"] = json!({"url": url, "caBundle": ca_bundle});
+        let id = format!("{kind}WebhookConfiguration test");
+        self.apply(&id, json!({"webhooks": [fields]})).map(drop)
     }
 
     /// Ends a scenario with the checks that every one must pass.

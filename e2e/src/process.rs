@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 pub use rustix::process::Signal;
-use rustix::process::{Pid, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, kill_process, prlimit};
 
 use crate::{Context, Result, ensure};
 
@@ -136,6 +136,16 @@ pub fn signal(id: u32, signal: Signal) -> Result<()> {
         Pid::from_raw(id.try_into()?).context("no such process")?,
         signal,
     )?)
+}
+
+/// Sets `RLIMIT_DATA`.
+pub fn cap_data(id: u32, bytes: u64) -> Result<()> {
+    let pid = Pid::from_raw(id.try_into()?).context("no such process")?;
+    let limit = Rlimit {
+        current: Some(bytes),
+        maximum: Some(bytes),
+    };
+    Ok(prlimit(Some(pid), Resource::Data, limit).map(drop)?)
 }
 
 /// One field of `/proc/<id>/status`, such as `VmRSS`, in MiB.

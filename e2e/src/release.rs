@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::api::Api;
-use crate::process::{Process, free_port, output};
+use crate::process::{Process, cap_data, free_port, output};
 use crate::{
     Cluster, Context, Object, Result, Value, ensure, eventually, https, released, root, tools,
 };
@@ -227,6 +227,20 @@ impl<'a> Release<'a> {
             }
         }
         Ok(pids)
+    }
+
+    /// Caps the memory of each process at its container's limit, and returns that in MiB, by binary. The cap is on
+    /// the data segment, which needs no root. An allocation past it ends the process.
+    pub fn cap_memory(&mut self) -> Result<BTreeMap<String, f64>> {
+        let mut limits = BTreeMap::new();
+        for (binary, pid) in self.pids()? {
+            let container = &self.replica(&binary, 0)?.container;
+            let limit = container.text("/resources/limits/memory");
+            let mib: u32 = limit.strip_suffix("Mi").context("no limit")?.parse()?;
+            cap_data(pid, u64::from(mib) << 20)?;
+            limits.insert(binary, mib.into());
+        }
+        Ok(limits)
     }
 
     /// A client with only that binary's rights.

@@ -8,7 +8,9 @@ use futures::StreamExt;
 use jiff::Timestamp;
 use kube::runtime::controller::Action;
 use kube::{Api, ResourceExt};
-use operator::{ApiError, ApiExt, CallBackoff, Error, Retries, any_ref, lock, requeue_at};
+use operator::{
+    ApiError, ApiExt, CallBackoff, ControllerExt, Error, WorkQueue, any_ref, lock, requeue_at,
+};
 use shared_api::ConditionType::{Accepted, Enrolled, ResolvedRefs};
 use shared_api::grid::GridNetwork;
 use shared_api::reasons::identity::Enrollment as Reason;
@@ -26,7 +28,7 @@ use crate::snapshot::Snapshot;
 
 struct Context {
     caches: Arc<Caches>,
-    retries: Retries<GridNetwork>,
+    queue: WorkQueue,
     /// Holds `Enrolled` after a step has failed.
     backoff: Mutex<CallBackoff<DesiredCondition>>,
 }
@@ -35,7 +37,7 @@ pub async fn run(caches: Arc<Caches>) {
     let manager = &caches.manager;
     let ctx = Arc::new(Context {
         caches: caches.clone(),
-        retries: Retries::new(manager, "GridNetwork"),
+        queue: WorkQueue::new(manager, "GridNetwork"),
         backoff: Mutex::default(),
     });
     // The cluster's own may be among them.
@@ -53,17 +55,14 @@ pub async fn run(caches: Arc<Caches>) {
         .reconcile_all_on(caches.operator_config.any_change())
         .reconcile_all_on(caches.enabled_controllers.any_change())
         .reconcile_all_on(deleted_sites)
-        .run(reconcile, error_policy, ctx.clone())
-        .for_each(async |result| {
-            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
-                caches.secrets.forget(&deleted.erase().into());
-            }
+        .run_on(&ctx.queue, reconcile, error_policy, ctx.clone())
+        .for_each(async |deleted| {
+            caches.secrets.forget(&deleted.erase().into());
         })
         .await;
 }
 
 async fn reconcile(network: Arc<GridNetwork>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.throttle_and_time(&network).await;
     let caches = &ctx.caches;
     let manager = &caches.manager;
     if caches.networks.store.len() > 1 {
@@ -119,7 +118,7 @@ async fn reconcile(network: Arc<GridNetwork>, ctx: Arc<Context>) -> Result<Actio
 }
 
 fn error_policy(network: Arc<GridNetwork>, error: &Error, ctx: Arc<Context>) -> Action {
-    ctx.retries.backoff(&network, error, network.expiry())
+    ctx.queue.backoff(&*network, error, network.expiry())
 }
 
 /// Takes one step, unless the last try at it failed a moment ago.

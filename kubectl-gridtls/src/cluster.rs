@@ -187,10 +187,10 @@ impl Cluster {
         selected: ListParams,
         mut visit: impl FnMut(T),
     ) -> Result<()> {
+        let client = operator::with_small_pages(self.client.clone());
         let mut parameters = selected.limit(PAGE);
         loop {
-            let page = self
-                .client
+            let page = client
                 .request::<Page<T>>(self.request(kind).list(&parameters)?)
                 .await;
             let page = page.map_err(|error| self.explain(kind, error))?;

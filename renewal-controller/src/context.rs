@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use operator::{ApiError, Gauges, Manager, ObjectCache, Reflector, Retries, Watch, any_ref};
+use operator::{ApiError, Gauges, Manager, ObjectCache, Reflector, Watch, WorkQueue, any_ref};
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use shared_api::config::ConfigFlags;
 use shared_api::grid::GridNetwork;
@@ -32,7 +32,7 @@ pub struct Context {
     pub secrets: ObjectCache<Secret>,
     /// The objects that use the hub's workload CA. They are watched only once that has been rotated.
     followers: OnceCell<Reflector<Follower>>,
-    pub retries: Retries<GridNetwork>,
+    pub queue: WorkQueue,
 }
 
 impl Context {
@@ -67,7 +67,7 @@ impl Context {
             operator_config,
             enabled_controllers,
             secrets,
-            retries: Retries::new(manager, "GridNetwork"),
+            queue: WorkQueue::new(manager, "GridNetwork"),
         };
         for result in ["rotated", "refused", "failed", "expired"] {
             ctx.rotations_metric

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use jiff::Timestamp;
 use kube::runtime::controller::Action;
-use operator::{Error, Manager, any_ref, lock, requeue_at};
+use operator::{ControllerExt, Error, Manager, any_ref, lock, requeue_at};
 use shared_api::ConditionType::RotationOnSchedule;
 use shared_api::DesiredCondition;
 use shared_api::config::ConfigFlags;
@@ -37,12 +37,10 @@ pub async fn run(manager: Manager, flags: ConfigFlags) -> anyhow::Result<()> {
         .reconcile_all_on(ctx.operator_config.any_change())
         .reconcile_all_on(ctx.enabled_controllers.any_change())
         .reconcile_all_on(manager.forbidden_changes())
-        .run(reconcile, error_policy, ctx.clone())
-        .for_each(async |result| {
-            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
-                ctx.expiry_metric.set(&deleted.name, None);
-                ctx.secrets.forget(&deleted.erase().into());
-            }
+        .run_on(&ctx.queue, reconcile, error_policy, ctx.clone())
+        .for_each(async |deleted| {
+            ctx.expiry_metric.set(&deleted.name, None);
+            ctx.secrets.forget(&deleted.erase().into());
         })
         .await;
     Ok(())
@@ -50,7 +48,6 @@ pub async fn run(manager: Manager, flags: ConfigFlags) -> anyhow::Result<()> {
 
 /// Makes at most one call to the signer, after which it requeues at once.
 async fn reconcile(network: Arc<GridNetwork>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.throttle_and_time(&network).await;
     let name = network.metadata.name.as_deref().unwrap_or_default();
     if !network.is_oldest(&ctx.networks.store) {
         ctx.expiry_metric.set(name, None);
@@ -142,5 +139,5 @@ async fn reconcile(network: Arc<GridNetwork>, ctx: Arc<Context>) -> Result<Actio
 }
 
 fn error_policy(network: Arc<GridNetwork>, error: &Error, ctx: Arc<Context>) -> Action {
-    ctx.retries.backoff(&network, error, network.expiry())
+    ctx.queue.backoff(&*network, error, network.expiry())
 }

@@ -7,9 +7,11 @@ use std::sync::{Arc, Mutex};
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::runtime::controller::{Action, Config, Controller};
+use kube::runtime::controller::{Action, Controller};
 use kube::runtime::reflector::ObjectRef;
-use operator::{Error, Manager, NoFlags, Reflector, Retries, Watch, lock, requeue_at};
+use operator::{
+    ControllerExt, Error, Manager, NoFlags, Reflector, Watch, WorkQueue, lock, requeue_at,
+};
 use shared_api::ConditionType::Ready;
 use shared_api::grid::{GridNetwork, GridSite};
 use shared_api::hosted_cluster::HostedCluster;
@@ -23,14 +25,13 @@ use crate::decide::decide;
 use crate::leases::Leases;
 use crate::observe::{Caches, Observed, is_disconnected, trim};
 
-const CONCURRENCY: u16 = 8;
 /// How long the other controllers have to report on an edit, before `Ready` reads `Pending`.
 const EDIT_GRACE: SignedDuration = SignedDuration::from_secs(1);
 
 struct Context<K: Observed> {
     caches: Caches,
     objects: Reflector<K>,
-    retries: Retries<K>,
+    queue: WorkQueue,
     /// When the grace of each edited object ends.
     edits: Mutex<HashMap<ObjectRef<K>, Timestamp>>,
 }
@@ -104,23 +105,19 @@ async fn run_kind<K: Observed>(controller: Controller<K>, objects: &Reflector<K>
     let ctx = Arc::new(Context {
         caches: caches.clone(),
         objects: objects.clone(),
-        retries: Retries::new(&caches.manager, K::KIND),
+        queue: WorkQueue::new(&caches.manager, K::KIND),
         edits: Mutex::default(),
     });
     controller
         .reconcile_all_on(caches.leases.changes())
-        .with_config(Config::default().concurrency(CONCURRENCY))
-        .run(reconcile, error_policy, ctx.clone())
-        .for_each(async |result| {
-            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
-                lock(&ctx.edits).remove(&deleted);
-            }
+        .run_on(&ctx.queue, reconcile, error_policy, ctx.clone())
+        .for_each(async |deleted| {
+            lock(&ctx.edits).remove(&deleted);
         })
         .await;
 }
 
 async fn reconcile<K: Observed>(object: Arc<K>, ctx: Arc<Context<K>>) -> Result<Action, Error> {
-    let _timer = ctx.retries.throttle_and_time(&object).await;
     let controllers = ctx.caches.leases.controllers();
     let enabled = &controllers.enabled;
     if !object.is_ours(&ctx.caches) {
@@ -175,5 +172,5 @@ async fn reconcile<K: Observed>(object: Arc<K>, ctx: Arc<Context<K>>) -> Result<
 
 fn error_policy<K: Observed>(object: Arc<K>, error: &Error, ctx: Arc<Context<K>>) -> Action {
     let expiry = object.observe(&ctx.caches).expiry().map(|(time, _)| time);
-    ctx.retries.backoff(&object, error, expiry)
+    ctx.queue.backoff(&*object, error, expiry)
 }

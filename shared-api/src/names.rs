@@ -197,9 +197,15 @@ pub fn is_requested(request: Option<&str>, served: Option<&str>) -> bool {
 
 /// Some names in a sentence: the first ten, and how many more there are.
 pub fn listed(names: &[String]) -> String {
-    match names.split_at_checked(10) {
-        Some((first, more @ [_, ..])) => format!("{} and {} more", first.join(", "), more.len()),
-        _ => names.join(", "),
+    listed_with_more(names, 0)
+}
+
+/// The same, where `unnamed` others are only counted.
+pub fn listed_with_more(names: &[String], unnamed: usize) -> String {
+    let (first, rest) = names.split_at_checked(10).unwrap_or((names, &[]));
+    match rest.len() + unnamed {
+        0 => first.join(", "),
+        more => format!("{} and {more} more", first.join(", ")),
     }
 }
 

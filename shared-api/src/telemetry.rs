@@ -297,7 +297,7 @@ pub struct GridIssuer {}
 pub struct BuiltInIssuer {
     /// How long a CA is valid. At least `10s`. No certificate outlives its CA.
     pub ca_validity: GoDuration,
-    /// The age at which a CA's rotation starts. By default, 80% of its life.
+    /// The age at which a CA's rotation starts, less a jitter of up to 5%. By default, 80% of its life.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_refresh: Option<GoDuration>,
     /// Signs with your own CA, from this Secret's `tls.crt` and `tls.key`. An intermediate needs its chain up to the

@@ -128,9 +128,13 @@ pub struct WorkloadsStatus {
     /// Since when every consumer has run both that bundle and those leaves.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub current_since: Option<Timestamp>,
-    /// The workloads that still have a pod with older material, each as `<kind> <namespace>/<name>`.
+    /// The workloads that still have a pod with older material, each as `<kind> <namespace>/<name>`. At most 100 are
+    /// listed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub waiting_for: Vec<String>,
+    /// How many more there are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub more_waiting: Option<i32>,
     /// The first of those that is held up, and by what, in a few words.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held_up: Option<String>,
@@ -144,7 +148,7 @@ pub struct WorkloadsStatus {
     /// Internal: what each Secret and bundle last held and when that changed. Pods are compared with it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub material: Vec<MaterialRecord>,
-    /// Internal: the workloads that are rolling, or waiting for their turn.
+    /// Internal: the workloads that are rolling, were refused, or have an earlier deadline than `material` gives.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rollouts: Vec<RolloutRecord>,
     /// Internal: the workloads with pods that were seen to serve or trust older material.
@@ -159,6 +163,11 @@ pub struct WorkloadsStatus {
 }
 
 impl WorkloadsStatus {
+    /// How many workloads are waited for, and are not in `waiting_for`.
+    pub fn unlisted(&self) -> usize {
+        usize::try_from(self.more_waiting.unwrap_or_default()).unwrap_or_default()
+    }
+
     /// Whether any pod was seen to serve or trust older material.
     pub fn has_stale_pods(&self) -> bool {
         self.stale.iter().any(|record| !record.pods.is_empty())

@@ -9,9 +9,6 @@ use serde::Serialize;
 use shared_api::status::{StatusPatch, WithStatus};
 use shared_api::{Component, EnabledControllers};
 
-/// How many objects of one kind are reconciled at once.
-const CONCURRENCY: u16 = 8;
-
 async fn patch_status<K: Kind + WithStatus>(
     objects: &Reflector<K>,
     object: &K,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
 use kube::runtime::controller::Action;
-use operator::{Error, Retries, Singleton, lock, requeue_at};
+use operator::{ControllerExt, Error, Singleton, WorkQueue, lock, requeue_at};
 use pki::tls::Clients;
 use pki::{Certificate, LeafSpec, SigningCa, schedule};
 use rustls::ServerConfig;
@@ -23,24 +23,23 @@ const LONGEST_LIFE: SignedDuration = SignedDuration::from_hours(720);
 
 struct Context {
     hub: Arc<Hub>,
-    retries: Retries<Singleton>,
+    queue: WorkQueue,
 }
 
 /// The `Controller` that follows the CA, renews the serving certificate, and sets readiness.
 pub async fn run(hub: Arc<Hub>) {
     let ctx = Arc::new(Context {
-        retries: Retries::new(&hub.manager, "ServingCertificate"),
+        queue: WorkQueue::new(&hub.manager, "ServingCertificate"),
         hub: hub.clone(),
     });
     Singleton::controller(hub.manager.namespace())
         .reconcile_all_on(hub.authority_changes())
-        .run(reconcile, error_policy, ctx.clone())
-        .for_each(async |result| drop(ctx.retries.record_and_take_deleted(result)))
+        .run_on(&ctx.queue, reconcile, error_policy, ctx.clone())
+        .for_each(async |_| {})
         .await;
 }
 
-async fn reconcile(singleton: Arc<Singleton>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.throttle_and_time(&singleton).await;
+async fn reconcile(_: Arc<Singleton>, ctx: Arc<Context>) -> Result<Action, Error> {
     let hub = &ctx.hub;
     let now = Timestamp::now();
     let snapshot = hub.authority();
@@ -89,7 +88,7 @@ fn error_policy(singleton: Arc<Singleton>, error: &Error, ctx: Arc<Context>) -> 
         .tls
         .as_ref()
         .map(|(leaf, _)| leaf.not_after());
-    ctx.retries.backoff(&singleton, error, expiry)
+    ctx.queue.backoff(&*singleton, error, expiry)
 }
 
 fn server_config(

@@ -27,9 +27,6 @@ use crate::queue::CleanupQueue;
 use crate::telemetry::triggers;
 use crate::trim::trim;
 
-/// How many objects of one kind are reconciled at once.
-pub const CONCURRENCY: u16 = 8;
-
 pub struct Caches {
     pub manager: Manager,
     pub cluster_domain: String,
@@ -73,7 +70,7 @@ impl Caches {
             let uses_it = |it: &TelemetryTLS| issuer::of(it).uses_cert_manager();
             telemetry_store.find(uses_it).is_some() || ingress_store.iter().any(|it| !it.is_empty())
         };
-        let cleanup = CleanupQueue::new(&manager);
+        let cleanup = CleanupQueue::default();
         let owned = OwnerIndex::new(
             telemetry.store.clone(),
             manager.triggers().clone(),

@@ -10,6 +10,7 @@ use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference, Secret};
 use kube::api::{ObjectMeta, Patch};
 use kube::runtime::controller::Action;
+use kube::runtime::events::EventType;
 use kube::{Resource, ResourceExt};
 use operator::{ApiError, Error, Kind, Reader, lock, requeue_at};
 use serde::Serialize;
@@ -60,6 +61,8 @@ pub struct Writer<'a> {
     object: ObjectReference,
     /// A new object's first writes are not worth remembering.
     is_new: bool,
+    /// If it is set, the Events that are no warnings go here, and are not published.
+    pub held_events: Option<Vec<Event>>,
     failed: BTreeMap<Child, Failure>,
 }
 
@@ -89,6 +92,7 @@ impl<'a> Writer<'a> {
             owner,
             object: object.object_ref(&()),
             is_new,
+            held_events: None,
             failed: BTreeMap::new(),
         }
     }
@@ -249,7 +253,10 @@ impl<'a> Writer<'a> {
         };
         let recorder = self.caches.manager.recorder();
         for event in events {
-            recorder.publish(event, self.object.clone()).await;
+            match &mut self.held_events {
+                Some(held) if event.type_ == EventType::Normal => held.push(event),
+                _ => recorder.publish(event, self.object.clone()).await,
+            }
         }
         Ok(())
     }
@@ -367,6 +374,13 @@ pub async fn read_failure<K: Kind>(
 ) -> Option<DesiredCondition> {
     if error.is_transient() {
         return None;
+    }
+    if error.is_over_limit() {
+        return Some(DesiredCondition::new_false(
+            Issued,
+            Issuing::OverLimit,
+            error.summary(),
+        ));
     }
     let event = Event::warning(IssuingEvent::ReadFailed, error.summary());
     caches

@@ -6,7 +6,7 @@ use futures::StreamExt;
 use jiff::Timestamp;
 use kube::Resource;
 use kube::runtime::controller::Action;
-use operator::{Error, Retries, any_ref};
+use operator::{ControllerExt, Error, WorkQueue, any_ref};
 use shared_api::Component;
 use shared_api::ConditionType::{IdentityValid, WorkloadsCurrent};
 use shared_api::config::OperatorConfig;
@@ -24,7 +24,7 @@ use crate::{decide, observe, peers};
 
 struct Context {
     caches: Arc<Caches>,
-    retries: Retries<GridNetwork>,
+    queue: WorkQueue,
     /// What the probes of peers present.
     identity: watch::Sender<peers::Identity>,
 }
@@ -33,7 +33,7 @@ pub async fn run(caches: Arc<Caches>, identity: watch::Sender<peers::Identity>) 
     let manager = &caches.manager;
     let ctx = Arc::new(Context {
         caches: caches.clone(),
-        retries: Retries::new(manager, "GridNetwork"),
+        queue: WorkQueue::new(manager, "GridNetwork"),
         identity,
     });
     let note_no_network = || {
@@ -52,18 +52,15 @@ pub async fn run(caches: Arc<Caches>, identity: watch::Sender<peers::Identity>) 
         .reconcile_all_on(caches.operator_config.any_change())
         .reconcile_all_on(caches.enabled_controllers.any_change())
         .reconcile_all_on(manager.forbidden_changes())
-        .run(reconcile, error_policy, ctx.clone())
-        .for_each(async |result| {
-            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
-                caches.forget(&deleted.erase().into());
-                note_no_network();
-            }
+        .run_on(&ctx.queue, reconcile, error_policy, ctx.clone())
+        .for_each(async |deleted| {
+            caches.forget(&deleted.erase().into());
+            note_no_network();
         })
         .await;
 }
 
 async fn reconcile(network: Arc<GridNetwork>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.throttle_and_time(&network).await;
     let caches = &ctx.caches;
     let reference = any_ref(&*network);
     if !network.is_oldest(&caches.networks.store) {
@@ -154,7 +151,7 @@ async fn reconcile(network: Arc<GridNetwork>, ctx: Arc<Context>) -> Result<Actio
 }
 
 fn error_policy(network: Arc<GridNetwork>, error: &Error, ctx: Arc<Context>) -> Action {
-    ctx.retries.backoff(&network, error, network.expiry())
+    ctx.queue.backoff(&*network, error, network.expiry())
 }
 
 async fn patch_status(

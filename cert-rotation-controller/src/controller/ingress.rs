@@ -4,28 +4,28 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use jiff::Timestamp;
-use kube::runtime::controller::{Action, Config};
-use operator::{Error, Retries, any_ref, requeue_at};
+use kube::runtime::controller::Action;
+use operator::{ControllerExt, Error, WorkQueue, any_ref, requeue_at};
 use shared_api::ConditionType::{CertificatesValid, RotationOnSchedule};
 use shared_api::ingress::IngressTLS;
 use shared_api::status::{CertificateFields, StatusPatch};
 use shared_api::workloads::CertificateStatus;
 use shared_api::{Component, DesiredCondition, earliest_after};
 
-use super::{CONCURRENCY, read_failure};
+use super::read_failure;
 use crate::caches::Caches;
 use crate::{decide, observe};
 
 struct Context {
     caches: Arc<Caches>,
-    retries: Retries<IngressTLS>,
+    queue: WorkQueue,
 }
 
 pub async fn run(caches: Arc<Caches>) {
     let manager = &caches.manager;
     let ctx = Arc::new(Context {
         caches: caches.clone(),
-        retries: Retries::new(manager, "IngressTLS"),
+        queue: WorkQueue::new(manager, "IngressTLS"),
     });
     caches
         .ingress
@@ -33,18 +33,14 @@ pub async fn run(caches: Arc<Caches>) {
         // The Secret that it has read.
         .reconcile_on(manager.triggers().subscribe())
         .reconcile_all_on(caches.enabled_controllers.any_change())
-        .with_config(Config::default().concurrency(CONCURRENCY))
-        .run(reconcile, error_policy, ctx.clone())
-        .for_each(async |result| {
-            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
-                caches.forget(&deleted.erase().into());
-            }
+        .run_on(&ctx.queue, reconcile, error_policy, ctx.clone())
+        .for_each(async |deleted| {
+            caches.forget(&deleted.erase().into());
         })
         .await;
 }
 
 async fn reconcile(object: Arc<IngressTLS>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.throttle_and_time(&object).await;
     let secrets = ctx.caches.secrets.reader(&any_ref(&*object));
     let secret = match observe::read(&secrets, object.namespace_name(), &object.secret_name()).await
     {
@@ -75,7 +71,7 @@ async fn reconcile(object: Arc<IngressTLS>, ctx: Arc<Context>) -> Result<Action,
 }
 
 fn error_policy(object: Arc<IngressTLS>, error: &Error, ctx: Arc<Context>) -> Action {
-    ctx.retries.backoff(&object, error, object.expiry())
+    ctx.queue.backoff(&*object, error, object.expiry())
 }
 
 async fn patch_status(

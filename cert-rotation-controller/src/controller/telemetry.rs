@@ -6,9 +6,9 @@ use std::time::Duration;
 use futures::StreamExt;
 use jiff::Timestamp;
 use kube::Resource;
-use kube::runtime::controller::{Action, Config};
+use kube::runtime::controller::Action;
 use kube::runtime::reflector::ObjectRef;
-use operator::{Change, Error, Retries, any_ref, requeue_at};
+use operator::{Change, ControllerExt, Error, WorkQueue, any_ref, requeue_at};
 use serde_json::json;
 use shared_api::ConditionType::{CertificatesValid, RotationOnSchedule, WorkloadsCurrent};
 use shared_api::reasons::validation::RotationEvent;
@@ -17,7 +17,7 @@ use shared_api::telemetry::TelemetryTLS;
 use shared_api::{Component, DesiredCondition, Event};
 use tls_secrets::namespaces;
 
-use super::{CONCURRENCY, read_failure};
+use super::read_failure;
 use crate::caches::Caches;
 use crate::decide::RotationRequest;
 use crate::roll::roll;
@@ -31,7 +31,7 @@ const ROUNDS: usize = 3;
 struct Context {
     caches: Arc<Caches>,
     cluster_domain: String,
-    retries: Retries<TelemetryTLS>,
+    queue: WorkQueue,
 }
 
 pub async fn run(caches: Arc<Caches>, cluster_domain: String) {
@@ -39,7 +39,7 @@ pub async fn run(caches: Arc<Caches>, cluster_domain: String) {
     let ctx = Arc::new(Context {
         caches: caches.clone(),
         cluster_domain,
-        retries: Retries::new(manager, "TelemetryTLS"),
+        queue: WorkQueue::new(manager, "TelemetryTLS"),
     });
     let objects = caches.telemetry.store.clone();
     caches
@@ -52,12 +52,9 @@ pub async fn run(caches: Arc<Caches>, cluster_domain: String) {
         })
         .reconcile_all_on(caches.enabled_controllers.any_change())
         .reconcile_all_on(manager.forbidden_changes())
-        .with_config(Config::default().concurrency(CONCURRENCY))
-        .run(reconcile, error_policy, ctx.clone())
-        .for_each(async |result| {
-            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
-                caches.forget(&deleted.erase().into());
-            }
+        .run_on(&ctx.queue, reconcile, error_policy, ctx.clone())
+        .for_each(async |deleted| {
+            caches.forget(&deleted.erase().into());
         })
         .await;
 }
@@ -73,7 +70,6 @@ fn needs_reconcile(change: &Change<TelemetryTLS>) -> bool {
 }
 
 async fn reconcile(mut object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.throttle_and_time(&object).await;
     let caches = &ctx.caches;
     let is_unreported = object
         .status
@@ -105,7 +101,7 @@ async fn reconcile(mut object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<A
 }
 
 fn error_policy(object: Arc<TelemetryTLS>, error: &Error, ctx: Arc<Context>) -> Action {
-    ctx.retries.backoff(&object, error, object.expiry())
+    ctx.queue.backoff(&*object, error, object.expiry())
 }
 
 /// Validates, asks for what is due, rolls, and reports.

@@ -49,6 +49,23 @@ rules: {{- toYaml $.rules | nindent 2 }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ .name }}], verbs: [get, update]}
 {{- end }}
 
+{{/* The bytes of a quantity such as `512Mi`. */}}
+{{- define "gridtls.bytes" -}}
+{{- $units := dict "m" 1e-3 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 -}}
+{{- $unit := regexFind "[A-Za-z]+$" (toString .) -}}
+{{- mulf (trimSuffix $unit (toString .)) (get $units $unit | default 1) -}}
+{{- end }}
+
+{{/* Without a memory limit that is below the request. Helm merges in the chart's limit, and Kubernetes would refuse that. */}}
+{{- define "gridtls.resources" -}}
+{{- $resources := deepCopy (. | default dict) -}}
+{{- $request := get ($resources.requests | default dict) "memory" }}{{ $limit := get ($resources.limits | default dict) "memory" -}}
+{{- if and $request $limit (gt (include "gridtls.bytes" $request | float64) (include "gridtls.bytes" $limit | float64)) -}}
+  {{- $_ := unset $resources.limits "memory" -}}
+{{- end -}}
+{{- toYaml $resources -}}
+{{- end }}
+
 {{/* Also takes `flags`, an `image` that may be empty, and a `port` if it serves more than probes. */}}
 {{- define "gridtls.workload" }}
 {{- $all := .root.Values }}
@@ -109,7 +126,7 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5
             timeoutSeconds: 5
-          resources: {{- toYaml .values.resources | nindent 12 }}
+          resources: {{- include "gridtls.resources" .values.resources | nindent 12 }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

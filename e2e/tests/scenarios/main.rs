@@ -59,6 +59,7 @@ mod signer;
 mod stack;
 mod stale_pods;
 mod telemetry;
+mod tenants;
 mod unreadable_namespaces;
 mod upgrade;
 mod upgrade_features;

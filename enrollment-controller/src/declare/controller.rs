@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use futures::StreamExt;
 use kube::runtime::controller::Action;
 use kube::{Api, Resource};
-use operator::{ApiExt, Error, Retries, Singleton, any_ref, lock};
+use operator::{ApiExt, ControllerExt, Error, Singleton, WorkQueue, any_ref, lock};
 use prometheus_client::metrics::gauge::Gauge;
 use shared_api::Event;
 use shared_api::grid::NetworkTls;
@@ -17,7 +17,7 @@ use crate::caches::Caches;
 
 struct Context {
     caches: Arc<Caches>,
-    retries: Retries<Singleton>,
+    queue: WorkQueue,
     ignored_sections: Gauge,
     /// The Events that the ConfigMap has had for its present state.
     published: Mutex<Vec<Event>>,
@@ -28,7 +28,7 @@ pub async fn run(caches: Arc<Caches>) {
     let help = "Top-level keys of the operator config that this release doesn't know";
     let ctx = Arc::new(Context {
         caches: caches.clone(),
-        retries: Retries::new(manager, "OperatorConfig"),
+        queue: WorkQueue::new(manager, "OperatorConfig"),
         ignored_sections: manager.metric(
             "grid_operator_config_ignored_sections",
             help,
@@ -41,13 +41,12 @@ pub async fn run(caches: Arc<Caches>) {
         .reconcile_on(manager.triggers().subscribe())
         .reconcile_all_on(caches.networks.any_change())
         .reconcile_all_on(caches.operator_config.any_change())
-        .run(reconcile, error_policy, ctx.clone())
-        .for_each(async |result| drop(ctx.retries.record_and_take_deleted(result)))
+        .run_on(&ctx.queue, reconcile, error_policy, ctx.clone())
+        .for_each(async |_| {})
         .await;
 }
 
 async fn reconcile(singleton: Arc<Singleton>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.throttle_and_time(&singleton).await;
     let caches = &ctx.caches;
     let manager = &caches.manager;
     let secrets = caches.secrets.reader(&any_ref(&*singleton));
@@ -137,5 +136,5 @@ async fn reconcile(singleton: Arc<Singleton>, ctx: Arc<Context>) -> Result<Actio
 }
 
 fn error_policy(singleton: Arc<Singleton>, error: &Error, ctx: Arc<Context>) -> Action {
-    ctx.retries.backoff(&singleton, error, None)
+    ctx.queue.backoff(&*singleton, error, None)
 }

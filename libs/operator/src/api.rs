@@ -16,6 +16,7 @@ pub struct ApiError {
     /// The API server's answer, if it gave one.
     status: Option<Box<Status>>,
     detail: String,
+    is_over_limit: bool,
 }
 
 impl ApiError {
@@ -41,7 +42,23 @@ impl ApiError {
             action,
             status,
             detail,
+            is_over_limit: false,
         }
+    }
+
+    /// Our own refusal to go on, because an input is too large. `detail` names the limit, and says what to do.
+    pub fn over_limit(action: impl Into<String>, detail: impl Into<String>) -> Self {
+        Self {
+            action: action.into(),
+            status: Some(Status::default().with_code(413).boxed()),
+            detail: detail.into(),
+            is_over_limit: true,
+        }
+    }
+
+    /// It waits for a change of the input, and is not retried.
+    pub fn is_over_limit(&self) -> bool {
+        self.is_over_limit
     }
 
     /// The HTTP status, if the API server answered.
@@ -89,6 +106,7 @@ impl ApiError {
         };
         let has_data = details.is_some_and(|it| matches!(&*it.kind, "Secret" | "ConfigMap"));
         let cause = match self.code() {
+            _ if self.is_over_limit => &self.detail,
             _ if !self.is_refused() => "the API server failed or did not answer; this is retried",
             _ if has_cause("NamespaceTerminating", "metadata.namespace") => {
                 "the namespace is being deleted"

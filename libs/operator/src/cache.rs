@@ -11,7 +11,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use k8s_openapi::NamespaceResourceScope;
@@ -24,6 +24,7 @@ use serde::Serialize;
 
 pub use self::state::Cached;
 use self::state::State;
+use crate::large_reads::{self, LIMIT_MIB, Sizes};
 use crate::watch::Update;
 use crate::{AnyRef, ApiError, ApiExt, Kind, Manager, Watch, lock};
 
@@ -66,6 +67,7 @@ impl<K: Kind + Resource<Scope = NamespaceResourceScope>> ObjectCache<K> {
             cache: self,
             owner: owner.clone(),
             read: Mutex::default(),
+            sizes: Mutex::default(),
         }
     }
 
@@ -85,10 +87,12 @@ impl<K: Kind + Resource<Scope = NamespaceResourceScope>> ObjectCache<K> {
 pub struct Reader<'a, K: Kind> {
     cache: &'a ObjectCache<K>,
     owner: AnyRef,
-    read: Mutex<HashSet<ObjectRef<K>>>,
+    /// With the size of each.
+    read: Mutex<HashMap<ObjectRef<K>, usize>>,
+    sizes: Mutex<Sizes>,
 }
 
-impl<K: Kind + Resource<Scope = NamespaceResourceScope>> Reader<'_, K> {
+impl<K: Kind + Resource<Scope = NamespaceResourceScope> + Serialize> Reader<'_, K> {
     /// The object. In a namespace that can't be watched it is an error, and never `None`.
     pub async fn get(&self, namespace: &str, name: &str) -> Result<Option<Arc<K>>, ApiError> {
         Ok(self
@@ -103,22 +107,47 @@ impl<K: Kind + Resource<Scope = NamespaceResourceScope>> Reader<'_, K> {
         namespace: &str,
         name: &str,
     ) -> Result<Option<Cached<K>>, ApiError> {
+        self.make_room(namespace, name).await?;
         let key = self.follow(namespace, name, false);
-        let events = {
+        let known = {
             let mut state = lock(&self.cache.state);
             if state.is_forbidden(namespace) {
-                let status = Status::failure("the watch is forbidden", "Forbidden").with_code(403);
-                let error = kube::Error::Api(status.boxed());
-                return Err(ApiError::new::<K>("read", Some(namespace), name, error));
+                return Err(forbidden::<K>(namespace, name, "the watch is forbidden"));
             }
-            if let Some(known) = state.get(&key) {
-                return Ok(known);
-            }
-            state.events(&key)
+            state.get(&key).ok_or(state.events(&key))
         };
-        let object = self.api(namespace).read(name).await?.map(cached);
-        lock(&self.cache.state).finish_read(&self.owner, &key, events, object.clone());
+        let object = match known {
+            Ok(known) => known,
+            Err(events) => {
+                let object = self.api(namespace).read(name).await?.map(cached);
+                lock(&self.cache.state).finish_read(&self.owner, &key, events, object.clone());
+                object
+            }
+        };
+        let size = object.as_ref().map_or(0, |it| it.size);
+        let before = lock(&self.read).insert(key, size).unwrap_or_default();
+        lock(&self.sizes).replace(namespace, before, size);
         Ok(object)
+    }
+
+    /// Fails if this reconcile has read too much in the namespace. If it has read much, it waits for others that have.
+    async fn make_room(&self, namespace: &str, name: &str) -> Result<(), ApiError> {
+        let own = self.owner.namespace.as_deref().unwrap_or(namespace);
+        if lock(&self.sizes).is_over_limit(namespace) {
+            let kind = K::kind(&());
+            let detail = format!(
+                "the object's {kind}s in that namespace are over the limit of {LIMIT_MIB} MiB, as JSON. Make them smaller, or split the object"
+            );
+            // Whoever can write in another namespace must not stop the rest. That namespace counts as unreadable.
+            return Err(match namespace == own {
+                true => ApiError::over_limit(format!("read {kind} {namespace}/{name}"), detail),
+                false => forbidden::<K>(namespace, name, &detail),
+            });
+        }
+        if lock(&self.sizes).is_large() {
+            large_reads::take_slot(&self.cache.manager.process.large_reads, own).await;
+        }
+        Ok(())
     }
 
     /// Saves the request for an object that is about to be created, unless it has been read before.
@@ -128,10 +157,7 @@ impl<K: Kind + Resource<Scope = NamespaceResourceScope>> Reader<'_, K> {
     }
 
     /// As [`ApiExt::save`]. It triggers the object's other readers, but not this one.
-    pub async fn save(&self, object: &K) -> Result<Arc<K>, ApiError>
-    where
-        K: Serialize,
-    {
+    pub async fn save(&self, object: &K) -> Result<Arc<K>, ApiError> {
         let namespace = object.namespace().unwrap_or_default();
         let key = self.follow(&namespace, &object.name_any(), false);
         lock(&self.cache.state).start_write(&self.owner, &key);
@@ -163,7 +189,7 @@ impl<K: Kind + Resource<Scope = NamespaceResourceScope>> Reader<'_, K> {
 
     fn follow(&self, namespace: &str, name: &str, assume_missing: bool) -> ObjectRef<K> {
         let key = ObjectRef::new(name).within(namespace);
-        lock(&self.read).insert(key.clone());
+        lock(&self.read).entry(key.clone()).or_default();
         lock(&self.cache.state).follow(&self.owner, &key, assume_missing);
         key
     }
@@ -172,17 +198,24 @@ impl<K: Kind + Resource<Scope = NamespaceResourceScope>> Reader<'_, K> {
 impl<K: Kind> Drop for Reader<'_, K> {
     fn drop(&mut self) {
         let read = lock(&self.read);
-        lock(&self.cache.state).retain(&self.owner, |key| read.contains(key));
+        lock(&self.cache.state).retain(&self.owner, |key| read.contains_key(key));
     }
 }
 
-fn cached<K: Kind>(mut object: K) -> Cached<K> {
+fn forbidden<K: Kind>(namespace: &str, name: &str, message: &str) -> ApiError {
+    let status = Status::failure(message, "Forbidden").with_code(403);
+    let error = kube::Error::Api(status.boxed());
+    ApiError::new::<K>("read", Some(namespace), name, error)
+}
+
+fn cached<K: Kind + Serialize>(mut object: K) -> Cached<K> {
     let entries = object.meta_mut().managed_fields.take().unwrap_or_default();
     let written_at = entries
         .into_iter()
         .filter_map(|entry| Some(entry.time?.0))
         .max();
     Cached {
+        size: serde_json::to_vec(&object).map_or(0, |json| json.len()),
         object: Arc::new(object),
         written_at,
     }

@@ -4,7 +4,7 @@
 //! - [`Watch`] is kube's `watcher`, once for each watched namespace.
 //! - [`Reflector`] fills kube's `Store` from a watch, and from our own writes.
 //! - [`ObjectCache`] reads Secrets and the like by name, so that other people's cost no memory.
-//! - [`Retries`] is what an `error_policy` needs: a backoff that knows the deadline.
+//! - [`WorkQueue`] has namespaces take turns, and gives an `error_policy` a backoff that knows the deadline.
 
 mod api;
 mod cache;
@@ -12,17 +12,22 @@ mod event;
 mod guard;
 mod http;
 mod kind;
+mod large_reads;
 mod leader;
 mod lock;
 mod logging;
 mod manager;
 mod metrics;
+mod pages;
 mod process;
 mod program;
+mod queue;
 mod rate_limit;
 mod reflector;
 mod renew_deadline;
 mod retry;
+mod singleton;
+mod slots;
 mod triggers;
 mod watch;
 
@@ -35,10 +40,14 @@ pub use kind::Kind;
 pub use lock::lock;
 pub use manager::Manager;
 pub use metrics::{Gauges, Labels, object_labels};
+pub use pages::with_small_pages;
 pub use process::NoFlags;
 pub use program::Program;
+pub use queue::{ControllerExt, WorkQueue};
 pub use rate_limit::{Bucket, RateLimit};
 pub use reflector::{Change, Reflector};
-pub use retry::{Backoff, CallBackoff, Error, Retries, requeue_at};
-pub use triggers::{AnyRef, Singleton, Triggers, any_ref, changes_of, clock_jumps};
+pub use retry::{Backoff, CallBackoff, Error, requeue_at};
+pub use singleton::{Singleton, Singletons};
+pub use slots::{Slot, Slots};
+pub use triggers::{AnyRef, Triggers, any_ref, changes_of, clock_jumps};
 pub use watch::{READ_TIMEOUT, Watch};

@@ -1,6 +1,7 @@
 //! What a running program has at hand.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use tower::{BoxError, ServiceBuilder};
 
 use crate::metrics::Metrics;
 use crate::renew_deadline::RenewDeadline;
-use crate::{Gauges, Program, Recorder, Triggers, changes_of, lock};
+use crate::{Gauges, Program, Recorder, Slots, Triggers, changes_of, large_reads, lock};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -41,6 +42,7 @@ pub(crate) struct Process {
     /// Fires when etcd has been restored from a backup.
     pub restored: watch::Sender<()>,
     pub stopping: watch::Sender<bool>,
+    pub large_reads: Slots,
     scopes: Mutex<Vec<Weak<Scope>>>,
 }
 
@@ -48,6 +50,7 @@ pub(crate) struct Process {
 #[derive(Default)]
 struct Scope {
     tasks: Mutex<JoinSet<()>>,
+    has_ended: AtomicBool,
     registry: Mutex<Registry>,
     triggers: Triggers,
     deadline: Option<RenewDeadline>,
@@ -74,6 +77,7 @@ impl Manager {
             forbidden: watch::Sender::default(),
             restored: watch::Sender::new(()),
             stopping: watch::Sender::new(false),
+            large_reads: large_reads::slots(),
             scopes: Mutex::new(vec![Arc::downgrade(&scope)]),
         });
         Self {
@@ -156,7 +160,12 @@ impl Manager {
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> AbortHandle {
         let mut tasks = lock(&self.scope.tasks);
         while tasks.try_join_next().is_some() {}
-        tasks.spawn(task)
+        let handle = tasks.spawn(task);
+        // A reconcile that was computing at the end goes on until its next wait.
+        if self.scope.has_ended.load(Ordering::SeqCst) {
+            handle.abort();
+        }
+        handle
     }
 
     /// Exports a metric until the leadership ends, and returns it. A counter's name gains `_total`.
@@ -203,6 +212,7 @@ impl Manager {
     }
 
     pub(crate) fn end(&self) {
+        self.scope.has_ended.store(true, Ordering::SeqCst);
         lock(&self.scope.tasks).abort_all();
         *lock(&self.scope.registry) = Registry::default();
     }

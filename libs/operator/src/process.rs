@@ -11,7 +11,7 @@ use tokio::runtime::{Builder, LocalOptions, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::logging::{self, LogFlags};
-use crate::{Manager, Program, READ_TIMEOUT, http};
+use crate::{Manager, Program, READ_TIMEOUT, http, with_small_pages};
 
 /// For a binary with no flags of its own.
 #[derive(Args, Clone, Debug)]
@@ -36,7 +36,7 @@ struct CommonFlags {
 }
 
 impl Program {
-    /// Runs a controller on one thread. `run` is called each time this replica gains the Lease. It
+    /// Runs a controller, with all its I/O on one thread. `run` is called each time this replica gains the Lease. It
     /// is dropped, with its watches and metrics, when the replica loses it or is told to stop.
     pub fn run_controller<F: Args + Clone>(
         self,
@@ -112,7 +112,8 @@ impl Program {
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname")
             .unwrap_or_else(|_| fastrand::u64(..).to_string());
         let identity = format!("{}_{}", host.trim(), listener.local_addr()?);
-        let manager = Manager::new(self, config.try_into()?, identity, flags.watch_namespaces);
+        let client = with_small_pages(config.try_into()?);
+        let manager = Manager::new(self, client, identity, flags.watch_namespaces);
 
         tokio::spawn(http::serve(manager.clone(), listener));
         let process = manager.process.clone();

@@ -10,3 +10,13 @@ pub struct Program {
     /// The crates that a bare `--log-level` is for.
     pub crates: &'static [&'static str],
 }
+
+#[cfg(test)]
+impl Program {
+    pub(crate) const TEST: Self = Self {
+        name: "test",
+        about: "",
+        field_manager: "test",
+        crates: &[],
+    };
+}

@@ -21,7 +21,7 @@ use crate::kind::api;
 use crate::watch::{PAGE_SIZE, Update};
 use crate::{ApiError, Guard, Kind, Manager, Watch, clock_jumps, lock};
 
-/// How long no object of a kind must have changed, for [`Reflector::debounce_new`].
+/// How long no object of a kind must have changed at least, for [`Reflector::debounce_new`].
 const QUIET_PERIOD: SignedDuration = SignedDuration::from_secs(1);
 /// How long after its creation an object can be put off that way.
 const LONGEST_DEBOUNCE: SignedDuration = SignedDuration::from_mins(5);
@@ -131,15 +131,12 @@ impl<K: Kind> Reflector<K> {
     /// When to look again at a new object that other controllers have yet to report on. While
     /// objects of its kind keep changing they are at work, and to say so would be a needless write.
     pub fn debounce_new(&self, object: &K) -> Option<Timestamp> {
-        let quiet_at = lock(&self.state)
-            .last_change
-            .checked_add(QUIET_PERIOD)
-            .ok()?;
-        let limit = object
-            .creation_timestamp()?
-            .0
-            .checked_add(LONGEST_DEBOUNCE)
-            .ok()?;
+        let created = object.creation_timestamp()?.0;
+        let last_change = lock(&self.state).last_change;
+        // The older it is, the less often it is looked at, or a thousand new objects would keep the controller busy.
+        let quiet_period = QUIET_PERIOD.max(last_change.duration_since(created) / 2);
+        let quiet_at = last_change.checked_add(quiet_period).ok()?;
+        let limit = created.checked_add(LONGEST_DEBOUNCE).ok()?;
         Some(quiet_at.min(limit)).filter(|until| Timestamp::now() < *until)
     }
 
@@ -188,11 +185,13 @@ impl<K: Kind> Reflector<K> {
     }
 
     /// Lists one namespace again, for objects that `transform` dropped before and would keep now.
-    /// One call at a time.
+    /// One call at a time for each namespace.
     pub async fn relist(&self, namespace: &str) -> Result<(), ApiError> {
         let api = api::<Guard<K>>(self.manager.client(), Some(namespace));
         let mut params = ListParams::default().limit(PAGE_SIZE);
-        lock(&self.state).changed_during_relist = Some(Default::default());
+        lock(&self.state)
+            .changed_during_relist
+            .insert(namespace.into(), Default::default());
         let result = loop {
             let page = match api.list(&params).await {
                 Ok(page) => page,
@@ -206,7 +205,7 @@ impl<K: Kind> Reflector<K> {
                 break Ok(());
             }
         };
-        lock(&self.state).changed_during_relist = None;
+        lock(&self.state).changed_during_relist.remove(namespace);
         result
     }
 

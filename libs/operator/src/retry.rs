@@ -1,25 +1,12 @@
-//! When an object is reconciled again: at a time, after an error, or too often.
-
-use std::collections::HashMap;
-use std::sync::Mutex;
-use std::time::Duration;
+//! When an object is reconciled again: at a time, or after an error.
 
 use jiff::{SignedDuration, Timestamp};
-use kube::runtime::controller::{self, Action};
-use kube::runtime::reflector::ObjectRef;
-use kube::runtime::watcher;
-use tokio::time::Instant;
+use kube::runtime::controller::Action;
 
-use crate::{ApiError, Bucket, Kind, Manager, RateLimit, lock};
+use crate::ApiError;
 
 const FIRST_BACKOFF: SignedDuration = SignedDuration::from_millis(500);
 const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_mins(5);
-
-/// One object may have a burst of 100 reconciles, and then ten a second.
-const RECONCILE_RATE: RateLimit = RateLimit {
-    interval: Duration::from_millis(100),
-    burst: 100,
-};
 
 /// Why a reconcile is to be retried. Wrong input is no error: it waits for an edit.
 #[derive(Debug, thiserror::Error)]
@@ -113,110 +100,6 @@ impl<T> CallBackoff<T> {
             failure,
             self.backoff.next(now, deadline).max(asked),
         ));
-    }
-}
-
-/// The backoff and the rate limit of each object of one `Controller`, and its metrics.
-pub struct Retries<K: Kind> {
-    kind: &'static str,
-    manager: Manager,
-    backoffs: Mutex<HashMap<ObjectRef<K>, Backoff>>,
-    rates: Mutex<HashMap<ObjectRef<K>, Bucket>>,
-}
-
-impl<K: Kind> Retries<K> {
-    /// `kind` is the label in the metrics.
-    pub fn new(manager: &Manager, kind: &'static str) -> Self {
-        // The histogram is exported from the start, even where no object exists.
-        let durations = &manager.process.metrics.durations;
-        drop(durations.get_or_create(&[("kind", kind)]));
-        Self {
-            kind,
-            manager: manager.clone(),
-            backoffs: Mutex::default(),
-            rates: Mutex::default(),
-        }
-    }
-
-    /// Call it first in `reconcile`, and keep what it returns, which times the reconcile. It waits
-    /// if the object is reconciled so often that something must be undoing our work.
-    pub async fn throttle_and_time(&self, object: &K) -> impl Drop + use<'_, K> {
-        let wait = self.throttle(ObjectRef::from_obj(object));
-        if !wait.is_zero() {
-            tokio::time::sleep(wait).await;
-        }
-        Timer(self, Instant::now())
-    }
-
-    fn throttle(&self, object: ObjectRef<K>) -> Duration {
-        let now = Instant::now().into_std();
-        let mut rates = lock(&self.rates);
-        if rates.len() == rates.capacity() {
-            rates.retain(|_, bucket| !bucket.is_full(now));
-        }
-        let bucket = rates.entry(object).or_default();
-        bucket.reserve(RECONCILE_RATE, now)
-    }
-
-    /// The body of an `error_policy`. Retries come faster as `expiry` nears.
-    pub fn backoff(&self, object: &K, error: &Error, expiry: Option<Timestamp>) -> Action {
-        let (result, by) = match error {
-            Error::Incomplete { by } => ("retry", *by),
-            Error::Api(error) if error.is_conflict() => {
-                tracing::debug!("{error}");
-                ("conflict", None)
-            }
-            _ => {
-                tracing::warn!("{error:#}");
-                ("error", None)
-            }
-        };
-        self.count(result);
-        let now = Timestamp::now();
-        let deadline = by.into_iter().chain(expiry).filter(|it| *it > now).min();
-        let mut backoffs = lock(&self.backoffs);
-        let backoff = backoffs.entry(ObjectRef::from_obj(object)).or_default();
-        requeue_at(Some(backoff.next(now, deadline)))
-    }
-
-    /// Takes each item of `Controller::run`. Returns the object, if it has been deleted.
-    pub fn record_and_take_deleted(
-        &self,
-        result: Result<(ObjectRef<K>, Action), controller::Error<Error, watcher::Error>>,
-    ) -> Option<ObjectRef<K>> {
-        match result {
-            Ok((object, _)) => {
-                self.count("ok");
-                lock(&self.backoffs).remove(&object);
-                None
-            }
-            Err(controller::Error::ObjectNotFound(object)) => {
-                let object = object.into_kind_unchecked(());
-                lock(&self.backoffs).remove(&object);
-                Some(object)
-            }
-            // `backoff` has logged it.
-            Err(_) => None,
-        }
-    }
-
-    fn count(&self, result: &'static str) {
-        let reconciles = &self.manager.process.metrics.reconciles;
-        reconciles
-            .get_or_create(&[("kind", self.kind), ("result", result)])
-            .inc();
-    }
-}
-
-struct Timer<'a, K: Kind>(&'a Retries<K>, Instant);
-
-impl<K: Kind> Drop for Timer<'_, K> {
-    fn drop(&mut self) {
-        let Self(retries, started) = self;
-        let durations = &retries.manager.process.metrics.durations;
-        durations
-            .get_or_create(&[("kind", retries.kind)])
-            .observe(started.elapsed().as_secs_f64());
     }
 }
 

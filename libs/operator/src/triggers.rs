@@ -6,11 +6,8 @@ use std::time::Duration;
 use futures::channel::mpsc::{UnboundedSender, unbounded};
 use futures::{Stream, StreamExt, stream};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Namespace;
-use kube::api::{DynamicObject, ObjectMeta};
-use kube::runtime::reflector::{self, ObjectRef};
-use kube::runtime::{Controller, watcher};
-use serde::Deserialize;
+use kube::api::DynamicObject;
+use kube::runtime::reflector::ObjectRef;
 use tokio::sync::watch;
 
 use crate::{Kind, lock};
@@ -77,26 +74,4 @@ pub fn clock_jumps() -> impl Stream<Item = ()> {
             }
         }
     })
-}
-
-/// Stands for the install's namespace, in a `Controller` whose work belongs to no object.
-#[derive(Clone, Debug, Deserialize, kube::Resource)]
-#[resource(inherit = Namespace)]
-pub struct Singleton {
-    metadata: ObjectMeta,
-}
-
-impl Singleton {
-    /// A `Controller` that reconciles once at the start, and then on the triggers that you add.
-    pub fn controller(namespace: &str) -> Controller<Self> {
-        let metadata = ObjectMeta {
-            name: Some(namespace.into()),
-            ..ObjectMeta::default()
-        };
-        let (store, mut writer) = reflector::store();
-        writer.apply_watcher_event(&watcher::Event::InitApply(Self { metadata }));
-        writer.apply_watcher_event(&watcher::Event::InitDone);
-        let first = stream::iter(store.state()).chain(stream::pending());
-        Controller::for_shared_stream(first, store).reconcile_all_on(clock_jumps())
-    }
 }

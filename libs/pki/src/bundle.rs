@@ -5,6 +5,9 @@ use rustls_pki_types::CertificateDer;
 use crate::cache::Cache;
 use crate::{Certificate, Error, PrivateKey, pem, sha256_hex};
 
+/// The most signatures that one search for an issuer checks, as in Go. It bounds the work that crafted input can cause.
+pub(crate) const MAX_SIGNATURES: usize = 100;
+
 /// A leaf and the certificates that came after it, as in `tls.crt`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Chain {
@@ -20,9 +23,9 @@ impl Chain {
 
     /// Reads every certificate in `input`. The first is the leaf.
     pub fn from_pem(input: impl AsRef<[u8]>) -> Result<Self, Error> {
-        thread_local!(static CACHE: Cache<Chain> = Cache::new());
+        static CACHE: Cache<Chain> = Cache::new();
         let input = input.as_ref();
-        CACHE.with(|cache| cache.get(input, || Self::from_der(&pem::certificates(input)?)))
+        CACHE.get(input, || Self::from_der(&pem::certificates(input)?))
     }
 
     /// Reads what a TLS peer presented.
@@ -151,7 +154,9 @@ impl Bundle {
 
     /// Whether `ca` is one of them.
     pub fn contains(&self, ca: &Certificate) -> bool {
-        self.0.contains(ca)
+        self.0
+            .binary_search_by_key(&ca.fingerprint(), Certificate::fingerprint)
+            .is_ok()
     }
 
     /// Whether every CA of `other` is one of them.
@@ -167,6 +172,8 @@ impl Bundle {
     /// The CA that signed `leaf` directly. Of several certificates for that CA's key, the one that lasts longest.
     pub fn issuer_of(&self, leaf: &Certificate) -> Option<&Certificate> {
         self.iter()
+            .filter(|ca| leaf.names_as_issuer(ca))
+            .take(MAX_SIGNATURES)
             .filter(|ca| leaf.issued_by(ca))
             .max_by_key(|ca| ca.not_after())
     }

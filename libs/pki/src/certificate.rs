@@ -21,6 +21,7 @@ use x509_cert::{
 };
 
 use crate::algorithm::KeyKind;
+use crate::cache::Interner;
 use crate::name::{CanonicalName, dns_matches};
 use crate::{Error, KeyAlgorithm, PrivateKey, PublicKey, pem, serial, sha256_hex, signing};
 
@@ -87,8 +88,11 @@ impl Certificate {
 
     /// Reads one DER certificate.
     pub fn from_der(der: impl AsRef<[u8]>) -> Result<Self, Error> {
-        parse(der.as_ref())
-            .map(|parsed| Self(Arc::new(parsed)))
+        static PARSED: Interner<Parsed> = Interner::new();
+        let der = der.as_ref();
+        PARSED
+            .get(der, || parse(der))
+            .map(Self)
             .map_err(|_| Error::BadCertificate)
     }
 
@@ -130,6 +134,11 @@ impl Certificate {
             self.not_after(),
         )
         .unwrap_or(self.not_before())
+    }
+
+    /// Whether it is a CA of ours whose due time has a jitter.
+    pub(crate) fn has_jitter(&self) -> bool {
+        serial::has_jitter(self.tbs().serial_number().as_bytes())
     }
 
     /// The time from its start to its expiry, backdating included.

@@ -16,7 +16,7 @@ use x509_cert::spki::AlgorithmIdentifierOwned;
 use x509_cert::time::Time;
 
 use crate::ca::time;
-use crate::cache::Cache;
+use crate::cache::{Cache, Interner};
 use crate::certificate::timestamp;
 use crate::serial::BACKDATE;
 use crate::{Ca, Certificate, Error, pem, serial, signing};
@@ -143,7 +143,7 @@ impl Crl {
 
     /// The CRLs in a file, which is PEM or one CRL as DER. Their signatures are not checked.
     pub(crate) fn read(file: &[u8]) -> Result<Vec<Self>, Error> {
-        thread_local!(static CACHE: Cache<Vec<Crl>> = Cache::of_few());
+        static CACHE: Cache<Vec<Crl>> = Cache::new();
         let parse = || {
             if let Ok(crl) = Self::from_der(file) {
                 return Ok(vec![crl]);
@@ -154,12 +154,16 @@ impl Crl {
                 .filter(|it| !it.is_empty())
                 .ok_or(Error::NoCrl)
         };
-        CACHE.with(|cache| cache.get(file, parse))
+        CACHE.get(file, parse)
     }
 
     /// Whether it is good until that CA expires.
     pub fn lasts_as_long_as(&self, ca: &Certificate) -> bool {
         self.next_update() >= ca.not_after()
+    }
+
+    pub(crate) fn names_as_issuer(&self, ca: &Certificate) -> bool {
+        self.0.issuer == *ca.tbs().subject()
     }
 
     /// Whether it is a complete CRL that `ca` has signed.
@@ -168,13 +172,18 @@ impl Crl {
             ca.public_key()
                 .verifies(&self.0.algorithm, signed, &self.0.signature)
         };
-        ca.signs_crls()
+        self.names_as_issuer(ca)
+            && ca.signs_crls()
             && !self.0.is_delta
-            && self.0.issuer == *ca.tbs().subject()
             && signing::signed_part(&self.0.der).is_ok_and(is_signed)
     }
 
     fn from_der(der: &[u8]) -> Result<Self, Error> {
+        static PARSED: Interner<Parsed> = Interner::new();
+        PARSED.get(der, || Self::parse(der)).map(Self)
+    }
+
+    fn parse(der: &[u8]) -> Result<Parsed, Error> {
         let list = CertificateList::from_der(der)?;
         let tbs = list.tbs_cert_list;
         let extension = |oid| {
@@ -195,7 +204,7 @@ impl Crl {
                 timestamp(it.revocation_date),
             )
         });
-        Ok(Self(Arc::new(Parsed {
+        Ok(Parsed {
             der: der.into(),
             algorithm: list.signature_algorithm,
             signature: list.signature.raw_bytes().into(),
@@ -205,6 +214,6 @@ impl Crl {
             next_update: tbs.next_update.map(timestamp),
             revoked: revoked.collect(),
             issuer: tbs.issuer,
-        })))
+        })
     }
 }

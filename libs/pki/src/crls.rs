@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use crate::bundle::MAX_SIGNATURES;
 use crate::{Bundle, Certificate, Chain, Crl, Error};
 
 /// CRLs whose signatures have been checked, each with its CA.
@@ -11,16 +12,29 @@ pub struct Crls(Vec<(Certificate, Crl)>);
 impl Crls {
     /// The newest CRL of each of `cas` that is in any of the files. Whatever else they hold is skipped.
     pub fn newest(cas: &Bundle, files: &[&[u8]]) -> Self {
-        let newest = |ca: &Certificate| Some((ca.clone(), Self::all_of(ca, files).pop()?));
-        cas.iter().filter_map(newest).collect()
+        let all = read(files);
+        let mut misses_left = MAX_SIGNATURES;
+        let mut newest = Vec::new();
+        for ca in cas.iter() {
+            for crl in all.iter().rev().filter(|crl| crl.names_as_issuer(ca)) {
+                if crl.is_from(ca) {
+                    newest.push((ca.clone(), crl.clone()));
+                    break;
+                }
+                // Otherwise each of many CAs with one name would be tried with each of many CRLs.
+                misses_left = misses_left.saturating_sub(1);
+                if misses_left == 0 {
+                    break;
+                }
+            }
+        }
+        Self(newest)
     }
 
     /// Every CRL of that CA that is in any of the files, the oldest first.
     pub fn all_of(ca: &Certificate, files: &[&[u8]]) -> Vec<Crl> {
-        let files = files.iter().filter(|file| !file.is_empty());
-        let all = files.flat_map(|file| Crl::read(file).unwrap_or_default());
-        let mut own: Vec<_> = all.filter(|crl| crl.is_from(ca)).collect();
-        own.sort_by_key(Crl::order);
+        let mut own = read(files);
+        own.retain(|crl| crl.is_from(ca));
         own
     }
 
@@ -99,6 +113,16 @@ impl FromIterator<(Certificate, Crl)> for Crls {
     fn from_iter<I: IntoIterator<Item = (Certificate, Crl)>>(pairs: I) -> Self {
         Self(pairs.into_iter().collect())
     }
+}
+
+/// Every CRL in any of the files, the oldest first.
+fn read(files: &[&[u8]]) -> Vec<Crl> {
+    let files = files.iter().filter(|file| !file.is_empty());
+    let mut all: Vec<_> = files
+        .flat_map(|file| Crl::read(file).unwrap_or_default())
+        .collect();
+    all.sort_by_key(Crl::order);
+    all
 }
 
 fn is_parent(ca: &Certificate, bundle: &Bundle) -> bool {

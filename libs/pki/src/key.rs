@@ -50,9 +50,9 @@ impl PrivateKey {
 
     /// Reads the first key in `input`: EC, RSA or Ed25519, as PKCS#8, SEC1 or PKCS#1.
     pub fn from_pem(input: impl AsRef<[u8]>) -> Result<Self, Error> {
-        thread_local!(static CACHE: Cache<PrivateKey> = Cache::new());
+        static CACHE: Cache<PrivateKey> = Cache::new();
         let input = input.as_ref();
-        CACHE.with(|cache| cache.get(input, || Self::parse(input)))
+        CACHE.get(input, || Self::parse(input))
     }
 
     fn parse(input: &[u8]) -> Result<Self, Error> {

@@ -7,10 +7,8 @@ use std::cmp::Reverse;
 
 use jiff::Timestamp;
 
+use crate::bundle::MAX_SIGNATURES;
 use crate::{Bundle, Certificate, Chain, Usages, ValidationError, ValidationErrorKind, rules};
-
-/// The most signatures that one search checks, as in Go. It bounds the work that a crafted chain can cause.
-const MAX_SIGNATURES: usize = 100;
 
 /// A leaf, then each issuer in turn.
 pub(crate) type Path<'a> = Vec<&'a Certificate>;

@@ -35,9 +35,14 @@ impl Renewal {
         )
     }
 
-    /// When the rotation of a CA that we made is due to start.
+    /// When the rotation of a CA that we made is due to start, less a jitter.
     pub fn ca_due(self, ca: &Certificate) -> Timestamp {
-        after(ca, ca.issued_at(), self.age(life_since_issue(ca)).max(1.0))
+        let jitter = if ca.has_jitter() { jitter(ca) } else { 1.0 };
+        after(
+            ca,
+            ca.issued_at(),
+            (self.age(life_since_issue(ca)) * jitter).max(1.0),
+        )
     }
 
     /// When a leaf that someone else writes is due.

@@ -16,6 +16,9 @@ pub const BACKDATE: SignedDuration = SignedDuration::from_mins(5);
 
 /// Seven bytes of issue time and twelve random ones follow.
 const TIMED: u8 = 0x47;
+/// In place of the first four of those twelve, in a CA whose due time has a jitter. A CA from before there was one
+/// keeps its due time, so that an upgrade starts no rotation.
+const JITTER: [u8; 4] = [0x6a, 0x17, 0x7e, 0x52];
 /// Seven bytes of issue time, four of expiry and eight random ones follow.
 const TIMED_WITH_EXPIRY: u8 = 0x49;
 /// Four bytes of expiry, eight random ones and a counter of two follow. One of 20 bytes has no expiry.
@@ -59,8 +62,12 @@ pub fn nth(first: &str, offset: u16) -> Option<String> {
 
 pub(crate) fn of_ca(now: Timestamp) -> Result<SerialNumber, Error> {
     let [_, time @ ..] = now.as_microsecond().to_be_bytes();
-    let bytes = [&[TIMED][..], &time, &random::<12>()?].concat();
+    let bytes = [&[TIMED][..], &time, &JITTER, &random::<8>()?].concat();
     Ok(SerialNumber::new(&bytes)?)
+}
+
+pub(crate) fn has_jitter(serial: &[u8]) -> bool {
+    serial.get(8..12) == Some(&JITTER)
 }
 
 pub(crate) fn of_leaf(now: Timestamp, end: Timestamp) -> Result<SerialNumber, Error> {

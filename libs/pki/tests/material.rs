@@ -229,6 +229,37 @@ fn a_leaf_is_backdated_and_never_outlives_its_ca() -> Outcome {
 }
 
 #[test]
+fn cas_that_are_made_together_are_due_at_spread_times_and_an_older_one_keeps_its_time() -> Outcome {
+    let now = Timestamp::now();
+    let renewal = schedule::Renewal {
+        validity: HOUR * 10_000,
+        refresh: None,
+    };
+    let hours = |ca: &Certificate| renewal.ca_due(ca).duration_since(now).as_secs_f64() / 3600.0;
+    let mut due = Vec::new();
+    for _ in 0..50 {
+        let ca = Ca::generate("ca", KeyAlgorithm::P256, renewal.validity, now)?;
+        due.push(hours(ca.certificate()));
+
+        // The serial number of an older CA has only random bytes after its time.
+        let mut der = ca.certificate().der().to_vec();
+        let serial = hex::decode(ca.certificate().serial())?;
+        let start = der
+            .windows(20)
+            .position(|it| it == serial)
+            .ok_or("no serial")?;
+        der[start + 8] ^= 1;
+        assert_eq!(hours(&Certificate::from_der(der)?).round(), 8000.0);
+    }
+    due.sort_by(f64::total_cmp);
+    assert!(
+        7599.0 < due[0] && due[49] < 8001.0 && due[49] - due[0] > 200.0,
+        "{due:?}"
+    );
+    Ok(())
+}
+
+#[test]
 fn identities_of_the_same_minute_are_due_at_different_times() -> Outcome {
     let now = Timestamp::now();
     let (ca, pair) = issued(HOUR * 900, now)?;

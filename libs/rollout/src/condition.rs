@@ -83,6 +83,11 @@ impl Findings {
         }
     }
 
+    /// Whether the workload is rolling, or waits for nothing but its turn.
+    pub fn is_progressing(&self, workload: &str) -> bool {
+        self.progress.get(workload) == Some(&Progress::Progressing)
+    }
+
     /// When the next window opens, if that is all that the workloads wait for.
     pub fn next_window(&self, status: &WorkloadsStatus) -> Option<Timestamp> {
         let mut opening = None;
@@ -226,7 +231,7 @@ impl Findings {
             .map(|cause| cause.sentence)
             .collect();
         if is_cut_short {
-            sentences.push("status.workloads.waitingFor lists them all.".into());
+            sentences.push("status.workloads.waitingFor lists more.".into());
         }
         if self.is_ca_unstaged {
             sentences.push(

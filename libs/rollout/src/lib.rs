@@ -12,8 +12,11 @@
 //! 2. [`plan`] takes a [`Snapshot`], and returns the [`Action`]s to take and the new status.
 //! 3. The caller takes the actions, passes those that failed to [`Plan::undo`], and writes [`Plan::condition`].
 //!    It makes each of [`Plan::probes`] at its time, and keeps a [`ProbeRecord`] of it for the next plan.
+//!
+//! While many workloads wait, most plans are of a [`Batch`] of them.
 
 mod action;
+mod batch;
 mod condition;
 mod digests;
 mod members;
@@ -24,6 +27,7 @@ pub mod parse;
 mod part;
 mod plan;
 mod policy;
+mod records;
 mod revisions;
 mod revocation;
 mod snapshot;
@@ -35,6 +39,7 @@ mod verify;
 mod window;
 
 pub use action::{Action, Operation, ReloadedPod};
+pub use batch::Batch;
 pub use condition::TOO_MANY_REQUESTS;
 pub use model::{Annotated, Consumer, Members, Name, Network, Owner, Pod, Strategy, Use, Workload};
 pub use plan::{Plan, plan};

@@ -13,6 +13,7 @@ use shared_api::{DesiredCondition, Event, Reason};
 use crate::action::{Action, Blocker};
 use crate::condition::{Findings, Progress};
 use crate::model::{Name, Use};
+use crate::records::{self, Records};
 use crate::snapshot::Snapshot;
 use crate::source::Source;
 use crate::state::RolloutState;
@@ -24,6 +25,8 @@ use crate::{digests, members};
 const DEBOUNCE: SignedDuration = SignedDuration::from_secs(2);
 /// How many workloads `status.verification` lists.
 const MAX_CONSUMERS: usize = 20;
+/// How many `status.workloads.waitingFor` lists.
+const MAX_WAITING: usize = 100;
 
 /// What to do now, and what to write to `status.workloads`.
 #[derive(Default)]
@@ -51,7 +54,7 @@ impl Plan {
         self.findings.condition(&self.status)
     }
 
-    /// Fills in what holds up each workload, once the actions have been taken or undone.
+    /// Fills in what holds up each workload, and cuts the long lists short, once the actions have been taken or undone.
     pub fn add_causes(&mut self) {
         let status = &self.status;
         let hold_up = |workload: &str| self.findings.hold_up(workload, status);
@@ -74,6 +77,14 @@ impl Plan {
         consumers.truncate(MAX_CONSUMERS);
         self.verification.more_consumers = i32::try_from(more).ok().filter(|more| *more > 0);
         self.status.held_up = held_up;
+        let more = self.status.waiting_for.len().saturating_sub(MAX_WAITING);
+        self.status.waiting_for.truncate(MAX_WAITING);
+        self.status.more_waiting = i32::try_from(more).ok().filter(|more| *more > 0);
+    }
+
+    /// Whether the workload is rolling, or waits for nothing but its turn.
+    pub(crate) fn is_progressing(&self, workload: &str) -> bool {
+        self.findings.is_progressing(workload)
     }
 
     /// Takes back an action that was not carried out. `existing` is the status before this plan.
@@ -102,11 +113,8 @@ impl Plan {
 
 /// Decides the next action for each consumer.
 pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> Plan {
-    let own: BTreeMap<_, _> = snapshot
-        .material
-        .iter()
-        .filter_map(|record| Some((Name::parse(&record.source)?, record)))
-        .collect();
+    let own = records::by_name(&snapshot.material);
+    let records = Records::new(snapshot);
     let mut verifier = Verifier::new(snapshot, &own, now);
     let mut states = Vec::new();
     for consumer in snapshot.consumers {
@@ -116,13 +124,7 @@ pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> Plan {
     }
     let mut rollouts: Vec<_> = states
         .iter()
-        .map(|(state, seen)| {
-            (
-                state,
-                seen,
-                carry_over_record(snapshot.existing, state, now),
-            )
-        })
+        .map(|(state, seen)| (state, seen, records.carry_over(state, now)))
         .collect();
     let sources = snapshot
         .sources
@@ -251,7 +253,7 @@ impl Planner<'_> {
         if is_stale || is_probed || state.unreadable.is_some() {
             status.waiting_for.push(workload.clone());
         }
-        if record.started.is_some() || record.urgent_at.is_some() || record.refusal.is_some() {
+        if records::is_worth_keeping(&record, state) {
             status.rollouts.push(record);
         }
         self.plan
@@ -361,7 +363,7 @@ impl Planner<'_> {
             return Ok(None);
         };
         let stage = self.snapshot.ca_stage.and_then(Deadline::of_stage);
-        let mut deadlines = deadline(record).into_iter().chain(stage);
+        let mut deadlines = records::deadline(record).into_iter().chain(stage);
         let cause = if state.lacks_revocation() {
             "it has yet to load a revocation"
         } else if deadlines.any(|deadline| closed.is_overridden_by(deadline, now)) {
@@ -432,40 +434,5 @@ fn consumer_status(
             Policy::Reload => state.policies.on_trust_change,
             _ => policy,
         },
-    })
-}
-
-/// A workload's record, without a rollout that has ended.
-fn carry_over_record(
-    existing: &WorkloadsStatus,
-    state: &RolloutState<'_>,
-    now: Timestamp,
-) -> RolloutRecord {
-    let workload = state.consumer.name.to_string();
-    let before = existing
-        .rollouts
-        .iter()
-        .find(|record| record.workload == workload);
-    let is_running = |start: &_| state.policy != Policy::None && !state.is_done(start);
-    let started = before.and_then(|record| record.started.clone());
-    let deadline_before = before
-        .and_then(deadline)
-        .filter(|_| !state.stale.is_empty());
-    let earliest = state.deadline().into_iter().chain(deadline_before).min();
-    RolloutRecord {
-        urgent_at: earliest.map(|it| it.urgent_at),
-        not_after: earliest.and_then(|it| it.end),
-        started: started
-            .map(|start| state.resized(start, now))
-            .filter(is_running),
-        refusal: before.and_then(|record| record.refusal.clone()),
-        workload,
-    }
-}
-
-fn deadline(record: &RolloutRecord) -> Option<Deadline> {
-    Some(Deadline {
-        urgent_at: record.urgent_at?,
-        end: record.not_after,
     })
 }

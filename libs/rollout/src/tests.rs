@@ -1,5 +1,6 @@
 //! The decisions, with time as an argument.
 
+mod many;
 mod members;
 mod planning;
 mod revisions;
@@ -99,6 +100,20 @@ fn planned_with(
     second: i64,
     extras: Extras<'_>,
 ) -> Plan {
+    with_snapshot(policy, source, consumers, existing, second, extras, |it| {
+        plan(it, at(second))
+    })
+}
+
+fn with_snapshot<T>(
+    policy: Policy,
+    source: &Source,
+    consumers: &[Consumer],
+    existing: Option<&WorkloadsStatus>,
+    second: i64,
+    extras: Extras<'_>,
+    use_it: impl FnOnce(&Snapshot<'_>) -> T,
+) -> T {
     let first = WorkloadsStatus {
         material: record(&[], &[secret("1", "a")], &[], at(0)),
         ..WorkloadsStatus::default()
@@ -127,7 +142,7 @@ fn planned_with(
         ca_stage: extras.ca_stage,
         verification: extras.verification,
     };
-    plan(&snapshot, at(second))
+    use_it(&snapshot)
 }
 
 fn operations(plan: &Plan) -> String {

@@ -8,6 +8,7 @@
 
 pub mod formats;
 mod layout;
+pub mod limits;
 pub mod migrations;
 pub mod namespaces;
 mod owner;

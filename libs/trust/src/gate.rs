@@ -11,6 +11,8 @@ use shared_api::{Component, names};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Gate {
     blockers: Vec<Blocker>,
+    /// How many more there are, which a report has only counted.
+    unnamed: usize,
     /// When the last consumer caught up. Absent if no controller reports on the consumers.
     since: Option<Timestamp>,
 }
@@ -61,8 +63,8 @@ impl Gate {
     /// A gate that has been open since that time.
     pub fn open_since(time: Timestamp) -> Self {
         Self {
-            blockers: Vec::new(),
             since: Some(time),
+            ..Self::default()
         }
     }
 
@@ -71,7 +73,7 @@ impl Gate {
         let object = object.to_string();
         Self {
             blockers: vec![Blocker { object, cause }],
-            since: None,
+            ..Self::default()
         }
     }
 
@@ -91,10 +93,13 @@ impl Gate {
         match (since, report.waiting_for.as_slice()) {
             (Some(since), _) => Self::open_since(since),
             (None, []) => Self::closed_by(Component::CertRotation.binary(), Cause::NoReport),
-            (None, late) => late
-                .iter()
-                .map(|it| Self::closed_by(it, cause.clone()))
-                .collect(),
+            (None, late) => Self {
+                unnamed: report.unlisted(),
+                ..late
+                    .iter()
+                    .map(|it| Self::closed_by(it, cause.clone()))
+                    .collect()
+            },
         }
     }
 
@@ -116,6 +121,7 @@ impl Gate {
     /// Adds the blockers of another gate. If both are open, the later time counts.
     pub fn add(&mut self, other: Self) {
         self.blockers.extend(other.blockers);
+        self.unnamed += other.unnamed;
         self.since = self.since.max(other.since);
     }
 
@@ -138,7 +144,7 @@ impl Gate {
     /// The blockers in words, for status or an Event. `None` if it is open.
     pub fn waiting_for(&self) -> Option<String> {
         let blockers: Vec<_> = self.blockers.iter().map(Blocker::to_string).collect();
-        (!self.is_open()).then(|| names::listed(&blockers))
+        (!self.is_open()).then(|| names::listed_with_more(&blockers, self.unnamed))
     }
 
     /// The gate, as a report for whoever drives the rotation. `digest` says which stage it is about.

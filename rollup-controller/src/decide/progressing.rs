@@ -84,7 +84,7 @@ impl View<'_> {
             && let Some((first, rest)) = workloads.waiting_for.split_first()
         {
             let named = workloads.held_up.as_ref().unwrap_or(first);
-            return Some(match rest.len() {
+            return Some(match rest.len() + workloads.unlisted() {
                 0 => named.clone(),
                 more => format!("{named} and {more} more"),
             });

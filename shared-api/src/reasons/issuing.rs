@@ -92,6 +92,8 @@ reasons! {
         NamespaceUnreadable,
         /// The API server answered a read with an error, and it is tried again. The message gives the cause.
         ReadFailed,
+        /// The object has more than [a limit](limits.md) allows, and is left as it is. The message names the limit.
+        OverLimit,
     }
 
     /// IngressTLS: `Delivered`

@@ -14,6 +14,8 @@ reasons! {
         NamespaceUnreadable,
         /// The API server answered a read with an error, and it is tried again. The message gives the cause.
         ReadFailed,
+        /// The object has more than [a limit](limits.md) allows, and is left as it is. The message names the limit.
+        OverLimit,
         /// `tls.crt` or `tls.key` is absent, or one of them or `ca.crt` is not PEM that can be read. Replace it.
         CertificateUnreadable,
         /// The certificate has expired, or its dates have not begun. Have it replaced, or correct the clock.

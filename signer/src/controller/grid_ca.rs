@@ -10,7 +10,8 @@ use kube::runtime::controller::Action;
 use kube::runtime::reflector::ObjectRef;
 use kube::{Api, Resource, ResourceExt};
 use operator::{
-    ApiExt, Error, Gauges, Manager, Reflector, Retries, Singleton, lock, object_labels, requeue_at,
+    ApiExt, ControllerExt, Error, Gauges, Manager, Reflector, Singleton, WorkQueue, lock,
+    object_labels, requeue_at,
 };
 use shared_api::Event;
 use shared_api::hub::{GRID_CA, GridCA, GridCASpec, SiteState, WORKLOADS_CA};
@@ -27,8 +28,8 @@ struct Context {
     leader: Manager,
     hub: Arc<Hub>,
     objects: Reflector<GridCA>,
-    retries: Retries<GridCA>,
-    create_retries: Retries<Singleton>,
+    queue: WorkQueue,
+    create_queue: WorkQueue,
     /// The objects that may wait for a site. While there is none, sites that enroll in bulk trigger nothing.
     waiting: Mutex<HashSet<String>>,
     stage_metric: Gauges,
@@ -41,8 +42,8 @@ pub async fn run(leader: &Manager, hub: Arc<Hub>) {
         leader: leader.clone(),
         objects: hub.grid_cas.writing_as(leader),
         hub: hub.clone(),
-        retries: Retries::new(leader, "GridCA"),
-        create_retries: Retries::new(leader, "GridCA"),
+        queue: WorkQueue::new(leader, "GridCA"),
+        create_queue: WorkQueue::new(leader, "GridCA"),
         waiting: Mutex::default(),
         stage_metric: leader.gauges(METRIC, METRIC_HELP),
         expiry_metric: leader.gauges(
@@ -56,12 +57,13 @@ pub async fn run(leader: &Manager, hub: Arc<Hub>) {
     });
     let creator = Singleton::controller(leader.namespace())
         .reconcile_all_on(hub.grid_cas.any_change())
-        .run(
+        .run_on(
+            &ctx.create_queue,
             create,
-            |it, error, ctx| ctx.create_retries.backoff(&it, error, None),
+            |it, error, ctx| ctx.create_queue.backoff(&*it, error, None),
             ctx.clone(),
         )
-        .for_each(async |result| drop(ctx.create_retries.record_and_take_deleted(result)));
+        .for_each(async |_| {});
     let shared = ctx.clone();
     let awaited = stream::select(hub.invites.any_change(), hub.records.any_change())
         .filter(move |()| ready(!lock(&shared.waiting).is_empty()));
@@ -77,8 +79,8 @@ pub async fn run(leader: &Manager, hub: Arc<Hub>) {
         .reconcile_all_on(hub.authority_changes())
         .reconcile_all_on(awaited)
         .reconcile_all_on(revoked_or_ahead)
-        .run(reconcile, error_policy, ctx.clone())
-        .for_each(async |result| drop(ctx.retries.record_and_take_deleted(result)));
+        .run_on(&ctx.queue, reconcile, error_policy, ctx.clone())
+        .for_each(async |_| {});
     tokio::join!(creator, controller);
 }
 
@@ -97,7 +99,6 @@ async fn create(_: Arc<Singleton>, ctx: Arc<Context>) -> Result<Action, Error> {
 }
 
 async fn reconcile(object: Arc<GridCA>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.throttle_and_time(&object).await;
     let hub = &ctx.hub;
     let name = object.name_any();
     let (stored, expiry_metric) = match name.as_str() {
@@ -158,5 +159,5 @@ async fn reconcile(object: Arc<GridCA>, ctx: Arc<Context>) -> Result<Action, Err
 
 fn error_policy(object: Arc<GridCA>, error: &Error, ctx: Arc<Context>) -> Action {
     let expiry = object.status.as_ref().and_then(|status| status.not_after);
-    ctx.retries.backoff(&object, error, expiry)
+    ctx.queue.backoff(&*object, error, expiry)
 }

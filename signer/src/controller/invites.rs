@@ -7,10 +7,11 @@ use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use kube::runtime::controller::{Action, Config};
+use kube::runtime::controller::Action;
 use kube::runtime::reflector::ObjectRef;
 use operator::{
-    Error, Manager, ObjectCache, Reflector, Retries, Watch, any_ref, changes_of, lock, requeue_at,
+    ControllerExt, Error, Manager, ObjectCache, Reflector, Watch, WorkQueue, any_ref, changes_of,
+    lock, requeue_at,
 };
 use shared_api::ConditionType::Ready;
 use shared_api::DesiredCondition;
@@ -18,7 +19,7 @@ use shared_api::hub::{SiteInvite, invite_secret_name};
 use shared_api::reasons::hub::Invite as Reason;
 use shared_api::status::StatusPatch;
 
-use super::{CONCURRENCY, patch_status};
+use super::patch_status;
 use crate::hub::Hub;
 use crate::invite::{Plan, Snapshot, decide};
 use crate::tokens;
@@ -27,7 +28,7 @@ struct Context {
     hub: Arc<Hub>,
     objects: Reflector<SiteInvite>,
     secrets: ObjectCache<Secret>,
-    retries: Retries<SiteInvite>,
+    queue: WorkQueue,
 }
 
 pub async fn run(leader: &Manager, hub: Arc<Hub>) {
@@ -35,7 +36,7 @@ pub async fn run(leader: &Manager, hub: Arc<Hub>) {
         objects: hub.invites.writing_as(leader),
         hub: hub.clone(),
         secrets: ObjectCache::start(Watch::own_namespace(leader)).await,
-        retries: Retries::new(leader, "SiteInvite"),
+        queue: WorkQueue::new(leader, "SiteInvite"),
     });
     hub.invites
         .controller(|_| true)
@@ -46,18 +47,14 @@ pub async fn run(leader: &Manager, hub: Arc<Hub>) {
             Some(ObjectRef::from_obj(&*record).into_kind_unchecked(()))
         })
         .reconcile_all_on(changes_of(hub.cas_changed.subscribe()))
-        .with_config(Config::default().concurrency(CONCURRENCY))
-        .run(reconcile, error_policy, ctx.clone())
-        .for_each(async |result| {
-            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
-                ctx.secrets.forget(&deleted.erase().into());
-            }
+        .run_on(&ctx.queue, reconcile, error_policy, ctx.clone())
+        .for_each(async |deleted| {
+            ctx.secrets.forget(&deleted.erase().into());
         })
         .await;
 }
 
 async fn reconcile(invite: Arc<SiteInvite>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.throttle_and_time(&invite).await;
     let result = keep(&invite, &ctx).await;
     // Once it has its token, nothing but its status is read or written.
     if let Err(Error::Api(error)) = &result
@@ -107,5 +104,5 @@ async fn keep(invite: &SiteInvite, ctx: &Context) -> Result<Action, Error> {
 }
 
 fn error_policy(invite: Arc<SiteInvite>, error: &Error, ctx: Arc<Context>) -> Action {
-    ctx.retries.backoff(&invite, error, None)
+    ctx.queue.backoff(&*invite, error, None)
 }

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use futures::StreamExt;
 use jiff::Timestamp;
 use kube::ResourceExt;
-use kube::runtime::controller::{Action, Config};
-use operator::{Error, Gauges, Manager, Reflector, Retries, changes_of, lock, requeue_at};
+use kube::runtime::controller::Action;
+use operator::{
+    ControllerExt, Error, Gauges, Manager, Reflector, WorkQueue, changes_of, lock, requeue_at,
+};
 use shared_api::ConditionStatus;
 use shared_api::ConditionType::TrustCurrent;
 use shared_api::hub::{SiteEnrollment, SiteState};
 
-use super::{CONCURRENCY, patch_status};
+use super::patch_status;
 use crate::hub::Hub;
 use crate::record::{Grid, decide, late_at};
 use crate::revocation::recovery;
@@ -19,7 +21,7 @@ use crate::revocation::recovery;
 struct Context {
     leader: Manager,
     objects: Reflector<SiteEnrollment>,
-    retries: Retries<SiteEnrollment>,
+    queue: WorkQueue,
     hub: Arc<Hub>,
     expiry_metric: Gauges,
     late_metric: Gauges,
@@ -30,7 +32,7 @@ pub async fn run(leader: &Manager, hub: Arc<Hub>) {
     let ctx = Arc::new(Context {
         leader: leader.clone(),
         objects: hub.records.writing_as(leader),
-        retries: Retries::new(leader, "SiteEnrollment"),
+        queue: WorkQueue::new(leader, "SiteEnrollment"),
         hub: hub.clone(),
         behind_metric: leader.gauges(
             "gridtls_signer_site_behind",
@@ -48,20 +50,16 @@ pub async fn run(leader: &Manager, hub: Arc<Hub>) {
     hub.records
         .controller(|_| true)
         .reconcile_all_on(changes_of(hub.cas_changed.subscribe()))
-        .with_config(Config::default().concurrency(CONCURRENCY))
-        .run(reconcile, error_policy, ctx.clone())
-        .for_each(async |result| {
-            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
-                ctx.expiry_metric.set(&deleted.name, None);
-                ctx.late_metric.set(&deleted.name, None);
-                ctx.behind_metric.set(&deleted.name, None);
-            }
+        .run_on(&ctx.queue, reconcile, error_policy, ctx.clone())
+        .for_each(async |deleted| {
+            ctx.expiry_metric.set(&deleted.name, None);
+            ctx.late_metric.set(&deleted.name, None);
+            ctx.behind_metric.set(&deleted.name, None);
         })
         .await;
 }
 
 async fn reconcile(object: Arc<SiteEnrollment>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.throttle_and_time(&object).await;
     let site = object.name_any();
     let record = &object.spec;
     let now = Timestamp::now();
@@ -105,6 +103,6 @@ async fn reconcile(object: Arc<SiteEnrollment>, ctx: Arc<Context>) -> Result<Act
 }
 
 fn error_policy(object: Arc<SiteEnrollment>, error: &Error, ctx: Arc<Context>) -> Action {
-    ctx.retries
-        .backoff(&object, error, Some(object.spec.not_after))
+    ctx.queue
+        .backoff(&*object, error, Some(object.spec.not_after))
 }

@@ -1,5 +1,5 @@
-//! The `Controller` of the clean-up. One reconcile serves every owner in the queue, so that a namespace is listed once
-//! however many objects were pruned from it.
+//! The `Controller` of the clean-up. One reconcile serves all the queued owners of one namespace, so that it is listed
+//! once however many objects were pruned from it.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
@@ -11,7 +11,8 @@ use kube::ResourceExt;
 use kube::runtime::controller::Action;
 use kube::runtime::reflector::ObjectRef;
 use operator::{
-    AnyRef, ApiError, Backoff, Change, Error, Retries, Singleton, any_ref, lock, requeue_at,
+    AnyRef, ApiError, Backoff, Change, ControllerExt, Error, Singleton, WorkQueue, any_ref, lock,
+    requeue_at,
 };
 use shared_api::reasons::issuing::IssuingEvent;
 use shared_api::telemetry::TelemetryTLS;
@@ -24,7 +25,7 @@ use super::metrics::Metrics;
 use super::observe::{Neighbours, Snapshot, observe, restored_at};
 use super::users::Finder;
 use crate::caches::Caches;
-use crate::ingress::late_secrets::LateSecrets;
+use crate::ingress::late_secrets::{self, LateSecrets};
 
 /// Only the users that were found are watched, so new ones are looked for this often.
 const RELIST: SignedDuration = SignedDuration::from_hours(1);
@@ -35,7 +36,7 @@ type Owner = ObjectRef<TelemetryTLS>;
 
 struct Context {
     caches: Arc<Caches>,
-    retries: Retries<Singleton>,
+    queue: WorkQueue,
     finder: Finder,
     late_secrets: LateSecrets,
     /// What each object was when it was deleted, until its children have that on record.
@@ -43,7 +44,8 @@ struct Context {
     /// The owners with an orphan that some other TelemetryTLS asks for or names.
     awaiting_objects: Mutex<HashSet<Owner>>,
     metrics: Metrics,
-    states: tokio::sync::Mutex<HashMap<Owner, State>>,
+    /// By namespace. A reconcile takes its own out while it runs.
+    states: Mutex<HashMap<String, HashMap<Owner, State>>>,
 }
 
 /// What is remembered of an owner that has orphans.
@@ -74,7 +76,7 @@ impl State {
 pub async fn run(caches: Arc<Caches>) {
     let manager = caches.manager.clone();
     let ctx = Arc::new(Context {
-        retries: Retries::new(&manager, "Cleanup"),
+        queue: WorkQueue::new(&manager, "Cleanup"),
         finder: Finder::new(manager.client()),
         late_secrets: LateSecrets::start(&caches),
         deleted: Mutex::default(),
@@ -87,18 +89,20 @@ pub async fn run(caches: Arc<Caches>) {
     ctx.caches
         .telemetry
         .on_change(move |change| alive.upgrade().map(|ctx| ctx.on_change(change)).is_some());
-    Singleton::controller(manager.namespace())
+    ctx.caches
+        .cleanup
+        .controller()
         .reconcile_on(manager.triggers().subscribe())
-        .run(reconcile, error_policy, ctx.clone())
-        .for_each(async |result| drop(ctx.retries.record_and_take_deleted(result)))
+        .run_on(&ctx.queue, reconcile, error_policy, ctx.clone())
+        .for_each(async |_| {})
         .await;
 }
 
 async fn reconcile(singleton: Arc<Singleton>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.throttle_and_time(&singleton).await;
     let caches = &ctx.caches;
-    let mut states = ctx.states.lock().await;
-    let mut owners = caches.cleanup.take();
+    let namespace = singleton.name_any();
+    let mut states = lock(&ctx.states).remove(&namespace).unwrap_or_default();
+    let mut owners = caches.cleanup.take(&namespace);
     let started = Timestamp::now();
     for (owner, state) in states.iter_mut() {
         if state.requeue_at.take_if(|time| *time <= started).is_some() {
@@ -136,8 +140,14 @@ async fn reconcile(singleton: Arc<Singleton>, ctx: Arc<Context>) -> Result<Actio
     }
 
     let next = states.values().filter_map(|it| it.requeue_at).min();
+    let late = ctx.late_secrets.of(&namespace);
+    if !states.is_empty() {
+        lock(&ctx.states).insert(namespace, states);
+    } else if late.is_empty() {
+        caches.cleanup.finish(&namespace);
+    }
     let readers = caches.readers(&any_ref(&*singleton));
-    if let Err(error) = ctx.late_secrets.delete(caches, &readers).await {
+    if let Err(error) = late_secrets::delete(caches, &readers, &late).await {
         tracing::warn!("{error}");
         return Err(Error::Incomplete { by: next });
     }
@@ -145,7 +155,7 @@ async fn reconcile(singleton: Arc<Singleton>, ctx: Arc<Context>) -> Result<Actio
 }
 
 fn error_policy(singleton: Arc<Singleton>, error: &Error, ctx: Arc<Context>) -> Action {
-    ctx.retries.backoff(&singleton, error, None)
+    ctx.queue.backoff(&*singleton, error, None)
 }
 
 impl Context {
@@ -196,6 +206,11 @@ impl Context {
                 return None;
             }
         };
+        // The object has been deleted meanwhile, and is queued again with what it was.
+        if deleted.is_none() && lock(&self.deleted).contains_key(owner) {
+            state.retry_soon();
+            return None;
+        }
         if let Some(snapshot) = &mut snapshot
             && let Err(error) = act::record(&readers, snapshot).await
         {

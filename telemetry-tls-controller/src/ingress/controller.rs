@@ -5,9 +5,9 @@ use std::sync::Arc;
 use futures::StreamExt;
 use jiff::Timestamp;
 use kube::Resource;
-use kube::runtime::controller::{Action, Config};
+use kube::runtime::controller::Action;
 use kube::runtime::reflector::ObjectRef;
-use operator::{Error, Reflector, Retries, Watch, any_ref, lock};
+use operator::{ControllerExt, Error, Reflector, Watch, WorkQueue, any_ref, lock};
 use shared_api::ConditionType::{Accepted, Delivered, ResolvedRefs};
 use shared_api::hosted_cluster::HostedCluster;
 use shared_api::ingress::IngressTLS;
@@ -19,14 +19,14 @@ use tls_secrets::Owner;
 use super::decide::{Plan, decide};
 use super::observe::observe;
 use super::sync_task::SyncTasks;
-use crate::caches::{CONCURRENCY, Caches};
+use crate::caches::Caches;
 use crate::write::{Histories, Writer, read_failure};
 
 struct Context {
     caches: Arc<Caches>,
     objects: Reflector<IngressTLS>,
     hosted: Reflector<HostedCluster>,
-    retries: Retries<IngressTLS>,
+    queue: WorkQueue,
     histories: Histories,
     tasks: SyncTasks,
 }
@@ -46,7 +46,7 @@ pub async fn run(caches: Arc<Caches>) {
         caches: caches.clone(),
         objects: objects.clone(),
         hosted: Reflector::start(Watch::all(manager).optional(is_named)).await,
-        retries: Retries::new(manager, "IngressTLS"),
+        queue: WorkQueue::new(manager, "IngressTLS"),
         histories: Histories::default(),
         tasks: SyncTasks::new(manager.clone()),
     });
@@ -60,18 +60,14 @@ pub async fn run(caches: Arc<Caches>) {
             naming.into_iter().map(|it| ObjectRef::from_obj(&*it))
         })
         .reconcile_all_on(caches.config_maps.any_change())
-        .with_config(Config::default().concurrency(CONCURRENCY))
-        .run(reconcile, error_policy, ctx.clone())
-        .for_each(async |result| {
-            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
-                forget(&ctx, deleted);
-            }
+        .run_on(&ctx.queue, reconcile, error_policy, ctx.clone())
+        .for_each(async |deleted| {
+            forget(&ctx, deleted);
         })
         .await;
 }
 
 async fn reconcile(object: Arc<IngressTLS>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.throttle_and_time(&object).await;
     if object.metadata.deletion_timestamp.is_some() {
         forget(&ctx, ObjectRef::from_obj(&*object));
         return Ok(Action::await_change());
@@ -167,7 +163,7 @@ async fn reconcile(object: Arc<IngressTLS>, ctx: Arc<Context>) -> Result<Action,
 }
 
 fn error_policy(object: Arc<IngressTLS>, error: &Error, ctx: Arc<Context>) -> Action {
-    ctx.retries.backoff(&object, error, object.expiry())
+    ctx.queue.backoff(&*object, error, object.expiry())
 }
 
 async fn patch_status(
@@ -200,7 +196,7 @@ fn forget(ctx: &Context, deleted: ObjectRef<IngressTLS>) {
     lock(&ctx.histories).remove(&Owner::named::<IngressTLS>(namespace, &deleted.name).id);
     ctx.tasks.stop(&deleted);
     ctx.caches.forget(&deleted.clone().erase().into());
-    ctx.caches.cleanup.wake();
+    ctx.caches.cleanup.wake(namespace);
     // One of them may wait for its Secret in the guest.
     for other in ctx.objects.store.state_filter(|it| {
         it.metadata.namespace == deleted.namespace && it.metadata.deletion_timestamp.is_none()

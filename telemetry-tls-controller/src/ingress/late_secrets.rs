@@ -46,17 +46,27 @@ impl LateSecrets {
         this
     }
 
-    /// Returns the first error. One that fails stops no other.
-    pub async fn delete(&self, caches: &Caches, readers: &Readers<'_>) -> Result<(), ApiError> {
+    /// Those of one namespace.
+    pub fn of(&self, namespace: &str) -> Vec<ObjectRef<IngressTLS>> {
         let now = Timestamp::now();
-        lock(&self.0).retain(|_, until| now < *until);
-        let deleted: Vec<_> = lock(&self.0).keys().cloned().collect();
-        let mut result = Ok(());
-        for object in deleted {
-            result = result.and(delete_one(caches, readers, &object).await);
-        }
-        result
+        let mut deleted = lock(&self.0);
+        deleted.retain(|_, until| now < *until);
+        let is_here = |it: &&ObjectRef<_>| it.namespace.as_deref() == Some(namespace);
+        deleted.keys().filter(is_here).cloned().collect()
     }
+}
+
+/// Returns the first error. One that fails stops no other.
+pub async fn delete(
+    caches: &Caches,
+    readers: &Readers<'_>,
+    objects: &[ObjectRef<IngressTLS>],
+) -> Result<(), ApiError> {
+    let mut result = Ok(());
+    for object in objects {
+        result = result.and(delete_one(caches, readers, object).await);
+    }
+    result
 }
 
 async fn delete_one(

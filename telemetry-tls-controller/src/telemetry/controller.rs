@@ -1,16 +1,20 @@
 //! The `Controller` of TelemetryTLS: its triggers, `reconcile` and `error_policy`.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
 use futures::StreamExt;
 use jiff::Timestamp;
-use kube::runtime::controller::{Action, Config};
+use kube::Resource;
+use kube::runtime::controller::Action;
 use kube::runtime::reflector::ObjectRef;
-use operator::{Change, Error, Gauges, Retries, any_ref, lock, object_labels};
+use operator::{
+    AnyRef, Change, ControllerExt, Error, Gauges, WorkQueue, any_ref, lock, object_labels,
+};
 use shared_api::ConditionType::{Accepted, BundlePublished, ResolvedRefs};
 use shared_api::status::{IssuerFields, StatusPatch, metadata_differs, own_part_differs};
 use shared_api::telemetry::TelemetryTLS;
-use shared_api::{Component, DesiredCondition};
+use shared_api::{Component, DesiredCondition, Event};
 use tls_secrets::{Owner, namespaces};
 
 use super::asked_for::AskedFor;
@@ -19,7 +23,7 @@ use super::observe::observe;
 use super::orphans::Orphan;
 use super::rsa_keys::RsaKeys;
 use super::{spec, triggers};
-use crate::caches::{CONCURRENCY, Caches, Readers};
+use crate::caches::{Caches, Readers};
 use crate::children::{Child, ChildKind};
 use crate::cluster::Cluster;
 use crate::write::{Histories, Writer, read_failure};
@@ -30,8 +34,10 @@ const ROUNDS: usize = 8;
 
 struct Context {
     caches: Arc<Caches>,
-    retries: Retries<TelemetryTLS>,
+    queue: WorkQueue,
     histories: Histories,
+    /// The Events of each new object, which are published with its first status.
+    first_events: Mutex<HashMap<AnyRef, Vec<Event>>>,
     rsa_keys: RsaKeys,
     stage_metric: Gauges,
 }
@@ -40,8 +46,9 @@ pub async fn run(caches: Arc<Caches>) {
     let manager = &caches.manager;
     let ctx = Arc::new(Context {
         caches: caches.clone(),
-        retries: Retries::new(manager, "TelemetryTLS"),
+        queue: WorkQueue::new(manager, "TelemetryTLS"),
         histories: Histories::default(),
+        first_events: Mutex::default(),
         rsa_keys: RsaKeys::new(manager),
         stage_metric: manager.gauges(trust::status::METRIC, trust::status::METRIC_HELP),
     });
@@ -63,12 +70,9 @@ pub async fn run(caches: Arc<Caches>) {
             namespaces::sources(&objects, &namespace)
         })
         .reconcile_all_on(caches.config_maps.any_change())
-        .with_config(Config::default().concurrency(CONCURRENCY))
-        .run(reconcile, error_policy, ctx.clone())
-        .for_each(async |result| {
-            if let Some(deleted) = ctx.retries.record_and_take_deleted(result) {
-                forget(&ctx, deleted);
-            }
+        .run_on(&ctx.queue, reconcile, error_policy, ctx.clone())
+        .for_each(async |deleted| {
+            forget(&ctx, deleted);
         })
         .await;
 }
@@ -89,7 +93,6 @@ fn needs_reconcile(change: &Change<TelemetryTLS>) -> bool {
 }
 
 async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let _timer = ctx.retries.throttle_and_time(&object).await;
     let reference = any_ref(&*object);
     let readers = ctx.caches.readers(&reference);
     let status = object.status.as_ref();
@@ -114,6 +117,7 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
         &*object,
         existing.is_empty(),
     );
+    writer.held_events = existing.is_empty().then(Vec::new);
     for _ in 0..ROUNDS {
         let mut snapshot = match observe(&readers, object.clone()).await {
             Ok(snapshot) => snapshot,
@@ -137,8 +141,18 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
         let now = Timestamp::now();
         let mut plan = decide(&snapshot, now).map_err(anyhow::Error::from)?;
         ctx.rsa_keys.want(&reference, plan.rsa_keys);
-        let had_writes = writer.write_all(plan.writes).await?;
-        if !had_writes {
+        let had_writes = writer.write_all(plan.writes).await;
+        if let Some(held) = writer.held_events.as_mut().filter(|it| !it.is_empty()) {
+            lock(&ctx.first_events)
+                .entry(reference.clone())
+                .or_default()
+                .append(held);
+        }
+        if !had_writes? {
+            // Pods wait for their Secrets, and none for a new object's status.
+            if existing.is_empty() && !writer.has_failures() && ctx.queue.postpone(&reference) {
+                return Ok(Action::await_change());
+            }
             let result = writer.finish(&mut plan.conditions, plan.requeue_at);
             patch_status(&ctx, &object, plan.conditions, plan.fields).await?;
             return result;
@@ -171,7 +185,7 @@ fn assume_missing(readers: &Readers<'_>, object: &TelemetryTLS) {
 }
 
 fn error_policy(object: Arc<TelemetryTLS>, error: &Error, ctx: Arc<Context>) -> Action {
-    ctx.retries.backoff(&object, error, object.expiry())
+    ctx.queue.backoff(&*object, error, object.expiry())
 }
 
 async fn patch_status(
@@ -180,6 +194,11 @@ async fn patch_status(
     conditions: Vec<DesiredCondition>,
     fields: IssuerFields,
 ) -> Result<(), Error> {
+    let events = lock(&ctx.first_events).remove(&any_ref(object));
+    for event in events.into_iter().flatten() {
+        let recorder = ctx.caches.manager.recorder();
+        recorder.publish(event, object.object_ref(&())).await;
+    }
     let reference = ObjectRef::from_obj(object);
     let series = fields
         .ca_rotation
@@ -206,6 +225,7 @@ fn forget(ctx: &Context, deleted: ObjectRef<TelemetryTLS>) {
     ctx.stage_metric.set(&deleted.to_string(), None);
     ctx.caches.cleanup.add(deleted.clone());
     let deleted = deleted.erase().into();
+    lock(&ctx.first_events).remove(&deleted);
     ctx.rsa_keys.want(&deleted, Vec::new());
     ctx.caches.forget(&deleted);
 }

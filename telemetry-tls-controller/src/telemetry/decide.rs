@@ -281,7 +281,7 @@ fn refused_names(snapshot: &Snapshot) -> Option<String> {
     (!sentences.is_empty()).then(|| sentences + &advice())
 }
 
-/// When each certificate that someone else issued turns valid or expires. No watch tells of either.
+/// When a certificate that someone else issued next turns valid or expires. No watch tells of either.
 fn outside_dates(snapshot: &Snapshot, trust: &Bundle, now: Timestamp) -> Vec<Timestamp> {
     let found = snapshot.found(now);
     let mut secrets = found.issued;
@@ -289,15 +289,18 @@ fn outside_dates(snapshot: &Snapshot, trust: &Bundle, now: Timestamp) -> Vec<Tim
     if !snapshot.issuer().writes_secrets() {
         secrets.extend(found.secrets);
     }
-    let mut certificates = trust.clone();
+    let next_date = |certificates: &Bundle| {
+        let dates = certificates
+            .iter()
+            .flat_map(|it| [it.not_before(), it.not_after()]);
+        earliest_after(now, dates)
+    };
+    let mut dates = Vec::from_iter(next_date(trust));
     for secret in secrets {
         let chain = Bundle::from_pem(secret.bytes(key::TLS_CRT)).unwrap_or_default();
-        certificates = certificates.union(&secret.bundle()).union(&chain);
+        dates.extend([secret.bundle(), chain].iter().filter_map(next_date));
     }
-    let dates = certificates
-        .iter()
-        .flat_map(|it| [it.not_before(), it.not_after()]);
-    dates.collect()
+    dates
 }
 
 /// The deletions of the Certificates of an object that has left cert-manager. Their Secrets are orphans then.

@@ -12,7 +12,7 @@ use operator::ApiError;
 use shared_api::MetadataExt;
 use shared_api::names::annotation;
 use shared_api::telemetry::{Leaf, TelemetryTLS};
-use tls_secrets::{Owner, TlsSecret};
+use tls_secrets::{Owner, TlsSecret, limits};
 
 use super::asked_for::AskedFor;
 use super::orphans::{self, Orphan};
@@ -21,7 +21,7 @@ use super::predecessors::Predecessors;
 use super::references::References;
 use super::snapshot::{Entry, Snapshot};
 use super::stored;
-use crate::children::{Child, ChildKind, reference};
+use crate::children::{Child, ChildKind, Stored, reference};
 use crate::cluster::Cluster;
 
 pub async fn observe(
@@ -61,6 +61,7 @@ pub async fn observe(
             Err(error) => skip(&leaf.namespace, error)?,
         }
     }
+    check_size(&entries, &orphans, namespace)?;
     let mut bundles = BTreeMap::new();
     for target in &asked_for.namespaces {
         match cluster
@@ -82,7 +83,7 @@ pub async fn observe(
         has_cert_manager: cluster.has_cert_manager(),
         stored: ca.as_ref().and_then(|it| stored::cas(&object, it)),
         is_ca_writable: true,
-        references: References::read(cluster, asked_for.references).await?,
+        references: References::read(cluster, &object).await?,
         offer: offer::read(cluster, &object).await?,
         group: Default::default(),
         importers: Vec::new(),
@@ -111,6 +112,18 @@ pub async fn observe(
             dependents::importers(cluster, &snapshot.object, asked_for.children).await?;
     }
     Ok(snapshot)
+}
+
+fn check_size(entries: &[Entry], orphans: &[Orphan], namespace: &str) -> Result<(), ApiError> {
+    let of_entries = entries
+        .iter()
+        .flat_map(|it| it.secret.iter().chain(&it.issued));
+    let of_orphans = orphans.iter().filter_map(|it| match &it.stored {
+        Stored::Secret(secret) => Some(secret),
+        Stored::Certificate(_) | Stored::ConfigMap(_) => None,
+    });
+    limits::check(of_entries.chain(of_orphans).map(Arc::as_ref), namespace)
+        .map_err(|detail| ApiError::over_limit("use the object's Secrets", detail))
 }
 
 /// Returns the orphans of a predecessor. If its CA was copied too, this adds it to `owner.predecessors`, so that its

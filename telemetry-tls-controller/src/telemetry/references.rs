@@ -7,15 +7,17 @@ use issuer::references::{cas_in_secret, not_found, parse_cas, secret_value, unre
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use operator::ApiError;
 use pki::{Bundle, keystore};
-use shared_api::DesiredCondition;
 use shared_api::reasons::issuing::Input;
 use shared_api::telemetry::{AdditionalCa, CaSecretRef, PasswordRef, TelemetryTLS};
+use shared_api::{DesiredCondition, SecretData};
 
 use crate::children::{Child, ChildKind};
 use crate::cluster::Cluster;
 
 /// With a truststore of the same CAs, this leaves a ConfigMap below its limit of 1 MiB.
 const MAX_ADDITIONAL_BYTES: usize = 500_000;
+/// The sources may be larger, since comments and duplicates are dropped. No more than this is read or parsed.
+const MAX_SOURCE_BYTES: usize = 2_000_000;
 
 /// The named Secrets and ConfigMaps that exist, by name. All are in the object's namespace.
 #[derive(Default)]
@@ -26,9 +28,13 @@ pub struct References {
 
 /// All that the spec names.
 pub fn named_by(object: &TelemetryTLS) -> Vec<Child> {
+    [additional_sources(object), other_secrets(object)].concat()
+}
+
+/// The issuer's CA, and the passwords.
+fn other_secrets(object: &TelemetryTLS) -> Vec<Child> {
     let secret = |name: &str| Child::new(ChildKind::Secret, object.namespace_name(), name);
-    let mut named = additional_sources(object);
-    named.extend(issuer::of(object).ca_secret().map(secret));
+    let mut named = Vec::from_iter(issuer::of(object).ca_secret().map(secret));
     named.extend(password_refs(object).map(|it| secret(&it.name)));
     named
 }
@@ -63,19 +69,49 @@ pub fn password_refs(object: &TelemetryTLS) -> impl Iterator<Item = &PasswordRef
 }
 
 impl References {
-    pub async fn read(cluster: &impl Cluster, named: Vec<Child>) -> Result<Self, ApiError> {
+    pub async fn read(cluster: &impl Cluster, object: &TelemetryTLS) -> Result<Self, ApiError> {
         let mut read = Self::default();
-        for child in named {
-            if child.kind == ChildKind::Secret {
-                let secret = cluster.secret(&child.namespace, &child.name).await?;
-                read.secrets.extend(secret.map(|it| (child.name, it)));
-            } else {
-                let config_map = cluster.config_map(&child.namespace, &child.name).await?;
-                read.config_maps
-                    .extend(config_map.map(|it| (child.name, it)));
+        for child in other_secrets(object) {
+            read.add(cluster, child).await?;
+        }
+        for child in additional_sources(object) {
+            if !read.has_large_sources(object) {
+                read.add(cluster, child).await?;
             }
         }
         Ok(read)
+    }
+
+    async fn add(&mut self, cluster: &impl Cluster, child: Child) -> Result<(), ApiError> {
+        if child.kind == ChildKind::Secret {
+            let secret = cluster.secret(&child.namespace, &child.name).await?;
+            self.secrets.extend(secret.map(|it| (child.name, it)));
+        } else {
+            let config_map = cluster.config_map(&child.namespace, &child.name).await?;
+            self.config_maps
+                .extend(config_map.map(|it| (child.name, it)));
+        }
+        Ok(())
+    }
+
+    /// Whether those of `additionalCAs` that have been read are over the limit.
+    fn has_large_sources(&self, object: &TelemetryTLS) -> bool {
+        let mut size = 0;
+        for source in object.additional_cas() {
+            if let Some(CaSecretRef { name, key }) = &source.secret_ref {
+                size += self.secret(name).map_or(0, |it| it.bytes(key).len());
+            }
+            if let Some(reference) = &source.config_map_ref {
+                size += self.text(reference).map_or(0, str::len);
+            }
+        }
+        size > MAX_SOURCE_BYTES
+    }
+
+    /// That key of a ConfigMap.
+    fn text(&self, reference: &CaSecretRef) -> Option<&str> {
+        let data = self.config_maps.get(&reference.name)?.data.as_ref()?;
+        Some(data.get(&reference.key)?)
     }
 
     pub fn secret(&self, name: &str) -> Option<&Secret> {
@@ -101,6 +137,10 @@ impl References {
         object: &TelemetryTLS,
         stored: Bundle,
     ) -> (Bundle, Option<DesiredCondition>) {
+        if self.has_large_sources(object) {
+            let message = "The sources of additionalCAs are over the limit of 2 MB, and at most 500 kB of CAs are taken from them. Remove some.";
+            return (stored, Some(unresolved(Input::CaUnreadable, message)));
+        }
         let mut all = Bundle::default();
         let mut failure = None;
         for source in object.additional_cas() {
@@ -127,8 +167,7 @@ impl References {
         let Some(reference @ CaSecretRef { name, key }) = &source.config_map_ref else {
             return Ok(Bundle::default());
         };
-        let config_map = self.config_maps.get(name);
-        let pem = config_map.and_then(|it| it.data.as_ref()?.get(key));
+        let pem = self.text(reference);
         let pem = pem.ok_or_else(|| not_found("ConfigMap", name, key, ROLE))?;
         parse_cas("ConfigMap", reference, pem.as_bytes())
     }

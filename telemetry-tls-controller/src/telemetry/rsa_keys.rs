@@ -3,18 +3,17 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use operator::{AnyRef, Manager, lock};
+use operator::{AnyRef, Manager, Slots, lock};
 use pki::{KeyAlgorithm, PrivateKey};
 use tls_secrets::TlsSecret;
-use tokio::sync::Semaphore;
 
 use super::snapshot::Entry;
 
 /// The keys that are made, or being made, for each object.
 pub struct RsaKeys {
     manager: Manager,
-    /// One at a time, so that the reconciles keep a core.
-    permits: Arc<Semaphore>,
+    /// One for each namespace, and two in all.
+    threads: Arc<Slots>,
     keys: Mutex<HashMap<AnyRef, HashMap<KeyRequest, Slot>>>,
 }
 
@@ -31,7 +30,7 @@ impl RsaKeys {
     pub fn new(manager: &Manager) -> Self {
         Self {
             manager: manager.clone(),
-            permits: Arc::new(Semaphore::new(1)),
+            threads: Arc::new(Slots::new(1, 2)),
             keys: Mutex::default(),
         }
     }
@@ -80,11 +79,13 @@ impl RsaKeys {
         };
         let algorithm = request.algorithm;
         let slot = Arc::downgrade(slots.entry(request).or_default());
-        let permits = self.permits.clone();
+        let threads = self.threads.clone();
         let triggers = self.manager.triggers().clone();
         let object = object.clone();
         self.manager.spawn(async move {
-            let _permit = permits.acquire().await;
+            let _thread = threads
+                .acquire(object.namespace.as_deref().unwrap_or_default())
+                .await;
             let Some(slot) = slot.upgrade() else { return };
             let made = tokio::task::spawn_blocking(move || PrivateKey::generate(algorithm)).await;
             slot.get_or_init(|| made.unwrap_or(Err(pki::Error::Crypto)));

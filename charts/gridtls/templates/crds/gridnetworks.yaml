@@ -719,6 +719,11 @@ spec:
                       - source
                       type: object
                     type: array
+                  moreWaiting:
+                    description: How many more there are.
+                    format: int32
+                    nullable: true
+                    type: integer
                   nextWindow:
                     description: >-
                       When the next window opens. Present while that is all that the workloads wait
@@ -727,7 +732,7 @@ spec:
                     nullable: true
                     type: string
                   rollouts:
-                    description: "Internal: the workloads that are rolling, or waiting for their turn."
+                    description: "Internal: the workloads that are rolling, were refused, or have an earlier deadline than `material` gives."
                     items:
                       description: A workload on its way to new material.
                       properties:
@@ -923,9 +928,9 @@ spec:
                       type: string
                     type: array
                   waitingFor:
-                    description: >-
-                      The workloads that still have a pod with older material, each as `<kind>
-                      <namespace>/<name>`.
+                    description: |-
+                      The workloads that still have a pod with older material, each as `<kind> <namespace>/<name>`. At most 100 are
+                      listed.
                     items:
                       type: string
                     type: array

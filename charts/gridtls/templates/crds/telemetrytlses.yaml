@@ -402,7 +402,9 @@ spec:
                     nullable: true
                     properties:
                       caRefresh:
-                        description: The age at which a CA's rotation starts. By default, 80% of its life.
+                        description: >-
+                          The age at which a CA's rotation starts, less a jitter of up to 5%. By default,
+                          80% of its life.
                         maxLength: 32
                         nullable: true
                         pattern: ^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$
@@ -1548,6 +1550,11 @@ spec:
                       - source
                       type: object
                     type: array
+                  moreWaiting:
+                    description: How many more there are.
+                    format: int32
+                    nullable: true
+                    type: integer
                   nextWindow:
                     description: >-
                       When the next window opens. Present while that is all that the workloads wait
@@ -1556,7 +1563,7 @@ spec:
                     nullable: true
                     type: string
                   rollouts:
-                    description: "Internal: the workloads that are rolling, or waiting for their turn."
+                    description: "Internal: the workloads that are rolling, were refused, or have an earlier deadline than `material` gives."
                     items:
                       description: A workload on its way to new material.
                       properties:
@@ -1752,9 +1759,9 @@ spec:
                       type: string
                     type: array
                   waitingFor:
-                    description: >-
-                      The workloads that still have a pod with older material, each as `<kind>
-                      <namespace>/<name>`.
+                    description: |-
+                      The workloads that still have a pod with older material, each as `<kind> <namespace>/<name>`. At most 100 are
+                      listed.
                     items:
                       type: string
                     type: array

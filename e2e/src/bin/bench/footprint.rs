@@ -11,6 +11,7 @@ use e2e::release::{CONTROLLERS, INJECTOR, SIGNER, TELEMETRY};
 use e2e::tools::use_binaries;
 use e2e::{Cluster, Context, Release, Result, ensure, json, plugin, throughout, until};
 
+use crate::inputs::many_cas;
 use crate::load::{each, fresh, timed};
 use crate::page::Page;
 
@@ -152,7 +153,7 @@ pub fn among_secrets(page: &mut Page, target: &Path) -> Result<()> {
         running.max(starting) < 5.0,
     );
     use_binaries(target.join("release"));
-    let (peak, seconds) = timed(|| scan(&c))?;
+    let (peak, seconds) = timed(|| scan(&c, 30_000))?;
     use_binaries(target.join("unpacked"));
     page.row(
         "`kubectl gridtls scan` of those 30,000",
@@ -163,8 +164,31 @@ pub fn among_secrets(page: &mut Page, target: &Path) -> Result<()> {
     Ok(())
 }
 
+pub fn scan_large_secrets(page: &mut Page, target: &Path) -> Result<()> {
+    let c = fresh()?;
+    let pair = serving_pair(&test_ca()?)?;
+    let large = json!({"tls.crt": pair.chain().to_pem(), "ca.crt": many_cas(1_000_000)?});
+    let small = json!({"tls.crt": pair.chain().to_pem()});
+    // The small ones make the table longer than the pipe.
+    each(1150, |n| {
+        let data = if n < 150 { &large } else { &small };
+        let id = format!("Secret default/{n:0>200}");
+        c.create(&id, json!({"stringData": data})).map(drop)
+    })?;
+    use_binaries(target.join("release"));
+    let (peak, seconds) = timed(|| scan(&c, 1150))?;
+    use_binaries(target.join("unpacked"));
+    page.row(
+        "`kubectl gridtls scan` of 150 Secrets of 1 MB",
+        "64 MiB",
+        format!("{seconds:.0} s, {peak:.0} MiB at peak"),
+        peak < 64.0,
+    );
+    Ok(())
+}
+
 /// The plugin's peak. Its table is whole before its first line is printed, and the rest doesn't fit in the pipe.
-fn scan(c: &Cluster) -> Result<f64> {
+fn scan(c: &Cluster, secrets: usize) -> Result<f64> {
     let mut child = plugin::command(c, "scan -A")?
         .stdout(Stdio::piped())
         .spawn()?;
@@ -172,7 +196,7 @@ fn scan(c: &Cluster) -> Result<f64> {
     lines.next();
     let peak = memory(child.id(), "VmHWM")?;
     ensure!(
-        lines.count() >= 30_000 && child.wait()?.success(),
+        lines.count() >= secrets && child.wait()?.success(),
         "it did not list them all"
     );
     Ok(peak)

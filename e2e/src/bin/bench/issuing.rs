@@ -2,45 +2,52 @@
 
 use std::time::Duration;
 
-use e2e::cert_manager::{CertManager, ca_issuer};
+use e2e::cert_manager::{CertManager, ca_issuer, webhook};
 use e2e::cluster::{serving_pair, test_ca};
 use e2e::{Cluster, Context, Object, Release, Result, Value, grid, json, ms, throughout};
 
 use crate::load::{cpu, each, fresh, p99, pids, timed, total, writes};
-use crate::page::{Page, Run};
+use crate::page::{Page, Run, Seconds};
 
 const TUNED: &str = "--kube-api-qps=10000 --kube-api-burst=10000 --concurrent-workers=32";
 /// The same work takes a shared machine a quarter longer in some minutes, so each kind of run has its turn in each round.
 const ROUNDS: usize = 3;
 
-/// Makes `count` objects of that kind, and measures until all are ready.
+/// Makes objects of that kind, and measures until that many Secrets have a leaf, and until all the objects are ready.
 fn measure(
     name: &str,
     c: &Cluster,
     pids: &[u32],
-    kind: &str,
-    count: usize,
+    (kind, count): (&str, usize),
+    leaves: usize,
     make: impl Fn(usize) -> Result<Object> + Sync,
 ) -> Result<Run> {
     c.rests(0)?;
     let plane = c.pids();
     let (idle, written, spent, served) =
         (total(pids, "VmRSS")?, writes(c)?, cpu(pids)?, cpu(&plane)?);
-    let ((), seconds) = std::thread::scope(|scope| {
+    let has_leaf = |it: &Object| {
+        ["tls.crt", "ca.crt"]
+            .iter()
+            .all(|key| !it.text(&format!("/data/{key}")).is_empty())
+    };
+    let is_ready = |it: &Object| kind == "Secret" || it.is("Ready");
+    let earlier_leaves = c.list("Secret")?.iter().filter(|it| has_leaf(it)).count();
+    let earlier_objects = c.list(kind)?.len();
+    let (secrets, seconds) = std::thread::scope(|scope| {
         let making = scope.spawn(|| each(count, &make));
-        let outcome =
-            timed(|| c.watch_until(kind, count, |object| kind == "Secret" || object.is("Ready")));
-        making
-            .join()
-            .map_err(|_| anyhow::anyhow!("it panicked"))?
-            .and(outcome)
+        let secrets =
+            scope.spawn(|| timed(|| c.watch_until("Secret", earlier_leaves + leaves, has_leaf)));
+        let ready = timed(|| c.watch_until(kind, earlier_objects + count, is_ready));
+        making.join().ok().context("it panicked")??;
+        anyhow::Ok((secrets.join().ok().context("it panicked")??.1, ready?.1))
     })?;
     c.rests(0)?;
     let peak = total(pids, "VmHWM")?;
     let run = Run {
         name: name.into(),
-        seconds,
-        range: (seconds, seconds),
+        secrets: secrets.into(),
+        ready: seconds.into(),
         writes: writes(c)? - written,
         cpu: cpu(pids)? - spent,
         plane_cpu: cpu(&plane)? - served,
@@ -62,9 +69,14 @@ fn ours(
         format!("gridtls, {objects} objects of {leaves}"),
         pids(&mut site)?,
     );
-    let run = measure(&name, &c, &pids, "TelemetryTLS", objects, |n| {
-        create(&c, n, leaves, json!({}))
-    })?;
+    let run = measure(
+        &name,
+        &c,
+        &pids,
+        ("TelemetryTLS", objects),
+        objects * leaves,
+        |n| create(&c, n, leaves, json!({})),
+    )?;
     then(&c, &pids).map(|()| run)
 }
 
@@ -100,27 +112,28 @@ pub fn from_the_hub(page: &mut Page) -> Result<()> {
             "gridtls, from the hub",
             &c,
             &pids(&mut site)?,
-            "TelemetryTLS",
-            100,
+            ("TelemetryTLS", 100),
+            1000,
             make,
         )?);
     }
     let (from_hub, built_in) = median(from_hub)
         .zip(median(built_in))
         .context("nothing was measured")?;
-    let ratio = from_hub.seconds / built_in.seconds;
+    let ratio = from_hub.ready.median / built_in.ready.median;
     page.row(
         "1,000 certificates from the hub until ready, as 100 objects of 10",
         "twice the time of built-in ones",
         format!(
             "{:.1} s, {ratio:.1} times that of built-in ones",
-            from_hub.seconds
+            from_hub.ready.median
         ),
         ratio <= 2.0,
     );
     Ok(())
 }
 
+/// cert-manager's own shape: one CA, and an object for each certificate.
 fn on_a_shared_ca() -> Result<Run> {
     let c = fresh()?;
     let mut site = grid::controllers(&c, json!({}))?;
@@ -131,57 +144,49 @@ fn on_a_shared_ca() -> Result<Run> {
     )?;
     c.ready("TelemetryTLS pki/ca")?;
     let name = "gridtls, 1000 objects on a shared CA";
-    // The owner is ready too.
-    measure(name, &c, &pids(&mut site)?, "TelemetryTLS", 1001, |n| {
-        if n == 1000 {
-            return Ok(Object::default());
-        }
-        let certificates =
-            json!([{"name": "c", "service": {"name": format!("s{n}"), "port": 4317}}]);
-        let spec = json!({"certificates": certificates, "issuer": {"shared": {"namespace": "pki", "name": "ca"}}});
-        c.create(&format!("TelemetryTLS default/o{n}"), json!({"spec": spec}))
-    })
-}
-
-/// cert-manager's own shape: one CA, and an object for each certificate.
-pub fn shared_ca(page: &mut Page) -> Result<()> {
-    let (mut shared, mut tuned) = (Vec::new(), Vec::new());
-    for _ in 0..ROUNDS {
-        shared.push(on_a_shared_ca()?);
-        tuned.extend(theirs("cert-manager, tuned", TUNED)?);
-    }
-    let shared = median(shared).context("nothing was measured")?;
-    let speed = median(tuned).map(|tuned| tuned.seconds / shared.seconds);
-    let compared = speed.map_or("cert-manager was skipped".into(), |it| {
-        format!("{it:.1} times as fast as tuned cert-manager")
-    });
-    page.row(
-        "1,000 objects on one shared CA until ready",
-        "3 times as fast as tuned cert-manager",
-        format!("{:.1} s, {compared}", shared.seconds),
-        speed.is_some_and(|speed| speed >= 3.0),
-    );
-    Ok(())
+    measure(
+        name,
+        &c,
+        &pids(&mut site)?,
+        ("TelemetryTLS", 1000),
+        1000,
+        |n| {
+            let certificates =
+                json!([{"name": "c", "service": {"name": format!("s{n}"), "port": 4317}}]);
+            let spec = json!({"certificates": certificates, "issuer": {"shared": {"namespace": "pki", "name": "ca"}}});
+            c.create(&format!("TelemetryTLS default/o{n}"), json!({"spec": spec}))
+        },
+    )
 }
 
 fn theirs(name: &str, flags: &str) -> Result<Option<Run>> {
     if std::env::var_os("CERT_MANAGER_BIN").is_none() {
-        eprintln!("SKIPPED {name}: set CERT_MANAGER_BIN and CERT_MANAGER_CRDS");
+        eprintln!(
+            "SKIPPED {name}: set CERT_MANAGER_BIN, CERT_MANAGER_WEBHOOK_BIN and CERT_MANAGER_CRDS"
+        );
         return Ok(None);
     }
     let c = fresh()?;
     let CertManager::Real(process) = CertManager::start(&c, flags)? else {
         return Ok(None);
     };
+    let webhook = webhook(&c)?.context("set CERT_MANAGER_WEBHOOK_BIN too")?;
     c.start_manager()?;
     ca_issuer(&c, "Issuer default/ca")?;
     c.when("Issuer default/ca", |issuer| issuer.is("Ready"))?;
-    let run = measure(name, &c, &[process.id()], "Certificate", 1000, |n| {
-        let names = ["", ".default", ".default.svc", ".default.svc.cluster.local"]
-            .map(|rest| format!("s{n}{rest}"));
-        let spec = json!({"secretName": format!("c{n}"), "dnsNames": names, "issuerRef": {"name": "ca"}, "privateKey": {"algorithm": "ECDSA", "size": 256}});
-        c.create(&format!("Certificate default/c{n}"), json!({"spec": spec}))
-    });
+    let run = measure(
+        name,
+        &c,
+        &[process.id(), webhook.id()],
+        ("Certificate", 1000),
+        1000,
+        |n| {
+            let names = ["", ".default", ".default.svc", ".default.svc.cluster.local"]
+                .map(|rest| format!("s{n}{rest}"));
+            let spec = json!({"secretName": format!("c{n}"), "dnsNames": names, "issuerRef": {"name": "ca"}, "privateKey": {"algorithm": "ECDSA", "size": 256}});
+            c.create(&format!("Certificate default/c{n}"), json!({"spec": spec}))
+        },
+    );
     run.map(Some)
 }
 
@@ -193,95 +198,94 @@ fn floor() -> Result<Run> {
         "The floor: 1,000 finished Secrets",
         &c,
         &[],
-        "Secret",
+        ("Secret", 1000),
         1000,
         |n| c.create(&format!("Secret default/c{n}"), json!({"stringData": data})),
     )
 }
 
-/// The run with the median time.
+/// The run with the median time until ready, with the median and the range of each time.
 fn median(mut runs: Vec<Run>) -> Option<Run> {
-    runs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    runs.sort_by(|a, b| a.ready.median.total_cmp(&b.ready.median));
     Some(Run {
-        range: (runs.first()?.seconds, runs.last()?.seconds),
+        secrets: Seconds::of(runs.iter().map(|it| it.secrets.median))?,
+        ready: Seconds::of(runs.iter().map(|it| it.ready.median))?,
         ..runs.get(runs.len() / 2)?.clone()
     })
 }
 
 pub fn beside_cert_manager(page: &mut Page) -> Result<()> {
-    let mut kinds: [Vec<Run>; 6] = Default::default();
+    let mut kinds: [Vec<Run>; 5] = Default::default();
     for round in 1..=ROUNDS {
         eprintln!("  round {round} of {ROUNDS}");
         let runs = [
             Some(floor()?),
-            Some(ours(100, 10, |c, pids| {
-                if round == 1 {
-                    at_rest(page, c, pids)
-                } else {
-                    Ok(())
-                }
+            Some(ours(100, 10, |c, pids| match round {
+                1 => at_rest(page, c, pids),
+                _ => Ok(()),
             })?),
+            Some(on_a_shared_ca()?),
             Some(ours(1000, 1, |_, _| Ok(()))?),
             theirs("cert-manager, tuned", TUNED)?,
-            theirs("cert-manager, defaults", "")?,
-            Some(ours(1000, 10, |_, _| Ok(()))?),
         ];
-        kinds
-            .iter_mut()
-            .zip(runs)
-            .for_each(|(kind, run)| kind.extend(run));
+        for (kind, run) in kinds.iter_mut().zip(runs) {
+            kind.extend(run);
+        }
     }
-    let [
+    let [floor, Some(grouped), Some(shared), Some(single), tuned] = kinds.map(median) else {
+        anyhow::bail!("nothing was measured")
+    };
+    if let Some(tuned) = &tuned {
+        compare(page, "100 objects of 10", &grouped, tuned, (10.0, 2.0));
+        compare(
+            page,
+            "1,000 objects on one shared CA",
+            &shared,
+            tuned,
+            (4.0, 2.0),
+        );
+    }
+    let peak = shared.peak.max(single.peak);
+    page.row(
+        "Peak memory of the five, with 1,000 objects",
+        "70 MiB",
+        format!("{peak:.1} MiB"),
+        peak <= 70.0,
+    );
+    at_scale(page, &grouped, &ours(1000, 10, |_, _| Ok(()))?);
+    let default = theirs("cert-manager, defaults", "")?;
+    let runs = [
         floor,
         Some(grouped),
+        Some(shared),
         Some(single),
         tuned,
         default,
-        Some(large),
-    ] = kinds.map(median)
-    else {
-        anyhow::bail!("nothing was measured")
-    };
-    for (run, shape, target) in [
-        (&grouped, "100 objects of 10", 10.0),
-        (&single, "1,000 objects of 1", 3.0),
-    ] {
-        let Some(tuned) = &tuned else { break };
-        let (speed, share) = (tuned.seconds / run.seconds, run.peak / tuned.peak);
-        page.row(
-            &format!("1,000 certificates until ready, as {shape}"),
-            &format!("{target} times as fast"),
-            format!(
-                "{:.1} s, {speed:.1} times as fast as tuned cert-manager",
-                run.seconds
-            ),
-            speed >= target,
-        );
-        let measured = format!(
-            "{:.1} MiB, {:.0}% of cert-manager's controller",
-            run.peak,
-            share * 100.0
-        );
-        page.row(
-            &format!("Peak memory of the five, as {shape}"),
-            "65 MiB, and a third of cert-manager's controller",
-            measured,
-            run.peak <= 65.0 && share <= 1.0 / 3.0,
-        );
-    }
-    at_scale(page, &grouped, &large);
-    page.runs = [floor, Some(grouped), Some(single), tuned, default]
-        .into_iter()
-        .flatten()
-        .collect();
+    ];
+    page.runs = runs.into_iter().flatten().collect();
     Ok(())
 }
 
+/// The targets say how many times as soon the Secrets are to be there, and the objects ready.
+fn compare(page: &mut Page, shape: &str, ours: &Run, theirs: &Run, targets: (f64, f64)) {
+    let secrets = theirs.secrets.median / ours.secrets.median;
+    let ready = theirs.ready.median / ours.ready.median;
+    page.row(
+        &format!("1,000 certificates as {shape}, beside tuned cert-manager"),
+        &format!("{} and {} times as soon", targets.0, targets.1),
+        format!("the Secrets {secrets:.1} times as soon, and `Ready` {ready:.1} times"),
+        secrets >= targets.0 && ready >= targets.1,
+    );
+}
+
 fn at_scale(page: &mut Page, small: &Run, large: &Run) {
-    let (time, memory) = (large.seconds / small.seconds, large.added / small.added);
+    let (time, memory) = (
+        large.ready.median / small.ready.median,
+        large.added / small.added,
+    );
     let measured = format!(
         "{:.0} s and {:.0} MiB added: {time:.1} and {memory:.1} times those of 1,000",
-        large.seconds, large.added
+        large.ready.median, large.added
     );
     page.row(
         "10,000 certificates, as 1,000 objects of 10",

@@ -67,9 +67,15 @@ pub fn cpu(pids: &[u32]) -> Result<f64> {
 }
 
 pub fn writes(cluster: &Cluster) -> Result<f64> {
+    writes_of(cluster, "")
+}
+
+/// The writes whose series in the API server's metrics has that text.
+pub fn writes_of(cluster: &Cluster, label: &str) -> Result<f64> {
     cluster
         .writes()?
         .iter()
+        .filter(|line| line.contains(label))
         .map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?))
         .sum()
 }

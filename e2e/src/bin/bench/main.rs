@@ -6,13 +6,16 @@
 )]
 
 mod footprint;
+mod inputs;
 mod issuing;
 mod load;
 mod namespaces;
 mod page;
 mod prunes;
+mod restarts;
 mod revoking;
 mod signer;
+mod tenants;
 mod verifying;
 
 use std::path::PathBuf;
@@ -25,8 +28,8 @@ struct Options {
     /// Cargo's target folder, with `release`, `images` and `unpacked` in it
     target: PathBuf,
 
-    /// Run only these, and print their rows without writing the page: grid, idle, injector, issuing, namespaces, prunes,
-    /// revoking, secrets, shared, signer, stalled, verifying
+    /// Run only these, and print their rows without writing the page: grid, idle, injector, inputs, issuing,
+    /// namespaces, prunes, restarts, revoking, secrets, signer, stalled, tenants, verifying
     parts: Vec<String>,
 }
 
@@ -46,8 +49,17 @@ fn main() -> Result<()> {
     if runs("issuing") {
         issuing::beside_cert_manager(&mut page)?;
     }
-    if runs("shared") {
-        issuing::shared_ca(&mut page)?;
+    if runs("tenants") {
+        tenants::beside_a_webhook_that_hangs(&mut page)?;
+        tenants::beside_the_worst(&mut page)?;
+    }
+    if runs("inputs") {
+        inputs::large_bundles(&mut page)?;
+        inputs::additional_cas(&mut page)?;
+        footprint::scan_large_secrets(&mut page, &target)?;
+    }
+    if runs("restarts") {
+        restarts::among_many(&mut page)?;
     }
     if runs("injector") {
         footprint::injector_among_crds(&mut page)?;

@@ -1,8 +1,8 @@
 //! The tables of `docs/performance.md`, and its chart.
 
-use std::fs;
+use std::{fmt, fs};
 
-use e2e::{Context, Result, root};
+use e2e::{Result, root};
 
 const MARK: &str = "<!-- make bench -->\n";
 
@@ -10,9 +10,9 @@ const MARK: &str = "<!-- make bench -->\n";
 #[derive(Clone, Debug)]
 pub struct Run {
     pub name: String,
-    pub seconds: f64,
-    /// The least and the most seconds of any round.
-    pub range: (f64, f64),
+    /// Until the last Secret has its leaf, and until the last object is ready.
+    pub secrets: Seconds,
+    pub ready: Seconds,
     pub writes: f64,
     pub cpu: f64,
     /// That of the API server and etcd.
@@ -22,10 +22,46 @@ pub struct Run {
     pub added: f64,
 }
 
+/// A time, over the rounds.
+#[derive(Clone, Copy, Debug)]
+pub struct Seconds {
+    pub median: f64,
+    range: Option<(f64, f64)>,
+}
+
+impl Seconds {
+    pub fn of(samples: impl Iterator<Item = f64>) -> Option<Self> {
+        let mut samples = Vec::from_iter(samples);
+        samples.sort_by(f64::total_cmp);
+        Some(Self {
+            median: *samples.get(samples.len() / 2)?,
+            range: Some((*samples.first()?, *samples.last()?)),
+        })
+    }
+}
+
+impl From<f64> for Seconds {
+    fn from(median: f64) -> Self {
+        Self {
+            median,
+            range: None,
+        }
+    }
+}
+
+impl fmt::Display for Seconds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.1} s", self.median)?;
+        match self.range {
+            Some((least, most)) => write!(f, " ({least:.1} to {most:.1})"),
+            None => Ok(()),
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Page {
     rows: String,
-    /// The floor comes first.
     pub runs: Vec<Run>,
 }
 
@@ -39,14 +75,13 @@ impl Page {
 
     /// Replaces what stands between the page's two marks.
     pub fn write(&self) -> Result<()> {
-        let floor = self.runs.first().context("nothing was issued")?.seconds;
         let mut text = format!("\n| Measure | Measured |\n|---|---|\n{}\n", self.rows);
-        text += "![Seconds until 1,000 certificates are ready](performance.svg)\n\n";
-        text += "| 1,000 certificates | Seconds (range) | Times the floor | Writes for each | Control plane's CPU for each | Own CPU for each | Peak memory |\n|---|---|---|---|---|---|---|\n";
+        text += "![Seconds until 1,000 certificates are in their Secrets](performance.svg)\n\n";
+        text += "| 1,000 certificates | Last Secret (range) | Last `Ready` (range) | Writes for each | Control plane's CPU for each | Own CPU for each | Peak memory |\n|---|---|---|---|---|---|---|\n";
         for Run {
             name,
-            seconds,
-            range: (least, most),
+            secrets,
+            ready,
             writes,
             cpu,
             plane_cpu,
@@ -60,8 +95,7 @@ impl Page {
                 "|".into()
             };
             text += &format!(
-                "| {name} | {seconds:.1} ({least:.1} to {most:.1}) | {:.1} | {:.1} | {plane_cpu:.1} ms | {cost} |\n",
-                seconds / floor,
+                "| {name} | {secrets} | {ready} | {:.1} | {plane_cpu:.1} ms | {cost} |\n",
                 writes / 1000.0
             );
         }
@@ -79,16 +113,20 @@ impl Page {
 
     fn chart(&self) -> String {
         let (longest, height) = (
-            self.runs.iter().map(|run| run.seconds).fold(0.0, f64::max),
+            self.runs
+                .iter()
+                .map(|run| run.secrets.median)
+                .fold(0.0, f64::max),
             self.runs.len() * 30 + 44,
         );
         let mut svg = format!(
             "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 720 {height}' font-family='sans-serif' font-size='13'>\n\
              <rect width='720' height='{height}' fill='white'/>\n\
-             <text x='12' y='22' font-weight='bold'>Seconds until 1,000 certificates are ready</text>\n"
+             <text x='12' y='22' font-weight='bold'>Seconds until 1,000 certificates are in their Secrets</text>\n"
         );
-        for (place, Run { name, seconds, .. }) in self.runs.iter().enumerate() {
-            let (top, width) = (place * 30 + 36, seconds / longest * 420.0);
+        for (place, Run { name, secrets, .. }) in self.runs.iter().enumerate() {
+            let seconds = secrets.median;
+            let (top, width) = (place * 30 + 36, seconds / longest * 400.0);
             let (colour, line) = (
                 if name.starts_with("gridtls") {
                     "#1b7f5c"
@@ -98,9 +136,9 @@ impl Page {
                 top + 15,
             );
             svg += &format!(
-                "<text x='232' y='{line}' text-anchor='end'>{name}</text><rect x='240' y='{top}' width='{width:.0}' height='22' fill='{colour}'/>\
+                "<text x='262' y='{line}' text-anchor='end'>{name}</text><rect x='270' y='{top}' width='{width:.0}' height='22' fill='{colour}'/>\
                  <text x='{:.0}' y='{line}'>{seconds:.1}</text>\n",
-                width + 246.0
+                width + 276.0
             );
         }
         svg + "</svg>\n"

@@ -8,7 +8,7 @@ use e2e::https::{Answer, Client, new_key};
 use e2e::{Result, ensure, json};
 use pki::KeyPair;
 
-use crate::load::{each, fresh, p99, pids, timed, total};
+use crate::load::{cpu, each, fresh, p99, pids, timed, total};
 use crate::page::Page;
 
 const SITES: usize = 5000;
@@ -40,12 +40,16 @@ pub fn five_thousand_sites(page: &mut Page) -> Result<()> {
             .data("token"))
     })?;
     let client = hub.client()?;
+    let pids = pids(&mut hub)?;
+    let (spent, served) = (cpu(&pids)?, cpu(&c.pids())?);
     let (identities, enrolling) = all(|n| client.enroll(&tokens[n], &new_key()?))?;
     c.rests(0)?;
+    let [own, plane] =
+        [cpu(&pids)? - spent, cpu(&c.pids())? - served].map(|it| it * 1000.0 / SITES as f64);
     let (identities, renewing) = all(|n| client.renew(&identities[n], &new_key()?))?;
     let measured = format!(
-        "no error; enroll {enrolling}; renew {renewing}; {:.0} MiB at peak",
-        total(&pids(&mut hub)?, "VmHWM")?
+        "no error; enroll {enrolling}, with {own:.1} ms of its CPU and {plane:.1} of the control plane's; renew {renewing}; {:.0} MiB at peak",
+        total(&pids, "VmHWM")?
     );
     page.row(
         "Signer",

@@ -1,5 +1,6 @@
 //! Calls the hub's signer, and backs off while it fails.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures::FutureExt;
@@ -27,7 +28,14 @@ pub struct Client {
 
 /// Holds back the calls of all objects while the hub fails, so that they don't take up every reconcile.
 #[derive(Default)]
-pub struct Backoff(Mutex<Option<(HubError, SignedDuration)>>);
+pub struct Backoff(Mutex<Pauses>);
+
+#[derive(Default)]
+struct Pauses {
+    of_all: Option<(HubError, SignedDuration)>,
+    /// The namespaces that have met the site's rate limit. While one waits, the others get what the hub allows.
+    of_namespace: HashMap<String, HubError>,
+}
 
 impl HubSigner for Client {
     fn sign<'a>(
@@ -37,9 +45,10 @@ impl HubSigner for Client {
         accepted: &'a Bundle,
     ) -> BoxFuture<'a, Result<Chain, HubError>> {
         async {
-            self.backoff.begin(Timestamp::now())?;
+            self.backoff.begin(&request.namespace, Timestamp::now())?;
             let result = self.ask(request, key, accepted).await;
-            self.backoff.finish(result, &self.url, Timestamp::now())
+            self.backoff
+                .finish(result, &request.namespace, &self.url, Timestamp::now())
         }
         .boxed()
     }
@@ -103,8 +112,13 @@ impl Client {
 
 impl Backoff {
     /// Fails with the last error until it is time to try again. Then it lets one caller through.
-    fn begin(&self, now: Timestamp) -> Result<(), HubError> {
-        match &mut *self.last() {
+    fn begin(&self, namespace: &str, now: Timestamp) -> Result<(), HubError> {
+        let mut pauses = self.pauses();
+        pauses.of_namespace.retain(|_, error| now < error.retry_at);
+        if let Some(error) = pauses.of_namespace.get(namespace) {
+            return Err(error.clone());
+        }
+        match &mut pauses.of_all {
             Some((error, _)) if now < error.retry_at => return Err(error.clone()),
             Some((error, _)) => error.retry_at = now.checked_add(RETRY_TIME).unwrap_or(now),
             None => {}
@@ -115,11 +129,12 @@ impl Backoff {
     fn finish<T>(
         &self,
         result: Result<T, Failure>,
+        namespace: &str,
         url: &str,
         now: Timestamp,
     ) -> Result<T, HubError> {
-        let mut last = self.last();
-        let before = last.take();
+        let mut pauses = self.pauses();
+        let before = pauses.of_all.take();
         let failure = match result {
             Ok(value) => return Ok(value),
             Err(failure) => failure,
@@ -158,13 +173,16 @@ impl Backoff {
             message: format!("The hub at {url} gives no certificate: {cause}."),
             retry_at: now.checked_add(pause).unwrap_or(now),
         };
-        if !is_about_one_request {
-            *last = Some((error.clone(), pause));
+        if matches!(&failure, Failure::Call(CallError::Refused { code, .. }) if code == code::RATE_LIMITED)
+        {
+            pauses.of_namespace.insert(namespace.into(), error.clone());
+        } else if !is_about_one_request {
+            pauses.of_all = Some((error.clone(), pause));
         }
         Err(error)
     }
 
-    fn last(&self) -> MutexGuard<'_, Option<(HubError, SignedDuration)>> {
+    fn pauses(&self) -> MutexGuard<'_, Pauses> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -188,19 +206,29 @@ mod tests {
         let backoff = Backoff::default();
         let mut now = Timestamp::UNIX_EPOCH;
         backoff
-            .finish(refusal(403, code::NAME_NOT_ALLOWED), "", now)
+            .finish(refusal(403, code::NAME_NOT_ALLOWED), "n", "", now)
             .unwrap_err();
         let mut pauses = Vec::new();
         for round in 0..8 {
-            backoff.begin(now).unwrap();
-            assert_eq!(backoff.begin(now).is_ok(), round == 0);
-            let error = backoff.finish(refusal(503, ""), "", now).unwrap_err();
-            assert!(backoff.begin(now).is_err());
+            backoff.begin("n", now).unwrap();
+            assert_eq!(backoff.begin("n", now).is_ok(), round == 0);
+            let error = backoff.finish(refusal(503, ""), "n", "", now).unwrap_err();
+            assert!(backoff.begin("n", now).is_err());
             pauses.push(error.retry_at.duration_since(now).as_secs());
             now = error.retry_at;
         }
         assert_eq!(pauses, [0, 1, 2, 4, 8, 16, 30, 30]);
-        backoff.finish(Ok(()), "", now).unwrap();
-        assert!(backoff.begin(now).is_ok() && backoff.begin(now).is_ok());
+        backoff.finish(Ok(()), "n", "", now).unwrap();
+        assert!(backoff.begin("n", now).is_ok() && backoff.begin("n", now).is_ok());
+    }
+
+    #[test]
+    fn the_rate_limit_holds_back_only_the_namespace_that_met_it() {
+        let backoff = Backoff::default();
+        let now = Timestamp::UNIX_EPOCH;
+        let limited = refusal(429, code::RATE_LIMITED);
+        let error = backoff.finish(limited, "greedy", "", now).unwrap_err();
+        assert!(backoff.begin("greedy", now).is_err() && backoff.begin("other", now).is_ok());
+        assert!(backoff.begin("greedy", error.retry_at).is_ok());
     }
 }

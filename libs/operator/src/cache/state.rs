@@ -18,6 +18,8 @@ pub const CAPACITY: usize = 256;
 /// An owner that reads more than this keeps all of them in memory. Otherwise a change to one would
 /// cost a request for each.
 pub const LARGE: usize = 64;
+/// How many bytes stay in memory, as JSON, beside a large owner's objects in other namespaces.
+pub const CAPACITY_BYTES: usize = 32 * 1024 * 1024;
 
 type Key<K> = Arc<ObjectRef<K>>;
 
@@ -27,6 +29,8 @@ pub struct Cached<K> {
     pub object: Arc<K>,
     /// The latest time in them: whole seconds, by the API server's clock.
     pub written_at: Option<Timestamp>,
+    /// Its length as JSON.
+    pub size: usize,
 }
 
 pub struct State<K: Kind> {
@@ -35,6 +39,8 @@ pub struct State<K: Kind> {
     /// What each owner follows.
     owners: HashMap<AnyRef, Vec<Key<K>>>,
     recent: LruCache<Key<K>, ()>,
+    /// The bytes that were kept at the last count, and all that have been added since.
+    bytes: usize,
     /// The namespaces whose watch is forbidden. `None` is all of them.
     forbidden: HashSet<Option<String>>,
     /// Set from a report that the CRD is missing until the empty list that follows it.
@@ -84,6 +90,7 @@ impl<K: Kind> State<K> {
             entries: HashMap::new(),
             owners: HashMap::new(),
             recent: LruCache::unbounded(),
+            bytes: 0,
             forbidden: HashSet::new(),
             is_missing: false,
             triggers,
@@ -271,6 +278,7 @@ impl<K: Kind> State<K> {
             return entry.trigger(&self.triggers, Some(owner));
         };
         let new = version(cached.object.meta());
+        self.bytes += cached.size;
         entry.value = Value::Present(cached);
         if std::mem::replace(&mut entry.version, new) != new {
             // The watch event for this version will trigger nobody.
@@ -278,19 +286,47 @@ impl<K: Kind> State<K> {
         }
         self.recent.put(key, ());
         self.evict();
+        if self.bytes > CAPACITY_BYTES {
+            self.evict_largest();
+        }
+    }
+
+    /// Frees a quarter of the bytes. Large objects go first, so that one tenant's don't push out everyone else's.
+    fn evict_largest(&mut self) {
+        let mut present = Vec::new();
+        for (key, entry) in &mut self.entries {
+            let is_copy_of =
+                |owner: &AnyRef| owner.namespace != key.namespace && is_large(&self.owners, owner);
+            if let Value::Present(cached) = &entry.value
+                && !entry.owners.iter().any(is_copy_of)
+            {
+                present.push((cached.size, entry));
+            }
+        }
+        present.sort_unstable_by_key(|(size, _)| *size);
+        self.bytes = 0;
+        for (size, entry) in present {
+            match self.bytes + size <= CAPACITY_BYTES / 4 * 3 {
+                true => self.bytes += size,
+                false => entry.value = Value::Unknown,
+            }
+        }
     }
 
     fn evict(&mut self) {
-        let is_large = |owner: &AnyRef| self.owners.get(owner).is_some_and(|it| it.len() > LARGE);
         if self.recent.len() > CAPACITY
             && let Some((key, ())) = self.recent.pop_lru()
             && let Some(entry) = self.entries.get_mut(&key)
             && matches!(entry.value, Value::Present(_))
-            && !entry.owners.iter().any(is_large)
+            && !entry.owners.iter().any(|it| is_large(&self.owners, it))
         {
             entry.value = Value::Unknown;
         }
     }
+}
+
+fn is_large<K: Kind>(owners: &HashMap<AnyRef, Vec<Key<K>>>, owner: &AnyRef) -> bool {
+    owners.get(owner).is_some_and(|it| it.len() > LARGE)
 }
 
 fn is_in<K: Kind>(key: &ObjectRef<K>, namespace: Option<&str>) -> bool {

@@ -7,7 +7,7 @@ use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::PartialObjectMetaExt;
 
-use super::state::{CAPACITY, LARGE};
+use super::state::{CAPACITY, CAPACITY_BYTES, LARGE};
 use super::*;
 use crate::Triggers;
 use crate::kind::version;
@@ -191,4 +191,21 @@ fn the_oldest_objects_are_evicted_but_not_those_of_a_large_owner() {
     assert_eq!(is_cached, [true, false, true]);
     state.retain(&owner(0), |_| false);
     assert!(state.get(&key("large-0")).is_none());
+}
+
+#[test]
+fn large_objects_take_a_bounded_memory_and_push_out_no_small_one() {
+    let mut state = State::new(Triggers::default());
+    let mut in_own_namespace = ObjectRef::<ConfigMap>::new("o").erase();
+    in_own_namespace.namespace = Some("n".into());
+    let tenant = Arc::new(in_own_namespace);
+    let names = (0..100).map(|index| format!("large-{index}"));
+    let sizes = names.clone().map(|name| (name, 1_000_000));
+    for (name, size) in [("small".into(), 1000)].into_iter().chain(sizes) {
+        state.follow(&tenant, &key(&name), false);
+        state.finish_read(&tenant, &key(&name), 0, Some(Cached { size, ..secret(1) }));
+    }
+    let kept = names.filter(|name| state.get(&key(name)).is_some()).count();
+    assert!((20..=CAPACITY_BYTES / 1_000_000).contains(&kept), "{kept}");
+    assert!(state.get(&key("small")).is_some());
 }

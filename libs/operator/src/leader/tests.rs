@@ -54,14 +54,8 @@ impl Server {
                 Ok::<_, Infallible>(Response::builder().status(status).body(body).unwrap())
             }
         });
-        let program = Program {
-            name: "test",
-            about: "",
-            field_manager: "test",
-            crates: &[],
-        };
         let manager = Manager::new(
-            program,
+            Program::TEST,
             Client::new(service, "n"),
             identity.into(),
             Vec::new(),

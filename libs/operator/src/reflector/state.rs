@@ -1,6 +1,6 @@
 //! Puts watch events and our own writes into one `Store`, the newest version winning.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -28,7 +28,8 @@ pub struct State<K: Kind> {
     pub store: Store<K>,
     /// The objects with a patch of ours in flight.
     pub patching: HashSet<ObjectRef<K>>,
-    pub changed_during_relist: Option<HashSet<ObjectRef<K>>>,
+    /// For each namespace that is being listed again.
+    pub changed_during_relist: HashMap<String, HashSet<ObjectRef<K>>>,
     pub last_change: Timestamp,
     /// The namespaces whose watchers have listed, and are not forbidden. `None` is all of them.
     pub listed: HashSet<Option<String>>,
@@ -49,7 +50,7 @@ impl<K: Kind> State<K> {
         Self {
             store: writer.as_reader(),
             patching: HashSet::new(),
-            changed_during_relist: None,
+            changed_during_relist: HashMap::new(),
             last_change: Timestamp::now(),
             listed: HashSet::new(),
             writer,
@@ -94,7 +95,9 @@ impl<K: Kind> State<K> {
         };
         let reference = ObjectRef::from_obj(&object).into_kind_unchecked(());
         let new = version(kube::Resource::meta(&object));
-        if let Some(changed) = &mut self.changed_during_relist {
+        if let Some(namespace) = &reference.namespace
+            && let Some(changed) = self.changed_during_relist.get_mut(namespace)
+        {
             changed.insert(reference.clone());
         }
         self.unlisted.remove(&reference);
@@ -125,7 +128,7 @@ impl<K: Kind> State<K> {
         let reference = ObjectRef::from_obj(&object);
         let has_changed = self
             .changed_during_relist
-            .iter()
+            .values()
             .any(|it| it.contains(&reference));
         if !has_changed && self.stored_version(&reference).is_none() {
             self.set(&reference, Some(object));

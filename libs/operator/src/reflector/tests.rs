@@ -70,7 +70,7 @@ fn a_late_answer_brings_no_deleted_object_back() {
     state.record_write(object("a", 2));
     assert_eq!(stored(&state, "a"), None);
 
-    state.changed_during_relist = Some(HashSet::new());
+    state.changed_during_relist = ["a", "b"].map(|it| (it.into(), HashSet::new())).into();
     state.apply(None, Event::Delete(watched("a", 5)));
     state.add_relisted(object("a", 4));
     state.add_relisted(object("b", 4));
