@@ -57,7 +57,7 @@ pub async fn run(
     let ctx = Arc::new(Context {
         caches: caches.clone(),
         sites: sites.clone(),
-        queue: WorkQueue::unlimited(manager, "GridSite"),
+        queue: WorkQueue::with_slots(manager, "GridSite", usize::MAX),
         identity,
         interval,
         probes: Mutex::default(),

@@ -18,12 +18,12 @@ use shared_api::hosted_cluster::HostedCluster;
 use shared_api::ingress::IngressTLS;
 use shared_api::reasons::rollup::Summary;
 use shared_api::status::{RollupFields, StatusPatch, remove_disabled};
-use shared_api::telemetry::TelemetryTLS;
 use shared_api::{Component, Condition, EnabledControllers, Reason};
 
 use crate::decide::decide;
 use crate::leases::Leases;
-use crate::observe::{Caches, Observed, is_disconnected, trim};
+use crate::observe::{Caches, Observed, is_disconnected};
+use crate::view::TelemetryView;
 
 /// How long the other controllers have to report on an edit, before `Ready` reads `Pending`.
 const EDIT_GRACE: SignedDuration = SignedDuration::from_secs(1);
@@ -41,7 +41,7 @@ pub async fn run(manager: Manager, _: NoFlags) -> anyhow::Result<()> {
     let (networks, sites, telemetry, ingress, enabled) = tokio::join!(
         Reflector::<GridNetwork>::start(Watch::all(&manager)),
         Reflector::<GridSite>::start(Watch::all(&manager)),
-        Reflector::<TelemetryTLS>::start_with(Watch::all(&manager), trim),
+        Reflector::<TelemetryView>::start(Watch::all(&manager)),
         Reflector::<IngressTLS>::start(Watch::all(&manager)),
         Reflector::<ConfigMap>::start(
             Watch::own_namespace(&manager).named(EnabledControllers::CONFIG_MAP)
@@ -141,7 +141,10 @@ async fn reconcile<K: Observed>(object: Arc<K>, ctx: Arc<Context<K>>) -> Result<
     let grace = lock(&ctx.edits).remove(&reference);
     let wait_until = match Condition::find(snapshot.conditions, Ready) {
         _ if !is_pending || !controllers.down.is_empty() => None,
-        None => ctx.objects.debounce_new(&object),
+        None => match ctx.objects.debounce_new(&object) {
+            Some(time) => return Ok(requeue_at(Some(time))),
+            None => None,
+        },
         Some(ready) if ready.observed_generation != snapshot.generation => {
             grace.or(Timestamp::now().checked_add(EDIT_GRACE).ok())
         }

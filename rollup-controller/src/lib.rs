@@ -4,5 +4,6 @@ mod controller;
 pub mod decide;
 pub mod leases;
 pub mod observe;
+pub mod view;
 
 pub use controller::run;

@@ -10,13 +10,13 @@ use shared_api::ConditionType::{self, *};
 use shared_api::grid::{GridNetwork, GridSite};
 use shared_api::hosted_cluster::HostedCluster;
 use shared_api::ingress::IngressTLS;
-use shared_api::ownership::OwnedFields;
 use shared_api::status::WithStatus;
-use shared_api::telemetry::{CaRotationStatus, OrphanStatus, TelemetryTLS};
+use shared_api::telemetry::{CaRotationStatus, OrphanStatus};
 use shared_api::workloads::{CertificateStatus, WorkloadsStatus};
 use shared_api::{Component, Condition};
 
 use crate::leases::Leases;
+use crate::view::TelemetryView;
 
 /// What a snapshot takes from other objects.
 #[derive(Clone)]
@@ -117,7 +117,7 @@ impl Observed for GridNetwork {
     }
 }
 
-impl Observed for TelemetryTLS {
+impl Observed for TelemetryView {
     const KIND: &str = "TelemetryTLS";
 
     fn snapshot(&self) -> Snapshot<'_> {
@@ -213,33 +213,4 @@ impl Snapshot<'_> {
 /// Whether the site is a peer that can't be connected to.
 pub fn is_disconnected(site: &GridSite) -> bool {
     Condition::find(site.snapshot().conditions, Connected).is_some_and(Condition::is_false)
-}
-
-/// Drops the bulk of what a summary doesn't depend on.
-pub fn trim(mut object: TelemetryTLS) -> Option<TelemetryTLS> {
-    object.spec.certificates.clear();
-    object.spec.shared_with = None;
-    if let Some(status) = &mut object.status {
-        status.verification = None;
-        if let Some(workloads) = &mut status.workloads {
-            workloads.material.clear();
-            workloads.stale.clear();
-            workloads.bundle_sha256 = None;
-            workloads.leaf_sha256 = None;
-        }
-        for certificate in &mut status.certificates {
-            certificate.sha256.clear();
-        }
-        if let Some(rotation) = &mut status.ca_rotation {
-            rotation.trusted_sha256.clear();
-        }
-        // Only a condition that is not true is ever quoted.
-        let own = OwnedFields::of(Component::Rollup, TelemetryTLS::KIND);
-        for condition in &mut status.conditions {
-            if condition.is_true() && !own.has_condition(&condition.type_) {
-                condition.message.clear();
-            }
-        }
-    }
-    Some(object)
 }

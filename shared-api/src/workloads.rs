@@ -207,7 +207,7 @@ pub struct MaterialRecord {
     pub source: String,
     /// Its certificate and key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub leaf: Option<Version>,
+    pub leaf: Option<Box<Version>>,
     /// Its CA bundle.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bundle: Option<Version>,

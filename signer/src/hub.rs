@@ -2,11 +2,13 @@
 
 use std::future::ready;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use futures::{Stream, StreamExt, stream};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Resource};
-use operator::{ApiError, ApiExt, Manager, Reflector, Watch};
+use operator::{ApiError, ApiExt, Change, Manager, Reflector, Watch, lock, throttled};
 use pki::Certificate;
 use rustls::ServerConfig;
 use shared_api::hub::{CA_SECRET, GridCA, SiteEnrollment, SiteInvite, WORKLOADS_CA_SECRET};
@@ -21,6 +23,9 @@ use crate::tokens::Tokens;
 use crate::workloads::allowance::Allowances;
 use crate::workloads::ca::WorkloadCa;
 
+/// The CAs are reviewed against every record, so in a burst of enrollments that is done only this often.
+pub const RECORDS_INTERVAL: Duration = Duration::from_secs(1);
+
 /// The hub's objects, as one replica sees them.
 pub struct Hub {
     pub manager: Manager,
@@ -34,6 +39,8 @@ pub struct Hub {
     existing_secret: Option<Reflector<Secret>>,
     earlier_secret: Option<Reflector<Secret>>,
     pub tokens: Tokens,
+    /// The latest `restoredAt` that any record has had.
+    pub restored_at: Arc<Mutex<Option<Timestamp>>>,
     pub serving: Mutex<Serving>,
     pub allowances: Allowances,
     /// Fires when the CAs, their roles or their CRLs have changed.
@@ -69,7 +76,19 @@ impl Hub {
             existing_secret = Some(secret(name).await);
             earlier_secret = Some(secret(CA_SECRET).await);
         }
+        let restored_at = Arc::new(Mutex::new(None));
+        let shared = restored_at.clone();
+        records.on_change(move |change: &Change<SiteEnrollment>| {
+            let mut latest = lock(&shared);
+            *latest = change
+                .new
+                .as_ref()
+                .and_then(|it| it.spec.restored_at)
+                .max(*latest);
+            true
+        });
         Self {
+            restored_at,
             manager: manager.clone(),
             tokens: Tokens::index(&invites, &records),
             flags,
@@ -157,6 +176,6 @@ impl Hub {
             let (old, new) = (issuers(&change.old), issuers(&change.new));
             ready((old != new).then_some(()))
         });
-        stream::select(secrets, issuers)
+        stream::select(secrets, throttled(issuers, RECORDS_INTERVAL))
     }
 }

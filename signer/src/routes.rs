@@ -121,10 +121,7 @@ impl Route<'_> {
         let now = after(before);
         let mut record = admit::enroll(invite.as_ref(), before, &token, &key, now)?;
         // The site may have enrolled before, between the backup and its restore.
-        let store = &self.hub.records.store;
-        let restored = store.state_filter(|it| it.spec.restored_at > record.restored_at);
-        let latest = restored.iter().filter_map(|it| it.spec.restored_at).max();
-        record.restored_at = latest.or(record.restored_at);
+        record.restored_at = record.restored_at.max(*lock(&self.hub.restored_at));
         let mut object = existing.unwrap_or_else(|| SiteEnrollment::new(&site, Record::default()));
         Owner::named::<GridCA>(manager.namespace(), GRID_CA).claim(&mut object);
         self.grant(call, object, record, &csr, now, HubEvent::Enrolled)

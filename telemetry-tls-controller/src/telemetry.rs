@@ -9,6 +9,7 @@
 //! whose object is deleted. A predecessor is a deleted object whose Secrets this one has taken over, as after a rename.
 
 mod adoption;
+mod allowance;
 pub mod asked_for;
 mod auth_key;
 mod bundle;

@@ -9,6 +9,9 @@ pub fn trim(mut object: TelemetryTLS) -> Option<TelemetryTLS> {
     let is_rotating = object.is_rotating();
     if let Some(status) = &mut object.status {
         keep_own_conditions::<TelemetryTLS>(Component::TelemetryTls, &mut status.conditions);
+        for certificate in &mut status.certificates {
+            certificate.sha256 = String::new();
+        }
         if let Some(workloads) = status.workloads.as_mut().filter(|_| !is_rotating) {
             workloads.material = Vec::new();
             workloads.served = Vec::new();

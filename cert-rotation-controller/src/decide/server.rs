@@ -12,7 +12,7 @@ pub struct Server {
     server_name: String,
     ca_name: String,
     /// Absent while the Secret fails its checks.
-    material: Option<(Chain, Bundle)>,
+    expected: Option<Served>,
 }
 
 impl Server {
@@ -25,23 +25,18 @@ impl Server {
             service,
             server_name: host.into(),
             ca_name: issuer::of(object).ca_name(object),
-            material: None,
+            expected: None,
         })
     }
 
     /// Its Secret holds this chain, and its clients come from these CAs.
     pub fn holds(&mut self, chain: &Chain, bundle: &Bundle) {
-        self.material = Some((chain.clone(), bundle.clone()));
+        let ca_names = bundle.iter().map(Certificate::subject).collect();
+        self.expected = Some(Served::new(chain, Some(ca_names)));
     }
 
     /// `spec` is that of its Service, if that exists.
     pub fn endpoint(&self, spec: Option<&ServiceSpec>) -> Endpoint {
-        let expected = self.material.as_ref().map(|(chain, bundle)| {
-            Served::new(
-                chain,
-                Some(bundle.iter().map(Certificate::subject).collect()),
-            )
-        });
         // A long name is cut, and what is left may begin those of another object's CAs.
         let stem = format!("{} ", self.ca_name);
         let is_whole = pki::common_name(&format!("{stem}01234567")).starts_with(&stem);
@@ -50,7 +45,7 @@ impl Server {
             service: spec.map(|spec| Service::new(spec, self.service.port)),
             server_name: self.server_name.clone(),
             protocol: self.service.protocol.unwrap_or_default(),
-            expected,
+            expected: self.expected.clone(),
             own_ca_prefix: is_whole.then(|| format!("\"CN={stem}")),
         }
     }

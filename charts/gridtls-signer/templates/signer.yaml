@@ -20,8 +20,8 @@
   {{- with $workloads.burst }}{{ $_ := set $flags "workload-burst" (int .) }}{{ end }}
   {{- with $workloads.perMinute }}{{ $_ := set $flags "workload-per-minute" (int .) }}{{ end }}
 {{- end }}
-{{- /* glibc then maps the buffers of a large request apart, and gives them back when it ends. On the heap they would stay. */}}
-{{- $env := concat (list (dict "name" "GLIBC_TUNABLES" "value" "glibc.malloc.mmap_threshold=8192")) (.Values.env | default list) }}
+{{- /* glibc then maps the buffers of a large request apart, and gives them back when it ends. On the heap they would stay. The threads share one heap. */}}
+{{- $env := concat (list (dict "name" "GLIBC_TUNABLES" "value" "glibc.malloc.mmap_threshold=8192:glibc.malloc.arena_max=1")) (.Values.env | default list) }}
 {{- $it := dict "root" . "name" "gridtls-signer" "binary" "signer" "values" (set (deepCopy .Values) "env" $env) "flags" $flags "port" 8443 "namespace" .Release.Namespace }}
 {{- $_ := set $it "rules" (concat (.Files.Get "roles/signer.yaml" | fromYamlArray) (include "gridtls.leaseRules" $it | fromYamlArray)) }}
 apiVersion: v1

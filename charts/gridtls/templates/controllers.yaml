@@ -1,9 +1,12 @@
 {{- range $name, $values := include "gridtls.enabled" . | fromYaml }}
+{{- /* Otherwise glibc gives each thread a heap of its own, and keeps the peak of each. */}}
+{{- $tunables := "glibc.malloc.arena_max=1" }}
 {{- /* glibc then maps a large CRD's buffers apart, and gives them back once it is read. On the heap they would stay. */}}
-{{- if eq $name "ca-injector" }}
-  {{- $env := concat (list (dict "name" "GLIBC_TUNABLES" "value" "glibc.malloc.mmap_threshold=8192")) ($values.env | default list) }}
-  {{- $values = set (deepCopy $values) "env" $env }}
-{{- end }}
+{{- if eq $name "ca-injector" }}{{ $tunables = print $tunables ":glibc.malloc.mmap_threshold=8192" }}{{ end }}
+{{- $env := $values.env | default list }}
+{{- $names := list }}{{ range $env }}{{ $names = append $names .name }}{{ end }}
+{{- if not (has "GLIBC_TUNABLES" $names) }}{{ $env = prepend $env (dict "name" "GLIBC_TUNABLES" "value" $tunables) }}{{ end }}
+{{- $values = set (deepCopy $values) "env" $env }}
 {{- $it := dict "root" $ "name" (printf "gridtls-%s" $name) "binary" (printf "%s-controller" $name) "values" $values "image" $values.image }}
 {{- include "gridtls.workload" (merge (dict "flags" (include "gridtls.flags" (list $ $name) | fromYaml)) $it) }}
 

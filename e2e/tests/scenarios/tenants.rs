@@ -23,6 +23,7 @@ fn namespaces_take_turns_and_large_inputs_are_refused() -> Result<()> {
     checks.run("a burst", || burst(&c, &mut site, &proxy));
     checks.run("too much PEM", || too_much_pem(&c));
     checks.run("too many additionalCAs", || additional_cas(&c, &proxy));
+    checks.run("Secrets that name another's object", || false_orphans(&c));
     checks.run("writes that hang", || hanging_writes(&c, &proxy));
     checks.run("a request above the memory limit", || large_request(&c));
     checks.finish(&c)
@@ -115,6 +116,25 @@ fn additional_cas(c: &Cluster, proxy: &Proxy) -> Result<()> {
     let reads = proxy.count("/configmaps/cas");
     ensure!(reads == 3, "{reads} sources were read");
     Ok(())
+}
+
+fn false_orphans(c: &Cluster) -> Result<()> {
+    let id = "TelemetryTLS default/named";
+    let annotations = json!({"gridtls.dev/owner": "TelemetryTLS/default/named"});
+    for n in 0..3 {
+        let large = json!({"metadata": {"annotations": annotations}, "stringData": {"a": "x".repeat(800_000)}});
+        c.apply(&format!("Secret tenant/false{n}"), large)?;
+    }
+    c.apply(id, one_entry())?;
+    c.ready(id)?;
+    c.ask(id, "caRotationRequiredAt")?;
+    let late = "more orphans in namespace tenant, which may still be in use";
+    c.when(id, |it| {
+        it["status"]["caRotation"]["waitingFor"] == late && it.is("Ready")
+    })?;
+    c.delete("Secret tenant/false0")?;
+    c.when(id, |it| it["status"]["caRotation"]["endsAt"].is_string())
+        .map(drop)
 }
 
 /// Renewals and a clean-up hang in one namespace, until they time out.

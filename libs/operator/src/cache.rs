@@ -17,13 +17,12 @@ use std::sync::{Arc, Mutex};
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::{ObjectMeta, PartialObjectMeta};
 use kube::core::Status;
-use kube::runtime::reflector::ObjectRef;
 use kube::runtime::watcher::Event;
 use kube::{Api, Resource, ResourceExt};
 use serde::Serialize;
 
 pub use self::state::Cached;
-use self::state::State;
+use self::state::{Name, State};
 use crate::large_reads::{self, LIMIT_MIB, Sizes};
 use crate::watch::Update;
 use crate::{AnyRef, ApiError, ApiExt, Kind, Manager, Watch, lock};
@@ -88,7 +87,7 @@ pub struct Reader<'a, K: Kind> {
     cache: &'a ObjectCache<K>,
     owner: AnyRef,
     /// With the size of each.
-    read: Mutex<HashMap<ObjectRef<K>, usize>>,
+    read: Mutex<HashMap<Name, usize>>,
     sizes: Mutex<Sizes>,
 }
 
@@ -177,9 +176,7 @@ impl<K: Kind + Resource<Scope = NamespaceResourceScope> + Serialize> Reader<'_, 
 
     /// Makes the next read a real one, after a write that didn't go through this reader.
     pub fn invalidate(&self, meta: &ObjectMeta) {
-        let mut key = ObjectRef::new(meta.name.as_deref().unwrap_or_default());
-        key.namespace.clone_from(&meta.namespace);
-        lock(&self.cache.state).invalidate(&key);
+        lock(&self.cache.state).invalidate(&Name::of(meta));
     }
 
     /// For any other request.
@@ -187,10 +184,15 @@ impl<K: Kind + Resource<Scope = NamespaceResourceScope> + Serialize> Reader<'_, 
         Api::namespaced(self.cache.manager.client(), namespace)
     }
 
-    fn follow(&self, namespace: &str, name: &str, assume_missing: bool) -> ObjectRef<K> {
-        let key = ObjectRef::new(name).within(namespace);
-        lock(&self.read).entry(key.clone()).or_default();
-        lock(&self.cache.state).follow(&self.owner, &key, assume_missing);
+    fn follow(&self, namespace: &str, name: &str, assume_missing: bool) -> Name {
+        let key = Name::new(namespace, name);
+        let mut read = lock(&self.read);
+        let mut state = lock(&self.cache.state);
+        read.entry(key.clone()).or_insert_with(|| {
+            state.in_use += 1;
+            0
+        });
+        state.follow(&self.owner, &key, assume_missing);
         key
     }
 }
@@ -198,7 +200,9 @@ impl<K: Kind + Resource<Scope = NamespaceResourceScope> + Serialize> Reader<'_, 
 impl<K: Kind> Drop for Reader<'_, K> {
     fn drop(&mut self) {
         let read = lock(&self.read);
-        lock(&self.cache.state).retain(&self.owner, |key| read.contains_key(key));
+        let mut state = lock(&self.cache.state);
+        state.in_use = state.in_use.saturating_sub(read.len());
+        state.retain(&self.owner, |key| read.contains_key(key));
     }
 }
 

@@ -1,13 +1,14 @@
 //! An object that may not fit its Rust type, so that it can't fail a whole list or watch.
 
 use std::borrow::Cow;
+use std::fmt;
 
 use kube::Resource;
 use kube::api::ObjectMeta;
 use kube::core::error_boundary::InvalidObject;
-use serde::de::{DeserializeOwned, Error};
+use serde::de::{DeserializeOwned, DeserializeSeed, Error, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 /// kube's `DeserializeGuard`, but it copies no object, and skips `managedFields`. It also lets a
 /// `PartialObjectMeta` ask for metadata alone.
@@ -16,10 +17,7 @@ pub struct Guard<K>(pub Result<K, InvalidObject>);
 
 impl<'de, K: DeserializeOwned> Deserialize<'de> for Guard<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut json = Value::deserialize(deserializer)?;
-        if let Some(Value::Object(metadata)) = json.get_mut("metadata") {
-            metadata.remove("managedFields");
-        }
+        let json = Fields::OfObject.deserialize(deserializer)?;
         let error = match K::deserialize(&json) {
             Ok(object) => return Ok(Self(Ok(object))),
             Err(error) => error.to_string(),
@@ -27,6 +25,45 @@ impl<'de, K: DeserializeOwned> Deserialize<'de> for Guard<K> {
         let metadata = json.get("metadata").unwrap_or_default();
         let metadata = ObjectMeta::deserialize(metadata).map_err(D::Error::custom)?;
         Ok(Self(Err(InvalidObject { error, metadata })))
+    }
+}
+
+/// Reads an object without its `managedFields`, which are half of a typical one.
+#[derive(Clone, Copy)]
+enum Fields {
+    OfObject,
+    OfMetadata,
+}
+
+impl<'de> DeserializeSeed<'de> for Fields {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        deserializer.deserialize_map(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Fields {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        let mut fields = Map::new();
+        while let Some(name) = entries.next_key::<String>()? {
+            let value = match (self, name.as_str()) {
+                (Self::OfObject, "metadata") => entries.next_value_seed(Self::OfMetadata)?,
+                (Self::OfMetadata, "managedFields") => {
+                    entries.next_value::<IgnoredAny>()?;
+                    continue;
+                }
+                _ => entries.next_value()?,
+            };
+            fields.insert(name, value);
+        }
+        Ok(fields.into())
     }
 }
 

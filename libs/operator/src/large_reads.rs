@@ -16,7 +16,7 @@ tokio::task_local!(static SLOT: OnceCell<Slot>);
 
 /// The slots of the reconciles that read much.
 pub fn slots() -> Slots {
-    Slots::new(1, 2)
+    Slots::new(1, 4)
 }
 
 /// Runs a reconcile. A slot that it takes is held until its end.
@@ -56,5 +56,22 @@ impl Sizes {
     pub fn is_over_limit(&self, namespace: &str) -> bool {
         let own = self.by_namespace.get(namespace);
         own.is_some_and(|size| *size > LIMIT_MIB * MIB)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_namespace_has_a_limit_of_its_own_and_a_second_read_counts_once() {
+        let mut sizes = Sizes::default();
+        sizes.replace("a", 0, MIB);
+        (0..100).for_each(|_| sizes.replace("a", MIB, MIB));
+        assert!(!sizes.is_large());
+        (0..LIMIT_MIB).for_each(|_| sizes.replace("b", 0, MIB));
+        assert!(sizes.is_large() && !sizes.is_over_limit("b"));
+        sizes.replace("b", MIB, MIB + 1);
+        assert!(sizes.is_over_limit("b") && !sizes.is_over_limit("a"));
     }
 }

@@ -49,5 +49,5 @@ pub use reflector::{Change, Reflector};
 pub use retry::{Backoff, CallBackoff, Error, requeue_at};
 pub use singleton::{Singleton, Singletons};
 pub use slots::{Slot, Slots};
-pub use triggers::{AnyRef, Triggers, any_ref, changes_of, clock_jumps};
+pub use triggers::{AnyRef, Triggers, any_ref, changes_of, clock_jumps, throttled};
 pub use watch::{READ_TIMEOUT, Watch};

@@ -10,6 +10,7 @@ mod worker;
 
 use std::collections::HashMap;
 use std::future::ready;
+use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -19,7 +20,7 @@ use jiff::Timestamp;
 use kube::runtime::controller::{self, Action, Config, Controller};
 use kube::runtime::reflector::ObjectRef;
 
-use self::turns::{Concurrency, Turns, namespace_of};
+use self::turns::{Concurrency, Next, Turns, namespace_of};
 use crate::{
     AnyRef, Backoff, Bucket, Error, Kind, Manager, RateLimit, Slots, Triggers, any_ref,
     large_reads, lock, requeue_at,
@@ -40,6 +41,7 @@ const RECONCILE_RATE: RateLimit = RateLimit {
 };
 
 type Reconcile = BoxFuture<'static, Result<Action, Error>>;
+type Postponed = Box<dyn FnOnce() -> BoxFuture<'static, Result<(), Error>> + Send>;
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -50,12 +52,15 @@ struct Shared {
     kind: &'static str,
     manager: Manager,
     concurrency: Concurrency,
-    turns: Mutex<Turns>,
+    /// Whether a reconcile that reads much waits for others that do.
+    bounds_reads: bool,
+    turns: Mutex<Turns<Postponed>>,
     /// Tells the `Controller` whose turn it is.
     triggers: Triggers,
     threads: Slots,
     backoffs: Mutex<HashMap<AnyRef, Backoff>>,
-    rates: Mutex<HashMap<AnyRef, Bucket>>,
+    /// By a hash of the object, which takes far less memory.
+    rates: Mutex<HashMap<u64, Bucket>>,
 }
 
 /// Runs a `Controller` on a [`WorkQueue`].
@@ -106,20 +111,25 @@ impl<K: Kind> ControllerExt<K> for Controller<K> {
 impl WorkQueue {
     /// `kind` is the label in the metrics.
     pub fn new(manager: &Manager, kind: &'static str) -> Self {
-        Self::with(manager, kind, CONCURRENCY)
+        Self::with(manager, kind, CONCURRENCY, true)
     }
 
-    /// For reconciles that mostly wait, and limit themselves.
-    pub fn unlimited(manager: &Manager, kind: &'static str) -> Self {
+    /// For reconciles that keep little of what they read. That many run at once.
+    pub fn with_slots(manager: &Manager, kind: &'static str, slots: usize) -> Self {
         let concurrency = Concurrency {
-            per_namespace: usize::MAX,
-            shared: usize::MAX,
-            total: usize::MAX,
+            per_namespace: slots,
+            shared: slots,
+            total: slots,
         };
-        Self::with(manager, kind, concurrency)
+        Self::with(manager, kind, concurrency, false)
     }
 
-    fn with(manager: &Manager, kind: &'static str, concurrency: Concurrency) -> Self {
+    fn with(
+        manager: &Manager,
+        kind: &'static str,
+        concurrency: Concurrency,
+        bounds_reads: bool,
+    ) -> Self {
         // The histogram is exported from the start, even where no object exists.
         let durations = &manager.process.metrics.durations;
         drop(durations.get_or_create(&[("kind", kind)]));
@@ -127,6 +137,7 @@ impl WorkQueue {
             kind,
             manager: manager.clone(),
             concurrency,
+            bounds_reads,
             turns: Mutex::new(Turns::new(concurrency, Instant::now())),
             triggers: Triggers::default(),
             threads: Slots::new(1, THREADS),
@@ -135,10 +146,18 @@ impl WorkQueue {
         }))
     }
 
-    /// For a reconcile whose remaining work is not urgent. If this returns true, it is to stop: others are waiting, and
-    /// the object is reconciled again after them.
-    pub fn postpone(&self, object: &AnyRef) -> bool {
-        lock(&self.0.turns).postpone(object)
+    /// Whether other objects wait for the slot of this one's reconcile.
+    pub fn is_busy(&self, object: &AnyRef) -> bool {
+        lock(&self.0.turns).is_busy(object)
+    }
+
+    /// Has the last step of a reconcile done once no object waits. It is dropped if the object is triggered before
+    /// that. If it fails, the object is reconciled again.
+    pub fn postpone<F>(&self, object: &AnyRef, work: impl FnOnce() -> F + Send + 'static)
+    where
+        F: Future<Output = Result<(), Error>> + Send + 'static,
+    {
+        lock(&self.0.turns).postpone(object, Box::new(|| work().boxed()));
     }
 
     /// The body of an `error_policy`. Retries come faster as `expiry` nears.
@@ -176,7 +195,19 @@ impl WorkQueue {
     fn forget(&self, deleted: &AnyRef) {
         lock(&self.0.backoffs).remove(deleted);
         let next = lock(&self.0.turns).cancel(deleted, Instant::now());
-        next.iter().for_each(|it| self.0.triggers.send(it));
+        self.begin(next);
+    }
+
+    fn begin(&self, turns: Vec<Next<Postponed>>) {
+        for (object, work) in turns {
+            let Some(work) = work else {
+                self.0.triggers.send(&object);
+                continue;
+            };
+            let queue = self.clone();
+            let turn = Turn { queue, object };
+            self.0.manager.spawn(turn.run_postponed(work));
+        }
     }
 
     /// How long to wait, if the object is reconciled so often that something must be undoing our work.
@@ -186,7 +217,8 @@ impl WorkQueue {
         if rates.len() == rates.capacity() {
             rates.retain(|_, bucket| !bucket.is_full(now));
         }
-        let bucket = rates.entry(object.clone()).or_default();
+        let key = rates.hasher().hash_one(object);
+        let bucket = rates.entry(key).or_default();
         bucket.reserve(RECONCILE_RATE, now)
     }
 
@@ -213,22 +245,32 @@ impl Turn {
         }
         let started = Instant::now();
         let namespace = namespace_of(object);
-        let reconcile = large_reads::scope(reconcile).boxed();
+        let reconcile = match queue.0.bounds_reads {
+            true => large_reads::scope(reconcile).boxed(),
+            false => reconcile,
+        };
         let result = worker::run(reconcile, &queue.0.threads, namespace).await;
         let durations = &queue.0.manager.process.metrics.durations;
         durations
             .get_or_create(&[("kind", queue.0.kind)])
             .observe(started.elapsed().as_secs_f64());
-        let action = result.map_err(anyhow::Error::from)??;
+        let action = result??;
         queue.count("ok");
         lock(&queue.0.backoffs).remove(object);
         Ok(action)
+    }
+
+    async fn run_postponed(self, work: Postponed) {
+        if let Err(error) = work().await {
+            tracing::warn!("{error:#}");
+            self.queue.0.triggers.send(&self.object);
+        }
     }
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
         let next = lock(&self.queue.0.turns).finish(&self.object, Instant::now());
-        next.iter().for_each(|it| self.queue.0.triggers.send(it));
+        self.queue.begin(next);
     }
 }

@@ -61,6 +61,14 @@ pub fn changes_of<T>(receiver: watch::Receiver<T>) -> impl Stream<Item = ()> {
     })
 }
 
+/// The same items, but after each batch of them the next waits for that long.
+pub fn throttled<T>(items: impl Stream<Item = T>, pause: Duration) -> impl Stream<Item = T> {
+    items.ready_chunks(1024).flat_map(move |batch| {
+        let pause = stream::once(tokio::time::sleep(pause)).filter_map(async |()| None);
+        stream::iter(batch).chain(pause)
+    })
+}
+
 /// Fires after the wall clock has jumped, for `Controller::reconcile_all_on`. A requeue runs on
 /// the monotonic clock, which stands still while a machine sleeps.
 pub fn clock_jumps() -> impl Stream<Item = ()> {

@@ -1,9 +1,13 @@
 //! The CRLs of a bundle, as in `ca.crl`.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 
-use crate::bundle::MAX_SIGNATURES;
 use crate::{Bundle, Certificate, Chain, Crl, Error};
+
+/// How many CAs with its issuer's name a CRL is tried with. Each try hashes all of it.
+const MAX_NAMESAKES: usize = 16;
 
 /// CRLs whose signatures have been checked, each with its CA.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -13,22 +17,16 @@ impl Crls {
     /// The newest CRL of each of `cas` that is in any of the files. Whatever else they hold is skipped.
     pub fn newest(cas: &Bundle, files: &[&[u8]]) -> Self {
         let all = read(files);
-        let mut misses_left = MAX_SIGNATURES;
-        let mut newest = Vec::new();
-        for ca in cas.iter() {
-            for crl in all.iter().rev().filter(|crl| crl.names_as_issuer(ca)) {
-                if crl.is_from(ca) {
-                    newest.push((ca.clone(), crl.clone()));
-                    break;
-                }
-                // Otherwise each of many CAs with one name would be tried with each of many CRLs.
-                misses_left = misses_left.saturating_sub(1);
-                if misses_left == 0 {
-                    break;
+        let mut newest = BTreeMap::new();
+        for crl in all.iter().rev() {
+            let named = cas.iter().filter(|ca| crl.names_as_issuer(ca));
+            for ca in named.take(MAX_NAMESAKES) {
+                if !newest.contains_key(ca.fingerprint()) && crl.is_from(ca) {
+                    newest.insert(ca.fingerprint(), (ca.clone(), crl.clone()));
                 }
             }
         }
-        Self(newest)
+        newest.into_values().collect()
     }
 
     /// Every CRL of that CA that is in any of the files, the oldest first.

@@ -67,7 +67,7 @@ pub fn set_running(
         || missed().any(|part| part.kind != PartKind::Bundle)
         || seen_stale().any(|it| it.not_after.is_some());
     let leaf_displaced = records()
-        .filter_map(|record| record.leaf.as_ref())
+        .filter_map(|record| record.leaf.as_deref())
         .any(|leaf| leaf.displaced.is_some());
     status.leaf_sha256 = running_digest(
         &snapshot.leaf_sha256,

@@ -104,7 +104,7 @@ impl Update<'_> {
         if self.before.is_none() && source.uid.is_none() {
             return None;
         }
-        let leaf_before = self.before.and_then(|record| record.leaf.as_ref());
+        let leaf_before = self.before.and_then(|record| record.leaf.as_deref());
         let mut leaf = self.part(leaf_before, &source.leaf, source.material_changed_at);
         if let Some(leaf) = &mut leaf {
             revocation::update_leaf(leaf, leaf_before, source);
@@ -117,7 +117,7 @@ impl Update<'_> {
         let mut record = MaterialRecord {
             source: source.name.to_string(),
             keys: self.other_keys(leaf.as_ref()),
-            leaf,
+            leaf: leaf.map(Box::new),
             bundle,
             instance: source.uid.as_deref().map(names::digest),
             immutable: source.is_immutable.then_some(true),
@@ -295,7 +295,7 @@ impl Update<'_> {
                 .map(|(key, version)| (key.clone(), displaced(version)))
                 .collect();
         }
-        let leaf_before = self.before.and_then(|record| record.leaf.as_ref());
+        let leaf_before = self.before.and_then(|record| record.leaf.as_deref());
         let has_new_leaf = leaf.map(|leaf| &leaf.sha256) != leaf_before.map(|leaf| &leaf.sha256);
         // A Secret's digests are salted with its UID, so those of two Secrets can't be compared.
         let is_restored = self.source.name.kind == "Secret" && self.is_recreated() && !has_new_leaf;

@@ -24,10 +24,11 @@ pub fn check<'a>(secrets: impl Iterator<Item = &'a Secret>, namespace: &str) -> 
     let files: HashSet<_> = files.into_iter().collect();
     let mut seen = HashSet::new();
     let mut size = 0;
-    // Base64 has no dash, so the body of a block is one piece.
-    let blocks = files
-        .iter()
-        .flat_map(|file| file.split(|byte| *byte == b'-'));
+    // Base64 has no dash, so the body of a block is one piece. A file that is no text, such as a CRL as DER, is one too.
+    let blocks = files.iter().flat_map(|file| {
+        let is_text = str::from_utf8(file).is_ok();
+        file.split(move |byte| is_text && *byte == b'-')
+    });
     for block in blocks.filter(|block| !block.is_empty() && seen.insert(*block)) {
         size += block.len().max(SHORTEST_BLOCK);
         if size > MAX_PEM_BYTES {

@@ -16,6 +16,7 @@ use kube::{Resource, ResourceExt};
 use pki::rotation::Stage;
 use pki::{Authorities, Authority, Bundle, schedule};
 use rollup_controller::observe::Observed;
+use rollup_controller::view::TelemetryView;
 use shared_api::ConditionType::{Degraded, Ready, WorkloadsCurrent};
 use shared_api::names::{self, annotation};
 use shared_api::telemetry::{CaStage, TelemetryTLS};
@@ -257,8 +258,11 @@ pub fn reads_well(world: &World, team: Team) -> bool {
     let Some(object) = world.object(team) else {
         return false;
     };
-    let plan =
-        rollup_controller::decide::decide(&object.snapshot(), &Default::default(), world.store.now);
+    let plan = rollup_controller::decide::decide(
+        &TelemetryView::from(TelemetryTLS::clone(object)).snapshot(),
+        &Default::default(),
+        world.store.now,
+    );
     let is = |type_, status| {
         plan.conditions
             .iter()

@@ -11,7 +11,7 @@ use kube::runtime::reflector::ObjectRef;
 use kube::{Api, Resource, ResourceExt};
 use operator::{
     ApiExt, ControllerExt, Error, Gauges, Manager, Reflector, Singleton, WorkQueue, lock,
-    object_labels, requeue_at,
+    object_labels, requeue_at, throttled,
 };
 use shared_api::Event;
 use shared_api::hub::{GRID_CA, GridCA, GridCASpec, SiteState, WORKLOADS_CA};
@@ -20,7 +20,7 @@ use tls_secrets::Owner;
 use trust::status::{METRIC, METRIC_HELP, series};
 
 use super::patch_status;
-use crate::hub::Hub;
+use crate::hub::{Hub, RECORDS_INTERVAL};
 use crate::rotation::Plan;
 use crate::{identity_ca, workloads};
 
@@ -77,7 +77,7 @@ pub async fn run(leader: &Manager, hub: Arc<Hub>) {
         .grid_cas
         .controller(|_| true)
         .reconcile_all_on(hub.authority_changes())
-        .reconcile_all_on(awaited)
+        .reconcile_all_on(throttled(awaited, RECORDS_INTERVAL))
         .reconcile_all_on(revoked_or_ahead)
         .run_on(&ctx.queue, reconcile, error_policy, ctx.clone())
         .for_each(async |_| {});

@@ -24,6 +24,9 @@ use crate::hub::Hub;
 use crate::invite::{Plan, Snapshot, decide};
 use crate::tokens;
 
+/// Few, since each enrollment changes an invite, and the routes need the API server more.
+const CONCURRENCY: usize = 4;
+
 struct Context {
     hub: Arc<Hub>,
     objects: Reflector<SiteInvite>,
@@ -36,7 +39,7 @@ pub async fn run(leader: &Manager, hub: Arc<Hub>) {
         objects: hub.invites.writing_as(leader),
         hub: hub.clone(),
         secrets: ObjectCache::start(Watch::own_namespace(leader)).await,
-        queue: WorkQueue::new(leader, "SiteInvite"),
+        queue: WorkQueue::with_slots(leader, "SiteInvite", CONCURRENCY),
     });
     hub.invites
         .controller(|_| true)

@@ -18,6 +18,9 @@ use crate::hub::Hub;
 use crate::record::{Grid, decide, late_at};
 use crate::revocation::recovery;
 
+/// A site waits for its identity, and none for this status. So in a burst it leaves the API server to the routes.
+const CONCURRENCY: usize = 2;
+
 struct Context {
     leader: Manager,
     objects: Reflector<SiteEnrollment>,
@@ -32,7 +35,7 @@ pub async fn run(leader: &Manager, hub: Arc<Hub>) {
     let ctx = Arc::new(Context {
         leader: leader.clone(),
         objects: hub.records.writing_as(leader),
-        queue: WorkQueue::new(leader, "SiteEnrollment"),
+        queue: WorkQueue::with_slots(leader, "SiteEnrollment", CONCURRENCY),
         hub: hub.clone(),
         behind_metric: leader.gauges(
             "gridtls_signer_site_behind",

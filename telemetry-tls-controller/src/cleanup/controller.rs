@@ -32,6 +32,9 @@ const RELIST: SignedDuration = SignedDuration::from_hours(1);
 /// With this as the deadline of a backoff, an owner is tried again at least every 30 seconds.
 const RETRY_HORIZON: SignedDuration = SignedDuration::from_mins(2);
 
+/// How many namespaces are cleaned up at once. Each may hold a page of pods.
+const CONCURRENCY: usize = 8;
+
 type Owner = ObjectRef<TelemetryTLS>;
 
 struct Context {
@@ -76,7 +79,7 @@ impl State {
 pub async fn run(caches: Arc<Caches>) {
     let manager = caches.manager.clone();
     let ctx = Arc::new(Context {
-        queue: WorkQueue::new(&manager, "Cleanup"),
+        queue: WorkQueue::with_slots(&manager, "Cleanup", CONCURRENCY),
         finder: Finder::new(manager.client()),
         late_secrets: LateSecrets::start(&caches),
         deleted: Mutex::default(),

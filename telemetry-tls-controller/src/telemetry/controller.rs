@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use futures::StreamExt;
 use jiff::Timestamp;
@@ -9,9 +10,9 @@ use kube::Resource;
 use kube::runtime::controller::Action;
 use kube::runtime::reflector::ObjectRef;
 use operator::{
-    AnyRef, Change, ControllerExt, Error, Gauges, WorkQueue, any_ref, lock, object_labels,
+    AnyRef, Change, ControllerExt, Error, Gauges, Triggers, WorkQueue, any_ref, lock,
+    object_labels, throttled,
 };
-use shared_api::ConditionType::{Accepted, BundlePublished, ResolvedRefs};
 use shared_api::status::{IssuerFields, StatusPatch, metadata_differs, own_part_differs};
 use shared_api::telemetry::TelemetryTLS;
 use shared_api::{Component, DesiredCondition, Event};
@@ -31,6 +32,8 @@ use crate::write::{Histories, Writer, read_failure};
 /// How many times one reconcile may observe, decide and write. A new object needs three rounds: one writes its CA, one
 /// writes its leaves and bundles, and one finds nothing to do.
 const ROUNDS: usize = 8;
+/// The owner of a shared CA counts its users at most this often, since it looks at them all.
+const COUNT_INTERVAL: Duration = Duration::from_secs(1);
 
 struct Context {
     caches: Arc<Caches>,
@@ -56,8 +59,11 @@ pub async fn run(caches: Arc<Caches>) {
     let store = objects.clone();
     let sender = manager.triggers().clone();
     let owned = caches.owned.clone();
+    let counters = Triggers::default();
+    let to_count = throttled(counters.subscribe(), COUNT_INTERVAL);
     caches.telemetry.on_change(move |change| {
         triggers::object_changed(&store, &owned.index(), &sender, change);
+        triggers::users_changed(&store, &counters, change);
         true
     });
     caches
@@ -66,6 +72,7 @@ pub async fn run(caches: Arc<Caches>) {
         // These fire when something that the object has read or owns changes, when its RSA key is ready, and when the
         // owner or a member of its shared CA changes.
         .reconcile_on(manager.triggers().subscribe())
+        .reconcile_on(to_count)
         .watches_shared_stream(caches.namespaces.touched_objects(), move |namespace| {
             namespaces::sources(&objects, &namespace)
         })
@@ -123,9 +130,7 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
             Ok(snapshot) => snapshot,
             Err(error) => {
                 if let Some(issued) = read_failure(&ctx.caches, &*object, &error).await {
-                    let others = [Accepted, ResolvedRefs, BundlePublished];
-                    let conditions =
-                        issued.with_existing(existing, object.metadata.generation, &others);
+                    let conditions = spec::unread(&object, issued);
                     patch_status(&ctx, &object, conditions, last_fields()).await?;
                 }
                 return Err(error.into());
@@ -149,12 +154,23 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
                 .append(held);
         }
         if !had_writes? {
-            // Pods wait for their Secrets, and none for a new object's status.
-            if existing.is_empty() && !writer.has_failures() && ctx.queue.postpone(&reference) {
-                return Ok(Action::await_change());
-            }
             let result = writer.finish(&mut plan.conditions, plan.requeue_at);
-            patch_status(&ctx, &object, plan.conditions, plan.fields).await?;
+            // Pods wait for their Secrets, and none for a new object's status. But a stage may wait for that status, and
+            // a hub's stage knows of an object only by it.
+            let is_awaited = plan.fields.shared_ca.is_some() || snapshot.offer.hub.is_some();
+            if existing.is_empty() && result.is_ok() && !is_awaited && ctx.queue.is_busy(&reference)
+            {
+                let (alive, object) = (Arc::downgrade(&ctx), object.clone());
+                ctx.queue
+                    .postpone(&reference, async move || match alive.upgrade() {
+                        Some(ctx) => {
+                            patch_status(&ctx, &object, plan.conditions, plan.fields).await
+                        }
+                        None => Ok(()),
+                    });
+            } else {
+                patch_status(&ctx, &object, plan.conditions, plan.fields).await?;
+            }
             return result;
         }
     }

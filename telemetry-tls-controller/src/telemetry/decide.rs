@@ -4,7 +4,7 @@ use issuer::references::unresolved;
 use issuer::{Signer, Wanted};
 use jiff::Timestamp;
 use pki::{Authorities, Bundle};
-use shared_api::ConditionType::{Accepted, BundlePublished, Issued, ResolvedRefs};
+use shared_api::ConditionType::{BundlePublished, Issued, ResolvedRefs};
 use shared_api::names::key;
 use shared_api::reasons::issuing::{Input, Issuing};
 use shared_api::status::IssuerFields;
@@ -35,13 +35,9 @@ pub struct Plan {
 pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Result<Plan, pki::Error> {
     let object = &snapshot.object;
     let resolved = resolve(snapshot, now);
-    let accepted = match spec::harmless_mistake(object, now) {
-        Some(message) => DesiredCondition::new_false(Accepted, Input::SpecInvalid, message),
-        None => DesiredCondition::new_true(Accepted, "The spec is valid."),
-    };
     let mut plan = Plan {
         writes: Vec::new(),
-        conditions: vec![accepted, resolved.condition],
+        conditions: vec![spec::accepted(object, now), resolved.condition],
         fields: IssuerFields::unchanged(object, snapshot.issuer().name()),
         rsa_keys: Vec::new(),
         requeue_at: None,

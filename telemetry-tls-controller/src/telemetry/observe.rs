@@ -14,6 +14,7 @@ use shared_api::names::annotation;
 use shared_api::telemetry::{Leaf, TelemetryTLS};
 use tls_secrets::{Owner, TlsSecret, limits};
 
+use super::allowance::Allowance;
 use super::asked_for::AskedFor;
 use super::orphans::{self, Orphan};
 use super::other_owner::{OtherOwner, State, read_ca};
@@ -34,9 +35,21 @@ pub async fn observe(
     let ca = cluster.secret(namespace, &object.ca_secret_name()).await?;
     let ca_secret_owner = OtherOwner::of(ca.as_deref(), &owner, cluster).await?;
     let predecessors = Predecessors::of(ca.as_deref().filter(|it| owner.owns(*it)));
-    let mut orphans = orphans::observe(cluster, &owner, &owner.id, &asked_for).await?;
+    let mut allowance = Allowance::new(namespace, orphans::MAX_FOREIGN);
+    let mut orphans =
+        orphans::observe(cluster, &owner, &owner.id, &asked_for, &mut allowance).await?;
     for id in predecessors.ids() {
-        orphans.extend(inherit(cluster, &mut owner, id, &predecessors, &asked_for).await?);
+        orphans.extend(
+            inherit(
+                cluster,
+                &mut owner,
+                id,
+                &predecessors,
+                &asked_for,
+                &mut allowance,
+            )
+            .await?,
+        );
     }
     let mut auth = None;
     if let Some(name) = object.auth_secret_name() {
@@ -92,6 +105,7 @@ pub async fn observe(
         not_opted_in: asked_for.not_opted_in,
         unreadable,
         other_successors,
+        with_unread_orphans: allowance.exceeded,
         object,
         owner,
         ca,
@@ -134,6 +148,7 @@ async fn inherit(
     id: &str,
     predecessors: &Predecessors,
     asked_for: &AskedFor,
+    allowance: &mut Allowance<'_>,
 ) -> Result<Vec<Orphan>, ApiError> {
     let is_back = reference(id).is_some_and(|it| cluster.object(&it).is_some());
     if is_back || cluster.index().children(id).is_empty() {
@@ -145,7 +160,7 @@ async fn inherit(
     {
         owner.predecessors.push(id.into());
     }
-    orphans::observe(cluster, owner, id, asked_for).await
+    orphans::observe(cluster, owner, id, asked_for, allowance).await
 }
 
 async fn entry(

@@ -9,12 +9,15 @@ use shared_api::telemetry::{OrphanStatus, TelemetryTLS};
 use tls_secrets::{Owner, TlsSecret};
 use trust::{Cause, Gate};
 
+use super::allowance::Allowance;
 use super::asked_for::AskedFor;
 use crate::children::{Child, Stored, is_child_of};
 use crate::cluster::Cluster;
 
 /// How many are listed in status.
 const MAX_LISTED: usize = 10;
+/// How many are read in each other namespace: twice what an object can have there.
+pub const MAX_FOREIGN: usize = 202;
 
 /// A child of the object or of a predecessor, which no object asks for.
 pub struct Orphan {
@@ -30,6 +33,7 @@ pub async fn observe(
     object: &Owner,
     id: &str,
     asked_for: &AskedFor,
+    allowance: &mut Allowance<'_>,
 ) -> Result<Vec<Orphan>, ApiError> {
     let (namespace, name) = Owner::parse::<TelemetryTLS>(id).unwrap_or_default();
     let owner = Owner::named::<TelemetryTLS>(namespace, name);
@@ -39,7 +43,7 @@ pub async fn observe(
         if asked_for.contains(&child) {
             continue;
         }
-        let stored = match cluster.get(&child).await {
+        let stored = match allowance.read(cluster, &child).await {
             Err(error) if error.is_forbidden() => None,
             read => read?,
         };

@@ -33,8 +33,38 @@ pub fn refusal(object: &TelemetryTLS, cluster_domain: &str) -> Option<Vec<Desire
     Some([accepted].into_iter().chain(rest).collect())
 }
 
+/// `Accepted`, for an object that is not refused.
+pub fn accepted(object: &TelemetryTLS, now: Timestamp) -> DesiredCondition {
+    match harmless_mistake(object, now) {
+        Some(message) => DesiredCondition::new_false(Accepted, Input::SpecInvalid, message),
+        None => DesiredCondition::new_true(Accepted, "The spec is valid."),
+    }
+}
+
+/// The conditions of an object whose Secrets could not be read. Those that are not known say the same as `issued`, so
+/// that `Ready` gives the cause.
+pub fn unread(object: &TelemetryTLS, issued: DesiredCondition) -> Vec<DesiredCondition> {
+    let existing = object.status.as_ref().map_or(&[][..], |it| &it.conditions);
+    let others = [ResolvedRefs, BundlePublished];
+    let mut conditions = vec![accepted(object, Timestamp::now())];
+    conditions.extend(
+        issued
+            .clone()
+            .with_existing(existing, object.metadata.generation, &others),
+    );
+    for type_ in others {
+        if conditions.iter().all(|it| it.type_ != type_) {
+            conditions.push(DesiredCondition {
+                type_,
+                ..issued.clone()
+            });
+        }
+    }
+    conditions
+}
+
 /// A mistake that only concerns restarts or metadata, and must not let certificates expire.
-pub fn harmless_mistake(object: &TelemetryTLS, now: Timestamp) -> Option<String> {
+fn harmless_mistake(object: &TelemetryTLS, now: Timestamp) -> Option<String> {
     let in_template = object.spec.certificates.iter().find_map(|entry| {
         let mistake = template::mistake(entry.secret_template.as_ref()?)?;
         Some(format!(

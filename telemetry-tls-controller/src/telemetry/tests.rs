@@ -32,6 +32,7 @@ fn issued(mut spec: Value) -> Snapshot {
         owner: Owner::of(&object),
         is_ca_writable: true,
         unreadable: Default::default(),
+        with_unread_orphans: Default::default(),
         enabled: EnabledControllers::default(),
         has_cert_manager: false,
         ca: None,
@@ -124,7 +125,8 @@ fn a_leaf_that_would_outlive_its_ca_ends_with_it_and_starts_no_loop() {
         hour(100)
     );
     let timeline: [(_, &[_], _); 4] = [
-        (84, &[], Stage::Stable),
+        // It is due between hours 76 and 80, and starts unasked halfway from then to hour 90.
+        (82, &[], Stage::Stable),
         (86, &["CaRotationStarted"], Stage::Trusting),
         // Nobody has caught up, and the old CA has a tenth of its life left.
         (

@@ -27,7 +27,6 @@ pub fn object_changed(
     let has_new_spec = differs(change, |it| (it.uid(), it.metadata.generation));
     let has_new_offer = has_new_spec || differs(change, is_next_trusted);
     let has_new_report = has_new_spec || differs(change, Member::of);
-    let has_joined_or_left = has_new_spec || differs(change, group::is_awaited);
     for object in change.old.iter().chain(&change.new) {
         if object.spec.shared_with.is_some() && has_new_offer {
             let owner = Some(CaOwner::of(object));
@@ -35,7 +34,8 @@ pub fn object_changed(
         }
         let owner = issuer::of(object).ca_owner();
         if let Some(owner) = owner_of(objects, object)
-            && (has_joined_or_left || (has_new_report && owner.is_rotating()))
+            && owner.is_rotating()
+            && (has_new_report || differs(change, group::is_awaited))
         {
             triggers.send(&any_ref(&*owner));
         }
@@ -49,6 +49,18 @@ pub fn object_changed(
             .any(|it| index.get(it).is_some_and(|it| !it.owner.is_empty()))
         {
             trigger_all(&TelemetryTLS::is_rotating);
+        }
+    }
+}
+
+/// Triggers the owner of a shared CA that an object has joined or left.
+pub fn users_changed(objects: &Objects, triggers: &Triggers, change: &Change<TelemetryTLS>) {
+    if differs(change, |it| {
+        (it.uid(), it.metadata.generation, group::is_awaited(it))
+    }) {
+        let users = change.old.iter().chain(&change.new);
+        for owner in users.filter_map(|it| owner_of(objects, it)) {
+            triggers.send(&any_ref(&*owner));
         }
     }
 }

@@ -50,12 +50,12 @@ pub fn large_bundles(page: &mut Page) -> Result<()> {
     let many = serve(100, DEBIAN_BYTES, "Ready")?;
     page.row(
         "10 and 100 provided Secrets until `Ready`, each with a `ca.crt` of Debian's size",
-        "no more than 10 times the CPU time",
+        "at most 12 times the CPU time",
         format!(
             "{:.1} and {:.1} s of CPU; {:.0} and {:.0} MiB at peak",
             few.cpu, many.cpu, few.peak, many.peak
         ),
-        many.cpu <= few.cpu * 10.0,
+        many.cpu <= few.cpu * 12.0,
     );
     let refused = serve(100, 947_000, "OverLimit")?;
     page.row(

@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use compact_str::CompactString;
 use jiff::Timestamp;
-use kube::api::PartialObjectMeta;
-use kube::runtime::reflector::ObjectRef;
+use kube::api::{ObjectMeta, PartialObjectMeta};
 use kube::runtime::watcher::Event;
 use lru::LruCache;
 
@@ -13,15 +13,37 @@ use crate::kind::version;
 use crate::watch::Update;
 use crate::{AnyRef, Kind, Triggers};
 
-/// How many objects stay in memory, beside those of large owners.
-pub const CAPACITY: usize = 256;
+/// How many objects stay in memory, beside those of large owners and of the reconciles that run.
+pub const CAPACITY: usize = 64;
 /// An owner that reads more than this keeps all of them in memory. Otherwise a change to one would
 /// cost a request for each.
 pub const LARGE: usize = 64;
-/// How many bytes stay in memory, as JSON, beside a large owner's objects in other namespaces.
+/// How many bytes stay in memory, as JSON, beside those of an owner that reads in more than [`LARGE`] other
+/// namespaces. Only an administrator can bring that about.
 pub const CAPACITY_BYTES: usize = 32 * 1024 * 1024;
 
-type Key<K> = Arc<ObjectRef<K>>;
+/// A namespace and a name. There is one for each Secret, and an `ObjectRef` takes three times the memory.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Name {
+    namespace: CompactString,
+    name: CompactString,
+}
+
+type Key = Arc<Name>;
+
+impl Name {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self {
+            namespace: namespace.into(),
+            name: name.into(),
+        }
+    }
+
+    pub fn of(meta: &ObjectMeta) -> Self {
+        let namespace = meta.namespace.as_deref().unwrap_or_default();
+        Self::new(namespace, meta.name.as_deref().unwrap_or_default())
+    }
+}
 
 /// An object without its `managedFields`.
 #[derive(Clone, Debug)]
@@ -35,10 +57,12 @@ pub struct Cached<K> {
 
 pub struct State<K: Kind> {
     pub is_installed: bool,
-    entries: HashMap<Key<K>, Entry<K>>,
+    /// How many objects the reconciles that run have asked for.
+    pub in_use: usize,
+    entries: HashMap<Key, Entry<K>>,
     /// What each owner follows.
-    owners: HashMap<AnyRef, Vec<Key<K>>>,
-    recent: LruCache<Key<K>, ()>,
+    owners: HashMap<AnyRef, Vec<Key>>,
+    recent: LruCache<Key, ()>,
     /// The bytes that were kept at the last count, and all that have been added since.
     bytes: usize,
     /// The namespaces whose watch is forbidden. `None` is all of them.
@@ -87,6 +111,7 @@ impl<K: Kind> State<K> {
     pub fn new(triggers: Triggers) -> Self {
         Self {
             is_installed: true,
+            in_use: 0,
             entries: HashMap::new(),
             owners: HashMap::new(),
             recent: LruCache::unbounded(),
@@ -103,7 +128,7 @@ impl<K: Kind> State<K> {
             .any(|it| it.as_ref().is_none_or(|it| it == namespace))
     }
 
-    pub fn follow(&mut self, owner: &AnyRef, key: &ObjectRef<K>, assume_missing: bool) {
+    pub fn follow(&mut self, owner: &AnyRef, key: &Name, assume_missing: bool) {
         let known = self.entries.get_key_value(key).map(|(key, _)| key.clone());
         let key = known.unwrap_or_else(|| Arc::new(key.clone()));
         let entry = self.entries.entry(key.clone()).or_insert_with(|| Entry {
@@ -120,15 +145,21 @@ impl<K: Kind> State<K> {
             is_unlisted: false,
         });
         let followed = self.owners.entry(owner.clone());
-        let owner = followed.key();
-        if !entry.owners.contains(owner) {
-            entry.owners.push(owner.clone());
-            followed.or_default().push(key);
+        let owner = followed.key().clone();
+        let keys = followed.or_default();
+        // Either list may have a thousand items, and seldom both.
+        let is_followed = match keys.len() < entry.owners.len() {
+            true => keys.contains(&key),
+            false => entry.owners.contains(&owner),
+        };
+        if !is_followed {
+            entry.owners.push(owner);
+            keys.push(key);
         }
     }
 
     /// Stops following those of an owner's objects that `keep` refuses.
-    pub fn retain(&mut self, owner: &AnyRef, keep: impl Fn(&ObjectRef<K>) -> bool) {
+    pub fn retain(&mut self, owner: &AnyRef, keep: impl Fn(&Name) -> bool) {
         let Some(keys) = self.owners.get_mut(owner) else {
             return;
         };
@@ -148,7 +179,7 @@ impl<K: Kind> State<K> {
     }
 
     /// The object or its absence, if that is known.
-    pub fn get(&mut self, key: &ObjectRef<K>) -> Option<Option<Cached<K>>> {
+    pub fn get(&mut self, key: &Name) -> Option<Option<Cached<K>>> {
         let (key, entry) = self.entries.get_key_value(key)?;
         self.recent.promote(key);
         match &entry.value {
@@ -160,14 +191,14 @@ impl<K: Kind> State<K> {
     }
 
     /// Note this before a read, for [`Self::finish_read`].
-    pub fn events(&self, key: &ObjectRef<K>) -> u64 {
+    pub fn events(&self, key: &Name) -> u64 {
         self.entries.get(key).map_or(0, |entry| entry.events)
     }
 
     pub fn finish_read(
         &mut self,
         owner: &AnyRef,
-        key: &ObjectRef<K>,
+        key: &Name,
         events: u64,
         read: Option<Cached<K>>,
     ) {
@@ -177,14 +208,14 @@ impl<K: Kind> State<K> {
         }
     }
 
-    pub fn start_write(&mut self, owner: &AnyRef, key: &ObjectRef<K>) {
+    pub fn start_write(&mut self, owner: &AnyRef, key: &Name) {
         if let Some(entry) = self.entries.get_mut(key) {
             entry.writer = Some(owner.clone());
         }
     }
 
     /// `written` is `None` if the write failed. The caller then retries.
-    pub fn finish_write(&mut self, owner: &AnyRef, key: &ObjectRef<K>, written: Option<Cached<K>>) {
+    pub fn finish_write(&mut self, owner: &AnyRef, key: &Name, written: Option<Cached<K>>) {
         let Some(entry) = self.entries.get_mut(key) else {
             return;
         };
@@ -199,7 +230,7 @@ impl<K: Kind> State<K> {
         }
     }
 
-    pub fn invalidate(&mut self, key: &ObjectRef<K>) {
+    pub fn invalidate(&mut self, key: &Name) {
         if let Some(entry) = self.entries.get_mut(key) {
             entry.invalidate();
         }
@@ -235,7 +266,7 @@ impl<K: Kind> State<K> {
             Update::Event(Event::InitApply(object)) => (object, true),
             Update::Event(Event::Apply(object) | Event::Delete(object)) => (object, false),
         };
-        let key: ObjectRef<K> = ObjectRef::from_obj(&object).into_kind_unchecked(());
+        let key = Name::of(&object.metadata);
         let Some(entry) = self.entries.get_mut(&key) else {
             return;
         };
@@ -263,7 +294,7 @@ impl<K: Kind> State<K> {
         }
     }
 
-    fn insert(&mut self, owner: &AnyRef, key: &ObjectRef<K>, object: Option<Cached<K>>) {
+    fn insert(&mut self, owner: &AnyRef, key: &Name, object: Option<Cached<K>>) {
         let Some(key) = self.entries.get_key_value(key).map(|(key, _)| key.clone()) else {
             return;
         };
@@ -293,10 +324,16 @@ impl<K: Kind> State<K> {
 
     /// Frees a quarter of the bytes. Large objects go first, so that one tenant's don't push out everyone else's.
     fn evict_largest(&mut self) {
+        let is_spread = |keys: &Vec<Key>| {
+            let namespaces = keys.iter().map(|key| &key.namespace);
+            keys.len() > LARGE && HashSet::<_>::from_iter(namespaces).len() > LARGE
+        };
+        let spread = self.owners.iter().filter(|(_, keys)| is_spread(keys));
+        let spread: HashSet<_> = spread.map(|(owner, _)| owner).collect();
         let mut present = Vec::new();
         for (key, entry) in &mut self.entries {
             let is_copy_of =
-                |owner: &AnyRef| owner.namespace != key.namespace && is_large(&self.owners, owner);
+                |it: &AnyRef| !is_in(key, it.namespace.as_deref()) && spread.contains(it);
             if let Value::Present(cached) = &entry.value
                 && !entry.owners.iter().any(is_copy_of)
             {
@@ -314,21 +351,20 @@ impl<K: Kind> State<K> {
     }
 
     fn evict(&mut self) {
-        if self.recent.len() > CAPACITY
+        let is_large = |owner: &AnyRef| self.owners.get(owner).is_some_and(|it| it.len() > LARGE);
+        while self.recent.len() > CAPACITY + self.in_use
             && let Some((key, ())) = self.recent.pop_lru()
-            && let Some(entry) = self.entries.get_mut(&key)
-            && matches!(entry.value, Value::Present(_))
-            && !entry.owners.iter().any(|it| is_large(&self.owners, it))
         {
-            entry.value = Value::Unknown;
+            if let Some(entry) = self.entries.get_mut(&key)
+                && matches!(entry.value, Value::Present(_))
+                && !entry.owners.iter().any(is_large)
+            {
+                entry.value = Value::Unknown;
+            }
         }
     }
 }
 
-fn is_large<K: Kind>(owners: &HashMap<AnyRef, Vec<Key<K>>>, owner: &AnyRef) -> bool {
-    owners.get(owner).is_some_and(|it| it.len() > LARGE)
-}
-
-fn is_in<K: Kind>(key: &ObjectRef<K>, namespace: Option<&str>) -> bool {
-    namespace.is_none() || key.namespace.as_deref() == namespace
+fn is_in(key: &Name, namespace: Option<&str>) -> bool {
+    namespace.is_none_or(|it| it == key.namespace)
 }

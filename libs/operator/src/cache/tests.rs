@@ -6,14 +6,15 @@ use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::PartialObjectMetaExt;
+use kube::runtime::reflector::ObjectRef;
 
 use super::state::{CAPACITY, CAPACITY_BYTES, LARGE};
 use super::*;
 use crate::Triggers;
 use crate::kind::version;
 
-fn key(name: &str) -> ObjectRef<Secret> {
-    ObjectRef::new(name).within("n")
+fn key(name: &str) -> Name {
+    Name::new("n", name)
 }
 
 fn owner(name: usize) -> AnyRef {

@@ -26,7 +26,7 @@ fn reference(namespace: &str, name: usize) -> AnyRef {
 }
 
 /// Those of `count` objects that may start at once.
-fn start(turns: &mut Turns, namespace: &str, count: usize) -> VecDeque<AnyRef> {
+fn start(turns: &mut Turns<()>, namespace: &str, count: usize) -> VecDeque<AnyRef> {
     let all = (0..count).map(|name| reference(namespace, name));
     all.filter(|it| turns.start(it)).collect()
 }
@@ -54,7 +54,7 @@ fn namespaces_take_turns_and_each_object_gets_one() {
     while let Some(object) = running.pop_front() {
         assert!(turns.start(&object));
         order.push(format!("{}{}", namespace_of(&object), object.name));
-        running.extend(turns.finish(&object, now));
+        running.extend(turns.finish(&object, now).into_iter().map(|it| it.0));
     }
     assert_eq!(order.join(" "), "many0 few0 many1 few1 many2 many3 many4");
 }
@@ -65,31 +65,56 @@ fn the_turn_of_a_deleted_object_goes_to_the_next() {
     let mut turns = Turns::new(CONCURRENCY, now);
     let running = start(&mut turns, "n", 10);
     assert!(turns.cancel(&running[0], now).is_empty());
-    assert_eq!(turns.finish(&running[0], now), [reference("n", 8)]);
-    assert_eq!(turns.cancel(&reference("n", 8), now), [reference("n", 9)]);
+    assert_eq!(turns.finish(&running[0], now), [(reference("n", 8), None)]);
+    assert_eq!(
+        turns.cancel(&reference("n", 8), now),
+        [(reference("n", 9), None)]
+    );
 }
 
 #[test]
 fn postponed_work_follows_the_rest_of_its_namespace_and_is_never_starved() {
     let mut now = Instant::now();
     let mut turns = Turns::new(CONCURRENCY, now);
-    let mut running = start(&mut turns, "burst", 100);
+    let started = start(&mut turns, "burst", 100);
+    let mut running: VecDeque<_> = started.into_iter().map(|it| (it, None)).collect();
     let single = reference("other", 0);
-    assert!(turns.start(&single) && !turns.postpone(&single));
+    assert!(turns.start(&single) && !turns.is_busy(&single));
 
-    let (mut first_turns, mut early) = (Vec::new(), 0);
-    let mut finished = 0;
-    while let Some(object) = running.pop_front() {
-        assert!(turns.start(&object));
-        match first_turns.contains(&object) {
-            true => early += usize::from(first_turns.len() < 100),
-            false => first_turns.push(object.clone()),
+    let (mut reconciled, mut reported, mut early) = (0, 0, 0);
+    while let Some((object, postponed)) = running.pop_front() {
+        if postponed.is_none() {
+            assert!(turns.start(&object));
+            reconciled += 1;
         }
-        finished += usize::from(!turns.postpone(&object));
+        if postponed.is_none() && turns.is_busy(&object) {
+            turns.postpone(&object, ());
+        } else {
+            reported += 1;
+            early += usize::from(postponed.is_some() && reconciled < 100);
+        }
         now += POSTPONED_INTERVAL / 20;
         running.extend(turns.finish(&object, now));
     }
-    assert_eq!((finished, early), (100, 4));
+    assert_eq!((reconciled, reported, early), (100, 100, 4));
+}
+
+#[test]
+fn a_trigger_drops_postponed_work_or_else_waits_for_its_end() {
+    let now = Instant::now();
+    let mut turns = Turns::new(CONCURRENCY, now);
+    let running = start(&mut turns, "n", 9);
+    let first = &running[0];
+    turns.postpone(first, ());
+    assert_eq!(turns.finish(first, now), [(reference("n", 8), None)]);
+    assert!(!turns.start(first));
+    assert_eq!(turns.finish(&running[1], now), [(first.clone(), None)]);
+
+    assert!(turns.start(first));
+    turns.postpone(first, ());
+    assert_eq!(turns.finish(first, now), [(first.clone(), Some(()))]);
+    assert!(!turns.start(first) && turns.finish(&running[2], now).is_empty());
+    assert_eq!(turns.finish(first, now), [(first.clone(), None)]);
 }
 
 struct Context {

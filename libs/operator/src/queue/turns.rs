@@ -8,7 +8,7 @@ use lru::LruCache;
 
 use crate::AnyRef;
 
-/// A postponed object gets a turn this often, however long the queue. The other controllers then see that work goes on.
+/// Postponed work gets a turn this often, however long the queue. The other controllers then see that work goes on.
 pub const POSTPONED_INTERVAL: Duration = Duration::from_millis(500);
 
 /// How many objects are reconciled at once.
@@ -20,36 +20,35 @@ pub struct Concurrency {
     pub total: usize,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Priority {
-    Normal,
-    Postponed,
-}
+/// An object whose turn it is, with its postponed work if the turn is for that.
+pub type Next<W> = (AnyRef, Option<W>);
 
-pub struct Turns {
+/// `W` is work that has been postponed.
+pub struct Turns<W> {
     concurrency: Concurrency,
-    /// The objects that are being reconciled, or have been told that they may be.
-    running: HashMap<AnyRef, Running>,
+    running: HashMap<AnyRef, State>,
     /// Those with an object that runs or waits.
-    namespaces: BTreeMap<String, Line>,
+    namespaces: BTreeMap<String, Line<W>>,
     /// The namespace that was served last.
     cursor: String,
     last_postponed: Instant,
 }
 
-struct Running {
-    priority: Priority,
-    has_started: bool,
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    /// Its turn has come, and its reconcile has yet to begin.
+    Called,
+    Started,
 }
 
-/// One namespace. Each `LruCache` is a set in the order of arrival.
-struct Line {
+/// One namespace. Each `LruCache` is in the order of arrival.
+struct Line<W> {
     running: usize,
-    normal: LruCache<AnyRef, ()>,
-    postponed: LruCache<AnyRef, ()>,
+    waiting: LruCache<AnyRef, ()>,
+    postponed: LruCache<AnyRef, W>,
 }
 
-impl Turns {
+impl<W> Turns<W> {
     pub fn new(concurrency: Concurrency, now: Instant) -> Self {
         Self {
             concurrency,
@@ -60,122 +59,108 @@ impl Turns {
         }
     }
 
-    /// Whether the object may be reconciled now. If not, [`Self::finish`] names it when it may.
+    /// Whether the object may be reconciled now. If not, [`Self::finish`] names it when it may. Its postponed work is
+    /// out of date, and is dropped.
     pub fn start(&mut self, object: &AnyRef) -> bool {
-        if let Some(running) = self.running.get_mut(object) {
-            running.has_started = true;
-            return true;
-        }
-        let (concurrency, total) = (self.concurrency, self.running.len());
+        let (state, total) = (self.running.get(object).copied(), self.running.len());
+        let concurrency = self.concurrency;
         let line = self.line(object);
         line.postponed.pop(object);
-        if !line.has_room(concurrency, total) {
-            if !line.normal.contains(object) {
-                line.normal.put(object.clone(), ());
+        match state {
+            Some(State::Called) => {}
+            None if line.has_room(concurrency, total) => line.running += 1,
+            Some(State::Started) | None => {
+                if !line.waiting.contains(object) {
+                    line.waiting.put(object.clone(), ());
+                }
+                return false;
             }
-            return false;
         }
-        line.running += 1;
-        let running = Running {
-            priority: Priority::Normal,
-            has_started: true,
-        };
-        self.running.insert(object.clone(), running);
+        self.running.insert(object.clone(), State::Started);
         true
     }
 
-    /// Gives a running object another turn after those that wait. False if none waits, or if this is that other turn.
-    /// A namespace that waits only for slots of its own doesn't count for the others.
-    pub fn postpone(&mut self, object: &AnyRef) -> bool {
-        let is_postponed = |it: &Running| it.priority == Priority::Postponed;
-        if self.running.get(object).is_none_or(is_postponed) {
-            return false;
-        }
-        let is_starved = |line: &Line| line.running == 0 && !line.normal.is_empty();
-        let is_busy =
-            !self.line(object).normal.is_empty() || self.namespaces.values().any(is_starved);
-        if is_busy {
-            self.line(object).postponed.put(object.clone(), ());
-        }
-        is_busy
+    /// Whether others wait for the slot of an object that runs. Those that wait only for the slots of their own
+    /// namespace don't count.
+    pub fn is_busy(&self, object: &AnyRef) -> bool {
+        let mut lines = self.namespaces.iter();
+        lines.any(|(namespace, line)| {
+            !line.waiting.is_empty() && (line.running == 0 || namespace == namespace_of(object))
+        })
     }
 
-    /// Ends an object's turn, and returns the objects whose turn it is now.
-    pub fn finish(&mut self, object: &AnyRef, now: Instant) -> Vec<AnyRef> {
-        if self.running.remove(object).is_none() {
-            return Vec::new();
-        }
+    /// Gives the work of an object that runs a turn after those that wait.
+    pub fn postpone(&mut self, object: &AnyRef, work: W) {
+        self.line(object).postponed.put(object.clone(), work);
+    }
+
+    /// Ends an object's turn, and returns those that begin.
+    pub fn finish(&mut self, object: &AnyRef, now: Instant) -> Vec<Next<W>> {
+        let was_running = self.running.remove(object).is_some();
         let line = self.line(object);
-        line.running = line.running.saturating_sub(1);
-        if line.running == 0 && line.normal.is_empty() && line.postponed.is_empty() {
+        line.running = line.running.saturating_sub(was_running.into());
+        if line.running == 0 && line.waiting.is_empty() && line.postponed.is_empty() {
             self.namespaces.remove(namespace_of(object));
         }
         std::iter::from_fn(|| self.next(now)).collect()
     }
 
-    /// The same, for an object that was deleted before it could take its turn.
-    pub fn cancel(&mut self, object: &AnyRef, now: Instant) -> Vec<AnyRef> {
+    /// The same, for an object that has been deleted.
+    pub fn cancel(&mut self, object: &AnyRef, now: Instant) -> Vec<Next<W>> {
+        self.line(object).postponed.pop(object);
         match self.running.get(object) {
-            Some(running) if !running.has_started => self.finish(object, now),
-            _ => Vec::new(),
+            Some(State::Started) => Vec::new(),
+            Some(State::Called) | None => self.finish(object, now),
         }
     }
 
-    fn next(&mut self, now: Instant) -> Option<AnyRef> {
-        let mut order = [Priority::Normal, Priority::Postponed];
-        if now.duration_since(self.last_postponed) >= POSTPONED_INTERVAL {
-            order.reverse();
-        }
-        let (priority, object) = order
-            .into_iter()
-            .find_map(|priority| Some((priority, self.first(priority)?)))?;
+    fn next(&mut self, now: Instant) -> Option<Next<W>> {
+        let waiting = || self.first(|line| &line.waiting);
+        let postponed = || self.first(|line| &line.postponed);
+        let object = match now.duration_since(self.last_postponed) >= POSTPONED_INTERVAL {
+            true => postponed().or_else(waiting),
+            false => waiting().or_else(postponed),
+        }?;
         let line = self.line(&object);
-        line.normal.pop(&object);
-        line.postponed.pop(&object);
         line.running += 1;
-        match priority {
-            Priority::Normal => namespace_of(&object).clone_into(&mut self.cursor),
-            Priority::Postponed => self.last_postponed = now,
+        line.waiting.pop(&object);
+        let work = line.postponed.pop(&object);
+        if work.is_some() {
+            self.last_postponed = now;
+            self.running.insert(object.clone(), State::Started);
+        } else {
+            namespace_of(&object).clone_into(&mut self.cursor);
+            self.running.insert(object.clone(), State::Called);
         }
-        let running = Running {
-            priority,
-            has_started: false,
-        };
-        self.running.insert(object.clone(), running);
-        Some(object)
+        Some((object, work))
     }
 
-    /// The object that has waited longest, in the next namespace that has room.
-    fn first(&self, priority: Priority) -> Option<AnyRef> {
+    /// The object that has been in that queue the longest, in the next namespace that has room.
+    fn first<T>(&self, queue: fn(&Line<W>) -> &LruCache<AnyRef, T>) -> Option<AnyRef> {
         let after = self
             .namespaces
             .range::<String, _>((Excluded(&self.cursor), Unbounded));
         let before = self.namespaces.range::<String, _>(..=&self.cursor);
-        let mut lines = after.chain(before).map(|(_, line)| line);
-        lines.find_map(|line| {
-            let waiting = match priority {
-                Priority::Normal => &line.normal,
-                Priority::Postponed => &line.postponed,
-            };
-            let mut objects = waiting.iter().rev().map(|(object, ())| object);
-            let has_room = line.has_room(self.concurrency, self.running.len());
-            has_room
-                .then(|| objects.find(|it| !self.running.contains_key(*it)))?
-                .cloned()
-        })
+        let lines = after.chain(before).map(|(_, line)| line);
+        lines
+            .filter(|line| line.has_room(self.concurrency, self.running.len()))
+            .flat_map(|line| queue(line).iter().rev())
+            .map(|(object, _)| object)
+            .find(|object| !self.running.contains_key(*object))
+            .cloned()
     }
 
-    fn line(&mut self, object: &AnyRef) -> &mut Line {
+    fn line(&mut self, object: &AnyRef) -> &mut Line<W> {
         let line = self.namespaces.entry(namespace_of(object).into());
         line.or_insert_with(|| Line {
             running: 0,
-            normal: LruCache::unbounded(),
+            waiting: LruCache::unbounded(),
             postponed: LruCache::unbounded(),
         })
     }
 }
 
-impl Line {
+impl<W> Line<W> {
     fn has_room(&self, concurrency: Concurrency, total: usize) -> bool {
         match self.running {
             0 => total < concurrency.total,

@@ -1,39 +1,68 @@
 //! Runs a reconcile on other threads than the one that watches, renews the Lease and answers probes.
 
-use std::sync::Arc;
+use std::sync::mpsc::{Sender, channel};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 
+use anyhow::Context as _;
 use futures::future::BoxFuture;
-use tokio::sync::Notify;
-use tokio::task::{JoinError, spawn_blocking};
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, oneshot};
 use tracing::Span;
 
-use crate::Slots;
+use crate::{Slots, lock};
 
-/// Polls the future on tokio's blocking pool. It has a thread only while it computes, and one of `threads` meanwhile.
+/// It calls its argument once it no longer needs the thread.
+type Job = Box<dyn FnOnce(&dyn Fn()) + Send>;
+
+/// The threads that have nothing to do. tokio's blocking pool would serve, but under load it keeps several times as many
+/// as it needs, each with a stack and a cache of the allocator's.
+static IDLE: Mutex<Vec<Sender<Job>>> = Mutex::new(Vec::new());
+
+/// The future has a thread only while it computes, and one of `threads` meanwhile.
 pub async fn run<T: Send + 'static>(
     mut future: BoxFuture<'static, T>,
     threads: &Slots,
     namespace: &str,
-) -> Result<T, JoinError> {
+) -> anyhow::Result<T> {
     let woken = Arc::new(Woken(Notify::new()));
     loop {
-        let thread = threads.acquire(namespace).await;
+        let slot = threads.acquire(namespace).await;
         let waker = Waker::from(woken.clone());
-        let span = Span::current();
-        let poll = spawn_blocking(move || {
-            let _held = (thread, span.enter());
-            match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+        let (runtime, span) = (Handle::current(), Span::current());
+        let (sender, polled) = oneshot::channel();
+        spawn(Box::new(move |release| {
+            let _entered = (runtime.enter(), span.enter());
+            let poll = match future.as_mut().poll(&mut Context::from_waker(&waker)) {
                 Poll::Ready(output) => Ok(output),
                 Poll::Pending => Err(future),
-            }
-        });
-        match poll.await? {
+            };
+            release();
+            drop(slot);
+            // Nobody waits for it if the leadership has ended.
+            drop(sender.send(poll));
+        }))?;
+        match polled.await? {
             Ok(output) => return Ok(output),
             Err(pending) => future = pending,
         }
         woken.0.notified().await;
     }
+}
+
+fn spawn(job: Job) -> anyhow::Result<()> {
+    let idle = lock(&IDLE).pop();
+    let thread = idle.map_or_else(start_thread, Ok)?;
+    thread.send(job).ok().context("a thread has ended")
+}
+
+fn start_thread() -> anyhow::Result<Sender<Job>> {
+    let (sender, jobs) = channel::<Job>();
+    let own = sender.clone();
+    let release = move || lock(&IDLE).push(own.clone());
+    let thread = std::thread::Builder::new().name("reconcile".into());
+    thread.spawn(move || jobs.iter().for_each(|job| job(&release)))?;
+    Ok(sender)
 }
 
 struct Woken(Notify);

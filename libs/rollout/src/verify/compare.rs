@@ -55,7 +55,7 @@ impl Served {
         endpoint: &Endpoint,
         record: Option<&MaterialRecord>,
     ) -> Verdict {
-        let leaf = record.and_then(|record| record.leaf.as_ref());
+        let leaf = record.and_then(|record| record.leaf.as_deref());
         let bundle_changed = record.and_then(|record| record.bundle.as_ref()?.changed_at);
         let trust = self.trust(expected, endpoint, bundle_changed.is_some());
         let source = &endpoint.source;

@@ -1,11 +1,10 @@
 //! Reads who else depends on an object's CAs, so that its stages can wait for them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use kube::runtime::reflector::ObjectRef;
 use operator::ApiError;
 use pki::Bundle;
-use shared_api::MetadataExt;
 use shared_api::names::annotation;
 use shared_api::telemetry::{CaOwner, CertManagerIssuers, TelemetryTLS};
 use tls_secrets::TlsSecret;
@@ -13,9 +12,13 @@ use trust::group::{self, Member};
 
 use crate::children::{Child, Stored};
 use crate::cluster::Cluster;
+use crate::telemetry::allowance::Allowance;
 use crate::telemetry::asked_for::AskedFor;
 use crate::telemetry::references::additional_sources;
 use crate::telemetry::snapshot::{Group, Importer, Snapshot};
+
+/// How many copies of the CA are read in each other namespace.
+const MAX_COPIES: usize = 1000;
 
 /// Reads the members of the object's group, or of the group that it is moving to.
 pub async fn group(cluster: &impl Cluster, snapshot: &Snapshot) -> Result<Group, ApiError> {
@@ -52,6 +55,9 @@ pub async fn group(cluster: &impl Cluster, snapshot: &Snapshot) -> Result<Group,
     }
 
     let with_copy = cluster.index().users_of_ca(&owner);
+    // One that is deleted or made again while the members are listed counts as deleted.
+    let missing = with_copy.iter().filter(|it| cluster.object(it).is_none());
+    let were_missing: HashSet<_> = missing.cloned().collect();
     let is_member = |it: &TelemetryTLS| {
         it.metadata.uid != object.metadata.uid && issuer::of(it).ca_owner().as_ref() == Some(&owner)
     };
@@ -70,19 +76,20 @@ pub async fn group(cluster: &impl Cluster, snapshot: &Snapshot) -> Result<Group,
         None => group::last_trusted(object, &group.members),
     };
     let mut found = Bundle::default();
+    let mut allowance = Allowance::new(object.namespace_name(), MAX_COPIES);
     for user in with_copy {
         let copy = Child::ca_of(&user);
-        let is_deleted = cluster.object(&user).is_none();
+        let is_deleted = were_missing.contains(&user) || cluster.object(&user).is_none();
         let is_needed = is_deleted || found.len() < lost.len();
         if !is_needed || !cluster.has_listed(&copy.namespace) || !is_selected(&copy.namespace).await
         {
             continue;
         }
-        let Some(secret) = cluster.secret(&copy.namespace, &copy.name).await? else {
+        let Some(stored) = allowance.read(cluster, &copy).await? else {
             continue;
         };
-        let is_in_use = secret.annotation(annotation::UNUSED_SINCE).is_none();
-        let cas = Stored::Secret(secret).cas();
+        let is_in_use = stored.annotation(annotation::UNUSED_SINCE).is_none();
+        let cas = stored.cas();
         let is_lost = |ca: &&pki::Certificate| lost.iter().any(|it| it == ca.fingerprint());
         found = found.union(&cas.iter().filter(is_lost).cloned().collect());
         if is_deleted && is_in_use {
@@ -92,6 +99,7 @@ pub async fn group(cluster: &impl Cluster, snapshot: &Snapshot) -> Result<Group,
             ));
         }
     }
+    group.unreadable.extend(allowance.exceeded);
     group.deleted.sort_by(|a, b| a.0.cmp(&b.0));
     group.cas = found;
     Ok(group)
@@ -114,13 +122,17 @@ pub async fn importers(
     }) {
         let object = others.remove(place);
         children.extend(AskedFor::by(&object, cluster).bundles());
-        if let Some(secret) = cluster
+        let cas = match cluster
             .secret(object.namespace_name(), &object.ca_secret_name())
-            .await?
+            .await
         {
-            let cas = secret.additional_cas().union(&Stored::Secret(secret).cas());
-            importers.push(Importer { object, cas });
-        }
+            Ok(Some(secret)) => secret.additional_cas().union(&Stored::Secret(secret).cas()),
+            Ok(None) => continue,
+            // It holds the stage, and must not stop the rest.
+            Err(error) if error.is_forbidden() => Bundle::default(),
+            Err(error) => return Err(error),
+        };
+        importers.push(Importer { object, cas });
     }
     Ok(importers)
 }
