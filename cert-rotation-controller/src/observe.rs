@@ -84,7 +84,7 @@ pub async fn telemetry(
     let namespace = object.namespace_name();
     let mut unreadable = BTreeSet::new();
     let mut skip = |target: &str, error: ApiError| {
-        if !error.is_forbidden() || target == namespace {
+        if !error.concerns_one_namespace() || target == namespace {
             return Err(error);
         }
         unreadable.insert(target.to_owned());
@@ -100,8 +100,13 @@ pub async fn telemetry(
         }
     }
     let found = leaves.iter().filter_map(|(_, it)| it.object.as_deref());
-    limits::check(found, namespace)
-        .map_err(|detail| ApiError::over_limit("use the object's Secrets", detail))?;
+    for target in limits::namespaces_over_limit(found) {
+        skip(
+            &target,
+            ApiError::over_limit(limits::ACTION, limits::DETAIL),
+        )?;
+        leaves.retain(|(leaf, _)| leaf.namespace != target);
+    }
     let mut bundles = Vec::new();
     let mut auth = None;
     if let Some(config_maps) = config_maps {

@@ -54,7 +54,7 @@ impl Verifier {
                 .await
             {
                 Err(error)
-                    if error.is_forbidden()
+                    if error.concerns_one_namespace()
                         && Some(&server.secret.namespace) != owner.namespace.as_ref() =>
                 {
                     None

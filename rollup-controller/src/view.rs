@@ -41,10 +41,13 @@ fn trim(mut status: TelemetryTLSStatus) -> TelemetryTLSStatus {
     if let Some(rotation) = &mut status.ca_rotation {
         rotation.trusted_sha256.clear();
     }
-    // Only a condition that is not true is ever quoted.
+    // A true condition is quoted only where there is no certificate to tell of.
     let own = OwnedFields::of(Component::Rollup, &TelemetryTLS::kind(&()));
     for condition in &mut status.conditions {
-        if condition.is_true() && !own.has_condition(&condition.type_) {
+        if !status.certificates.is_empty()
+            && condition.is_true()
+            && !own.has_condition(&condition.type_)
+        {
             condition.message.clear();
         }
     }

@@ -27,6 +27,8 @@ pub struct Entry {
     pub has_owner_reference: bool,
     /// It has `gridtls.dev/usedBy` or `gridtls.dev/unusedSince`.
     pub is_marked_as_orphan: bool,
+    /// It has the second of those.
+    pub is_unused: bool,
     /// It has `gridtls.dev/wasUsed`.
     pub was_used: bool,
     /// Whose CA it has a copy of.
@@ -49,6 +51,7 @@ impl Entry {
             issuer: issuer.map(Into::into),
             has_owner_reference: references.any(|it| it.kind == TelemetryTLS::kind(&())),
             is_marked_as_orphan: is_marked_as_orphan(object),
+            is_unused: object.annotation(annotation::UNUSED_SINCE).is_some(),
             was_used: object.annotation(annotation::WAS_USED).is_some(),
             shared_ca: shared_ca.map(Box::new),
         })

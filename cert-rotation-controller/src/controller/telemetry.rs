@@ -11,7 +11,7 @@ use kube::runtime::reflector::ObjectRef;
 use operator::{Change, ControllerExt, Error, WorkQueue, any_ref, requeue_at};
 use serde_json::json;
 use shared_api::ConditionType::{CertificatesValid, RotationOnSchedule, WorkloadsCurrent};
-use shared_api::reasons::validation::RotationEvent;
+use shared_api::reasons::validation::{RotationEvent, Validity};
 use shared_api::status::{CertificateFields, StatusPatch, metadata_differs, own_part_differs};
 use shared_api::telemetry::TelemetryTLS;
 use shared_api::{Component, DesiredCondition, Event};
@@ -127,8 +127,15 @@ async fn round(object: &Arc<TelemetryTLS>, ctx: &Context) -> Result<Action, Erro
             if let Some(failure) = read_failure(CertificatesValid, &error) {
                 let status = object.status.clone().unwrap_or_default();
                 let others = [RotationOnSchedule, WorkloadsCurrent];
-                let conditions =
-                    failure.with_existing(&status.conditions, object.metadata.generation, &others);
+                // A refusal may last, and what was true before must not.
+                let conditions = if error.is_over_limit() {
+                    let unknown = |type_| {
+                        DesiredCondition::new_unknown(type_, Validity::OverLimit, &failure.message)
+                    };
+                    others.map(unknown).into_iter().chain([failure]).collect()
+                } else {
+                    failure.with_existing(&status.conditions, object.metadata.generation, &others)
+                };
                 let fields = CertificateFields {
                     workloads: status.workloads,
                     verification: status.verification,

@@ -23,7 +23,9 @@ fn namespaces_take_turns_and_large_inputs_are_refused() -> Result<()> {
     checks.run("a burst", || burst(&c, &mut site, &proxy));
     checks.run("too much PEM", || too_much_pem(&c));
     checks.run("too many additionalCAs", || additional_cas(&c, &proxy));
-    checks.run("Secrets that name another's object", || false_orphans(&c));
+    checks.run("Secrets that name another's object", || {
+        false_orphans(&c, &proxy)
+    });
     checks.run("writes that hang", || hanging_writes(&c, &proxy));
     checks.run("a request above the memory limit", || large_request(&c));
     checks.finish(&c)
@@ -88,6 +90,7 @@ fn too_much_pem(c: &Cluster) -> Result<()> {
     for type_ in ["Issued", "CertificatesValid", "Ready"] {
         condition_is(c, id, type_, "False", "OverLimit", &["limit of 8 MB"])?;
     }
+    condition_is(c, id, "WorkloadsCurrent", "Unknown", "OverLimit", &[])?;
     for n in 0..9 {
         c.patch(&secret(n), json!({"data": {"ca.crl": null}}))?;
     }
@@ -118,23 +121,21 @@ fn additional_cas(c: &Cluster, proxy: &Proxy) -> Result<()> {
     Ok(())
 }
 
-fn false_orphans(c: &Cluster) -> Result<()> {
+fn false_orphans(c: &Cluster, proxy: &Proxy) -> Result<()> {
     let id = "TelemetryTLS default/named";
+    c.apply(id, one_entry())?;
+    c.ready(id)?;
     let annotations = json!({"gridtls.dev/owner": "TelemetryTLS/default/named"});
     for n in 0..3 {
         let large = json!({"metadata": {"annotations": annotations}, "stringData": {"a": "x".repeat(800_000)}});
         c.apply(&format!("Secret tenant/false{n}"), large)?;
     }
-    c.apply(id, one_entry())?;
-    c.ready(id)?;
     c.ask(id, "caRotationRequiredAt")?;
-    let late = "more orphans in namespace tenant, which may still be in use";
     c.when(id, |it| {
-        it["status"]["caRotation"]["waitingFor"] == late && it.is("Ready")
+        it["status"]["caRotation"]["endsAt"].is_string() && it.is("Ready")
     })?;
-    c.delete("Secret tenant/false0")?;
-    c.when(id, |it| it["status"]["caRotation"]["endsAt"].is_string())
-        .map(drop)
+    ensure!(proxy.count("/secrets/false") > 0, "they were not noticed");
+    Ok(())
 }
 
 /// Renewals and a clean-up hang in one namespace, until they time out.

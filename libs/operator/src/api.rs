@@ -61,6 +61,11 @@ impl ApiError {
         self.is_over_limit
     }
 
+    /// One namespace can't be read, by a role or by a limit of ours. That says nothing of the others.
+    pub fn concerns_one_namespace(&self) -> bool {
+        self.is_forbidden() || self.is_over_limit
+    }
+
     /// The HTTP status, if the API server answered.
     pub fn code(&self) -> Option<u16> {
         self.status.as_ref().map(|status| status.code)

@@ -111,7 +111,9 @@ impl<K: Kind + Resource<Scope = NamespaceResourceScope> + Serialize> Reader<'_, 
         let known = {
             let mut state = lock(&self.cache.state);
             if state.is_forbidden(namespace) {
-                return Err(forbidden::<K>(namespace, name, "the watch is forbidden"));
+                let status = Status::failure("the watch is forbidden", "Forbidden").with_code(403);
+                let error = kube::Error::Api(status.boxed());
+                return Err(ApiError::new::<K>("read", Some(namespace), name, error));
             }
             state.get(&key).ok_or(state.events(&key))
         };
@@ -131,19 +133,18 @@ impl<K: Kind + Resource<Scope = NamespaceResourceScope> + Serialize> Reader<'_, 
 
     /// Fails if this reconcile has read too much in the namespace. If it has read much, it waits for others that have.
     async fn make_room(&self, namespace: &str, name: &str) -> Result<(), ApiError> {
-        let own = self.owner.namespace.as_deref().unwrap_or(namespace);
         if lock(&self.sizes).is_over_limit(namespace) {
             let kind = K::kind(&());
             let detail = format!(
                 "the object's {kind}s in that namespace are over the limit of {LIMIT_MIB} MiB, as JSON. Make them smaller, or split the object"
             );
-            // Whoever can write in another namespace must not stop the rest. That namespace counts as unreadable.
-            return Err(match namespace == own {
-                true => ApiError::over_limit(format!("read {kind} {namespace}/{name}"), detail),
-                false => forbidden::<K>(namespace, name, &detail),
-            });
+            return Err(ApiError::over_limit(
+                format!("read {kind} {namespace}/{name}"),
+                detail,
+            ));
         }
         if lock(&self.sizes).is_large() {
+            let own = self.owner.namespace.as_deref().unwrap_or(namespace);
             large_reads::take_slot(&self.cache.manager.process.large_reads, own).await;
         }
         Ok(())
@@ -204,12 +205,6 @@ impl<K: Kind> Drop for Reader<'_, K> {
         state.in_use = state.in_use.saturating_sub(read.len());
         state.retain(&self.owner, |key| read.contains_key(key));
     }
-}
-
-fn forbidden<K: Kind>(namespace: &str, name: &str, message: &str) -> ApiError {
-    let status = Status::failure(message, "Forbidden").with_code(403);
-    let error = kube::Error::Api(status.boxed());
-    ApiError::new::<K>("read", Some(namespace), name, error)
 }
 
 fn cached<K: Kind + Serialize>(mut object: K) -> Cached<K> {

@@ -146,9 +146,11 @@ impl WorkQueue {
         }))
     }
 
-    /// Whether other objects wait for the slot of this one's reconcile.
-    pub fn is_busy(&self, object: &AnyRef) -> bool {
-        lock(&self.0.turns).is_busy(object)
+    /// Whether other objects wait for the slot of this one's reconcile. After a failure nothing is postponed, so that
+    /// the next one backs off.
+    pub fn should_postpone(&self, object: &AnyRef) -> bool {
+        let has_failed = lock(&self.0.backoffs).contains_key(object);
+        !has_failed && lock(&self.0.turns).is_busy(object)
     }
 
     /// Has the last step of a reconcile done once no object waits. It is dropped if the object is triggered before
@@ -263,7 +265,10 @@ impl Turn {
     async fn run_postponed(self, work: Postponed) {
         if let Err(error) = work().await {
             tracing::warn!("{error:#}");
-            self.queue.0.triggers.send(&self.object);
+            let Self { queue, object } = &self;
+            queue.count("error");
+            lock(&queue.0.backoffs).entry(object.clone()).or_default();
+            queue.0.triggers.send(object);
         }
     }
 }

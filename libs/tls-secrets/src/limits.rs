@@ -1,43 +1,51 @@
 //! How much PEM one object may have. Parsed, it takes about eight times the memory.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use k8s_openapi::api::core::v1::Secret;
 use shared_api::SecretData;
 use shared_api::names::key;
 
 /// 100 leaves with the most names that a spec allows take 1.6 MB, and Debian's CAs 0.2 MB.
-const MAX_PEM_MB: usize = 8;
-const MAX_PEM_BYTES: usize = MAX_PEM_MB * 1_000_000;
+const MAX_PEM_BYTES: usize = 8_000_000;
 /// What a shorter block counts as.
 const SHORTEST_BLOCK: usize = 64;
 
-/// Fails if those of the Secrets that are in `namespace` hold too many different certificates and CRLs. It parses none.
-/// The error is a clause that names the limit, and says what to do.
-pub fn check<'a>(secrets: impl Iterator<Item = &'a Secret>, namespace: &str) -> Result<(), String> {
-    let here = secrets.filter(|it| it.metadata.namespace.as_deref() == Some(namespace));
-    let keys = [key::TLS_CRT, key::CA_CRT, key::CA_CRL];
-    let files: Vec<_> = here.flat_map(|it| keys.map(|key| it.bytes(key))).collect();
-    if files.iter().map(|file| file.len()).sum::<usize>() <= MAX_PEM_BYTES {
-        return Ok(());
+/// What can't be done past the limit, and why.
+pub const ACTION: &str = "use the object's Secrets";
+pub const DETAIL: &str = "their different certificates and CRLs are over the limit of 8 MB. Remove those that are not needed, or split the object";
+
+/// The namespaces where these Secrets hold too many different certificates and CRLs. None is parsed.
+pub fn namespaces_over_limit<'a>(secrets: impl Iterator<Item = &'a Secret>) -> Vec<String> {
+    let mut files = BTreeMap::<_, Vec<_>>::new();
+    for secret in secrets {
+        let namespace = secret.metadata.namespace.as_deref().unwrap_or_default();
+        let own = [key::TLS_CRT, key::CA_CRT, key::CA_CRL].map(|key| secret.bytes(key));
+        files.entry(namespace).or_default().extend(own);
     }
-    let files: HashSet<_> = files.into_iter().collect();
+    files.retain(|_, files| is_over_limit(files));
+    files.into_keys().map(Into::into).collect()
+}
+
+fn is_over_limit(files: &[&[u8]]) -> bool {
+    if files.iter().map(|file| file.len()).sum::<usize>() <= MAX_PEM_BYTES {
+        return false;
+    }
     let mut seen = HashSet::new();
     let mut size = 0;
-    // Base64 has no dash, so the body of a block is one piece. A file that is no text, such as a CRL as DER, is one too.
-    let blocks = files.iter().flat_map(|file| {
+    for file in HashSet::<_>::from_iter(files) {
+        // Base64 has no dash, so the body of a block is one piece. So is a file that is no text, such as a CRL as DER.
         let is_text = str::from_utf8(file).is_ok();
-        file.split(move |byte| is_text && *byte == b'-')
-    });
-    for block in blocks.filter(|block| !block.is_empty() && seen.insert(*block)) {
-        size += block.len().max(SHORTEST_BLOCK);
+        for block in file.split(|byte| is_text && *byte == b'-') {
+            if !block.is_empty() && seen.insert(block) {
+                size += block.len().max(SHORTEST_BLOCK);
+            }
+        }
         if size > MAX_PEM_BYTES {
-            return Err(format!(
-                "their different certificates and CRLs are over the limit of {MAX_PEM_MB} MB. Remove those that are not needed, or split the object"
-            ));
+            return true;
         }
     }
-    Ok(())
+    false
 }
 
 #[cfg(test)]
@@ -59,9 +67,12 @@ mod tests {
             };
             Vec::from_iter((0..100).map(secret))
         };
-        assert_eq!(check(secrets(1).iter(), "n"), Ok(()));
-        let too_many = secrets(60);
-        assert!(check(too_many.iter(), "n").unwrap_err().contains("8 MB"));
-        assert_eq!(check(too_many.iter(), "another"), Ok(()));
+        assert!(namespaces_over_limit(secrets(1).iter()).is_empty());
+        let mut too_many = secrets(60);
+        assert_eq!(namespaces_over_limit(too_many.iter()), ["n"]);
+        for secret in &mut too_many[..50] {
+            secret.metadata.namespace = Some("another".into());
+        }
+        assert!(namespaces_over_limit(too_many.iter()).is_empty());
     }
 }

@@ -93,6 +93,7 @@ reasons! {
         /// The API server answered a read with an error, and it is tried again. The message gives the cause.
         ReadFailed,
         /// The object has more than [a limit](limits.md) allows, and is left as it is. The message names the limit.
+        /// `ResolvedRefs` and `BundlePublished` give this reason too.
         OverLimit,
     }
 

@@ -15,6 +15,7 @@ reasons! {
         /// The API server answered a read with an error, and it is tried again. The message gives the cause.
         ReadFailed,
         /// The object has more than [a limit](limits.md) allows, and is left as it is. The message names the limit.
+        /// `RotationOnSchedule` and `WorkloadsCurrent` are then unknown, for this reason.
         OverLimit,
         /// `tls.crt` or `tls.key` is absent, or one of them or `ca.crt` is not PEM that can be read. Replace it.
         CertificateUnreadable,

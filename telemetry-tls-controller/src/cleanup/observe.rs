@@ -142,7 +142,11 @@ pub async fn observe(
         match cluster.get(&child).await {
             Ok(Some(stored)) => snapshot.add(&owner, child.clone(), &stored, is_orphan(&child)),
             Ok(None) => {}
-            Err(error) if error.is_forbidden() && child.namespace != namespace => {
+            // Past the limit, those that were read are cleaned up first.
+            Err(error)
+                if error.is_over_limit()
+                    || (error.is_forbidden() && child.namespace != namespace) =>
+            {
                 snapshot.unreadable = Some(format!("namespace {} can't be read", child.namespace));
             }
             Err(error) => return Err(error),

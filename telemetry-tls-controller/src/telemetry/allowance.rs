@@ -1,33 +1,31 @@
-//! Anyone can write a Secret whose annotations name another namespace's object. This bounds how much of such Secrets a
-//! reconcile of that object reads.
+//! Anyone can write any number of Secrets whose annotations name an object. This bounds how much of them a reconcile of
+//! that object reads.
+//!
+//! Those that may be in use are read first. One of them is enough to hold a stage, and when it goes the next is read.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use operator::ApiError;
 
 use crate::children::{Child, Stored};
 use crate::cluster::Cluster;
 
-/// For each namespace but the object's own.
-const BYTES: usize = 2_000_000;
+/// As JSON, in the object's own namespace and in each other.
+const OWN_BYTES: usize = 16_000_000;
+const OTHER_BYTES: usize = 2_000_000;
+/// What a smaller child counts as.
+const LEAST_BYTES: usize = 10_000;
 
 pub struct Allowance<'a> {
     own_namespace: &'a str,
-    /// What a smaller child counts as.
-    least: usize,
-    used: BTreeMap<String, usize>,
-    /// The namespaces that had more. A stage waits for them, since what was not read may be in use.
-    pub exceeded: BTreeSet<String>,
+    left: BTreeMap<String, usize>,
 }
 
 impl<'a> Allowance<'a> {
-    /// It allows at most `count` children in each other namespace.
-    pub fn new(own_namespace: &'a str, count: usize) -> Self {
+    pub fn new(own_namespace: &'a str) -> Self {
         Self {
             own_namespace,
-            least: BYTES / count.max(1),
-            used: BTreeMap::new(),
-            exceeded: BTreeSet::new(),
+            left: BTreeMap::new(),
         }
     }
 
@@ -37,18 +35,23 @@ impl<'a> Allowance<'a> {
         cluster: &impl Cluster,
         child: &Child,
     ) -> Result<Option<Stored>, ApiError> {
-        if child.namespace == self.own_namespace {
-            return cluster.get(child).await;
-        }
-        let used = self.used.entry(child.namespace.clone()).or_default();
-        if *used >= BYTES {
-            self.exceeded.insert(child.namespace.clone());
+        let bytes = match child.namespace == self.own_namespace {
+            true => OWN_BYTES,
+            false => OTHER_BYTES,
+        };
+        let left = self.left.entry(child.namespace.clone()).or_insert(bytes);
+        if *left == 0 {
             return Ok(None);
         }
         let stored = cluster.get(child).await?;
-        *used += stored.as_ref().map_or(0, size).max(self.least);
+        *left = left.saturating_sub(stored.as_ref().map_or(0, size).max(LEAST_BYTES));
         Ok(stored)
     }
+}
+
+/// Whether the clean-up has found that nothing uses the child. Sort by it before reading.
+pub fn is_unused(cluster: &impl Cluster, child: &Child) -> bool {
+    cluster.index().get(child).is_some_and(|it| it.is_unused)
 }
 
 fn size(stored: &Stored) -> usize {

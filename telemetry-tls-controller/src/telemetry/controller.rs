@@ -158,7 +158,10 @@ async fn reconcile(object: Arc<TelemetryTLS>, ctx: Arc<Context>) -> Result<Actio
             // Pods wait for their Secrets, and none for a new object's status. But a stage may wait for that status, and
             // a hub's stage knows of an object only by it.
             let is_awaited = plan.fields.shared_ca.is_some() || snapshot.offer.hub.is_some();
-            if existing.is_empty() && result.is_ok() && !is_awaited && ctx.queue.is_busy(&reference)
+            if existing.is_empty()
+                && result.is_ok()
+                && !is_awaited
+                && ctx.queue.should_postpone(&reference)
             {
                 let (alive, object) = (Arc::downgrade(&ctx), object.clone());
                 ctx.queue

@@ -22,7 +22,7 @@ use super::predecessors::Predecessors;
 use super::references::References;
 use super::snapshot::{Entry, Snapshot};
 use super::stored;
-use crate::children::{Child, ChildKind, Stored, reference};
+use crate::children::{Child, ChildKind, reference};
 use crate::cluster::Cluster;
 
 pub async fn observe(
@@ -35,7 +35,7 @@ pub async fn observe(
     let ca = cluster.secret(namespace, &object.ca_secret_name()).await?;
     let ca_secret_owner = OtherOwner::of(ca.as_deref(), &owner, cluster).await?;
     let predecessors = Predecessors::of(ca.as_deref().filter(|it| owner.owns(*it)));
-    let mut allowance = Allowance::new(namespace, orphans::MAX_FOREIGN);
+    let mut allowance = Allowance::new(namespace);
     let mut orphans =
         orphans::observe(cluster, &owner, &owner.id, &asked_for, &mut allowance).await?;
     for id in predecessors.ids() {
@@ -59,7 +59,7 @@ pub async fn observe(
     // Another namespace that can't be read must not hold up the rest.
     let mut unreadable = BTreeSet::new();
     let mut skip = |target: &str, error: ApiError| {
-        if !error.is_forbidden() || target == namespace {
+        if !error.concerns_one_namespace() || target == namespace {
             return Err(error);
         }
         unreadable.insert(target.to_owned());
@@ -74,7 +74,16 @@ pub async fn observe(
             Err(error) => skip(&leaf.namespace, error)?,
         }
     }
-    check_size(&entries, &orphans, namespace)?;
+    let secrets = entries
+        .iter()
+        .flat_map(|it| it.secret.iter().chain(&it.issued));
+    for target in limits::namespaces_over_limit(secrets.map(Arc::as_ref)) {
+        skip(
+            &target,
+            ApiError::over_limit(limits::ACTION, limits::DETAIL),
+        )?;
+        entries.retain(|it| it.leaf.namespace != target);
+    }
     let mut bundles = BTreeMap::new();
     for target in &asked_for.namespaces {
         match cluster
@@ -105,7 +114,6 @@ pub async fn observe(
         not_opted_in: asked_for.not_opted_in,
         unreadable,
         other_successors,
-        with_unread_orphans: allowance.exceeded,
         object,
         owner,
         ca,
@@ -126,18 +134,6 @@ pub async fn observe(
             dependents::importers(cluster, &snapshot.object, asked_for.children).await?;
     }
     Ok(snapshot)
-}
-
-fn check_size(entries: &[Entry], orphans: &[Orphan], namespace: &str) -> Result<(), ApiError> {
-    let of_entries = entries
-        .iter()
-        .flat_map(|it| it.secret.iter().chain(&it.issued));
-    let of_orphans = orphans.iter().filter_map(|it| match &it.stored {
-        Stored::Secret(secret) => Some(secret),
-        Stored::Certificate(_) | Stored::ConfigMap(_) => None,
-    });
-    limits::check(of_entries.chain(of_orphans).map(Arc::as_ref), namespace)
-        .map_err(|detail| ApiError::over_limit("use the object's Secrets", detail))
 }
 
 /// Returns the orphans of a predecessor. If its CA was copied too, this adds it to `owner.predecessors`, so that its

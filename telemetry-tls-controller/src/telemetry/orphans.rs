@@ -9,15 +9,13 @@ use shared_api::telemetry::{OrphanStatus, TelemetryTLS};
 use tls_secrets::{Owner, TlsSecret};
 use trust::{Cause, Gate};
 
-use super::allowance::Allowance;
+use super::allowance::{Allowance, is_unused};
 use super::asked_for::AskedFor;
 use crate::children::{Child, Stored, is_child_of};
 use crate::cluster::Cluster;
 
 /// How many are listed in status.
 const MAX_LISTED: usize = 10;
-/// How many are read in each other namespace: twice what an object can have there.
-pub const MAX_FOREIGN: usize = 202;
 
 /// A child of the object or of a predecessor, which no object asks for.
 pub struct Orphan {
@@ -38,11 +36,10 @@ pub async fn observe(
     let (namespace, name) = Owner::parse::<TelemetryTLS>(id).unwrap_or_default();
     let owner = Owner::named::<TelemetryTLS>(namespace, name);
     let mut orphans = Vec::new();
-    let children = cluster.index().children(id);
+    let mut children = Vec::from_iter(cluster.index().children(id));
+    children.retain(|child| !asked_for.contains(child));
+    children.sort_by_cached_key(|child| is_unused(cluster, child));
     for child in children {
-        if asked_for.contains(&child) {
-            continue;
-        }
         let stored = match allowance.read(cluster, &child).await {
             Err(error) if error.is_forbidden() => None,
             read => read?,

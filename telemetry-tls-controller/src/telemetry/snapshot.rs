@@ -59,8 +59,6 @@ pub struct Snapshot {
     /// The namespaces that have opted in and can't be read. What can't be read is left out of `entries` and `bundles`.
     pub unreadable: BTreeSet<String>,
     pub orphans: Vec<Orphan>,
-    /// The other namespaces that have more orphans than are read.
-    pub with_unread_orphans: BTreeSet<String>,
 }
 
 /// One entry of `spec.certificates`, with its Secret.

@@ -8,7 +8,7 @@ use shared_api::ConditionType::{Accepted, BundlePublished, Issued, ResolvedRefs}
 use shared_api::reasons::issuing::{Input, Issuing};
 use shared_api::telemetry::{AdditionalCa, TelemetryTLS};
 use shared_api::workloads::{Policy, Rollout};
-use shared_api::{DesiredCondition, GoDuration};
+use shared_api::{ConditionStatus, DesiredCondition, GoDuration};
 use tls_secrets::template;
 
 /// A rollout waits for up to three seconds after a change, in case another follows.
@@ -42,9 +42,13 @@ pub fn accepted(object: &TelemetryTLS, now: Timestamp) -> DesiredCondition {
 }
 
 /// The conditions of an object whose Secrets could not be read. Those that are not known say the same as `issued`, so
-/// that `Ready` gives the cause.
+/// that `Ready` gives the cause. After a failure that is not retried, none is known.
 pub fn unread(object: &TelemetryTLS, issued: DesiredCondition) -> Vec<DesiredCondition> {
-    let existing = object.status.as_ref().map_or(&[][..], |it| &it.conditions);
+    let status = object
+        .status
+        .as_ref()
+        .filter(|_| issued.status == ConditionStatus::Unknown);
+    let existing = status.map_or(&[][..], |it| &it.conditions);
     let others = [ResolvedRefs, BundlePublished];
     let mut conditions = vec![accepted(object, Timestamp::now())];
     conditions.extend(

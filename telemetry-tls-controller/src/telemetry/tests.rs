@@ -32,7 +32,6 @@ fn issued(mut spec: Value) -> Snapshot {
         owner: Owner::of(&object),
         is_ca_writable: true,
         unreadable: Default::default(),
-        with_unread_orphans: Default::default(),
         enabled: EnabledControllers::default(),
         has_cert_manager: false,
         ca: None,

@@ -58,12 +58,6 @@ pub fn of_consumers(
     let (mut gate, leaves) = of_secrets(snapshot, &trust, goal);
     gate.add(bundle::outdated(snapshot, ca_set, now));
     gate.add(orphans::blocking(&snapshot.orphans, &trust));
-    for namespace in &snapshot.with_unread_orphans {
-        gate.add(Gate::closed_by(
-            format!("more orphans in namespace {namespace}"),
-            Cause::MayBeInUse,
-        ));
-    }
     for namespace in &snapshot.unreadable {
         gate.add(Gate::closed_by(namespace, Cause::Unreadable));
     }

@@ -12,13 +12,10 @@ use trust::group::{self, Member};
 
 use crate::children::{Child, Stored};
 use crate::cluster::Cluster;
-use crate::telemetry::allowance::Allowance;
+use crate::telemetry::allowance::{Allowance, is_unused};
 use crate::telemetry::asked_for::AskedFor;
 use crate::telemetry::references::additional_sources;
 use crate::telemetry::snapshot::{Group, Importer, Snapshot};
-
-/// How many copies of the CA are read in each other namespace.
-const MAX_COPIES: usize = 1000;
 
 /// Reads the members of the object's group, or of the group that it is moving to.
 pub async fn group(cluster: &impl Cluster, snapshot: &Snapshot) -> Result<Group, ApiError> {
@@ -76,7 +73,9 @@ pub async fn group(cluster: &impl Cluster, snapshot: &Snapshot) -> Result<Group,
         None => group::last_trusted(object, &group.members),
     };
     let mut found = Bundle::default();
-    let mut allowance = Allowance::new(object.namespace_name(), MAX_COPIES);
+    let mut allowance = Allowance::new(object.namespace_name());
+    let mut with_copy = Vec::from_iter(with_copy);
+    with_copy.sort_by_cached_key(|user| is_unused(cluster, &Child::ca_of(user)));
     for user in with_copy {
         let copy = Child::ca_of(&user);
         let is_deleted = were_missing.contains(&user) || cluster.object(&user).is_none();
@@ -99,7 +98,6 @@ pub async fn group(cluster: &impl Cluster, snapshot: &Snapshot) -> Result<Group,
             ));
         }
     }
-    group.unreadable.extend(allowance.exceeded);
     group.deleted.sort_by(|a, b| a.0.cmp(&b.0));
     group.cas = found;
     Ok(group)
@@ -129,7 +127,7 @@ pub async fn importers(
             Ok(Some(secret)) => secret.additional_cas().union(&Stored::Secret(secret).cas()),
             Ok(None) => continue,
             // It holds the stage, and must not stop the rest.
-            Err(error) if error.is_forbidden() => Bundle::default(),
+            Err(error) if error.concerns_one_namespace() => Bundle::default(),
             Err(error) => return Err(error),
         };
         importers.push(Importer { object, cas });
