@@ -152,9 +152,7 @@ pub fn among_secrets(page: &mut Page, target: &Path) -> Result<()> {
         measured,
         running.max(starting) < 5.0,
     );
-    use_binaries(target.join("release"));
-    let (peak, seconds) = timed(|| scan(&c, 30_000))?;
-    use_binaries(target.join("unpacked"));
+    let (peak, seconds) = timed(|| scan(&c, target, 30_000))?;
     page.row(
         "`kubectl gridtls scan` of those 30,000",
         "50 MiB",
@@ -175,9 +173,7 @@ pub fn scan_large_secrets(page: &mut Page, target: &Path) -> Result<()> {
         let id = format!("Secret default/{n:0>200}");
         c.create(&id, json!({"stringData": data})).map(drop)
     })?;
-    use_binaries(target.join("release"));
-    let (peak, seconds) = timed(|| scan(&c, 1150))?;
-    use_binaries(target.join("unpacked"));
+    let (peak, seconds) = timed(|| scan(&c, target, 1150))?;
     page.row(
         "`kubectl gridtls scan` of 150 Secrets of 1 MB",
         "64 MiB",
@@ -188,10 +184,13 @@ pub fn scan_large_secrets(page: &mut Page, target: &Path) -> Result<()> {
 }
 
 /// The plugin's peak. Its table is whole before its first line is printed, and the rest doesn't fit in the pipe.
-fn scan(c: &Cluster, secrets: usize) -> Result<f64> {
+fn scan(c: &Cluster, target: &Path, secrets: usize) -> Result<f64> {
+    // The plugin is in no image.
+    use_binaries(target.join("release"));
     let mut child = plugin::command(c, "scan -A")?
         .stdout(Stdio::piped())
         .spawn()?;
+    use_binaries(target.join("unpacked"));
     let mut lines = BufReader::new(child.stdout.take().context("no output")?).lines();
     lines.next();
     let peak = memory(child.id(), "VmHWM")?;
