@@ -1,4 +1,4 @@
-# An admission webhook and a conversion webhook. They need `caInjector.enabled=true`, and your own image.
+# An admission webhook and a conversion webhook. They need your own image, and `caInjector.enabled=true` or a pasted caBundle.
 apiVersion: v1
 kind: Namespace
 metadata: {name: widgets}

@@ -11,6 +11,7 @@ use tls_secrets::namespaces::keep_opted_in;
 use crate::flags::Flags;
 use crate::metrics::Metrics;
 use crate::rollouts::Rollouts;
+use crate::tls_assets::TlsAssets;
 use crate::trim::trim;
 
 pub struct Caches {
@@ -25,6 +26,7 @@ pub struct Caches {
     pub operator_config: Reflector<ConfigMap>,
     pub enabled_controllers: Reflector<ConfigMap>,
     pub secrets: ObjectCache<Secret>,
+    pub tls_assets: TlsAssets,
     /// These two are absent under `--rollouts=false`. The bundles matter only to their consumers.
     pub rollouts: Option<Rollouts>,
     pub bundles: Option<ObjectCache<ConfigMap>>,
@@ -37,6 +39,9 @@ impl Caches {
         let install = manager.clone();
         let is_served =
             move |it: &Namespace| install.serves(it.metadata.name.as_deref().unwrap_or_default());
+        let tls_assets = TlsAssets::default();
+        let assets = tls_assets.clone();
+        let triggers = manager.triggers().clone();
         let config_map = |name| Reflector::start(Watch::own_namespace(&manager).named(name));
         let (
             networks,
@@ -54,7 +59,8 @@ impl Caches {
                 .filter(&is_served)),
             config_map(&flags.config.operator_config),
             config_map(EnabledControllers::CONFIG_MAP),
-            ObjectCache::start(Watch::all(&manager)),
+            ObjectCache::start_with(Watch::all(&manager), move |_, event| assets
+                .inspect(event, &triggers)),
         );
         let mut caches = Self {
             metrics: Metrics::register(&manager),
@@ -67,6 +73,7 @@ impl Caches {
             operator_config,
             enabled_controllers,
             secrets,
+            tls_assets,
             rollouts: None,
             bundles: None,
         };
@@ -92,6 +99,7 @@ impl Caches {
     /// Stops following an object that is deleted, or no longer ours to look after.
     pub fn forget(&self, object: &AnyRef) {
         self.secrets.forget(object);
+        self.tls_assets.forget(object);
         if let Some(bundles) = &self.bundles {
             bundles.forget(object);
         }

@@ -1,19 +1,25 @@
-//! Finds the pods and workloads that use our Secrets and bundles, and keeps no others.
+//! Finds the pods, workloads and other objects that use our Secrets and bundles, and keeps no others.
 
 mod actions;
+mod filter;
 mod objects;
 mod owners;
+mod referrers;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::{Arc, Mutex};
 
-use kube::runtime::reflector::ObjectRef;
+use kube::runtime::reflector::{ObjectRef, Store};
 use operator::{AnyRef, ApiError, Manager, Reflector, Slots, Watch, lock};
-use rollout::{Consumer, Name, Pod, ProbeRequest, Use, Workload};
+use rollout::{Address, Consumer, Name, Pod, ProbeRequest, Use, Workload};
+use shared_api::telemetry::TelemetryTLS;
 
 pub use self::actions::refusal;
+use self::filter::Filter;
+pub use self::filter::label_name;
 use self::objects::{DaemonSet, Deployment, Parsed, ParsedPod, StatefulSet};
 use self::owners::Owners;
+pub use self::referrers::Referrers;
 
 /// How many namespaces are listed again at once.
 const RELISTS: usize = 4;
@@ -25,100 +31,41 @@ pub struct Consumers {
     deployments: Reflector<Deployment>,
     stateful_sets: Reflector<StatefulSet>,
     daemon_sets: Reflector<DaemonSet>,
+    pub referrers: Referrers,
     owners: Owners,
     relisting: Slots,
 }
 
-/// Which pods and workloads the reflectors keep.
+/// What `rollout.consumers` adds to those that mount a source.
 #[derive(Default)]
-struct Filter {
-    /// The objects that follow each name. A name is a source, or a workload whose pods have one injected.
-    followers: HashMap<Arc<Name>, Vec<AnyRef>>,
-    followed: HashMap<AnyRef, Vec<Arc<Name>>>,
-    /// The namespaces where something has been dropped.
-    has_dropped: HashSet<String>,
-    /// Those of them where a name has been followed since, so that they must be listed again.
-    needs_relist: HashSet<String>,
-    being_relisted: HashSet<String>,
-}
-
-impl Filter {
-    /// Whether the reflectors may lack an object of that namespace that is followed.
-    fn is_incomplete(&self, namespace: &str) -> bool {
-        self.needs_relist.contains(namespace) || self.being_relisted.contains(namespace)
-    }
-
-    /// False if there is no need.
-    fn begin_relist(&mut self, namespace: &str) -> bool {
-        let needed = self.needs_relist.take(namespace);
-        self.being_relisted.extend(needed.clone());
-        needed.is_some()
-    }
-
-    fn followers_of<'a>(&'a self, object: &'a impl Parsed) -> impl Iterator<Item = &'a AnyRef> {
-        object
-            .names()
-            .filter_map(|name| self.followers.get(name))
-            .flatten()
-    }
-
-    fn follow(&mut self, owner: &AnyRef, name: &Name) {
-        if self
-            .followers
-            .get(name)
-            .is_some_and(|followers| followers.contains(owner))
-        {
-            return;
-        }
-        let name = Arc::new(name.clone());
-        let followers = self
-            .followers
-            .entry(name.clone())
-            .or_insert_with(|| Vec::with_capacity(1));
-        if followers.is_empty() && self.has_dropped.contains(&name.namespace) {
-            self.needs_relist.insert(name.namespace.clone());
-        }
-        let known = self
-            .followed
-            .get_key_value(owner)
-            .map(|(owner, _)| owner.clone());
-        followers.push(known.unwrap_or_else(|| owner.clone()));
-        self.followed.entry(owner.clone()).or_default().push(name);
-    }
-
-    fn retain(&mut self, owner: &AnyRef, keep: impl Fn(&Name) -> bool) {
-        let Some(names) = self.followed.get_mut(owner) else {
-            return;
-        };
-        for name in names.extract_if(.., |name| !keep(name)) {
-            let Some(followers) = self.followers.get_mut(&name) else {
-                continue;
-            };
-            followers.retain(|other| other != owner);
-            if followers.is_empty() {
-                self.followers.remove(&name);
-            }
-        }
-        if names.is_empty() {
-            self.followed.remove(owner);
-        }
-    }
+pub struct Readers {
+    /// The object's. A workload elsewhere counts only if it is annotated with a policy.
+    pub namespace: String,
+    /// Each workload, and what it reads through the API.
+    pub workloads: BTreeMap<Name, Vec<Use>>,
+    /// A [`label_name`] for each Service.
+    pub labels: BTreeSet<Name>,
 }
 
 impl Consumers {
     /// Starts the watches. The sources in `known` are followed from the first list on, so a restart
     /// lists nothing twice.
-    pub async fn start(manager: &Manager, known: Vec<(AnyRef, Name)>) -> Self {
+    pub async fn start(
+        manager: &Manager,
+        known: Vec<(AnyRef, Name)>,
+        objects: Store<TelemetryTLS>,
+    ) -> Self {
         let mut filter = Filter::default();
         for (owner, name) in known {
             filter.follow(&owner, &name);
         }
         let filter = Arc::new(Mutex::new(filter));
-        let (pods, deployments, stateful_sets, daemon_sets) = tokio::join!(
+        let (pods, deployments, stateful_sets, daemon_sets, referrers) = tokio::join!(
             reflector(manager, &filter),
             reflector(manager, &filter),
             reflector(manager, &filter),
             reflector(manager, &filter),
+            Referrers::start(manager, filter.clone(), objects),
         );
         Self {
             manager: manager.clone(),
@@ -127,6 +74,7 @@ impl Consumers {
             deployments,
             stateful_sets,
             daemon_sets,
+            referrers,
             owners: Owners::default(),
             relisting: Slots::new(1, RELISTS),
         }
@@ -138,13 +86,32 @@ impl Consumers {
         &self,
         owner: &AnyRef,
         sources: &BTreeSet<Name>,
+        readers: &Readers,
         left_out: &HashSet<Name>,
     ) -> Result<Vec<Consumer>, ApiError> {
-        self.follow(owner, sources).await?;
+        let mut names = sources.clone();
+        names.extend(readers.workloads.keys().chain(&readers.labels).cloned());
+        self.follow(owner, &names).await?;
+        let read_by = |name: &Name| {
+            let has_agreed = || {
+                self.workload(name)
+                    .is_some_and(|it| it.annotated.policy.is_some())
+            };
+            readers
+                .workloads
+                .get(name)
+                .filter(|_| name.namespace == readers.namespace || has_agreed())
+        };
         let uses_any = |uses: &[Use]| uses.iter().any(|it| sources.contains(&it.source));
-        let is_wanted =
-            |workload: &Name, uses: &[Use]| !left_out.contains(workload) && uses_any(uses);
-        let pods = matching(&self.pods, |pod| is_wanted(&pod.workload, &pod.uses));
+        let is_wanted = |workload: &Name, uses: &[Use]| {
+            !left_out.contains(workload) && (uses_any(uses) || read_by(workload).is_some())
+        };
+        let mut pods = matching(&self.pods, |pod| is_wanted(&pod.workload, &pod.uses));
+        for pod in &mut pods {
+            if let Some(uses) = read_by(&pod.workload) {
+                Arc::make_mut(pod).uses.extend(uses.iter().cloned());
+            }
+        }
         let mut found = self.by_workload(owner, pods).await?;
         found.retain(|name, _| !left_out.contains(name));
         let mut by_template = matching(&self.deployments, |it| is_wanted(&it.name, &it.uses));
@@ -164,7 +131,7 @@ impl Consumers {
         }
         self.follow(owner, &injected).await?;
         lock(&self.filter).retain(owner, |name| {
-            sources.contains(name) || injected.contains(name) || left_out.contains(name)
+            names.contains(name) || injected.contains(name) || left_out.contains(name)
         });
 
         let mut consumers = Vec::new();
@@ -211,29 +178,37 @@ impl Consumers {
         Ok(found)
     }
 
+    /// The pods of that namespace that the Service selects. Its label must be among the [`Readers`].
+    pub fn selected(&self, namespace: &str, service: &rollout::Service) -> Vec<Arc<Pod>> {
+        let mut pods = matching(&self.pods, |pod| {
+            pod.workload.namespace == namespace && service.selects(pod)
+        });
+        pods.sort_by(|a, b| a.name.cmp(&b.name));
+        pods
+    }
+
     /// Tells whether a pod still has the address that a probe is for.
     pub fn address_check(&self) -> impl Fn(&ProbeRequest) -> bool + Send + Sync + use<> {
         let pods = self.pods.store.clone();
         move |request| {
-            let object = pods.get(&reference(&request.pod));
+            let Address::Pod(address) = request.address else {
+                return true;
+            };
+            let object = pods.get(&reference(&request.target));
             object
                 .as_ref()
                 .and_then(|it| it.parsed())
                 .is_some_and(|pod| {
                     pod.uid == request.uid
                         && !pod.is_terminating
-                        && pod.network.addresses.contains(&request.address.ip())
+                        && pod.network.addresses.contains(&address.ip())
                 })
         }
     }
 
     /// The objects that have this source.
     pub fn followers(&self, source: &Name) -> Vec<AnyRef> {
-        lock(&self.filter)
-            .followers
-            .get(source)
-            .cloned()
-            .unwrap_or_default()
+        lock(&self.filter).followers(source).to_vec()
     }
 
     /// Stops looking for an object's consumers.
@@ -257,18 +232,16 @@ impl Consumers {
             if !lock(&self.filter).begin_relist(namespace) {
                 continue;
             }
-            let (a, b, c, d) = tokio::join!(
+            let (a, b, c, d, e) = tokio::join!(
                 self.pods.relist(namespace),
                 self.deployments.relist(namespace),
                 self.stateful_sets.relist(namespace),
                 self.daemon_sets.relist(namespace),
+                self.referrers.relist(namespace),
             );
-            let mut filter = lock(&self.filter);
-            filter.being_relisted.remove(namespace);
-            if let Err(error) = a.and(b).and(c).and(d) {
-                filter.needs_relist.insert(namespace.clone());
-                return Err(error);
-            }
+            let result = a.and(b).and(c).and(d).and(e);
+            lock(&self.filter).end_relist(namespace, result.is_ok());
+            result?;
         }
         Ok(())
     }
@@ -303,12 +276,9 @@ async fn reflector<K: Parsed>(manager: &Manager, filter: &Arc<Mutex<Filter>>) ->
     let shared = filter.clone();
     let keep = move |object: K| {
         object.parsed()?;
-        let mut filter = lock(&shared);
-        if filter.followers_of(&object).next().is_some() {
-            return Some(object);
-        }
-        filter.has_dropped.extend(object.meta().namespace.clone());
-        None
+        let namespace = object.meta().namespace.as_deref().unwrap_or_default();
+        let is_kept = lock(&shared).keeps(namespace, object.names());
+        is_kept.then_some(object)
     };
     let reflector = Reflector::start_with(Watch::all(manager), keep).await;
     let filter = filter.clone();
@@ -318,12 +288,11 @@ async fn reflector<K: Parsed>(manager: &Manager, filter: &Arc<Mutex<Filter>>) ->
         let new = change.new.as_deref();
         if old.map(K::parsed) != new.map(K::parsed) {
             let filter = lock(&filter);
-            for owner in old
-                .into_iter()
-                .chain(new)
-                .flat_map(|it| filter.followers_of(it))
-            {
-                triggers.send(owner);
+            for name in old.into_iter().chain(new).flat_map(K::names) {
+                filter
+                    .followers(&name)
+                    .iter()
+                    .for_each(|owner| triggers.send(owner));
             }
         }
         true

@@ -3,13 +3,13 @@
 pub mod identity;
 pub mod ingress;
 pub mod server;
-mod source;
+pub mod source;
 pub mod telemetry;
 #[cfg(test)]
 mod tests;
 
 use jiff::{SignedDuration, Timestamp};
-use pki::{Bundle, Certificate, Chain, ValidationError, ValidationErrorKind};
+use pki::{Authorities, Bundle, Certificate, Chain, ValidationError, ValidationErrorKind};
 use rollout::{CaStage, Name, Source};
 use shared_api::reasons::validation::{Schedule, Validity};
 use shared_api::workloads::CertificateStatus;
@@ -23,9 +23,13 @@ pub struct Decision {
     pub requests: Vec<RotationRequest>,
     /// What consumers may use.
     pub sources: Vec<Source>,
-    /// The entries whose pods can be probed.
+    /// One for each entry.
     pub servers: Vec<server::Server>,
+    /// The CAs of a TelemetryTLS.
+    pub ca_set: Option<Authorities>,
     pub ca_stage: Option<CaStage>,
+    /// Until when a new bundle may wait for a routine renewal.
+    pub unhurried_until: Option<Timestamp>,
     /// The digest of the CAs that they are to trust, if that is known.
     pub bundle_sha256: Option<String>,
     /// The decision may differ at each of these times, even if nothing else changes. Some may be in the past.

@@ -20,7 +20,7 @@ pub struct Flags {
     #[arg(long, default_value_t = true, action = ArgAction::Set)]
     pub(crate) rollouts: bool,
 
-    /// Whether the pods behind a certificate's Service are checked by a TLS handshake
+    /// Whether the pods behind a certificate's Service, Ingresses and Gateways are checked by a TLS handshake
     #[arg(long, default_value_t = true, action = ArgAction::Set)]
     pub(crate) verify: bool,
 

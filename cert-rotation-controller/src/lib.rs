@@ -1,16 +1,20 @@
 //! Validates certificates, annotates what is due, rolls workloads onto new ones, and probes peers. It writes no Secret.
 
+mod ca_bundles;
 mod caches;
 mod consumers;
 mod controller;
 pub mod decide;
+mod declared;
 mod flags;
 mod metrics;
 pub mod observe;
 mod peers;
 mod prober;
+mod referrers;
 mod roll;
 mod rollouts;
+mod tls_assets;
 pub mod trim;
 mod verifier;
 

@@ -1,16 +1,18 @@
-//! Probes pods at the times that the plans ask for, and keeps the answers for the next plan.
+//! Probes pods and listeners at the times that the plans ask for, and keeps the answers for the next plan.
 
 use std::collections::HashMap;
+use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use operator::{AnyRef, Manager, Slots, lock};
-use rollout::{ProbeRecord, ProbeRecords, ProbeRequest, Served};
+use rollout::{Address, ProbeRecord, ProbeRecords, ProbeRequest, Served};
 use shared_api::telemetry::Protocol;
+use tokio::net::lookup_host;
 use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 /// How many probes run at once. One namespace or object can take only a part, so that its silent pods delay no other.
 const CONCURRENCY: usize = 512;
@@ -18,6 +20,10 @@ const CONCURRENCY_OF_NAMESPACE: usize = 128;
 const CONCURRENCY_OF_OBJECT: usize = 64;
 /// Answers this close together are one reconcile.
 const DEBOUNCE: Duration = Duration::from_millis(250);
+
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
+/// How many addresses of one name are tried.
+const MAX_ADDRESSES: usize = 4;
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -126,14 +132,9 @@ impl Prober {
         }
         let started = Timestamp::now();
         // Boxed, since a handshake's state is large, and most tasks sleep.
-        let answer = Box::pin(probe::pod::probe(probe::pod::Request {
-            address: request.address,
-            server_name: &request.server_name,
-            is_postgres: request.protocol == Protocol::Postgres,
-            key_algorithm: request.key_algorithm,
-        }))
-        .await
-        .inspect_err(|error| tracing::debug!("{} did not answer a probe: {error}", request.pod));
+        let answer = Box::pin(probe(&request)).await.inspect_err(|error| {
+            tracing::debug!("{} did not answer a probe: {error}", request.target)
+        });
         let served = answer.ok().map(|it| Served::new(&it.chain, it.ca_names));
         self.finish(owner, request, served, started);
     }
@@ -177,4 +178,29 @@ impl Prober {
         }
         self.0.manager.triggers().send(&owner);
     }
+}
+
+/// Of the addresses that a name has, the first to answer counts.
+async fn probe(request: &ProbeRequest) -> io::Result<probe::pod::Answer> {
+    let addresses = match &request.address {
+        Address::Pod(address) => vec![*address],
+        Address::Listener(host, port) => {
+            let found = timeout(LOOKUP_TIMEOUT, lookup_host((host.as_str(), *port))).await??;
+            found.take(MAX_ADDRESSES).collect()
+        }
+    };
+    let mut answer = Err(io::ErrorKind::AddrNotAvailable.into());
+    for address in addresses {
+        answer = probe::pod::probe(probe::pod::Request {
+            address,
+            server_name: &request.server_name,
+            is_postgres: request.protocol == Protocol::Postgres,
+            key_algorithm: request.key_algorithm,
+        })
+        .await;
+        if answer.is_ok() {
+            break;
+        }
+    }
+    answer
 }

@@ -15,7 +15,8 @@ use shared_api::{ConditionStatus, DesiredCondition, earliest_after, names};
 
 use crate::caches::Caches;
 use crate::decide::Decision;
-use crate::rollouts::{RolloutOwner, Rollouts};
+use crate::referrers::{self, Reconciled};
+use crate::rollouts::{Found, RolloutOwner, Rollouts};
 
 pub struct Outcome {
     /// `status.workloads`.
@@ -41,6 +42,7 @@ impl Outcome {
 pub async fn roll(
     caches: &Caches,
     owner: RolloutOwner<'_>,
+    telemetry: Option<Reconciled<'_>>,
     decision: &mut Decision,
     now: Timestamp,
 ) -> Result<Outcome, ApiError> {
@@ -78,8 +80,23 @@ pub async fn roll(
                     now,
                 )
         });
-    let observed = rollouts.observe(&owner, &own, &decision.servers, batch.as_ref());
-    let (consumers, endpoints) = match observed.await {
+    let observed = async {
+        let mut found = rollouts
+            .observe(&owner, &own, &decision.servers, batch.as_ref())
+            .await?;
+        if let Some(telemetry) = telemetry {
+            let watched = &rollouts.consumers.referrers;
+            found
+                .unmounted
+                .extend(referrers::find(caches, watched, telemetry, decision, &own, now).await?);
+        }
+        Ok::<_, ApiError>(found)
+    };
+    let Found {
+        consumers,
+        unmounted,
+        endpoints,
+    } = match observed.await {
         Ok(observed) => observed,
         Err(error) if error.is_transient() => return Err(error),
         Err(error) => {
@@ -116,6 +133,7 @@ pub async fn roll(
         material,
         foreign_sources: foreign_sources(rollouts, caches, &own, &consumers),
         consumers: &consumers,
+        unmounted: &unmounted,
         existing: &existing,
         // These open the gates of a CA rotation, which takes a view of every consumer.
         bundle_sha256: decision
@@ -130,6 +148,7 @@ pub async fn roll(
             .as_deref()
             .unwrap_or(&rollouts.windows),
         ca_stage: decision.ca_stage,
+        unhurried_until: decision.unhurried_until,
         verification: endpoints.as_deref().map(|endpoints| Verification {
             endpoints,
             records: &records,

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::ObjectReference;
 use operator::{AnyRef, ApiError, Manager, Reflector, any_ref, lock};
-use rollout::{Batch, Consumer, Endpoint, Name, TOO_MANY_REQUESTS};
+use rollout::{Batch, Consumer, Endpoint, Name, TOO_MANY_REQUESTS, Unmounted};
 use shared_api::grid::GridNetwork;
 use shared_api::telemetry::TelemetryTLS;
 use shared_api::verification::VerificationStatus;
@@ -15,6 +15,7 @@ use shared_api::workloads::{Rollout, WorkloadsStatus};
 
 use crate::consumers::{Consumers, refusal};
 use crate::decide::server::Server;
+use crate::declared::Resolver;
 use crate::flags::Flags;
 use crate::verifier::Verifier;
 
@@ -45,6 +46,14 @@ pub struct RolloutOwner<'a> {
     pub unreadable: BTreeSet<String>,
 }
 
+/// The consumers of one object.
+pub struct Found {
+    pub consumers: Vec<Consumer>,
+    pub unmounted: Vec<Unmounted>,
+    /// Those that the consumers serve. Absent if verification is off.
+    pub endpoints: Option<Vec<Endpoint>>,
+}
+
 impl Rollouts {
     pub async fn start(
         manager: &Manager,
@@ -71,7 +80,7 @@ impl Rollouts {
                 object.status.as_ref().and_then(|it| it.workloads.as_ref()),
             );
         }
-        let consumers = Consumers::start(manager, known).await;
+        let consumers = Consumers::start(manager, known, telemetry.store.clone()).await;
         let mut verifier = None;
         if flags.verify {
             verifier = Some(Verifier::start(manager, &consumers).await);
@@ -93,29 +102,38 @@ impl Rollouts {
         }
     }
 
-    /// The consumers of `sources`, and unless verification is off, the endpoints that they serve.
+    /// The consumers of `sources`, but for the referrers.
     pub async fn observe(
         &self,
         owner: &RolloutOwner<'_>,
         sources: &BTreeSet<Name>,
         servers: &[Server],
         batch: Option<&Batch>,
-    ) -> Result<(Vec<Consumer>, Option<Vec<Endpoint>>), ApiError> {
+    ) -> Result<Found, ApiError> {
+        let verifier = self.verifier.as_ref().filter(|_| owner.rollout.verify);
+        let services = verifier.map(|it| it.services(owner.reference));
+        let resolver = Resolver {
+            namespace: owner.namespace,
+            sources,
+            servers,
+            services: services.as_ref(),
+        };
+        let declared = resolver.resolve(&owner.rollout.consumers).await?;
         let none = HashSet::new();
         let left_out = batch.map_or(&none, |it| &it.left_out);
         let consumers = self
             .consumers
-            .of(owner.reference, sources, left_out)
+            .of(owner.reference, sources, &declared.readers, left_out)
             .await?;
-        let endpoints = match &self.verifier {
-            Some(verifier) if owner.rollout.verify => Some(
-                verifier
-                    .endpoints(owner.reference, servers, &consumers)
-                    .await?,
-            ),
-            _ => None,
+        let endpoints = match &services {
+            Some(services) => Some(services.endpoints(servers, &consumers).await?),
+            None => None,
         };
-        Ok((consumers, endpoints))
+        Ok(Found {
+            unmounted: declared.unmounted(&self.consumers, &consumers),
+            consumers,
+            endpoints,
+        })
     }
 
     /// Takes the plan's actions, and returns whether any failed in a way that needs a backoff.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::{self as core, ServiceSpec};
 use kube::api::ObjectMeta;
-use operator::{AnyRef, ApiError, Manager, ObjectCache, Watch};
+use operator::{AnyRef, ApiError, Manager, ObjectCache, Reader, Watch};
 use rollout::{Consumer, Endpoint};
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,12 @@ pub struct Verifier {
     pub prober: Prober,
 }
 
+/// The Services that one reconcile reads. Its object is triggered when any of them changes.
+pub struct Services<'a> {
+    owner: &'a AnyRef,
+    reader: Reader<'a, Service>,
+}
+
 impl Verifier {
     pub async fn start(manager: &Manager, consumers: &Consumers) -> Self {
         Self {
@@ -33,10 +39,36 @@ impl Verifier {
         }
     }
 
-    /// Those of `servers` whose Secret a pod uses. From now on `owner` is triggered when their Services change.
+    pub fn services<'a>(&'a self, owner: &'a AnyRef) -> Services<'a> {
+        Services {
+            owner,
+            reader: self.services.reader(owner),
+        }
+    }
+
+    pub fn forget(&self, owner: &AnyRef) {
+        self.services.forget(owner);
+        self.prober.schedule(owner, Vec::new());
+    }
+}
+
+impl Services<'_> {
+    pub async fn spec(&self, namespace: &str, name: &str) -> Result<Option<ServiceSpec>, ApiError> {
+        match self.reader.get(namespace, name).await {
+            // Another namespace that can't be read must not hold up the rest. The condition names it.
+            Err(error)
+                if error.concerns_one_namespace()
+                    && Some(namespace) != self.owner.namespace.as_deref() =>
+            {
+                Ok(None)
+            }
+            result => Ok(result?.and_then(|it| it.spec.clone())),
+        }
+    }
+
+    /// Those of `servers` that have a Service, and whose Secret a pod uses.
     pub async fn endpoints(
         &self,
-        owner: &AnyRef,
         servers: &[Server],
         consumers: &[Consumer],
     ) -> Result<Vec<Endpoint>, ApiError> {
@@ -45,29 +77,13 @@ impl Verifier {
             .flat_map(|pod| &pod.uses)
             .map(|it| &it.source)
             .collect();
-        let services = self.services.reader(owner);
         let mut endpoints = Vec::new();
         for server in servers.iter().filter(|it| used.contains(&it.secret)) {
-            // Another namespace that can't be read must not hold up the rest. The condition names it.
-            let service = match services
-                .get(&server.secret.namespace, &server.service.name)
-                .await
-            {
-                Err(error)
-                    if error.concerns_one_namespace()
-                        && Some(&server.secret.namespace) != owner.namespace.as_ref() =>
-                {
-                    None
-                }
-                result => result?,
-            };
-            endpoints.push(server.endpoint(service.as_ref().and_then(|it| it.spec.as_ref())));
+            if let Some(service) = &server.service {
+                let spec = self.spec(&server.secret.namespace, &service.name).await?;
+                endpoints.extend(server.own_endpoint(spec.as_ref()));
+            }
         }
         Ok(endpoints)
-    }
-
-    pub fn forget(&self, owner: &AnyRef) {
-        self.services.forget(owner);
-        self.prober.schedule(owner, Vec::new());
     }
 }

@@ -50,7 +50,7 @@ certRotation:
   resources: *readsSecrets
   # Find consumers, and move them onto new certificates.
   rollouts: true
-  # Check by a TLS handshake what the pods behind a certificate's Service serve.
+  # Check by a TLS handshake what the pods behind a certificate's Service, Ingresses and Gateways serve.
   verify: true
   # When restarts and evictions may begin, for objects that name no windows and for the site's identity. Empty: any time.
   # For example: [{cron: "0 2 * * *", duration: 3h, timeZone: Europe/Berlin}]

@@ -15,7 +15,7 @@ use crate::process::output;
 use crate::{Context, Object, Result, Value, block_on, ensure, eventually, json, tools};
 
 /// The kinds of each API version. A plural is the kind in lower case, with `s`, `es` or `ies`.
-const KINDS: [(&str, &str); 14] = [
+const KINDS: [(&str, &str); 18] = [
     ("apiregistration.k8s.io/v1", "APIService"),
     (
         "admissionregistration.k8s.io/v1",
@@ -40,7 +40,17 @@ const KINDS: [(&str, &str); 14] = [
     ),
     ("cert-manager.io/v1", "Certificate Issuer ClusterIssuer"),
     ("hypershift.openshift.io/v1beta1", "HostedCluster"),
-    ("monitoring.coreos.com/v1", "PodMonitor PrometheusRule"),
+    (
+        "monitoring.coreos.com/v1",
+        "PodMonitor ServiceMonitor Prometheus PrometheusRule",
+    ),
+    ("networking.k8s.io/v1", "Ingress"),
+    ("discovery.k8s.io/v1", "EndpointSlice"),
+    (
+        "gateway.networking.k8s.io/v1",
+        "GatewayClass Gateway HTTPRoute GRPCRoute TLSRoute BackendTLSPolicy",
+    ),
+    ("gateway.networking.k8s.io/v1beta1", "ReferenceGrant"),
     ("operator.openshift.io/v1", "IngressController"),
 ];
 
@@ -342,7 +352,10 @@ impl Api {
         let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         let versions = json!([{"name": version, "served": true, "storage": true, "subresources": {"status": {}}, "schema": schema}]);
         let id = format!("CustomResourceDefinition {}.{group}", plural(kind));
-        self.apply(&id, json!({"spec": {"group": group, "scope": scope, "names": {"kind": kind, "plural": plural(kind)}, "versions": versions}}))?;
+        // The API server asks this of every CRD in a group under k8s.io.
+        let metadata =
+            json!({"annotations": {"api-approved.kubernetes.io": "unapproved, a stand-in"}});
+        self.apply(&id, json!({"metadata": metadata, "spec": {"group": group, "scope": scope, "names": {"kind": kind, "plural": plural(kind)}, "versions": versions}}))?;
         eventually(|| self.list(kind)).map(drop)
     }
 }
@@ -392,9 +405,9 @@ fn version(kind: &str) -> Result<&'static str> {
 }
 
 fn plural(kind: &str) -> String {
-    match kind.strip_suffix('y') {
+    match kind.strip_suffix('y').filter(|stem| !stem.ends_with('a')) {
         Some(stem) => stem.to_lowercase() + "ies",
-        None if kind.ends_with('S') => kind.to_lowercase() + "es",
+        None if kind.ends_with(['S', 's']) => kind.to_lowercase() + "es",
         None => kind.to_lowercase() + "s",
     }
 }

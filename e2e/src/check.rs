@@ -32,7 +32,14 @@ pub fn rules(cluster: &Cluster) -> Result<()> {
 
     let mut secrets = Vec::from(KEY_HEADERS.map(String::from));
     for secret in cluster.list("Secret")? {
-        for key in ["tls.key", "next.key", "rotate.key", "privateKey", "token"] {
+        for key in [
+            "tls.key",
+            "next.key",
+            "previous.tls.key",
+            "rotate.key",
+            "privateKey",
+            "token",
+        ] {
             let (plain, encoded) = (
                 secret.data(key),
                 secret["data"][key].as_str().unwrap_or_default().to_owned(),

@@ -16,6 +16,7 @@ use tokio::task::AbortHandle;
 use tokio_rustls::TlsAcceptor;
 
 use self::packaged::Packaged;
+pub use self::packaged::command as packaged_command;
 pub(crate) use self::packaged::write_files;
 use crate::java::Stores;
 use crate::process::{Process, Sandbox};

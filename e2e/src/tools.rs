@@ -1,4 +1,4 @@
-//! Finds Kubernetes, etcd and Helm, or installs them into a cache folder.
+//! Finds Kubernetes, etcd, Helm and Traefik, or installs them into a cache folder.
 
 use std::env;
 use std::fs::{self, File};
@@ -21,6 +21,7 @@ const KUBERNETES: &str = "1.34.3";
 const HELM: &str = "4.2.0";
 /// conda-forge has no newer one.
 const CONDA_ETCD: &str = "3.4.16";
+const TRAEFIK: &str = "3.7.1";
 const ETCD: &str = "3.6.5";
 
 /// The path of one of Kubernetes' programs, `etcd` or `helm`.
@@ -99,6 +100,37 @@ fn install() -> Result<PathBuf> {
         version("GRIDTLS_KUBERNETES", KUBERNETES),
         version("GRIDTLS_HELM", HELM),
     );
+    let packages = format!(
+        "kubernetes-server={kubernetes} kubernetes-client={kubernetes} kubernetes-helm={helm} etcd={CONDA_ETCD} coredns"
+    );
+    cached(
+        &format!("kubernetes-{kubernetes}-helm-{helm}"),
+        &packages,
+        &releases(&kubernetes, &helm),
+    )
+}
+
+/// The path of Traefik.
+pub fn traefik() -> Result<PathBuf> {
+    let base = format!(
+        "https://github.com/traefik/traefik/releases/download/v{TRAEFIK}/traefik_v{TRAEFIK}"
+    );
+    let release = Download {
+        program: "traefik".into(),
+        url: format!("{base}_{}.tar.gz", platform().replace('-', "_")),
+        sums_url: format!("{base}_checksums.txt"),
+        member: Some("traefik".into()),
+    };
+    Ok(cached(
+        &format!("traefik-{TRAEFIK}"),
+        &format!("traefik={TRAEFIK}"),
+        &[release],
+    )?
+    .join("traefik"))
+}
+
+/// Installs conda-forge's packages, or else the projects' own releases, once. Returns the folder with the programs.
+fn cached(name: &str, packages: &str, releases: &[Download]) -> Result<PathBuf> {
     let cache = env::var_os("XDG_CACHE_HOME")
         .map(PathBuf::from)
         .or_else(|| Some(env::home_dir()?.join(".cache")));
@@ -108,40 +140,27 @@ fn install() -> Result<PathBuf> {
     fs::create_dir_all(&cache)?;
     let turn = File::create(cache.join("lock"))?;
     turn.lock()?;
-    let folder = cache.join(format!("kubernetes-{kubernetes}-helm-{helm}"));
+
+    let folder = cache.join(name);
     let (bin, complete) = (folder.join("bin"), folder.join("complete"));
     if complete.exists() {
         return Ok(bin);
     }
-    eprintln!(
-        "Installing Kubernetes {kubernetes}, etcd and Helm {helm} into {}",
-        folder.display()
-    );
+    eprintln!("Installing into {}", folder.display());
     if folder.exists() {
         fs::remove_dir_all(&folder)?;
     }
     match found("micromamba").or_else(|| found("conda")) {
         Some(conda) => {
-            let packages = format!(
-                "kubernetes-server={kubernetes} kubernetes-client={kubernetes} kubernetes-helm={helm} etcd={CONDA_ETCD} coredns"
-            );
-            let create = [
-                "create",
-                "--yes",
-                "--quiet",
-                "--override-channels",
-                "--channel",
-                "conda-forge",
-                "--prefix",
-            ];
+            let create = "create --yes --quiet --override-channels --channel conda-forge --prefix";
             output(
                 Command::new(conda)
-                    .args(create)
+                    .args(create.split(' '))
                     .arg(&folder)
                     .args(packages.split(' ')),
             )?;
         }
-        None => releases(&kubernetes, &helm)
+        None => releases
             .iter()
             .try_for_each(|release| release.download(&bin))?,
     }
@@ -159,15 +178,15 @@ pub struct Download {
     pub member: Option<String>,
 }
 
+fn platform() -> &'static str {
+    match env::consts::ARCH {
+        "aarch64" => "linux-arm64",
+        _ => "linux-amd64",
+    }
+}
+
 fn releases(kubernetes: &str, helm: &str) -> Vec<Download> {
-    let platform = format!(
-        "linux-{}",
-        if env::consts::ARCH == "aarch64" {
-            "arm64"
-        } else {
-            "amd64"
-        }
-    );
+    let platform = platform();
     let release = |program: &str| {
         let (url, sums_url, member) = match program {
             "etcd" => {

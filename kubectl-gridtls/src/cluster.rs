@@ -8,6 +8,7 @@ use kube::api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams, Post
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::{ListMeta, Request};
 use kube::{Client, Config, Resource};
+use rollout::referrers::{KINDS, Scope};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -136,7 +137,10 @@ impl Cluster {
 
     fn request(&self, kind: &ApiResource) -> Request {
         let is_namespaced = !self.is_all_namespaces
-            && !matches!(kind.kind.as_str(), "GridNetwork" | "ClusterIssuer");
+            && !matches!(kind.kind.as_str(), "GridNetwork" | "ClusterIssuer")
+            && !KINDS
+                .iter()
+                .any(|it| it.kind == kind.kind && it.scope == Scope::Cluster);
         Request::new(DynamicObject::url_path(
             kind,
             is_namespaced.then_some(&self.namespace),

@@ -2,6 +2,7 @@
 
 mod adopt;
 mod backup;
+mod bundle;
 mod cluster;
 mod follow;
 mod inspect;
@@ -9,6 +10,7 @@ mod object;
 mod orphans;
 mod outcome;
 mod output;
+mod referrers;
 mod renew;
 mod request;
 mod revoke;
@@ -53,6 +55,8 @@ enum Command {
     Scan,
     /// Show the certificates in a Secret, and check that its key, chain and CA agree
     Inspect(inspect::Options),
+    /// Print the CAs that a client outside the cluster is to trust, as PEM
+    Bundle(bundle::Options),
     /// Renew an object's certificates now, and follow the rollout
     Renew(renew::Options),
     /// Replace an object's CA, and follow the stages
@@ -94,6 +98,7 @@ async fn run(options: Options) -> Result<Outcome> {
         Command::Status(options) => status::run(&cluster.await?, options, format).await,
         Command::Scan => scan::run(&cluster.await?, format).await,
         Command::Inspect(options) => inspect::run(&cluster.await?, options, format).await,
+        Command::Bundle(options) => bundle::run(&cluster.await?, options, format).await,
         Command::Renew(options) => renew::run(&cluster.await?, options, format).await,
         Command::RotateCa(options) => rotate_ca::run(&cluster.await?, options, format).await,
         Command::Adopt(options) => adopt::run(&cluster.await?, options, format).await,

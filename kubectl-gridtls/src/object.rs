@@ -178,7 +178,8 @@ impl Object {
         let leaves = self.certificates();
         let digest = (!leaves.is_empty()).then(|| leaf_digest(leaves.iter().map(|it| &it.sha256)));
         self.status.workloads.as_ref().is_none_or(|it| {
-            it.waiting_for.is_empty() && it.rollouts.is_empty() && it.leaf_sha256 == digest
+            let is_done = it.waiting_for.is_empty() || it.awaiting_renewal.is_some();
+            is_done && it.rollouts.is_empty() && it.leaf_sha256 == digest
         })
     }
 
@@ -239,7 +240,12 @@ impl Object {
             );
         }
         let ends_by_itself = |it: &Condition| {
-            it.is_because(Workloads::RollingOut) || it.is_because(Workloads::AwaitingWindow)
+            let reasons = [
+                Workloads::RollingOut,
+                Workloads::AwaitingWindow,
+                Workloads::AwaitingRenewal,
+            ];
+            reasons.into_iter().any(|reason| it.is_because(reason))
         };
         let bad = [
             Some(ready).filter(|it| !it.is_true()),
@@ -285,6 +291,7 @@ mod tests {
         let (before, after) = ("2029-01-01T00:00:00Z", "2031-01-01T00:00:00Z");
         assert_eq!(reasons(1, before, "RollingOut"), "");
         assert_eq!(reasons(1, before, "AwaitingWindow"), "");
+        assert_eq!(reasons(1, before, "AwaitingRenewal"), "");
         assert_eq!(reasons(1, before, "AwaitingConsumers"), "AwaitingConsumers");
         assert_eq!(reasons(2, before, "RollingOut"), "Pending");
         assert_eq!(reasons(1, after, "RollingOut"), "ExpiryPassed");

@@ -18,7 +18,7 @@ pub struct Options {
     #[command(flatten)]
     common: request::Options,
 
-    /// Go back to the old CA. This works only in stage Trusting
+    /// Go back to the old CA, from stage Trusting or Reissuing
     #[arg(long, conflicts_with_all = ["advance", "dry_run"])]
     abort: bool,
 
@@ -75,6 +75,9 @@ pub async fn run(cluster: &Cluster, options: Options, format: Option<Format>) ->
     let heading = if is_stable {
         ask(cluster, name, annotation::CA_ROTATION_REQUIRED_AT).await?;
         format!("Rotating the CA of {before}. {STOPPING}")
+    } else if rotation.unhurried_until.is_some() {
+        ask(cluster, name, annotation::CA_ROTATION_REQUIRED_AT).await?;
+        format!("Hurrying the scheduled CA rotation of {before}. {STOPPING}")
     } else {
         format!("Following the CA rotation of {before} that is under way. {STOPPING}")
     };
@@ -89,12 +92,8 @@ pub async fn run(cluster: &Cluster, options: Options, format: Option<Format>) ->
             && (cas != Some(&rotation.trusted_sha256) || object.stage_since() != rotation.since)
     };
     let is_aborted = |object: &Object| {
-        is_over(object)
-            && object
-                .status
-                .ca_rotation
-                .as_ref()
-                .is_some_and(|it| it.paused_until.is_some())
+        let mut rotation = object.status.ca_rotation.iter();
+        rotation.any(|it| it.aborted.is_some() || (is_over(object) && it.paused_until.is_some()))
     };
     let step = |object: &Object| {
         let workloads = object.status.workloads.as_ref();
@@ -157,28 +156,36 @@ async fn abort(
     before: &Object,
     format: Option<Format>,
 ) -> Result<Outcome> {
-    match before.stage() {
-        CaStage::Stable => bail!("no CA rotation of {before} is under way"),
-        CaStage::Reissuing => bail!(
-            "the new CA of {before} has signed certificates, so there is no way back. Let the rotation finish."
-        ),
-        CaStage::Trusting => ask(cluster, name, annotation::ABORT_CA_ROTATION).await?,
-    }
-    let after: Object = cluster
-        .wait(&name.kind, &name.name, |it: &Object| {
-            it.stage() != CaStage::Trusting
-        })
-        .await?;
     ensure!(
-        after.stage() == CaStage::Stable,
+        before.stage() != CaStage::Stable,
+        "no CA rotation of {before} is under way"
+    );
+    let aborted = |it: &Object| {
+        it.status
+            .ca_rotation
+            .as_ref()
+            .map(|it| (it.paused_until, it.aborted))
+    };
+    ensure!(
+        aborted(before).is_none_or(|(_, is_aborted)| is_aborted.is_none()),
+        "the CA rotation of {before} is aborted already"
+    );
+    ask(cluster, name, annotation::ABORT_CA_ROTATION).await?;
+    let has_moved = |it: &Object| (it.stage(), aborted(it)) != (before.stage(), aborted(before));
+    let after = cluster.wait(&name.kind, &name.name, has_moved).await?;
+    ensure!(
+        aborted(&after) != aborted(before),
         "the rotation was not aborted. Look for a CaAbortRefused Event on {before}."
     );
-    finish(
-        Display::new(format),
-        &after,
-        "The rotation is aborted, and the old CA goes on signing.",
-        format,
-    )
+    let message = match after.stage() {
+        CaStage::Reissuing => {
+            "The rotation is aborted. The old CA signs, and the other leaves the bundle once its certificates are gone."
+        }
+        CaStage::Stable | CaStage::Trusting => {
+            "The rotation is aborted, and the old CA goes on signing."
+        }
+    };
+    finish(Display::new(format), &after, message, format)
 }
 
 async fn advance(

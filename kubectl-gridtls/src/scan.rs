@@ -14,6 +14,7 @@ use shared_api::names::{self, annotation, label};
 
 use crate::cluster::{self, Cluster};
 use crate::output::{self, Format, Table};
+use crate::referrers::{self, Referrers};
 use crate::{Outcome, inspect};
 
 /// A Secret, less its keys.
@@ -27,13 +28,18 @@ pub struct PublicPart {
 impl PublicPart {
     /// When its chain expires, if that can be read.
     pub fn not_after(&self) -> Option<Timestamp> {
+        self.certificates()
+            .map(|(chain, cas)| inspect::expiry(&chain, &cas))
+    }
+
+    fn certificates(&self) -> Option<(Chain, Bundle)> {
         let chain = Chain::from_pem(&self.data.chain.as_ref()?.0).ok()?;
         let cas = self
             .data
             .cas
             .as_ref()
             .and_then(|pem| Bundle::from_pem(&pem.0).ok());
-        Some(inspect::expiry(&chain, &cas.unwrap_or_default()))
+        Some((chain, cas.unwrap_or_default()))
     }
 }
 
@@ -62,12 +68,13 @@ struct Row {
 }
 
 pub async fn run(cluster: &Cluster, format: Option<Format>) -> Result<Outcome> {
+    let referrers = referrers::list(cluster).await?;
     let mut rows = Vec::new();
     // Helm's are large, and hold no certificate that a pod could use.
     let fields = ListParams::default().fields("type!=helm.sh/release.v1");
     cluster
         .each(&cluster::kind::<Secret>(), fields, |secret| {
-            rows.extend(row(secret))
+            rows.extend(row(secret, &referrers))
         })
         .await?;
     rows.sort_unstable_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
@@ -93,15 +100,15 @@ pub async fn run(cluster: &Cluster, format: Option<Format>) -> Result<Outcome> {
     Ok(Outcome::Fine)
 }
 
-fn row(secret: PublicPart) -> Option<Row> {
+fn row(secret: PublicPart, referrers: &Referrers) -> Option<Row> {
     Some(Row {
         is_empty: secret.data.chain.as_ref()?.0.is_empty(),
         managed_by: manager(&secret.metadata),
         not_after: secret.not_after(),
         changed_at: changed_at(&secret.metadata),
+        used_by: referrers.users(&secret.metadata, secret.certificates()),
         namespace: secret.metadata.namespace?,
         name: secret.metadata.name?,
-        used_by: BTreeSet::new(),
         older_pods: BTreeSet::new(),
     })
 }

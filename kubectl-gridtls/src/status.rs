@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use shared_api::Reason;
 use shared_api::reasons::validation::Inferred;
 use shared_api::telemetry::{CaRotationStatus, CaStage};
-use shared_api::verification::{ConsumerState, ConsumerStatus};
+use shared_api::verification::{ConsumerState, ConsumerStatus, Evidence};
 
 use crate::cluster::{self, Cluster};
 use crate::object::{self, Name, Object, Problem, Summary, User};
@@ -242,14 +242,24 @@ fn consumer(consumer: &ConsumerStatus) -> Line {
     } = consumer;
     let reason = reason.as_deref().unwrap_or_default();
     match consumer.state {
-        ConsumerState::Verified => {
-            Line::new(Tone::Good, format!("{workload}: verified by a handshake"))
-        }
+        ConsumerState::Verified => Line::new(
+            Tone::Good,
+            format!("{workload}: verified {}", how_verified(consumer)),
+        ),
         ConsumerState::Inferred => Line::plain(format!(
             "{workload}: inferred to be current ({})",
             why_inferred(reason)
         )),
         ConsumerState::Stale => Line::new(Tone::Waiting, format!("{workload}: stale ({reason})")),
+    }
+}
+
+/// What shows that a consumer is current.
+pub fn how_verified(consumer: &ConsumerStatus) -> &'static str {
+    match consumer.evidence {
+        None | Some(Evidence::Handshake) => "by a handshake",
+        Some(Evidence::CaBundle) => "by its caBundle",
+        Some(Evidence::OperatorCopy) => "by Prometheus Operator's copy",
     }
 }
 
@@ -262,6 +272,12 @@ pub fn why_inferred(reason: &str) -> &str {
         (
             Inferred::NoServicePort,
             "the Service is missing, or has no such port",
+        ),
+        (Inferred::NoAddress, "its status has no address"),
+        (Inferred::NoCopy, "no Prometheus has a copy for it"),
+        (
+            Inferred::ReadByController,
+            "nothing shows what its controller has loaded",
         ),
         (Inferred::NotRunning, "no pod runs yet"),
         (Inferred::Probing, "a probe is under way"),

@@ -99,7 +99,11 @@ impl Renewer<'_> {
             .filter(|_| !is_deferred)
             .unwrap_or(&config.grid_cas);
         let signing = Some(&granted.issuer);
-        if let Some((mut secret, _)) = self.with_cas(Cas { bundle, signing })? {
+        if let Some((mut secret, _)) = self.with_cas(Cas {
+            bundle,
+            signing,
+            aborted: None,
+        })? {
             secret.put_crls(&secret.bundle(), "", now);
             self.save_cas(secret).await?;
         }

@@ -218,7 +218,7 @@ pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Plan {
     }))
 }
 
-/// What the site's workloads run, and what they would run but for their rollout windows.
+/// What the site's workloads run, and what they would run but for their rollout windows and routine renewals.
 fn trust_report(snapshot: &Snapshot, grid_cas: &Bundle, leaf: &Certificate) -> TrustReport {
     let mut report = TrustReport::default();
     let mut awaiting = AwaitingWindow::default();
@@ -229,7 +229,7 @@ fn trust_report(snapshot: &Snapshot, grid_cas: &Bundle, leaf: &Certificate) -> T
     } else if let Some(running) = status.and_then(|it| it.workloads.as_ref()) {
         report.held_sha256 = running.bundle_sha256.clone().unwrap_or_default();
         report.leaf_sha256 = running.leaf_sha256.clone().unwrap_or_default();
-        awaiting.bundle_sha256 = running.next_window.map(|_| grid_cas.sha256());
+        awaiting.bundle_sha256 = running.is_wait_planned().then(|| grid_cas.sha256());
     }
     if let Some(objects) = &snapshot.workload_ca
         && let Some(secret) = &snapshot.workload_trust

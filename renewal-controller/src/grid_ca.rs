@@ -12,9 +12,16 @@ use trust::retired::{self, Cas};
 /// Returns whether they do. `leaf` is the site's identity.
 pub fn put_cas(secret: &mut Secret, offered: Cas<'_>, leaf: &Certificate, now: Timestamp) -> bool {
     let bundle = secret.bundle();
+    let first = Certificate::from_pem(secret.bytes(key::CA_CRT)).ok();
+    // An identity may outlast the time in which its CA signs.
+    let signing = match bundle.issuer_of(leaf) {
+        Some(issuer) if retired::is_noted(secret, issuer) => first.as_ref(),
+        issuer => issuer,
+    };
     let held = Cas {
-        signing: bundle.issuer_of(leaf),
+        signing,
         bundle: &bundle,
+        aborted: None,
     };
     if retired::goes_back(secret, held, offered) {
         return true;
@@ -25,7 +32,6 @@ pub fn put_cas(secret: &mut Secret, offered: Cas<'_>, leaf: &Certificate, now: T
     {
         retired::note(secret, [old.fingerprint()]);
     }
-    let first = Certificate::from_pem(secret.bytes(key::CA_CRT)).ok();
     if bundle != *offered.bundle || offered.signing.is_some_and(|ca| Some(ca) != first.as_ref()) {
         let first = offered.signing.into_iter().cloned().collect();
         secret.put_bundle_with_first(offered.bundle, &first, now);

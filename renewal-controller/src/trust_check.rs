@@ -21,7 +21,7 @@ use crate::workloads;
 
 /// What an answer has shown.
 struct Checked {
-    /// Another CA than the leaf's now signs.
+    /// Another CA than the leaf's now signs, and the hub doesn't wait for its routine renewal.
     is_superseded: bool,
     hub_behind: HubBehind,
 }
@@ -121,11 +121,18 @@ async fn try_check(renewer: &Renewer<'_>) -> Result<Checked, Failure> {
     let signing = answer.issuer(&bundle);
     let mut secrets = Secrets::default();
     let mut hub_behind = HubBehind::default();
-    let mut is_superseded = signing.is_some_and(|ca| !leaf.issued_by(ca));
-    if let Some((secret, goes_back)) = renewer.with_cas(Cas {
+    let unhurried_until = answer.rotation.unhurried_until;
+    let mut is_superseded = signing.is_some_and(|ca| !leaf.issued_by(ca))
+        && unhurried_until.is_none_or(|end| end <= Timestamp::now());
+    if let Some((mut secret, goes_back)) = renewer.with_cas(Cas {
         bundle: &bundle,
         signing,
+        aborted: answer.rotation.aborted_sha256.as_deref(),
     })? {
+        let until = unhurried_until
+            .filter(|_| !goes_back)
+            .map(|it| it.to_string());
+        secret.set_annotation(annotation::UNHURRIED_UNTIL, until.as_deref());
         secrets.grid = Some(secret);
         hub_behind.cas.extend(goes_back.then(|| GRID_CA.into()));
         is_superseded &= !goes_back;

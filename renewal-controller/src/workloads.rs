@@ -52,10 +52,12 @@ fn goes_back(secret: &Secret, held: &Authorities, offered: &Authorities) -> bool
     let held_cas = Cas {
         bundle: &held_bundle,
         signing: held.signing.certificates.iter().next(),
+        aborted: None,
     };
     let offered_cas = Cas {
         bundle: &offered_bundle,
         signing: offered.signing.certificates.iter().next(),
+        aborted: offered.state.aborted_ca.as_deref(),
     };
     (offered.state.since < held.state.since && offered_bundle != held_bundle)
         || retired::goes_back(secret, held_cas, offered_cas)

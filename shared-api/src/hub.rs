@@ -19,6 +19,8 @@ pub const CA_SECRET: &str = "grid-signer-ca";
 
 /// The signer's copy of `--existing-ca-secret`. The old key must go on signing after its owner has replaced it.
 pub const CA_IN_USE_SECRET: &str = "grid-signer-ca-in-use";
+/// In either Secret: the certificates above its CAs, up to their roots.
+pub const PARENTS_KEY: &str = "parents.crt";
 
 /// The Secret with the CAs of GridCA `workloads`, the stage of their rotation, and their CRLs.
 pub const WORKLOADS_CA_SECRET: &str = "grid-signer-workloads-ca";
@@ -206,7 +208,7 @@ pub struct WorkloadReport {
     pub at: Timestamp,
 }
 
-/// What waits for nothing but a rollout window on a site.
+/// What waits for nothing but a rollout window or a routine renewal on a site.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AwaitingWindow {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// A Secret, ConfigMap or workload. As text it is `<kind> <namespace>/<name>`.
+/// A Secret, ConfigMap or consumer. As text it is `<kind> <namespace>/<name>`, or `<kind> <name>` if it has no namespace.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name {
     pub namespace: String,
@@ -19,7 +19,7 @@ impl Name {
         }
     }
 
-    /// Reads what `Display` wrote.
+    /// Reads what `Display` wrote of an object in a namespace.
     pub fn parse(text: &str) -> Option<Self> {
         let (kind, rest) = text.split_once(' ')?;
         let (namespace, name) = rest.split_once('/')?;
@@ -29,6 +29,9 @@ impl Name {
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
+        match self.namespace.as_str() {
+            "" => write!(f, "{} {}", self.kind, self.name),
+            namespace => write!(f, "{} {namespace}/{}", self.kind, self.name),
+        }
     }
 }

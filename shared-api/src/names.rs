@@ -52,7 +52,7 @@ pub mod annotation {
     pub const CA_ROTATION_REQUIRED_AT: &str = "gridtls.dev/caRotationRequiredAt";
     /// Each new value ends the present stage of a CA rotation.
     pub const ADVANCE_CA_ROTATION: &str = "gridtls.dev/advanceCaRotation";
-    /// Each new value takes a CA rotation back from stage `Trusting`.
+    /// Each new value takes a CA rotation back to the old CA.
     pub const ABORT_CA_ROTATION: &str = "gridtls.dev/abortCaRotation";
     /// On a Secret: the value of [`CERT_ROTATION_REQUIRED_AT`] that its leaf was issued for.
     pub const CERT_ROTATION_SERVED: &str = "gridtls.dev/certRotationServed";
@@ -84,6 +84,9 @@ pub mod annotation {
     pub const ROLLOUT_ON_TRUST_CHANGE: &str = "gridtls.dev/rollout-on-trust-change";
     /// On a GridNetwork: the namespace of the release that is to look after it.
     pub const RELEASE_NAMESPACE: &str = "gridtls.dev/releaseNamespace";
+    /// On a Secret or bundle: those of `rollout.consumers` that read it, as `<kind> <namespace>/<name>`, separated by
+    /// commas.
+    pub const CONSUMERS: &str = "gridtls.dev/consumers";
     /// On a Secret that is to outlive its owner.
     pub const RETAIN: &str = "gridtls.dev/retain";
     /// On someone else's Secret: the name of the TelemetryTLS that is to take it over.
@@ -109,6 +112,8 @@ pub mod annotation {
     /// On a Secret with a hub's CAs: the fingerprints of those that were retired. The hub may still have a site on record
     /// with one, and a site never trusts one again.
     pub const RETIRED_CAS: &str = "gridtls.dev/retiredCas";
+    /// On a site's Secret with the grid's CAs: until when a change of them may wait for the identity's next renewal.
+    pub const UNHURRIED_UNTIL: &str = "gridtls.dev/unhurriedUntil";
     /// On a CA's Secret on the hub: the fingerprints of the CAs that are to be retired, to lock a revoked site out.
     pub const LOCK_OUT: &str = "gridtls.dev/lockOut";
     /// On a SiteEnrollment: its own UID. One with any other value was restored from a backup.

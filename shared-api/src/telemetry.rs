@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use crate::key_algorithm::KeyAlgorithm;
+pub use crate::workloads::Protocol;
 pub use cert_manager::CertManagerIssuers;
 pub use formats::{
     AdditionalCa, BundleOptions, CaSecretRef, Formats, PasswordRef, Pkcs12, Pkcs12Keystore,
@@ -231,15 +232,6 @@ pub struct ServiceRef {
     /// `postgres` is after PostgreSQL's SSLRequest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub protocol: Option<Protocol>,
-}
-
-/// How a TLS handshake begins.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Protocol {
-    #[default]
-    Tls,
-    Postgres,
 }
 
 /// An end of a TLS connection.

@@ -20,21 +20,21 @@ pub struct VerificationStatus {
     /// Why they are inferred.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub reasons: Vec<InferredPods>,
-    /// The same for each workload. Those that are stale come first, and at most 20 are listed.
+    /// The same for each consumer. Those that are stale come first, and at most 20 are listed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub consumers: Vec<ConsumerStatus>,
-    /// How many more workloads there are.
+    /// How many more consumers there are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub more_consumers: Option<i32>,
 }
 
-/// One workload that uses the certificates or the bundle.
+/// One workload or other object that uses the certificates or the bundle.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ConsumerStatus {
-    /// The workload, as `<kind> <namespace>/<name>`.
+    /// The consumer, as `<kind> <namespace>/<name>`.
     pub workload: String,
-    /// `Stale` if a pod has older material. `Verified` if every pod was seen to have the present one. Else `Inferred`.
+    /// `Stale` if it has older material. `Verified` if all of it was seen to have the present one. Else `Inferred`.
     pub state: ConsumerState,
     /// Why it is stale, in a few words, or the reason that it is inferred for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -45,6 +45,17 @@ pub struct ConsumerStatus {
     pub policy: Policy,
     /// The policy that brings it a new CA.
     pub on_trust_change: Policy,
+    /// For a consumer that gridtls never restarts: what a stage waits for. Absent if nothing waits for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Evidence>,
+}
+
+/// What shows that a consumer is current: a TLS handshake, its `caBundle`, or Prometheus Operator's copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Evidence {
+    Handshake,
+    CaBundle,
+    OperatorCopy,
 }
 
 /// What is known of a workload's material. The worst comes first.

@@ -1,5 +1,6 @@
 //! How workloads move onto new certificates, and the report of what they run.
 
+mod consumers;
 mod policy;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,6 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+pub use self::consumers::{ConsumerService, ConsumerWorkload, DeclaredConsumer, Protocol};
 pub use self::policy::Policy;
 use crate::GoDuration;
 use crate::verification::{ServedRecord, StaleRecord};
@@ -33,7 +35,12 @@ pub struct Rollout {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub overrides: Vec<Override>,
-    /// Whether the pods behind each entry's `service` are checked by a TLS handshake. A GridNetwork has no such pods.
+    /// The consumers that read a Secret through the API, and that gridtls can't find by itself.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 20))]
+    pub consumers: Vec<DeclaredConsumer>,
+    /// Whether servers are checked by a TLS handshake: the pods behind a `service`, Ingresses and Gateways. A GridNetwork
+    /// has none.
     pub verify: bool,
     /// How long a stage of a CA rotation waits for a pod under `Reload` that is seen to be stale, before it is
     /// restarted.
@@ -62,6 +69,7 @@ impl Default for Rollout {
             on_trust_change: Policy::Restart,
             max_concurrent: 1,
             overrides: Vec::new(),
+            consumers: Vec::new(),
             verify: true,
             reload_timeout: GoDuration::from_hours(2),
             windows: None,
@@ -77,7 +85,8 @@ impl Default for Rollout {
     "message": "an override takes policy, onTrustChange or both",
 }]))]
 pub struct Override {
-    /// The workload's kind, such as `Deployment`, `CronJob` or `Rollout`, or that of the object that controls it.
+    /// The workload's kind, such as `Deployment`, `CronJob` or `Rollout`, or that of the object that controls it. For a
+    /// consumer of another kind, such as `Ingress`, only the policy `None` has an effect.
     #[schemars(length(min = 1, max = 63))]
     pub kind: String,
     /// The workload's name.
@@ -128,8 +137,7 @@ pub struct WorkloadsStatus {
     /// Since when every consumer has run both that bundle and those leaves.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub current_since: Option<Timestamp>,
-    /// The workloads that still have a pod with older material, each as `<kind> <namespace>/<name>`. At most 100 are
-    /// listed.
+    /// The consumers that still have older material, each as `<kind> <namespace>/<name>`. At most 100 are listed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub waiting_for: Vec<String>,
     /// How many more there are.
@@ -160,9 +168,17 @@ pub struct WorkloadsStatus {
     /// When the next window opens. Present while that is all that the workloads wait for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_window: Option<Timestamp>,
+    /// True while some workloads wait for the next renewal of their certificate, and the rest only for a window.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub awaiting_renewal: Option<bool>,
 }
 
 impl WorkloadsStatus {
+    /// Whether the workloads wait for nothing but windows and routine renewals.
+    pub fn is_wait_planned(&self) -> bool {
+        self.next_window.is_some() || self.awaiting_renewal.is_some()
+    }
+
     /// How many workloads are waited for, and are not in `waiting_for`.
     pub fn unlisted(&self) -> usize {
         usize::try_from(self.more_waiting.unwrap_or_default()).unwrap_or_default()
@@ -283,10 +299,10 @@ pub struct Version {
     /// A digest of the certificates after a leaf.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chain: Option<String>,
-    /// A digest of the key of a leaf's root CA.
+    /// A digest of the key of a leaf's root CA, or of a bundle's `additionalCAs`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ca: Option<String>,
-    /// When a leaf last came from another CA than the one before it.
+    /// When `ca` last changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ca_changed_at: Option<Timestamp>,
     /// The latest times when it was missing or damaged. A pod that started then didn't get it.

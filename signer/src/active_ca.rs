@@ -1,6 +1,7 @@
 //! The grid's CA, as one replica signs with it.
 
 use pki::{Bundle, SigningCa};
+use protocol::wire::Rotation;
 
 use crate::revocation::Published;
 
@@ -13,11 +14,17 @@ pub struct ActiveCa {
     pub bundle: Bundle,
     pub bundle_sha256: String,
     pub crls: Published,
+    pub rotation: Rotation,
 }
 
 impl ActiveCa {
     pub fn is_same(&self, other: &Self) -> bool {
-        (&self.bundle, &self.signing.ca, &self.crls)
-            == (&other.bundle, &other.signing.ca, &other.crls)
+        (&self.bundle, &self.signing.ca, &self.crls, &self.rotation)
+            == (
+                &other.bundle,
+                &other.signing.ca,
+                &other.crls,
+                &other.rotation,
+            )
     }
 }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use pki::{Authorities, Authority, Bundle, Ca, SigningCa, Site};
 use shared_api::SecretData;
-use shared_api::hub::{SiteEnrollment, SiteState};
+use shared_api::hub::{PARENTS_KEY, SiteEnrollment, SiteState};
 use shared_api::names::key;
 use shared_api::reasons::hub::Authority as Reason;
 use tls_secrets::TlsSecret;
@@ -18,9 +18,6 @@ use tls_secrets::TlsSecret;
 pub use self::error::CaError;
 use self::review::{Reviewer, Reviews};
 use crate::flags::Flags;
-
-/// In the CA's Secret: the certificates above its CAs, up to their roots.
-pub const PARENTS: &str = "parents.crt";
 
 pub struct Snapshot {
     /// The Secret with the CAs and the stage of their rotation.
@@ -169,7 +166,7 @@ impl Snapshot {
         }
         let stored = self
             .secret()
-            .and_then(|secret| Bundle::from_pem(secret.bytes(PARENTS)).ok());
+            .and_then(|secret| Bundle::from_pem(secret.bytes(PARENTS_KEY)).ok());
         Reviewer {
             given: self.given(),
             stored: stored.unwrap_or_default(),

@@ -11,14 +11,16 @@ use kube::ResourceExt;
 use pki::rotation::Stage;
 use pki::{Authorities, Authority, KeyAlgorithm};
 use shared_api::ConditionType::Ready;
-use shared_api::hub::{GRID_CA_NAME, GridCA, SiteEnrollmentSpec as Record, SiteInvite};
+use shared_api::hub::{
+    GRID_CA_NAME, GridCA, PARENTS_KEY, SiteEnrollmentSpec as Record, SiteInvite,
+};
 use shared_api::names::{self, key};
 use shared_api::reasons::hub::{Authority as Reason, HubEvent};
 use shared_api::{ConditionStatus, DesiredCondition, Event, SecretData, earliest_after};
 use tls_secrets::TlsSecret;
 use trust::Cause;
 
-use crate::authority::{CaError, GridCas, PARENTS, Snapshot, chain};
+use crate::authority::{CaError, GridCas, Snapshot, chain};
 use crate::flags::Flags;
 use crate::revocation::Kind;
 use crate::revocation::lock_out::LockOut;
@@ -139,8 +141,8 @@ fn prepare_secret(
         keep_foreign_key(secret, flags);
     }
     match grid_cas.reviews.parents(ca_set) {
-        parents if parents.is_empty() => secret.remove(PARENTS),
-        parents => secret.put(PARENTS, parents.to_pem()),
+        parents if parents.is_empty() => secret.remove(PARENTS_KEY),
+        parents => secret.put(PARENTS_KEY, parents.to_pem()),
     }
 }
 
@@ -233,7 +235,10 @@ fn waiting(
         SiteProgress {
             counts_until: Some(record::lapses_at(record, flags.renewal_grace.get())),
             caught_up_at: report.map(|report| report.at),
-            is_awaiting_window: has_identity && awaited_bundle == Some(&bundle),
+            is_planned: match has_identity {
+                true => awaited_bundle == Some(&bundle),
+                false => ca_set.state.is_unhurried(now),
+            },
         }
     };
     let sites = &snapshot.records;

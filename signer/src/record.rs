@@ -145,13 +145,19 @@ fn trust(record: &Record, grid: &Grid<'_>, now: Timestamp) -> Option<DesiredCond
         return Some(unknown());
     };
     let last = record.last_contact_at.unwrap_or(report.at);
+    let mut awaiting = record.awaiting_window.iter();
+    let is_planned = Some(now) < ca.rotation.unhurried_until
+        && awaiting.any(|it| it.bundle_sha256.as_ref() == Some(&ca.bundle_sha256));
     Some(if !record.hub_behind.is_empty() {
         let message = format!(
             "The hub is behind: the site has moved past the CAs of GridCA {}. Describe that GridCA.",
             record.hub_behind.join(" and ")
         );
         DesiredCondition::new_false(TrustCurrent, Reason::HubBehind, message)
-    } else if !report.held_sha256.is_empty() && report.held_sha256 != ca.bundle_sha256 {
+    } else if !report.held_sha256.is_empty()
+        && report.held_sha256 != ca.bundle_sha256
+        && !is_planned
+    {
         let message = format!(
             "Its workloads don't run the grid's present CAs. Its last contact on record was at {last}."
         );
@@ -165,6 +171,9 @@ fn trust(record: &Record, grid: &Grid<'_>, now: Timestamp) -> Option<DesiredCond
         DesiredCondition::new_false(TrustCurrent, Reason::Silent, message)
     } else if report.held_sha256.is_empty() || record.last_contact_at.is_none() {
         unknown()
+    } else if report.held_sha256 != ca.bundle_sha256 {
+        let message = "Its workloads get the grid's present CAs with the identity's next renewal.";
+        DesiredCondition::new_false(TrustCurrent, Reason::AwaitingRenewal, message)
     } else {
         DesiredCondition::new_true(TrustCurrent, "Its workloads run the grid's present CAs.")
     })

@@ -99,6 +99,7 @@ impl Rotation<'_> {
             LockOut::Due => Some(ca_set.state.since),
             _ => first_to_expire.map(schedule::fifth_left),
         };
+        let due = due.filter(|_| can_rotate);
         let inputs = trust::rotation::Inputs {
             now,
             // The sites are waited for, and each hour of overlap is an hour more for a stolen key.
@@ -106,7 +107,9 @@ impl Rotation<'_> {
                 LockOut::Due | LockOut::Rotating => SignedDuration::ZERO,
                 LockOut::None | LockOut::AwaitingSites => flags.min_overlap.get(),
             },
-            due: due.filter(|_| can_rotate),
+            due,
+            starts_at: due,
+            is_urgent: self.lock_out != LockOut::None,
             trusting_deadline: first_to_expire
                 .map(|ca| trust::deadline::of_ca(ca, ca_set.state.since)),
             gate: self.waiting.gate,

@@ -206,6 +206,7 @@ impl Route<'_> {
             ca_bundle: self.issuer.bundle.to_pem(),
             issuer_sha256: self.issuer.signing.ca.certificate().fingerprint().into(),
             trust_check_seconds: self.hub.flags.trust_check_seconds(),
+            rotation: self.issuer.rotation.clone(),
             crl: self.issuer.crls.unless_held(request.crl_sha256.as_ref()),
             workloads: workloads.map(|(ca, held)| ca.trust(held, &existing.spec.allowed_names)),
         })

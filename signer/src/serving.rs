@@ -117,6 +117,7 @@ fn issuer(flags: &Flags, snapshot: &Snapshot, now: Timestamp) -> Result<ActiveCa
             .unwrap_or_default(),
         bundle_sha256: bundle.sha256(),
         issuing_cas: ca_set.bundle(),
+        rotation: (&ca_set.state).into(),
         bundle,
     })
 }

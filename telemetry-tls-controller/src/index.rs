@@ -11,6 +11,7 @@ use shared_api::names::annotation;
 use shared_api::telemetry::{CaOwner, CertManagerIssuers, TelemetryTLS};
 
 use crate::children::{Child, ChildKind, is_marked_as_orphan, reference};
+use crate::telemetry::predecessors::Predecessors;
 
 #[derive(Clone, Default)]
 pub struct Index {
@@ -33,6 +34,8 @@ pub struct Entry {
     pub was_used: bool,
     /// Whose CA it has a copy of.
     pub shared_ca: Option<Box<CaOwner>>,
+    /// The IDs of the deleted objects whose CAs its owner has taken over.
+    pub ca_from: Box<[String]>,
     /// The cert-manager issuer that it comes from.
     pub issuer: Option<Box<str>>,
 }
@@ -54,6 +57,7 @@ impl Entry {
             is_unused: object.annotation(annotation::UNUSED_SINCE).is_some(),
             was_used: object.annotation(annotation::WAS_USED).is_some(),
             shared_ca: shared_ca.map(Box::new),
+            ca_from: Predecessors::of(Some(object)).with_ca().cloned().collect(),
         })
     }
 }
@@ -85,6 +89,12 @@ impl Index {
             }
         }
         users
+    }
+
+    /// Whether another object of that namespace has taken over the CAs of the owner with that ID.
+    pub fn has_successor(&self, namespace: &str, owner: &String) -> bool {
+        let mut entries = self.entries.iter();
+        entries.any(|(child, entry)| entry.ca_from.contains(owner) && child.namespace == namespace)
     }
 
     /// The Secrets that come from one of these issuers, and pass the test.

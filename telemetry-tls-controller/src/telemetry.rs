@@ -21,7 +21,7 @@ mod needs;
 mod observe;
 mod orphans;
 mod other_owner;
-mod predecessors;
+pub(crate) mod predecessors;
 mod references;
 mod rsa_keys;
 mod snapshot;

@@ -127,7 +127,7 @@ async fn reconcile(network: Arc<GridNetwork>, ctx: Arc<Context>) -> Result<Actio
         existing_verification: None,
         unreadable: Default::default(),
     };
-    let outcome = roll(caches, owner, &mut decision, now).await?;
+    let outcome = roll(caches, owner, None, &mut decision, now).await?;
     caches.metrics.export(
         &reference,
         &decision.certificates,

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use kube::Resource;
 use kube::runtime::controller::Action;
 use kube::runtime::reflector::ObjectRef;
-use operator::{Change, ControllerExt, Error, WorkQueue, any_ref, requeue_at};
+use operator::{Change, ControllerExt, Error, WorkQueue, any_ref, requeue_at, throttled};
 use serde_json::json;
 use shared_api::ConditionType::{CertificatesValid, RotationOnSchedule, WorkloadsCurrent};
 use shared_api::reasons::validation::{RotationEvent, Validity};
@@ -20,6 +20,7 @@ use tls_secrets::namespaces;
 use super::read_failure;
 use crate::caches::Caches;
 use crate::decide::RotationRequest;
+use crate::referrers::Reconciled;
 use crate::roll::roll;
 use crate::rollouts::RolloutOwner;
 use crate::{decide, observe};
@@ -27,6 +28,8 @@ use crate::{decide, observe};
 /// After it has written the status, a reconcile starts over in place, up to this often. At the back
 /// of the queue, its Secrets might have left the cache.
 const ROUNDS: usize = 3;
+/// A `caBundle` that names no object may concern any, so all are reconciled, at most this often.
+const WEBHOOKS_INTERVAL: Duration = Duration::from_secs(1);
 
 struct Context {
     caches: Arc<Caches>,
@@ -42,16 +45,24 @@ pub async fn run(caches: Arc<Caches>, cluster_domain: String) {
         queue: WorkQueue::new(manager, "TelemetryTLS"),
     });
     let objects = caches.telemetry.store.clone();
+    let webhooks = caches
+        .rollouts
+        .as_ref()
+        .map(|it| it.consumers.referrers.changes());
     caches
         .telemetry
         .controller(needs_reconcile)
-        // A Secret, ConfigMap or Service that it has read, a pod or workload that uses one, or a probe's answer.
+        // A Secret, ConfigMap or Service that it has read, a consumer of one, or a probe's answer.
         .reconcile_on(manager.triggers().subscribe())
         .watches_shared_stream(caches.namespaces.touched_objects(), move |namespace| {
             namespaces::sources(&objects, &namespace)
         })
         .reconcile_all_on(caches.enabled_controllers.any_change())
         .reconcile_all_on(manager.forbidden_changes())
+        .reconcile_all_on(throttled(
+            stream::iter(webhooks).flatten(),
+            WEBHOOKS_INTERVAL,
+        ))
         .run_on(&ctx.queue, reconcile, error_policy, ctx.clone())
         .for_each(async |deleted| {
             caches.forget(&deleted.erase().into());
@@ -161,9 +172,13 @@ async fn round(object: &Arc<TelemetryTLS>, ctx: &Context) -> Result<Action, Erro
         namespace: object.namespace_name(),
         existing: status.and_then(|status| status.workloads.as_ref()),
         existing_verification: status.and_then(|status| status.verification.as_ref()),
-        unreadable: snapshot.unreadable,
+        unreadable: snapshot.unreadable.clone(),
     };
-    let outcome = roll(caches, owner, &mut decision, now).await?;
+    let reconciled = Reconciled {
+        snapshot: &snapshot,
+        secrets: &secrets,
+    };
+    let outcome = roll(caches, owner, Some(reconciled), &mut decision, now).await?;
     let result = outcome.result();
     let fields = CertificateFields {
         workloads: outcome.workloads,

@@ -125,6 +125,10 @@ pub fn decide(
 
     let valid = chain.as_ref().filter(|_| matches!(validated, Some(Ok(_))));
     decision.ca_stage = valid.and_then(|chain| trusting(chain, &trust, now));
+    decision.unhurried_until = grid_ca
+        .object
+        .as_ref()
+        .and_then(|it| it.annotation(annotation::UNHURRIED_UNTIL)?.parse().ok());
     let leaf = leaf_state(secret, valid, &trust, now);
     let bundle = bundle_state(&trust, true);
     decision.sources = if identity.name == grid_ca.name {

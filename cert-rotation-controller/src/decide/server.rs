@@ -3,49 +3,70 @@
 use k8s_openapi::api::core::v1::ServiceSpec;
 use pki::{Bundle, Certificate, Chain};
 use rollout::{Endpoint, Name, Served, Service};
-use shared_api::telemetry::{Leaf, ServiceRef, TelemetryTLS};
+use shared_api::telemetry::{Leaf, Protocol, ServiceRef, TelemetryTLS};
 
-/// An entry that has a `service`.
+/// An entry, which some pod, Ingress or Gateway may serve.
 pub struct Server {
+    pub entry: String,
     pub secret: Name,
-    pub service: ServiceRef,
-    server_name: String,
+    pub service: Option<ServiceRef>,
+    /// The name in the entry's endpoint.
+    server_name: Option<String>,
     ca_name: String,
-    /// Absent while the Secret fails its checks.
-    expected: Option<Served>,
+    /// The Secret's chain, and the CAs of its clients. Absent while the Secret fails its checks.
+    pub held: Option<(Chain, Bundle)>,
 }
 
 impl Server {
-    /// `None` for an entry with no `service`.
-    pub fn new(object: &TelemetryTLS, leaf: &Leaf) -> Option<Self> {
-        let service = leaf.service.clone()?;
-        let (host, _) = leaf.endpoint.as_ref()?.rsplit_once(':')?;
-        Some(Self {
+    pub fn new(object: &TelemetryTLS, leaf: &Leaf) -> Self {
+        let endpoint = leaf.endpoint.as_ref().and_then(|it| it.rsplit_once(':'));
+        Self {
+            entry: leaf.name.clone(),
             secret: Name::new("Secret", &leaf.namespace, &leaf.secret_name),
-            service,
-            server_name: host.into(),
+            service: leaf.service.clone(),
+            server_name: endpoint.map(|(host, _)| host.into()),
             ca_name: issuer::of(object).ca_name(object),
-            expected: None,
+            held: None,
+        }
+    }
+
+    /// The pods behind the entry's own `service`, if it has one. `spec` is that Service's, if it exists.
+    pub fn own_endpoint(&self, spec: Option<&ServiceSpec>) -> Option<Endpoint> {
+        let service = self.service.as_ref()?;
+        Some(Endpoint {
+            service: spec.map(|spec| Service::new(spec, service.port)),
+            protocol: service.protocol.unwrap_or_default(),
+            ..self.endpoint(self.server_name.as_deref()?)
         })
     }
 
-    /// Its Secret holds this chain, and its clients come from these CAs.
-    pub fn holds(&mut self, chain: &Chain, bundle: &Bundle) {
-        let ca_names = bundle.iter().map(Certificate::subject).collect();
-        self.expected = Some(Served::new(chain, Some(ca_names)));
+    /// A listener for that host. One with none, or with a wildcard, is asked for a name that the leaf has.
+    pub fn listener(&self, host: Option<&str>) -> Endpoint {
+        let names = self
+            .held
+            .iter()
+            .flat_map(|(chain, _)| chain.leaf().dns_names());
+        let suffix = host.map_or(Some(""), |it| it.strip_prefix('*'));
+        let mut names = names
+            .map(String::as_str)
+            .filter(|it| suffix.is_some_and(|end| it.ends_with(end)));
+        self.endpoint(&names.next().or(host).unwrap_or("*").replace('*', "gridtls"))
     }
 
-    /// `spec` is that of its Service, if that exists.
-    pub fn endpoint(&self, spec: Option<&ServiceSpec>) -> Endpoint {
+    /// Those that serve the entry under that name.
+    pub fn endpoint(&self, server_name: &str) -> Endpoint {
         // A long name is cut, and what is left may begin those of another object's CAs.
         let stem = format!("{} ", self.ca_name);
         let is_whole = pki::common_name(&format!("{stem}01234567")).starts_with(&stem);
+        let served = |(chain, cas): &(Chain, Bundle)| {
+            Served::new(chain, Some(cas.iter().map(Certificate::subject).collect()))
+        };
         Endpoint {
             source: self.secret.clone(),
-            service: spec.map(|spec| Service::new(spec, self.service.port)),
-            server_name: self.server_name.clone(),
-            protocol: self.service.protocol.unwrap_or_default(),
-            expected: self.expected.clone(),
+            service: None,
+            server_name: server_name.into(),
+            protocol: Protocol::Tls,
+            expected: self.held.as_ref().map(served),
             own_ca_prefix: is_whole.then(|| format!("\"CN={stem}")),
         }
     }

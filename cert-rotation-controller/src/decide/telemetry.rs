@@ -52,8 +52,8 @@ pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
     let mut dues = Vec::new();
     for (leaf, observed) in &snapshot.leaves {
         let mut server = Server::new(object, leaf);
-        let outcome = validator.leaf(leaf, observed, server.as_mut(), &mut decision);
-        decision.servers.extend(server);
+        let outcome = validator.leaf(leaf, observed, &mut server, &mut decision);
+        decision.servers.push(server);
         first_failure = first_failure.or(outcome.failure);
         dues.extend(outcome.due);
     }
@@ -105,6 +105,8 @@ pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
         .retain(|request| object.annotation(request.annotation) != Some(&request.due.to_string()));
 
     decision.ca_stage = ca_stage(object);
+    decision.unhurried_until = ca_set.as_ref().and_then(|it| it.state.unhurried_until);
+    decision.ca_set = ca_set;
     decision.add_schedule_condition(&dues, issuer.grace(), issuer.advice(), now);
     decision.sources.extend(validator.bundles());
     decision.sources.extend(validator.auth_key());

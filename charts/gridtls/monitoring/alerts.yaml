@@ -32,6 +32,13 @@
   annotations:
     summary: "A Secret or bundle that {{ $labels.kind }} {{ $labels.name }} left behind is in use, and nothing renews it."
     runbook: docs/operations.md#gridtlsorphaninuse
+- alert: GridtlsCaRotationUpcoming
+  # The time stays in the past for as long as the old CA signs.
+  expr: gridtls_ca_next_rotation_timestamp_seconds{kind="TelemetryTLS"} - time() < 30 * 86400
+  labels: {severity: info}
+  annotations:
+    summary: "The CA of {{ $labels.kind }} {{ $labels.name }} is about to be replaced. Clients outside the cluster need the new bundle during stage Trusting."
+    runbook: docs/operations.md#gridtlscarotationupcoming
 - alert: GridtlsCaRotationWaiting
   expr: time() - gridtls_ca_rotation_stage_since_timestamp_seconds{kind="TelemetryTLS", waiting="true"} > 3600
   labels: {severity: warning}

@@ -6,6 +6,11 @@ cluster:
   - {apiGroups: [gridtls.dev], resources: [gridsites], verbs: [list, watch]}
   - {apiGroups: [gridtls.dev], resources: [gridsites/status], verbs: [patch]}
   {{- end }}
+  {{- if .Values.certRotation.rollouts }}
+  - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations], verbs: [list, watch]}
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
+  - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [list, watch]}
+  {{- end }}
 watched:
   - {apiGroups: [gridtls.dev], resources: [telemetrytlses], verbs: [list, watch, patch]}
   - {apiGroups: [gridtls.dev], resources: [ingresstlses], verbs: [list, watch]}
@@ -20,6 +25,9 @@ watched:
   - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
+  - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list, watch]}
+  - {apiGroups: [gateway.networking.k8s.io], resources: [gateways, backendtlspolicies], verbs: [list, watch]}
+  - {apiGroups: [monitoring.coreos.com], resources: [servicemonitors, podmonitors], verbs: [list, watch]}
   {{- if eq (include "gridtls.verifies" .) "true" }}
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
   {{- end }}

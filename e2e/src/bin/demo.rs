@@ -99,7 +99,7 @@ fn telemetry(site: &Cluster, node: &Kubelet) -> Result<()> {
     step("A TelemetryTLS gives a collector and an exporter in another namespace mutual TLS.");
     site.namespace("observability", &[])?;
     site.namespace("shop", &["observability"])?;
-    let certificates = json!([{"name": "telemetry", "service": {"name": "otel-collector", "port": 4317}}, {"name": "exporter", "namespace": "shop"}]);
+    let certificates = json!([{"name": "telemetry", "service": {"name": "otel-collector", "port": 443}}, {"name": "exporter", "namespace": "shop"}]);
     let object = json!({"spec": {"certificates": certificates, "minOverlap": "2s"}});
     site.apply(OTEL, object.clone())?;
     site.ready(OTEL)?;
@@ -112,16 +112,23 @@ fn telemetry(site: &Cluster, node: &Kubelet) -> Result<()> {
     step(
         "Starting both. There is no node, so the demo stands in for their pods: each loads its Secret once, at its start.",
     );
-    site.apply(
-        "Deployment observability/collector",
-        workload("collector", 2, "otel-telemetry-tls"),
+    serving(
+        site,
+        ("observability", "otel-collector"),
+        "otel-telemetry-tls",
+        Program::Rustls,
+        None,
+    )?;
+    site.patch(
+        "Deployment observability/otel-collector",
+        json!({"spec": {"replicas": 2}}),
     )?;
     site.apply(
         "Deployment shop/exporter",
         workload("exporter", 2, "observability.otel-exporter-tls"),
     )?;
     until("the pods run", || {
-        Ok(node.starts("collector") + node.starts("exporter") == 4)
+        Ok(node.starts("otel-collector") + node.starts("exporter") == 4)
     })?;
     node.load();
 
@@ -136,12 +143,12 @@ fn telemetry(site: &Cluster, node: &Kubelet) -> Result<()> {
         site.told(OTEL, "Healed")?,
         site.told(OTEL, "Restarting")?
     );
-    site.reads(OTEL, "WorkloadsCurrent", "WorkloadsCurrent")?;
-
+    verified(site, OTEL, 2)?;
     shown(site, "status otel -n observability")?;
 
     prune(site, node, &object)?;
 
+    verified(site, OTEL, 2)?;
     step("Replacing the CA while the exporters connect in a loop.");
     gridtls(site, "rotate-ca otel -n observability --dry-run")?;
     gridtls(site, "rotate-ca otel -n observability --timeout=10m")?;
@@ -151,6 +158,7 @@ fn telemetry(site: &Cluster, node: &Kubelet) -> Result<()> {
             .iter()
             .all(|pod| pod.trust.issuer_of(&old).is_none()))
     })?;
+    verified(site, OTEL, 2)?;
     report(node)
 }
 
@@ -161,7 +169,7 @@ fn prune(site: &Cluster, node: &Kubelet, object: &Value) -> Result<()> {
     let state = || {
         anyhow::Ok((
             site.get(SERVER)?.pair()?,
-            node.starts("collector") + node.starts("exporter"),
+            node.starts("otel-collector") + node.starts("exporter"),
         ))
     };
     let before = state()?;
@@ -201,13 +209,7 @@ fn stale_server(site: &Cluster) -> Result<()> {
         Program::Rustls,
         None,
     )?;
-    let verified = || {
-        site.when(id, |it| {
-            it.pointer("/status/verification/verified") == Some(&json!(1))
-                && it.is("WorkloadsCurrent")
-        })
-    };
-    verified()?;
+    verified(site, id, 1)?;
     site.ask(id, "certRotationRequiredAt")?;
     site.reads(id, "WorkloadsCurrent", "ServingOldCertificate")?;
     ensure!(
@@ -217,7 +219,7 @@ fn stale_server(site: &Cluster) -> Result<()> {
 
     step("kubectl rollout restart deployment web. A handshake confirms the new pod.");
     site.kubectl("rollout restart deployment web -n web")?;
-    verified()?;
+    verified(site, id, 1)?;
     gridtls(site, "status web -n web")
 }
 
@@ -226,7 +228,7 @@ fn across_sites<'a>(hub: &Hub<'a>, east: &Cluster) -> Result<Release<'a>> {
         "The hub's cluster joins as site west. Its exporter sends to a collector on east, both with issuer: {grid: {}}.",
     );
     let west = hub.cluster;
-    east.kubectl("delete deployment collector -n observability --cascade=foreground")?;
+    east.kubectl("delete deployment otel-collector -n observability --cascade=foreground")?;
     east.kubectl("delete deployment exporter -n shop --cascade=foreground")?;
     hub.admit("west", json!({}), west)?;
     let mut controllers = grid::site(west, "west", &hub.url())?;
@@ -253,6 +255,15 @@ fn across_sites<'a>(hub: &Hub<'a>, east: &Cluster) -> Result<Release<'a>> {
     })?;
     report(&node)?;
     Ok(controllers)
+}
+
+/// Waits until a handshake has shown that many pods to be current, and no other is late.
+fn verified(site: &Cluster, id: &str, pods: u32) -> Result<()> {
+    site.when(id, |it| {
+        it.pointer("/status/verification/verified") == Some(&json!(pods))
+            && it.is("WorkloadsCurrent")
+    })
+    .map(drop)
 }
 
 fn report(node: &Kubelet) -> Result<()> {

@@ -218,7 +218,7 @@ fn etcd(address: SocketAddr) -> Result<Command> {
 }
 
 /// PostgreSQL refuses to run as root, so root runs each of them as another user, in a user namespace.
-fn command(program: &str) -> Result<Command> {
+pub fn command(program: &str) -> Result<Command> {
     static FOLDER: OnceLock<Result<String, String>> = OnceLock::new();
     let unpack = || output(&mut Command::new(root().join("e2e/servers.sh")));
     let folder = FOLDER.get_or_init(|| unpack().map_err(|error| format!("{error:#}")));

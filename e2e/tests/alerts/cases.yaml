@@ -3,6 +3,23 @@ rule_files: [gridtls.yaml, gridtls-signer.yaml]
 tests:
   - interval: 1m
     input_series:
+      # In 30 days and 10 minutes, under way since the start, and replaced after 15 minutes.
+      - {series: 'gridtls_ca_next_rotation_timestamp_seconds{kind="TelemetryTLS", name="soon"}', values: 2592600x30}
+      - {series: 'gridtls_ca_next_rotation_timestamp_seconds{kind="GridCA", name="trusting"}', values: 0x30}
+      - {series: 'gridtls_ca_next_rotation_timestamp_seconds{kind="TelemetryTLS", name="reissuing"}', values: 0x15 99999999x15}
+    promql_expr_test:
+      - expr: count by (name, severity) (ALERTS{alertstate="firing", alertname="GridtlsCaRotationUpcoming"})
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{name="trusting", severity="info"}', value: 1}
+          - {labels: '{name="reissuing", severity="info"}', value: 1}
+      - expr: count by (name) (ALERTS{alertstate="firing", alertname="GridtlsCaRotationUpcoming"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{name="trusting"}', value: 1}
+          - {labels: '{name="soon"}', value: 1}
+  - interval: 1m
+    input_series:
       - {series: 'gridtls_orphans_in_use{namespace="shop", name="otel"}', values: 2x30}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing", alertname!="GridtlsControllerDown"}', eval_time: 10m, exp_samples: []}

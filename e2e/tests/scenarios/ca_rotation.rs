@@ -3,7 +3,7 @@
 use e2e::api::Api;
 use e2e::kubelet::{Kubelet, workload};
 use e2e::release::{ROTATION, TELEMETRY};
-use e2e::{Cluster, Object, Result, Value, ensure, json, until};
+use e2e::{Cluster, Object, Result, Value, ensure, eventually, json, plugin, throughout, until};
 use pki::Bundle;
 
 use crate::telemetry::{BUNDLE, CA, CLIENT, OTEL, SERVER, install, spec};
@@ -31,6 +31,21 @@ fn under_load(c: &Cluster, more: Value) -> Result<Kubelet> {
 
 pub fn stage(api: &Api, id: &str, stage: &str) -> Result<Object> {
     api.when(id, |it| it["status"]["caRotation"]["stage"] == stage)
+}
+
+/// Waits until that stage waits for just those, and fails if it ends within more than a short `minOverlap`.
+pub fn is_held(api: &Api, id: &str, stage: &str, late: &str) -> Result<()> {
+    api.when(id, |it| {
+        it["status"]["caRotation"]["stage"] == stage
+            && it["status"]["caRotation"]["waitingFor"] == late
+    })?;
+    throughout(5, || {
+        ensure!(
+            api.get(id)?["status"]["caRotation"]["stage"] == stage,
+            "{stage} did not wait for {late}"
+        );
+        Ok(())
+    })
 }
 
 /// Waits until no CA of `old` is trusted by anyone.
@@ -199,14 +214,28 @@ fn a_stage_waits_for_whoever_is_late_unless_it_is_advanced() -> Result<()> {
     // Each new value ends one stage. The exporter is left behind, which is the control: now handshakes do fail.
     c.ask(OTEL, "advanceCaRotation")?;
     assert!(c.told(OTEL, "CaRotationForced")?.contains(EXPORTER));
-    c.ask(OTEL, "abortCaRotation")?;
-    assert!(
-        c.told(OTEL, "CaAbortRefused")?
-            .contains("in stage Reissuing")
-    );
     holds("Reissuing", EXPORTER)?;
+    until("a handshake fails", || Ok(no_failure(&node).is_err()))?;
+
+    // The way back: the old CA signs again, and the exporter's handshakes work once more.
+    let signed_by_new = c.get(SERVER)?.leaf()?;
+    plugin::run(&c, "rotate-ca otel -n observability --abort")?.prints(0, &["The old CA signs"])?;
+    c.new_leaf(SERVER, &signed_by_new)?;
+    eventually(|| {
+        let failures = node.handshakes().1.len();
+        throughout(1, || Ok(()))?;
+        ensure!(
+            node.handshakes().1.len() == failures,
+            "handshakes still fail"
+        );
+        Ok(())
+    })?;
+    plugin::run(&c, "rotate-ca otel -n observability --abort")?.fails("aborted already")?;
     c.ask(OTEL, "advanceCaRotation")?;
     stage(&c, OTEL, "Stable")?;
-    assert!(no_failure(&node).is_err());
+    c.when(BUNDLE, |it| {
+        it.bundle()
+            .is_ok_and(|it| it.issuer_of(&signed_by_new).is_none())
+    })?;
     c.finish()
 }

@@ -117,8 +117,7 @@ fn a_hub_and_three_sites_rotate_while_one_is_offline() -> Result<()> {
     holder.stop(RENEWAL)?;
     offline.start(RENEWAL)?;
     sample_until(&h, &all, "Reissuing", "site hub")?;
-    h.ask(GRID_CA, "abortCaRotation")?;
-    h.told(GRID_CA, "CaAbortRefused")?;
+
     let enroll = |invite: &e2e::Object| {
         Client {
             port: hub.signer_port,

@@ -127,6 +127,7 @@ fn the_demo_runs_to_its_end_and_ctrl_c_leaves_nothing_behind() -> Result<()> {
     for expected in [
         "GridNetwork grid: ",
         "✓ 3/3 Stable",
+        "otel-collector: verified by a handshake",
         "serves an old certificate",
         "Failed: 0.",
         "export KUBECONFIG=",

@@ -1,10 +1,6 @@
-//! The real API server calls webhooks whose CA ca-injector-controller keeps.
+//! The real API server calls webhooks whose CA ca-injector-controller keeps, or a person pastes.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use e2e::api::Api;
@@ -12,13 +8,12 @@ use e2e::cluster::test_ca;
 use e2e::kubelet::Kubelet;
 use e2e::release::INJECTOR;
 use e2e::{
-    Cluster, Context, Object, Result, Value, ensure, eventually, grid, json, ms, throughout, until,
+    Cluster, Object, Result, Value, ensure, eventually, grid, json, plugin, throughout, until,
 };
 use pki::Bundle;
-use pki::tls::{Clients, server_config};
-use rustls::{ServerConnection, StreamOwned};
 
-use crate::ca_rotation::retired;
+use crate::ca_rotation::{is_held, retired};
+use crate::service::{Service, while_calling};
 
 const OBJECT: &str = "TelemetryTLS widgets/webhook";
 const SECRET: &str = "Secret widgets/webhook-server-tls";
@@ -26,36 +21,9 @@ const VALIDATING: &str = "ValidatingWebhookConfiguration widgets";
 const CRD: &str = "CustomResourceDefinition widgets.example.com";
 const WIDGETS: &str = "/apis/example.com/v1/namespaces/widgets/widgets";
 
-/// Stands in for the Service: any pod that runs may answer a connection. Returns its port.
-fn service(node: &Arc<Kubelet>) -> Result<u16> {
-    let listener = TcpListener::bind("127.0.0.1:0")?;
-    let port = listener.local_addr()?.port();
-    let node = Arc::downgrade(node);
-    thread::spawn(move || {
-        for tcp in listener.incoming().flatten() {
-            let Some(node) = node.upgrade() else { return };
-            thread::spawn(move || answer(tcp, &node));
-        }
-    });
-    Ok(port)
-}
-
-/// Allows or converts anything, and closes the connection, so that each call has a handshake.
-fn answer(tcp: TcpStream, node: &Kubelet) -> Result<()> {
-    let pod = fastrand::choice(node.running()).context("no pod runs")?;
-    let tls = ServerConnection::new(server_config(&pod.pair, Clients::VerifiedByCaller)?)?;
-    let mut stream = BufReader::new(StreamOwned::new(tls, tcp));
-    let head: Vec<_> = (&mut stream)
-        .lines()
-        .map_while(Result::ok)
-        .take_while(|it| !it.is_empty())
-        .collect();
-    let length = head
-        .iter()
-        .find_map(|line| line.strip_prefix("Content-Length: "));
-    let mut body = vec![0; length.context("no body")?.parse()?];
-    stream.read_exact(&mut body)?;
-    let mut review: Value = serde_json::from_slice(&body)?;
+/// Allows or converts anything.
+fn answer(body: &[u8]) -> Result<(&'static str, String)> {
+    let mut review: Value = serde_json::from_slice(body)?;
     let request = Object(review["request"].take());
     let mut objects: Vec<_> = request
         .items("/objects")
@@ -66,14 +34,29 @@ fn answer(tcp: TcpStream, node: &Kubelet) -> Result<()> {
         object["apiVersion"] = request["desiredAPIVersion"].clone();
     }
     review["response"] = json!({"uid": request["uid"], "allowed": true, "result": {"status": "Success"}, "convertedObjects": objects});
-    let body = review.to_string();
-    let head = "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Type: application/json";
-    write!(
-        stream.get_mut(),
-        "{head}\r\nContent-Length: {}\r\n\r\n{body}",
-        body.len()
+    Ok(("application/json", review.to_string()))
+}
+
+/// Applies the example, after `edit`, and starts its pod.
+fn install(
+    c: &Cluster,
+    min_overlap: &str,
+    edit: impl FnOnce(String) -> String,
+) -> Result<Arc<Kubelet>> {
+    let node = Arc::new(Kubelet::start_in(c, "widgets"));
+    let port = Service::start(&node, false, answer)?.port;
+    let example = std::fs::read_to_string(e2e::root().join("examples/webhooks.yaml"))?;
+    let example = edit(example.replace("port: 443, path", &format!("port: {port}, path")));
+    c.kubectl(&format!(
+        "apply -f {}",
+        c.sandbox.write("webhooks.yaml", example)?.display()
+    ))?;
+    c.patch(
+        "Service widgets/webhook",
+        json!({"spec": {"type": "ExternalName", "externalName": "localhost"}}),
     )?;
-    Ok(stream.get_mut().flush()?)
+    c.patch(OBJECT, json!({"spec": {"minOverlap": min_overlap}}))?;
+    Ok(node)
 }
 
 fn widget(name: &str) -> Value {
@@ -95,35 +78,15 @@ pub fn injected(target: &Object, pointer: &str) -> Bundle {
 fn the_api_server_fails_no_call_to_a_webhook_in_a_renewal_and_a_ca_rotation() -> Result<()> {
     let c = Cluster::start()?;
     let mut site = grid::controllers(&c, json!({"caInjector": {"enabled": true}}))?;
-    let node = Arc::new(Kubelet::start_in(&c, "widgets"));
-    let port = service(&node)?;
-    let example = std::fs::read_to_string(e2e::root().join("examples/webhooks.yaml"))?;
-    let file = c.sandbox.write(
-        "webhooks.yaml",
-        example.replace("port: 443, path", &format!("port: {port}, path")),
-    )?;
-    c.kubectl(&format!("apply -f {}", file.display()))?;
-    c.patch(
-        "Service widgets/webhook",
-        json!({"spec": {"type": "ExternalName", "externalName": "localhost"}}),
-    )?;
-    c.patch(OBJECT, json!({"spec": {"minOverlap": "0s"}}))?;
+    let node = install(&c, "0s", |it| it)?;
     let message = c.reads(OBJECT, "CaInjected", "CaInjected")?;
     assert!(message.contains(VALIDATING), "{message}");
     eventually(|| c.post(WIDGETS, &widget("stored")))?;
     eventually(|| call(&c))?;
 
-    let is_done = AtomicBool::new(false);
-    let calls = thread::scope(|scope| {
-        let load = scope.spawn(|| {
-            let mut outcomes = Vec::new();
-            while !is_done.load(Ordering::Relaxed) {
-                outcomes.push(call(&c).err().map(|error| format!("{error:#}")));
-                thread::sleep(ms(50));
-            }
-            outcomes
-        });
-        let mut rotate = || {
+    while_calling(
+        || call(&c),
+        || {
             c.ask(OBJECT, "certRotationRequiredAt")?;
             until("it has been rolled", || Ok(node.starts("webhook") == 2))?;
             // No stage ends while the injector is away.
@@ -147,13 +110,8 @@ fn the_api_server_fails_no_call_to_a_webhook_in_a_renewal_and_a_ca_rotation() ->
                 injected(it, "/spec/conversion/webhook/clientConfig/caBundle") == new
             })?;
             throughout(1, || Ok(()))
-        };
-        let outcome = rotate();
-        is_done.store(true, Ordering::Relaxed);
-        outcome.and_then(|()| load.join().ok().context("the load panicked"))
-    })?;
-    let failures: Vec<_> = calls.iter().flatten().collect();
-    assert!(calls.len() > 20 && failures.is_empty(), "{failures:#?}");
+        },
+    )?;
 
     // The control: with another CA the calls fail, until that is put right.
     site.stop(INJECTOR)?;
@@ -225,4 +183,81 @@ fn other_targets(c: &Cluster) -> Result<()> {
     );
     c.delete(mutating)?;
     c.ready(OBJECT)
+}
+
+/// With the injector off, and no annotation.
+pub fn pasted(c: &Cluster) -> Result<()> {
+    let _node = install(c, "2s", |it| {
+        it.replace("gridtls.dev/inject-ca-from", "example.com/for")
+    })?;
+    let gridtls = |arguments: &str| plugin::run(c, &format!("{arguments} -n widgets"));
+    let paste = |target: &str| {
+        let pem = STANDARD.encode(gridtls("bundle webhook")?.prints(0, &["BEGIN CERTIFICATE"])?);
+        let mut fields = c.get(target)?.0;
+        let config = match target {
+            CRD => &mut fields["spec"]["conversion"]["webhook"]["clientConfig"],
+            _ => &mut fields["webhooks"][0]["clientConfig"],
+        };
+        config["caBundle"] = pem.into();
+        fields["metadata"] = json!({});
+        c.patch(target, fields).map(drop)
+    };
+    // They are found by their Service, and have no CA yet.
+    c.reads(OBJECT, "WorkloadsCurrent", "TrustingOldBundle")?;
+    paste(VALIDATING).and(paste(CRD))?;
+    eventually(|| c.post(WIDGETS, &widget("stored")))?;
+    eventually(|| call(c))?;
+    c.reads(OBJECT, "WorkloadsCurrent", "WorkloadsCurrent")?;
+    gridtls("rotate-ca webhook --dry-run")?
+        .prints(0, &[VALIDATING, CRD, "waited for", "by its caBundle"])?;
+    gridtls("scan")?.prints(0, &[VALIDATING])?;
+
+    let old = c.get(SECRET)?.bundle()?;
+    while_calling(
+        || call(c),
+        || {
+            c.ask(OBJECT, "caRotationRequiredAt")?;
+            is_held(c, OBJECT, "Trusting", &format!("{CRD}, {VALIDATING}"))?;
+            gridtls("status webhook")?.prints(
+                1,
+                &[
+                    "kubectl gridtls bundle webhook -n widgets",
+                    "caInjector.enabled",
+                ],
+            )?;
+            paste(VALIDATING)?;
+            is_held(c, OBJECT, "Trusting", CRD)?;
+            paste(CRD)?;
+            retired(c, OBJECT, &old).map(drop)
+        },
+    )?;
+
+    // One that has a URL is found by a CA that was the object's, and keeps the present one from being deleted.
+    let by_url = "MutatingWebhookConfiguration by-url";
+    let config = json!({"url": "https://127.0.0.1:1", "caBundle": STANDARD.encode(old.to_pem())});
+    let webhook = json!({"name": "a.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"], "clientConfig": config});
+    c.apply(by_url, json!({"webhooks": [webhook]}))?;
+    assert!(
+        c.reads(OBJECT, "WorkloadsCurrent", "TrustingOldBundle")?
+            .contains(by_url)
+    );
+    let left_alone =
+        json!({"kind": "MutatingWebhookConfiguration", "name": "by-url", "policy": "None"});
+    c.patch(
+        OBJECT,
+        json!({"spec": {"rollout": {"overrides": [left_alone]}}}),
+    )?;
+    assert!(
+        c.reads(OBJECT, "WorkloadsCurrent", "WorkloadsCurrent")?
+            .contains(by_url)
+    );
+    let ca = "Secret widgets/webhook-ca";
+    for id in ["Deployment widgets/webhook", OBJECT] {
+        c.delete(id)?;
+    }
+    c.when(ca, |it| {
+        it.annotation("gridtls.dev/usedBy") == format!("{CRD}, {VALIDATING}")
+    })?;
+    c.delete(VALIDATING).and(c.delete(CRD))?;
+    c.gone(ca)
 }

@@ -154,6 +154,8 @@ impl Issuer {
                 _ => self.min_overlap,
             },
             due: None,
+            starts_at: None,
+            is_urgent: false,
             trusting_deadline: None,
             gate,
             abort_refusal: None,

@@ -82,6 +82,8 @@ impl Rollouts {
             default_namespace: "n",
             sources: &sources,
             material: rollout::record(&existing.material, &sources, &consumers, now),
+            unhurried_until: None,
+            unmounted: &[],
             foreign_sources: BTreeMap::new(),
             consumers: &consumers,
             existing,

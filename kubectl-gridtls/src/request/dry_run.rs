@@ -71,9 +71,19 @@ pub async fn run(
         output::note("Nothing would restart.");
     }
     if change == Change::Ca && object.kind != "GridCA" {
-        output::note(
-            "Objects that share this CA and webhooks that trust it would be waited for too. Other clients have only minOverlap.",
-        );
+        if let Some(users) = status.users.filter(|it| *it > 0) {
+            output::note(&format!(
+                "The consumers of the {users} object(s) that use this CA would be waited for too."
+            ));
+        }
+        output::note(match status.workloads {
+            Some(_) => {
+                "Whoever is not listed, or is left alone, has only minOverlap. `kubectl gridtls bundle` prints the CAs for them."
+            }
+            None => {
+                "cert-rotation-controller reports no consumers of it, so its pods have only minOverlap."
+            }
+        });
     }
     Ok(Outcome::Fine)
 }
@@ -84,6 +94,7 @@ fn on_workload(consumer: &ConsumerStatus, change: Change) -> Effect {
         Change::Ca => consumer.on_trust_change,
     };
     let verb = match policy {
+        Policy::None if consumer.evidence.is_some() => "waited for",
         Policy::None => "left alone",
         Policy::Reload => "reloaded",
         Policy::Restart => "restarted",
@@ -99,7 +110,7 @@ fn on_workload(consumer: &ConsumerStatus, change: Change) -> Effect {
         consumer: consumer.workload.clone(),
         action: format!("{verb}{times}"),
         verification: match consumer.state {
-            ConsumerState::Verified => "by a handshake".into(),
+            ConsumerState::Verified => status::how_verified(consumer).into(),
             ConsumerState::Inferred => format!("no: {}", status::why_inferred(reason)),
             ConsumerState::Stale => format!("it is stale already: {reason}"),
         },

@@ -14,7 +14,7 @@ use crate::request::Request;
 pub struct Input<'a> {
     pub leaf: &'a Certificate,
     pub request: &'a Request,
-    /// Whether its CA signs now, or is about to.
+    /// Whether its CA signs now, is about to, or is in no hurry to go.
     pub has_current_ca: bool,
     /// Whether one of [`requests`] has a value that the leaf was not issued for.
     pub is_requested: bool,

@@ -27,7 +27,17 @@ impl ApiError {
         name: &str,
         error: kube::Error,
     ) -> Self {
-        let kind = K::kind(&());
+        Self::of_kind(&K::kind(&()), verb, namespace, name, error)
+    }
+
+    /// The same for a kind that is known only at run time.
+    pub fn of_kind(
+        kind: &str,
+        verb: &str,
+        namespace: Option<&str>,
+        name: &str,
+        error: kube::Error,
+    ) -> Self {
         let action = match namespace {
             Some(namespace) => format!("{verb} {kind} {namespace}/{name}"),
             None => format!("{verb} {kind} {name}"),

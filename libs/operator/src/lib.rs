@@ -1,4 +1,4 @@
-//! What a program needs around `kube::runtime::Controller`. It knows no gridtls kind.
+//! What a program needs around `kube::runtime::Controller`. It watches no gridtls kind by itself.
 //!
 //! - [`Manager`] is the process, or one period of its leadership: client, namespaces, metrics.
 //! - [`Watch`] is kube's `watcher`, once for each watched namespace.
@@ -7,6 +7,7 @@
 //! - [`WorkQueue`] has namespaces take turns, and gives an `error_policy` a backoff that knows the deadline.
 
 mod api;
+mod ca_metrics;
 mod cache;
 mod event;
 mod guard;
@@ -32,6 +33,7 @@ mod triggers;
 mod watch;
 
 pub use api::{ApiError, ApiExt};
+pub use ca_metrics::CaMetrics;
 pub use cache::{Cached, ObjectCache, Reader};
 pub use event::Recorder;
 pub use guard::Guard;
@@ -50,4 +52,4 @@ pub use retry::{Backoff, CallBackoff, Error, requeue_at};
 pub use singleton::{Singleton, Singletons};
 pub use slots::{Slot, Slots};
 pub use triggers::{AnyRef, Triggers, any_ref, changes_of, clock_jumps, throttled};
-pub use watch::{READ_TIMEOUT, Watch};
+pub use watch::{DynamicWatch, READ_TIMEOUT, Watch, namespaces as watched_namespaces};

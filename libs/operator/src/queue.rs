@@ -180,10 +180,10 @@ impl WorkQueue {
             return Action::await_change();
         }
         let now = Timestamp::now();
-        let deadline = by.into_iter().chain(expiry).filter(|it| *it > now).min();
+
         let mut backoffs = lock(&self.0.backoffs);
         let backoff = backoffs.entry(any_ref(object)).or_default();
-        requeue_at(Some(backoff.next(now, deadline)))
+        requeue_at(Some(backoff.next_by(now, by, expiry)))
     }
 
     fn start(&self, object: AnyRef) -> Option<Turn> {

@@ -51,6 +51,21 @@ impl Backoff {
         now.checked_add(wait.mul_f64(0.75 + fastrand::f64() / 4.0))
             .unwrap_or(now)
     }
+
+    /// The same for work that is due `by` that time, which may have come while the failed reconcile ran.
+    pub(crate) fn next_by(
+        &mut self,
+        now: Timestamp,
+        by: Option<Timestamp>,
+        expiry: Option<Timestamp>,
+    ) -> Timestamp {
+        let soon = now.checked_add(FIRST_BACKOFF).unwrap_or(now);
+        let by = by.map(|by| if by > now { by } else { soon });
+        self.next(
+            now,
+            by.into_iter().chain(expiry).filter(|it| *it > now).min(),
+        )
+    }
 }
 
 /// Holds back calls to a server after a failure, however often a watch triggers the caller. `T` is
@@ -106,6 +121,19 @@ impl<T> CallBackoff<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn work_that_fell_due_during_a_failed_reconcile_does_not_wait_for_the_backoff() {
+        let now = Timestamp::UNIX_EPOCH + SignedDuration::from_hours(1);
+        let past = Some(Timestamp::UNIX_EPOCH);
+        let wait = |by, expiry| {
+            Backoff { failures: 10 }
+                .next_by(now, by, expiry)
+                .duration_since(now)
+        };
+        assert!(wait(past, None) <= FIRST_BACKOFF);
+        assert!(wait(None, past) > LONGEST_BACKOFF / 2);
+    }
 
     #[test]
     fn retries_slow_down_to_five_minutes_and_come_faster_as_expiry_nears() {

@@ -1,15 +1,20 @@
 //! kube's `watcher`, once for each watched namespace. It resumes after an error as kube's does.
 //! What it adds: a kind whose CRD is missing, a forbidden namespace, and an etcd restore.
 
+use std::fmt::Debug;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
 use k8s_openapi::NamespaceResourceScope;
-use kube::Resource;
+use kube::api::ApiResource;
+use kube::core::DynamicResourceScope;
 use kube::runtime::watcher::{self, DefaultBackoff, Event, watcher};
+use kube::{Api, Resource};
+use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
+use tokio::task::AbortHandle;
 use tokio::time::sleep;
 
 use crate::kind::{Scope, api};
@@ -49,23 +54,10 @@ pub(crate) enum Update<T> {
 impl<K: Kind> Watch<K> {
     /// Every object of the kind, in every namespace that the install serves.
     pub fn all(manager: &Manager) -> Self {
-        let namespaces = match K::Scope::IS_NAMESPACED && manager.is_confined() {
-            true => manager
-                .process
-                .namespaces
-                .iter()
-                .cloned()
-                .map(Some)
-                .collect(),
-            false => vec![None],
-        };
-        let config = watcher::Config::default()
-            .timeout(WATCH_SECONDS)
-            .page_size(PAGE_SIZE);
         Self {
             manager: manager.clone(),
-            namespaces,
-            config,
+            namespaces: namespaces(manager, K::Scope::IS_NAMESPACED),
+            config: config(PAGE_SIZE),
             is_needed: None,
             kind: PhantomData,
         }
@@ -123,12 +115,89 @@ impl<K: Kind> Watch<K> {
                 is_needed: self.is_needed.clone(),
                 listed: Some(sender),
             };
+            let api = api::<T>(self.manager.client(), task.namespace.as_deref());
             self.manager
-                .spawn(task.run(self.config.clone(), handle.clone()));
+                .spawn(task.run(api, self.config.clone(), handle.clone()));
             listed.push(receiver);
         }
         futures::future::join_all(listed).await;
     }
+}
+
+/// The watchers of a kind that is known only at run time. They stop when this is dropped.
+pub struct DynamicWatch(Vec<AbortHandle>);
+
+impl DynamicWatch {
+    /// Watches the kind in every namespace that the install serves. Returns once each watcher has listed or failed.
+    pub async fn start<T>(
+        manager: &Manager,
+        resource: &ApiResource,
+        is_namespaced: bool,
+        page_size: u32,
+        handle: impl Fn(Option<&str>, Event<T>) + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        T: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope> + Watchable,
+    {
+        let handle = move |namespace: Option<&str>, update| {
+            if let Update::Event(event) = update {
+                handle(namespace, event);
+            }
+        };
+        let mut watch = Self(Vec::new());
+        let mut listed = Vec::new();
+        for namespace in namespaces(manager, is_namespaced) {
+            let api = match &namespace {
+                Some(namespace) => Api::namespaced_with(manager.client(), namespace, resource),
+                None => Api::all_with(manager.client(), resource),
+            };
+            let (sender, receiver) = oneshot::channel();
+            let task = Task {
+                manager: manager.clone(),
+                kind: resource.kind.clone(),
+                namespace,
+                is_needed: Some(Arc::new(|| true)),
+                listed: Some(sender),
+            };
+            watch
+                .0
+                .push(manager.spawn(task.run(api, config(page_size), handle.clone())));
+            listed.push(receiver);
+        }
+        futures::future::join_all(listed).await;
+        watch
+    }
+}
+
+impl Drop for DynamicWatch {
+    fn drop(&mut self) {
+        self.0.iter().for_each(AbortHandle::abort);
+    }
+}
+
+/// What kube's `watcher` needs of an object.
+pub trait Watchable: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static {}
+
+impl<T: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Watchable for T {}
+
+/// The namespaces that have a watcher each. `None` is all of them.
+pub fn namespaces(manager: &Manager, is_namespaced: bool) -> Vec<Option<String>> {
+    match is_namespaced && manager.is_confined() {
+        true => manager
+            .process
+            .namespaces
+            .iter()
+            .cloned()
+            .map(Some)
+            .collect(),
+        false => vec![None],
+    }
+}
+
+fn config(page_size: u32) -> watcher::Config {
+    watcher::Config::default()
+        .timeout(WATCH_SECONDS)
+        .page_size(page_size)
 }
 
 struct Task {
@@ -140,14 +209,14 @@ struct Task {
 }
 
 impl Task {
-    async fn run<T: Kind>(
+    async fn run<T: Watchable>(
         mut self,
+        api: Api<T>,
         config: watcher::Config,
         handle: impl Fn(Option<&str>, Update<T>),
     ) {
         let namespace = self.namespace.clone();
         let handle = |update| handle(namespace.as_deref(), update);
-        let api = api::<T>(self.manager.client(), namespace.as_deref());
         let list_and_watch = || watcher(api.clone(), config.clone()).boxed();
         let mut events = list_and_watch();
         let mut restored = self.manager.process.restored.subscribe();

@@ -23,6 +23,12 @@ const NEXT: Names = Names {
     key: "next.key",
     parents: "next.parents.crt",
 };
+/// The CA that signed before `Reissuing`. It is in [`PREVIOUS`] too.
+const OLD: Names = Names {
+    certificate: "previous.tls.crt",
+    key: "previous.tls.key",
+    parents: "previous.parents.crt",
+};
 const PREVIOUS: &str = "previous.crt";
 const RECORD: &str = "rotation.json";
 
@@ -42,6 +48,14 @@ impl Authority {
         let ca = self.signer.clone()?;
         let chain = Chain::new(ca.certificate().clone(), self.parents.clone());
         Some(SigningCa { ca, chain })
+    }
+
+    /// The fingerprint of the first CA that clients are to trust for it.
+    pub fn fingerprint(&self) -> Option<&str> {
+        self.certificates
+            .iter()
+            .next()
+            .map(Certificate::fingerprint)
     }
 
     /// Whether the chain's leaf comes from it. Two intermediates under one root are told apart.
@@ -141,6 +155,21 @@ impl Authorities {
             .collect()
     }
 
+    /// In `Reissuing`: the old CA, if an abort can have it sign again.
+    pub fn old_signer(&self) -> Option<&Authority> {
+        match self.previous.as_slice() {
+            [old] if self.next.is_none() && old.signer.is_some() && !self.is_aborted() => Some(old),
+            _ => None,
+        }
+    }
+
+    /// Whether the rotation was aborted in `Reissuing`, and its new CA has yet to leave.
+    pub fn is_aborted(&self) -> bool {
+        let mut previous = self.previous.iter();
+        self.state.aborted_ca.is_some()
+            && previous.any(|it| it.fingerprint() == self.state.aborted_ca.as_deref())
+    }
+
     /// When the last of the CAs that no longer sign expires.
     pub fn previous_expiry(&self) -> Option<Timestamp> {
         self.previous
@@ -154,7 +183,15 @@ impl Authorities {
     pub fn from_parts<'a>(part: impl Fn(&str) -> &'a [u8]) -> Result<Self, Error> {
         let previous = match part(PREVIOUS) {
             [] => Vec::new(),
-            pem => vec![Bundle::from_pem(pem)?.into()],
+            pem => {
+                let cas = Bundle::from_pem(pem)?;
+                // Only an abort needs that key, so damage to it is no loss of the CAs.
+                let old = Authority::from_parts(OLD, &part).ok().flatten();
+                vec![
+                    old.filter(|it| it.certificates == cas)
+                        .unwrap_or(cas.into()),
+                ]
+            }
         };
         let record: Record =
             serde_json::from_slice(part(RECORD)).map_err(|_| Error::BadRotation)?;
@@ -170,9 +207,11 @@ impl Authorities {
             .ok_or(Error::BadRotation)
     }
 
-    /// Each part by name, or `None` for one to remove. The key of a CA that no longer signs is in none.
-    pub fn parts(&self) -> [(&'static str, Option<String>); 8] {
+    /// Each part by name, or `None` for one to remove. Of the CAs that no longer sign, only
+    /// [`Self::old_signer`] keeps its key.
+    pub fn parts(&self) -> [(&'static str, Option<String>); 11] {
         let next = self.next.as_ref();
+        let old = self.old_signer();
         let previous: Bundle = self
             .previous
             .iter()
@@ -192,6 +231,9 @@ impl Authorities {
             (NEXT.certificate, next.map(Authority::certificate_pem)),
             (NEXT.key, next.and_then(Authority::key_pem)),
             (NEXT.parents, next.and_then(Authority::parents_pem)),
+            (OLD.certificate, old.map(Authority::certificate_pem)),
+            (OLD.key, old.and_then(Authority::key_pem)),
+            (OLD.parents, old.and_then(Authority::parents_pem)),
             (PREVIOUS, (!previous.is_empty()).then(|| previous.to_pem())),
             (RECORD, serde_json::to_string(&record).ok()),
         ]

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! Stable --due or asked--> Trusting --all hold both CAs--> Reissuing --all run new leaves--> Stable
-//!    ^------aborted-----------'
+//!    ^------aborted-----------'                             ^-'aborted: the two CAs change places
 //! ```
 //!
 //! The caller calls [`CaSet::advance`], and stores the result in one write. It moves by one stage at most, because the
@@ -12,6 +12,10 @@ use std::fmt;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
+
+/// How long a new CA is published before its first leaf, if nobody asked for the rotation. A client that fetches the
+/// bundle every 60 days then has it in time.
+const NOTICE: SignedDuration = SignedDuration::from_hours(61 * 24);
 
 /// Where a rotation stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +61,8 @@ impl<A> CaSet<A> {
             abort: None,
             paused_until: None,
             left_behind: false,
+            unhurried_until: None,
+            aborted_ca: None,
         };
         Self {
             state,
@@ -73,24 +79,23 @@ impl<A> CaSet<A> {
             .chain(&self.previous)
     }
 
-    /// Takes a rotation back from `Trusting`, with any request that waited behind it. None starts unasked before
-    /// `paused_until`.
+    /// Takes a rotation back, with any request that waited behind it. None starts unasked before `paused_until`.
     ///
-    /// If this rotation had interrupted another, that one's old CA may still be needed, so it goes on in `Reissuing`.
+    /// From `Reissuing` the old CA signs again, and the new one stays until its leaves are gone. If `Trusting` had
+    /// interrupted another rotation, that one's old CA may still be needed, so it goes on in `Reissuing`.
     pub fn abort(&mut self, now: Timestamp, paused_until: Timestamp) {
-        self.next = None;
-        self.state = State {
-            stage: if self.previous.is_empty() {
-                Stage::Stable
-            } else {
-                Stage::Reissuing
+        if let (None, [old]) = (self.next.take(), self.previous.as_mut_slice()) {
+            std::mem::swap(&mut self.signing, old);
+        }
+        self.state.begin(
+            match self.previous.is_empty() {
+                true => Stage::Stable,
+                false => Stage::Reissuing,
             },
-            since: now,
-            opened_at: None,
-            is_queued: false,
-            paused_until: Some(paused_until),
-            ..self.state.clone()
-        };
+            now,
+        );
+        self.state.is_queued = false;
+        self.state.paused_until = Some(paused_until);
     }
 
     /// Begins the next stage if it is time. `successor` makes the CA to bring in.
@@ -110,16 +115,12 @@ impl<A> CaSet<A> {
             let due = Some(facts.now);
             self.state.step(&Facts { due, ..*facts })
         } else {
-            let state = State {
-                stage: Stage::Trusting,
-                since: facts.now,
-                opened_at: None,
-                paused_until: None,
-                ..self.state.clone()
-            };
-            let advance = facts.advance.map(Into::into).or(state.advance.clone());
+            let mut state = self.state.clone();
+            state.begin(Stage::Trusting, facts.now);
+            state.paused_until = None;
+            state.advance = facts.advance.map(Into::into).or(state.advance);
             (
-                State { advance, ..state },
+                state,
                 Progress {
                     began: Some(Cause::Due),
                     wake_at: None,
@@ -173,6 +174,12 @@ pub struct State {
     /// A stage ended while some consumer was late, so handshakes may fail until all have caught up.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub left_behind: bool,
+    /// Set if nobody asked for the rotation. Until this time, routine renewals bring the stage to the consumers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unhurried_until: Option<Timestamp>,
+    /// The fingerprint of the last CA whose rotation was aborted after it had begun to sign.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub aborted_ca: Option<String>,
 }
 
 /// Whether every consumer runs what the present stage published: both CAs in `Trusting`, a new leaf in `Reissuing`.
@@ -202,6 +209,8 @@ pub struct Facts<'a> {
     /// When `Reissuing` has nothing left to wait for: the old CA's expiry. Dropping that CA sooner would only break
     /// the consumers that are late.
     pub reissuing_deadline: Option<Timestamp>,
+    /// When the CA that signs expires.
+    pub signing_expiry: Option<Timestamp>,
 }
 
 /// Why a stage began.
@@ -239,6 +248,19 @@ impl State {
     /// Whether there is nothing to wait for: no rotation is under way, and the last one left nobody behind.
     pub fn is_settled(&self) -> bool {
         self.stage == Stage::Stable && !self.left_behind
+    }
+
+    /// Whether a leaf or a workload that is not due yet may go on without what the stage has published.
+    pub fn is_unhurried(&self, now: Timestamp) -> bool {
+        self.unhurried_until.is_some_and(|end| now < end)
+    }
+
+    /// Begins a stage, which waits for no routine renewal.
+    pub fn begin(&mut self, stage: Stage, now: Timestamp) {
+        self.stage = stage;
+        self.since = now;
+        self.opened_at = None;
+        self.unhurried_until = None;
     }
 
     /// Whether `request` is yet to be served. One that is made during a rotation is served after it.
@@ -300,12 +322,10 @@ impl State {
         if next == Stage::Trusting {
             state.paused_until = None;
         }
-        let state = Self {
-            stage: next,
-            since: facts.now,
-            opened_at: None,
-            ..state
-        };
+        state.begin(next, facts.now);
+        if cause == Cause::CaughtUp {
+            state.unhurried_until = self.next_unhurried_until(facts);
+        }
         (
             state,
             Progress {
@@ -313,6 +333,16 @@ impl State {
                 wake_at: None,
             },
         )
+    }
+
+    /// The next stage may wait for renewals as long as this one. But the leaves of the old CA end with it, so they get
+    /// at most half of the time that it has left.
+    fn next_unhurried_until(&self, facts: &Facts<'_>) -> Option<Timestamp> {
+        let mut wait = self.unhurried_until?.duration_since(self.since);
+        if let (Stage::Trusting, Some(end)) = (self.stage, facts.signing_expiry) {
+            wait = wait.min(end.duration_since(facts.now) / 2);
+        }
+        Timestamp::from_second(facts.now.as_second().checked_add(wait.as_secs())?).ok()
     }
 
     /// The times at which a wait ends, the most orderly cause first.
@@ -331,8 +361,12 @@ impl State {
                 .checked_add(facts.min_overlap)
                 .ok(),
         };
+        let notice = self
+            .unhurried_until
+            .filter(|_| self.stage == Stage::Trusting);
+        let notice = notice.min(self.since.checked_add(NOTICE).ok());
         vec![
-            (caught_up, Cause::CaughtUp),
+            (caught_up.and(caught_up.max(notice)), Cause::CaughtUp),
             (advanced.then_some(facts.now), Cause::Advanced),
             (deadline, Cause::Deadline),
         ]

@@ -95,6 +95,11 @@ impl WorkloadTrust {
             .filter(|ca| *ca != signing && Some(*ca) != next);
         let mut ca_set = Authorities::first(alone(signing), self.stage_since, None, None);
         ca_set.state.left_behind = self.left_behind;
+        ca_set.state.unhurried_until = self.rotation.unhurried_until;
+        ca_set
+            .state
+            .aborted_ca
+            .clone_from(&self.rotation.aborted_sha256);
         ca_set.next = next.map(alone);
         ca_set.previous = previous.map(alone).collect();
         if ca_set.next.is_some() {

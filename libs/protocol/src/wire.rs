@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use jiff::Timestamp;
+use pki::rotation::State;
 use serde::{Deserialize, Serialize};
 
 pub const ENROLLMENTS: &str = "/v1alpha1/enrollments";
@@ -121,6 +122,27 @@ pub struct Crls {
     pub workload_crl: String,
 }
 
+/// What a site can't tell of a rotation from the CAs alone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Rotation {
+    /// Until this time, no certificate is renewed and no workload restarted only to follow the stage.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unhurried_until: Option<Timestamp>,
+    /// The fingerprint of the last CA whose rotation was aborted after it had begun to sign.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub aborted_sha256: Option<String>,
+}
+
+impl From<&State> for Rotation {
+    fn from(state: &State) -> Self {
+        Self {
+            unhurried_until: state.unhurried_until,
+            aborted_sha256: state.aborted_ca.clone(),
+        }
+    }
+}
+
 /// The CAs to trust, and the one that signs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -128,6 +150,8 @@ pub struct Trust {
     pub ca_bundle: String,
     pub issuer_sha256: String,
     pub trust_check_seconds: u32,
+    #[serde(flatten)]
+    pub rotation: Rotation,
     /// The CRLs of those CAs, as PEM.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub crl: Option<String>,
@@ -146,6 +170,8 @@ pub struct WorkloadTrust {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next_sha256: Option<String>,
     pub stage_since: Timestamp,
+    #[serde(flatten)]
+    pub rotation: Rotation,
     /// A stage ended while some site was late. Sites go on reporting while this is set, even after the rotation.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub left_behind: bool,

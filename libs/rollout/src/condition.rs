@@ -10,8 +10,10 @@ use shared_api::workloads::{Refusal, WorkloadsStatus};
 use shared_api::{DesiredCondition, names};
 
 use crate::action::Blocker;
+use crate::checker::Checked;
 use crate::model::Name;
 use crate::state::RolloutState;
+use crate::unmounted::Late;
 use crate::window::Closed;
 
 /// The API server's answer when a PodDisruptionBudget has no room.
@@ -28,6 +30,8 @@ pub enum Progress {
     Progressing,
     Blocked(Blocker),
     AwaitingWindow(Closed),
+    /// It gets the new bundle with its next leaf, or else at this time.
+    AwaitingRenewal(Timestamp),
     /// Its new pods would get this source, which they can't use.
     Invalid(Name),
     /// It gets no further, for this cause. It is as ready as before, so it holds up no other.
@@ -51,6 +55,8 @@ pub struct Findings {
     /// The workloads that are not up to date, and have a pod whose container fails.
     failing: BTreeSet<String>,
     left_alone: Vec<String>,
+    /// Those that mount nothing, and are waited for.
+    late: BTreeMap<String, Late>,
     /// Some pod has neither the new CA nor a leaf of it.
     is_ca_unstaged: bool,
 }
@@ -69,7 +75,9 @@ impl Findings {
         if of_workload.chain(of_pods).any(|it| it.is_invalid) {
             self.misannotated.push(workload.clone());
         }
-        if let Some(progress) = progress {
+        if let Some(progress @ Progress::AwaitingRenewal(_)) = progress {
+            self.progress.insert(workload, progress);
+        } else if let Some(progress) = progress {
             if let Some(report) = state.report() {
                 self.reports.insert(workload.clone(), report);
             }
@@ -83,25 +91,48 @@ impl Findings {
         }
     }
 
+    /// Adds one that is late, or is being probed.
+    pub fn add_unmounted(&mut self, name: String, checked: &Checked) {
+        match (&checked.late, checked.is_left_alone) {
+            (Some(_), true) => self.left_alone.push(name),
+            (Some(late), false) => drop(self.late.insert(name, late.clone())),
+            (None, true) => {}
+            (None, false) => drop(self.progress.insert(name, Progress::Progressing)),
+        }
+    }
+
     /// Whether the workload is rolling, or waits for nothing but its turn.
     pub fn is_progressing(&self, workload: &str) -> bool {
         self.progress.get(workload) == Some(&Progress::Progressing)
     }
 
-    /// When the next window opens, if that is all that the workloads wait for.
-    pub fn next_window(&self, status: &WorkloadsStatus) -> Option<Timestamp> {
+    pub fn is_awaiting_renewal(&self, workload: &str) -> bool {
+        matches!(
+            self.progress.get(workload),
+            Some(Progress::AwaitingRenewal(_))
+        )
+    }
+
+    /// Sets `next_window` or `awaiting_renewal`, if the workloads wait for nothing else.
+    pub fn note_planned_wait(&self, status: &mut WorkloadsStatus) {
         let mut opening = None;
+        let mut awaits_renewal = false;
         for workload in &status.waiting_for {
-            let Some(Progress::AwaitingWindow(closed)) = self.progress.get(workload) else {
-                return None;
-            };
-            opening = closed.opening();
+            match self.progress.get(workload) {
+                Some(Progress::AwaitingWindow(Closed::Until(time))) => opening = Some(*time),
+                Some(Progress::AwaitingRenewal(_)) => awaits_renewal = true,
+                _ => return,
+            }
         }
-        opening
+        status.next_window = opening.filter(|_| !awaits_renewal);
+        status.awaiting_renewal = awaits_renewal.then_some(true);
     }
 
     /// What holds the workload up, in a few words. `None` if it is moving, or up to date.
     pub fn hold_up(&self, workload: &str, status: &WorkloadsStatus) -> Option<&'static str> {
+        if let Some(late) = self.late.get(workload) {
+            return Some(late.summary);
+        }
         let rollout = status
             .rollouts
             .binary_search_by(|it| it.workload.as_str().cmp(workload));
@@ -136,6 +167,7 @@ impl Findings {
                 }
                 Progress::Progressing => "trusts an old bundle",
                 Progress::AwaitingWindow(_) => "outside its window",
+                Progress::AwaitingRenewal(_) => "until its next renewal",
                 Progress::Invalid(_) => "invalid material",
                 Progress::Delayed(_)
                 | Progress::Stuck(_)
@@ -178,12 +210,21 @@ impl Findings {
         let mut stale: Vec<_> = status
             .stale
             .iter()
-            .filter(|it| !it.pods.is_empty())
+            .filter(|it| !it.pods.is_empty() && !self.late.contains_key(&it.workload))
             .collect();
         stale.sort_by_key(|record| !status.stuck.contains(&record.workload));
         let mut causes: Vec<_> = stale.into_iter().map(stale_cause).collect();
+        causes.extend(self.late.values().map(|late| Cause {
+            reason: late.reason,
+            sentence: late.message.clone(),
+        }));
         let mut moving = Vec::new();
+        let mut unhurried = BTreeMap::<_, Vec<_>>::new();
         for (workload, progress) in &self.progress {
+            if let Progress::AwaitingRenewal(until) = progress {
+                unhurried.entry(until).or_default().push(workload.clone());
+                continue;
+            }
             let refusal = refusals.get(workload).copied();
             let report = self.reports.get(workload);
             let mut cause = match (cause(workload, progress, refusal), report) {
@@ -213,6 +254,13 @@ impl Findings {
                 sentence: format!("Moving onto new material: {}.", names::listed(&moving)),
             });
         }
+        causes.extend(unhurried.iter().map(|(until, workloads)| Cause {
+            reason: Workloads::AwaitingRenewal,
+            sentence: format!(
+                "The CA rotation is in no hurry. These get the new bundle with their next renewal, or at {until}: {}.",
+                names::listed(workloads)
+            ),
+        }));
         causes.extend(self.unreadable.iter().map(|(workload, pod)| Cause {
             reason: Workloads::PodUnreadable,
             sentence: format!(
@@ -279,6 +327,7 @@ fn severity(reason: Workloads) -> u8 {
         Workloads::AwaitingWindow => 5,
         Workloads::PodUnreadable => 6,
         Workloads::RollingOut => 7,
+        Workloads::AwaitingRenewal => 8,
     }
 }
 
@@ -326,7 +375,7 @@ fn cause(workload: &str, progress: &Progress, refusal: Option<&Refusal>) -> Opti
         });
     }
     Some(match progress {
-        Progress::Progressing => return None,
+        Progress::Progressing | Progress::AwaitingRenewal(_) => return None,
         Progress::Stuck(delay) => Cause {
             reason: Workloads::RolloutStuck,
             sentence: format!(

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use shared_api::workloads::WorkloadsStatus;
 
+use crate::checker::Checked;
 use crate::part::PartKind;
 use crate::revisions::next_second;
 use crate::snapshot::Snapshot;
@@ -21,6 +22,7 @@ pub fn is_new(snapshot: &Snapshot<'_>) -> bool {
 pub fn set_running(
     snapshot: &Snapshot<'_>,
     states: &[(RolloutState<'_>, Seen)],
+    unmounted: &[Checked],
     status: &mut WorkloadsStatus,
     now: Timestamp,
 ) {
@@ -29,15 +31,24 @@ pub fn set_running(
 
     let missed = || states.iter().flat_map(|(state, _)| state.missed());
     let seen_stale = || states.iter().filter_map(|(_, seen)| seen.staleness());
+    let awaited = || unmounted.iter().filter(|it| !it.is_left_alone);
+    let late = || awaited().filter_map(|it| it.late.as_ref());
     let is_unconfirmed = states
         .iter()
-        .any(|(_, seen)| seen.is_probing || seen.is_unconfirmed);
+        .any(|(_, seen)| seen.is_probing || seen.is_unconfirmed)
+        || awaited().any(|it| it.is_probing)
+        || late().any(|it| !it.lacks_ca && !it.lacks_leaf);
     let records = || snapshot.material.iter();
 
     let is_unknown = states.iter().any(|(state, _)| state.unreadable.is_some());
 
-    let bundle_missed =
-        is_unknown || missed().any(|part| part.holds_cas()) || seen_stale().any(|it| it.lacks_ca);
+    let bundle_missed = is_unknown
+        || states
+            .iter()
+            .any(|(state, _)| !state.awaiting_renewal.is_empty())
+        || missed().any(|part| part.holds_cas())
+        || seen_stale().any(|it| it.lacks_ca)
+        || late().any(|it| it.lacks_ca);
     // A copy of the bundle that is missing, and that no pod uses, holds nothing up.
     let missing = snapshot
         .sources
@@ -65,7 +76,8 @@ pub fn set_running(
 
     let leaf_missed = is_unknown
         || missed().any(|part| part.kind != PartKind::Bundle)
-        || seen_stale().any(|it| it.not_after.is_some());
+        || seen_stale().any(|it| it.not_after.is_some())
+        || late().any(|it| it.lacks_leaf);
     let leaf_displaced = records()
         .filter_map(|record| record.leaf.as_deref())
         .any(|leaf| leaf.displaced.is_some());

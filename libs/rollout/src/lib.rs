@@ -5,6 +5,7 @@
 //! - A [`Consumer`] is a workload with those of its [`Pod`]s that use a source. [`parse`] reads both from API objects.
 //! - A pod is *stale* if it started before the last change of a part that it uses.
 //! - A pod that an [`Endpoint`]'s Service selects is also probed. What it is seen to serve overrules its age.
+//! - An [`Unmounted`] consumer has no such pod. It is one of the [`referrers`], or is named in the spec.
 //!
 //! One reconcile takes three steps:
 //!
@@ -17,6 +18,7 @@
 
 mod action;
 mod batch;
+mod checker;
 mod condition;
 mod digests;
 mod members;
@@ -28,6 +30,7 @@ mod part;
 mod plan;
 mod policy;
 mod records;
+pub mod referrers;
 mod revisions;
 mod revocation;
 mod snapshot;
@@ -35,6 +38,7 @@ mod source;
 mod state;
 #[cfg(test)]
 mod tests;
+mod unmounted;
 mod verify;
 mod window;
 
@@ -46,5 +50,6 @@ pub use plan::{Plan, plan};
 pub use revisions::record;
 pub use snapshot::{CaStage, ForeignSource, Snapshot, Verification};
 pub use source::{Content, ContentState, OtherKey, Source};
-pub use verify::{Endpoint, ProbeRecord, ProbeRecords, ProbeRequest, Served, Service};
+pub use unmounted::{Check, Late, Unmounted};
+pub use verify::{Address, Endpoint, ProbeRecord, ProbeRecords, ProbeRequest, Served, Service};
 pub use window::Deadline;

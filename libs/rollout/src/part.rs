@@ -35,6 +35,26 @@ impl Part<'_> {
         self.kind == PartKind::Bundle || self.key == Some(key::TRUSTSTORE)
     }
 
+    /// Whether it has a certificate, and so changes with each renewal.
+    pub fn is_renewed(&self) -> bool {
+        let has_leaf = self.kind == PartKind::Leaf
+            || matches!(self.key, Some(key::KEYSTORE | key::COMBINED_PEM));
+        has_leaf && self.version.urgent_at.is_some()
+    }
+
+    /// Whether all that the pod lacks of it came with a change of the object's own CAs.
+    pub fn has_only_other_cas(&self, pod: &Pod) -> bool {
+        let Some(bundle) = &self.record.bundle else {
+            return false;
+        };
+        let is_after_start = |time: Option<Timestamp>| Some(pod.created) < time;
+        (self.holds_cas() || self.key == Some(key::CA_CRL))
+            && self.version.changed_at == bundle.changed_at
+            && !is_after_start(bundle.ca_changed_at)
+            && !is_after_start(self.version.extended_at)
+            && self.arrived_after(pod).is_none()
+    }
+
     /// Stands for it in a hash. Another key has none until it changes.
     fn revision(&self) -> Option<&str> {
         let first = (self.kind != PartKind::OtherKey).then_some(self.version.sha256.as_str());

@@ -11,12 +11,14 @@ use shared_api::workloads::{Policy, Refusal, RolloutRecord, WorkloadsStatus};
 use shared_api::{DesiredCondition, Event, Reason};
 
 use crate::action::{Action, Blocker};
+use crate::checker::{Checked, Checker};
 use crate::condition::{Findings, Progress};
 use crate::model::{Name, Use};
 use crate::records::{self, Records};
 use crate::snapshot::Snapshot;
 use crate::source::Source;
 use crate::state::RolloutState;
+use crate::unmounted::Unmounted;
 use crate::verify::{ProbeRequest, Seen, Verifier};
 use crate::window::{Closed, Deadline};
 use crate::{digests, members};
@@ -59,12 +61,15 @@ impl Plan {
         let status = &self.status;
         let hold_up = |workload: &str| self.findings.hold_up(workload, status);
         let mut waiting = status.waiting_for.iter();
-        let held_up =
-            waiting.find_map(|workload| Some(format!("{workload} ({})", hold_up(workload)?)));
+        let name = |workload: &String| Some(format!("{workload} ({})", hold_up(workload)?));
+        let mut pressing = waiting
+            .clone()
+            .filter(|it| !self.findings.is_awaiting_renewal(it));
+        let held_up = pressing.find_map(name).or_else(|| waiting.find_map(name));
 
         let consumers = &mut self.verification.consumers;
         for consumer in consumers.iter_mut() {
-            if consumer.state == ConsumerState::Stale {
+            if consumer.state == ConsumerState::Stale && consumer.reason.is_none() {
                 let otherwise = match status.waiting_for.binary_search(&consumer.workload) {
                     Ok(_) => "rolling out",
                     Err(_) => "left alone",
@@ -118,10 +123,20 @@ pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> Plan {
     let mut verifier = Verifier::new(snapshot, &own, now);
     let mut states = Vec::new();
     for consumer in snapshot.consumers {
-        let mut state = RolloutState::of(snapshot, &own, consumer);
+        let mut state = RolloutState::of(snapshot, &own, consumer, now);
         let seen = verifier.verify(&mut state);
         states.push((state, seen));
     }
+    let check = |consumer| {
+        Checker {
+            snapshot,
+            verifier: &mut verifier,
+            consumer,
+            now,
+        }
+        .check()
+    };
+    let checked: Vec<_> = snapshot.unmounted.iter().map(check).collect();
     let mut rollouts: Vec<_> = states
         .iter()
         .map(|(state, seen)| (state, seen, records.carry_over(state, now)))
@@ -139,7 +154,8 @@ pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> Plan {
         closed: OnceCell::new(),
         plan: Plan {
             verification: verifier.status(),
-            is_probing: states.iter().any(|(_, seen)| seen.is_probing),
+            is_probing: states.iter().any(|(_, seen)| seen.is_probing)
+                || checked.iter().any(|it| it.is_probing),
             has_lost_pod: verifier.has_lost_pod,
             status: WorkloadsStatus {
                 served: verifier.history.records(),
@@ -161,6 +177,9 @@ pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> Plan {
         planner.add(state, seen, record);
     }
 
+    for (consumer, checked) in snapshot.unmounted.iter().zip(&checked) {
+        planner.add_unmounted(consumer, checked);
+    }
     let mut plan = planner.plan;
     let status = &mut plan.status;
     status.material.clone_from(&snapshot.material);
@@ -169,8 +188,8 @@ pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> Plan {
     status.waiting_for.sort();
     status.stuck.sort();
     status.unavailable.sort();
-    status.next_window = plan.findings.next_window(status);
-    digests::set_running(snapshot, &states, status, now);
+    plan.findings.note_planned_wait(status);
+    digests::set_running(snapshot, &states, &checked, status, now);
     plan
 }
 
@@ -225,12 +244,20 @@ impl Planner<'_> {
             None if seen.is_probing && digests::is_new(self.snapshot) => {
                 Some(Progress::Progressing)
             }
+            None if !state.awaiting_renewal.is_empty() && seen.staleness().is_none() => {
+                self.plan
+                    .requeue_times
+                    .extend(self.snapshot.unhurried_until);
+                self.snapshot.unhurried_until.map(Progress::AwaitingRenewal)
+            }
             progress => progress,
         };
         let is_urgent = record.urgent_at.is_some_and(|time| self.now >= time);
         let is_held_up = !matches!(
             progress,
-            None | Some(Progress::Progressing | Progress::AwaitingWindow(_))
+            None | Some(
+                Progress::Progressing | Progress::AwaitingWindow(_) | Progress::AwaitingRenewal(_)
+            )
         );
         let is_expiring = is_urgent && (was_refused || is_held_up);
         let is_stuck = matches!(progress, Some(Progress::Stuck(_)));
@@ -249,7 +276,7 @@ impl Planner<'_> {
             status.unavailable.push(workload.clone());
         }
         let is_probed = seen.is_probing && progress.is_some();
-        let is_stale = !state.stale.is_empty() || seen.staleness().is_some();
+        let is_stale = state.has_old_pods() || seen.staleness().is_some();
         if is_stale || is_probed || state.unreadable.is_some() {
             status.waiting_for.push(workload.clone());
         }
@@ -261,6 +288,30 @@ impl Planner<'_> {
             .consumers
             .extend(consumer_status(state, seen, &self.sources));
         self.plan.findings.add(workload, state, progress);
+    }
+
+    fn add_unmounted(&mut self, consumer: &Unmounted, checked: &Checked) {
+        let name = consumer.name.to_string();
+        self.plan
+            .verification
+            .consumers
+            .push(checked.status(consumer));
+        let is_probed = checked.is_probing && digests::is_new(self.snapshot);
+        if checked.late.is_none() && !is_probed {
+            return;
+        }
+        self.plan.findings.add_unmounted(name.clone(), checked);
+        if checked.is_left_alone {
+            return;
+        }
+        let status = &mut self.plan.status;
+        let urgent_at = checked.record.as_ref().and_then(|it| it.seen.urgent_at);
+        if urgent_at.is_some_and(|time| self.now >= time) {
+            status.stuck.push(name.clone());
+        }
+        self.plan.requeue_times.extend(urgent_at);
+        status.stale.extend(checked.record.clone());
+        status.waiting_for.push(name);
     }
 
     /// Plans the workload's next action. `None` if it has no stale pod.
@@ -322,7 +373,7 @@ impl Planner<'_> {
             && let Some(blocker) = members::blocker(state.consumer, &action.operation)
         {
             // An expiry would take every member down.
-            let stage = self.snapshot.ca_stage.and_then(Deadline::of_stage);
+            let stage = Deadline::of_stage(self.snapshot);
             let stage_urgent_at = stage.map(|it| it.urgent_at);
             let is_out_of_time = is_urgent || stage_urgent_at.is_some_and(|time| self.now >= time);
             if !is_out_of_time {
@@ -362,7 +413,7 @@ impl Planner<'_> {
         else {
             return Ok(None);
         };
-        let stage = self.snapshot.ca_stage.and_then(Deadline::of_stage);
+        let stage = Deadline::of_stage(self.snapshot);
         let mut deadlines = records::deadline(record).into_iter().chain(stage);
         let cause = if state.lacks_revocation() {
             "it has yet to load a revocation"
@@ -418,7 +469,7 @@ fn consumer_status(
         .map(|used| used.key.as_deref());
     let has_certificate =
         keys.any(|name| !matches!(name, Some(key::CA_CRT | key::CA_CRL | key::TRUSTSTORE)));
-    let is_stale = !state.stale.is_empty() || state.is_left_alone || seen.staleness().is_some();
+    let is_stale = state.has_old_pods() || state.is_left_alone || seen.staleness().is_some();
     let policy = state.policies.usual;
     Some(ConsumerStatus {
         workload: state.consumer.name.to_string(),
@@ -427,7 +478,11 @@ fn consumer_status(
             Some(_) => ConsumerState::Inferred,
             None => ConsumerState::Verified,
         },
-        reason: seen.inferred.map(|reason| reason.as_str().into()),
+        reason: seen
+            .inferred
+            .filter(|_| !is_stale)
+            .map(|reason| reason.as_str().into()),
+        evidence: None,
         has_certificate,
         policy,
         on_trust_change: match policy {

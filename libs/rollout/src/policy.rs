@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use shared_api::workloads::{Policy, Rollout};
+use shared_api::workloads::{Override, Policy, Rollout};
 
 use crate::model::{Annotated, Consumer, Name, Pod};
 use crate::part::{Part, PartKind};
@@ -38,17 +38,13 @@ impl Policies {
     fn under(rollout: &Rollout, default_namespace: &str, consumer: &Consumer) -> Self {
         let mut asked = Vec::new();
         for name in names_of(consumer) {
-            for entry in &rollout.overrides {
-                let namespace = entry.namespace.as_deref().unwrap_or(default_namespace);
-                if entry.kind == name.kind && entry.name == name.name && namespace == name.namespace
-                {
-                    asked.push(Annotated {
-                        policy: entry.policy,
-                        on_trust_change: entry.on_trust_change,
-                        ..Annotated::default()
-                    });
-                }
-            }
+            asked.extend(
+                overrides(rollout, default_namespace, name).map(|entry| Annotated {
+                    policy: entry.policy,
+                    on_trust_change: entry.on_trust_change,
+                    ..Annotated::default()
+                }),
+            );
         }
         asked.extend(consumer.workload.iter().map(|it| it.annotated));
         let choose = |field: fn(&Annotated) -> Option<Policy>| {
@@ -79,6 +75,26 @@ impl Policies {
             Policy::Restart
         }
     }
+}
+
+/// Whether an override gives the policy `None` to a consumer that mounts nothing. The spec's own policy is about restarts,
+/// and doesn't count.
+pub fn is_left_alone(snapshot: &Snapshot<'_>, name: &Name) -> bool {
+    overrides(snapshot.rollout, snapshot.default_namespace, name)
+        .any(|it| it.policy == Some(Policy::None))
+}
+
+fn overrides<'a>(
+    rollout: &'a Rollout,
+    default_namespace: &'a str,
+    name: &'a Name,
+) -> impl Iterator<Item = &'a Override> {
+    rollout.overrides.iter().filter(move |entry| {
+        let namespace = entry.namespace.as_deref().unwrap_or(default_namespace);
+        entry.kind == name.kind
+            && entry.name == name.name
+            && (namespace == name.namespace || name.namespace.is_empty())
+    })
 }
 
 /// What an override may call the consumer, the nearest to its pods first: the ReplicaSet or Job that has them all, its

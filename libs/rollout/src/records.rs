@@ -40,9 +40,9 @@ impl<'a> Records<'a> {
             deadlines.extend(before.and_then(deadline));
             // It may have missed the last leaf too, and so run one that the new material no longer tells of.
             let last = self.material.as_ref();
-            deadlines.extend(
-                last.and_then(|it| RolloutState::of(self.snapshot, it, state.consumer).deadline()),
-            );
+            deadlines.extend(last.and_then(|it| {
+                RolloutState::of(self.snapshot, it, state.consumer, now).deadline()
+            }));
         }
         let earliest = deadlines.into_iter().min();
         RolloutRecord {

@@ -8,6 +8,7 @@ use shared_api::workloads::{MaterialRecord, Rollout, WorkloadsStatus};
 
 use crate::model::{Consumer, Name};
 use crate::source::Source;
+use crate::unmounted::Unmounted;
 use crate::verify::{Endpoint, ProbeRecords};
 
 /// One object's sources, their consumers, and its existing status.
@@ -20,6 +21,7 @@ pub struct Snapshot<'a> {
     pub material: Vec<MaterialRecord>,
     pub foreign_sources: BTreeMap<Name, ForeignSource>,
     pub consumers: &'a [Consumer],
+    pub unmounted: &'a [Unmounted],
     /// The existing status.
     pub existing: &'a WorkloadsStatus,
     /// The digests of what the consumers are to run, as far as they are known.
@@ -30,6 +32,8 @@ pub struct Snapshot<'a> {
     /// The object's windows, or else the chart's.
     pub windows: &'a [Window],
     pub ca_stage: Option<CaStage>,
+    /// In a scheduled CA rotation and after it: until when a new bundle may wait for a pod's next leaf.
+    pub unhurried_until: Option<Timestamp>,
     /// Absent if verification is off.
     pub verification: Option<Verification<'a>>,
 }

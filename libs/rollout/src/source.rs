@@ -14,7 +14,7 @@ pub struct Content {
     pub sha256: String,
     /// For a leaf: the certificates after it, if there are any.
     pub chain: Option<String>,
-    /// For a leaf: the key of its root CA, if that is known.
+    /// For a leaf: the key of its root CA, if that is known. For a bundle: its `additionalCAs`, if it has any.
     pub ca: Option<String>,
     /// No pod that started before this can have read it.
     pub issued_at: Option<Timestamp>,

@@ -1,6 +1,6 @@
 //! Whether a consumer's pods are up to date.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use shared_api::workloads::{MaterialRecord, Policy};
@@ -25,6 +25,14 @@ pub struct Missed<'a> {
     pub is_only_node_cached: bool,
 }
 
+impl Missed<'_> {
+    /// Whether the pod can go on without it until its next leaf.
+    fn can_wait(&self, pod: &Pod, now: Timestamp) -> bool {
+        let is_urgent = self.deadline.is_some_and(|it| it.urgent_at <= now);
+        self.part.has_only_other_cas(pod) && !self.is_node_cached && !is_urgent
+    }
+}
+
 /// A pod that runs older material of this object.
 pub struct StalePod<'a> {
     pub pod: &'a Pod,
@@ -38,6 +46,9 @@ pub struct RolloutState<'a> {
     pub consumer: &'a Consumer,
     /// In the order of their UIDs.
     pub stale: Vec<StalePod<'a>>,
+    /// The UIDs of the pods that lack only a scheduled change of the CAs, and get that with their next leaf. They are
+    /// not among the stale ones.
+    pub awaiting_renewal: BTreeSet<&'a str>,
     /// A pod of which it is not known what it runs, and that is waited for.
     pub unreadable: Option<&'a Pod>,
     /// Some pod runs older material, and is left alone under the policy `None`.
@@ -56,12 +67,16 @@ impl<'a> RolloutState<'a> {
         snapshot: &'a Snapshot<'a>,
         own: &BTreeMap<Name, &'a MaterialRecord>,
         consumer: &'a Consumer,
+        now: Timestamp,
     ) -> Self {
         let pods = consumer.pods.iter();
         let all: Vec<_> = pods.flat_map(|pod| parts_of(snapshot, own, pod)).collect();
         let policies = Policies::of(snapshot, consumer, &all);
 
         let mut stale = Vec::new();
+        let mut awaiting_renewal = BTreeSet::new();
+        // Under `Reload` a renewal restarts nothing, so there is nothing to wait for.
+        let may_wait = Some(now) < snapshot.unhurried_until && policies.usual > Policy::Reload;
         let mut is_left_alone = false;
         for pod in &consumer.pods {
             // A pod that is deleted before it ever ran holds nothing, however long its node takes to remove it.
@@ -76,7 +91,14 @@ impl<'a> RolloutState<'a> {
             let (ignored, missed): (Vec<_>, Vec<_>) =
                 missed.partition(|missed| missed.policy == Policy::None);
             is_left_alone |= ignored.iter().any(|missed| missed.part.is_own);
-            if missed.iter().any(|missed| missed.part.is_own) {
+            let mut own = missed.iter().filter(|missed| missed.part.is_own).peekable();
+            if own.peek().is_none() {
+                continue;
+            }
+            if may_wait && parts.iter().any(Part::is_renewed) && own.all(|it| it.can_wait(pod, now))
+            {
+                awaiting_renewal.insert(pod.uid.as_str());
+            } else {
                 stale.push(StalePod { pod, parts, missed });
             }
         }
@@ -95,10 +117,16 @@ impl<'a> RolloutState<'a> {
             policy: needed.unwrap_or(policies.usual),
             hash: hash(&all),
             stale,
+            awaiting_renewal,
             is_left_alone,
             policies,
             seen_stale: None,
         }
+    }
+
+    /// Whether any pod is stale, or waits for its next leaf.
+    pub fn has_old_pods(&self) -> bool {
+        !self.stale.is_empty() || !self.awaiting_renewal.is_empty()
     }
 
     fn position(&self, pod: &Pod) -> Result<usize, usize> {

@@ -4,6 +4,8 @@ mod many;
 mod members;
 mod planning;
 mod revisions;
+mod unhurried;
+mod unmounted;
 mod verification;
 mod windows;
 
@@ -90,6 +92,8 @@ struct Extras<'a> {
     windows: &'a [Window],
     ca_stage: Option<CaStage>,
     verification: Option<Verification<'a>>,
+    unhurried_until: Option<Timestamp>,
+    unmounted: &'a [Unmounted],
 }
 
 fn planned_with(
@@ -132,6 +136,8 @@ fn with_snapshot<T>(
             consumers,
             at(second),
         ),
+        unhurried_until: extras.unhurried_until,
+        unmounted: extras.unmounted,
         foreign_sources: Default::default(),
         consumers,
         existing,

@@ -16,11 +16,11 @@ use shared_api::reasons::validation::Inferred;
 use shared_api::verification::{InferredPods, StaleRecord, Staleness, VerificationStatus};
 use shared_api::workloads::{MaterialRecord, Policy};
 
-use self::compare::Verdict;
+pub(crate) use self::compare::Verdict;
 pub use self::endpoint::{Endpoint, Service};
 use self::history::History;
-use self::probes::Urgency;
-pub use self::probes::{ProbeRecord, ProbeRecords, ProbeRequest};
+pub(crate) use self::probes::Urgency;
+pub use self::probes::{Address, ProbeRecord, ProbeRecords, ProbeRequest};
 use self::restart::StaleEndpoint;
 pub use self::served::Served;
 use crate::model::{Name, Pod};
@@ -149,7 +149,12 @@ impl<'a> Verifier<'a> {
                 .filter(|it| it.is_used_by(pod))
             {
                 let target = self.target(&consumer.name, pod, endpoint, before);
-                let verdict = self.check(state, &target);
+                let verdict = match self.check(state, &target) {
+                    Verdict::Stale(staleness) if is_awaiting_renewal(state, pod, &staleness) => {
+                        Verdict::Inferred(Inferred::AwaitingRollout)
+                    }
+                    verdict => verdict,
+                };
                 match &verdict {
                     Verdict::Stale(staleness) if is_left_alone(state, staleness) => {
                         state.is_left_alone = true;
@@ -162,7 +167,7 @@ impl<'a> Verifier<'a> {
                     Verdict::Inferred(Inferred::Probing) => {
                         is_probing |= state.policies.usual != Policy::None;
                     }
-                    Verdict::Inferred(Inferred::AwaitingRollout) => {
+                    Verdict::Inferred(Inferred::AwaitingRollout) if state.is_outdated(pod) => {
                         is_unconfirmed |= target.served.is_some() || target.is_still_awaited();
                     }
                     _ if verdict.has_present_leaf() => rule_out_node_cache(state, pod, endpoint),
@@ -210,7 +215,7 @@ impl<'a> Verifier<'a> {
         let verification = self.snapshot.verification;
         let record = verification.and_then(|it| it.records.get(&key));
         let answer = record.and_then(|it| it.served.as_deref());
-        let material = self.records.get(&endpoint.source).copied();
+        let material = self.material(&endpoint.source);
         let served = answer.filter(|it| self.history.has_held(&id, endpoint, material, it));
         if let Some(served) = served {
             self.history.add_served(&id, pod, served);
@@ -233,7 +238,7 @@ impl<'a> Verifier<'a> {
 
     fn check(&mut self, state: &RolloutState<'_>, target: &Target<'_>) -> Verdict {
         let Target { pod, endpoint, .. } = *target;
-        let material = self.records.get(&endpoint.source).copied();
+        let material = self.material(&endpoint.source);
         let verdict = match self.probe(state, target) {
             Ok(verdict) => return verdict,
             Err(Inferred::NotRunning | Inferred::NoAnswer) if self.is_starting(pod) => {
@@ -272,17 +277,22 @@ impl<'a> Verifier<'a> {
         let address = endpoint.address_of(pod)?;
         let expected = endpoint.expected.as_ref();
         let is_outdated = state.is_outdated(pod);
-        let input_hash = probes::input_hash(pod, address, endpoint, is_outdated);
-        let current = record.filter(|record| record.input_hash == input_hash);
+        let mut request = endpoint.probe(&state.consumer.name, Address::Pod(address), Some(pod));
+        // Status has this key, and a pod has it before it has an address.
+        request.key.clone_from(&target.key);
+        request.input_hash += if is_outdated { " outdated" } else { "" };
+        let current = record.filter(|record| record.input_hash == request.input_hash);
         let result = match (expected, current) {
             (None, _) => Err(Inferred::SecretInvalid),
             _ if is_outdated => Err(Inferred::AwaitingRollout),
             (_, None) => Err(Inferred::Probing),
             _ if target.is_still_awaited() => Err(Inferred::Probing),
             (Some(expected), Some(current)) => {
-                let material = self.records.get(&endpoint.source).copied();
+                let material = self.material(&endpoint.source);
                 let verdict = match target.served {
-                    Some(served) => served.compare(expected, pod, endpoint, material),
+                    Some(served) => {
+                        served.compare(expected, &format!("pod {}", pod.name), endpoint, material)
+                    }
                     None => Verdict::Inferred(Inferred::OtherCertificate),
                 };
                 // Silence ends what was verified, and cures nothing.
@@ -290,25 +300,18 @@ impl<'a> Verifier<'a> {
                 stands.then_some(verdict).ok_or(Inferred::NoAnswer)
             }
         };
-        let urgency = match result {
+        let urgency = match &result {
+            Ok(Verdict::Stale(staleness)) if is_awaiting_renewal(state, pod, staleness) => {
+                Urgency::Settled
+            }
             Ok(Verdict::Stale(_)) | Err(Inferred::Probing) => Urgency::Awaited,
             Err(Inferred::AwaitingRollout) if target.is_still_awaited() => Urgency::Awaited,
             Err(Inferred::NoAnswer) if target.known.is_some() => Urgency::Awaited,
             Err(Inferred::NoAnswer) => Urgency::Silent,
             _ => Urgency::Settled,
         };
-        self.probes.push(ProbeRequest {
-            key: target.key.clone(),
-            pod: Name::new("Pod", &endpoint.source.namespace, &pod.name),
-            uid: pod.uid.clone(),
-            address,
-            server_name: endpoint.server_name.clone(),
-            protocol: endpoint.protocol,
-            key_algorithm: expected.and_then(|it| it.key_algorithm),
-            at: probes::next_time(record, current.is_some(), urgency, self.now),
-            follows: record.map(|record| record.ended),
-            input_hash,
-        });
+        request.schedule(record, urgency, self.now);
+        self.probes.push(request);
         result
     }
 
@@ -316,12 +319,16 @@ impl<'a> Verifier<'a> {
         !pod.is_ready && !pod.is_terminating && self.now.duration_since(pod.created) < START_WAIT
     }
 
-    fn note_expiry(&mut self, source: &Name, end: Timestamp) {
+    pub fn material(&self, source: &Name) -> Option<&'a MaterialRecord> {
+        self.records.get(source).copied()
+    }
+
+    pub fn note_expiry(&mut self, source: &Name, end: Timestamp) {
         let earliest = self.served_expiry.entry(source.clone()).or_insert(end);
         *earliest = end.min(*earliest);
     }
 
-    fn count(&mut self, pod: &Pod, verdict: &Verdict) {
+    pub fn count(&mut self, pod: &Pod, verdict: &Verdict) {
         match verdict {
             Verdict::Stale(_) => self.counts.stale += 1,
             _ if pod.is_terminating => {}
@@ -337,6 +344,11 @@ impl<'a> Verifier<'a> {
             }
         }
     }
+}
+
+/// Whether the pod was seen to lack only the bundle that its next leaf will bring.
+fn is_awaiting_renewal(state: &RolloutState<'_>, pod: &Pod, staleness: &Staleness) -> bool {
+    staleness.not_after.is_none() && state.awaiting_renewal.contains(&*pod.uid)
 }
 
 fn is_left_alone(state: &RolloutState<'_>, staleness: &Staleness) -> bool {

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use shared_api::windows::{InvalidWindow, Window, next_opening};
 
-use crate::snapshot::CaStage;
+use crate::snapshot::Snapshot;
 
 /// The time by which a workload must have new material.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,11 +15,13 @@ pub struct Deadline {
 }
 
 impl Deadline {
-    /// A workload may spend half of a stage's time waiting.
-    pub(crate) fn of_stage(stage: CaStage) -> Option<Self> {
+    /// A workload may spend half of a stage's time waiting. The wait for routine renewals comes before that.
+    pub(crate) fn of_stage(snapshot: &Snapshot<'_>) -> Option<Self> {
+        let stage = snapshot.ca_stage?;
         let end = stage.deadline?;
+        let start = snapshot.unhurried_until.unwrap_or(stage.since).min(end);
         Some(Self {
-            urgent_at: halfway(stage.since, end),
+            urgent_at: halfway(start, end),
             end: Some(end),
         })
     }

@@ -21,7 +21,8 @@ pub struct Owner {
 }
 
 /// The labels and annotations that only say how long an object is kept. No change to them is a repair.
-pub const LIFETIME_KEYS: [&str; 9] = [
+pub const LIFETIME_KEYS: [&str; 10] = [
+    annotation::CONSUMERS,
     label::OWNER_UID,
     label::ORPHAN_IN_USE,
     annotation::WRITTEN_AS,

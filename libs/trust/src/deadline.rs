@@ -1,12 +1,13 @@
 //! How long a stage waits for late consumers before an expiry makes the rule give way.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use pki::{Authorities, Authority, Bundle, Certificate, Chain, schedule};
 use shared_api::whole_second;
 
-/// When `Trusting` ends, whoever is late, because the CA that signs is about to expire. `since` is when it began.
+/// When `Trusting` ends, whoever is late, because the CA that signs is about to expire. `since` is when it began. One that
+/// began late gets half of the time that was left, as one that began when it was due does.
 pub fn of_ca(ca: &Certificate, since: Timestamp) -> Timestamp {
-    with_time_to_move(schedule::tenth_left(ca), ca.not_after(), since)
+    with_time_to_move(schedule::tenth_left(ca), ca.not_after(), since, 2)
 }
 
 /// The same for a set of CAs.
@@ -45,15 +46,20 @@ pub fn of_group(owner_cas: &Authorities) -> Option<Timestamp> {
 }
 
 /// When `Reissuing` ends, whoever is late: the old CAs have expired, or the new one has and must be replaced in turn.
+/// After an abort the old CA signs, and there must be time left to replace it.
 pub fn of_reissuing(ca_set: &Authorities) -> Option<Timestamp> {
-    let new_end = ca_set.signing.signing_ca().map(|ca| ca.not_after());
+    let new_end = match ca_set.is_aborted() {
+        true => of_stage(ca_set),
+        false => ca_set.signing.signing_ca().map(|ca| ca.not_after()),
+    };
     ca_set.previous_expiry().into_iter().chain(new_end).min()
 }
 
-/// When a leaf that its CA can't renew is replaced, whoever is late. `since` is when `Trusting` began.
+/// When a leaf that its CA can't renew is replaced, whoever is late. `since` is when `Trusting` began, and
+/// the consumers get at least a quarter of the time that was left then.
 pub fn of_leaf(chain: &Chain, trust: &Bundle, since: Timestamp) -> Timestamp {
     let end = chain.first_to_expire(trust, since).not_after();
-    with_time_to_move(urgent_at(chain, trust, since), end, since)
+    with_time_to_move(urgent_at(chain, trust, since), end, since, 4)
 }
 
 /// The first expiry in the leaf's chain, less a tenth of the leaf's lifetime.
@@ -63,8 +69,32 @@ pub fn urgent_at(chain: &Chain, trust: &Bundle, now: Timestamp) -> Timestamp {
     whole_second(end.checked_sub(tenth).unwrap_or(end))
 }
 
-/// A stage that began late still gets a quarter of the time that was left, so that consumers can follow it.
-fn with_time_to_move(urgent_at: Timestamp, end: Timestamp, since: Timestamp) -> Timestamp {
-    let quarter = since.checked_add(end.duration_since(since) / 4);
-    urgent_at.max(whole_second(quarter.unwrap_or(end))).min(end)
+/// Until when a `Trusting` that begins now, and that nobody asked for, waits for routine renewals. `due` is when the CA
+/// was due.
+///
+/// The whole stage must end by its deadline, and within a fifth of the age at which the CA was due. Of what `minOverlap`
+/// leaves of that, a quarter is kept for restarting those that no renewal has reached.
+pub fn of_renewals(
+    ca: &Certificate,
+    due: Timestamp,
+    min_overlap: SignedDuration,
+    now: Timestamp,
+) -> Timestamp {
+    let fifth = due.duration_since(ca.issued_at()) / 5;
+    let stage = fifth.min(of_ca(ca, now).duration_since(now));
+    let wait = stage.saturating_sub(min_overlap).max(SignedDuration::ZERO) / 4 * 3;
+    whole_second(now.checked_add(wait).unwrap_or(now))
+}
+
+/// `urgent_at`, unless that leaves the consumers less than one in `parts` of the time from `since` to `end`.
+fn with_time_to_move(
+    urgent_at: Timestamp,
+    end: Timestamp,
+    since: Timestamp,
+    parts: i32,
+) -> Timestamp {
+    let earliest = since.checked_add(end.duration_since(since) / parts);
+    urgent_at
+        .max(whole_second(earliest.unwrap_or(end)))
+        .min(end)
 }

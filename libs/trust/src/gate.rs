@@ -30,8 +30,8 @@ pub struct Blocker {
 pub enum Cause {
     /// The blocker doesn't have the stage's bundle or leaf yet.
     Outdated,
-    /// The workload will be restarted when a rollout window opens. The wait is planned, so it causes no warning.
-    AwaitingWindow,
+    /// The blocker waits for a rollout window or a routine renewal, which is no cause for a warning.
+    Planned,
     /// The controller has not reported on the present certificates.
     NoReport,
     /// gridtls may not read the namespace.
@@ -55,7 +55,7 @@ pub enum Cause {
     /// The blocker is another object, whose own gate is closed.
     Reported {
         waiting_for: String,
-        is_awaiting_window: bool,
+        is_planned: bool,
     },
 }
 
@@ -86,9 +86,9 @@ impl Gate {
             None => report.runs_bundle_since(bundle),
             Some(leaves) => report.runs_since(bundle, leaves),
         };
-        let cause = match report.next_window {
-            Some(_) => Cause::AwaitingWindow,
-            None => Cause::Outdated,
+        let cause = match report.is_wait_planned() {
+            true => Cause::Planned,
+            false => Cause::Outdated,
         };
         match (since, report.waiting_for.as_slice()) {
             (Some(since), _) => Self::open_since(since),
@@ -108,12 +108,12 @@ impl Gate {
         let Some(waiting_for) = self.waiting_for() else {
             return self;
         };
-        let is_awaiting_window = self.is_awaiting_window();
+        let is_planned = self.is_planned();
         Self::closed_by(
             object,
             Cause::Reported {
                 waiting_for,
-                is_awaiting_window,
+                is_planned,
             },
         )
     }
@@ -136,9 +136,9 @@ impl Gate {
         self.is_open().then(|| self.since.unwrap_or(unwatched))
     }
 
-    /// Whether it is closed, and every blocker waits only for a rollout window.
-    pub fn is_awaiting_window(&self) -> bool {
-        !self.is_open() && self.blockers.iter().all(Blocker::is_awaiting_window)
+    /// Whether it is closed, and every blocker waits only for a rollout window or a routine renewal.
+    pub fn is_planned(&self) -> bool {
+        !self.is_open() && self.blockers.iter().all(Blocker::is_planned)
     }
 
     /// The blockers in words, for status or an Event. `None` if it is open.
@@ -153,7 +153,7 @@ impl Gate {
             digest,
             since: self.since(unwatched),
             waiting_for: self.waiting_for(),
-            awaiting_window: self.is_awaiting_window().then_some(true),
+            awaiting_window: self.is_planned().then_some(true),
             ..StageReport::default()
         }
     }
@@ -170,12 +170,12 @@ impl FromIterator<Gate> for Gate {
 }
 
 impl Blocker {
-    fn is_awaiting_window(&self) -> bool {
+    fn is_planned(&self) -> bool {
         matches!(
             self.cause,
-            Cause::AwaitingWindow
+            Cause::Planned
                 | Cause::Reported {
-                    is_awaiting_window: true,
+                    is_planned: true,
                     ..
                 }
         )
@@ -186,7 +186,7 @@ impl fmt::Display for Blocker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let object = &self.object;
         match &self.cause {
-            Cause::Outdated | Cause::AwaitingWindow => f.write_str(object),
+            Cause::Outdated | Cause::Planned => f.write_str(object),
             Cause::NoReport => write!(f, "a report from {object}"),
             Cause::Unreadable => write!(f, "namespace {object}, which can't be read"),
             Cause::Foreign => write!(f, "{object}, which is someone else's"),

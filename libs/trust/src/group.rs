@@ -89,7 +89,7 @@ impl Member {
             (None, None) => Cause::Outdated,
             (None, Some(waiting_for)) => Cause::Reported {
                 waiting_for: waiting_for.clone(),
-                is_awaiting_window: report.awaiting_window.is_some(),
+                is_planned: report.awaiting_window.is_some(),
             },
         };
         Gate::closed_by(&self.name, cause)
@@ -159,14 +159,14 @@ pub fn peers_gate(
     let digest = digest(owner_cas);
     let gates = peers.iter().map(|it| it.gate(&digest, since, now));
     let (open, mut closed): (Vec<_>, Vec<_>) = gates.partition(Gate::is_open);
-    // A peer that is stuck must not be cut off behind those that only wait for a window.
-    closed.sort_by_key(Gate::is_awaiting_window);
+    // A peer that is stuck must not be cut off behind those that only wait for a window or a renewal.
+    closed.sort_by_key(Gate::is_planned);
     open.into_iter()
         .chain(closed.into_iter().take(MAX_PEERS_NAMED))
         .collect()
 }
 
-/// Brings a member's copy of the owner's bundle up to date.
+/// Brings a member's copy of the owner's bundle up to date, with the time for which the owner waits for renewals.
 ///
 /// The member has missed a rotation if the two have no CA in common, or if the owner has dropped the CA of one of its
 /// `leaves` without forcing a stage. Its pods can still talk to each other, so it moves to the new CAs in stages,
@@ -195,6 +195,12 @@ pub fn follow(
     } else {
         own.state.left_behind = true;
     }
+    if own.state.stage == Stage::Stable {
+        own.state.unhurried_until = owner_cas
+            .state
+            .unhurried_until
+            .filter(|_| !own.state.left_behind);
+    }
 }
 
 /// Whether the newest of a member's CAs is its copy of the owner's bundle.
@@ -215,7 +221,10 @@ pub fn with_owners_cas(own: &Authorities, owner_cas: &Authorities) -> Authoritie
         all.next = owner_cas.next;
         all.state.since = owner_cas.state.since;
     }
-    all.previous.extend(owner_cas.previous);
+    // The owner keeps the old key only for an abort.
+    let retiring = owner_cas.previous.into_iter();
+    all.previous
+        .extend(retiring.map(|it| it.certificates.into()));
     all
 }
 

@@ -32,10 +32,10 @@ pub fn add(ca_set: &mut Authorities, cas: Bundle, has_signed: bool, now: Timesta
     } else {
         ca_set.previous.push(cas.into());
     }
-    begin(ca_set, Stage::Trusting, now);
+    ca_set.state.begin(Stage::Trusting, now);
     match stage {
         Stage::Trusting => Vec::new(),
-        Stage::Stable | Stage::Reissuing => events(Stage::Trusting, Cause::Due, None),
+        Stage::Stable | Stage::Reissuing => events(ca_set, Cause::Due, None),
     }
 }
 
@@ -55,13 +55,13 @@ pub fn replace(ca_set: &mut Authorities, cas: &Bundle, now: Timestamp) -> Vec<Ev
     ca_set.next = None;
     if old.is_empty() {
         ca_set.previous.clear();
-        begin(ca_set, Stage::Stable, now);
+        ca_set.state.begin(Stage::Stable, now);
         return Vec::new();
     }
     ca_set.previous = vec![old.into()];
-    begin(ca_set, Stage::Reissuing, now);
+    ca_set.state.begin(Stage::Reissuing, now);
     ca_set.state.left_behind = true;
-    events(Stage::Reissuing, Cause::Due, None)
+    events(ca_set, Cause::Due, None)
 }
 
 /// Whether the stored CAs are older than the stage in status, and lack a CA that status lists.
@@ -76,10 +76,4 @@ pub fn is_outdated_copy(stored: &Authorities, status: &CaRotationStatus) -> bool
     let cas = stored.bundle();
     let is_missing = |listed: &String| cas.iter().all(|ca| ca.fingerprint() != listed);
     status.trusted_sha256.iter().any(is_missing)
-}
-
-fn begin(ca_set: &mut Authorities, stage: Stage, now: Timestamp) {
-    ca_set.state.stage = stage;
-    ca_set.state.since = now;
-    ca_set.state.opened_at = None;
 }

@@ -17,7 +17,7 @@
 //! - [`leaf`] chooses the CA of each new leaf, and [`deadline`] says how long a leaf or a stage can wait.
 //! - [`group`] is about the objects that use one shared CA, or the hub's.
 //! - [`retired`] keeps a site from going back to a CA that it has dropped.
-//! - [`status`] turns all of that into `status.caRotation` and a metric.
+//! - [`status`] turns all of that into `status.caRotation`.
 
 pub mod deadline;
 mod gate;

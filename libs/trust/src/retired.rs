@@ -14,9 +14,12 @@ const MAX_RETIRED: usize = 32;
 pub struct Cas<'a> {
     pub bundle: &'a Bundle,
     pub signing: Option<&'a Certificate>,
+    /// In an offer: the fingerprint of the last CA whose rotation the hub has aborted in `Reissuing`.
+    pub aborted: Option<&'a str>,
 }
 
-/// Whether the offer would have a site trust a retired CA again, or take its leaves from an older CA.
+/// Whether the offer would have a site trust a retired CA again, or take its leaves from an older CA
+/// without an abort.
 ///
 /// Each CA that the hub makes is newer than the last. Any other CA may be of any age, so the site notes in `secret`
 /// those that have stopped signing.
@@ -27,7 +30,11 @@ pub fn goes_back(secret: &Secret, held: Cas<'_>, offered: Cas<'_>) -> bool {
             .any(|it| is_made_by_hub(it) && is_made_by_hub(ca) && ca.issued_at() < it.issued_at())
     };
     let mut added = offered.bundle.iter().filter(|ca| !held.bundle.contains(ca));
-    offered.signing.is_some_and(is_older) || added.any(|ca| is_older(ca) || is_noted(secret, ca))
+    let is_aborted = held
+        .signing
+        .is_some_and(|it| Some(it.fingerprint()) == offered.aborted);
+    (offered.signing.is_some_and(is_older) && !is_aborted)
+        || added.any(|ca| is_older(ca) || is_noted(secret, ca))
 }
 
 /// Whether a signer made the CA, and so can replace it.
@@ -87,7 +94,10 @@ mod tests {
         let mut secret = Secret::default();
         note(&mut secret, [cas[4].fingerprint()]);
         // The first of each signs.
-        let cases: [(&[usize], &[usize], bool); 9] = [
+        let cases: [(&[usize], &[usize], bool); 12] = [
+            (&[2, 1], &[1, 2], false),
+            (&[2, 1], &[1], false),
+            (&[2], &[1, 2], true),
             (&[1], &[1, 2], false),
             (&[1, 0], &[1], false),
             (&[1], &[2], false),
@@ -105,6 +115,8 @@ mod tests {
             let of = |places: &[usize], bundle| Cas {
                 bundle,
                 signing: Some(&cas[places[0]]),
+                // The hub has aborted the rotation to the third CA.
+                aborted: Some(cas[2].fingerprint()),
             };
             let found = goes_back(&secret, of(held, &bundles[0]), of(offered, &bundles[1]));
             assert_eq!(found, expected, "{held:?} is offered {offered:?}");

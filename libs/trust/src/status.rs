@@ -1,4 +1,4 @@
-//! A rotation, as `status.caRotation` and as a metric.
+//! A rotation, as `status.caRotation`.
 
 use jiff::Timestamp;
 use pki::Authorities;
@@ -7,11 +7,6 @@ use shared_api::telemetry::{CaRotationStatus, CaStage};
 use shared_api::whole_second;
 
 use crate::rotation::Step;
-
-/// The gauge that [`series`] fills.
-pub const METRIC: &str = "gridtls_ca_rotation_stage_since_timestamp_seconds";
-/// Its help text.
-pub const METRIC_HELP: &str = "Since when a CA rotation has been in its stage, or has waited in it";
 
 /// `status.caRotation`. `existing` is what status says now.
 pub fn ca_rotation(
@@ -35,21 +30,24 @@ pub fn ca_rotation(
         None => since,
     };
     let ends_at = step.progress.wake_at.filter(|_| is_rotating && !is_waiting);
-    let due = step.due.filter(|_| !is_rotating);
+    let due = step.due.map(|due| whole_second(state.after_pause(due)));
     let trusted = ca_set.bundle();
     CaRotationStatus {
         stage,
         owner: None,
         since,
         waiting_for: step.gate.waiting_for().filter(|_| is_rotating),
-        waiting_since: waiting_since.filter(|_| is_waiting && !step.gate.is_awaiting_window()),
+        waiting_since: waiting_since.filter(|_| is_waiting && !step.gate.is_planned()),
         ends_at: ends_at.map(whole_second),
         deadline: step.deadline,
         left_behind: step.gate.waiting_for().filter(|_| state.left_behind),
         queued: state.is_queued.then_some(true),
         paused_until: state.paused_until.filter(|end| now < *end),
         not_after: not_after(ca_set),
-        next_rotation_at: due.map(|due| whole_second(state.after_pause(due))),
+        next_rotation_at: due.filter(|_| !is_rotating),
+        due_at: due.filter(|_| is_rotating),
+        unhurried_until: state.unhurried_until.filter(|_| is_rotating),
+        aborted: ca_set.is_aborted().then_some(true),
         trusted_sha256: trusted.iter().map(|ca| ca.fingerprint().into()).collect(),
     }
 }
@@ -82,15 +80,4 @@ fn not_after(ca_set: &Authorities) -> Option<Timestamp> {
             cas.map(|ca| ca.not_after()).max()
         }
     }
-}
-
-/// One object's series of [`METRIC`].
-pub fn series(
-    mut labels: Vec<(&'static str, String)>,
-    status: &CaRotationStatus,
-) -> (Vec<(&'static str, String)>, i64) {
-    labels.push(("stage", status.stage.to_string()));
-    labels.push(("waiting", status.waiting_since.is_some().to_string()));
-    let since = status.waiting_since.or(status.since).unwrap_or_default();
-    (labels, since.as_second())
 }

@@ -19,6 +19,7 @@ use rollup_controller::observe::Observed;
 use rollup_controller::view::TelemetryView;
 use shared_api::ConditionType::{Degraded, Ready, WorkloadsCurrent};
 use shared_api::names::{self, annotation};
+use shared_api::reasons::validation::Workloads;
 use shared_api::telemetry::{CaStage, TelemetryTLS};
 use shared_api::{Condition, ConditionStatus, Event, MetadataExt};
 use tls_secrets::{TlsSecret, cas_in};
@@ -253,7 +254,7 @@ fn has_settled(world: &World) -> bool {
         && ca_sets.all(|it| it.state.is_settled())
 }
 
-/// Whether rollup-controller finds the object `Ready` and not `Degraded`, and its workloads are current.
+/// Whether rollup-controller finds the object `Ready` and not `Degraded`, and its workloads are current or in no hurry.
 pub fn reads_well(world: &World, team: Team) -> bool {
     let Some(object) = world.object(team) else {
         return false;
@@ -271,7 +272,8 @@ pub fn reads_well(world: &World, team: Team) -> bool {
     let conditions = object.status.as_ref().map_or(&[][..], |it| &it.conditions);
     is(Ready, ConditionStatus::True)
         && is(Degraded, ConditionStatus::False)
-        && Condition::find(conditions, WorkloadsCurrent).is_some_and(Condition::is_true)
+        && Condition::find(conditions, WorkloadsCurrent)
+            .is_some_and(|it| it.is_true() || it.is_because(Workloads::AwaitingRenewal))
 }
 
 /// Check 3, and the three cases in which the rule may give way, for a Secret that is about to be written.

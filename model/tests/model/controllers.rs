@@ -231,7 +231,7 @@ pub fn roll(world: &mut World, team: Team, limit: usize) -> Outcome {
         .filter(|_| object.spec.rollout.verify)
     {
         let service = json!({"selector": {"app": "web"}, "ports": [{"port": 443}]});
-        endpoints.push(server.endpoint(serde_json::from_value(service).ok().as_ref()));
+        endpoints.extend(server.own_endpoint(serde_json::from_value(service).ok().as_ref()));
     }
     let no_report = Default::default();
     let status = object.status.as_ref();
@@ -244,6 +244,7 @@ pub fn roll(world: &mut World, team: Team, limit: usize) -> Outcome {
         default_namespace: namespace,
         sources: &decision.sources,
         material: rollout::record(&existing.material, &decision.sources, &consumers, now),
+        unmounted: &[],
         foreign_sources: BTreeMap::new(),
         consumers: &consumers,
         existing,
@@ -252,6 +253,7 @@ pub fn roll(world: &mut World, team: Team, limit: usize) -> Outcome {
         started: world.started,
         windows: &[],
         ca_stage: decision.ca_stage,
+        unhurried_until: decision.unhurried_until,
         verification: object.spec.rollout.verify.then_some(Verification {
             endpoints: &endpoints,
             records: &world.probes,

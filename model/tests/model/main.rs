@@ -27,6 +27,7 @@ mod store;
 mod stories;
 mod truth;
 mod world;
+mod years;
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;

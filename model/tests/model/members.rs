@@ -97,6 +97,8 @@ impl Set {
             default_namespace: "n",
             sources: &sources,
             material: rollout::record(&self.report.material, &sources, &consumers, self.now),
+            unhurried_until: None,
+            unmounted: &[],
             foreign_sources: BTreeMap::new(),
             consumers: &consumers,
             existing: &self.report,

@@ -94,7 +94,8 @@ pub struct Deployment {
     pub paused_until: Timestamp,
     template_hash: Option<String>,
     pods: Vec<Running>,
-    made: u32,
+    /// How many pods it has had.
+    pub made: u32,
 }
 
 #[derive(Clone)]

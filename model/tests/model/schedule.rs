@@ -166,7 +166,7 @@ pub fn calm_down(world: &mut World, start: Start) -> Checked<()> {
             if round == 0 {
                 SignedDuration::from_mins(1)
             } else {
-                DAY + DAY / 8
+                (DAY + DAY / 8).max(unhurried_for(world))
             },
         )?;
         let is_following = world.spec(Team::Watcher).watched == world.spec(Team::A).name;
@@ -176,6 +176,19 @@ pub fn calm_down(world: &mut World, start: Start) -> Checked<()> {
         do_as_status_says(world, start, round);
     }
     checks::is_calm(world)
+}
+
+/// For how long some stage still waits for routine renewals.
+fn unhurried_for(world: &World) -> SignedDuration {
+    let rotations = world
+        .store
+        .objects
+        .all()
+        .filter_map(|it| it.status.as_ref()?.ca_rotation.as_ref());
+    let end = rotations.filter_map(|it| it.unhurried_until).max();
+    end.map_or(SignedDuration::ZERO, |end| {
+        end.duration_since(world.store.now)
+    })
 }
 
 fn do_as_status_says(world: &mut World, start: Start, round: usize) {

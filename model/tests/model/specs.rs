@@ -48,6 +48,8 @@ pub struct Spec {
     /// So they are for a new CA, and a stage ends as soon as all have it.
     pub reloads_trust: bool,
     pub verifies: bool,
+    /// Its built-in CA has the default life.
+    pub has_default_ca: bool,
     /// For the watcher: the name of the object whose bundle it takes.
     pub watched: &'static str,
 }
@@ -67,6 +69,7 @@ impl Spec {
             reloads: false,
             reloads_trust: false,
             verifies: false,
+            has_default_ca: false,
             watched: "app",
         }
     }
@@ -125,6 +128,7 @@ impl Spec {
 
     fn issuer(&self) -> Value {
         match self.issuer {
+            Issuer::BuiltIn if self.has_default_ca => json!({}),
             // It falls due within the months that a schedule can let pass.
             Issuer::BuiltIn => json!({"builtIn": {"caValidity": "4800h"}}),
             Issuer::OwnCa => json!({"builtIn": {"caSecretRef": {"name": "company"}}}),

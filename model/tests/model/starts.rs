@@ -36,6 +36,8 @@ pub enum Detail {
     InitContainer,
     /// Most steps are revocations, backups and restores of the hub.
     Revocations,
+    /// Every life is the default, and the server is probed. No random schedule lasts long enough for that.
+    Defaults,
 }
 
 pub const STARTS: [Start; 14] = {
@@ -105,6 +107,9 @@ impl Start {
             is_traced: false,
         };
         put_company_ca(&mut world);
+        for spec in &mut world.specs {
+            spec.has_default_ca = self.detail == Detail::Defaults;
+        }
         world.specs[Team::B as usize].issuer = self.issuer;
         let a = &mut world.specs[Team::A as usize];
         a.issuer = self.issuer;
@@ -112,7 +117,7 @@ impl Start {
         a.has_guest = self.apps.contains(&App::Guest);
         a.reloads = self.reloads();
         a.reloads_trust = self.detail == Detail::NeverRereadsTrust;
-        a.verifies = a.reloads && self.detail != Detail::InitContainer;
+        a.verifies = (a.reloads && self.detail != Detail::InitContainer) || a.has_default_ca;
         for (place, app) in self.apps.iter().enumerate() {
             Action::Provide(*app).apply(&mut world);
             if self.detail == Detail::FromCertManager {

@@ -92,6 +92,9 @@ impl View<'_> {
         let stage = self.snapshot.ca_rotation?;
         match &stage.waiting_for {
             Some(late) => Some(format!("{late:.100}")),
+            None if stage.unhurried_until.is_some() => {
+                Some(format!("outside clients, until {}", stage.ends_at?))
+            }
             None => Some(format!("minOverlap, until {}", stage.ends_at?)),
         }
     }

@@ -36,6 +36,9 @@ reasons! {
         NoReport,
         /// The site's workloads don't run the grid's present CAs. If it lasts, describe its GridNetwork.
         Behind,
+        /// The site has the grid's present CAs, and its workloads get them with the identity's next renewal, since the
+        /// rotation is a scheduled one. Nothing to do.
+        AwaitingRenewal,
         /// The site's trust checks have stopped, so it learns of no rotation and no revocation. Check that it can reach
         /// the signer.
         Silent,

@@ -182,7 +182,9 @@ reasons! {
         CaRotationForced,
         /// A rotation was asked for while one is under way, and will follow it.
         CaRotationQueued,
-        /// `gridtls.dev/abortCaRotation` has taken the new CA out of the bundles. The message says when a rotation that
+        /// A rotation was asked for during a scheduled one, which now waits for no routine renewal.
+        CaRotationHurried,
+        /// `gridtls.dev/abortCaRotation` has taken the rotation back to the old CA. The message says when a rotation that
         /// is due starts again.
         CaRotationAborted,
         /// `gridtls.dev/abortCaRotation` was set, but there is no safe way back. The message says why.

@@ -59,7 +59,8 @@ reasons! {
         RolloutStuck,
         /// gridtls can't replace a pod that has older material. The message gives the cause and the fix: the pod runs to
         /// completion or is not ready, its node holds an immutable Secret, or its workload is paused, updated by hand
-        /// or held by its PodDisruptionBudget, or another member of its StatefulSet is down.
+        /// or held by its PodDisruptionBudget, or another member of its StatefulSet is down. Or Prometheus Operator's
+        /// copy is old, or it can't be seen what one of `rollout.consumers` has.
         AwaitingConsumers,
         /// A workload's new pods would get a Secret or bundle that is missing or fails its checks, so it is not rolled.
         /// Repair what the message names.
@@ -67,22 +68,26 @@ reasons! {
         /// The API server refused to restart, evict or reload a workload. Retried: lift the policy, the missing right or
         /// the second PodDisruptionBudget that the message names.
         RolloutRefused,
-        /// A pod should have the new certificate, and was seen to serve an older one. Have its program reread the
-        /// files, or restart it. The message says when gridtls will.
+        /// A pod, Ingress or Gateway should have the new certificate, and was seen to serve an older one. Have its program
+        /// reread it, or restart it. The message says when gridtls will.
         ServingOldCertificate,
         /// A pod should have the new bundle, and was seen to ask for client certificates from other CAs. Have its
-        /// program reread the CA file, or restart it. The message says when gridtls will.
+        /// program reread the CA file, or restart it. The message says when gridtls will. Or a `caBundle` lacks a CA, and
+        /// the message says how to put it there.
         TrustingOldBundle,
         /// Unknown: a pod that may use a Secret or bundle has a field that gridtls can't read. It holds up a CA rotation.
         /// Delete that pod, or give its workload the policy `None`.
         PodUnreadable,
         /// A restart waits for `rollout.windows`. The message gives the next opening. Nothing to do.
         AwaitingWindow,
+        /// A scheduled CA rotation has changed the bundle, and workloads get that with the next renewal of their
+        /// certificate. Nothing to do.
+        AwaitingRenewal,
     }
 
     /// TelemetryTLS: `status.verification.reasons`
     ///
-    /// Why a pod's material is inferred from its age and annotations. None of these holds up a rotation.
+    /// Why a consumer's material is inferred. None of these holds up a rotation.
     pub enum Inferred {
         /// The pod is new or has new material, and its first probe is under way.
         Probing,
@@ -108,6 +113,12 @@ reasons! {
         NoServicePort,
         /// No entry's Service selects the pod, as with a client.
         NotServing,
+        /// The status of the Ingress or Gateway has no address to probe.
+        NoAddress,
+        /// No Prometheus in a watched namespace has a copy of what the monitor names.
+        NoCopy,
+        /// A gateway's controller reads it through the API, and nothing shows what it has loaded.
+        ReadByController,
         /// `rollout.verify` or the chart's `certRotation.verify` is false.
         VerificationOff,
     }

@@ -115,7 +115,7 @@ pub struct StageReport {
     /// Those that have not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_for: Option<String>,
-    /// True if all of those wait only for a rollout window.
+    /// True if all of those wait only for a rollout window or a routine renewal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub awaiting_window: Option<bool>,
     /// While the object moves to a shared CA or the hub's: since when all its consumers have trusted that CA.
@@ -152,10 +152,11 @@ pub struct CaRotationStatus {
     /// Who or what the stage waits for. Absent once every consumer has caught up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_for: Option<String>,
-    /// Since when it has waited. Absent while it waits only for a rollout window.
+    /// Since when it has waited. Absent while it waits only for a rollout window or a routine renewal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_since: Option<Timestamp>,
-    /// When the stage will end. Present once every consumer has caught up, while `minOverlap` runs.
+    /// When the stage will end. Present once every consumer has caught up, while the clients that gridtls can't see get
+    /// their time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ends_at: Option<Timestamp>,
     /// In `Trusting`: when a CA or a leaf is so near its expiry that it is replaced, even if consumers are late. Rollout
@@ -177,6 +178,15 @@ pub struct CaRotationStatus {
     /// When the next rotation starts by itself. Absent during one, and for a CA that gridtls doesn't replace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next_rotation_at: Option<Timestamp>,
+    /// During a rotation: when the CA that signs was or will be due for one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub due_at: Option<Timestamp>,
+    /// Present if nobody asked for this rotation. Until this time, routine renewals bring the stage to the workloads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unhurried_until: Option<Timestamp>,
+    /// True after an abort in `Reissuing`: the old CA signs again, and the new one is on its way out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub aborted: Option<bool>,
     /// The SHA-256 fingerprint of each CA in the bundle.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub trusted_sha256: Vec<String>,
@@ -203,16 +213,21 @@ pub enum CaStage {
 impl fmt::Display for CaRotationStatus {
     /// One sentence, for a condition.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let stage = self.stage;
+        let rotation = match (self.aborted, self.unhurried_until) {
+            (Some(_), _) => "aborted CA rotation",
+            (None, Some(_)) => "scheduled CA rotation",
+            (None, None) => "CA rotation",
+        };
+        let is_planned = self.unhurried_until.is_some() && self.waiting_since.is_none();
         match (&self.waiting_for, self.ends_at) {
-            (Some(late), _) => write!(
+            (Some(late), _) if is_planned => write!(
                 f,
-                "Stage {} of the CA rotation waits for {late}.",
-                self.stage
+                "Stage {stage} of the {rotation} is in no hurry, and waits for {late}."
             ),
-            (None, Some(end)) => {
-                write!(f, "Stage {} of the CA rotation ends at {end}.", self.stage)
-            }
-            (None, None) => write!(f, "The CA rotation is in stage {}.", self.stage),
+            (Some(late), _) => write!(f, "Stage {stage} of the {rotation} waits for {late}."),
+            (None, Some(end)) => write!(f, "Stage {stage} of the {rotation} ends at {end}."),
+            (None, None) => write!(f, "The {rotation} is in stage {stage}."),
         }
     }
 }

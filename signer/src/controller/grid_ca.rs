@@ -10,14 +10,13 @@ use kube::runtime::controller::Action;
 use kube::runtime::reflector::ObjectRef;
 use kube::{Api, Resource, ResourceExt};
 use operator::{
-    ApiExt, ControllerExt, Error, Gauges, Manager, Reflector, Singleton, WorkQueue, lock,
-    object_labels, requeue_at, throttled,
+    ApiExt, CaMetrics, ControllerExt, Error, Gauges, Manager, Reflector, Singleton, WorkQueue,
+    lock, requeue_at, throttled,
 };
 use shared_api::Event;
 use shared_api::hub::{GRID_CA, GridCA, GridCASpec, SiteState, WORKLOADS_CA};
 use shared_api::reasons::hub::HubEvent;
 use tls_secrets::Owner;
-use trust::status::{METRIC, METRIC_HELP, series};
 
 use super::patch_status;
 use crate::hub::{Hub, RECORDS_INTERVAL};
@@ -32,7 +31,7 @@ struct Context {
     create_queue: WorkQueue,
     /// The objects that may wait for a site. While there is none, sites that enroll in bulk trigger nothing.
     waiting: Mutex<HashSet<String>>,
-    stage_metric: Gauges,
+    ca_metrics: CaMetrics,
     expiry_metric: Gauges,
     workloads_expiry_metric: Gauges,
 }
@@ -45,7 +44,7 @@ pub async fn run(leader: &Manager, hub: Arc<Hub>) {
         queue: WorkQueue::new(leader, "GridCA"),
         create_queue: WorkQueue::new(leader, "GridCA"),
         waiting: Mutex::default(),
-        stage_metric: leader.gauges(METRIC, METRIC_HELP),
+        ca_metrics: CaMetrics::register(leader),
         expiry_metric: leader.gauges(
             "gridtls_signer_ca_expiry_timestamp_seconds",
             "When the CA that signs expires",
@@ -148,9 +147,8 @@ async fn reconcile(object: Arc<GridCA>, ctx: Arc<Context>) -> Result<Action, Err
                 lock(&ctx.waiting).remove(&name);
             }
             patch_status(&ctx.objects, &object, &patch).await?;
-            let labels = object_labels(&ObjectRef::from_obj(&*object));
-            ctx.stage_metric
-                .set(&name, rotation.map(|it| series(labels, it)));
+            ctx.ca_metrics
+                .export(&ObjectRef::from_obj(&*object), rotation);
             export(patch.fields.not_after);
             Ok(requeue_at(time))
         }

@@ -9,9 +9,10 @@ use kube::runtime::controller::Action;
 use operator::{
     ControllerExt, Error, Gauges, Manager, Reflector, WorkQueue, changes_of, lock, requeue_at,
 };
-use shared_api::ConditionStatus;
 use shared_api::ConditionType::TrustCurrent;
 use shared_api::hub::{SiteEnrollment, SiteState};
+use shared_api::reasons::hub::Site;
+use shared_api::{ConditionStatus, Reason};
 
 use super::patch_status;
 use crate::hub::Hub;
@@ -96,7 +97,9 @@ async fn reconcile(object: Arc<SiteEnrollment>, ctx: Arc<Context>) -> Result<Act
     };
     let (patch, time) = decide(&object, &grid, now);
     let trust = patch.conditions.iter().find(|it| it.type_ == TrustCurrent);
-    let is_behind = trust.map(|it| it.status == ConditionStatus::False);
+    let is_behind = trust.map(|it| {
+        it.status == ConditionStatus::False && it.reason != Site::AwaitingRenewal.as_str()
+    });
     ctx.behind_metric.set(
         &site,
         is_behind.map(|it| (vec![("site", site.clone())], it.into())),

@@ -107,6 +107,7 @@ fn a_crl_changes_only_with_its_entries_and_says_what_it_cannot_list() {
     assert_eq!(hub.pem(), before);
 
     hub.secret.remove(&crls::key_name(old.certificate()));
+    hub.ca_set.previous[0].signer = None;
     let unknown = Serials {
         first: None,
         ..range(new, 0, NOW + DAY)

@@ -28,8 +28,8 @@ pub struct SiteProgress {
     pub counts_until: Option<Timestamp>,
     /// When it reported that it had caught up.
     pub caught_up_at: Option<Timestamp>,
-    /// Whether it reported that only a rollout window keeps it from catching up with this stage.
-    pub is_awaiting_window: bool,
+    /// Whether only a rollout window or a routine renewal keeps it from catching up with this stage.
+    pub is_planned: bool,
 }
 
 impl Waiting {
@@ -46,7 +46,7 @@ impl Waiting {
     ) -> Self {
         let mut waiting = Self {
             gate: Gate::open_since(state.since),
-            changes_at: None,
+            changes_at: state.unhurried_until.filter(|end| now < *end),
         };
         if state.is_settled() && lock_out != LockOut::AwaitingSites {
             return waiting;
@@ -62,14 +62,12 @@ impl Waiting {
             let name = || format!("site {}", site.name_any());
             // A site that has gone silent needs attention, whatever it said last.
             let planned_until = record::silent_at(&site.spec, flags.trust_check_interval.get())
-                .filter(|silent_at| progress.is_awaiting_window && now < *silent_at);
+                .filter(|silent_at| progress.is_planned && now < *silent_at);
             match (progress.caught_up_at, planned_until) {
                 // Sites that join during the stage must not start its overlap again, or a growing grid would never finish.
                 (Some(_), _) if site.spec.enrolled_at >= state.since => {}
                 (Some(time), _) => waiting.gate.add(Gate::open_since(time)),
-                (None, Some(until)) => {
-                    waiting.block(name(), Cause::AwaitingWindow, Some(until.min(end)))
-                }
+                (None, Some(until)) => waiting.block(name(), Cause::Planned, Some(until.min(end))),
                 (None, None) => waiting.block(name(), Cause::Outdated, Some(end)),
             }
         }

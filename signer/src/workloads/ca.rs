@@ -51,6 +51,7 @@ impl WorkloadCa {
             issuer_sha256: self.signing.certificate().fingerprint().into(),
             next_sha256: next.map(|ca| ca.certificate().fingerprint().into()),
             stage_since: self.ca_set.state.since,
+            rotation: (&self.ca_set.state).into(),
             left_behind: self.ca_set.state.left_behind,
             awaits_report: !self.crls.retiring.is_empty(),
             crl: self.crls.unless_held(Some(crl_sha256)),
@@ -207,7 +208,7 @@ fn progress(record: &Record, state: &State, flags: &Flags) -> SiteProgress {
     let report = record.workload_report.as_ref();
     let awaiting = record.awaiting_window.as_ref();
     SiteProgress {
-        is_awaiting_window: awaiting.is_some_and(|it| it.workload_stage_since == Some(stage_since)),
+        is_planned: awaiting.is_some_and(|it| it.workload_stage_since == Some(stage_since)),
         counts_until: last_expiry.filter(|_| reports),
         caught_up_at: report
             .filter(|it| it.stage_since == stage_since)

@@ -80,7 +80,7 @@ pub async fn run(caches: Arc<Caches>) {
     let manager = caches.manager.clone();
     let ctx = Arc::new(Context {
         queue: WorkQueue::with_slots(&manager, "Cleanup", CONCURRENCY),
-        finder: Finder::new(manager.client()),
+        finder: Finder::new(&manager),
         late_secrets: LateSecrets::start(&caches),
         deleted: Mutex::default(),
         awaiting_objects: Mutex::default(),

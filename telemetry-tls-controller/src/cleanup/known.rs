@@ -5,23 +5,30 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use shared_api::telemetry::bundle_name;
+use rollout::referrers::CaBundle;
+use shared_api::names::{self, annotation};
+use shared_api::telemetry::{bundle_name, ca_name};
+use shared_api::workloads::DeclaredConsumer;
+use shared_api::{MetadataExt, Name};
 use tokio::task::AbortHandle;
 
 use super::observe::Snapshot;
-use super::users::{Finder, Users};
+use super::users::{Finder, Orphans, Users};
 use crate::caches::Caches;
 use crate::children::{Child, ChildKind};
 
 /// No more of an orphan's users are named in a message.
 const MAX_WATCHED: usize = 10;
+const MAX_DECLARED: usize = 20;
 
 /// Where users are looked for.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Scope {
     Namespace(String),
-    /// The cluster's webhooks, CRDs and APIServices.
-    Injection,
+    /// The webhooks, CRDs and APIServices that name the owner.
+    Injected,
+    /// Those that have a CA which was made for it.
+    Pasted,
 }
 
 #[derive(Default)]
@@ -45,14 +52,14 @@ impl Drop for Found {
 /// The lists that one reconcile needs.
 #[derive(Default)]
 pub struct Lists {
-    namespaces: BTreeMap<String, BTreeSet<Child>>,
-    deleted_objects: BTreeSet<String>,
+    namespaces: BTreeMap<String, Orphans>,
+    needs_ca_bundles: bool,
 }
 
 /// What those lists showed. An error is a clause.
 pub struct Listed {
     namespaces: BTreeMap<String, Result<BTreeMap<Child, Users>, String>>,
-    targets: Result<BTreeMap<String, Users>, String>,
+    with_ca_bundles: Result<Users, String>,
 }
 
 impl Lists {
@@ -69,8 +76,13 @@ impl Lists {
         for (scope, orphans) in scopes {
             match scope {
                 _ if known.0.contains_key(&scope) => {}
-                Scope::Namespace(name) => self.namespaces.entry(name).or_default().extend(orphans),
-                Scope::Injection => drop(self.deleted_objects.insert(injected_as(snapshot))),
+                Scope::Namespace(name) => {
+                    let orphans = orphans
+                        .into_iter()
+                        .map(|it| (it.clone(), declared(snapshot, &it)));
+                    self.namespaces.entry(name).or_default().extend(orphans)
+                }
+                Scope::Injected | Scope::Pasted => self.needs_ca_bundles = true,
             }
         }
     }
@@ -81,33 +93,50 @@ impl Lists {
             let users = finder.in_namespace(&namespace, &orphans).await;
             namespaces.insert(namespace, users);
         }
-        let targets = match self.deleted_objects.is_empty() {
-            true => Ok(BTreeMap::new()),
-            false => finder.targets(&self.deleted_objects).await,
+        let with_ca_bundles = match self.needs_ca_bundles {
+            true => finder.with_ca_bundles().await,
+            false => Ok(Users::new()),
         };
         Listed {
             namespaces,
-            targets,
+            with_ca_bundles,
         }
     }
 }
 
 impl Listed {
     fn users(&self, scope: &Scope, orphan: &Child, snapshot: &Snapshot) -> Result<Users, &str> {
-        let mut users = match scope {
-            Scope::Namespace(name) => match self.namespaces.get(name) {
-                Some(found) => found.as_ref().map_err(String::as_str)?.get(orphan),
-                None => return Err("its namespace was not listed"),
-            },
-            Scope::Injection => self
-                .targets
-                .as_ref()
-                .map_err(String::as_str)?
-                .get(&injected_as(snapshot)),
+        if let Scope::Namespace(name) = scope {
+            let found = self
+                .namespaces
+                .get(name)
+                .ok_or("its namespace was not listed")?;
+            let users = found.as_ref().map_err(String::as_str)?.get(orphan);
+            return Ok(users.cloned().unwrap_or_default());
         }
-        .cloned()
-        .unwrap_or_default();
-        users.retain(|_, user| *scope != Scope::Injection || user.trusts_any(&snapshot.cas));
+        let Snapshot { owner, cas, .. } = snapshot;
+        let owner = Name::new(
+            "TelemetryTLS",
+            owner.namespace.as_deref().unwrap_or_default(),
+            &owner.name,
+        );
+        let uses = |bundle: &CaBundle| match scope {
+            // A company's CA is in many a caBundle that has nothing to do with the owner.
+            Scope::Pasted => {
+                bundle.has_any(cas) && bundle.has_ca_named(&ca_name(&owner.namespace, &owner.name))
+            }
+            // Where the owner's CAs are not known, any counts.
+            _ => {
+                bundle.inject_from.as_ref() == Some(&owner)
+                    && (bundle.has_any(cas) || (cas.is_empty() && !bundle.cas.is_empty()))
+            }
+        };
+        let mut users = self
+            .with_ca_bundles
+            .as_ref()
+            .map_err(String::as_str)?
+            .clone();
+        users.retain(|_, user| user.has_ca_bundle(uses));
         Ok(users)
     }
 }
@@ -190,7 +219,7 @@ impl Found {
     }
 }
 
-/// The orphans that may have users in each scope. A `caBundle` uses the CA, and the bundle that it is copied from.
+/// The orphans that may have users in each scope. A `caBundle` uses the CA, and the bundle if it is injected from there.
 fn scopes(snapshot: &Snapshot) -> BTreeMap<Scope, BTreeSet<Child>> {
     let ca = Child::ca_of(&snapshot.owner);
     let bundle = Child::new(
@@ -204,7 +233,13 @@ fn scopes(snapshot: &Snapshot) -> BTreeMap<Scope, BTreeSet<Child>> {
         scopes.entry(namespace).or_default().insert(child.clone());
         if [&ca, &bundle].contains(&child) {
             scopes
-                .entry(Scope::Injection)
+                .entry(Scope::Injected)
+                .or_default()
+                .insert(child.clone());
+        }
+        if *child == ca && !snapshot.has_successor {
+            scopes
+                .entry(Scope::Pasted)
                 .or_default()
                 .insert(child.clone());
         }
@@ -212,17 +247,28 @@ fn scopes(snapshot: &Snapshot) -> BTreeMap<Scope, BTreeSet<Child>> {
     scopes
 }
 
-/// While the targets can't be read, nothing at all of the object is deleted.
+/// While the `caBundle`s can't be read, nothing at all of the object is deleted.
 fn set_unknown(snapshot: &mut Snapshot, scope: &Scope, cause: &str) {
     for (child, orphan) in &mut snapshot.orphans {
-        if *scope == Scope::Injection || *scope == Scope::Namespace(child.namespace.clone()) {
+        if !matches!(scope, Scope::Namespace(name) if *name != child.namespace) {
             orphan.unknown.get_or_insert(cause.into());
         }
     }
 }
 
-/// The owner, as `gridtls.dev/inject-ca-from` names it.
-fn injected_as(snapshot: &Snapshot) -> String {
-    let namespace = snapshot.owner.namespace.as_deref().unwrap_or_default();
-    format!("{namespace}/{}", snapshot.owner.name)
+/// Those that the orphan's annotation says to read it. Anyone may have written that, so only the owner's namespaces
+/// count, and no more names than a spec can have.
+fn declared(snapshot: &Snapshot, orphan: &Child) -> Vec<Name> {
+    let noted = snapshot
+        .orphans
+        .get(orphan)
+        .and_then(|it| it.metadata.annotation(annotation::CONSUMERS));
+    let is_valid = |it: &Name| {
+        names::is_object_name(&it.name)
+            && (it.namespace == orphan.namespace || snapshot.namespaces.contains(&it.namespace))
+    };
+    DeclaredConsumer::noted(noted)
+        .filter(is_valid)
+        .take(MAX_DECLARED)
+        .collect()
 }

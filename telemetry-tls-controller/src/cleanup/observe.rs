@@ -35,6 +35,8 @@ pub struct Snapshot {
     pub has_consumers: bool,
     /// The CAs in its Secret `<object>-ca`.
     pub cas: Bundle,
+    /// Another object has taken those over, and answers for whoever trusts them.
+    pub has_successor: bool,
     /// Those that it still asks for, and whose metadata may be out of date.
     pub asked_for: BTreeMap<Child, Metadata>,
     /// Those that another program has taken over, and that still have the annotations of an orphan.
@@ -124,6 +126,7 @@ pub async fn observe(
                     .is_empty()),
         object: living.or(deleted),
         cas: Bundle::default(),
+        has_successor: false,
         asked_for: BTreeMap::new(),
         taken_over: BTreeMap::new(),
         orphans: BTreeMap::new(),
@@ -156,6 +159,7 @@ pub async fn observe(
         }
     }
     if snapshot.is_deleted {
+        snapshot.has_successor = cluster.index().has_successor(namespace, &owner.id);
         snapshot.add_users_of_ca(cluster).await?;
     }
     Ok(Some(snapshot))

@@ -44,6 +44,7 @@ fn deleted() -> Snapshot {
     Snapshot {
         owner: ObjectRef::new("o").within("n"),
         object: None,
+        has_successor: false,
         is_deleted: true,
         namespaces: ["n".into(), "m".into()].into(),
         has_consumers: false,

@@ -9,7 +9,7 @@ pub mod takeover;
 use issuer::Wanted;
 use jiff::{SignedDuration, Timestamp};
 use pki::rotation::Stage;
-use pki::{Authorities, Authority, Certificate, schedule};
+use pki::{Authorities, Authority, Ca, Certificate, schedule};
 use shared_api::telemetry::CaStage;
 use shared_api::{Component, Event};
 use tls_secrets::TlsSecret;
@@ -60,15 +60,26 @@ pub fn next(snapshot: &Snapshot, wanted: &Wanted, now: Timestamp) -> Result<Next
     let gate = gate::of_own_stage(snapshot, &ca_set, now);
     gate::time_overlap(snapshot, &mut ca_set.state, &gate, now);
     let is_adopting = !handed_over.is_empty() || snapshot.secrets().any(|it| it.has_adopted_leaf());
+    let is_joining = ca_set.state.stage == Stage::Reissuing && issuer.ca_owner().is_some();
+    let abort_refusal = match (is_adopting, is_joining) {
+        (true, _) => Some(
+            "a Secret has been taken over, and its old CA can't renew its leaf. Let the rotation finish.",
+        ),
+        (_, true) => Some(
+            "the other users of the new CA don't trust the old one. To leave, change spec.issuer.",
+        ),
+        (false, false) => None,
+    };
+    let signing = ca_set.signing.signer.as_ref().map(Ca::certificate);
     let inputs = rotation::Inputs {
         now,
         min_overlap: min_overlap(snapshot),
-        due: ca_set.signing.signer.as_ref().and_then(|ca| overdue_at(snapshot, ca.certificate())),
+        due: signing.and_then(|ca| issuer.ca_due(ca)),
+        starts_at: signing.and_then(|ca| overdue_at(snapshot, ca)),
+        is_urgent: false,
         trusting_deadline: deadline::of_stage(&ca_set),
         gate,
-        abort_refusal: is_adopting.then_some(
-            "a Secret has been taken over, and its old CA can't renew its leaf. Let the rotation finish.",
-        ),
+        abort_refusal,
         request_refusal: issuer.rotation_refusal(),
         // A handed-over Secret is claimed only after its CAs are stored. Until then the gate doesn't count its pods.
         is_paused: !handed_over.is_empty(),
@@ -77,12 +88,6 @@ pub fn next(snapshot: &Snapshot, wanted: &Wanted, now: Timestamp) -> Result<Next
     };
     let mut step = rotation::advance(object, &mut ca_set, inputs)?;
     step.events.splice(..0, events);
-    // Status shows the due time. `advance` was given the later time at which a rotation starts unasked.
-    step.due = ca_set
-        .signing
-        .signer
-        .as_ref()
-        .and_then(|ca| issuer.ca_due(ca.certificate()));
     Ok(Next { ca_set, step })
 }
 

@@ -10,8 +10,7 @@ use kube::Resource;
 use kube::runtime::controller::Action;
 use kube::runtime::reflector::ObjectRef;
 use operator::{
-    AnyRef, Change, ControllerExt, Error, Gauges, Triggers, WorkQueue, any_ref, lock,
-    object_labels, throttled,
+    AnyRef, CaMetrics, Change, ControllerExt, Error, Triggers, WorkQueue, any_ref, lock, throttled,
 };
 use shared_api::status::{IssuerFields, StatusPatch, metadata_differs, own_part_differs};
 use shared_api::telemetry::TelemetryTLS;
@@ -42,7 +41,7 @@ struct Context {
     /// The Events of each new object, which are published with its first status.
     first_events: Mutex<HashMap<AnyRef, Vec<Event>>>,
     rsa_keys: RsaKeys,
-    stage_metric: Gauges,
+    ca_metrics: CaMetrics,
 }
 
 pub async fn run(caches: Arc<Caches>) {
@@ -53,7 +52,7 @@ pub async fn run(caches: Arc<Caches>) {
         histories: Histories::default(),
         first_events: Mutex::default(),
         rsa_keys: RsaKeys::new(manager),
-        stage_metric: manager.gauges(trust::status::METRIC, trust::status::METRIC_HELP),
+        ca_metrics: CaMetrics::register(manager),
     });
     let objects = caches.telemetry.store.clone();
     let store = objects.clone();
@@ -219,11 +218,8 @@ async fn patch_status(
         recorder.publish(event, object.object_ref(&())).await;
     }
     let reference = ObjectRef::from_obj(object);
-    let series = fields
-        .ca_rotation
-        .as_ref()
-        .map(|it| trust::status::series(object_labels(&reference), it));
-    ctx.stage_metric.set(&reference.to_string(), series);
+    ctx.ca_metrics
+        .export(&reference, fields.ca_rotation.as_ref());
     let patch = StatusPatch { conditions, fields };
     let enabled = ctx.caches.enabled();
     let patches = |latest: &_| {
@@ -241,7 +237,7 @@ async fn patch_status(
 fn forget(ctx: &Context, deleted: ObjectRef<TelemetryTLS>) {
     let namespace = deleted.namespace.as_deref().unwrap_or_default();
     lock(&ctx.histories).remove(&Owner::named::<TelemetryTLS>(namespace, &deleted.name).id);
-    ctx.stage_metric.set(&deleted.to_string(), None);
+    ctx.ca_metrics.export(&deleted, None);
     ctx.caches.cleanup.add(deleted.clone());
     let deleted = deleted.erase().into();
     lock(&ctx.first_events).remove(&deleted);

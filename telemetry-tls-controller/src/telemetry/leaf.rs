@@ -9,6 +9,7 @@ use k8s_openapi::api::core::v1::Secret;
 use pki::{KeyPair, keystore, schedule};
 use shared_api::names::{self, annotation, key};
 use shared_api::reasons::issuing::{Issuing, IssuingEvent};
+use shared_api::workloads::DeclaredConsumer;
 use shared_api::{Event, MetadataExt, SecretData, new_secret};
 use tls_secrets::formats::{self, Keystores};
 use tls_secrets::{TlsSecret, has_same_metadata, is_stub, template};
@@ -61,6 +62,13 @@ pub fn keep(
     template::apply(&mut secret, &leaf.secret_template);
     snapshot.owner.adopt(&mut secret, snapshot.object.retains());
     copy_annotations(snapshot, &mut secret);
+    let object = &snapshot.object;
+    DeclaredConsumer::note(
+        &object.spec.rollout.consumers,
+        object.namespace_name(),
+        Some(&leaf.name),
+        &mut secret,
+    );
     // cert-rotation-controller doesn't check that a leaf with this annotation has the entry's names.
     let is_adopted = matches!(renewal, Renewal::AfterTrusting)
         && (state.valid().is_none() || secret.has_adopted_leaf());

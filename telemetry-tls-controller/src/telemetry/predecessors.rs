@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Secret;
+use kube::Resource;
 use serde_json::json;
 use shared_api::MetadataExt;
 use shared_api::names::{self, annotation};
@@ -14,7 +15,7 @@ use tls_secrets::TlsSecret;
 pub struct Predecessors(BTreeMap<String, Option<String>>);
 
 impl Predecessors {
-    pub fn of(ca_secret: Option<&Secret>) -> Self {
+    pub fn of(ca_secret: Option<&impl Resource>) -> Self {
         let json = ca_secret.and_then(|it| it.annotation(annotation::PREDECESSORS));
         Self(
             json.and_then(|it| serde_json::from_str(it).ok())

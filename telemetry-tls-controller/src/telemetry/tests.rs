@@ -127,9 +127,9 @@ fn a_leaf_that_would_outlive_its_ca_ends_with_it_and_starts_no_loop() {
         // It is due between hours 76 and 80, and starts unasked halfway from then to hour 90.
         (82, &[], Stage::Stable),
         (86, &["CaRotationStarted"], Stage::Trusting),
-        // Nobody has caught up, and the old CA has a tenth of its life left.
+        // Nobody has caught up, and half of the time that was left is gone.
         (
-            91,
+            93,
             &["CaRotationForced", "CaRotationReissuing", "Issued"],
             Stage::Reissuing,
         ),

@@ -50,7 +50,7 @@ impl Validator<'_> {
         &self,
         leaf: &Leaf,
         observed: &Observed<Secret>,
-        server: Option<&mut Server>,
+        server: &mut Server,
         decision: &mut Decision,
     ) -> LeafOutcome {
         let given = observed
@@ -97,17 +97,13 @@ impl Validator<'_> {
         } else {
             bundle_state(&given, true)
         };
-        if let (Some(server), Some(chain)) = (server, valid)
-            && !matches!(bundle, ContentState::Invalid(_))
-        {
-            server.holds(
-                chain,
-                if given.is_empty() {
-                    &self.published
-                } else {
-                    &given
-                },
-            );
+        if let Some(chain) = valid.filter(|_| !matches!(bundle, ContentState::Invalid(_))) {
+            let cas = if given.is_empty() {
+                &self.published
+            } else {
+                &given
+            };
+            server.held = Some((chain.clone(), cas.clone()));
         }
         decision.sources.push(Source {
             is_reissuing: self.is_reissuing,
@@ -220,6 +216,10 @@ impl Validator<'_> {
 
     pub fn bundles(&self) -> impl Iterator<Item = Source> {
         let kept = self.bundle();
+        let additional = self.snapshot.ca.as_deref().map(Secret::additional_cas);
+        let additional = additional
+            .filter(|it| !it.is_empty())
+            .map(|it| names::digest(&it.sha256()));
         // A thousand namespaces may hold the same text.
         let mut parsed = HashMap::new();
         self.snapshot.bundles.iter().map(move |observed| {
@@ -235,12 +235,20 @@ impl Validator<'_> {
                 .object
                 .as_ref()
                 .is_some_and(|existing| self.owner.owns(&**existing));
-            let bundle = if is_ours {
+            let mut bundle = if is_ours {
                 self.issued_bundle(&given, &kept)
             } else {
                 bundle_state(&given, false)
             };
-            source(observed, ContentState::Unused, bundle)
+            if let ContentState::Valid(content) = &mut bundle {
+                content.ca.clone_from(&additional);
+            }
+            let source = source(observed, ContentState::Unused, bundle);
+            // If status has no record of the last change, it may have been one of the additional CAs.
+            Source {
+                ca_changed_at: source.material_changed_at,
+                ..source
+            }
         })
     }
 

@@ -52,6 +52,10 @@ spec:
                 description: The CAs that the grid trusts, and the stage of their rotation.
                 nullable: true
                 properties:
+                  aborted:
+                    description: "True after an abort in `Reissuing`: the old CA signs again, and the new one is on its way out."
+                    nullable: true
+                    type: boolean
                   deadline:
                     description: |-
                       In `Trusting`: when a CA or a leaf is so near its expiry that it is replaced, even if consumers are late. Rollout
@@ -59,10 +63,15 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  dueAt:
+                    description: "During a rotation: when the CA that signs was or will be due for one."
+                    format: date-time
+                    nullable: true
+                    type: string
                   endsAt:
-                    description: >-
-                      When the stage will end. Present once every consumer has caught up, while
-                      `minOverlap` runs.
+                    description: |-
+                      When the stage will end. Present once every consumer has caught up, while the clients that gridtls can't see get
+                      their time.
                     format: date-time
                     nullable: true
                     type: string
@@ -118,12 +127,21 @@ spec:
                     items:
                       type: string
                     type: array
+                  unhurriedUntil:
+                    description: >-
+                      Present if nobody asked for this rotation. Until this time, routine renewals
+                      bring the stage to the workloads.
+                    format: date-time
+                    nullable: true
+                    type: string
                   waitingFor:
                     description: Who or what the stage waits for. Absent once every consumer has caught up.
                     nullable: true
                     type: string
                   waitingSince:
-                    description: Since when it has waited. Absent while it waits only for a rollout window.
+                    description: >-
+                      Since when it has waited. Absent while it waits only for a rollout window or a
+                      routine renewal.
                     format: date-time
                     nullable: true
                     type: string

@@ -81,6 +81,86 @@ spec:
                   verify: true
                 description: How workloads that use the identity or the grid CA are moved onto new ones.
                 properties:
+                  consumers:
+                    description: >-
+                      The consumers that read a Secret through the API, and that gridtls can't find
+                      by itself.
+                    items:
+                      description: A consumer that mounts nothing.
+                      properties:
+                        entry:
+                          description: |-
+                            The entry of `certificates` whose Secret it reads. Without one, a workload counts as reading every Secret and
+                            bundle in the object's namespace and in its own.
+                          maxLength: 63
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        service:
+                          description: |-
+                            A Service in the namespace of the entry's Secret, whose pods read that Secret and follow its changes. A handshake
+                            with each pod must show the certificate. They are never restarted.
+                          nullable: true
+                          properties:
+                            name:
+                              description: The Service's name.
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            port:
+                              description: The Service's port.
+                              format: int32
+                              maximum: 65535.0
+                              minimum: 1.0
+                              type: integer
+                            protocol:
+                              description: "How a TLS handshake begins on that port: `tls`, the default, or `postgres`."
+                              enum:
+                              - tls
+                              - postgres
+                              - null
+                              nullable: true
+                              type: string
+                          required:
+                          - name
+                          - port
+                          type: object
+                        workload:
+                          description: A workload that keeps what it has read. It is restarted as if it mounted that.
+                          nullable: true
+                          properties:
+                            kind:
+                              description: The workload's kind.
+                              enum:
+                              - Deployment
+                              - StatefulSet
+                              - DaemonSet
+                              type: string
+                            name:
+                              description: The workload's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                            namespace:
+                              description: |-
+                                The workload's namespace, if it is not the object's. That must have the label
+                                `trust.gridtls.dev/<this namespace>=true`, and the workload the annotation `gridtls.dev/rollout`.
+                              maxLength: 63
+                              nullable: true
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: a consumer takes either service or workload
+                        rule: has(self.service) != has(self.workload)
+                      - message: a consumer with a service needs the entry that its pods serve
+                        rule: "!has(self.service) || has(self.entry)"
+                    maxItems: 20
+                    type: array
                   maxConcurrent:
                     default: 1
                     description: How many workloads may roll at once in each namespace.
@@ -107,9 +187,9 @@ spec:
                       description: The policies of one workload.
                       properties:
                         kind:
-                          description: >-
-                            The workload's kind, such as `Deployment`, `CronJob` or `Rollout`, or that of
-                            the object that controls it.
+                          description: |-
+                            The workload's kind, such as `Deployment`, `CronJob` or `Rollout`, or that of the object that controls it. For a
+                            consumer of another kind, such as `Ingress`, only the policy `None` has an effect.
                           maxLength: 63
                           minLength: 1
                           type: string
@@ -179,9 +259,9 @@ spec:
                     type: string
                   verify:
                     default: true
-                    description: >-
-                      Whether the pods behind each entry's `service` are checked by a TLS handshake.
-                      A GridNetwork has no such pods.
+                    description: |-
+                      Whether servers are checked by a TLS handshake: the pods behind a `service`, Ingresses and Gateways. A GridNetwork
+                      has none.
                     type: boolean
                   windows:
                     description: |-
@@ -375,7 +455,7 @@ spec:
                 nullable: true
                 properties:
                   awaitingWindow:
-                    description: True if all of those wait only for a rollout window.
+                    description: True if all of those wait only for a rollout window or a routine renewal.
                     nullable: true
                     type: boolean
                   digest:
@@ -412,6 +492,12 @@ spec:
                 description: What the workloads that use the identity and the grid CA run.
                 nullable: true
                 properties:
+                  awaitingRenewal:
+                    description: >-
+                      True while some workloads wait for the next renewal of their certificate, and
+                      the rest only for a window.
+                    nullable: true
+                    type: boolean
                   bundleSha256:
                     description: The digest of the last CA bundle that every consumer ran.
                     nullable: true
@@ -453,11 +539,11 @@ spec:
                               nullable: true
                               type: string
                             ca:
-                              description: A digest of the key of a leaf's root CA.
+                              description: A digest of the key of a leaf's root CA, or of a bundle's `additionalCAs`.
                               nullable: true
                               type: string
                             caChangedAt:
-                              description: When a leaf last came from another CA than the one before it.
+                              description: When `ca` last changed.
                               format: date-time
                               nullable: true
                               type: string
@@ -587,11 +673,11 @@ spec:
                               nullable: true
                               type: string
                             ca:
-                              description: A digest of the key of a leaf's root CA.
+                              description: A digest of the key of a leaf's root CA, or of a bundle's `additionalCAs`.
                               nullable: true
                               type: string
                             caChangedAt:
-                              description: When a leaf last came from another CA than the one before it.
+                              description: When `ca` last changed.
                               format: date-time
                               nullable: true
                               type: string
@@ -928,9 +1014,9 @@ spec:
                       type: string
                     type: array
                   waitingFor:
-                    description: |-
-                      The workloads that still have a pod with older material, each as `<kind> <namespace>/<name>`. At most 100 are
-                      listed.
+                    description: >-
+                      The consumers that still have older material, each as `<kind>
+                      <namespace>/<name>`. At most 100 are listed.
                     items:
                       type: string
                     type: array

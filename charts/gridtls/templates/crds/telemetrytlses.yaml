@@ -589,6 +589,86 @@ spec:
                   verify: true
                 description: How workloads that use the Secrets or the bundle are moved onto new ones.
                 properties:
+                  consumers:
+                    description: >-
+                      The consumers that read a Secret through the API, and that gridtls can't find
+                      by itself.
+                    items:
+                      description: A consumer that mounts nothing.
+                      properties:
+                        entry:
+                          description: |-
+                            The entry of `certificates` whose Secret it reads. Without one, a workload counts as reading every Secret and
+                            bundle in the object's namespace and in its own.
+                          maxLength: 63
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        service:
+                          description: |-
+                            A Service in the namespace of the entry's Secret, whose pods read that Secret and follow its changes. A handshake
+                            with each pod must show the certificate. They are never restarted.
+                          nullable: true
+                          properties:
+                            name:
+                              description: The Service's name.
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            port:
+                              description: The Service's port.
+                              format: int32
+                              maximum: 65535.0
+                              minimum: 1.0
+                              type: integer
+                            protocol:
+                              description: "How a TLS handshake begins on that port: `tls`, the default, or `postgres`."
+                              enum:
+                              - tls
+                              - postgres
+                              - null
+                              nullable: true
+                              type: string
+                          required:
+                          - name
+                          - port
+                          type: object
+                        workload:
+                          description: A workload that keeps what it has read. It is restarted as if it mounted that.
+                          nullable: true
+                          properties:
+                            kind:
+                              description: The workload's kind.
+                              enum:
+                              - Deployment
+                              - StatefulSet
+                              - DaemonSet
+                              type: string
+                            name:
+                              description: The workload's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                            namespace:
+                              description: |-
+                                The workload's namespace, if it is not the object's. That must have the label
+                                `trust.gridtls.dev/<this namespace>=true`, and the workload the annotation `gridtls.dev/rollout`.
+                              maxLength: 63
+                              nullable: true
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: a consumer takes either service or workload
+                        rule: has(self.service) != has(self.workload)
+                      - message: a consumer with a service needs the entry that its pods serve
+                        rule: "!has(self.service) || has(self.entry)"
+                    maxItems: 20
+                    type: array
                   maxConcurrent:
                     default: 1
                     description: How many workloads may roll at once in each namespace.
@@ -615,9 +695,9 @@ spec:
                       description: The policies of one workload.
                       properties:
                         kind:
-                          description: >-
-                            The workload's kind, such as `Deployment`, `CronJob` or `Rollout`, or that of
-                            the object that controls it.
+                          description: |-
+                            The workload's kind, such as `Deployment`, `CronJob` or `Rollout`, or that of the object that controls it. For a
+                            consumer of another kind, such as `Ingress`, only the policy `None` has an effect.
                           maxLength: 63
                           minLength: 1
                           type: string
@@ -687,9 +767,9 @@ spec:
                     type: string
                   verify:
                     default: true
-                    description: >-
-                      Whether the pods behind each entry's `service` are checked by a TLS handshake.
-                      A GridNetwork has no such pods.
+                    description: |-
+                      Whether servers are checked by a TLS handshake: the pods behind a `service`, Ingresses and Gateways. A GridNetwork
+                      has none.
                     type: boolean
                   windows:
                     description: |-
@@ -839,6 +919,10 @@ spec:
                 description: The CAs in the bundle, and how far their replacement has come.
                 nullable: true
                 properties:
+                  aborted:
+                    description: "True after an abort in `Reissuing`: the old CA signs again, and the new one is on its way out."
+                    nullable: true
+                    type: boolean
                   deadline:
                     description: |-
                       In `Trusting`: when a CA or a leaf is so near its expiry that it is replaced, even if consumers are late. Rollout
@@ -846,10 +930,15 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  dueAt:
+                    description: "During a rotation: when the CA that signs was or will be due for one."
+                    format: date-time
+                    nullable: true
+                    type: string
                   endsAt:
-                    description: >-
-                      When the stage will end. Present once every consumer has caught up, while
-                      `minOverlap` runs.
+                    description: |-
+                      When the stage will end. Present once every consumer has caught up, while the clients that gridtls can't see get
+                      their time.
                     format: date-time
                     nullable: true
                     type: string
@@ -905,12 +994,21 @@ spec:
                     items:
                       type: string
                     type: array
+                  unhurriedUntil:
+                    description: >-
+                      Present if nobody asked for this rotation. Until this time, routine renewals
+                      bring the stage to the workloads.
+                    format: date-time
+                    nullable: true
+                    type: string
                   waitingFor:
                     description: Who or what the stage waits for. Absent once every consumer has caught up.
                     nullable: true
                     type: string
                   waitingSince:
-                    description: Since when it has waited. Absent while it waits only for a rollout window.
+                    description: >-
+                      Since when it has waited. Absent while it waits only for a rollout window or a
+                      routine renewal.
                     format: date-time
                     nullable: true
                     type: string
@@ -1007,7 +1105,7 @@ spec:
                 nullable: true
                 properties:
                   awaitingWindow:
-                    description: True if all of those wait only for a rollout window.
+                    description: True if all of those wait only for a rollout window or a routine renewal.
                     nullable: true
                     type: boolean
                   digest:
@@ -1094,7 +1192,7 @@ spec:
                 nullable: true
                 properties:
                   awaitingWindow:
-                    description: True if all of those wait only for a rollout window.
+                    description: True if all of those wait only for a rollout window or a routine renewal.
                     nullable: true
                     type: boolean
                   digest:
@@ -1138,11 +1236,20 @@ spec:
                 properties:
                   consumers:
                     description: >-
-                      The same for each workload. Those that are stale come first, and at most 20 are
+                      The same for each consumer. Those that are stale come first, and at most 20 are
                       listed.
                     items:
-                      description: One workload that uses the certificates or the bundle.
+                      description: One workload or other object that uses the certificates or the bundle.
                       properties:
+                        evidence:
+                          description: "For a consumer that gridtls never restarts: what a stage waits for. Absent if nothing waits for it."
+                          enum:
+                          - Handshake
+                          - CaBundle
+                          - OperatorCopy
+                          - null
+                          nullable: true
+                          type: string
                         hasCertificate:
                           description: False if it uses only the CAs.
                           type: boolean
@@ -1167,14 +1274,14 @@ spec:
                           nullable: true
                           type: string
                         state:
-                          description: "`Stale` if a pod has older material. `Verified` if every pod was seen to have the present one. Else `Inferred`."
+                          description: "`Stale` if it has older material. `Verified` if all of it was seen to have the present one. Else `Inferred`."
                           enum:
                           - Stale
                           - Inferred
                           - Verified
                           type: string
                         workload:
-                          description: The workload, as `<kind> <namespace>/<name>`.
+                          description: The consumer, as `<kind> <namespace>/<name>`.
                           type: string
                       required:
                       - hasCertificate
@@ -1192,7 +1299,7 @@ spec:
                     format: int32
                     type: integer
                   more_consumers:
-                    description: How many more workloads there are.
+                    description: How many more consumers there are.
                     format: int32
                     nullable: true
                     type: integer
@@ -1243,6 +1350,12 @@ spec:
                 description: What the workloads that use the Secrets and the bundle run.
                 nullable: true
                 properties:
+                  awaitingRenewal:
+                    description: >-
+                      True while some workloads wait for the next renewal of their certificate, and
+                      the rest only for a window.
+                    nullable: true
+                    type: boolean
                   bundleSha256:
                     description: The digest of the last CA bundle that every consumer ran.
                     nullable: true
@@ -1284,11 +1397,11 @@ spec:
                               nullable: true
                               type: string
                             ca:
-                              description: A digest of the key of a leaf's root CA.
+                              description: A digest of the key of a leaf's root CA, or of a bundle's `additionalCAs`.
                               nullable: true
                               type: string
                             caChangedAt:
-                              description: When a leaf last came from another CA than the one before it.
+                              description: When `ca` last changed.
                               format: date-time
                               nullable: true
                               type: string
@@ -1418,11 +1531,11 @@ spec:
                               nullable: true
                               type: string
                             ca:
-                              description: A digest of the key of a leaf's root CA.
+                              description: A digest of the key of a leaf's root CA, or of a bundle's `additionalCAs`.
                               nullable: true
                               type: string
                             caChangedAt:
-                              description: When a leaf last came from another CA than the one before it.
+                              description: When `ca` last changed.
                               format: date-time
                               nullable: true
                               type: string
@@ -1759,9 +1872,9 @@ spec:
                       type: string
                     type: array
                   waitingFor:
-                    description: |-
-                      The workloads that still have a pod with older material, each as `<kind> <namespace>/<name>`. At most 100 are
-                      listed.
+                    description: >-
+                      The consumers that still have older material, each as `<kind>
+                      <namespace>/<name>`. At most 100 are listed.
                     items:
                       type: string
                     type: array

@@ -201,9 +201,8 @@ fn scan(c: &Cluster, target: &Path, secrets: usize) -> Result<f64> {
     Ok(peak)
 }
 
-/// Each CRD has 100 kB of schema, and as much again in kubectl's annotation. One in ten is a target.
-pub fn injector_among_crds(page: &mut Page) -> Result<()> {
-    let c = fresh()?;
+/// Each of the 300 has 100 kB of schema, and as much again in kubectl's annotation. One in ten is a target.
+pub fn add_large_crds(c: &Cluster) -> Result<()> {
     let field = json!({"type": "string", "description": "x".repeat(1000)});
     let fields: serde_json::Map<_, _> =
         (0..100).map(|n| (format!("f{n}"), field.clone())).collect();
@@ -228,7 +227,12 @@ pub fn injector_among_crds(page: &mut Page) -> Result<()> {
             crd,
         )
         .map(drop)
-    })?;
+    }).map(drop)
+}
+
+pub fn injector_among_crds(page: &mut Page) -> Result<()> {
+    let c = fresh()?;
+    add_large_crds(&c)?;
     let mut site = grid::controllers(&c, json!({"caInjector": {"enabled": true}}))?;
     let id = "TelemetryTLS default/webhook";
     c.apply(id, json!({"spec": {"certificates": [{"name": "a"}]}}))?;

@@ -12,6 +12,7 @@ mod load;
 mod namespaces;
 mod page;
 mod prunes;
+mod referrers;
 mod restarts;
 mod revoking;
 mod signer;
@@ -29,7 +30,7 @@ struct Options {
     target: PathBuf,
 
     /// Run only these, and print their rows without writing the page: grid, idle, injector, inputs, issuing,
-    /// namespaces, prunes, restarts, revoking, secrets, signer, stalled, tenants, verifying
+    /// namespaces, prunes, referrers, restarts, revoking, secrets, signer, stalled, tenants, verifying
     parts: Vec<String>,
 }
 
@@ -63,6 +64,9 @@ fn main() -> Result<()> {
     }
     if runs("injector") {
         footprint::injector_among_crds(&mut page)?;
+    }
+    if runs("referrers") {
+        referrers::among_others(&mut page)?;
     }
     if runs("namespaces") {
         namespaces::healing(&mut page)?;

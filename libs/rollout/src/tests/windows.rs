@@ -19,7 +19,7 @@ fn outcome(policy: Policy, minute: u8, second: i64, ca_stage: Option<CaStage>) -
     let extras = Extras {
         windows: &[serde_json::from_value(window).unwrap()],
         ca_stage,
-        verification: None,
+        ..Extras::default()
     };
     let consumers = [deployment("a", |_| {})];
     let plan = |existing, second| {

@@ -9,7 +9,6 @@ use shared_api::workloads::MaterialRecord;
 
 use super::endpoint::Endpoint;
 use super::served::Served;
-use crate::model::Pod;
 
 /// One pod on one endpoint.
 #[derive(Clone, Debug, PartialEq)]
@@ -47,11 +46,11 @@ enum Trust {
 }
 
 impl Served {
-    /// Its leaf is one that the endpoint's Secret holds, or once did.
-    pub(super) fn compare(
+    /// Any other leaf than the expected one is stale. `who` is the server, as `pod <name>` or the like.
+    pub(crate) fn compare(
         &self,
         expected: &Self,
-        pod: &Pod,
+        who: &str,
         endpoint: &Endpoint,
         record: Option<&MaterialRecord>,
     ) -> Verdict {
@@ -61,7 +60,7 @@ impl Served {
         let source = &endpoint.source;
         let stale = |message: String| Staleness {
             source: source.to_string(),
-            message: format!("Its pod {} {message}.", pod.name),
+            message: format!("Its {who} {message}."),
             lacks_ca: true,
             not_after: None,
             urgent_at: None,

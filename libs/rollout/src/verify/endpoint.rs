@@ -10,7 +10,7 @@ use shared_api::telemetry::Protocol;
 use super::served::Served;
 use crate::model::{Name, Pod};
 
-/// An entry of a TelemetryTLS that has a `service`.
+/// An entry of a TelemetryTLS, and how to make a handshake with those that serve it.
 #[derive(Clone, Debug, Default)]
 pub struct Endpoint {
     /// Its Secret.
@@ -60,7 +60,12 @@ impl Service {
         }
     }
 
-    fn selects(&self, pod: &Pod) -> bool {
+    /// A label that all its pods have. `None` if it has no selector.
+    pub fn label(&self) -> Option<&(String, String)> {
+        self.selector.first()
+    }
+
+    pub fn selects(&self, pod: &Pod) -> bool {
         let labels = &pod.network.labels;
         !self.selector.is_empty() && self.selector.iter().all(|label| labels.contains(label))
     }
@@ -84,7 +89,7 @@ impl Endpoint {
     }
 
     /// The pod's own address, or why it can't be probed.
-    pub(super) fn address_of(&self, pod: &Pod) -> Result<SocketAddr, Inferred> {
+    pub(crate) fn address_of(&self, pod: &Pod) -> Result<SocketAddr, Inferred> {
         let service = self.service.as_ref().ok_or(Inferred::NoServicePort)?;
         if !service.selects(pod) {
             return Err(Inferred::NotServing);

@@ -1,6 +1,7 @@
 //! When a pod is probed. Servers log each probe, so there are few.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -22,14 +23,33 @@ const NEXT_ANSWER_WAIT: SignedDuration = SignedDuration::from_secs(30);
 /// By [`ProbeRequest::key`].
 pub type ProbeRecords = BTreeMap<String, ProbeRecord>;
 
-/// The next probe of one pod on one endpoint.
+/// Where a probe goes.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Address {
+    Pod(SocketAddr),
+    /// The host, from the status of an Ingress or a Gateway, and the port.
+    Listener(String, u16),
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pod(address) => address.fmt(f),
+            Self::Listener(host, port) => write!(f, "{host:.253}, port {port},"),
+        }
+    }
+}
+
+/// The next probe of one pod or listener on one endpoint.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ProbeRequest {
     /// Stands for the pod and the endpoint.
     pub key: String,
-    pub pod: Name,
+    /// The pod, or the object that has the listener.
+    pub target: Name,
+    /// Empty for a listener.
     pub uid: String,
-    pub address: SocketAddr,
+    pub address: Address,
     pub server_name: String,
     pub protocol: Protocol,
     /// That of the Secret's leaf. A server may have a leaf of each kind on one port.
@@ -90,7 +110,7 @@ impl ProbeRecord {
     }
 
     /// Whether it has had no answer, for too short a time to give up on.
-    pub(super) fn is_still_awaited(&self, is_expected_to_answer: bool) -> bool {
+    pub(crate) fn is_still_awaited(&self, is_expected_to_answer: bool) -> bool {
         let wait = match is_expected_to_answer {
             true => NEXT_ANSWER_WAIT,
             false => FIRST_ANSWER_WAIT,
@@ -110,21 +130,54 @@ pub enum Urgency {
     Settled,
 }
 
-pub fn input_hash(
-    pod: &Pod,
-    address: SocketAddr,
-    endpoint: &Endpoint,
-    is_outdated: bool,
-) -> String {
-    let expected = endpoint.expected.as_ref();
-    let material = expected.map(|it| (&it.sha256, &it.intermediates, &it.ca_names));
-    let how = (address, &endpoint.server_name, endpoint.protocol);
-    let state = (&pod.hash, pod.started, pod.is_ready, is_outdated);
-    names::digest(&format!("{material:?} {how:?} {state:?}"))
+impl Endpoint {
+    /// The probe of a pod, or else of a listener of `consumer`. It is yet to be scheduled.
+    pub(crate) fn probe(
+        &self,
+        consumer: &Name,
+        address: Address,
+        pod: Option<&Pod>,
+    ) -> ProbeRequest {
+        let expected = self.expected.as_ref();
+        let material =
+            expected.map(|it| (&it.sha256, &it.intermediates, pod.map(|_| &it.ca_names)));
+        let how = (&address, &self.server_name, self.protocol);
+        let state = pod.map(|pod| (&pod.hash, pod.started, pod.is_ready));
+        let uid = pod.map_or("", |pod| &pod.uid);
+        ProbeRequest {
+            key: names::digest(&format!("{consumer} {uid} {} {how:?}", self.source)),
+            target: pod.map_or_else(
+                || consumer.clone(),
+                |pod| Name::new("Pod", &self.source.namespace, &pod.name),
+            ),
+            uid: uid.into(),
+            input_hash: names::digest(&format!("{material:?} {how:?} {state:?}")),
+            address,
+            server_name: self.server_name.clone(),
+            protocol: self.protocol,
+            key_algorithm: expected.and_then(|it| it.key_algorithm),
+            at: Timestamp::MAX,
+            follows: None,
+        }
+    }
+}
+
+impl ProbeRequest {
+    /// Sets its time. `record` has the probes of the same key so far.
+    pub(crate) fn schedule(
+        &mut self,
+        record: Option<&ProbeRecord>,
+        urgency: Urgency,
+        now: Timestamp,
+    ) {
+        let is_current = record.is_some_and(|it| it.input_hash == self.input_hash);
+        self.at = next_time(record, is_current, urgency, now);
+        self.follows = record.map(|it| it.ended);
+    }
 }
 
 /// `is_current` if `record` is for the present inputs.
-pub fn next_time(
+fn next_time(
     record: Option<&ProbeRecord>,
     is_current: bool,
     urgency: Urgency,

@@ -154,7 +154,7 @@ fn due(snapshot: &Snapshot<'_>, policy: Policy, record: &StaleRecord) -> Option<
         },
         _ => record.since.checked_add(timeout.min(KUBELET_SYNC)).ok(),
     };
-    let forced = stage.and_then(Deadline::of_stage).map(|it| it.urgent_at);
+    let forced = Deadline::of_stage(snapshot).map(|it| it.urgent_at);
     let due = [timed_out, forced, record.seen.urgent_at]
         .into_iter()
         .flatten()

@@ -20,11 +20,14 @@ fn new_ca() -> Result<Authority, pki::Error> {
     Ca::generate("test", KeyAlgorithm::P256, validity, hour(0)).map(Into::into)
 }
 
-/// A CA that is due in hour 800, and whose `Trusting` can't wait beyond hour 900. No gate ever opens.
+/// A CA of 1,000 hours, whose `Trusting` can't wait beyond hour 900. At first it is due in hour 800, and no gate opens.
 struct Rotation {
     object: Secret,
     ca_set: Authorities,
     unwanted: Option<Authority>,
+    due: Timestamp,
+    gate: Gate,
+    is_urgent: bool,
 }
 
 impl Rotation {
@@ -34,6 +37,9 @@ impl Rotation {
             ca_set: first(&object, new_ca().unwrap(), hour(0)),
             object,
             unwanted: None,
+            due: hour(800),
+            gate: Gate::closed_by("Deployment n/late", Cause::Outdated),
+            is_urgent: false,
         }
     }
 
@@ -47,9 +53,11 @@ impl Rotation {
         let inputs = Inputs {
             now: hour(at),
             min_overlap: SignedDuration::ZERO,
-            due: Some(hour(800)),
+            due: Some(self.due),
+            starts_at: Some(self.due),
+            is_urgent: self.is_urgent,
             trusting_deadline: Some(hour(900)),
-            gate: Gate::closed_by("Deployment n/late", Cause::Outdated),
+            gate: self.gate.clone(),
             abort_refusal: None,
             request_refusal: None,
             is_paused: false,
@@ -67,7 +75,7 @@ impl Rotation {
 }
 
 #[test]
-fn each_value_aborts_one_rotation_and_only_in_trusting() {
+fn each_value_aborts_one_rotation() {
     let mut it = Rotation::new();
     let old = it.ca_set.bundle();
     it.annotate(REQUEST, Some("1")).step(1);
@@ -83,12 +91,20 @@ fn each_value_aborts_one_rotation_and_only_in_trusting() {
         "Trusting CaRotationStarted"
     );
     assert_eq!(it.step(5), "Trusting");
+    let (first, both) = (it.ca_set.signing.clone(), it.ca_set.bundle());
     it.annotate(ADVANCE, Some("1")).step(6);
+    assert_ne!(it.ca_set.signing, first);
     assert_eq!(
         it.annotate(ABORT, Some("2")).step(7),
+        "Reissuing CaRotationAborted"
+    );
+    assert_eq!(
+        it.annotate(ABORT, Some("again")).step(7),
         "Reissuing CaAbortRefused"
     );
+    assert_eq!((&it.ca_set.signing, it.ca_set.bundle()), (&first, both));
     it.annotate(ADVANCE, Some("2")).step(8);
+    assert_eq!(it.ca_set.bundle(), first.certificates);
     assert_eq!(
         it.annotate(ABORT, Some("3")).step(9),
         "Stable CaAbortRefused"
@@ -162,4 +178,77 @@ fn a_request_during_a_rotation_outlasts_its_annotation_and_is_served_once() {
         assert_eq!(it.step(3), expected);
     }
     assert_eq!(it.annotate(REQUEST, Some("2")).step(4), "Stable");
+}
+
+#[test]
+fn only_a_rotation_that_is_merely_due_waits_for_renewals() {
+    let hours = |prepare: fn(&mut Rotation), at| {
+        let mut it = Rotation::new();
+        prepare(&mut it);
+        assert_eq!(it.step(at), "Trusting CaRotationStarted");
+        let until = it.ca_set.state.unhurried_until;
+        until.map(|it| (it.duration_since(hour(at)).as_secs_f64() / 3600.0).round() as i64)
+    };
+    // Three quarters of the time until the deadline, or of a fifth of the CA's age.
+    assert_eq!(hours(|_| {}, 800), Some(75));
+    assert_eq!(hours(|_| {}, 920), Some(30));
+    assert_eq!(hours(|it| it.due = hour(100), 100), Some(15));
+    assert_eq!(
+        hours(
+            |it| _ = it.annotate(REQUEST, Some(&hour(800).to_string())),
+            800
+        ),
+        Some(75)
+    );
+
+    assert_eq!(hours(|it| _ = it.annotate(REQUEST, Some("now")), 800), None);
+    assert_eq!(
+        hours(|it| it.unwanted = Some(it.ca_set.signing.clone()), 800),
+        None
+    );
+    assert_eq!(hours(|it| it.is_urgent = true, 800), None);
+}
+
+#[test]
+fn the_leaves_of_the_old_ca_never_wait_until_it_ends() {
+    let mut it = Rotation::new();
+    it.due = hour(700);
+    it.step(700);
+    it.gate = Gate::open_since(hour(898));
+    assert_eq!(it.step(898), "Reissuing CaRotationReissuing");
+    assert_eq!(it.ca_set.state.unhurried_until, Some(hour(949)));
+}
+
+#[test]
+fn there_is_no_way_back_to_a_ca_that_is_about_to_expire_or_must_go() {
+    for (at, is_urgent, expected) in [
+        (899, false, "CaRotationAborted"),
+        (900, false, "CaAbortRefused"),
+        (801, true, "CaAbortRefused"),
+    ] {
+        let mut it = Rotation::new();
+        it.step(800);
+        it.annotate(ADVANCE, Some("1")).step(800);
+        assert_eq!(it.ca_set.state.unhurried_until, None);
+        it.is_urgent = is_urgent;
+        assert_eq!(
+            it.annotate(ABORT, Some("1")).step(at),
+            format!("Reissuing {expected}")
+        );
+    }
+}
+
+#[test]
+fn the_old_key_is_stored_only_in_reissuing() {
+    let mut it = Rotation::new();
+    let key = it.ca_set.signing.signer.as_ref().unwrap().key().to_pem();
+    it.step(800);
+    let has_key = ["1", "2"].map(|advance| {
+        it.annotate(ADVANCE, Some(advance)).step(801);
+        it.ca_set
+            .parts()
+            .iter()
+            .any(|(_, part)| part.as_ref() == Some(&key))
+    });
+    assert_eq!(has_key, [true, false]);
 }

@@ -55,7 +55,7 @@ pub fn of_consumers(
     now: Timestamp,
 ) -> Gate {
     let trust = ca_set.bundle();
-    let (mut gate, leaves) = of_secrets(snapshot, &trust, goal);
+    let (mut gate, leaves) = of_secrets(snapshot, &trust, goal, ca_set.state.is_unhurried(now));
     gate.add(bundle::outdated(snapshot, ca_set, now));
     gate.add(orphans::blocking(&snapshot.orphans, &trust));
     for namespace in &snapshot.unreadable {
@@ -83,8 +83,13 @@ pub fn of_consumers(
 }
 
 /// Whether the entries' Secrets hold what the goal asks for. If that includes their leaves, it also returns the digest
-/// of those.
-fn of_secrets(snapshot: &Snapshot, trust: &Bundle, goal: Goal<'_>) -> (Gate, Option<String>) {
+/// of those. If `is_unhurried`, an old leaf is waiting for its routine renewal.
+fn of_secrets(
+    snapshot: &Snapshot,
+    trust: &Bundle,
+    goal: Goal<'_>,
+    is_unhurried: bool,
+) -> (Gate, Option<String>) {
     let mut gate = Gate::default();
     let mut fingerprints = Vec::new();
     for entry in &snapshot.entries {
@@ -105,7 +110,9 @@ fn of_secrets(snapshot: &Snapshot, trust: &Bundle, goal: Goal<'_>) -> (Gate, Opt
                 secret.is_none() && !snapshot.refused_names(entry).is_empty()
             }
         };
-        if !has_bundle || !has_leaf {
+        if has_bundle && !has_leaf && pair.is_some() && is_unhurried {
+            gate.add(Gate::closed_by(name, Cause::Planned));
+        } else if !has_bundle || !has_leaf {
             gate.add(Gate::closed_by(name, Cause::Outdated));
         }
         fingerprints.extend(pair.map(|pair| pair.leaf().fingerprint().to_owned()));

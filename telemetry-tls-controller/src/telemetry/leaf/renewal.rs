@@ -125,6 +125,7 @@ impl<'a> State<'a> {
                 leaf.not_after(),
             ];
             needs.requeue_times.extend(times);
+            needs.requeue_times.extend(cas.ca_set.state.unhurried_until);
         }
         let issued = snapshot.issued(entry);
         let issued = issued.and_then(|it| it.validate(&expected(&entry.leaf, cas.trust), now).ok());
@@ -205,7 +206,7 @@ impl<'a> State<'a> {
             return policy::reason_to_reissue(&policy::Input {
                 leaf: current.leaf(),
                 request: &self.request(),
-                has_current_ca,
+                has_current_ca: has_current_ca || self.cas.ca_set.state.is_unhurried(self.now),
                 is_requested: requests.iter().any(|it| it.is_open(secret)),
                 overdue_at: self.overdue_at(current),
             });

@@ -1,0 +1,94 @@
+//! The webhooks, Ingresses, Gateways and monitors that use a Secret, for `scan`.
+
+use std::collections::{BTreeSet, HashMap};
+
+use anyhow::Result;
+use kube::api::{ListParams, ObjectMeta};
+use pki::{Bundle, Chain};
+use rollout::referrers::{CaBundle, KINDS, Object, Referrer, Scope};
+use shared_api::Name;
+use shared_api::names::annotation;
+use shared_api::workloads::DeclaredConsumer;
+
+use crate::cluster::{self, Cluster};
+use crate::output;
+
+#[derive(Default)]
+pub struct Referrers {
+    /// Those that name each Secret.
+    by_source: HashMap<Name, Vec<Name>>,
+    with_ca_bundles: Vec<Referrer>,
+}
+
+pub async fn list(cluster: &Cluster) -> Result<Referrers> {
+    let mut all = Referrers::default();
+    let mut refused = Vec::new();
+    for kind in &KINDS {
+        for resource in kind.resources() {
+            let add = |object: Object| match kind.read(&object) {
+                Some(referrer) if kind.scope == Scope::Cluster => {
+                    all.with_ca_bundles.push(referrer)
+                }
+                Some(referrer) => {
+                    for source in referrer.sources() {
+                        all.by_source
+                            .entry(source.clone())
+                            .or_default()
+                            .push(referrer.name.clone());
+                    }
+                }
+                None => {}
+            };
+            match cluster.each(&resource, ListParams::default(), add).await {
+                Err(error) if cluster::code(&error) == Some(404) => continue,
+                Err(error) if cluster::code(&error) == Some(403) => refused.push(kind.kind),
+                result => result?,
+            }
+            break;
+        }
+    }
+    if !refused.is_empty() {
+        output::note(&format!(
+            "USED BY leaves out what you may not list: {}.",
+            refused.join(", ")
+        ));
+    }
+    Ok(all)
+}
+
+impl Referrers {
+    /// Those that name the Secret, or verify a server by it, and those that `rollout.consumers` says to read it.
+    pub fn users(
+        &self,
+        meta: &ObjectMeta,
+        certificates: Option<(Chain, Bundle)>,
+    ) -> BTreeSet<String> {
+        let namespace = meta.namespace.as_deref().unwrap_or_default();
+        let name = Name::new(
+            "Secret",
+            namespace,
+            meta.name.as_deref().unwrap_or_default(),
+        );
+        let mut users = self.by_source.get(&name).cloned().unwrap_or_default();
+        let noted = meta
+            .annotations
+            .iter()
+            .find_map(|it| it.get(annotation::CONSUMERS));
+        users.extend(DeclaredConsumer::noted(noted.map(String::as_str)));
+        if let Some((chain, cas)) = certificates {
+            let leaf = chain.leaf();
+            let uses =
+                |it: &CaBundle| it.cas.contains(leaf) || it.may_be_served(leaf, namespace, &cas);
+            let callers = self
+                .with_ca_bundles
+                .iter()
+                .filter(|it| it.ca_bundles().any(uses));
+            users.extend(callers.map(|it| it.name.clone()));
+        }
+        let shown = |user: Name| match user.namespace == namespace {
+            true => format!("{} {}", user.kind, user.name),
+            false => user.to_string(),
+        };
+        users.into_iter().map(shown).collect()
+    }
+}

@@ -1,0 +1,108 @@
+//! What is read of each kind.
+
+use serde_json::{Value, json};
+
+use super::*;
+
+/// Each reference of an object in namespace `n`, in a few words.
+fn read(kind: &str, mut object: Value) -> Vec<String> {
+    let kind = KINDS.iter().find(|it| it.kind == kind).unwrap();
+    let namespace = (kind.scope != Scope::Cluster).then_some("n");
+    object["metadata"] = json!({"name": "a", "namespace": namespace});
+    let referrer = kind.read(&serde_json::from_value(object).unwrap());
+    let describe = |reference| match reference {
+        Reference::CaBundle(bundle) => bundle.host,
+        Reference::Listener {
+            secret,
+            host,
+            addresses,
+        } => format!("{secret} as {host:?} at {addresses:?}"),
+        Reference::Read(source) => source.to_string(),
+        Reference::Copied { source, key } => format!("{key} of {source}"),
+    };
+    referrer
+        .into_iter()
+        .flat_map(|it| it.references)
+        .map(describe)
+        .collect()
+}
+
+#[test]
+fn a_ca_bundle_counts_only_where_the_api_server_verifies_a_server() {
+    let service = json!({"namespace": "w", "name": "hook"});
+    let webhooks = json!([{"clientConfig": {"service": service}}, {"clientConfig": {"url": "https://[::1]:8443/a"}}]);
+    assert_eq!(
+        read(
+            "MutatingWebhookConfiguration",
+            json!({"webhooks": webhooks})
+        ),
+        ["hook.w.svc", "::1"]
+    );
+    let conversion = json!({"webhook": {"clientConfig": {"url": "https://Hook.example.com"}}});
+    assert_eq!(
+        read(DEFINITION, json!({"spec": {"conversion": conversion}})),
+        ["hook.example.com"]
+    );
+    assert_eq!(
+        read("APIService", json!({"spec": {"service": service}})),
+        ["hook.w.svc"]
+    );
+    for spec in [
+        json!({}),
+        json!({"service": service, "insecureSkipTLSVerify": true}),
+    ] {
+        assert!(read("APIService", json!({"spec": spec})).is_empty());
+    }
+}
+
+#[test]
+fn an_address_comes_only_from_status() {
+    let tls = json!({"tls": [{"secretName": "s", "hosts": ["10.0.0.9"]}, {"hosts": ["default"]}]});
+    assert_eq!(
+        read("Ingress", json!({"spec": tls})),
+        [r#"Secret n/s as Some("10.0.0.9") at []"#]
+    );
+    let ports = |ports: &[u16]| Vec::from_iter(ports.iter().map(|it| json!({"port": it})));
+    let ingress = json!([{"ip": "a"}, {"hostname": "b", "ports": ports(&[80, 443, 9000])}, {"ip": "c", "ports": ports(&[8443, 80])}]);
+    assert_eq!(
+        read(
+            "Ingress",
+            json!({"spec": tls, "status": {"loadBalancer": {"ingress": ingress}}})
+        ),
+        [r#"Secret n/s as Some("10.0.0.9") at [("a", 443), ("b", 443), ("c", 8443)]"#]
+    );
+
+    let secrets = json!([{"name": "s", "namespace": "other", "group": ""}, {"name": "s", "kind": "Vault", "group": "example.com"}]);
+    let cas = json!({"validation": {"caCertificateRefs": [{"kind": "ConfigMap", "group": "", "name": "b"}]}});
+    let spec = json!({
+        "addresses": [{"value": "10.0.0.9"}],
+        "listeners": [{"port": 8443, "tls": {"certificateRefs": secrets}}, {"port": 1, "tls": {"mode": "Passthrough", "certificateRefs": secrets}}],
+        "tls": {"frontend": {"default": cas, "perPort": [{"tls": cas}]}},
+    });
+    let status = json!({"addresses": [{"value": "a"}, {"type": "NamedAddress", "value": "b"}]});
+    assert_eq!(
+        read("Gateway", json!({"spec": spec, "status": status})),
+        [
+            r#"Secret other/s as None at [("a", 8443)]"#,
+            "ConfigMap n/b",
+            "ConfigMap n/b"
+        ]
+    );
+}
+
+#[test]
+fn a_monitor_names_keys() {
+    let config = json!({"ca": {"configMap": {"name": "b", "key": "ca.crt"}}, "keySecret": {"name": "s", "key": "tls.key"}});
+    for (kind, field) in [
+        ("ServiceMonitor", "endpoints"),
+        ("PodMonitor", "podMetricsEndpoints"),
+    ] {
+        assert_eq!(
+            read(
+                kind,
+                json!({"spec": {field: [{"port": "plain"}, {"tlsConfig": config}]}})
+            ),
+            ["ca.crt of ConfigMap n/b", "tls.key of Secret n/s"]
+        );
+    }
+}
