@@ -11,18 +11,19 @@ use shared_api::names::annotation;
 use shared_api::workloads::DeclaredConsumer;
 
 use crate::cluster::{self, Cluster};
-use crate::output;
 
 #[derive(Default)]
 pub struct Referrers {
     /// Those that name each Secret.
     by_source: HashMap<Name, Vec<Name>>,
     with_ca_bundles: Vec<Referrer>,
+    /// The kinds that the user may not list.
+    pub refused: Vec<&'static str>,
 }
 
 pub async fn list(cluster: &Cluster) -> Result<Referrers> {
     let mut all = Referrers::default();
-    let mut refused = Vec::new();
+
     for kind in &KINDS {
         for resource in kind.resources() {
             let add = |object: Object| match kind.read(&object) {
@@ -41,17 +42,11 @@ pub async fn list(cluster: &Cluster) -> Result<Referrers> {
             };
             match cluster.each(&resource, ListParams::default(), add).await {
                 Err(error) if cluster::code(&error) == Some(404) => continue,
-                Err(error) if cluster::code(&error) == Some(403) => refused.push(kind.kind),
+                Err(error) if cluster::code(&error) == Some(403) => all.refused.push(kind.kind),
                 result => result?,
             }
             break;
         }
-    }
-    if !refused.is_empty() {
-        output::note(&format!(
-            "USED BY leaves out what you may not list: {}.",
-            refused.join(", ")
-        ));
     }
     Ok(all)
 }

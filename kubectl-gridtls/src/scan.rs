@@ -86,6 +86,12 @@ pub async fn run(cluster: &Cluster, format: Option<Format>) -> Result<Outcome> {
     rows.sort_unstable_by(|a, b| {
         (a.not_after, &a.namespace, &a.name).cmp(&(b.not_after, &b.namespace, &b.name))
     });
+    if !referrers.refused.is_empty() && !rows.is_empty() {
+        let kinds = referrers.refused.join(", ");
+        output::note(&format!(
+            "USED BY leaves out what you may not list: {kinds}."
+        ));
+    }
     match format {
         Some(format) => format.write(io::stdout(), &rows)?,
         None if rows.is_empty() && cluster.is_all_namespaces => {

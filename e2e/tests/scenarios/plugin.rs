@@ -138,7 +138,7 @@ fn a_renewal_and_a_rotation_are_followed_and_a_wait_names_its_cause() -> Result<
     stage(&c, SHOP, "Trusting")?;
     answering(&c, "rotate-ca shop -n shop --advance", "y\n")?
         .prints(0, &["Reissuing has begun"])?;
-    run(&c, "rotate-ca shop -n shop --abort")?.fails("no way back")?;
+    run(&c, "rotate-ca shop -n shop --abort")?.prints(0, &["The old CA signs"])?;
     c.finish()
 }
 

@@ -168,6 +168,8 @@ fn moving_on_together(api: &Api) -> Result<()> {
             &format!("Certificate {namespace}/{app}"),
             json!({"spec": spec}),
         )?;
+        // Otherwise the object might write that Secret before cert-manager does.
+        api.when(&format!("Secret {namespace}/{app}"), |it| it.pair().is_ok())?;
         api.apply(
             &format!("Deployment {namespace}/{app}"),
             workload(&format!("{namespace}-{app}"), 1, app),
