@@ -123,8 +123,24 @@ fn ca_bundle(object: &Object, config: &Value) -> Option<Reference> {
         inject_from: named.map(|(namespace, name)| Name::new("TelemetryTLS", namespace, name)),
         service: service.map(|(namespace, name)| Name::new("Service", namespace, name)),
         host,
-        cas: Bundle::from_pem(pem.unwrap_or_default().0).unwrap_or_default(),
+        cas: cas_for_api_server(&pem.unwrap_or_default().0),
     }))
+}
+
+/// The CAs that the API server finds in a `caBundle`. Go skips a damaged block, and one whose BEGIN or END doesn't have
+/// a line to itself from the first column. A CA that only we could read would be reported as trusted while calls fail.
+fn cas_for_api_server(pem: &[u8]) -> Bundle {
+    const BEGIN: &str = "\n-----BEGIN CERTIFICATE-----";
+    const END: &str = "\n-----END CERTIFICATE-----";
+    let read = |block: &str| {
+        let (body, after) = block.split_once(END)?;
+        let ends_its_line = after.lines().next().is_none_or(|it| it.trim().is_empty());
+        let bundle = Bundle::from_pem([BEGIN, body, END].concat()).ok()?;
+        let ca = bundle.iter().next().cloned();
+        ca.filter(|_| ends_its_line && body.is_ascii())
+    };
+    let text = format!("\n{}", String::from_utf8_lossy(pem));
+    text.split(BEGIN).skip(1).filter_map(read).collect()
 }
 
 pub fn ingress(object: &Object) -> Vec<Reference> {

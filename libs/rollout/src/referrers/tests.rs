@@ -106,3 +106,36 @@ fn a_monitor_names_keys() {
         );
     }
 }
+
+#[test]
+fn a_ca_bundle_has_only_the_cas_that_the_api_server_can_read() {
+    let [old, new] = ["old", "new"].map(|name| {
+        let life = jiff::SignedDuration::from_hours(1);
+        let ca = pki::Ca::generate(name, pki::KeyAlgorithm::P256, life, jiff::Timestamp::now());
+        ca.unwrap().certificate().to_pem()
+    });
+    let count = |pem: String| {
+        let pem = k8s_openapi::ByteString(pem.into_bytes());
+        let spec = json!({"service": {"namespace": "w", "name": "hook"}, "caBundle": pem});
+        let object = serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap();
+        match parse::api_service(&object).as_slice() {
+            [Reference::CaBundle(bundle)] => bundle.cas.len(),
+            other => panic!("{other:?}"),
+        }
+    };
+    let both = format!("{old}{new}");
+    let cases = [
+        (both.clone(), 2),
+        (both.replace('\n', "\r\n"), 2),
+        (format!("# old\n{old}\n# new\n{}", new.trim_end()), 2),
+        (format!("\u{feff}{both}"), 1),
+        (format!("{old}  {new}"), 1),
+        (format!("{}\n{new}", &old[..100]), 1),
+        (format!("{old}{}", new.replace(" CERT", " X509 CERT")), 1),
+        (format!("{}{new}", old.trim_end()), 0),
+        (both.replace('\n', "\r"), 0),
+    ];
+    for (pem, expected) in cases {
+        assert_eq!(count(pem.clone()), expected, "{pem:?}");
+    }
+}
