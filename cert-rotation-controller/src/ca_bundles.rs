@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 use pki::rotation::Stage;
-use pki::{Authorities, Certificate};
+use pki::{Authorities, Authority, Certificate};
 use rollout::referrers::CaBundle;
 use rollout::{Check, Late, Name};
 use shared_api::names::annotation::INJECT_CA_FROM;
@@ -80,18 +80,21 @@ impl CaBundles<'_> {
                 && (bundle.has_any(&cas) || bundle.has_ca_named(&issuer.ca_name(self.object))))
     }
 
-    /// A CA that a leaf comes from or is about to, and that the `caBundle` lacks. The API server is content with any
-    /// certificate of a chain.
+    /// The fingerprints of the CAs that it lacks, of those that gridtls may sign with.
+    pub fn missing(&self, bundle: &CaBundle) -> Vec<String> {
+        let signs = issuer::of(self.object).signs();
+        let all = self.ca_set.trusted().filter(|_| signs);
+        let missing = all.flat_map(|it| missing_of(it, bundle));
+        missing.map(|ca| ca.fingerprint().into()).collect()
+    }
+
+    /// A CA that a leaf comes from or is about to, and that the `caBundle` lacks.
     fn lacking(&self, bundle: &CaBundle) -> Option<Certificate> {
         let has = |ca: &Certificate| bundle.cas.contains(ca);
         let newest = self.ca_set.next.as_ref().unwrap_or(&self.ca_set.signing);
-        let has_signer = newest.signer.iter().any(|it| has(it.certificate()));
         // An outside issuer may list CAs that it never signs with.
         let may_sign = issuer::of(self.object).signs() || self.ca_set.state.stage != Stage::Stable;
-        let incoming = newest
-            .certificates
-            .iter()
-            .find(|ca| may_sign && !has_signer && !has(ca));
+        let incoming = missing_of(newest, bundle).find(|_| may_sign);
         let of_leaves = || {
             let held = self.servers.iter().filter_map(|it| it.held.as_ref());
             let unknown = held.filter(|(chain, _)| !chain.iter().any(has));
@@ -101,6 +104,16 @@ impl CaBundles<'_> {
         };
         incoming.or_else(of_leaves).cloned()
     }
+}
+
+/// The API server is content with any certificate of a chain, so an intermediate stands for its root.
+fn missing_of<'a>(ca: &'a Authority, bundle: &CaBundle) -> impl Iterator<Item = &'a Certificate> {
+    let has_signer = ca
+        .signer
+        .iter()
+        .any(|it| bundle.cas.contains(it.certificate()));
+    let all = ca.certificates.iter();
+    all.filter(move |it| !has_signer && !bundle.cas.contains(it))
 }
 
 #[cfg(test)]

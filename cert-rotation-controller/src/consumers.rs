@@ -6,10 +6,10 @@ mod objects;
 mod owners;
 mod referrers;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
-use kube::runtime::reflector::{ObjectRef, Store};
+use kube::runtime::reflector::ObjectRef;
 use operator::{AnyRef, ApiError, Manager, Reflector, Slots, Watch, lock};
 use rollout::{Address, Consumer, Name, Pod, ProbeRequest, Use, Workload};
 use shared_api::telemetry::TelemetryTLS;
@@ -33,6 +33,8 @@ pub struct Consumers {
     daemon_sets: Reflector<DaemonSet>,
     pub referrers: Referrers,
     owners: Owners,
+    /// What each object declares that a workload reads. Every object counts all of it, so that they agree on one hash.
+    declared: Mutex<HashMap<AnyRef, BTreeMap<Name, Vec<Use>>>>,
     relisting: Slots,
 }
 
@@ -53,7 +55,7 @@ impl Consumers {
     pub async fn start(
         manager: &Manager,
         known: Vec<(AnyRef, Name)>,
-        objects: Store<TelemetryTLS>,
+        objects: &Reflector<TelemetryTLS>,
     ) -> Self {
         let mut filter = Filter::default();
         for (owner, name) in known {
@@ -76,6 +78,7 @@ impl Consumers {
             daemon_sets,
             referrers,
             owners: Owners::default(),
+            declared: Mutex::default(),
             relisting: Slots::new(1, RELISTS),
         }
     }
@@ -92,26 +95,17 @@ impl Consumers {
         let mut names = sources.clone();
         names.extend(readers.workloads.keys().chain(&readers.labels).cloned());
         self.follow(owner, &names).await?;
-        let read_by = |name: &Name| {
-            let has_agreed = || {
-                self.workload(name)
-                    .is_some_and(|it| it.annotated.policy.is_some())
-            };
-            readers
-                .workloads
-                .get(name)
-                .filter(|_| name.namespace == readers.namespace || has_agreed())
-        };
+        let mut declared = readers.workloads.clone();
+        declared.retain(|name, _| {
+            let policy = self.workload(name).and_then(|it| it.annotated.policy);
+            name.namespace == readers.namespace || policy.is_some()
+        });
         let uses_any = |uses: &[Use]| uses.iter().any(|it| sources.contains(&it.source));
         let is_wanted = |workload: &Name, uses: &[Use]| {
-            !left_out.contains(workload) && (uses_any(uses) || read_by(workload).is_some())
+            !left_out.contains(workload) && (uses_any(uses) || declared.contains_key(workload))
         };
         let mut pods = matching(&self.pods, |pod| is_wanted(&pod.workload, &pod.uses));
-        for pod in &mut pods {
-            if let Some(uses) = read_by(&pod.workload) {
-                Arc::make_mut(pod).uses.extend(uses.iter().cloned());
-            }
-        }
+        self.add_declared(owner, &declared, &mut pods);
         let mut found = self.by_workload(owner, pods).await?;
         found.retain(|name, _| !left_out.contains(name));
         let mut by_template = matching(&self.deployments, |it| is_wanted(&it.name, &it.uses));
@@ -144,6 +138,21 @@ impl Consumers {
             });
         }
         Ok(consumers)
+    }
+
+    /// Notes what `owner` declares, and adds to the pods' uses what any object does.
+    fn add_declared(&self, owner: &AnyRef, own: &BTreeMap<Name, Vec<Use>>, pods: &mut [Arc<Pod>]) {
+        let mut all = lock(&self.declared);
+        match own.is_empty() {
+            true => all.remove(owner),
+            false => all.insert(owner.clone(), own.clone()),
+        };
+        for pod in pods {
+            let workload = pod.workload.clone();
+            for uses in all.values().filter_map(|it| it.get(&workload)) {
+                Arc::make_mut(pod).uses.extend_from_slice(uses);
+            }
+        }
     }
 
     /// Groups the pods by their top controller, or by the Deployment, StatefulSet or DaemonSet on the way there.
@@ -215,6 +224,7 @@ impl Consumers {
     pub fn forget(&self, owner: &AnyRef) {
         lock(&self.filter).retain(owner, |_| false);
         self.owners.forget(owner);
+        lock(&self.declared).remove(owner);
     }
 
     async fn follow(&self, owner: &AnyRef, names: &BTreeSet<Name>) -> Result<(), ApiError> {

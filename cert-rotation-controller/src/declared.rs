@@ -143,9 +143,9 @@ impl Declared {
                 Some(known) => known.checks.push(check),
                 None => all.push(Unmounted {
                     name,
-                    is_left_alone: false,
                     has_certificate: true,
                     checks: vec![check],
+                    ..Unmounted::default()
                 }),
             }
         }

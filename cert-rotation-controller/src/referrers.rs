@@ -105,6 +105,9 @@ impl Finder<'_> {
         for reference in &referrer.references {
             if let Some(check) = self.check(&referrer.name, reference) {
                 consumer.checks.push(check);
+                if let (Reference::CaBundle(bundle), Some(all)) = (reference, &self.ca_bundles) {
+                    consumer.missing_cas.extend(all.missing(bundle));
+                }
                 consumer.has_certificate |= match reference {
                     Reference::Listener { .. } => true,
                     Reference::Copied { key, .. } => key != key::CA_CRT,

@@ -80,7 +80,7 @@ impl Rollouts {
                 object.status.as_ref().and_then(|it| it.workloads.as_ref()),
             );
         }
-        let consumers = Consumers::start(manager, known, telemetry.store.clone()).await;
+        let consumers = Consumers::start(manager, known, telemetry).await;
         let mut verifier = None;
         if flags.verify {
             verifier = Some(Verifier::start(manager, &consumers).await);

@@ -237,7 +237,7 @@ pub enum SiteState {
 pub struct SiteReport {
     /// The SHA-256 of their CA bundle.
     pub held_sha256: String,
-    /// The fingerprint of the CA that issued their leaf.
+    /// The fingerprint of the CA that issued their leaf. Empty while they move from one CA to another.
     pub issuer_sha256: String,
     /// When either last changed.
     pub at: Timestamp,

@@ -171,6 +171,12 @@ pub struct WorkloadsStatus {
     /// True while some workloads wait for the next renewal of their certificate, and the rest only for a window.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub awaiting_renewal: Option<bool>,
+    /// Internal: the digest of the bundle, while the consumers have all of it but a scheduled change of the object's own CAs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub awaited_bundle_sha256: Option<String>,
+    /// Internal: the fingerprints of the object's CAs that some `caBundle` lacks. An abort brings back no leaf of those.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub missing_cas: Vec<String>,
 }
 
 impl WorkloadsStatus {

@@ -229,15 +229,17 @@ pub fn report(
         record.last_contact_at = Some(shared_api::whole_second(now));
     }
     let before = record.report.clone().unwrap_or_default();
-    let issuer = if reported.leaf_sha256 == caller.leaf_sha256 {
-        &caller.issuer_sha256
-    } else {
-        &before.issuer_sha256
+    // While the workloads move from one CA's leaf to another's, they may have either.
+    let has_one_issuer =
+        reported.leaf_sha256 == caller.leaf_sha256 || caller.issuer_sha256 == before.issuer_sha256;
+    let issuer = match has_one_issuer {
+        true => caller.issuer_sha256.clone(),
+        false => String::new(),
     };
-    if (&reported.held_sha256, issuer) != (&before.held_sha256, &before.issuer_sha256) {
+    if (&reported.held_sha256, &issuer) != (&before.held_sha256, &before.issuer_sha256) {
         record.report = Some(SiteReport {
             held_sha256: reported.held_sha256.clone(),
-            issuer_sha256: issuer.clone(),
+            issuer_sha256: issuer,
             at: now,
         });
     }
@@ -368,6 +370,16 @@ mod tests {
         );
         let later = report(&current, &caller("k3", 300), &reported("leaf"), at(3601)).unwrap();
         assert_eq!(later.last_contact_at, Some(at(3601)));
+
+        // Some workloads may have a leaf of the new CA, so after an abort the old report must not count.
+        let moved = Caller {
+            issuer_sha256: "new".into(),
+            ..caller("k3", 300)
+        };
+        for (caller, expected) in [(caller("k3", 300), "ca"), (moved, "")] {
+            let record = report(&current, &caller, &reported("older"), at(4)).unwrap();
+            assert_eq!(record.report.unwrap().issuer_sha256, expected);
+        }
     }
 
     #[test]

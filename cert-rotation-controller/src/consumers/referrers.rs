@@ -8,11 +8,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use futures::Stream;
-use kube::Api;
 use kube::api::{ApiResource, ListParams};
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::watcher::Event;
-use operator::{ApiError, DynamicWatch, Manager, any_ref, changes_of, lock};
+use kube::{Api, ResourceExt};
+use operator::{ApiError, DynamicWatch, Manager, Reflector, any_ref, changes_of, lock};
 use rollout::Name;
 use rollout::referrers::{DEFINITION, KINDS, Kind, Object, Referrer, Scope};
 use shared_api::telemetry::TelemetryTLS;
@@ -53,23 +53,43 @@ struct State {
     changed_during_relist: HashMap<String, HashSet<Name>>,
 }
 
+impl Shared {
+    /// A `caBundle` that names an object is another's concern only while there is no such object.
+    fn note_coming_or_going(&self, object: &TelemetryTLS) {
+        let name = Name::new("TelemetryTLS", object.namespace_name(), &object.name_any());
+        let state = lock(&self.state);
+        let mut bundles = state.kept.values().flat_map(|it| it.ca_bundles());
+        if bundles.any(|it| it.inject_from.as_ref() == Some(&name)) {
+            self.changed.send_replace(());
+        }
+    }
+}
+
 impl Referrers {
     /// Starts the watches, and returns once each has listed or failed.
     pub async fn start(
         manager: &Manager,
         filter: Arc<Mutex<Filter>>,
-        objects: Store<TelemetryTLS>,
+        objects: &Reflector<TelemetryTLS>,
     ) -> Self {
         let built_in = KINDS.iter().filter(|it| !it.is_optional);
         let installed = built_in.filter_map(|it| Some((it.kind, it.resources().next()?)));
         let referrers = Self(Arc::new(Shared {
             manager: manager.clone(),
             filter,
-            objects,
+            objects: objects.store.clone(),
             state: Mutex::default(),
             installed: watch::Sender::new(installed.collect()),
             changed: watch::Sender::new(()),
         }));
+        let shared = Arc::downgrade(&referrers.0);
+        objects.on_change(move |change| {
+            let shared = shared.upgrade();
+            if let (Some(object), None) | (None, Some(object)) = (&change.old, &change.new) {
+                shared.iter().for_each(|it| it.note_coming_or_going(object));
+            }
+            shared.is_some()
+        });
         let mut installed = referrers.0.installed.subscribe();
         let mut watches = BTreeMap::new();
         // The CRDs come before the kinds that they define.

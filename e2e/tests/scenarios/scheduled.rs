@@ -72,7 +72,14 @@ fn the_stages_ride_on_renewals_until_someone_hurries_or_aborts_them() -> Result<
 fn an_objects_ca(site: &Release<'_>) -> Result<()> {
     let it = Stack::new(site, "shop")?;
     let (object, ca) = (&it.old, &it.secret("old-ca"));
-    it.apply(object, spec(json!({"minOverlap": "1s"})))?;
+    let partner = &it.id("TelemetryTLS", "partner");
+    it.apply(
+        partner,
+        json!({"spec": {"certificates": [{"name": "a"}], "minOverlap": "1s"}}),
+    )?;
+    let bundle = json!({"additionalCAs": [{"configMapRef": {"name": "partner-ca-bundle"}}]});
+    let spec = spec(json!({"minOverlap": "1s", "bundle": bundle}));
+    it.apply(object, spec.clone())?;
     it.ready(object)?;
     let leaves = [
         it.get(&it.secret("web"))?.leaf()?,
@@ -81,7 +88,7 @@ fn an_objects_ca(site: &Release<'_>) -> Result<()> {
     it.put(ca, aged("shop/old CA", DAY * 1826)?)?;
     it.new_leaf(&it.secret("web"), &leaves[0])?;
     it.new_leaf(&it.secret("client"), &leaves[1])?;
-    it.start(&spec(json!({"minOverlap": "1s"})))?;
+    it.start(&spec)?;
     let (old, before) = (it.get(&it.secret("web"))?.bundle()?, it.starts());
     let restarts = || [0, 1].map(|place| it.starts()[place] - before[place]);
 
@@ -94,8 +101,15 @@ fn an_objects_ca(site: &Release<'_>) -> Result<()> {
     )?;
     it.reads(object, "WorkloadsCurrent", "AwaitingRenewal")?;
     plugin::run(&it, "status old -n shop")?.prints(0, &["until its next renewal"])?;
+    // Its wait holds up no rotation of an object whose bundle it takes.
+    let partners = it.get(&it.secret("partner-a-tls"))?.bundle()?;
+    it.ask(partner, "caRotationRequiredAt")?;
+    retired(&it, partner, &partners)?;
     let in_days = |name: &str| {
-        let seconds = site.metric(TELEMETRY, &format!("gridtls_ca_{name}_timestamp_seconds{{"))?;
+        let seconds = site.metric(
+            TELEMETRY,
+            &format!("gridtls_ca_{name}_timestamp_seconds{{kind=\"TelemetryTLS\",namespace=\"shop\",name=\"old\""),
+        )?;
         anyhow::Ok((seconds as i64 - Timestamp::now().as_second()) / 86_400)
     };
     ensure!(in_days("expiry")? == 364 && in_days("next_rotation")? < 0 && restarts() == [0, 0]);

@@ -4,7 +4,7 @@ use e2e::kubelet::{Kubelet, set_running, workload};
 use e2e::process::free_port;
 use e2e::server::{Program, Server};
 use e2e::traffic::Loaded;
-use e2e::{Cluster, Result, ensure, grid, json, plugin, throughout, until};
+use e2e::{Cluster, Result, ensure, eventually, grid, json, plugin, throughout, until};
 
 use crate::ca_rotation::{is_held, retired};
 use crate::cases::side_by_side;
@@ -136,6 +136,30 @@ fn a_program_that_keeps_what_it_read(c: &Cluster) -> Result<()> {
         "it was started {} times",
         node.starts("operator")
     );
+
+    // Two objects that both name it agree on its hash, so neither evicts what the other has restarted.
+    let second = "TelemetryTLS keda/second";
+    let spec = json!({"certificates": [{"name": "a"}], "rollout": rollout});
+    c.apply(second, json!({"spec": spec}))?;
+    c.ready(second)?;
+    node.set_broken("operator", true);
+    for id in [object, second] {
+        c.ask(id, "certRotationRequiredAt")?;
+    }
+    eventually(|| {
+        let [first, second] = [object, second].map(|id| c.get(id));
+        let hashes = [first?, second?].map(|it| {
+            it.text("/status/workloads/rollouts/0/started/hash")
+                .to_owned()
+        });
+        ensure!(
+            !hashes[0].is_empty() && hashes[0] == hashes[1],
+            "{hashes:?}"
+        );
+        Ok(())
+    })?;
+    node.set_broken("operator", false);
+    c.delete(second)?;
 
     c.delete(object)?;
     c.when("Secret queue/queue-client-tls", |it| {

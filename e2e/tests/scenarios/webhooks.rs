@@ -185,22 +185,73 @@ fn other_targets(c: &Cluster) -> Result<()> {
     c.ready(OBJECT)
 }
 
+fn set_ca_bundle(c: &Cluster, target: &str, pem: &str) -> Result<()> {
+    let mut fields = c.get(target)?.0;
+    let config = match target {
+        CRD => &mut fields["spec"]["conversion"]["webhook"]["clientConfig"],
+        _ => &mut fields["webhooks"][0]["clientConfig"],
+    };
+    config["caBundle"] = STANDARD.encode(pem).into();
+    fields["metadata"] = json!({});
+    c.patch(target, fields).map(drop)
+}
+
+/// Someone takes the old CA out of a `caBundle` in `Reissuing`, and then aborts.
+fn abort_without_the_old_ca(c: &Cluster, node: &Kubelet) -> Result<()> {
+    let has_caught_up = |stage: &str| {
+        c.when(OBJECT, |it| {
+            it["status"]["caRotation"]["stage"] == stage
+                && it["status"]["caRotation"]["endsAt"].is_string()
+        })
+    };
+    let old = c.get(SECRET)?.bundle()?;
+    c.patch(OBJECT, json!({"spec": {"minOverlap": "1h"}}))?;
+    c.ask(OBJECT, "caRotationRequiredAt")?;
+    let both = c
+        .when(SECRET, |it| it.bundle().is_ok_and(|it| it != old))?
+        .bundle()?;
+    set_ca_bundle(c, VALIDATING, &both.to_pem())?;
+    set_ca_bundle(c, CRD, &both.to_pem())?;
+    has_caught_up("Trusting")?;
+    c.ask(OBJECT, "advanceCaRotation")?;
+    has_caught_up("Reissuing")?;
+
+    let leaf = c.get(SECRET)?.leaf()?;
+    // The node stops a pod a moment after its object has gone.
+    until("the old pod has stopped", || {
+        Ok(node.running().iter().all(|it| *it.pair.leaf() == leaf))
+    })?;
+    let new = Bundle::from_iter(both.issuer_of(&leaf).cloned());
+    set_ca_bundle(c, VALIDATING, &new.to_pem())?;
+    c.when(OBJECT, |it| {
+        it["status"]["workloads"]["missingCas"].is_array()
+    })?;
+    c.ask(OBJECT, "abortCaRotation")?;
+    ensure!(
+        c.reads(OBJECT, "WorkloadsCurrent", "TrustingOldBundle")?
+            .contains(VALIDATING)
+    );
+    throughout(3, || {
+        ensure!(
+            c.get(SECRET)?.leaf()? == leaf,
+            "the webhook got a leaf that the API server refuses"
+        );
+        Ok(())
+    })?;
+    set_ca_bundle(c, VALIDATING, &both.to_pem())?;
+    c.patch(OBJECT, json!({"spec": {"minOverlap": "0s"}}))?;
+    retired(c, OBJECT, &new).map(drop)
+}
+
 /// With the injector off, and no annotation.
 pub fn pasted(c: &Cluster) -> Result<()> {
-    let _node = install(c, "2s", |it| {
+    let node = install(c, "2s", |it| {
         it.replace("gridtls.dev/inject-ca-from", "example.com/for")
     })?;
     let gridtls = |arguments: &str| plugin::run(c, &format!("{arguments} -n widgets"));
     let paste = |target: &str| {
-        let pem = STANDARD.encode(gridtls("bundle webhook")?.prints(0, &["BEGIN CERTIFICATE"])?);
-        let mut fields = c.get(target)?.0;
-        let config = match target {
-            CRD => &mut fields["spec"]["conversion"]["webhook"]["clientConfig"],
-            _ => &mut fields["webhooks"][0]["clientConfig"],
-        };
-        config["caBundle"] = pem.into();
-        fields["metadata"] = json!({});
-        c.patch(target, fields).map(drop)
+        let pem = gridtls("bundle webhook")?.prints(0, &["BEGIN CERTIFICATE"])?;
+        set_ca_bundle(c, target, &pem)
     };
     // They are found by their Service, and have no CA yet.
     c.reads(OBJECT, "WorkloadsCurrent", "TrustingOldBundle")?;
@@ -228,7 +279,8 @@ pub fn pasted(c: &Cluster) -> Result<()> {
             paste(VALIDATING)?;
             is_held(c, OBJECT, "Trusting", CRD)?;
             paste(CRD)?;
-            retired(c, OBJECT, &old).map(drop)
+            retired(c, OBJECT, &old)?;
+            abort_without_the_old_ca(c, &node)
         },
     )?;
 

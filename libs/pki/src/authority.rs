@@ -167,6 +167,7 @@ impl Authorities {
     pub fn is_aborted(&self) -> bool {
         let mut previous = self.previous.iter();
         self.state.aborted_ca.is_some()
+            && self.next.is_none()
             && previous.any(|it| it.fingerprint() == self.state.aborted_ca.as_deref())
     }
 

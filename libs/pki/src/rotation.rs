@@ -109,7 +109,7 @@ impl<A> CaSet<A> {
         successor: impl FnOnce() -> Result<A, E>,
     ) -> Result<Progress, E> {
         let is_paused = self.state.paused_until.is_some_and(|end| facts.now < end);
-        let (state, progress) = if is_wanted(self.next.as_ref().unwrap_or(&self.signing)) {
+        let (mut state, progress) = if is_wanted(self.next.as_ref().unwrap_or(&self.signing)) {
             self.state.step(facts)
         } else if is_paused {
             let due = Some(facts.now);
@@ -135,6 +135,7 @@ impl<A> CaSet<A> {
                     .take()
                     .map(|next| std::mem::replace(&mut self.signing, next));
                 self.previous.extend(retired);
+                state.aborted_ca = None;
             }
             Some(Stage::Stable) => self.previous.clear(),
             None => {}
@@ -177,7 +178,7 @@ pub struct State {
     /// Set if nobody asked for the rotation. Until this time, routine renewals bring the stage to the consumers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unhurried_until: Option<Timestamp>,
-    /// The fingerprint of the last CA whose rotation was aborted after it had begun to sign.
+    /// The fingerprint of a CA whose rotation was aborted after it had begun to sign, until the next `Reissuing`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aborted_ca: Option<String>,
 }

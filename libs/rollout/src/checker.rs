@@ -159,6 +159,9 @@ impl Checker<'_, '_> {
             _ => Verdict::Inferred(Inferred::NoAnswer),
         };
         let urgency = match &verdict {
+            Verdict::Stale(_) | Verdict::Inferred(Inferred::NoAnswer) if checked.is_left_alone => {
+                Urgency::Settled
+            }
             Verdict::Stale(_) | Verdict::Inferred(Inferred::Probing) => Urgency::Awaited,
             Verdict::Inferred(Inferred::NoAnswer) if pod.is_some() => Urgency::Awaited,
             Verdict::Inferred(Inferred::NoAnswer) => Urgency::Silent,

@@ -36,16 +36,15 @@ pub fn set_running(
     let is_unconfirmed = states
         .iter()
         .any(|(_, seen)| seen.is_probing || seen.is_unconfirmed)
-        || awaited().any(|it| it.is_probing)
-        || late().any(|it| !it.lacks_ca && !it.lacks_leaf);
+        || awaited().any(|it| it.is_probing);
     let records = || snapshot.material.iter();
 
     let is_unknown = states.iter().any(|(state, _)| state.unreadable.is_some());
 
+    let awaits_renewal = states
+        .iter()
+        .any(|(state, _)| !state.awaiting_renewal.is_empty());
     let bundle_missed = is_unknown
-        || states
-            .iter()
-            .any(|(state, _)| !state.awaiting_renewal.is_empty())
         || missed().any(|part| part.holds_cas())
         || seen_stale().any(|it| it.lacks_ca)
         || late().any(|it| it.lacks_ca);
@@ -70,9 +69,14 @@ pub fn set_running(
     status.bundle_sha256 = running_digest(
         &snapshot.bundle_sha256,
         &existing.bundle_sha256,
-        bundle_missed,
+        bundle_missed || awaits_renewal,
         bundle_displaced || is_unconfirmed,
     );
+    if awaits_renewal && !(bundle_missed || bundle_displaced || is_unconfirmed) {
+        status
+            .awaited_bundle_sha256
+            .clone_from(&snapshot.bundle_sha256);
+    }
 
     let leaf_missed = is_unknown
         || missed().any(|part| part.kind != PartKind::Bundle)

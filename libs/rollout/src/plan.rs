@@ -188,6 +188,8 @@ pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> Plan {
     status.waiting_for.sort();
     status.stuck.sort();
     status.unavailable.sort();
+    status.missing_cas.sort();
+    status.missing_cas.dedup();
     plan.findings.note_planned_wait(status);
     digests::set_running(snapshot, &states, &checked, status, now);
     plan
@@ -296,6 +298,12 @@ impl Planner<'_> {
             .verification
             .consumers
             .push(checked.status(consumer));
+        if !checked.is_left_alone {
+            self.plan
+                .status
+                .missing_cas
+                .extend_from_slice(&consumer.missing_cas);
+        }
         let is_probed = checked.is_probing && digests::is_new(self.snapshot);
         if checked.late.is_none() && !is_probed {
             return;

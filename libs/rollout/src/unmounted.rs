@@ -17,6 +17,8 @@ pub struct Unmounted {
     /// False if it uses only the CAs.
     pub has_certificate: bool,
     pub checks: Vec<Check>,
+    /// The fingerprints of the object's CAs that its `caBundle` lacks, whether or not it needs them now.
+    pub missing_cas: Vec<String>,
 }
 
 /// One thing that must hold of a consumer.
@@ -49,14 +51,14 @@ pub struct Late {
 }
 
 impl Late {
-    /// For [`Check::Unknown`].
+    /// For [`Check::Unknown`]. It may lack anything, so it also closes a gate that was open.
     pub(crate) fn unknown(message: String) -> Self {
         Self {
             reason: Workloads::AwaitingConsumers,
             summary: "can't be verified",
             message,
-            lacks_ca: false,
-            lacks_leaf: false,
+            lacks_ca: true,
+            lacks_leaf: true,
         }
     }
 }

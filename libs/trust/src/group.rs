@@ -220,6 +220,7 @@ pub fn with_owners_cas(own: &Authorities, owner_cas: &Authorities) -> Authoritie
         all.signing = owner_cas.signing;
         all.next = owner_cas.next;
         all.state.since = owner_cas.state.since;
+        all.state.aborted_ca = owner_cas.state.aborted_ca;
     }
     // The owner keeps the old key only for an abort.
     let retiring = owner_cas.previous.into_iter();

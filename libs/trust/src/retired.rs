@@ -30,11 +30,12 @@ pub fn goes_back(secret: &Secret, held: Cas<'_>, offered: Cas<'_>) -> bool {
             .any(|it| is_made_by_hub(it) && is_made_by_hub(ca) && ca.issued_at() < it.issued_at())
     };
     let mut added = offered.bundle.iter().filter(|ca| !held.bundle.contains(ca));
-    let is_aborted = held
-        .signing
-        .is_some_and(|it| Some(it.fingerprint()) == offered.aborted);
-    (offered.signing.is_some_and(is_older) && !is_aborted)
-        || added.any(|ca| is_older(ca) || is_noted(secret, ca))
+    let is_aborted = |ca: &Certificate| Some(ca.fingerprint()) == offered.aborted;
+    // After an abort the hub may try a company's CA again. One that it made never returns.
+    let is_retired =
+        |ca: &Certificate| is_noted(secret, ca) && (is_made_by_hub(ca) || !is_aborted(ca));
+    (offered.signing.is_some_and(is_older) && !held.signing.is_some_and(is_aborted))
+        || added.any(|ca| is_older(ca) || is_retired(ca))
 }
 
 /// Whether a signer made the CA, and so can replace it.
@@ -120,6 +121,21 @@ mod tests {
             };
             let found = goes_back(&secret, of(held, &bundles[0]), of(offered, &bundles[1]));
             assert_eq!(found, expected, "{held:?} is offered {offered:?}");
+        }
+
+        // A company's CA may be tried again after an abort, and one of the hub's may not.
+        note(&mut secret, [cas[2].fingerprint()]);
+        for (aborted, expected) in [(&cas[4], false), (&cas[2], true)] {
+            let bundles = [
+                cas[1].clone().into(),
+                Bundle::from_iter([cas[1].clone(), aborted.clone()]),
+            ];
+            let [held, offered] = bundles.each_ref().map(|bundle| Cas {
+                bundle,
+                signing: Some(&cas[1]),
+                aborted: Some(aborted.fingerprint()),
+            });
+            assert_eq!(goes_back(&secret, held, offered), expected);
         }
     }
 }

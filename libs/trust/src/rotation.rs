@@ -93,7 +93,9 @@ pub fn advance(
     }
     step.events
         .extend(record_request(ca_set, request, inputs.request_refusal));
-    if inputs.is_urgent {
+    // Without the old key there are no routine renewals in `Trusting`.
+    let has_lost_key = ca_set.state.stage == Stage::Trusting && ca_set.signing.signer.is_none();
+    if inputs.is_urgent || has_lost_key {
         ca_set.state.unhurried_until = None;
     }
     if inputs.is_paused {
@@ -115,7 +117,10 @@ pub fn advance(
         signing_expiry: ca_set.signing.signing_ca().map(|ca| ca.not_after()),
     };
     let was_trusting = ca_set.state.stage == Stage::Trusting;
-    step.progress = ca_set.advance(&facts, inputs.is_wanted, inputs.successor)?;
+    // The CA of an aborted rotation leaves the bundle before the next attempt.
+    let is_going_back = ca_set.is_aborted() && ca_set.signing.signer.is_some();
+    let is_wanted = |ca: &Authority| is_going_back || (inputs.is_wanted)(ca);
+    step.progress = ca_set.advance(&facts, is_wanted, inputs.successor)?;
     if step.progress.began.is_some() && unhurried_until.is_some() {
         ca_set.state.unhurried_until = unhurried_until;
     }

@@ -132,7 +132,9 @@ spec:
                     description: The SHA-256 of their CA bundle.
                     type: string
                   issuerSha256:
-                    description: The fingerprint of the CA that issued their leaf.
+                    description: >-
+                      The fingerprint of the CA that issued their leaf. Empty while they move from
+                      one CA to another.
                     type: string
                 required:
                 - at

@@ -1350,6 +1350,10 @@ spec:
                 description: What the workloads that use the Secrets and the bundle run.
                 nullable: true
                 properties:
+                  awaitedBundleSha256:
+                    description: "Internal: the digest of the bundle, while the consumers have all of it but a scheduled change of the object's own CAs."
+                    nullable: true
+                    type: string
                   awaitingRenewal:
                     description: >-
                       True while some workloads wait for the next renewal of their certificate, and
@@ -1662,6 +1666,11 @@ spec:
                       required:
                       - source
                       type: object
+                    type: array
+                  missingCas:
+                    description: "Internal: the fingerprints of the object's CAs that some `caBundle` lacks. An abort brings back no leaf of those."
+                    items:
+                      type: string
                     type: array
                   moreWaiting:
                     description: How many more there are.

@@ -1,5 +1,7 @@
 //! Where each kind names a Secret or ConfigMap, or holds a `caBundle`.
 
+use std::net::IpAddr;
+
 use k8s_openapi::ByteString;
 use pki::{Bundle, Certificate};
 use serde::Deserialize;
@@ -166,14 +168,7 @@ pub fn ingress(object: &Object) -> Vec<Reference> {
 
 pub fn gateway(object: &Object) -> Vec<Reference> {
     let spec = object.spec();
-    let is_reachable =
-        |it: &&Value| matches!(text(it, "/type"), None | Some("IPAddress" | "Hostname"));
-    let hosts = items(&object.status, "/addresses").filter(is_reachable);
-    let hosts = Vec::from_iter(
-        hosts
-            .filter_map(|it| text(it, "/value"))
-            .take(MAX_ADDRESSES),
-    );
+    let hosts = gateway_hosts(object);
     let mut references = Vec::new();
     let mut read = Vec::from_iter(spec.pointer("/tls/backend/clientCertificateRef"));
     read.extend(items(
@@ -189,7 +184,12 @@ pub fn gateway(object: &Object) -> Vec<Reference> {
         let terminates = text(listener, "/tls/mode") != Some("Passthrough");
         let secrets = items(listener, "/tls/certificateRefs").filter(|_| terminates);
         let address = |host: &&str| Some((host.to_string(), port(listener)?));
-        for secret in secrets.filter_map(|it| source(object, it)) {
+        let is_granted =
+            |it: &Name| it.namespace == object.namespace() || !lacks_grant(object, listener);
+        for secret in secrets
+            .filter_map(|it| source(object, it))
+            .filter(is_granted)
+        {
             references.push(Reference::Listener {
                 secret,
                 host: text(listener, "/hostname").map(Into::into),
@@ -200,6 +200,31 @@ pub fn gateway(object: &Object) -> Vec<Reference> {
     let read = read.into_iter().filter_map(|it| source(object, it));
     references.extend(read.map(Reference::Read));
     references
+}
+
+/// The addresses in a Gateway's status, but for those that its author asked for. Some controllers copy these there
+/// unchecked.
+fn gateway_hosts(object: &Object) -> Vec<&str> {
+    let same_form = |host: &str| match host.parse::<IpAddr>() {
+        Ok(ip) => ip.to_canonical().to_string(),
+        Err(_) => host.trim_end_matches('.').to_lowercase(),
+    };
+    let asked = items(object.spec(), "/addresses").filter_map(|it| text(it, "/value"));
+    let asked = Vec::from_iter(asked.map(same_form));
+    items(&object.status, "/addresses")
+        .filter(|it| matches!(text(it, "/type"), None | Some("IPAddress" | "Hostname")))
+        .filter_map(|it| text(it, "/value"))
+        .filter(|host| !asked.contains(&same_form(host)))
+        .take(MAX_ADDRESSES)
+        .collect()
+}
+
+/// Whether the Gateway's controller refuses the listener a Secret of another namespace, for want of a ReferenceGrant.
+fn lacks_grant(object: &Object, listener: &Value) -> bool {
+    items(&object.status, "/listeners")
+        .filter(|it| text(it, "/name") == text(listener, "/name"))
+        .flat_map(|it| items(it, "/conditions"))
+        .any(|it| text(it, "/reason") == Some("RefNotPermitted"))
 }
 
 pub fn backend_policy(object: &Object) -> Vec<Reference> {

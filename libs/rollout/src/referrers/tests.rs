@@ -91,6 +91,19 @@ fn an_address_comes_only_from_status() {
 }
 
 #[test]
+fn a_gateways_author_chooses_no_address_and_no_secret_without_a_grant() {
+    let listener = |name| json!({"name": name, "port": 1, "tls": {"certificateRefs": [{"name": name, "namespace": "other"}]}});
+    let addresses = |all: &[&str]| Vec::from_iter(all.iter().map(|it| json!({"value": it})));
+    let spec = json!({"addresses": addresses(&["::ffff:10.0.0.9", "Inner.example."]), "listeners": [listener("granted"), listener("refused")]});
+    let refused = json!({"name": "refused", "conditions": [{"type": "ResolvedRefs", "status": "False", "reason": "RefNotPermitted"}]});
+    let status = json!({"addresses": addresses(&["10.0.0.9", "inner.example", "10.0.0.1"]), "listeners": [refused]});
+    assert_eq!(
+        read("Gateway", json!({"spec": spec, "status": status})),
+        [r#"Secret other/granted as None at [("10.0.0.1", 1)]"#]
+    );
+}
+
+#[test]
 fn a_monitor_names_keys() {
     let config = json!({"ca": {"configMap": {"name": "b", "key": "ca.crt"}}, "keySecret": {"name": "s", "key": "tls.key"}});
     for (kind, field) in [
@@ -130,7 +143,7 @@ fn a_ca_bundle_has_only_the_cas_that_the_api_server_can_read() {
         (format!("# old\n{old}\n# new\n{}", new.trim_end()), 2),
         (format!("\u{feff}{both}"), 1),
         (format!("{old}  {new}"), 1),
-        (format!("{}\n{new}", &old[..100]), 1),
+        (format!("{old:.100}\n{new}"), 1),
         (format!("{old}{}", new.replace(" CERT", " X509 CERT")), 1),
         (format!("{}{new}", old.trim_end()), 0),
         (both.replace('\n', "\r"), 0),

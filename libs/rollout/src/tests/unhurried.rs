@@ -18,6 +18,10 @@ fn outcome(policy: Policy, source: &Source, edit: Edit, second: i64) -> (String,
     );
     assert_eq!(plan.status.bundle_sha256, None, "the gate is open");
     assert_eq!(plan.status.is_wait_planned(), plan.actions.is_empty());
+    assert_eq!(
+        plan.status.awaited_bundle_sha256.is_some(),
+        plan.actions.is_empty()
+    );
     (plan.condition().reason.into(), !plan.actions.is_empty())
 }
 

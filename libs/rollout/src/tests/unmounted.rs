@@ -120,3 +120,14 @@ fn a_stale_one_stays_so_through_silence_and_a_restart_unless_it_is_left_alone() 
     it.consumer.is_left_alone = true;
     assert_eq!(it.answers(&[Some("1")]), ("Stale left alone".into(), true));
 }
+
+#[test]
+fn one_that_cannot_be_verified_closes_a_gate_that_was_open() {
+    let mut it = Ingress::new(&[]);
+    assert!(it.plan(200).status.bundle_sha256.is_some());
+    it.consumer
+        .checks
+        .push(Check::Unknown("It is missing.".into()));
+    let status = it.plan(201).status;
+    assert_eq!((status.bundle_sha256, status.leaf_sha256), (None, None));
+}

@@ -252,3 +252,31 @@ fn the_old_key_is_stored_only_in_reissuing() {
     });
     assert_eq!(has_key, [true, false]);
 }
+
+#[test]
+fn after_an_abort_in_reissuing_the_next_attempt_waits_for_the_end_and_can_be_aborted_too() {
+    let mut it = Rotation::new();
+    it.unwanted = Some(it.ca_set.signing.clone());
+    for (start, round) in [(0, "1"), (100, "2")] {
+        assert_eq!(it.step(start), "Trusting CaRotationStarted");
+        it.annotate(ADVANCE, Some(round)).step(start);
+        assert_eq!(it.ca_set.state.aborted_ca, None);
+        assert_eq!(
+            it.annotate(ABORT, Some(round)).step(start),
+            "Reissuing CaRotationAborted"
+        );
+        assert_eq!(it.step(start + 50), "Reissuing");
+        it.annotate(ADVANCE, Some("end")).step(start + 50);
+    }
+}
+
+#[test]
+fn the_loss_of_the_old_key_hurries_a_scheduled_rotation() {
+    let mut it = Rotation::new();
+    it.step(800);
+    it.step(801);
+    assert!(it.ca_set.state.is_unhurried(hour(802)));
+    it.ca_set.signing.signer = None;
+    it.step(802);
+    assert!(!it.ca_set.state.is_unhurried(hour(802)));
+}

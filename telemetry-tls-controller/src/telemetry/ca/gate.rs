@@ -177,7 +177,12 @@ fn of_webhooks(snapshot: &Snapshot, trust: &Bundle) -> Gate {
 /// Whether the pods of an object that takes our CAs in `additionalCAs` have loaded these.
 fn of_importer(snapshot: &Snapshot, importer: &Importer, cas: &Bundle) -> Gate {
     let name = group::name_of(&importer.object);
+    let status = importer.object.status.as_ref();
+    let report = status.and_then(|it| it.workloads.as_ref());
+    let awaited = report.and_then(|it| it.awaited_bundle_sha256.as_ref());
     match importer.cas.includes(cas) {
+        // They lack only a change of the importer's own CAs.
+        true if awaited.is_some_and(|it| *it == importer.cas.sha256()) => Gate::default(),
         true => of_pods(snapshot, &importer.object, &importer.cas, None).under(name),
         false => Gate::closed_by(name, Cause::Outdated),
     }

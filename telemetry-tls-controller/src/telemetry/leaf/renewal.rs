@@ -206,7 +206,7 @@ impl<'a> State<'a> {
             return policy::reason_to_reissue(&policy::Input {
                 leaf: current.leaf(),
                 request: &self.request(),
-                has_current_ca: has_current_ca || self.cas.ca_set.state.is_unhurried(self.now),
+                has_current_ca: has_current_ca || self.may_keep_other_ca(ca),
                 is_requested: requests.iter().any(|it| it.is_open(secret)),
                 overdue_at: self.overdue_at(current),
             });
@@ -223,6 +223,17 @@ impl<'a> State<'a> {
             return None;
         }
         Some("cert-manager issued it")
+    }
+
+    /// Whether a leaf that is not from `ca` stays until it is due: nobody is in a hurry, or an abort has gone back to
+    /// a CA that was taken out of a `caBundle`.
+    fn may_keep_other_ca(&self, ca: &Authority) -> bool {
+        let ca_set = self.cas.ca_set;
+        let status = self.snapshot.object.status.as_ref();
+        let report = status.and_then(|it| it.workloads.as_ref());
+        let mut missing = report.iter().flat_map(|it| &it.missing_cas);
+        ca_set.state.is_unhurried(self.now)
+            || (ca_set.is_aborted() && missing.any(|it| Some(it.as_str()) == ca.fingerprint()))
     }
 
     fn due(&self, pair: &KeyPair) -> Timestamp {
