@@ -199,6 +199,24 @@ fn in_ten_years_only_routine_renewals_restart_a_pod_and_an_outside_client_never_
 }
 
 #[test]
+fn an_outside_client_has_its_notice_even_if_every_leaf_is_renewed_on_the_first_day() {
+    for years in clusters() {
+        let mut years = years.until(Stage::Trusting);
+        for team in years.start.teams() {
+            Action::Ask(team, Request::Renew).apply(&mut years.world);
+        }
+        scheduler::queue_all(&mut years.world);
+        years.next_day();
+        assert!(years.loaded().all(|it| it.trust.len() == 2));
+        let mut years = years.until(Stage::Reissuing);
+        // The new CA signs on its first day too.
+        Action::Ask(Team::A, Request::Renew).apply(&mut years.world);
+        scheduler::queue_all(&mut years.world);
+        years.until(Stage::Stable).assert_rule_never_gave_way();
+    }
+}
+
+#[test]
 fn an_abort_at_any_step_fails_no_handshake_and_the_next_attempt_gives_the_same_notice() {
     for years in clusters() {
         let mut years = years.until(Stage::Trusting);
