@@ -75,7 +75,7 @@ paths:
                   issuerSha256: {$ref: "#/components/schemas/Digest", description: Of the DER of the CA that signs.}
                   trustCheckSeconds: {type: integer, minimum: 1}
                   unhurriedUntil: {type: string, format: date-time, description: "Nobody asked for the rotation. Until this time, renew nothing and restart nothing only to follow it."}
-                  abortedSha256: {$ref: "#/components/schemas/Digest", description: "Of the last CA whose rotation was aborted after it had begun to sign. A site may go back from it to an older CA that it still trusts."}
+                  abortedSha256: {$ref: "#/components/schemas/Digest", description: "Of a CA whose rotation was aborted after it had begun to sign, until the next Reissuing. A site may go back from it to an older CA that it still trusts, and takes it again unless the hub made it."}
                   crl: {$ref: "#/components/schemas/Crls"}
                   workloads:
                     type: object
@@ -87,7 +87,7 @@ paths:
                       nextSha256: {$ref: "#/components/schemas/Digest", description: Of the one that is being brought in. Any third one is on its way out.}
                       stageSince: {type: string, format: date-time, description: When the present stage began.}
                       unhurriedUntil: {type: string, format: date-time, description: "Nobody asked for the rotation. Until this time, renew nothing and restart nothing only to follow it."}
-                      abortedSha256: {$ref: "#/components/schemas/Digest", description: "Of the last CA whose rotation was aborted after it had begun to sign. A site may go back from it to an older CA that it still trusts."}
+                      abortedSha256: {$ref: "#/components/schemas/Digest", description: "Of a CA whose rotation was aborted after it had begun to sign, until the next Reissuing. A site may go back from it to an older CA that it still trusts, and takes it again unless the hub made it."}
                       leftBehind: {type: boolean, default: false, description: "A stage ended while some site was late. Go on sending `workloadStageSince`, even with one CA."}
                       awaitsReport: {type: boolean, default: false, description: "A site is being locked out. Go on sending `workloadStageSince`, even with one CA."}
                       crl: {$ref: "#/components/schemas/Crls"}

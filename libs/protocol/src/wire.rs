@@ -129,7 +129,7 @@ pub struct Rotation {
     /// Until this time, no certificate is renewed and no workload restarted only to follow the stage.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unhurried_until: Option<Timestamp>,
-    /// The fingerprint of the last CA whose rotation was aborted after it had begun to sign.
+    /// The fingerprint of a CA whose rotation was aborted after it had begun to sign, until the next `Reissuing`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub aborted_sha256: Option<String>,
 }
