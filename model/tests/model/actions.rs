@@ -12,7 +12,7 @@ use shared_api::{MetadataExt, SecretData, new_secret};
 use telemetry_tls_controller::children::{Child, ChildKind};
 use tls_secrets::TlsSecret;
 
-use crate::checks;
+use crate::excuses;
 use crate::outside::{DAY, fill, new_ca};
 use crate::pods::{Deployment, Fault};
 use crate::revocations::HubAction;
@@ -194,7 +194,7 @@ impl Action {
                 fill(&mut secret, &world.provided_ca, names_of(app), now);
                 world.store.save_secret(secret);
                 // A provided CA is the user's to time.
-                checks::excuse(world, |it| it.team == team);
+                excuses::excuse(world, |it| it.team == team);
             }
             Self::HandOver(app, health) => hand_over(world, app, health)?,
             Self::HandOverAll(team) => {
@@ -212,15 +212,15 @@ impl Action {
                 if matches!(target, Target::Ca(team) if team != Team::Pki && !world.spec(team).is_applied)
                 {
                     // That Secret was all that told the owner of a deleted user.
-                    checks::part_teams(world);
+                    excuses::part_teams(world);
                 }
                 if let Target::Leaf(app) = target {
                     let place = app.place(world)?;
                     let name = world.spec(world.deployments[place].team).name;
                     match secret.annotation(annotation::OWNER) {
-                        None => checks::forget(world, place),
+                        None => excuses::forget(world, place),
                         Some(_) if !world.spec(world.deployments[place].team).is_applied => {
-                            checks::forget_all(world, place)
+                            excuses::forget_all(world, place)
                         }
                         // As above: a rename has yet to be seen.
                         Some(owner) => owner.ends_with(name).then_some(())?,
@@ -239,7 +239,7 @@ impl Action {
                 let copy = Secret::clone(world.history.backup.iter().find(is_it)?);
                 world.store.save_secret(copy);
                 let specs = world.specs.clone();
-                checks::excuse(world, |it| {
+                excuses::excuse(world, |it| {
                     specs[it.team as usize].issuer == Issuer::Provided
                 });
             }
@@ -270,7 +270,7 @@ impl Action {
                 if request == Request::Advance
                     && rotation.is_some_and(|it| it.left_behind.is_some())
                 {
-                    checks::dismiss_old_issuer(world);
+                    excuses::dismiss_old_issuer(world);
                 }
                 world.store.save_object(object);
             }
@@ -319,7 +319,7 @@ fn delete(world: &mut World, team: Team) {
             .get(&source.namespace, &source.name)
             .is_none();
         if world.deployments[place].team == team && is_missing {
-            checks::forget_all(world, place);
+            excuses::forget_all(world, place);
         }
     }
     let spec = &mut world.specs[team as usize];

@@ -12,6 +12,7 @@
 mod actions;
 mod checks;
 mod controllers;
+mod excuses;
 mod flaws;
 mod hub;
 mod members;

@@ -12,6 +12,7 @@ use shared_api::{MetadataExt, SecretData};
 use tls_secrets::TlsSecret;
 
 use crate::checks;
+use crate::excuses;
 use crate::hub::Site;
 use crate::outside::DAY;
 use crate::pods::Deployment;
@@ -72,7 +73,7 @@ impl HubAction {
                     history
                         .locked_out
                         .extend(own.map(|it| it.certificate.clone()));
-                    checks::excuse_group(world, None, Some(Issuer::Grid));
+                    excuses::excuse_group(world, None, Some(Issuer::Grid));
                 }
             }
             Self::SetBusy(is_busy) => hub.is_busy = is_busy,
