@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 use pki::rotation::Stage;
-use pki::{Authorities, Authority, Certificate};
+use pki::{Authorities, Authority, Bundle, Certificate};
 use rollout::referrers::CaBundle;
 use rollout::{Check, Late, Name};
 use shared_api::names::annotation::INJECT_CA_FROM;
@@ -29,8 +29,9 @@ impl CaBundles<'_> {
             &self.object.name_any(),
         );
         let is_annotated = bundle.inject_from.as_ref() == Some(&own);
+        let cas = self.ca_set.bundle();
         // A public issuer names no CA, and the API server has those of its machine.
-        if self.ca_set.bundle().is_empty() || !(is_annotated || self.relies_on_us(bundle)) {
+        if cas.is_empty() || !(is_annotated || self.relies_on_us(bundle, &cas)) {
             return None;
         }
         let Some(lacking) = self.lacking(bundle) else {
@@ -60,9 +61,8 @@ impl CaBundles<'_> {
         Some(Check::Compared(Evidence::CaBundle, Some(late)))
     }
 
-    fn relies_on_us(&self, bundle: &CaBundle) -> bool {
+    fn relies_on_us(&self, bundle: &CaBundle, cas: &Bundle) -> bool {
         let issuer = issuer::of(self.object);
-        let cas = self.ca_set.bundle();
         let calls = |server: &Server| {
             let namespace = &server.secret.namespace;
             let named = server
@@ -71,13 +71,13 @@ impl CaBundles<'_> {
                 .map(|it| Name::new("Service", namespace, &it.name));
             let mut leaves = server.held.iter().map(|(chain, _)| chain.leaf());
             (named.is_some() && named == bundle.service)
-                || leaves.any(|leaf| bundle.may_be_served(leaf, namespace, &cas))
+                || leaves.any(|leaf| bundle.may_be_served(leaf, namespace, cas))
         };
         // A CA that someone else rotates has other servers too, so it is no sign of ours.
         let is_own_ca = issuer.signs() && issuer.ca_owner().is_none();
         self.servers.iter().any(calls)
             || (is_own_ca
-                && (bundle.has_any(&cas) || bundle.has_ca_named(&issuer.ca_name(self.object))))
+                && (bundle.has_any(cas) || bundle.has_ca_named(&issuer.ca_name(self.object))))
     }
 
     /// The fingerprints of the CAs that it lacks, of those that gridtls may sign with.
@@ -91,7 +91,7 @@ impl CaBundles<'_> {
     /// A CA that a leaf comes from or is about to, and that the `caBundle` lacks.
     fn lacking(&self, bundle: &CaBundle) -> Option<Certificate> {
         let has = |ca: &Certificate| bundle.cas.contains(ca);
-        let newest = self.ca_set.next.as_ref().unwrap_or(&self.ca_set.signing);
+        let newest = self.ca_set.newest();
         // An outside issuer may list CAs that it never signs with.
         let may_sign = issuer::of(self.object).signs() || self.ca_set.state.stage != Stage::Stable;
         let incoming = missing_of(newest, bundle).find(|_| may_sign);

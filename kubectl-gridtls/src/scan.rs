@@ -107,12 +107,15 @@ pub async fn run(cluster: &Cluster, format: Option<Format>) -> Result<Outcome> {
 }
 
 fn row(secret: PublicPart, referrers: &Referrers) -> Option<Row> {
+    let certificates = secret.certificates();
     Some(Row {
         is_empty: secret.data.chain.as_ref()?.0.is_empty(),
         managed_by: manager(&secret.metadata),
-        not_after: secret.not_after(),
+        not_after: certificates
+            .as_ref()
+            .map(|(chain, cas)| inspect::expiry(chain, cas)),
         changed_at: changed_at(&secret.metadata),
-        used_by: referrers.users(&secret.metadata, secret.certificates()),
+        used_by: referrers.users(&secret.metadata, certificates),
         namespace: secret.metadata.namespace?,
         name: secret.metadata.name?,
         older_pods: BTreeSet::new(),

@@ -122,7 +122,7 @@ fn request_refusal(ca_set: &Authorities, flags: &Flags) -> Option<&'static str> 
             "The CA is the existingCaSecret, which only its owner replaces. Put a new one there.",
         );
     }
-    let newest = ca_set.next.as_ref().unwrap_or(&ca_set.signing);
+    let newest = ca_set.newest();
     (!newest.certificates.iter().all(chain::is_own)).then_some(NOT_OURS)
 }
 
@@ -217,9 +217,7 @@ fn waiting(
 ) -> Waiting {
     let is_trusting = ca_set.state.stage == Stage::Trusting;
     let newest = ca_set
-        .next
-        .as_ref()
-        .unwrap_or(&ca_set.signing)
+        .newest()
         .signer
         .as_ref()
         .map_or("", |ca| ca.certificate().fingerprint());

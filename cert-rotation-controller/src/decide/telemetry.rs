@@ -117,11 +117,7 @@ pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
 fn own_ca_due(object: &TelemetryTLS, ca_set: &Authorities) -> Option<Due> {
     let issuer = issuer::of(object);
     let name = issuer.ca_secret()?;
-    let newest = ca_set
-        .next
-        .as_ref()
-        .unwrap_or(&ca_set.signing)
-        .signing_ca()?;
+    let newest = ca_set.newest().signing_ca()?;
     let ca = newest.first_to_expire();
     let end = ca.not_after();
     Some(Due {

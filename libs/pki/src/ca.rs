@@ -70,10 +70,7 @@ impl Ca {
         now: Timestamp,
     ) -> Result<Self, Error> {
         let key = PrivateKey::generate(algorithm)?;
-        let name = subject(
-            Some(&format!("{name} {:.8}", key.public_key().sha256())),
-            &[],
-        )?;
+        let name = subject(Some(&name_with_key(name, key.public_key())), &[])?;
         let extensions = vec![
             (
                 true,
@@ -188,6 +185,15 @@ impl Ca {
         let key = PrivateKey::generate(algorithm)?;
         KeyPair::new(self.issue(spec, key.public_key(), now)?, key)
     }
+}
+
+/// Whether [`Ca::generate`] gave the CA its name from that one.
+pub fn is_generated_as(ca: &Certificate, name: &str) -> bool {
+    ca.common_name() == Some(common_name(&name_with_key(name, ca.public_key())))
+}
+
+fn name_with_key(name: &str, key: &PublicKey) -> String {
+    format!("{name} {:.8}", key.sha256())
 }
 
 /// `name` if it fits the 64 characters of a common name. Else its start and a digest of all of it, so that

@@ -44,7 +44,7 @@ pub use algorithm::KeyAlgorithm;
 pub use auth_key::AuthKey;
 pub use authority::{Authorities, Authority};
 pub use bundle::{Bundle, Chain, KeyPair};
-pub use ca::{Ca, LeafSpec, common_name};
+pub use ca::{Ca, LeafSpec, common_name, is_generated_as};
 pub use certificate::{Certificate, Usages};
 pub use crl::Crl;
 pub use crls::Crls;

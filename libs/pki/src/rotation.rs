@@ -72,6 +72,11 @@ impl<A> CaSet<A> {
         }
     }
 
+    /// The CA that is being brought in, or else the one that signs.
+    pub fn newest(&self) -> &A {
+        self.next.as_ref().unwrap_or(&self.signing)
+    }
+
     /// Every CA that belongs in the bundle.
     pub fn trusted(&self) -> impl Iterator<Item = &A> {
         std::iter::once(&self.signing)
@@ -109,7 +114,7 @@ impl<A> CaSet<A> {
         successor: impl FnOnce() -> Result<A, E>,
     ) -> Result<Progress, E> {
         let is_paused = self.state.paused_until.is_some_and(|end| facts.now < end);
-        let (mut state, progress) = if is_wanted(self.next.as_ref().unwrap_or(&self.signing)) {
+        let (mut state, progress) = if is_wanted(self.newest()) {
             self.state.step(facts)
         } else if is_paused {
             let due = Some(facts.now);

@@ -43,7 +43,7 @@ pub struct Checker<'a, 'b> {
     pub now: Timestamp,
 }
 
-impl Checker<'_, '_> {
+impl<'a> Checker<'a, '_> {
     pub fn check(mut self) -> Checked {
         let Unmounted { name, checks, .. } = self.consumer;
         let mut checked = Checked {
@@ -219,14 +219,13 @@ impl Checker<'_, '_> {
     }
 
     /// What status has of its stale handshakes.
-    fn before(&self) -> Option<StaleRecord> {
+    fn before(&self) -> Option<&'a StaleRecord> {
         let name = self.consumer.name.to_string();
         self.snapshot
             .existing
             .stale
             .iter()
             .find(|it| it.workload == name)
-            .cloned()
     }
 
     fn record_stale(&self, checked: &mut Checked) {

@@ -205,7 +205,7 @@ pub fn follow(
 
 /// Whether the newest of a member's CAs is its copy of the owner's bundle.
 pub fn is_following(own: &Authorities, owner_cas: &Authorities) -> bool {
-    *own.next.as_ref().unwrap_or(&own.signing) == Authority::from(owner_cas.bundle())
+    *own.newest() == Authority::from(owner_cas.bundle())
 }
 
 /// A member's CAs, with its copy replaced by the owner's CAs in their own roles and with their keys. The result says

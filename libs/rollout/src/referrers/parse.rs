@@ -83,10 +83,7 @@ impl CaBundle {
 
     /// Whether it has a CA that gridtls made under that name, which may be retired by now.
     pub fn has_ca_named(&self, ca_name: &str) -> bool {
-        self.cas.iter().any(|ca| {
-            let name = format!("{ca_name} {:.8}", ca.public_key().sha256());
-            ca.common_name() == Some(pki::common_name(&name))
-        })
+        self.cas.iter().any(|ca| pki::is_generated_as(ca, ca_name))
     }
 }
 

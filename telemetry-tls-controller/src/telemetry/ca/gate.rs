@@ -75,7 +75,7 @@ pub fn of_consumers(
         return Gate::closed_by(Component::CertRotation.binary(), Cause::NoReport);
     }
     gate.add(of_webhooks(snapshot, &trust));
-    let newest = ca_set.next.as_ref().unwrap_or(&ca_set.signing);
+    let newest = ca_set.newest();
     for importer in &snapshot.importers {
         gate.add(of_importer(snapshot, importer, &newest.certificates));
     }
