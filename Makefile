@@ -1,10 +1,10 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
-BINARIES := enrollment-controller renewal-controller telemetry-tls-controller cert-rotation-controller rollup-controller ca-injector-controller signer
+BINARIES := enrollment-controller renewal-controller telemetry-tls-controller cert-rotation-controller rollup-controller ca-injector-controller shim-controller signer
 # How many scenarios run at once. Each has a control plane of its own, and mostly waits.
 JOBS ?= 6
 # Every crate's integration tests, less those that need a cluster, Helm or the released commit.
 TEST_FILES := $(wildcard $(foreach tests,*/tests libs/*/tests,$(tests)/*.rs $(tests)/*/main.rs))
-FAST_TESTS := $(filter-out alerts compatibility listening routes scenarios,$(sort $(notdir $(basename $(TEST_FILES:/main.rs=)))))
+FAST_TESTS := $(filter-out alerts compatibility listening routes scenarios values,$(sort $(notdir $(basename $(TEST_FILES:/main.rs=)))))
 
 .PHONY: demo test test-fast test-control-plane test-pods released bench image generate
 

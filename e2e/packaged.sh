@@ -10,5 +10,5 @@ helm=$("${CARGO_TARGET_DIR:-target}/debug/demo" --tools)/helm
 "$helm" package charts/gridtls charts/gridtls-signer --destination "$scratch/charts"
 repository=file://$PWD
 (cd "$scratch" && cargo install --debug --locked --root . --target-dir target --git "$repository" \
-  {enrollment,renewal,telemetry-tls,cert-rotation,rollup,ca-injector}-controller signer kubectl-gridtls)
-GRIDTLS_BIN=$scratch/bin GRIDTLS_CHARTS=$scratch/charts cargo test --workspace --test scenarios -- a_confined_install plugin_hub
+  {enrollment,renewal,telemetry-tls,cert-rotation,rollup,ca-injector,shim}-controller signer kubectl-gridtls)
+GRIDTLS_BIN=$scratch/bin GRIDTLS_CHARTS=$scratch/charts cargo test --workspace --test scenarios -- a_confined_install plugin_hub adopt::

@@ -1,5 +1,6 @@
 # A tag such as v0.2.0 publishes the images for amd64 and arm64, and both charts, to this repository's packages.
 # The kubectl plugin and its krew manifest go to a GitHub release.
+# All are signed with this workflow's identity, and have an SBOM. docs/operations.md says how to verify them.
 # Nothing is published until everything has been checked and built.
 name: release
 on:
@@ -8,7 +9,7 @@ on:
 permissions:
   contents: read
 env:
-  BINARIES: enrollment-controller renewal-controller telemetry-tls-controller cert-rotation-controller rollup-controller ca-injector-controller signer
+  BINARIES: enrollment-controller renewal-controller telemetry-tls-controller cert-rotation-controller rollup-controller ca-injector-controller shim-controller signer
 jobs:
   check:
     runs-on: ubuntu-24.04
@@ -28,7 +29,7 @@ jobs:
       - uses: actions/checkout@v4
       - run: |
           for chart in gridtls gridtls-signer; do
-            sed -i "s|registry: localhost/gridtls|registry: ghcr.io/${GITHUB_REPOSITORY,,}|" "charts/$chart/values.yaml"
+            sed -i "s|registry: localhost/gridtls|registry: ghcr.io/${GITHUB_REPOSITORY,,}|" "charts/$chart"/{values,defaults}.yaml
             helm package "charts/$chart" --destination packaged
           done
       - uses: actions/upload-artifact@v4
@@ -73,6 +74,8 @@ jobs:
     permissions:
       contents: write
       packages: write
+      # cosign gets its certificate with this.
+      id-token: write
     env:
       TOKEN: ${{ github.token }}
     steps:
@@ -82,6 +85,14 @@ jobs:
       - uses: actions/download-artifact@v4
         with: {pattern: "plugin-*", path: plugin, merge-multiple: true}
       - run: .ci/krew-manifest "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" "$GITHUB_REF_NAME" plugin/*.tar.gz > plugin/gridtls.yaml
+      - uses: sigstore/cosign-installer@v4.0.0
+      # A static binary shows a scanner nothing, so the SBOM is that of Cargo.lock.
+      - uses: anchore/sbom-action@v0
+        with: {file: Cargo.lock, format: spdx-json, output-file: plugin/gridtls.spdx.json, upload-artifact: false, upload-release-assets: false}
+      - run: |
+          for file in plugin/*; do
+            cosign sign-blob --yes --bundle "$file.sigstore.json" "$file"
+          done
       # The charts go last, so that none names an image that isn't there.
       - run: |
           registry="ghcr.io/${GITHUB_REPOSITORY,,}" version="${GITHUB_REF_NAME#v}"
@@ -93,8 +104,12 @@ jobs:
               docker push "$registry/$binary:$version-$arch"
             done
             docker buildx imagetools create --tag "$registry/$binary:$version" "$registry/$binary:$version"-{amd64,arm64}
+            digest=$(docker buildx imagetools inspect "$registry/$binary:$version" --format '{{json .Manifest}}' | jq --raw-output .digest)
+            cosign sign --yes --recursive "$registry/$binary@$digest"
+            cosign attest --yes --type spdxjson --predicate plugin/gridtls.spdx.json "$registry/$binary@$digest"
           done
           for chart in gridtls gridtls-signer; do
-            helm push "charts/$chart-$version.tgz" "oci://$registry/charts"
+            pushed=$(helm push "charts/$chart-$version.tgz" "oci://$registry/charts" 2>&1) || { echo "$pushed" && exit 1; }
+            cosign sign --yes "$registry/charts/$chart@$(sed -n 's/^Digest: //p' <<<"$pushed")"
           done
       - run: GH_TOKEN="$TOKEN" gh release create "$GITHUB_REF_NAME" --generate-notes plugin/*

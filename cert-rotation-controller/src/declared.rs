@@ -82,7 +82,7 @@ impl Resolver<'_> {
             return Ok(Check::Inferred(Inferred::VerificationOff));
         };
         let spec = services.spec(&name.namespace, &name.name).await?;
-        let service = spec.map(|spec| Service::new(&spec, wanted.port));
+        let service = spec.map(|spec| Service::new(&spec, wanted.port.as_ref()));
         let Some(label) = service.as_ref().and_then(Service::label) else {
             return Ok(Check::Unknown(format!(
                 "{name} is missing, or has no selector. Create it, or correct rollout.consumers."

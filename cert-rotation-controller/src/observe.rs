@@ -14,6 +14,7 @@ use shared_api::config::OperatorConfig;
 use shared_api::grid::GridNetwork;
 use shared_api::telemetry::{Leaf, TelemetryTLS};
 use tls_secrets::limits;
+use tls_secrets::targets::named;
 
 /// A Secret or ConfigMap, which may be missing.
 pub struct Observed<K> {
@@ -69,6 +70,9 @@ pub struct Telemetry {
     pub outside_ca: Option<Arc<Secret>>,
     pub auth: Option<Observed<Secret>>,
     pub bundles: Vec<Observed<ConfigMap>>,
+    /// Those of `bundle.targets`.
+    pub target_config_maps: Vec<Observed<ConfigMap>>,
+    pub target_secrets: Vec<Observed<Secret>>,
     /// The other namespaces that take something and can't be read. They must not hold up the rest.
     pub unreadable: BTreeSet<String>,
 }
@@ -108,12 +112,26 @@ pub async fn telemetry(
         leaves.retain(|(leaf, _)| leaf.namespace != target);
     }
     let mut bundles = Vec::new();
+    let mut target_config_maps = Vec::new();
+    let mut target_secrets = Vec::new();
     let mut auth = None;
     if let Some(config_maps) = config_maps {
         for target in targets {
             match read(config_maps, target, &object.bundle_name(target)).await {
                 Ok(bundle) => bundles.push(bundle),
                 Err(error) => skip(target, error)?,
+            }
+            for name in named::<ConfigMap>(&object).into_keys() {
+                match read(config_maps, target, name).await {
+                    Ok(it) => target_config_maps.push(it),
+                    Err(error) => skip(target, error)?,
+                }
+            }
+            for name in named::<Secret>(&object).into_keys() {
+                match read(secrets, target, name).await {
+                    Ok(it) => target_secrets.push(it),
+                    Err(error) => skip(target, error)?,
+                }
             }
         }
         if let Some(name) = object.auth_secret_name() {
@@ -134,6 +152,8 @@ pub async fn telemetry(
         outside_ca,
         auth,
         bundles,
+        target_config_maps,
+        target_secrets,
         unreadable,
     })
 }

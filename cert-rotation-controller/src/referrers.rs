@@ -12,12 +12,12 @@ use shared_api::Component;
 use shared_api::names::key;
 use shared_api::reasons::validation::{Inferred, Workloads};
 use shared_api::verification::Evidence;
+use tls_secrets::Mountable;
 
 use crate::ca_bundles::CaBundles;
 use crate::caches::Caches;
 use crate::consumers::Referrers;
 use crate::decide::Decision;
-use crate::decide::source::Mountable;
 use crate::observe::{Observed, Telemetry};
 use crate::tls_assets::Asset;
 
@@ -110,7 +110,7 @@ impl Finder<'_> {
                 }
                 consumer.has_certificate |= match reference {
                     Reference::Listener { .. } => true,
-                    Reference::Copied { key, .. } => key != key::CA_CRT,
+                    Reference::Copied { source, key } => !self.holds_cas(source, key),
                     Reference::CaBundle(_) | Reference::Read(_) => false,
                 };
             }
@@ -159,6 +159,12 @@ impl Finder<'_> {
         }
     }
 
+    fn holds_cas(&self, source: &Name, key: &str) -> bool {
+        let mut sources = self.decision.sources.iter();
+        key == key::CA_CRT
+            || sources.any(|it| it.name == *source && it.bundle_keys.iter().any(|it| it == key))
+    }
+
     /// Compares each copy of one key with the original.
     fn copies(&self, monitor: &Name, source: &Name, key: &str) -> Check {
         let assets = match &self.assets {
@@ -173,8 +179,13 @@ impl Finder<'_> {
             return Check::Inferred(Inferred::NoCopy);
         }
         let secrets = self.snapshot.leaves.iter().map(|(_, secret)| secret);
-        let original =
-            sha256(secrets, source, key).or_else(|| sha256(&self.snapshot.bundles, source, key));
+        let config_maps = self
+            .snapshot
+            .bundles
+            .iter()
+            .chain(&self.snapshot.target_config_maps);
+        let original = sha256(secrets.chain(&self.snapshot.target_secrets), source, key)
+            .or_else(|| sha256(config_maps, source, key));
         let Some(original) = original else {
             return Check::Inferred(Inferred::SecretInvalid);
         };
@@ -185,8 +196,8 @@ impl Finder<'_> {
                 "Waiting for {monitor}: {} has an old copy of {key} of {source}. If that lasts, check Prometheus Operator. Outside the namespace of its Prometheus, it needs --watch-referenced-objects-in-all-namespaces.",
                 asset.copy
             ),
-            lacks_ca: key == key::CA_CRT,
-            lacks_leaf: key != key::CA_CRT,
+            lacks_ca: self.holds_cas(source, key),
+            lacks_leaf: !self.holds_cas(source, key),
         });
         Check::Compared(Evidence::OperatorCopy, late)
     }

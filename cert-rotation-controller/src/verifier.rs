@@ -2,23 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::{self as core, ServiceSpec};
-use kube::api::ObjectMeta;
-use operator::{AnyRef, ApiError, Manager, ObjectCache, Reader, Watch};
+use k8s_openapi::api::core::v1::ServiceSpec;
+use operator::{AnyRef, ApiError, Manager, ObjectCache, Reader, Service, Watch};
 use rollout::{Consumer, Endpoint};
-use serde::{Deserialize, Serialize};
 
 use crate::consumers::Consumers;
 use crate::decide::server::Server;
 use crate::prober::Prober;
-
-/// A Service without its status.
-#[derive(Clone, Debug, Deserialize, Serialize, kube::Resource)]
-#[resource(inherit = core::Service)]
-struct Service {
-    metadata: ObjectMeta,
-    spec: Option<ServiceSpec>,
-}
 
 pub struct Verifier {
     services: ObjectCache<Service>,

@@ -72,6 +72,13 @@ caInjector:
   image: ""
   resources: *resources
 
+# Makes a TelemetryTLS for each Service, Ingress and Gateway that has the annotation gridtls.dev/issuer.
+shim:
+  enabled: false
+  replicas: 1
+  image: ""
+  resources: *resources
+
 operatorConfig:
   # Off where something else writes the ConfigMap.
   create: true

@@ -15,7 +15,8 @@ use crate::process::output;
 use crate::{Context, Object, Result, Value, block_on, ensure, eventually, json, tools};
 
 /// The kinds of each API version. A plural is the kind in lower case, with `s`, `es` or `ies`.
-const KINDS: [(&str, &str); 18] = [
+const KINDS: [(&str, &str); 19] = [
+    ("trust.cert-manager.io/v1alpha1", "Bundle"),
     ("apiregistration.k8s.io/v1", "APIService"),
     (
         "admissionregistration.k8s.io/v1",

@@ -1,5 +1,7 @@
 //! cert-manager beside ours: the real controller if `CERT_MANAGER_BIN` names it, or else a stand-in for its CA issuer.
 
+pub mod companions;
+
 use std::collections::HashMap;
 use std::io::Write;
 use std::process::Command;
@@ -7,7 +9,7 @@ use std::sync::Arc;
 use std::{env, thread};
 
 use jiff::{SignedDuration, Timestamp};
-use pki::{Ca, KeyAlgorithm, LeafSpec, Usages};
+use pki::{Ca, KeyAlgorithm, KeyPair, LeafSpec, Usages};
 
 use crate::api::Api;
 use crate::cluster::test_ca;
@@ -43,30 +45,47 @@ impl CertManager {
             .try_for_each(|kind| eventually(|| api.list(kind)).map(drop))
     }
 
+    /// Runs `round` again and again in place of a program, which those variables would name.
+    fn stand_in(
+        api: &Api,
+        program: &str,
+        variables: &str,
+        mut round: impl FnMut(&Api) -> Result<()> + Send + 'static,
+    ) -> Result<Self> {
+        // Straight to the stream, so that a test that passes says it too.
+        writeln!(
+            std::io::stderr(),
+            "SKIPPED real {program}, for a stand-in: set {variables}"
+        )?;
+        let (running, api) = (Arc::new(()), api.clone());
+        let alive = Arc::downgrade(&running);
+        thread::spawn(move || {
+            while alive.strong_count() > 0 {
+                drop(round(&api));
+                thread::sleep(ms(200));
+            }
+        });
+        Ok(Self::StandIn(running))
+    }
+
     /// Starts it, with its own limits lifted if there are `flags` for that.
     pub fn start(cluster: &Cluster, flags: &str) -> Result<Self> {
         Self::define(cluster)?;
         cluster.namespace("cert-manager", &[])?;
         let Some(program) = env::var_os("CERT_MANAGER_BIN") else {
-            // Straight to the stream, so that a test that passes says it too.
-            writeln!(
-                std::io::stderr(),
-                "SKIPPED real cert-manager, for a stand-in: set CERT_MANAGER_BIN and CERT_MANAGER_CRDS"
-            )?;
-            let (running, api) = (Arc::new(()), Api::clone(cluster));
-            let alive = Arc::downgrade(&running);
-            thread::spawn(move || {
-                let mut issued_for = HashMap::new();
-                while alive.strong_count() > 0 {
-                    // After a conflict, the next round starts over.
-                    api.list("Certificate")
-                        .unwrap_or_default()
-                        .iter()
-                        .for_each(|certificate| drop(issue(&api, certificate, &mut issued_for)));
-                    thread::sleep(ms(200));
-                }
-            });
-            return Ok(Self::StandIn(running));
+            let mut issued_for = HashMap::new();
+            return Self::stand_in(
+                cluster,
+                "cert-manager",
+                "CERT_MANAGER_BIN and CERT_MANAGER_CRDS",
+                move |api| {
+                    for certificate in api.list("Certificate")? {
+                        // After a conflict, the next round starts over.
+                        drop(issue(api, &certificate, &mut issued_for));
+                    }
+                    Ok(())
+                },
+            );
         };
         let flags = format!(
             "--kubeconfig=admin.kubeconfig --leader-elect=false --cluster-resource-namespace=cert-manager {flags} \
@@ -167,9 +186,21 @@ fn issue(api: &Api, certificate: &Object, issued_for: &mut HashMap<String, Value
     let uid = certificate.text("/metadata/uid");
     let mut asked = certificate["spec"].clone();
     let template = asked["secretTemplate"].take();
-    // As in cert-manager, a new secretTemplate is no reason to issue.
-    if issued_for.get(uid) == Some(&asked) && !certificate.is("Issuing") && api.exists(&secret)? {
-        api.patch(&secret, json!({"metadata": template}))?;
+    // As in cert-manager, a new secretTemplate is no reason to issue, and a new Certificate keeps a self-signed
+    // leaf that it finds.
+    let is_kept = || {
+        api.get(&secret).is_ok_and(|it| {
+            it.leaf()
+                .is_ok_and(|it| it.subject() == it.issuer() && !it.is_ca())
+        })
+    };
+    if (issued_for.get(uid) == Some(&asked) || (!issued_for.contains_key(uid) && is_kept()))
+        && !certificate.is("Issuing")
+        && api.exists(&secret)?
+    {
+        if !template.is_null() {
+            api.patch(&secret, json!({"metadata": template}))?;
+        }
         return report("True", "Ready");
     }
     let issuer = match (
@@ -179,7 +210,7 @@ fn issue(api: &Api, certificate: &Object, issued_for: &mut HashMap<String, Value
         ("ClusterIssuer", name) => format!("ClusterIssuer {name}"),
         (_, name) => format!("Issuer {namespace}/{name}"),
     };
-    if !api.exists(&issuer)? {
+    if !api.exists(&issuer)? || api.get(&issuer)?["spec"]["acme"].is_object() {
         return if ready["reason"] == "DoesNotExist" {
             Ok(())
         } else {
@@ -193,7 +224,8 @@ fn issue(api: &Api, certificate: &Object, issued_for: &mut HashMap<String, Value
             .map(|item| item.text("").to_owned())
             .collect::<Vec<_>>()
     };
-    let allows = |usage: &str| texts("/spec/usages").iter().any(|listed| listed == usage);
+    let usages = texts("/spec/usages");
+    let allows = |usage: &str| usages.is_empty() || usages.iter().any(|listed| listed == usage);
     let spec = LeafSpec {
         common_name: certificate["spec"]["commonName"].as_str().map(Into::into),
         organizations: texts("/spec/subject/organizations"),
@@ -209,13 +241,21 @@ fn issue(api: &Api, certificate: &Object, issued_for: &mut HashMap<String, Value
             .unwrap_or(SignedDuration::from_hours(2160)),
         ..LeafSpec::default()
     };
-    let ca = Ca::new(api.get(&ca_secret(&issuer))?.pair()?)?;
     let key = &certificate["spec"]["privateKey"];
     let algorithm = match key["algorithm"] == "RSA" {
         true => serde_json::from_value(format!("RSA{}", key["size"]).into())?,
         false => KeyAlgorithm::P256,
     };
-    let pair = ca.issue_pair(&spec, algorithm, Timestamp::now())?;
+    let (pair, root) = match api.get(&issuer)?["spec"]["selfSigned"].is_object() {
+        true => self_signed(&spec.dns_names).map(|pair| (pair.clone(), pair.leaf().clone()))?,
+        false => {
+            let ca = Ca::new(api.get(&ca_secret(&issuer))?.pair()?)?;
+            (
+                ca.issue_pair(&spec, algorithm, Timestamp::now())?,
+                ca.certificate().clone(),
+            )
+        }
+    };
     let mut metadata = template;
     metadata["annotations"]["cert-manager.io/certificate-name"] = certificate["metadata"]
         .get("name")
@@ -225,11 +265,21 @@ fn issue(api: &Api, certificate: &Object, issued_for: &mut HashMap<String, Value
         metadata["annotations"][format!("cert-manager.io/issuer-{field}")] =
             certificate.text(&format!("/spec/issuerRef/{field}")).into();
     }
-    let data = json!({"tls.crt": pair.chain().to_pem(), "tls.key": pair.key().to_pem(), "ca.crt": ca.certificate().to_pem()});
+    let data = json!({"tls.crt": pair.chain().to_pem(), "tls.key": pair.key().to_pem(), "ca.crt": root.to_pem()});
     api.apply(
         &secret,
         json!({"metadata": metadata, "type": "kubernetes.io/tls", "stringData": data}),
     )?;
     issued_for.insert(uid.into(), asked);
     report("True", "Ready")
+}
+
+fn self_signed(dns_names: &[String]) -> Result<KeyPair> {
+    let arguments = format!(
+        "req -x509 -newkey rsa:2048 -nodes -keyout /dev/stdout -subj /CN=self-signed -days 90 \
+         -addext basicConstraints=critical,CA:FALSE -addext subjectAltName=DNS:{}",
+        dns_names.join(",DNS:")
+    );
+    let pem = output(Command::new("openssl").args(arguments.split_whitespace()))?;
+    Ok(KeyPair::from_pem(&pem, &pem)?)
 }

@@ -360,10 +360,24 @@ fn load(api: &Api, pod: &Object) -> Result<Option<Loaded>> {
         secret.clone()
     };
     let crl = cas.data("ca.crl");
+    let trust = match second["configMap"]["name"]
+        .as_str()
+        .filter(|_| second["name"] == "roots")
+    {
+        Some(name) => {
+            let bundle = api.get(&format!(
+                "ConfigMap {}/{name}",
+                pod.text("/metadata/namespace")
+            ))?;
+            pki::Bundle::from_pem(bundle.data(pod.text("/spec/volumes/1/configMap/items/0/key")))
+                .ok()
+        }
+        None => cas.bundle().ok(),
+    };
     Ok(secret
         .pair()
         .ok()
-        .zip(cas.bundle().ok())
+        .zip(trust)
         .map(|(pair, trust)| Loaded { pair, trust, crl }))
 }
 
@@ -435,4 +449,15 @@ pub fn workload(app: &str, replicas: u32, secret: &str) -> Value {
     }
     let labels = json!({"app": app});
     json!({"spec": {"replicas": replicas, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}})
+}
+
+/// The same with one pod, which takes its CAs from that key of a ConfigMap.
+pub fn workload_trusting(app: &str, secret: &str, config_map: &str, key: &str) -> Value {
+    let mut workload = workload(app, 1, secret);
+    let pod = &mut workload["spec"]["template"]["spec"];
+    let roots = json!({"name": config_map, "items": [{"key": key, "path": key}]});
+    pod["volumes"] = json!([pod["volumes"][0], {"name": "roots", "configMap": roots}]);
+    let mounts = &mut pod["containers"][0]["volumeMounts"];
+    *mounts = json!([mounts[0], {"name": "roots", "mountPath": "/roots"}]);
+    workload
 }

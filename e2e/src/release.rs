@@ -16,6 +16,7 @@ pub const TELEMETRY: &str = "telemetry-tls-controller";
 pub const ROTATION: &str = "cert-rotation-controller";
 pub const ROLLUP: &str = "rollup-controller";
 pub const INJECTOR: &str = "ca-injector-controller";
+pub const SHIM: &str = "shim-controller";
 pub const SIGNER: &str = "signer";
 /// Those that are on by default.
 pub const CONTROLLERS: [&str; 5] = [ENROLLMENT, RENEWAL, TELEMETRY, ROTATION, ROLLUP];

@@ -158,8 +158,12 @@ fn check_schemas(known: &str, read: fn(&Version) -> Result<Schemas>) -> Result<(
     check_kept(known, |version| {
         let mut facts = Facts::new();
         for (path, schema) in read(version)? {
+            let types = match schema["x-kubernetes-int-or-string"] == true {
+                true => e2e::json!(["integer", "string"]),
+                false => schema["type"].clone(),
+            };
             facts.extend(
-                listed(&schema["type"])
+                listed(&types)
                     .iter()
                     .map(|type_| format!("{path} takes type {type_}")),
             );

@@ -4,15 +4,18 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use kube::api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams, PostParams};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams,
+};
 use kube::core::{ListMeta, Request};
-use kube::{Client, Config, Resource};
+use kube::{Client, Resource};
 use rollout::referrers::{KINDS, Scope};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use shared_api::names;
+
+use crate::connection;
 
 /// A page of Secrets or pods must fit in memory.
 const PAGE: u32 = 100;
@@ -43,7 +46,9 @@ pub struct Options {
 #[derive(Clone)]
 pub struct Cluster {
     client: Client,
-    server: String,
+    pub server: String,
+    /// The API server checks each write, and stores nothing.
+    is_dry_run: bool,
     pub namespace: String,
     pub is_all_namespaces: bool,
 }
@@ -72,6 +77,14 @@ pub fn kind<K: Resource<DynamicType = ()>>() -> ApiResource {
     ApiResource::erase::<K>(&())
 }
 
+/// `None` if the user may not do that, or the cluster has no such kind or object.
+pub fn if_possible<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if matches!(code(&error), Some(403 | 404)) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
 #[derive(Deserialize)]
 struct Page<T> {
     metadata: ListMeta,
@@ -80,39 +93,17 @@ struct Page<T> {
 
 impl Cluster {
     pub async fn connect(options: Options) -> Result<Self> {
-        let chosen = KubeConfigOptions {
-            context: options.context,
-            ..KubeConfigOptions::default()
-        };
-        let file = match &options.kubeconfig {
-            Some(path) => Kubeconfig::read_from(path),
-            None => Kubeconfig::read(),
-        };
-        let config = match file {
-            Ok(file) => Config::from_custom_kubeconfig(file, &chosen).await,
-            Err(error) if options.kubeconfig.is_some() || chosen.context.is_some() => Err(error),
-            Err(error) => Config::incluster().map_err(|_| error),
-        };
-        // The causes of a parser's error may quote the file, which holds keys.
-        let mut config = config.map_err(|error| {
-            let error = error.to_string();
-            anyhow!(
-                "the kubeconfig can't be used: {}",
-                error.lines().next().unwrap_or_default()
-            )
-        })?;
-        config.connect_timeout = Some(Duration::from_secs(10));
-        config.read_timeout = Some(Duration::from_secs(60));
-        let namespace = options
-            .namespace
-            .unwrap_or_else(|| config.default_namespace.clone());
+        let connection = connection::connect(options.kubeconfig, options.context);
+        let connection = connection.context("the kubeconfig can't be used")?;
+        let namespace = options.namespace.unwrap_or(connection.namespace);
         ensure!(
             names::is_dns_label(&namespace),
             "{namespace:?} is not the name of a namespace"
         );
         Ok(Self {
-            server: config.cluster_url.to_string(),
-            client: Client::try_from(config).context("the kubeconfig can't be used")?,
+            server: connection.server,
+            client: connection.client,
+            is_dry_run: false,
             namespace,
             is_all_namespaces: options.all_namespaces,
         })
@@ -135,9 +126,29 @@ impl Cluster {
         }
     }
 
+    /// The same cluster, as under `-n`.
+    pub fn within(&self, namespace: &str) -> Self {
+        Self {
+            namespace: namespace.into(),
+            is_all_namespaces: false,
+            ..self.clone()
+        }
+    }
+
+    /// The same cluster, where no `create`, `patch` or `delete` is stored.
+    pub fn dry_run(&self) -> Self {
+        Self {
+            is_dry_run: true,
+            ..self.clone()
+        }
+    }
+
     fn request(&self, kind: &ApiResource) -> Request {
         let is_namespaced = !self.is_all_namespaces
-            && !matches!(kind.kind.as_str(), "GridNetwork" | "ClusterIssuer")
+            && !matches!(
+                kind.kind.as_str(),
+                "GridNetwork" | "ClusterIssuer" | "Bundle" | "Namespace"
+            )
             && !KINDS
                 .iter()
                 .any(|it| it.kind == kind.kind && it.scope == Scope::Cluster);
@@ -207,16 +218,27 @@ impl Cluster {
     }
 
     pub async fn list<T: DeserializeOwned>(&self, kind: &ApiResource) -> Result<Vec<T>> {
+        self.select(kind, ListParams::default()).await
+    }
+
+    pub async fn select<T: DeserializeOwned>(
+        &self,
+        kind: &ApiResource,
+        selected: ListParams,
+    ) -> Result<Vec<T>> {
         let mut all = Vec::new();
-        self.each(kind, ListParams::default(), |object| all.push(object))
-            .await?;
+        self.each(kind, selected, |object| all.push(object)).await?;
         Ok(all)
     }
 
     pub async fn create(&self, kind: &ApiResource, object: &impl Serialize) -> Result<()> {
+        let params = PostParams {
+            dry_run: self.is_dry_run,
+            field_manager: None,
+        };
         let request = self
             .request(kind)
-            .create(&PostParams::default(), serde_json::to_vec(object)?)?;
+            .create(&params, serde_json::to_vec(object)?)?;
         self.client
             .request_text(request)
             .await
@@ -243,9 +265,13 @@ impl Cluster {
     }
 
     pub async fn patch(&self, kind: &ApiResource, name: &str, patch: Value) -> Result<()> {
-        let request =
-            self.named(kind, name)?
-                .patch(name, &PatchParams::default(), &Patch::Merge(patch))?;
+        let params = PatchParams {
+            dry_run: self.is_dry_run,
+            ..PatchParams::default()
+        };
+        let request = self
+            .named(kind, name)?
+            .patch(name, &params, &Patch::Merge(patch))?;
         self.client
             .request_text(request)
             .await
@@ -254,7 +280,17 @@ impl Cluster {
     }
 
     pub async fn delete(&self, kind: &ApiResource, name: &str) -> Result<()> {
-        let request = self.named(kind, name)?.delete(name, &Default::default())?;
+        self.delete_with(kind, name, DeleteParams::default()).await
+    }
+
+    pub async fn delete_with(
+        &self,
+        kind: &ApiResource,
+        name: &str,
+        mut params: DeleteParams,
+    ) -> Result<()> {
+        params.dry_run = self.is_dry_run;
+        let request = self.named(kind, name)?.delete(name, &params)?;
         self.client
             .request_text(request)
             .await

@@ -33,6 +33,7 @@ impl Display {
 
     pub fn say(&mut self, line: &Line) -> Result<()> {
         self.height = 0;
+        self.shown.clear();
         Ok(self.term.write_line(&line.to_string())?)
     }
 

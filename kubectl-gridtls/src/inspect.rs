@@ -111,8 +111,13 @@ pub fn expiry(chain: &Chain, cas: &Bundle) -> Timestamp {
         .map_or(end, |ca_end| end.min(ca_end))
 }
 
+/// Its DNS names, addresses and URIs.
+pub fn names(certificate: &Certificate) -> Vec<String> {
+    let addresses = Vec::from_iter(certificate.ip_addresses().iter().map(ToString::to_string));
+    [certificate.dns_names(), &addresses, certificate.uris()].concat()
+}
+
 fn details(certificate: &Certificate) -> Details {
-    let addresses = certificate.ip_addresses().iter().map(ToString::to_string);
     let usages = certificate.usages();
     let is_ca = certificate.is_ca();
     let usages = [
@@ -121,15 +126,9 @@ fn details(certificate: &Certificate) -> Details {
         (usages.client && !is_ca, "client"),
     ];
     Details {
-        subject: certificate.subject(),
-        issuer: certificate.issuer(),
-        names: certificate
-            .dns_names()
-            .iter()
-            .cloned()
-            .chain(addresses)
-            .chain(certificate.uris().iter().cloned())
-            .collect(),
+        subject: certificate.subject_name(),
+        issuer: certificate.issuer_name(),
+        names: names(certificate),
         usages: usages
             .into_iter()
             .filter_map(|(has, name)| has.then_some(name))

@@ -4,8 +4,10 @@ mod adopt;
 mod backup;
 mod bundle;
 mod cluster;
+mod connection;
 mod follow;
 mod inspect;
+mod install;
 mod object;
 mod orphans;
 mod outcome;
@@ -51,7 +53,7 @@ struct Options {
 enum Command {
     /// Show each object's CA, certificates and consumers. With -A, show one row for each object
     Status(status::Options),
-    /// List every TLS Secret with its expiry and its users. This needs no gridtls in the cluster
+    /// List every Secret with a certificate: its expiry, issuer, names and users. This needs no gridtls in the cluster
     Scan,
     /// Show the certificates in a Secret, and check that its key, chain and CA agree
     Inspect(inspect::Options),
@@ -61,7 +63,7 @@ enum Command {
     Renew(renew::Options),
     /// Replace an object's CA, and follow the stages
     RotateCa(rotate_ca::Options),
-    /// Print the TelemetryTLS and the steps that replace cert-manager Certificates
+    /// Move Certificates from cert-manager, keeping their CAs. It prints the plan, and with --apply carries it out
     Adopt(adopt::Options),
     /// On a hub: invite a site, and print its join.yaml
     Invite(sites::InviteOptions),
@@ -73,6 +75,8 @@ enum Command {
     Backup(backup::Options),
     /// On a hub: bring back what `backup` saved
     Restore(backup::RestoreOptions),
+    /// Print the plugin's version, and the image of each controller
+    Version(install::VersionOptions),
     /// Print the script that completes `kubectl-gridtls` in a shell
     Completion { shell: clap_complete::Shell },
 }
@@ -107,6 +111,7 @@ async fn run(options: Options) -> Result<Outcome> {
         Command::Revoke(options) => revoke::run(&cluster.await?, options, format).await,
         Command::Backup(options) => backup::save(&cluster.await?, options, format).await,
         Command::Restore(options) => backup::restore(&cluster.await?, options).await,
+        Command::Version(options) => install::version(cluster, options, format).await,
         Command::Completion { shell } => {
             // `generate` panics if it can't write.
             let mut script = Vec::new();

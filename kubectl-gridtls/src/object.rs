@@ -40,7 +40,10 @@ impl FromStr for Name {
 
     fn from_str(text: &str) -> Result<Self> {
         let (kind, name) = text.split_once('/').unwrap_or(("telemetrytls", text));
-        let kind = kind.trim_end_matches(".gridtls.dev");
+        let kind = match kind.trim_end_matches(".gridtls.dev") {
+            "ttls" => "telemetrytls",
+            other => other,
+        };
         let is_meant = |it: &ApiResource| it.kind.eq_ignore_ascii_case(kind) || it.plural == kind;
         let Some(kind) = kinds().into_iter().find(is_meant) else {
             bail!("the kind must be telemetrytls, ingresstls, gridnetwork or gridca");

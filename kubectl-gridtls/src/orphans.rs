@@ -13,7 +13,7 @@ use shared_api::telemetry::OrphanStatus;
 use crate::cluster::{self, Cluster};
 use crate::object::{Problem, Summary};
 use crate::output;
-use crate::scan::PublicPart;
+use crate::scan::certificates;
 
 pub struct Orphan {
     kind: &'static str,
@@ -31,7 +31,14 @@ pub async fn list(cluster: &Cluster) -> Result<Vec<Orphan>> {
         .each(
             &cluster::kind::<Secret>(),
             selected.clone(),
-            |it: PublicPart| orphans.extend(Orphan::new("Secret", &it.metadata, it.not_after())),
+            |it: certificates::Secret| {
+                let first = it.certificates(it.chain().as_ref()).into_iter().next();
+                orphans.extend(Orphan::new(
+                    "Secret",
+                    &it.metadata,
+                    first.and_then(|it| it.not_after),
+                ))
+            },
         )
         .await;
     let bundles = cluster

@@ -5,7 +5,9 @@ use std::io::{self, BufWriter, Stdout, Write};
 use anyhow::{Result, ensure};
 use console::Style;
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+use serde_saphyr::DoubleQuoted;
 use tabwriter::TabWriter;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -15,17 +17,48 @@ pub enum Format {
 }
 
 impl Format {
-    pub fn write(self, to: impl Write, value: &impl Serialize) -> Result<()> {
-        let mut to = BufWriter::new(to);
-        match self {
-            Self::Json => {
-                serde_json::to_writer_pretty(&mut to, value).map_err(io::Error::from)?;
-                writeln!(to)?;
-            }
-            Self::Yaml => to.write_all(serde_saphyr::to_string(value)?.as_bytes())?,
+    /// A character that could control a terminal is written as an escape, which reads back as the same text.
+    pub fn write(self, mut to: impl Write, value: &impl Serialize) -> Result<()> {
+        let needs_escape = |c| c != '\n' && is_unsafe(c);
+        let mut text = match self {
+            Self::Json => serde_json::to_string_pretty(value)? + "\n",
+            Self::Yaml => serde_saphyr::to_string(value)?,
+        };
+        if matches!(self, Self::Yaml) && text.contains(needs_escape) {
+            text = serde_saphyr::to_string(&Quoted(&serde_json::to_value(value)?))?;
         }
+        let mut safe = String::with_capacity(text.len());
+        for c in text.chars() {
+            match needs_escape(c) {
+                true => safe += &format!("\\u{:04x}", u32::from(c)),
+                false => safe.push(c),
+            }
+        }
+        to.write_all(safe.as_bytes())?;
         Ok(to.flush()?)
     }
+}
+
+/// Has each unsafe string in double quotes, since YAML takes escapes only there.
+struct Quoted<'a>(&'a Value);
+
+impl Serialize for Quoted<'_> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::String(text) if text.contains(is_unsafe) => DoubleQuoted(text).serialize(to),
+            Value::Array(items) => to.collect_seq(items.iter().map(Quoted)),
+            Value::Object(fields) => {
+                to.collect_map(fields.iter().map(|(key, it)| (key, Quoted(it))))
+            }
+            other => other.serialize(to),
+        }
+    }
+}
+
+/// Whether it would move the cursor or reorder what follows.
+fn is_unsafe(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Prints `value` in the format that was asked for, or else the lines.
@@ -55,11 +88,11 @@ pub fn confirm(question: &str) -> Result<()> {
     Ok(())
 }
 
-/// The text with each character escaped that would move the cursor or reorder what follows.
+/// The text with each unsafe character escaped.
 pub fn escaped(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if is_unsafe(c) {
             safe.extend(c.escape_default());
         } else {
             safe.push(c);
@@ -195,6 +228,28 @@ mod tests {
             escaped("a\u{1b}[2J\n\t\u{9b}\u{202e}é\""),
             "a\\u{1b}[2J\\n\\t\\u{9b}\\u{202e}é\""
         );
+    }
+
+    #[test]
+    fn json_and_yaml_can_not_either_and_read_back_the_same() {
+        for text in [
+            "a\u{9b}2J",
+            "a\u{202e}b",
+            "a\n\u{202e}\u{7f}\t'\\u",
+            "é\u{2028}",
+        ] {
+            let value = serde_json::json!([{"name": text, "count": 1}]);
+            for format in [Format::Json, Format::Yaml] {
+                let mut out = Vec::new();
+                format.write(&mut out, &value).unwrap();
+                let out = String::from_utf8(out).unwrap();
+                assert!(
+                    out.chars().all(|c| matches!(c, '\n' | ' '..='~' | 'é')),
+                    "{out:?}"
+                );
+                assert_eq!(serde_saphyr::from_str::<Value>(&out).unwrap(), value);
+            }
+        }
     }
 
     #[test]

@@ -6,9 +6,9 @@ use anyhow::Result;
 use kube::api::{ListParams, ObjectMeta};
 use pki::{Bundle, Chain};
 use rollout::referrers::{CaBundle, KINDS, Object, Referrer, Scope};
-use shared_api::Name;
 use shared_api::names::annotation;
 use shared_api::workloads::DeclaredConsumer;
+use shared_api::{MetadataExt, Name, shim};
 
 use crate::cluster::{self, Cluster};
 
@@ -17,6 +17,8 @@ pub struct Referrers {
     /// Those that name each Secret.
     by_source: HashMap<Name, Vec<Name>>,
     with_ca_bundles: Vec<Referrer>,
+    /// The Ingresses and Gateways that have `gridtls.dev/issuer`.
+    pub for_shim: Vec<Name>,
     /// The kinds that the user may not list.
     pub refused: Vec<&'static str>,
 }
@@ -26,19 +28,26 @@ pub async fn list(cluster: &Cluster) -> Result<Referrers> {
 
     for kind in &KINDS {
         for resource in kind.resources() {
-            let add = |object: Object| match kind.read(&object) {
-                Some(referrer) if kind.scope == Scope::Cluster => {
-                    all.with_ca_bundles.push(referrer)
+            let add = |object: Object| {
+                if shim::KINDS.contains(&kind.kind)
+                    && object.annotation(annotation::ISSUER).is_some()
+                {
+                    all.for_shim.push(kind.name_of(&object));
                 }
-                Some(referrer) => {
-                    for source in referrer.sources() {
-                        all.by_source
-                            .entry(source.clone())
-                            .or_default()
-                            .push(referrer.name.clone());
+                match kind.read(&object) {
+                    Some(referrer) if kind.scope == Scope::Cluster => {
+                        all.with_ca_bundles.push(referrer)
                     }
+                    Some(referrer) => {
+                        for source in referrer.sources() {
+                            all.by_source
+                                .entry(source.clone())
+                                .or_default()
+                                .push(referrer.name.clone());
+                        }
+                    }
+                    None => {}
                 }
-                None => {}
             };
             match cluster.each(&resource, ListParams::default(), add).await {
                 Err(error) if cluster::code(&error) == Some(404) => continue,
@@ -52,6 +61,12 @@ pub async fn list(cluster: &Cluster) -> Result<Referrers> {
 }
 
 impl Referrers {
+    /// Those that have `gridtls.dev/inject-ca-from`, each with the object that it names.
+    pub fn for_injector(&self) -> impl Iterator<Item = (&Name, &Name)> {
+        let all = self.with_ca_bundles.iter();
+        all.filter_map(|it| Some((&it.name, it.ca_bundles().next()?.inject_from.as_ref()?)))
+    }
+
     /// Those that name the Secret, or verify a server by it, and those that `rollout.consumers` says to read it.
     pub fn users(
         &self,

@@ -19,9 +19,6 @@ use crate::output::{Format, Line, Tone};
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Options {
-    /// A TelemetryTLS, or KIND/NAME
-    pub name: Name,
-
     /// Change nothing, and list what would restart and what can't be verified
     #[arg(long)]
     pub dry_run: bool,
@@ -31,13 +28,12 @@ pub struct Options {
     pub timeout: Option<GoDuration>,
 }
 
-pub async fn managed(cluster: &Cluster, name: &Name) -> Result<Object> {
-    let object = name.get(cluster).await?;
+pub fn managed(object: &Object) -> Result<()> {
     ensure!(
         !object.is_unmanaged(),
         "{object} is Unmanaged, so no controller would act. Change its managementState."
     );
-    Ok(object)
+    Ok(())
 }
 
 /// The object with its spec, if it is a TelemetryTLS.

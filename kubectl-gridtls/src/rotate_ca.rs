@@ -15,6 +15,9 @@ use crate::request::{self, ask, finish, managed, telemetry};
 
 #[derive(clap::Args)]
 pub struct Options {
+    /// A TelemetryTLS, or KIND/NAME
+    name: Name,
+
     #[command(flatten)]
     common: request::Options,
 
@@ -32,8 +35,9 @@ pub struct Options {
 }
 
 pub async fn run(cluster: &Cluster, options: Options, format: Option<Format>) -> Result<Outcome> {
-    let name = &options.common.name;
-    let before = managed(cluster, name).await?;
+    let name = &options.name;
+    let before = name.get(cluster).await?;
+    managed(&before)?;
     let Some(rotation) = &before.status.ca_rotation else {
         bail!("{before} has no CA of its own to rotate. `kubectl gridtls status` says more.");
     };
@@ -65,11 +69,11 @@ pub async fn run(cluster: &Cluster, options: Options, format: Option<Format>) ->
         };
         ensure!(
             is_ours,
-            "gridtls didn't make the CA of {before}. Replace it where it comes from, and the stages follow."
+            "gridtls didn't make the CA of {before}. Replace it where it comes from, or remove spec.issuer to have gridtls make one, and the stages follow."
         );
     }
     if options.common.dry_run {
-        return dry_run::run(cluster, &before, Change::Ca, format).await;
+        return dry_run::run(cluster, &[&before], Change::Ca, format).await;
     }
     let mut display = Display::new(format);
     let heading = if is_stable {

@@ -1,55 +1,23 @@
-//! `scan`: every TLS Secret, whoever made it. Of a Secret's data, only the certificates are parsed.
+//! `scan`: every Secret with a certificate, whoever made it.
+
+pub mod certificates;
+mod unserved;
 
 use std::collections::BTreeSet;
 use std::io;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::{Pod, Secret};
+use k8s_openapi::api::core::v1 as core;
 use kube::api::{DynamicObject, ListParams, ObjectMeta};
-use pki::{Bundle, Chain};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use shared_api::names::{self, annotation, label};
 
+use self::certificates::{Found, Secret};
+use crate::Outcome;
 use crate::cluster::{self, Cluster};
 use crate::output::{self, Format, Table};
 use crate::referrers::{self, Referrers};
-use crate::{Outcome, inspect};
-
-/// A Secret, less its keys.
-#[derive(Deserialize)]
-pub struct PublicPart {
-    pub metadata: ObjectMeta,
-    #[serde(default)]
-    data: Certificates,
-}
-
-impl PublicPart {
-    /// When its chain expires, if that can be read.
-    pub fn not_after(&self) -> Option<Timestamp> {
-        self.certificates()
-            .map(|(chain, cas)| inspect::expiry(&chain, &cas))
-    }
-
-    fn certificates(&self) -> Option<(Chain, Bundle)> {
-        let chain = Chain::from_pem(&self.data.chain.as_ref()?.0).ok()?;
-        let cas = self
-            .data
-            .cas
-            .as_ref()
-            .and_then(|pem| Bundle::from_pem(&pem.0).ok());
-        Some((chain, cas.unwrap_or_default()))
-    }
-}
-
-#[derive(Default, Deserialize)]
-struct Certificates {
-    #[serde(rename = "tls.crt")]
-    chain: Option<ByteString>,
-    #[serde(rename = "ca.crt")]
-    cas: Option<ByteString>,
-}
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -57,10 +25,13 @@ struct Row {
     namespace: String,
     name: String,
     managed_by: Option<String>,
-    /// `None` if `tls.crt` can't be read.
-    not_after: Option<Timestamp>,
-    /// Whether `tls.crt` has no value yet.
-    is_empty: bool,
+    /// Its `tls.crt`, or else its first key, with the earliest expiry under any key.
+    #[serde(flatten)]
+    main: Found,
+    /// What its other keys hold.
+    other_keys: Vec<Found>,
+    #[serde(skip)]
+    own_not_after: Option<Timestamp>,
     changed_at: Option<Timestamp>,
     used_by: BTreeSet<String>,
     /// Those that started before `changed_at`.
@@ -73,18 +44,20 @@ pub async fn run(cluster: &Cluster, format: Option<Format>) -> Result<Outcome> {
     // Helm's are large, and hold no certificate that a pod could use.
     let fields = ListParams::default().fields("type!=helm.sh/release.v1");
     cluster
-        .each(&cluster::kind::<Secret>(), fields, |secret| {
+        .each(&cluster::kind::<core::Secret>(), fields, |secret| {
             rows.extend(row(secret, &referrers))
         })
         .await?;
     rows.sort_unstable_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
     cluster
-        .each(&cluster::kind::<Pod>(), ListParams::default(), |pod| {
-            add_pod(&mut rows, &pod)
-        })
+        .each(
+            &cluster::kind::<core::Pod>(),
+            ListParams::default(),
+            |pod| add_pod(&mut rows, &pod),
+        )
         .await?;
     rows.sort_unstable_by(|a, b| {
-        (a.not_after, &a.namespace, &a.name).cmp(&(b.not_after, &b.namespace, &b.name))
+        (a.main.not_after, &a.namespace, &a.name).cmp(&(b.main.not_after, &b.namespace, &b.name))
     });
     if !referrers.refused.is_empty() && !rows.is_empty() {
         let kinds = referrers.refused.join(", ");
@@ -103,19 +76,30 @@ pub async fn run(cluster: &Cluster, format: Option<Format>) -> Result<Outcome> {
         )),
         None => print(rows)?,
     }
+    for sentence in unserved::list(cluster, &referrers).await? {
+        output::note(&sentence);
+    }
     Ok(Outcome::Fine)
 }
 
-fn row(secret: PublicPart, referrers: &Referrers) -> Option<Row> {
-    let certificates = secret.certificates();
+fn row(secret: Secret, referrers: &Referrers) -> Option<Row> {
+    let chain = secret.chain();
+    let mut all = secret.certificates(chain.as_ref()).into_iter();
+    let mut main = all.next()?;
+    let own_not_after = main.not_after;
+    let other_keys = Vec::from_iter(all);
+    main.not_after = other_keys
+        .iter()
+        .filter_map(|it| it.not_after)
+        .chain(own_not_after)
+        .min();
     Some(Row {
-        is_empty: secret.data.chain.as_ref()?.0.is_empty(),
+        main,
+        other_keys,
+        own_not_after,
         managed_by: manager(&secret.metadata),
-        not_after: certificates
-            .as_ref()
-            .map(|(chain, cas)| inspect::expiry(chain, cas)),
         changed_at: changed_at(&secret.metadata),
-        used_by: referrers.users(&secret.metadata, certificates),
+        used_by: referrers.users(&secret.metadata, chain),
         namespace: secret.metadata.namespace?,
         name: secret.metadata.name?,
         older_pods: BTreeSet::new(),
@@ -188,30 +172,51 @@ fn add_pod(rows: &mut [Row], pod: &DynamicObject) {
     }
 }
 
+/// One line for each key.
 fn print(rows: Vec<Row>) -> Result<()> {
     let now = Timestamp::now();
     let mut table = Table::new(&[
         "NAMESPACE",
         "SECRET",
+        "KEY",
         "EXPIRES",
+        "ISSUER",
+        "KEY TYPE",
         "MANAGED BY",
         "USED BY",
         "PODS OLDER THAN IT",
+        "NAMES",
     ])?;
     for row in rows {
-        let expires = match row.not_after {
-            Some(end) => output::relative(end, now),
-            None if row.is_empty => "empty".into(),
-            None => "unreadable".into(),
+        let main = Found {
+            not_after: row.own_not_after,
+            ..row.main
         };
-        table.row(&[
-            &row.namespace,
-            &row.name,
-            &expires,
-            &row.managed_by.unwrap_or_default(),
-            &names::listed(&Vec::from_iter(row.used_by)),
-            &names::listed(&Vec::from_iter(row.older_pods)),
-        ])?;
+        let used_by = names::listed(&Vec::from_iter(row.used_by));
+        let older_pods = names::listed(&Vec::from_iter(row.older_pods));
+        for found in [main].into_iter().chain(row.other_keys) {
+            let expires = match found.not_after {
+                Some(end) => output::relative(end, now),
+                None if found.is_empty => "empty".into(),
+                None => "unreadable".into(),
+            };
+            let names = match found.names.is_empty() {
+                true => found.subject.unwrap_or_default(),
+                false => names::listed(&found.names),
+            };
+            table.row(&[
+                &row.namespace,
+                &row.name,
+                &found.key,
+                &expires,
+                &format!("{:.64}", found.issuer.unwrap_or_default()),
+                &found.key_algorithm.unwrap_or_default(),
+                row.managed_by.as_deref().unwrap_or_default(),
+                &used_by,
+                &older_pods,
+                &names,
+            ])?;
+        }
     }
     table.finish()
 }

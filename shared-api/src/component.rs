@@ -11,11 +11,12 @@ pub enum Component {
     CertRotation,
     Rollup,
     CaInjector,
+    Shim,
     Signer,
 }
 
 impl Component {
-    /// Those that run on a site.
+    /// Those that write a part of a status on a site.
     pub const CONTROLLERS: [Self; 6] = [
         Self::Enrollment,
         Self::Renewal,
@@ -36,6 +37,7 @@ impl Component {
         "cert_rotation",
         "rollup",
         "ca_injector",
+        "shim",
     ];
 
     /// The name of its binary.
@@ -47,6 +49,7 @@ impl Component {
             Self::CertRotation => "cert-rotation-controller",
             Self::Rollup => "rollup-controller",
             Self::CaInjector => "ca-injector-controller",
+            Self::Shim => "shim-controller",
             Self::Signer => "signer",
         }
     }
@@ -60,6 +63,7 @@ impl Component {
             Self::CertRotation => "gridtls-cert-rotation",
             Self::Rollup => "gridtls-rollup",
             Self::CaInjector => "gridtls-ca-injector",
+            Self::Shim => "gridtls-shim",
             Self::Signer => "gridtls-signer",
         }
     }
@@ -92,7 +96,7 @@ impl EnabledControllers {
 
     /// Whether that controller is enabled. It may still be down.
     pub fn has(&self, component: Component) -> bool {
-        let is_on_by_default = component != Component::CaInjector;
+        let is_on_by_default = !matches!(component, Component::CaInjector | Component::Shim);
         (is_on_by_default || self.listed.is_some()) && self.lists(component.binary())
     }
 

@@ -8,6 +8,10 @@ use jiff::{SignedDuration, Timestamp};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+const PATTERN: &str = "^([0-9]+([.][0-9]{1,9})?(h|m|s|ms))+$";
+const ADVICE: &str =
+    "write a duration in h, m, s or ms, such as 1h30m. For days write hours: 2160h is 90 days";
+
 /// A length of time such as `90s`, `1h30m` or `2160h`. It is never negative.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -15,7 +19,7 @@ pub struct GoDuration(SignedDuration);
 
 /// The text is no duration.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("expected a duration such as 90s, 1h30m or 2160h, in h, m, s or ms and under 292 years")]
+#[error("{ADVICE}, and less than 292 years")]
 pub struct InvalidDuration;
 
 impl GoDuration {
@@ -121,8 +125,16 @@ impl JsonSchema for GoDuration {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "string", "maxLength": 32, "pattern": r"^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$"})
+        // The API server would answer a `pattern` with the regular expression.
+        let rule = format!("self.matches('{PATTERN}')");
+        json_schema!({"type": "string", "maxLength": 32, "x-kubernetes-validations": [{"rule": rule, "message": ADVICE}]})
     }
+}
+
+/// A CEL rule on these fields. It holds while one is no duration, since that field's own rule then says so.
+pub(crate) fn rule_on(fields: &[&str], rule: &str) -> String {
+    let unless = |field: &&str| format!("!self.{field}.matches('{PATTERN}') || ");
+    fields.iter().map(unless).collect::<String>() + rule
 }
 
 /// A time as Kubernetes stores it, so that it compares equal once it is read back.

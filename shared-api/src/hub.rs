@@ -5,6 +5,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::duration::rule_on;
+
 use crate::telemetry::CaRotationStatus;
 use crate::{Condition, GoDuration};
 
@@ -55,7 +57,7 @@ pub const WORKLOADS_CA_NAME: &str = "gridtls workloads CA";
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "self == oldSelf", "message": "an invite can't be edited: delete it and make another"},
     {
-        "rule": "duration(self.lifetime) >= duration('1s') && duration(self.lifetime) <= duration('2160h')",
+        "rule": rule_on(&["lifetime"], "duration(self.lifetime) >= duration('1s') && duration(self.lifetime) <= duration('2160h')"),
         "fieldPath": ".lifetime",
         "message": "lifetime must be from 1s to 2160h",
     },

@@ -18,8 +18,10 @@ mod name;
 pub mod names;
 mod object;
 pub mod ownership;
+mod port;
 pub mod reasons;
 pub mod release;
+pub mod shim;
 pub mod status;
 pub mod telemetry;
 pub mod verification;
@@ -32,6 +34,7 @@ pub use duration::{GoDuration, InvalidDuration, earliest_after, whole_second};
 pub use event::Event;
 pub use name::Name;
 pub use object::{MetadataExt, SecretData, new_secret};
+pub use port::Port;
 pub use reasons::Reason;
 
 /// The default of `status.observedGeneration`, so that Flux doesn't take an object without status for ready.

@@ -38,7 +38,8 @@ pub mod annotation {
     pub const MIN_OVERLAP: &str = "gridtls.dev/minOverlap";
     /// On Secret `<object>-ca`: the deleted objects whose Secrets this one has taken over, as JSON.
     pub const PREDECESSORS: &str = "gridtls.dev/predecessors";
-    /// On Secret `<object>-ca`: the cert-manager issuers that its Secrets are being handed over from, as JSON.
+    /// On Secret `<object>-ca`: the cert-manager issuers that its Secrets are being handed over from, as JSON. On a
+    /// TelemetryTLS: those that have its CA too.
     pub const OLD_ISSUERS: &str = "gridtls.dev/oldIssuers";
     /// On Secret `<object>-ca` of a user of a shared CA, or of the hub's: whose CA it has a copy of.
     pub const SHARED_CA: &str = "gridtls.dev/sharedCa";
@@ -89,7 +90,7 @@ pub mod annotation {
     pub const CONSUMERS: &str = "gridtls.dev/consumers";
     /// On a Secret that is to outlive its owner.
     pub const RETAIN: &str = "gridtls.dev/retain";
-    /// On someone else's Secret: the name of the TelemetryTLS that is to take it over.
+    /// On someone else's Secret or ConfigMap: the name of the TelemetryTLS that is to take it over.
     pub const ADOPT: &str = "gridtls.dev/adopt";
     /// On a Secret: the fingerprint of a leaf from an earlier issuer, which is served until its successor is trusted.
     pub const ADOPTED_LEAF: &str = "gridtls.dev/adoptedLeaf";
@@ -105,6 +106,12 @@ pub mod annotation {
     pub const INJECT_CA_FROM: &str = "gridtls.dev/inject-ca-from";
     /// On a bundle: the keys beside `ca.crt` that are ours, so that one can go without touching what others added.
     pub const ENDPOINTS: &str = "gridtls.dev/endpoints";
+    /// On one of `bundle.targets`: the keys that hold the bundle, separated by spaces.
+    pub const BUNDLE_KEYS: &str = "gridtls.dev/bundleKeys";
+    /// On a Service, Ingress or Gateway: who is to issue its certificates. See [`crate::shim::issuer`].
+    pub const ISSUER: &str = "gridtls.dev/issuer";
+    /// On such a Service: the name of its Secret.
+    pub const SECRET_NAME: &str = "gridtls.dev/secret-name";
     /// On a cert-manager Certificate: the CAs that it was last asked to renew under.
     pub const RENEWED_FOR_CA: &str = "gridtls.dev/renewedForCa";
     /// On a cert-manager Certificate: a digest of our last correction of its spec, and of the generation it was made to.
@@ -225,6 +232,16 @@ pub fn derived(stem: &str, suffix: &str, max: usize) -> String {
         .get(..stem.floor_char_boundary(room))
         .unwrap_or_default();
     format!("{}-{digest}{suffix}", kept.trim_end_matches(['-', '.']))
+}
+
+/// A DNS label that stands for the name of an object. One with dots gets a digest, so labels stay distinct.
+pub fn label_of(name: &str) -> String {
+    let suffix = name.contains('.').then(|| format!("-{}", digest(name)));
+    derived(
+        &name.replace('.', "-"),
+        &suffix.unwrap_or_default(),
+        MAX_LABEL,
+    )
 }
 
 /// Ten hex digits that stand for the text in a name.

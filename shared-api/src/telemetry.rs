@@ -3,6 +3,7 @@
 mod cert_manager;
 mod formats;
 mod layout;
+mod service;
 mod sharing;
 mod status;
 
@@ -14,18 +15,20 @@ pub use crate::key_algorithm::KeyAlgorithm;
 pub use crate::workloads::Protocol;
 pub use cert_manager::CertManagerIssuers;
 pub use formats::{
-    AdditionalCa, BundleOptions, CaSecretRef, Formats, PasswordRef, Pkcs12, Pkcs12Keystore,
-    SecretTemplate,
+    AdditionalCa, BundleOptions, BundleTarget, CaSecretRef, Formats, PasswordRef, Pkcs12,
+    Pkcs12Keystore, SecretTemplate,
 };
 pub use layout::{
     ISSUED_SUFFIX, Leaf, bundle_name, ca_name, ca_secret_name, issued_name, trust_label,
 };
-pub use sharing::{CaOwner, Grant, SharedIssuer, SharedWith};
+pub use service::ServiceRef;
+pub use sharing::{CaOwner, Grant, NamespaceSelector, SharedIssuer, SharedWith};
 pub use status::{
     CaRotationStatus, CaStage, OfferStatus, OrphanStatus, StageReport, TelemetryTLSStatus,
 };
 
 use crate::GoDuration;
+use crate::duration::rule_on;
 use crate::names::{DNS_LABEL_PATTERN, DNS_NAME_PATTERN};
 use crate::workloads::Rollout;
 
@@ -47,6 +50,7 @@ const TEXT_PATTERN: &str = r"^[^\x00-\x1f\x7f]+$";
     kind = "TelemetryTLS",
     plural = "telemetrytlses",
     namespaced,
+    shortname = "ttls",
     category = "gridtls",
     status = "TelemetryTLSStatus",
     doc = "The certificates of a telemetry stack, and a bundle that gives its clients the endpoints and the CA.",
@@ -64,17 +68,17 @@ const TEXT_PATTERN: &str = r"^[^\x00-\x1f\x7f]+$";
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
     {
-        "rule": "duration(self.certValidity) >= duration('10s')",
+        "rule": rule_on(&["certValidity"], "duration(self.certValidity) >= duration('10s')"),
         "fieldPath": ".certValidity",
         "message": "certValidity must be at least 10s",
     },
     {
-        "rule": "!has(self.certRefresh) || duration(self.certRefresh) >= duration('1s') && duration(self.certRefresh) < duration(self.certValidity)",
+        "rule": rule_on(&["certValidity", "certRefresh"], "!has(self.certRefresh) || duration(self.certRefresh) >= duration('1s') && duration(self.certRefresh) < duration(self.certValidity)"),
         "fieldPath": ".certRefresh",
         "message": "certRefresh must be at least 1s, and below certValidity",
     },
     {
-        "rule": "duration(self.minOverlap) >= duration('0s')",
+        "rule": rule_on(&["minOverlap"], "duration(self.minOverlap) >= duration('0s')"),
         "fieldPath": ".minOverlap",
         "message": "minOverlap must be a duration",
     },
@@ -84,9 +88,9 @@ const TEXT_PATTERN: &str = r"^[^\x00-\x1f\x7f]+$";
         "message": "every certificate needs dnsNames when issuer.certManager.internalNames is false",
     },
     {
-        "rule": "size(self.certificates) > 0 || has(self.sharedWith)",
+        "rule": "size(self.certificates) > 0 || has(self.sharedWith) || has(self.bundle) && (has(self.bundle.additionalCAs) && size(self.bundle.additionalCAs) > 0 || has(self.issuer))",
         "fieldPath": ".certificates",
-        "message": "certificates must have at least 1 item, unless the object has sharedWith",
+        "message": "certificates must have at least 1 item, unless the object has sharedWith, or a bundle with additionalCAs or an issuer",
     },
     {
         "rule": "!has(self.sharedWith) || !has(self.issuer) || !(has(self.issuer.certManager) || has(self.issuer.provided) || has(self.issuer.shared) || has(self.issuer.grid))",
@@ -100,8 +104,8 @@ const TEXT_PATTERN: &str = r"^[^\x00-\x1f\x7f]+$";
     },
 ]))]
 pub struct TelemetryTLSSpec {
-    /// The certificates. Each gets a Secret with `tls.crt`, `tls.key` and `ca.crt`. Only an object with `sharedWith` may
-    /// have none.
+    /// The certificates. Each gets a Secret with `tls.crt`, `tls.key` and `ca.crt`. An object with `sharedWith` or
+    /// `bundle` may have none.
     #[serde(default)]
     #[schemars(length(max = 100), extend(
         "x-kubernetes-list-type" = "map",
@@ -122,7 +126,8 @@ pub struct TelemetryTLSSpec {
     /// Offers the built-in CA to objects in other namespaces, which name it in `issuer.shared`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shared_with: Option<Box<SharedWith>>,
-    /// What the bundle ConfigMap holds beside the object's CAs.
+    /// What the bundle ConfigMap holds beside the object's CAs, and where else it is written. An object with no
+    /// `certificates`, `issuer` or `sharedWith` makes no CA, and its bundle has only the `additionalCAs`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bundle: Option<Box<BundleOptions>>,
     /// How long a certificate is valid. At least `10s`. cert-manager's webhook wants at least `1h`.
@@ -216,24 +221,6 @@ pub struct CertificateEntry {
     pub formats: Option<Box<Formats>>,
 }
 
-/// A Service.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct ServiceRef {
-    /// The Service's name. It need not exist.
-    #[schemars(length(max = 63), regex(pattern = DNS_LABEL_PATTERN))]
-    pub name: String,
-    /// The port of the endpoint in the bundle.
-    #[schemars(range(min = 1, max = 65535))]
-    pub port: i32,
-    /// Also covers each pod of a headless Service: `*.<name>.<namespace>.svc` and its long form.
-    #[serde(default)]
-    pub headless: bool,
-    /// How a TLS handshake begins on that port, for checking what the pods serve. `tls`, the default, is at once.
-    /// `postgres` is after PostgreSQL's SSLRequest.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub protocol: Option<Protocol>,
-}
-
 /// An end of a TLS connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Usage {
@@ -276,12 +263,12 @@ pub struct GridIssuer {}
 #[serde(rename_all = "camelCase", default)]
 #[schemars(extend("x-kubernetes-validations" = [
     {
-        "rule": "duration(self.caValidity) >= duration('10s')",
+        "rule": rule_on(&["caValidity"], "duration(self.caValidity) >= duration('10s')"),
         "fieldPath": ".caValidity",
         "message": "caValidity must be at least 10s",
     },
     {
-        "rule": "!has(self.caRefresh) || duration(self.caRefresh) >= duration('1s') && duration(self.caRefresh) < duration(self.caValidity)",
+        "rule": rule_on(&["caValidity", "caRefresh"], "!has(self.caRefresh) || duration(self.caRefresh) >= duration('1s') && duration(self.caRefresh) < duration(self.caValidity)"),
         "fieldPath": ".caRefresh",
         "message": "caRefresh must be at least 1s, and below caValidity",
     },

@@ -233,6 +233,9 @@ pub struct MaterialRecord {
     /// Its CA bundle.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bundle: Option<Version>,
+    /// For one of `bundle.targets`: the keys that hold the bundle.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bundle_keys: Vec<String>,
     /// Its other keys. `*` stands for all of them, where there are many.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(with = "BTreeMap<String, serde_json::Value>", extend("additionalProperties" = {"type": "object", "x-kubernetes-preserve-unknown-fields": true}))]

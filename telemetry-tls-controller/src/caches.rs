@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use issuer::Hub;
 use issuer::cert_manager::Certificate;
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret, ServiceSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::api::ObjectMeta;
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::{Api, Resource, ResourceExt};
-use operator::{AnyRef, ApiError, ApiExt, Guard, Manager, ObjectCache, Reader, Reflector, Watch};
+use operator::{
+    AnyRef, ApiError, ApiExt, Guard, Manager, ObjectCache, Reader, Reflector, Service, Watch,
+};
 use shared_api::EnabledControllers;
 use shared_api::ingress::IngressTLS;
 use shared_api::telemetry::{SharedWith, TelemetryTLS};
@@ -45,6 +47,8 @@ pub struct Caches {
     secrets: ObjectCache<Secret>,
     bundles: ObjectCache<ConfigMap>,
     certificates: ObjectCache<Certificate>,
+    /// Started once some entry takes its port from its Service.
+    services: OnceCell<ObjectCache<Service>>,
 }
 
 impl Caches {
@@ -98,6 +102,7 @@ impl Caches {
             secrets,
             bundles,
             certificates,
+            services: OnceCell::new(),
         }
     }
 
@@ -139,6 +144,8 @@ impl Caches {
             secrets: self.secrets.reader(object),
             config_maps: self.bundles.reader(object),
             certificates: self.certificates.reader(object),
+            object: object.clone(),
+            services: self.services.get().map(|it| it.reader(object)),
         }
     }
 
@@ -154,6 +161,9 @@ pub struct Readers<'a> {
     pub secrets: Reader<'a, Secret>,
     pub config_maps: Reader<'a, ConfigMap>,
     pub certificates: Reader<'a, Certificate>,
+    object: AnyRef,
+    /// Absent if that cache had not been started when the reconcile began.
+    services: Option<Reader<'a, Service>>,
 }
 
 impl Cluster for Readers<'_> {
@@ -174,6 +184,26 @@ impl Cluster for Readers<'_> {
         // cert-manager may have been installed since the watch last looked.
         let certificate = self.certificates.api(namespace).read(name).await?;
         Ok(certificate.map(Arc::new))
+    }
+
+    async fn service(&self, namespace: &str, name: &str) -> Result<Option<ServiceSpec>, ApiError> {
+        let service = match &self.services {
+            Some(reader) => reader.get(namespace, name).await?,
+            None => {
+                let manager = &self.caches.manager;
+                let start = || ObjectCache::start(Watch::all(manager));
+                let reader = self
+                    .caches
+                    .services
+                    .get_or_init(start)
+                    .await
+                    .reader(&self.object);
+                // The next reconcile has one reader for all its Services, and so follows them all.
+                manager.triggers().send(&self.object);
+                reader.get(namespace, name).await?
+            }
+        };
+        Ok(service.and_then(|it| it.spec.clone()))
     }
 
     async fn hub(&self) -> Read<Hub> {

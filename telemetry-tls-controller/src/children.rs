@@ -13,7 +13,7 @@ use pki::Bundle;
 use shared_api::MetadataExt;
 use shared_api::names::{self, annotation};
 use shared_api::telemetry::{ISSUED_SUFFIX, Leaf, TelemetryTLS, ca_secret_name};
-use tls_secrets::{Owner, TlsSecret, cas_in};
+use tls_secrets::{Owner, TlsSecret, cas_in, targets};
 
 /// Certificates sort first, so that no Secret is deleted and then issued again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
@@ -105,14 +105,15 @@ impl Stored {
         Some(self.metadata().annotations.as_ref()?.get(key)?)
     }
 
-    /// The CAs in its `ca.crt`, or those of the rotation that it stores.
+    /// The CAs in its `ca.crt` or under a target's keys, or those of the rotation that it stores.
     pub fn cas(&self) -> Bundle {
         match self {
             Self::Certificate(_) => Bundle::default(),
-            Self::ConfigMap(it) => cas_in(it),
-            Self::Secret(it) => it
-                .authorities()
-                .map_or_else(|_| it.bundle(), |it| it.bundle()),
+            Self::ConfigMap(it) => cas_in(it).union(&targets::cas(&**it)),
+            Self::Secret(it) => it.authorities().map_or_else(
+                |_| it.bundle().union(&targets::cas(&**it)),
+                |it| it.bundle(),
+            ),
         }
     }
 }

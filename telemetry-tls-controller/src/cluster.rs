@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use issuer::Hub;
 use issuer::cert_manager::Certificate;
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret, ServiceSpec};
 use kube::runtime::reflector::ObjectRef;
 use operator::ApiError;
 use shared_api::EnabledControllers;
@@ -31,6 +31,8 @@ pub trait Cluster {
     async fn config_map(&self, namespace: &str, name: &str) -> Read<ConfigMap>;
 
     async fn certificate(&self, namespace: &str, name: &str) -> Read<Certificate>;
+
+    async fn service(&self, namespace: &str, name: &str) -> Result<Option<ServiceSpec>, ApiError>;
 
     /// A Secret, ConfigMap or Certificate.
     async fn get(&self, child: &Child) -> Result<Option<Stored>, ApiError> {

@@ -28,6 +28,7 @@ mod snapshot;
 pub mod spec;
 mod status;
 mod stored;
+mod targets;
 #[cfg(test)]
 mod tests;
 pub mod triggers;

@@ -1,6 +1,6 @@
 //! The writes that a plan can hold, and carrying them out.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Mutex;
 
 use issuer::cert_manager::{self, Certificate, CertificateWrite};
@@ -16,8 +16,9 @@ use operator::{ApiError, Error, Kind, Reader, lock, requeue_at};
 use serde::Serialize;
 use serde_json::json;
 use shared_api::ConditionType::{BundlePublished, Issued};
+use shared_api::names::annotation;
 use shared_api::reasons::issuing::{Issuing, IssuingEvent};
-use shared_api::{ConditionStatus, DesiredCondition, Event};
+use shared_api::{ConditionStatus, DesiredCondition, Event, MetadataExt};
 use tls_secrets::Owner;
 
 use crate::caches::{Caches, Readers};
@@ -36,6 +37,15 @@ pub enum Write {
 }
 
 impl Write {
+    /// The metadata of the bundle or target that it writes.
+    fn bundle(&self) -> Option<&ObjectMeta> {
+        match self {
+            Self::ConfigMap(it, _) => Some(&it.metadata),
+            Self::Secret(it, _) => it.annotation(annotation::BUNDLE_KEYS).map(|_| &it.metadata),
+            Self::Leaf(_) | Self::Certificate(_) | Self::Delete(..) => None,
+        }
+    }
+
     pub fn child(&self) -> Child {
         match self {
             Self::Secret(secret, _) => Child::of(ChildKind::Secret, &secret.metadata),
@@ -64,6 +74,8 @@ pub struct Writer<'a> {
     /// If it is set, the Events that are no warnings go here, and are not published.
     pub held_events: Option<Vec<Event>>,
     failed: BTreeMap<Child, Failure>,
+    /// The bundles and targets that it has tried to write.
+    bundles: BTreeSet<Child>,
 }
 
 enum Failure {
@@ -94,6 +106,7 @@ impl<'a> Writer<'a> {
             is_new,
             held_events: None,
             failed: BTreeMap::new(),
+            bundles: BTreeSet::new(),
         }
     }
 
@@ -112,8 +125,10 @@ impl<'a> Writer<'a> {
         let has_writes = !writes.is_empty();
         for write in writes {
             let child = write.child();
-            let is_new_copy = matches!(&write, Write::ConfigMap(it, _) if it.metadata.uid.is_none())
+            let bundle = write.bundle();
+            let is_new_copy = bundle.is_some_and(|it| it.uid.is_none())
                 && child.namespace != self.owner.namespace();
+            self.bundles.extend(bundle.map(|_| child.clone()));
             match self.write(&child, write).await {
                 Ok(()) => {}
                 // The next round reads it again.
@@ -160,7 +175,7 @@ impl<'a> Writer<'a> {
         }
         let mut is_refused = false;
         for (child, failure) in failed.into_iter().rev() {
-            let type_ = if child.kind == ChildKind::ConfigMap {
+            let type_ = if child.kind == ChildKind::ConfigMap || self.bundles.contains(&child) {
                 BundlePublished
             } else {
                 Issued

@@ -19,12 +19,11 @@ pub struct Server {
 
 impl Server {
     pub fn new(object: &TelemetryTLS, leaf: &Leaf) -> Self {
-        let endpoint = leaf.endpoint.as_ref().and_then(|it| it.rsplit_once(':'));
         Self {
             entry: leaf.name.clone(),
             secret: Name::new("Secret", &leaf.namespace, &leaf.secret_name),
             service: leaf.service.clone(),
-            server_name: endpoint.map(|(host, _)| host.into()),
+            server_name: leaf.host.clone(),
             ca_name: issuer::of(object).ca_name(object),
             held: None,
         }
@@ -34,7 +33,7 @@ impl Server {
     pub fn own_endpoint(&self, spec: Option<&ServiceSpec>) -> Option<Endpoint> {
         let service = self.service.as_ref()?;
         Some(Endpoint {
-            service: spec.map(|spec| Service::new(spec, service.port)),
+            service: spec.map(|spec| Service::new(spec, service.port.as_ref())),
             protocol: service.protocol.unwrap_or_default(),
             ..self.endpoint(self.server_name.as_deref()?)
         })

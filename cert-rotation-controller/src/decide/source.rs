@@ -3,67 +3,14 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::Resource;
+use k8s_openapi::api::core::v1::Secret;
 use pki::{Bundle, Certificate, Chain, Crls, schedule};
 use rollout::{Content, ContentState, OtherKey, Source};
 use shared_api::MetadataExt;
 use shared_api::names::{self, annotation, key};
-use tls_secrets::TlsSecret;
+use tls_secrets::{Mountable, TlsSecret};
 
 use crate::observe::Observed;
-
-/// A Secret or a ConfigMap.
-pub trait Mountable: Resource {
-    fn data(&self) -> BTreeMap<&str, &[u8]>;
-
-    fn is_immutable(&self) -> bool;
-
-    /// Goes into the digest of each other key, so that status doesn't let anyone test a guess at a password.
-    fn salt(&self) -> &str;
-}
-
-impl Mountable for Secret {
-    fn data(&self) -> BTreeMap<&str, &[u8]> {
-        self.data
-            .iter()
-            .flatten()
-            .map(|(name, value)| (name.as_str(), value.0.as_slice()))
-            .collect()
-    }
-
-    fn is_immutable(&self) -> bool {
-        self.immutable == Some(true)
-    }
-
-    fn salt(&self) -> &str {
-        self.metadata.uid.as_deref().unwrap_or_default()
-    }
-}
-
-impl Mountable for ConfigMap {
-    fn data(&self) -> BTreeMap<&str, &[u8]> {
-        let text = self
-            .data
-            .iter()
-            .flatten()
-            .map(|(name, value)| (name.as_str(), value.as_bytes()));
-        let binary = self
-            .binary_data
-            .iter()
-            .flatten()
-            .map(|(name, value)| (name.as_str(), value.0.as_slice()));
-        text.chain(binary).collect()
-    }
-
-    fn is_immutable(&self) -> bool {
-        self.immutable == Some(true)
-    }
-
-    fn salt(&self) -> &str {
-        ""
-    }
-}
 
 /// The keys that `leaf` and `bundle` don't stand for are its other keys.
 pub fn source<K: Mountable>(
@@ -116,6 +63,7 @@ pub fn source<K: Mountable>(
         bundle,
         is_immutable: object.is_immutable(),
         is_reissuing: false,
+        bundle_keys: Vec::new(),
         created_at: object.meta().creation_timestamp.as_ref().map(|time| time.0),
         written_at: observed.written_at,
         material_changed_at: time(annotation::MATERIAL_CHANGED_AT),

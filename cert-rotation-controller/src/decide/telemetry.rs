@@ -44,8 +44,9 @@ pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
         now,
     };
 
+    let bundle = validator.bundle();
     let mut decision = Decision {
-        bundle_sha256: (!validator.published.is_empty()).then(|| validator.bundle().sha256()),
+        bundle_sha256: (!bundle.is_empty()).then(|| bundle.sha256()),
         ..Decision::default()
     };
     let mut first_failure = None;
@@ -109,6 +110,12 @@ pub fn decide(snapshot: &Telemetry, now: Timestamp) -> Decision {
     decision.ca_set = ca_set;
     decision.add_schedule_condition(&dues, issuer.grace(), issuer.advice(), now);
     decision.sources.extend(validator.bundles());
+    decision
+        .sources
+        .extend(validator.targets(&snapshot.target_config_maps));
+    decision
+        .sources
+        .extend(validator.targets(&snapshot.target_secrets));
     decision.sources.extend(validator.auth_key());
     decision
 }

@@ -1,6 +1,7 @@
+{{- include "gridtls.defaults" . -}}
 {{- $it := dict "root" . "name" "gridtls-signer" "binary" "signer" }}
-{{- $route := .Values.route | default dict }}
-{{- $tlsRoute := .Values.tlsRoute | default dict }}
+{{- $route := .Values.route }}
+{{- $tlsRoute := .Values.tlsRoute }}
 {{- $host := (urlParse .Values.url).hostname | lower }}
 {{- if and (or $route.enabled $tlsRoute.enabled) (regexMatch "^[0-9.]*$|:" $host) }}
   {{- fail "route and tlsRoute choose a server by its name, so url needs a DNS name and no address" }}
@@ -18,7 +19,7 @@
 apiVersion: route.openshift.io/v1
 kind: Route
 metadata: {{- include "gridtls.metadata" $it | nindent 2 }}
-  annotations: {{- mergeOverwrite $annotations ($route.annotations | default dict) | toYaml | nindent 4 }}
+  annotations: {{- mergeOverwrite $annotations $route.annotations | toYaml | nindent 4 }}
 spec:
   host: {{ quote $host }}
   to: {kind: Service, name: gridtls-signer}

@@ -1,9 +1,10 @@
+{{- include "gridtls.defaults" . -}}
 {{- $service := printf "gridtls-signer.%s.svc" .Release.Namespace }}
 {{- $own := list "gridtls-signer" (printf "gridtls-signer.%s" .Release.Namespace) $service (printf "%s.%s" $service .Values.clusterDomain) }}
 {{- $flags := dict
   "url" (required "url is required: where sites reach the signer, such as https://signer.example.com:8443" .Values.url)
   "listen-addr" "[::]:8443"
-  "server-names" (concat $own (.Values.serverNames | default list) | join ",")
+  "server-names" (concat $own .Values.serverNames | join ",")
   "trust-domain" .Values.trustDomain
   "identity-validity" .Values.identityValidity
   "ca-validity" .Values.caValidity
@@ -12,13 +13,12 @@
   "trust-check-interval" .Values.trustCheckInterval
   "rotation" .Values.rotation.enabled }}
 {{- with .Values.existingCaSecret }}{{ $_ := set $flags "existing-ca-secret" . }}{{ end }}
-{{- /* After `helm upgrade --reuse-values` any of these may be missing. */}}
-{{- $workloads := .Values.workloadCertificates | default dict }}
-{{- if $workloads.enabled }}
-  {{- $_ := set $flags "workload-certificates" true }}
-  {{- with $workloads.maxValidity }}{{ $_ := set $flags "workload-max-validity" . }}{{ end }}
-  {{- with $workloads.burst }}{{ $_ := set $flags "workload-burst" (int .) }}{{ end }}
-  {{- with $workloads.perMinute }}{{ $_ := set $flags "workload-per-minute" (int .) }}{{ end }}
+{{- include "gridtls.checkDurations" (pick .Values "identityValidity" "caValidity" "minOverlap" "renewalGrace" "trustCheckInterval") }}
+{{- with .Values.workloadCertificates }}
+  {{- if .enabled }}
+    {{- include "gridtls.checkDurations" (dict "workloadCertificates.maxValidity" .maxValidity) }}
+    {{- $flags = merge $flags (dict "workload-certificates" true "workload-max-validity" .maxValidity "workload-burst" (int .burst) "workload-per-minute" (int .perMinute)) }}
+  {{- end }}
 {{- end }}
 {{- /* glibc then maps the buffers of a large request apart, and gives them back when it ends. On the heap they would stay. The threads share one heap. */}}
 {{- $env := concat (list (dict "name" "GLIBC_TUNABLES" "value" "glibc.malloc.mmap_threshold=8192:glibc.malloc.arena_max=1")) (.Values.env | default list) }}

@@ -28,7 +28,7 @@ watched:
   - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list, watch]}
   - {apiGroups: [gateway.networking.k8s.io], resources: [gateways, backendtlspolicies], verbs: [list, watch]}
   - {apiGroups: [monitoring.coreos.com], resources: [servicemonitors, podmonitors], verbs: [list, watch]}
-  {{- if eq (include "gridtls.verifies" .) "true" }}
+  {{- if .Values.certRotation.verify }}
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
   {{- end }}
   {{- end }}

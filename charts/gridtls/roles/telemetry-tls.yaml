@@ -9,7 +9,8 @@ watched:
   - {apiGroups: [gridtls.dev], resources: [telemetrytlses/status], verbs: [patch]}
   - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  - {apiGroups: [""], resources: [pods, replicationcontrollers, services], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods, replicationcontrollers], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets, replicasets], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list, watch]}

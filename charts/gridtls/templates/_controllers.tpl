@@ -1,9 +1,6 @@
 {{/* The enabled controllers, as a YAML map from the short name to that controller's values. */}}
 {{- define "gridtls.enabled" -}}
-{{- $all := dict "enrollment" .Values.enrollment "renewal" .Values.renewal "telemetry-tls" .Values.telemetryTls "cert-rotation" .Values.certRotation "rollup" .Values.rollup -}}
-{{- /* After `helm upgrade --reuse-values` its defaults may be missing. */ -}}
-{{- $defaults := dict "replicas" 1 "resources" (dict "requests" (dict "cpu" "5m" "memory" "16Mi")) -}}
-{{- $_ := set $all "ca-injector" (mustMergeOverwrite $defaults (.Values.caInjector | default dict)) -}}
+{{- $all := dict "enrollment" .Values.enrollment "renewal" .Values.renewal "telemetry-tls" .Values.telemetryTls "cert-rotation" .Values.certRotation "rollup" .Values.rollup "ca-injector" .Values.caInjector "shim" .Values.shim -}}
 {{- $enabled := dict -}}
 {{- range $name, $values := $all }}{{ if $values.enabled }}{{ $_ := set $enabled $name $values }}{{ end }}{{ end -}}
 {{- toYaml $enabled -}}
@@ -23,18 +20,14 @@
 {{- end -}}
 {{- if has $name (list "telemetry-tls" "cert-rotation") }}{{ $_ := set $flags "cluster-domain" $values.clusterDomain }}{{ end -}}
 {{- if eq $name "cert-rotation" -}}
-  {{- $_ := set $flags "verify" (include "gridtls.verifies" (first .)) -}}
+  {{- include "gridtls.checkDurations" (dict "certRotation.probeInterval" $values.certRotation.probeInterval) -}}
+  {{- range $values.certRotation.windows }}{{ include "gridtls.checkDurations" (dict "certRotation.windows[].duration" .duration) }}{{ end -}}
   {{- with $values.certRotation.windows }}{{ $_ := set $flags "windows" (toJson .) }}{{ end -}}
 {{- end -}}
 {{- $own := dict
   "enrollment" (dict "create-grid-network" $values.gridNetwork.create "trust-domain" $values.gridNetwork.trustDomain "peer-trust" $values.gridNetwork.peerTrust)
   "telemetry-tls" (dict "ingress" $values.telemetryTls.ingress)
-  "cert-rotation" (dict "rollouts" $values.certRotation.rollouts "peers" $values.certRotation.peers "probe-interval" $values.certRotation.probeInterval) -}}
+  "cert-rotation" (dict "rollouts" $values.certRotation.rollouts "verify" $values.certRotation.verify "peers" $values.certRotation.peers "probe-interval" $values.certRotation.probeInterval) -}}
 {{- range $flag, $value := get $own $name | default dict }}{{ $_ := set $flags $flag $value }}{{ end -}}
 {{- toYaml $flags -}}
-{{- end }}
-
-{{/* "true" or "false". After `helm upgrade --reuse-values` the value may be missing, which is true. */}}
-{{- define "gridtls.verifies" -}}
-{{- ne (toString .Values.certRotation.verify) "false" -}}
 {{- end }}

@@ -1,5 +1,35 @@
 {{/* What both charts make for a program. Each takes a dict with `root`, `name`, `binary` and that program's `values`. */}}
 
+{{/*
+Every template begins with this. Helm drops the default of a value that is left blank, and `helm upgrade --reuse-values`
+has none for a value that is new. A template can't read values.yaml, so defaults.yaml is a copy. Takes the root.
+*/}}
+{{- define "gridtls.defaults" -}}
+{{- include "gridtls.fill" (list .Values (.Files.Get "defaults.yaml" | fromYaml)) -}}
+{{- end }}
+
+{{/* Within `resources` and `labels`, null is how Helm removes a key. */}}
+{{- define "gridtls.fill" -}}
+{{- $values := first . -}}
+{{- range $key, $default := last . -}}
+  {{- $value := index $values $key -}}
+  {{- if or (kindIs "invalid" $value) (and (eq $key "registry") (not $value)) -}}
+    {{- $_ := set $values $key $default -}}
+  {{- else if and (kindIs "map" $default) (not (has $key (list "resources" "labels"))) -}}
+    {{- include "gridtls.fill" (list $value $default) -}}
+  {{- end -}}
+{{- end -}}
+{{- end }}
+
+{{/* Takes a dict of values by their names. The schema would answer with a regular expression. */}}
+{{- define "gridtls.checkDurations" -}}
+{{- range $name, $value := . -}}
+  {{- if not (regexMatch "^([0-9]+([.][0-9]{1,9})?(h|m|s|ms))+$" $value) -}}
+    {{- fail (printf "%s is %q. Write a duration in h, m, s or ms, such as 1h30m. For days write hours: 2160h is 90 days" $name $value) -}}
+  {{- end -}}
+{{- end -}}
+{{- end }}
+
 {{- define "gridtls.selector" -}}
 app.kubernetes.io/name: gridtls
 app.kubernetes.io/instance: {{ quote .root.Release.Name }}

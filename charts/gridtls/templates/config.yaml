@@ -1,3 +1,4 @@
+{{- include "gridtls.defaults" . -}}
 {{- $enabled := list }}
 {{- range $name, $_ := include "gridtls.enabled" . | fromYaml }}{{ $enabled = append $enabled (printf "%s-controller" $name) }}{{ end }}
 {{- range $part, $on := dict "rollouts" .Values.certRotation.rollouts "peers" .Values.certRotation.peers "ingress" .Values.telemetryTls.ingress }}

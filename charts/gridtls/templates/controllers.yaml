@@ -1,3 +1,4 @@
+{{- include "gridtls.defaults" . -}}
 {{- range $name, $values := include "gridtls.enabled" . | fromYaml }}
 {{- /* Otherwise glibc gives each thread a heap of its own, and keeps the peak of each. */}}
 {{- $tunables := "glibc.malloc.arena_max=1" }}

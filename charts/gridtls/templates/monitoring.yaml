@@ -1,3 +1,4 @@
+{{- include "gridtls.defaults" . -}}
 {{- $binaries := list }}
 {{- range $name, $_ := include "gridtls.enabled" . | fromYaml }}{{ $binaries = append $binaries (printf "%s-controller" $name) }}{{ end }}
 {{- include "gridtls.monitoring" (dict "root" . "name" "gridtls" "binaries" $binaries) }}

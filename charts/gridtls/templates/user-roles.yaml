@@ -1,3 +1,4 @@
+{{- include "gridtls.defaults" . -}}
 {{- if .Values.userRoles.enabled }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

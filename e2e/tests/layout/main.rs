@@ -13,7 +13,7 @@ use std::process::Command;
 
 use e2e::plugin::PLUGIN;
 use e2e::process::output;
-use e2e::release::{CONTROLLERS, INJECTOR, SIGNER};
+use e2e::release::{CONTROLLERS, INJECTOR, SHIM, SIGNER};
 use e2e::{Object, Result, root};
 
 use crate::modules::{Crate, Uses};
@@ -39,11 +39,12 @@ const WITHOUT_IO: [&str; 5] = ["pki", "rollout", "shared-api", "tls-secrets", "t
 #[test]
 fn each_crate_depends_only_on_what_it_may() -> Result<()> {
     let packages = packages()?;
-    let is_program =
-        |name: &str| CONTROLLERS.contains(&name) || [INJECTOR, SIGNER, PLUGIN].contains(&name);
+    let is_program = |name: &str| {
+        CONTROLLERS.contains(&name) || [INJECTOR, SHIM, SIGNER, PLUGIN].contains(&name)
+    };
     assert_eq!(
         packages.len(),
-        8 + LIBRARIES.len(),
+        9 + LIBRARIES.len(),
         "a crate is not listed here"
     );
     for package in &packages {

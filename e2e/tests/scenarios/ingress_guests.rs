@@ -49,7 +49,7 @@ fn a_guest_that_hangs_or_a_kubeconfig_that_is_unsafe_harms_nothing() -> Result<(
             &kubeconfig(&proxy.url(), &c.ca, &c.token),
         )
     })?;
-    deliver("shop", &kubeconfig(&c.url(), &c.ca, &c.token))?;
+    deliver("shop", &crate::kubeconfigs::pinned(&c)?)?;
     c.ready(SHOP)?;
     c.reads("IngressTLS clusters/slow-19", "Ready", "GuestUnreachable")?;
     proxy.rule(|_| {

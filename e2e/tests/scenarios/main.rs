@@ -5,9 +5,11 @@
     reason = "indexing JSON gives null, and never panics"
 )]
 
+mod adopt;
 mod api_errors;
 mod bad_input;
 mod blocked_rollouts;
+mod bundles;
 mod ca_rotation;
 mod cases;
 mod chaos;
@@ -15,6 +17,7 @@ mod checks;
 mod company_ca;
 mod cuts;
 mod enrollment;
+mod estate;
 mod etcd_example;
 mod evidence;
 mod examples;
@@ -33,6 +36,7 @@ mod ingress;
 mod ingress_guests;
 mod issuers;
 mod joining;
+mod kubeconfigs;
 mod leaf_contents;
 mod many_namespaces;
 mod moving_in;
@@ -58,6 +62,7 @@ mod rollouts;
 mod scheduled;
 mod service;
 mod shared_ca;
+mod shim;
 mod signer;
 mod stack;
 mod stale_pods;

@@ -8,6 +8,7 @@ use e2e::{Cluster, Result, Value, grid, json, until};
 use jiff::{SignedDuration, Timestamp};
 use pki::{Bundle, KeyAlgorithm, LeafSpec, Usages};
 
+use crate::bundles;
 use crate::ca_rotation::{no_failure, retired, stage};
 use crate::verification::together;
 use crate::windows::window_after;
@@ -24,6 +25,8 @@ fn secrets_are_taken_over_with_no_failed_handshake() -> Result<()> {
             from_secrets_made_by_hand,
             from_provided,
             a_window_gives_way_to_an_adopted_leaf,
+            bundles::a_target_is_taken_only_when_nothing_is_lost,
+            bundles::a_rotation_waits_for_the_clients_of_a_target,
         ],
     )?;
     c.finish()

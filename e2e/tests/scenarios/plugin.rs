@@ -3,7 +3,8 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use e2e::cert_manager::{self, CertManager};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use e2e::cert_manager::CertManager;
 use e2e::cluster::{serving_pair, test_ca};
 use e2e::grid::{self, Hub};
 use e2e::kubelet::{Kubelet, serving, workload};
@@ -11,9 +12,12 @@ use e2e::plugin::{self, answering, run};
 use e2e::process::{free_port, signal};
 use e2e::server::Program;
 use e2e::{Cluster, Context, Result, eventually, json, until};
+use jiff::{SignedDuration, Timestamp};
+use pki::{KeyAlgorithm, LeafSpec};
 use rustix::process::Signal;
 
 use crate::ca_rotation::{no_failure, stage};
+use crate::kubeconfigs;
 
 const SHOP: &str = "TelemetryTLS shop/shop";
 
@@ -209,6 +213,9 @@ fn each_command_says_in_one_line_why_it_can_not_work() -> Result<()> {
     }
     run(&c, "inspect a\u{1b}[2J")?.fails(r"a\u{1b}[2J")?;
     run(&c, "completion bash")?.prints(0, &["rotate-ca"])?;
+    scan_finds_a_certificate_under_any_key(&c)?;
+    kubeconfigs::what_kubectl_takes_is_taken(&c)?;
+    kubeconfigs::a_mistake_never_leads_to_the_pods_own_cluster(&c)?;
 
     let _cert_manager = CertManager::start(&c, "")?;
     let _hub = Hub::install(&c, json!({}))?;
@@ -238,46 +245,107 @@ fn each_command_says_in_one_line_why_it_can_not_work() -> Result<()> {
             .fails(error)?;
         }
     }
-    adopts(&c)?;
+    renews_several(&c)?;
     c.finish()
 }
 
-/// What `adopt` prints is applied, and its commands are run.
-fn adopts(c: &Cluster) -> Result<()> {
-    c.namespace("shop", &[])?;
-    cert_manager::ca_issuer(c, "Issuer shop/private")?;
-    let spec = json!({
-        "secretName": "web-tls", "issuerRef": {"name": "private", "kind": "Issuer"}, "dnsNames": ["web.shop.svc"], "duration": "100h",
-        "subject": {"countries": ["NL"]}, "privateKey": {"algorithm": "ECDSA"},
-    });
-    c.apply("Certificate shop/web", json!({"spec": spec}))?;
-    let old = c
-        .when("Secret shop/web-tls", |it| it.leaf().is_ok())?
-        .bundle()?;
-    let printed = run(c, "adopt web -n shop")?.prints(
+fn scan_finds_a_certificate_under_any_key(c: &Cluster) -> Result<()> {
+    c.namespace("audit", &[])?;
+    let ca = test_ca()?;
+    let leaf = |hours: i64, name: &str| {
+        let spec = LeafSpec {
+            common_name: Some(name.into()),
+            dns_names: vec!["web.example.com".into()],
+            validity: SignedDuration::from_hours(hours),
+            ..LeafSpec::default()
+        };
+        anyhow::Ok(
+            ca.issue_pair(&spec, KeyAlgorithm::P384, Timestamp::now())?
+                .leaf()
+                .clone(),
+        )
+    };
+    let leaves = [
+        leaf(1, "a\u{202e}b")?,
+        leaf(2, "der")?,
+        leaf(3, "kubeconfig")?,
+        leaf(4, "pair")?,
+    ];
+    let kubeconfig = format!(
+        "client-certificate-data: {}\n",
+        STANDARD.encode(leaves[2].to_pem())
+    );
+    c.put(
+        "Secret audit/a",
+        json!({"tls.crt": leaves[3].to_pem(), "client.pem": leaves[0].to_pem()}),
+    )?;
+    c.apply(
+        "Secret audit/b",
+        json!({"data": {"cert": STANDARD.encode(leaves[1].der())}}),
+    )?;
+    c.put(
+        "Secret audit/c",
+        json!({"value": kubeconfig, "keystore.jks": "x"}),
+    )?;
+    let rows = run(c, "scan -n audit -o json")?.json()?.items("");
+    let ends = Vec::from_iter(rows.iter().map(|it| it["notAfter"].clone()));
+    assert_eq!(
+        json!(ends),
+        json!(Vec::from_iter(leaves[..3].iter().map(|it| it.not_after())))
+    );
+    let shown = ["subject", "issuer", "keyAlgorithm", "names"].map(|it| rows[0][it].clone());
+    assert_eq!(
+        json!(shown),
+        json!([
+            "CN=pair",
+            ca.certificate().subject_name(),
+            "P384",
+            ["web.example.com"]
+        ])
+    );
+    assert_eq!(rows[0]["otherKeys"][0]["subject"], "CN=a\u{202e}b");
+    run(c, "scan -n audit -o yaml")?.prints(0, &[r"a\u202eb"])?;
+    run(c, "scan -n audit")?.prints(0, &["client.pem", "P384", "web.example.com", "unreadable"])?;
+    c.kubectl("delete secret -n audit --all").map(drop)
+}
+
+fn renews_several(c: &Cluster) -> Result<()> {
+    run(c, "version")?.prints(
         0,
         &[
-            "no counterpart: subject.countries, privateKey.encoding",
-            "certValidity: 100h",
+            "kubectl-gridtls 0.",
+            "grid-system/rollup-controller localhost/gridtls/rollup-controller:",
         ],
     )?;
-    c.kubectl(&format!(
-        "apply -f {}",
-        c.sandbox.write("adopt.yaml", &printed)?.display()
-    ))?;
-    for (_, step) in printed
-        .lines()
-        .filter_map(|line| line.split_once(". kubectl "))
-    {
-        if !step.starts_with("gridtls") {
-            c.kubectl(step)?;
-        }
+    let objects = [
+        ("default", "x", "a"),
+        ("default", "y", "b"),
+        ("audit", "z", "a"),
+    ];
+    for (namespace, name, team) in objects {
+        let id = format!("TelemetryTLS {namespace}/{name}");
+        c.apply(&id, json!({"metadata": {"labels": {"team": team}}, "spec": {"certificates": [{"name": "a"}]}}))?;
+        c.ready(&id)?;
     }
-    stage(c, "TelemetryTLS shop/web", "Trusting")?;
-    c.ready("TelemetryTLS shop/web")?;
-    assert!(
-        old.issuer_of(&c.get("Secret shop/web-tls")?.leaf()?)
-            .is_some()
-    );
-    Ok(())
+    c.apply(
+        "TelemetryTLS default/ca-only",
+        json!({"spec": {"sharedWith": {"namespaceSelector": {}}}}),
+    )?;
+    assert!(c.kubectl("get ttls")?.contains("ca-only"));
+    let leaves = || {
+        objects.map(|(namespace, name, _)| {
+            c.get(&format!("Secret {namespace}/{name}-a-tls"))
+                .and_then(|it| it.leaf())
+                .ok()
+        })
+    };
+    for (flags, expected) in [
+        ("-A -l team=a", [true, false, true]),
+        ("--all", [true, true, false]),
+    ] {
+        let before = leaves();
+        run(c, &format!("renew {flags}"))?.prints(0, &["2 object(s)", "the rollout is done"])?;
+        assert_eq!([0, 1, 2].map(|it| leaves()[it] != before[it]), expected);
+    }
+    run(c, "renew -l team=c")?.fails("no TelemetryTLS")
 }

@@ -121,6 +121,17 @@ fn the_example_gives_mutual_tls_that_openssl_accepts() -> Result<()> {
             json!({"certificates": [{"name": "a", "dnsNames": ["a b"]}]}),
         ),
     ];
+    let days = format!(
+        "{:#?}",
+        c.patch(OTEL, json!({"spec": {"certValidity": "90d"}}))
+            .map_err(|it| format!("{it:#}"))
+    );
+    assert!(
+        days.contains("For days write hours")
+            && !days.contains("[0-9]")
+            && !days.contains("conversion"),
+        "{days}"
+    );
     for (field, spec) in refused {
         assert!(
             c.patch(OTEL, json!({"spec": spec}))

@@ -11,7 +11,8 @@ use e2e::process::{Process, free_port};
 use e2e::proxy::{Fault, Proxy};
 use e2e::release::ROTATION;
 use e2e::server::pod_ip;
-use e2e::{Cluster, Object, Result, ensure, eventually, grid, json, plugin, tools};
+use e2e::{Cluster, Object, Result, Value, ensure, eventually, grid, json, plugin, tools};
+use pki::Bundle;
 use rustls::{ClientConnection, StreamOwned};
 
 use crate::ca_rotation::{is_held, retired};
@@ -24,7 +25,7 @@ const GATEWAY: &str = "Gateway edge/web";
 const POLICY: &str = "BackendTLSPolicy shop/backend";
 
 /// Starts Traefik behind that proxy to the API server. Its own ping, on `ping`, is the Ingress's backend.
-fn start(c: &Cluster, proxy: &Proxy, address: SocketAddr, ping: u16) -> Result<Process> {
+pub fn start(c: &Cluster, proxy: &Proxy, address: SocketAddr, ping: u16) -> Result<Process> {
     for kind in [
         "Gateway",
         "HTTPRoute",
@@ -72,7 +73,7 @@ fn start(c: &Cluster, proxy: &Proxy, address: SocketAddr, ping: u16) -> Result<P
 }
 
 /// A Service for that port of loopback. The API server takes such an address only as a name.
-fn expose(c: &Cluster, name: &str, port: u16) -> Result<()> {
+pub fn expose(c: &Cluster, name: &str, port: u16) -> Result<()> {
     c.apply(
         &format!("Service shop/{name}"),
         json!({"spec": {"ports": [{"name": "web", "port": 443}]}}),
@@ -87,13 +88,34 @@ fn expose(c: &Cluster, name: &str, port: u16) -> Result<()> {
         .map(drop)
 }
 
-fn routes(c: &Cluster, port: u16) -> Result<()> {
-    const GROUP: &str = "gateway.networking.k8s.io";
+/// The fields of an Ingress in `shop`, whose backend is Service `ping`.
+pub fn ingress(c: &Cluster, host: &str, secret: &str) -> Result<Value> {
     let backend = json!({"service": {"name": "ping", "port": {"number": 443}}});
     c.patch("Service shop/ping", json!({"metadata": {"annotations": {"traefik.ingress.kubernetes.io/service.serversscheme": "http"}}}))?;
-    let rule = json!({"host": "ingress.example.com", "http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]}});
-    let tls = json!({"hosts": ["ingress.example.com"], "secretName": "ingress"});
-    c.apply(INGRESS, json!({"spec": {"rules": [rule], "tls": [tls]}}))?;
+    let rule = json!({"host": host, "http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]}});
+    Ok(json!({"spec": {"rules": [rule], "tls": [{"hosts": [host], "secretName": secret}]}}))
+}
+
+/// One request for that host, whose answer must be `expected`.
+pub fn request(
+    trust: &Bundle,
+    address: SocketAddr,
+    host: &'static str,
+    expected: &str,
+) -> Result<()> {
+    let tls = ClientConnection::new(pki::tls::client_config(trust, None)?, host.try_into()?)?;
+    let request = format!("GET /ping HTTP/1.0\r\nHost: {host}\r\n\r\n");
+    let answer = exchange(StreamOwned::new(tls, TcpStream::connect(address)?), request)?;
+    ensure!(
+        answer == (200, expected.into()),
+        "{host} answered {answer:?}"
+    );
+    Ok(())
+}
+
+fn routes(c: &Cluster, port: u16) -> Result<()> {
+    const GROUP: &str = "gateway.networking.k8s.io";
+    c.apply(INGRESS, ingress(c, "ingress.example.com", "ingress")?)?;
 
     let secret = json!({"group": "", "kind": "Secret", "namespace": "shop", "name": "gateway"});
     let listener = json!({
@@ -128,23 +150,12 @@ fn routes(c: &Cluster, port: u16) -> Result<()> {
 
 /// One request to each, from a client that has just fetched the bundle.
 fn call(c: &Cluster, address: SocketAddr) -> Result<()> {
-    let config = pki::tls::client_config(&c.get(BUNDLE)?.bundle()?, None)?;
-    for (host, expected) in [
-        ("ingress.example.com", "OK"),
-        ("a.gateway.example.com", "backend"),
-    ] {
-        let tls = ClientConnection::new(config.clone(), host.try_into()?)?;
-        let request = format!("GET /ping HTTP/1.0\r\nHost: {host}\r\n\r\n");
-        let answer = exchange(StreamOwned::new(tls, TcpStream::connect(address)?), request)?;
-        ensure!(
-            answer == (200, expected.into()),
-            "{host} answered {answer:?}"
-        );
-    }
-    Ok(())
+    let trust = c.get(BUNDLE)?.bundle()?;
+    request(&trust, address, "ingress.example.com", "OK")?;
+    request(&trust, address, "a.gateway.example.com", "backend")
 }
 
-fn state(object: &Object, consumer: &str) -> String {
+pub fn state(object: &Object, consumer: &str) -> String {
     let consumers = object.items("/status/verification/consumers");
     let found = consumers.iter().find(|it| it["workload"] == consumer);
     found

@@ -22,7 +22,7 @@ const CRD: &str = "CustomResourceDefinition widgets.example.com";
 const WIDGETS: &str = "/apis/example.com/v1/namespaces/widgets/widgets";
 
 /// Allows or converts anything.
-fn answer(body: &[u8]) -> Result<(&'static str, String)> {
+pub fn answer(body: &[u8]) -> Result<(&'static str, String)> {
     let mut review: Value = serde_json::from_slice(body)?;
     let request = Object(review["request"].take());
     let mut objects: Vec<_> = request

@@ -50,7 +50,7 @@ impl Rollouts {
             },
             service: serde_json::from_value(spec)
                 .ok()
-                .map(|spec| Service::new(&spec, 443)),
+                .map(|spec| Service::new(&spec, Some(&shared_api::Port::Number(443)))),
             statuses: vec![WorkloadsStatus::default()],
             started: now,
             requests: Vec::new(),

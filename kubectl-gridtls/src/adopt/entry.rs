@@ -1,11 +1,10 @@
 //! A Certificate's spec, as an entry of a TelemetryTLS.
 
-use anyhow::{Result, ensure};
 use jiff::SignedDuration;
 use pki::keystore::{OLDEST_JAVA, UNNAMED_ALIAS};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use shared_api::{GoDuration, names};
+use shared_api::{GoDuration, Name, names};
 
 /// cert-manager's default.
 const DEFAULT_DURATION: SignedDuration = SignedDuration::from_hours(90 * 24);
@@ -20,16 +19,27 @@ const SAME: [&str; 5] = [
 /// These only say how cert-manager goes about its work.
 const WITHOUT_EFFECT: [&str; 2] = ["revisionHistoryLimit", "encodeUsagesInRequest"];
 
+/// The settings of a Certificate that have no counterpart.
+#[derive(Debug, Default, PartialEq)]
+pub struct Lost {
+    /// Keys of the Secret that would go stale.
+    pub formats: Vec<String>,
+    /// Parts of the certificate or its key, which a peer may check.
+    pub contents: Vec<String>,
+    /// Encodings, which nearly every program reads in either form.
+    pub encodings: Vec<String>,
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
-    pub secret_name: String,
-    pub issuer_ref: IssuerRef,
+    secret_name: String,
+    issuer_ref: IssuerRef,
     duration: Option<GoDuration>,
     renew_before: Option<GoDuration>,
     renew_before_percentage: Option<u8>,
     #[serde(rename = "isCA")]
-    is_ca: bool,
+    pub is_ca: bool,
     usages: Vec<String>,
     private_key: PrivateKey,
     subject: Map<String, Value>,
@@ -39,22 +49,12 @@ pub struct Spec {
     others: Map<String, Value>,
 }
 
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct IssuerRef {
-    pub name: String,
-    pub kind: String,
-    pub group: String,
-}
-
-impl Default for IssuerRef {
-    fn default() -> Self {
-        Self {
-            name: String::new(),
-            kind: "Issuer".into(),
-            group: "cert-manager.io".into(),
-        }
-    }
+struct IssuerRef {
+    name: String,
+    kind: String,
+    group: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -96,33 +96,36 @@ impl Spec {
         )
     }
 
+    /// The issuer of a Certificate in that namespace. One of another API group has that group in its kind.
+    pub fn issuer(&self, namespace: &str) -> Name {
+        let IssuerRef { name, kind, group } = &self.issuer_ref;
+        match (group.as_str(), kind.as_str()) {
+            ("" | "cert-manager.io", "" | "Issuer") => Name::new("Issuer", namespace, name),
+            ("" | "cert-manager.io", kind) => Name::new(kind, "", name),
+            (group, kind) => Name::new(&format!("{kind}.{group}"), "", name),
+        }
+    }
+
     /// The entry, and the fields that it leaves out.
-    pub fn to_entry(&self, certificate: &str) -> Result<(Value, Vec<String>)> {
-        ensure!(
-            !self.is_ca,
-            "Certificate {certificate} is a CA. Adopt the Certificates that it signs."
-        );
-        ensure!(
-            names::is_object_name(&self.secret_name),
-            "the secretName of Certificate {certificate} is not the name of a Secret"
-        );
+    pub fn to_entry(&self, certificate: &str) -> (Value, Lost) {
         let mut entry = Map::new();
-        let mut lost = Vec::new();
-        let name = names::derived(&certificate.replace('.', "-"), "", names::MAX_LABEL);
-        entry.insert("name".into(), name.into());
+        let mut lost = Lost::default();
+        entry.insert("name".into(), names::label_of(certificate).into());
         entry.insert("secretName".into(), self.secret_name.as_str().into());
         for (field, value) in &self.others {
-            if SAME.contains(&field.as_str()) {
-                entry.insert(field.clone(), value.clone());
-            } else if self.has(field) && !WITHOUT_EFFECT.contains(&field.as_str()) {
-                lost.push(field.clone());
+            if is_empty(value) || WITHOUT_EFFECT.contains(&field.as_str()) {
+                continue;
+            }
+            match SAME.contains(&field.as_str()) {
+                true => drop(entry.insert(field.clone(), carried_over(field, value.clone()))),
+                false => lost.contents.push(field.clone()),
             }
         }
         for (field, value) in &self.subject {
             if field == "organizations" {
                 entry.insert(field.clone(), value.clone());
             } else if !is_empty(value) {
-                lost.push(format!("subject.{field}"));
+                lost.contents.push(format!("subject.{field}"));
             }
         }
         let mut usages = std::collections::BTreeSet::new();
@@ -131,7 +134,7 @@ impl Spec {
                 "server auth" => usages.extend(["Server"]),
                 "client auth" => usages.extend(["Client"]),
                 "digital signature" | "signing" | "key encipherment" => {}
-                other => lost.push(format!("the usage {other:?}")),
+                other => lost.contents.push(format!("the usage {other:?}")),
             }
         }
         // With neither, cert-manager's leaf is good for both. An entry's is only if it has a host's name.
@@ -150,20 +153,21 @@ impl Spec {
         if !formats.is_empty() {
             entry.insert("formats".into(), formats.into());
         }
-        Ok((entry.into(), lost))
+        (entry.into(), lost)
     }
 
     fn has(&self, field: &str) -> bool {
         self.others.get(field).is_some_and(|it| !is_empty(it))
     }
 
-    fn formats(&self, lost: &mut Vec<String>) -> Map<String, Value> {
+    fn formats(&self, lost: &mut Lost) -> Map<String, Value> {
         let mut formats = Map::new();
         for format in &self.additional_output_formats {
             if format.type_ == "CombinedPEM" {
                 formats.insert("combinedPem".into(), true.into());
             } else {
-                lost.push(format!("the output format {}", format.type_));
+                lost.formats
+                    .push(format!("the output format {}", format.type_));
             }
         }
         for (kind, keystore) in self.keystores.iter().filter(|(_, it)| it.create) {
@@ -173,17 +177,37 @@ impl Spec {
                     formats.insert("pkcs12".into(), pkcs12);
                     let profile = keystore.profile.as_deref().unwrap_or("LegacyRC2");
                     if profile.starts_with("Legacy") {
-                        lost.push(format!(
-                            "keystores.pkcs12.profile {profile} (keystores have AES-256 in place of legacy ciphers, which takes {OLDEST_JAVA}, or later)"
+                        lost.encodings.push(format!(
+                            "The keystores will have AES-256 in place of legacy ciphers, which takes {OLDEST_JAVA}, or later"
                         ));
                     }
                 }
-                ("pkcs12", None) => lost.push("keystores.pkcs12.password".into()),
-                _ => lost.push(format!("keystores.{kind}")),
+                ("pkcs12", None) => lost
+                    .formats
+                    .push("a keystore whose password is in no Secret".into()),
+                _ => lost.formats.push(format!("keystores.{kind}")),
             }
         }
         formats
     }
+}
+
+/// An entry's DNS names are in lower case, and its Secret has no label or annotation of cert-manager's.
+fn carried_over(field: &str, mut value: Value) -> Value {
+    match (field, &mut value) {
+        ("dnsNames", Value::Array(names)) => {
+            for name in names {
+                *name = name.as_str().map(str::to_lowercase).into();
+            }
+        }
+        ("secretTemplate", Value::Object(parts)) => {
+            for marks in parts.values_mut().filter_map(Value::as_object_mut) {
+                marks.retain(|key, _| !key.contains("cert-manager.io/"));
+            }
+        }
+        _ => {}
+    }
+    value
 }
 
 /// Whether the field has no effect. Charts often write such values.
@@ -192,12 +216,14 @@ fn is_empty(value: &Value) -> bool {
 }
 
 impl PrivateKey {
-    fn key_algorithm(&self, lost: &mut Vec<String>) -> Option<String> {
+    fn key_algorithm(&self, lost: &mut Lost) -> Option<String> {
         if self.encoding.as_deref() != Some("PKCS8") {
-            lost.push("privateKey.encoding PKCS1, the default (tls.key will be PKCS#8)".into());
+            lost.encodings
+                .push("tls.key will be PKCS#8 in place of PKCS#1".into());
         }
         if self.rotation_policy.as_deref() == Some("Never") {
-            lost.push("privateKey.rotationPolicy (each certificate has a new key)".into());
+            lost.contents
+                .push("privateKey.rotationPolicy (each certificate has a new key)".into());
         }
         match (self.algorithm.as_deref().unwrap_or("RSA"), self.size) {
             ("RSA", None) => Some("RSA2048".into()),
@@ -205,7 +231,8 @@ impl PrivateKey {
             ("ECDSA", None | Some(256)) => Some("P256".into()),
             ("ECDSA", Some(384)) => Some("P384".into()),
             _ => {
-                lost.push("privateKey.algorithm at that size (the key will be P-256)".into());
+                lost.contents
+                    .push("privateKey.algorithm at that size (the key will be P-256)".into());
                 None
             }
         }
@@ -219,7 +246,7 @@ mod tests {
     #[test]
     fn every_field_is_carried_over_or_named() {
         let spec = Spec::deserialize(json!({
-            "secretName": "web", "issuerRef": {"name": "ca"}, "dnsNames": ["a"], "duration": "100h", "renewBeforePercentage": 25,
+            "secretName": "web", "issuerRef": {"name": "ca"}, "dnsNames": ["A"], "duration": "100h", "renewBeforePercentage": 25,
             "usages": ["client auth", "digital signature", "code signing"], "emailAddresses": ["a@b"], "newField": 1,
             "subject": {"organizations": ["o"], "countries": ["NL"]}, "revisionHistoryLimit": 1,
             "privateKey": {"algorithm": "ECDSA", "size": 384, "rotationPolicy": "Never"},
@@ -227,31 +254,33 @@ mod tests {
             "additionalOutputFormats": [{"type": "CombinedPEM"}, {"type": "DER"}],
         }))
         .unwrap();
-        let (entry, lost) = spec.to_entry("web.shop").unwrap();
+        let (entry, lost) = spec.to_entry("web-shop");
         let formats = json!({"combinedPem": true, "pkcs12": {"passwordSecretRef": {"name": "p", "key": "k"}, "alias": "1"}});
         assert_eq!(
             entry,
             json!({"name": "web-shop", "secretName": "web", "dnsNames": ["a"], "organizations": ["o"], "usages": ["Client"], "keyAlgorithm": "P384", "formats": formats})
         );
         shared_api::telemetry::CertificateEntry::deserialize(entry).unwrap();
-        let named = [
+        let contents = [
             "emailAddresses",
             "newField",
             "subject.countries",
             "code signing",
-            "PKCS1",
             "rotationPolicy",
-            "DER",
-            "jks",
-            "LegacyRC2",
         ];
-        assert_eq!(lost.len(), named.len());
-        assert!(
-            lost.iter()
-                .zip(named)
-                .all(|(lost, name)| lost.contains(name)),
-            "{lost:?}"
-        );
+        for (lost, named) in [
+            (lost.formats, &["DER", "jks"][..]),
+            (lost.contents, &contents),
+            (lost.encodings, &["PKCS#1", "legacy"]),
+        ] {
+            assert_eq!(lost.len(), named.len());
+            assert!(
+                lost.iter()
+                    .zip(named)
+                    .all(|(lost, name)| lost.contains(name)),
+                "{lost:?}"
+            );
+        }
         assert_eq!(spec.schedule().1, Some(SignedDuration::from_hours(75)));
     }
 
@@ -263,8 +292,8 @@ mod tests {
             "privateKey": {"encoding": "PKCS8", "rotationPolicy": "Always"}, "keystores": {"pkcs12": pkcs12},
         }))
         .unwrap();
-        let (entry, lost) = spec.to_entry("peer").unwrap();
-        assert_eq!(lost, [""; 0]);
+        let (entry, lost) = spec.to_entry("peer");
+        assert_eq!(lost, Lost::default());
         assert_eq!(entry["usages"], json!(["Client", "Server"]));
     }
 }

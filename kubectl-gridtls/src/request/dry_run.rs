@@ -31,20 +31,20 @@ struct Effect {
 
 pub async fn run(
     cluster: &Cluster,
-    object: &Object,
+    objects: &[&Object],
     change: Change,
     format: Option<Format>,
 ) -> Result<Outcome> {
-    let effects: Vec<_> = if object.kind == "GridCA" {
-        let sites = cluster.list(&cluster::kind::<SiteEnrollment>()).await?;
-        sites.iter().map(on_site).collect()
-    } else {
+    let mut effects = Vec::new();
+    for object in objects {
+        if object.kind == "GridCA" {
+            let sites = cluster.list(&cluster::kind::<SiteEnrollment>()).await?;
+            effects.extend(sites.iter().map(on_site));
+        }
         let consumers = object.consumers().iter();
-        consumers
-            .filter(|it| change == Change::Ca || it.has_certificate)
-            .map(|it| on_workload(it, change))
-            .collect()
-    };
+        let affected = consumers.filter(|it| change == Change::Ca || it.has_certificate);
+        effects.extend(affected.map(|it| on_workload(it, change)));
+    }
     if let Some(format) = format {
         format.write(io::stdout(), &effects)?;
     } else if !effects.is_empty() {
@@ -54,6 +54,14 @@ pub async fn run(
         }
         table.finish()?;
     }
+    for object in objects {
+        add_notes(object, change, effects.is_empty());
+    }
+    Ok(Outcome::Fine)
+}
+
+/// Says what the table leaves out.
+fn add_notes(object: &Object, change: Change, has_no_effect: bool) {
     let status = &object.status;
     if let Some(more) = status
         .verification
@@ -67,7 +75,7 @@ pub async fn run(
         output::note(
             "Each workload that uses its Secret would be rolled. `kubectl gridtls scan` lists them.",
         );
-    } else if effects.is_empty() {
+    } else if has_no_effect {
         output::note("Nothing would restart.");
     }
     if change == Change::Ca && object.kind != "GridCA" {
@@ -85,7 +93,6 @@ pub async fn run(
             }
         });
     }
-    Ok(Outcome::Fine)
 }
 
 fn on_workload(consumer: &ConsumerStatus, change: Change) -> Effect {

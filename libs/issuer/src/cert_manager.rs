@@ -47,10 +47,10 @@ impl Issuer for CertManager<'_> {
         if self.0.internal_names {
             return own.of_service();
         }
-        let port = entry.service.as_ref().map_or(443, |service| service.port);
+
         let host = entry.dns_names.iter().find(|name| !name.starts_with('*'));
         Names {
-            endpoint: host.map(|host| format!("{host}:{port}")),
+            host: host.cloned(),
             ..Names::default()
         }
     }

@@ -12,7 +12,8 @@ pub struct OwnNames {
     pub short: Vec<String>,
     /// The Service's names that end in `.svc` or in the cluster's domain.
     pub qualified: Vec<String>,
-    pub endpoint: Option<String>,
+    /// The host of the endpoint in the bundle.
+    pub host: Option<String>,
     pub spiffe_id: String,
 }
 
@@ -23,7 +24,8 @@ pub struct Names {
     /// It gets each of these only if that is granted.
     pub optional_dns: Vec<String>,
     pub uri: Option<String>,
-    pub endpoint: Option<String>,
+    /// The host of the endpoint in the bundle.
+    pub host: Option<String>,
     /// The issuer adds a DNS name of its own when it signs, so the leaf can be a server's.
     pub is_named_by_issuer: bool,
 }
@@ -33,7 +35,7 @@ impl OwnNames {
     pub fn of_service(self) -> Names {
         Names {
             dns: [self.short, self.qualified].concat(),
-            endpoint: self.endpoint,
+            host: self.host,
             ..Names::default()
         }
     }
@@ -57,7 +59,7 @@ pub fn leaf(
     if let Some(service) = &entry.service {
         let host = format!("{}.{namespace}.svc", service.name);
         let long = format!("{host}.{cluster_domain}");
-        own.endpoint = Some(format!("{host}:{}", service.port));
+        own.host = Some(host.clone());
         own.short = vec![
             service.name.clone(),
             format!("{}.{namespace}", service.name),
@@ -109,7 +111,7 @@ pub fn leaf(
         server,
         client,
         client_if_possible: client || entry.usages.is_empty(),
-        endpoint: names.endpoint,
+        host: names.host,
         service: entry.service.clone(),
     }
 }

@@ -15,6 +15,27 @@ pub fn refused(
     cluster_domain: &str,
     patterns: &[String],
 ) -> Vec<String> {
+    all_but(&not_own(leaf, namespace, cluster_domain), |name| {
+        patterns.iter().any(|pattern| matches(pattern, name))
+    })
+}
+
+/// The names that the namespace must be granted, for the leaf to be issued.
+pub fn needed(leaf: &Leaf, namespace: &str, cluster_domain: &str) -> Vec<String> {
+    let names = not_own(leaf, namespace, cluster_domain);
+    let addresses = names.ip_addresses.iter().map(ToString::to_string).collect();
+    let common_name = Vec::from_iter(names.common_name);
+    [
+        names.dns_names,
+        addresses,
+        names.uris,
+        common_name,
+        names.organizations,
+    ]
+    .concat()
+}
+
+fn not_own(leaf: &Leaf, namespace: &str, cluster_domain: &str) -> LeafSpec {
     let mut names = LeafSpec {
         common_name: leaf.common_name.clone(),
         organizations: leaf.organizations.clone(),
@@ -27,9 +48,7 @@ pub fn refused(
         .dns_names
         .retain(|name| !is_service_name(name, namespace, cluster_domain));
     names.uris.retain(|uri| *uri != leaf.spiffe_id);
-    all_but(&names, |name| {
-        patterns.iter().any(|pattern| matches(pattern, name))
-    })
+    names
 }
 
 /// One entry of a site's object, as the hub names it.

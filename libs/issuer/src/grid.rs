@@ -41,7 +41,7 @@ impl Issuer for Grid {
         let service = own.of_service();
         Names {
             optional_dns: service.dns,
-            endpoint: service.endpoint,
+            host: service.host,
             is_named_by_issuer: entry.service.is_some() || entry.usages.contains(&Usage::Server),
             ..Names::default()
         }

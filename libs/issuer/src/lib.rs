@@ -11,6 +11,7 @@ mod entry;
 pub mod grants;
 pub mod grid;
 mod issuer;
+mod no_ca;
 mod offer;
 mod own_ca;
 pub mod policy;
@@ -26,13 +27,17 @@ pub use algorithm::key_algorithm;
 pub use built_in::generate_ca;
 pub use issuer::{Found, Issuer, Wanted};
 pub use offer::{Crl, Hub, Offer};
+pub use own_ca::read_ca;
 pub use request::{HubError, HubSigner, Request};
 pub use signer::{SignError, Signer};
 
 /// The object's issuer. The API server allows it no more than one.
 pub fn of(object: &TelemetryTLS) -> Box<dyn Issuer + '_> {
     let Some(spec) = &object.spec.issuer else {
-        return Box::new(built_in::BuiltIn(Default::default()));
+        return match object.spec.certificates.is_empty() && object.spec.shared_with.is_none() {
+            true => Box::new(no_ca::NoCa),
+            false => Box::new(built_in::BuiltIn(Default::default())),
+        };
     };
     let built_in = spec.built_in.as_ref();
     if let Some(spec) = &spec.cert_manager {

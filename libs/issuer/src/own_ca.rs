@@ -1,6 +1,7 @@
 //! `builtIn.caSecretRef`: gridtls signs with the user's own CA.
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
 use pki::{Authority, Bundle, Ca, Certificate, Chain, SigningCa, schedule};
 use shared_api::DesiredCondition;
 use shared_api::names::key;
@@ -20,7 +21,7 @@ impl Issuer for OwnCa<'_> {
 
     /// The CA, if clients will accept its leaves.
     fn wanted(&self, found: &Found<'_>) -> Result<Wanted, DesiredCondition> {
-        let signing = self.read(found)?;
+        let signing = read_ca(self.0, found.ca_secret, found.now)?;
         let authority = Authority::from(signing.clone());
         let mut in_use = found.stored.iter().flat_map(|stored| stored.trusted());
         if in_use.any(|it| *it == authority) {
@@ -31,7 +32,7 @@ impl Issuer for OwnCa<'_> {
             if let Err(error) = signing.try_issuing(&spec, found.now) {
                 let name = &leaf.name;
                 let cause = format!("clients would refuse certificate {name}, because {error}");
-                return Err(self.refused(Input::CaUnusable, &cause));
+                return Err(refused(self.0, Input::CaUnusable, &cause));
             }
         }
         Ok(Wanted::Exactly(authority))
@@ -42,7 +43,9 @@ impl Issuer for OwnCa<'_> {
     }
 
     fn rotation_refusal(&self) -> Option<&'static str> {
-        Some("The CA is your own. Put a new one in the caSecretRef.")
+        Some(
+            "The CA is your own. Put a new one in the caSecretRef, or remove that field to have gridtls make one.",
+        )
     }
 
     /// It is due once it cuts leaves short, but not before four fifths of its life.
@@ -56,41 +59,41 @@ impl Issuer for OwnCa<'_> {
     }
 }
 
-impl OwnCa<'_> {
-    /// The CA with its chain, which must be current and end in a root.
-    fn read(&self, found: &Found<'_>) -> Result<SigningCa, DesiredCondition> {
-        let now = found.now;
-        let value = |key| secret_value(found.ca_secret, self.0, key, CA_SECRET_REF);
-        let unreadable = |error: pki::Error| self.refused(Input::CaUnreadable, &error.to_string());
-        let pem = value(key::TLS_CRT)?;
-        let ca = Ca::from_pem(pem, value(key::TLS_KEY)?).map_err(unreadable)?;
-        let mut given = Bundle::from_pem(pem).map_err(unreadable)?;
-        if let Ok(pem) = value(key::CA_CRT) {
-            given = given.union(&Bundle::from_pem(pem).unwrap_or_default());
-        }
-        let chain = Chain::of_ca(ca.certificate(), &given, now);
-        if let Some(ca) = chain.iter().find(|ca| !ca.is_current(now)) {
-            let cause = match now < ca.not_before() {
-                true => format!("{} is not valid before {}", ca.subject(), ca.not_before()),
-                false => format!("{} expired at {}", ca.subject(), ca.not_after()),
-            };
-            return Err(self.refused(Input::CaExpired, &cause));
-        }
-        let top = chain.top();
-        if !top.is_root() {
-            let cause = format!(
-                "{} is an intermediate, and its issuer {} is in neither tls.crt nor ca.crt",
-                top.subject(),
-                top.issuer()
-            );
-            return Err(self.refused(Input::CaUnusable, &cause));
-        }
-        Ok(SigningCa { ca, chain })
+/// The CA in the Secret of that name, with its chain, which must be current and end in a root.
+pub fn read_ca(
+    name: &str,
+    secret: Option<&Secret>,
+    now: Timestamp,
+) -> Result<SigningCa, DesiredCondition> {
+    let value = |key| secret_value(secret, name, key, CA_SECRET_REF);
+    let unreadable = |error: pki::Error| refused(name, Input::CaUnreadable, &error.to_string());
+    let pem = value(key::TLS_CRT)?;
+    let ca = Ca::from_pem(pem, value(key::TLS_KEY)?).map_err(unreadable)?;
+    let mut given = Bundle::from_pem(pem).map_err(unreadable)?;
+    if let Ok(pem) = value(key::CA_CRT) {
+        given = given.union(&Bundle::from_pem(pem).unwrap_or_default());
     }
+    let chain = Chain::of_ca(ca.certificate(), &given, now);
+    if let Some(ca) = chain.iter().find(|ca| !ca.is_current(now)) {
+        let cause = match now < ca.not_before() {
+            true => format!("{} is not valid before {}", ca.subject(), ca.not_before()),
+            false => format!("{} expired at {}", ca.subject(), ca.not_after()),
+        };
+        return Err(refused(name, Input::CaExpired, &cause));
+    }
+    let top = chain.top();
+    if !top.is_root() {
+        let cause = format!(
+            "{} is an intermediate, and its issuer {} is in neither tls.crt nor ca.crt",
+            top.subject(),
+            top.issuer()
+        );
+        return Err(refused(name, Input::CaUnusable, &cause));
+    }
+    Ok(SigningCa { ca, chain })
+}
 
-    fn refused(&self, reason: Input, cause: &str) -> DesiredCondition {
-        let name = self.0;
-        let message = format!("The CA in Secret {name} is not used: {cause}. Correct that Secret.");
-        unresolved(reason, message)
-    }
+fn refused(name: &str, reason: Input, cause: &str) -> DesiredCondition {
+    let message = format!("The CA in Secret {name} is not used: {cause}. Correct that Secret.");
+    unresolved(reason, message)
 }

@@ -38,7 +38,7 @@ impl Issuer for Shared<'_> {
         Names {
             dns: own.qualified,
             uri: Some(own.spiffe_id),
-            endpoint: own.endpoint,
+            host: own.host,
             ..Names::default()
         }
     }

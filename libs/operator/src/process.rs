@@ -96,9 +96,15 @@ impl Program {
         // kube takes the process's default provider. An error means that it is installed already.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
 
-        let config = kube::Config::infer().await;
-        let mut config =
-            config.context("no cluster to talk to: set KUBECONFIG, or run in a pod")?;
+        // After a mistake in KUBECONFIG, `infer` would go to the pod's own cluster.
+        let mut config = match std::env::var_os("KUBECONFIG").filter(|it| !it.is_empty()) {
+            Some(_) => kube::Config::from_kubeconfig(&Default::default())
+                .await
+                .context("KUBECONFIG can't be used")?,
+            None => kube::Config::infer()
+                .await
+                .context("no cluster to talk to: set KUBECONFIG, or run in a pod")?,
+        };
         config.connect_timeout = Some(Duration::from_secs(10));
         config.read_timeout = Some(READ_TIMEOUT);
         // A write that is sent again behind our back would skip the check that it follows.

@@ -3,6 +3,7 @@ use std::{fmt, net::IpAddr};
 
 use jiff::{SignedDuration, Timestamp};
 use rustls_pki_types::CertificateDer;
+use x509_cert::der::oid::db::rfc5912;
 use x509_cert::{
     TbsCertificate, Version,
     der::{
@@ -166,7 +167,43 @@ impl Certificate {
         &self.0.uris
     }
 
-    /// Its subject, for a message. A long one is cut.
+    /// Its type of key, such as `P256`, `RSA2048` or `Ed25519`. It also names those that gridtls doesn't make.
+    pub fn key_type(&self) -> String {
+        if let Some(algorithm) = self.key_algorithm() {
+            return format!("{algorithm:?}");
+        }
+        let info = self.tbs().subject_public_key_info();
+        let curve = info
+            .algorithm
+            .parameters
+            .as_ref()
+            .and_then(|it| it.decode_as().ok());
+        let modulus =
+            Vec::<x509_cert::der::asn1::UintRef<'_>>::from_der(info.subject_public_key.raw_bytes());
+        match (
+            curve.unwrap_or(info.algorithm.oid),
+            modulus.ok().and_then(|it| it.first().copied()),
+        ) {
+            (rfc5912::RSA_ENCRYPTION, Some(modulus)) => {
+                format!("RSA{}", modulus.as_bytes().len() * 8)
+            }
+            (rfc5912::SECP_521_R_1, _) => "P521".into(),
+            (rfc8410::ID_ED_25519, _) => "Ed25519".into(),
+            (other, _) => other.to_string(),
+        }
+    }
+
+    /// Its whole subject, as in RFC 4514.
+    pub fn subject_name(&self) -> String {
+        self.tbs().subject().to_string()
+    }
+
+    /// Its issuer's name, in the same form.
+    pub fn issuer_name(&self) -> String {
+        self.tbs().issuer().to_string()
+    }
+
+    /// Its subject, for a message: in quotes, and cut if it is long.
     pub fn subject(&self) -> String {
         crate::name::quoted(self.tbs().subject())
     }

@@ -3,11 +3,18 @@
 //! Each file has a new salt, so two that hold the same are never equal.
 
 use p12_keystore::{KeyStore, KeyStoreEntry, PrivateKeyChain};
-use pkcs12::safe_bag::SafeContents;
-use pkcs12::{PKCS_12_KEY_BAG_OID, PKCS_12_PKCS8_KEY_BAG_OID, pfx::Pfx};
+use pkcs12::CertBag;
+use pkcs12::cms::content_info::ContentInfo;
+use pkcs12::pfx::{Pfx, Version};
+use pkcs12::safe_bag::{SafeBag, SafeContents};
+use pkcs12::{
+    PKCS_12_CERT_BAG_OID, PKCS_12_KEY_BAG_OID, PKCS_12_PKCS8_KEY_BAG_OID, PKCS_12_X509_CERT_OID,
+};
+use x509_cert::attr::Attribute;
 use x509_cert::der::asn1::{BmpString, OctetString};
-use x509_cert::der::oid::db::{rfc2985, rfc5911, rfc5912};
-use x509_cert::der::{Any, Decode};
+use x509_cert::der::oid::ObjectIdentifier;
+use x509_cert::der::oid::db::{rfc2985, rfc5280, rfc5911, rfc5912};
+use x509_cert::der::{self, Any, Decode, Encode};
 
 use crate::{Bundle, Certificate, Error, KeyPair};
 
@@ -22,6 +29,10 @@ pub const OLDEST_JAVA: &str = "OpenJDK 8u342 or 11.0.12";
 
 /// As in OpenSSL and cert-manager. More would protect nothing, since the same key is beside the file as PEM.
 const ITERATIONS: u32 = 2048;
+
+/// Java trusts only a certificate that has this attribute.
+const TRUSTED_KEY_USAGE: ObjectIdentifier =
+    ObjectIdentifier::new_unwrap("2.16.840.1.113894.746875.1.1");
 
 /// Whether Java takes it as the password of a PKCS#12 file.
 pub fn is_password(text: &str) -> bool {
@@ -38,14 +49,58 @@ pub fn keystore(pair: &KeyPair, alias: &str, password: &str) -> Result<Vec<u8>, 
     write(&store, password)
 }
 
-/// A file with each CA as a trusted entry.
-pub fn truststore(bundle: &Bundle, password: &str) -> Result<Vec<u8>, Error> {
+/// A file with each CA as a trusted entry. With no password it is neither encrypted nor has a MAC, as the JDK's own
+/// `cacerts`. Java opens that file with no password, and would skip whatever is encrypted.
+pub fn truststore(bundle: &Bundle, password: Option<&str>) -> Result<Vec<u8>, Error> {
+    let Some(password) = password else {
+        return Ok(plain_truststore(bundle)?);
+    };
     let mut store = KeyStore::new();
     for ca in bundle.iter() {
-        let alias = format!("ca-{}", ca.fingerprint());
-        store.add_entry(&alias, KeyStoreEntry::Certificate(convert(ca)?));
+        store.add_entry(&alias_of(ca), KeyStoreEntry::Certificate(convert(ca)?));
     }
     write(&store, password)
+}
+
+fn alias_of(ca: &Certificate) -> String {
+    format!("ca-{}", ca.fingerprint())
+}
+
+fn plain_truststore(bundle: &Bundle) -> der::Result<Vec<u8>> {
+    let data = |content: Vec<u8>| {
+        der::Result::Ok(ContentInfo {
+            content_type: rfc5911::ID_DATA,
+            content: Any::encode_from(&OctetString::new(content)?)?,
+        })
+    };
+    let attribute = |oid, value: Any| {
+        let values = [value].try_into()?;
+        der::Result::Ok(Attribute { oid, values })
+    };
+    let mut bags = SafeContents::new();
+    for ca in bundle.iter() {
+        let alias = Any::encode_from(&BmpString::from_utf8(&alias_of(ca))?)?;
+        let usage = Any::encode_from(&rfc5280::ANY_EXTENDED_KEY_USAGE)?;
+        let attributes = [
+            attribute(rfc2985::PKCS_9_AT_FRIENDLY_NAME, alias)?,
+            attribute(TRUSTED_KEY_USAGE, usage)?,
+        ];
+        let certificate = CertBag {
+            cert_id: PKCS_12_X509_CERT_OID,
+            cert_value: OctetString::new(ca.der().to_vec())?,
+        };
+        bags.push(SafeBag {
+            bag_id: PKCS_12_CERT_BAG_OID,
+            bag_value: certificate.to_der()?,
+            bag_attributes: Some(attributes.try_into()?),
+        });
+    }
+    let pfx = Pfx {
+        version: Version::V3,
+        auth_safe: data(vec![data(bags.to_der()?)?].to_der()?)?,
+        mac_data: None,
+    };
+    pfx.to_der()
 }
 
 /// What a keystore shows without its password.

@@ -87,15 +87,21 @@ pub fn check_pinned_peer(
     check_site(&chain.leaf().clone().into(), None, site, now)
 }
 
-/// Accepts a server whose chain leads to `trust` and covers `host`, a DNS name or an IP address.
+/// Accepts a server whose chain leads to `trust` and covers `host`, a DNS name or an IP address. As in Go, `trust`
+/// may pin the server's own certificate, whoever issued that.
 pub fn check_server(
     chain: &Chain,
     trust: &Bundle,
     host: &str,
     now: Timestamp,
 ) -> Result<(), PeerError> {
+    let is_pinned = trust.contains(chain.leaf());
+    let chain = match is_pinned {
+        true => &chain.leaf().clone().into(),
+        false => chain,
+    };
     let expected = Expected {
-        trust: Some(trust),
+        trust: (!is_pinned).then_some(trust),
         dns_names: &[host.to_owned()],
         ip_addresses: &[],
         usages: Usages::SERVER,

@@ -146,7 +146,8 @@ pub fn peer_error(error: &io::Error) -> Option<PeerError> {
     }
 }
 
-fn resolver(pair: &KeyPair) -> Arc<SingleCertAndKey> {
+/// Presents that pair, which may have an X.509 v1 certificate.
+pub fn resolver(pair: &KeyPair) -> Arc<SingleCertAndKey> {
     let chain = pair
         .chain()
         .iter()

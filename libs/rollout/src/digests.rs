@@ -52,7 +52,7 @@ pub fn set_running(
     let missing = snapshot
         .sources
         .iter()
-        .filter(|it| it.uid.is_none() && it.name.kind == "ConfigMap");
+        .filter(|it| it.uid.is_none() && it.is_bundle());
     let uses = || {
         snapshot
             .consumers

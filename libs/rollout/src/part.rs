@@ -171,6 +171,7 @@ pub fn parts<'a>(used: &'a Use, record: &'a MaterialRecord, is_own: bool) -> Vec
         return vec![other_key(entry)];
     }
     match name {
+        _ if record.bundle_keys.iter().any(|it| it == name) => Vec::from_iter(bundle),
         key::TLS_CRT | key::TLS_KEY | key::PRIVATE_KEY | key::PUBLIC_KEY => Vec::from_iter(leaf),
         key::CA_CRT => Vec::from_iter(bundle),
         _ => Vec::new(),

@@ -45,8 +45,7 @@ pub fn record(
         }
     }
 
-    let is_bundle = |source: &Source| source.name.kind == "ConfigMap";
-    let has_many_bundles = sources.iter().filter(|it| is_bundle(it)).count() > MAX_BUNDLES;
+    let has_many_bundles = sources.iter().filter(|it| it.is_bundle()).count() > MAX_BUNDLES;
     let workloads = consumers.iter().filter_map(|it| it.workload.as_deref());
     let in_templates: BTreeSet<_> = workloads
         .flat_map(|it| &it.uses)
@@ -58,7 +57,7 @@ pub fn record(
         // A pod that turns up later is compared with the time of the last change, which is on the ConfigMap.
         let is_unused = !users.contains_key(&source.name) && !in_templates.contains(&source.name);
         let is_valid = matches!(source.bundle, ContentState::Valid(_)) && !source.is_immutable;
-        if has_many_bundles && is_bundle(source) && is_unused && is_valid {
+        if has_many_bundles && source.is_bundle() && is_unused && is_valid {
             continue;
         }
         let users = users.get(&source.name).map_or(&[][..], Vec::as_slice);
@@ -119,6 +118,7 @@ impl Update<'_> {
             keys: self.other_keys(leaf.as_ref()),
             leaf: leaf.map(Box::new),
             bundle,
+            bundle_keys: source.bundle_keys.clone(),
             instance: source.uid.as_deref().map(names::digest),
             immutable: source.is_immutable.then_some(true),
             node_cache: self.before.and_then(|before| {
@@ -353,7 +353,7 @@ impl Update<'_> {
 /// The other keys to keep on record. A bundle has a copy in each namespace, so only those in use count.
 fn followed_keys(source: &Source, users: &[User<'_>]) -> BTreeMap<String, OtherKey> {
     let all = &source.other_keys;
-    if source.name.kind != "Secret" && users.is_empty() {
+    if source.is_bundle() && users.is_empty() {
         return BTreeMap::new();
     }
     if all.len() <= MAX_KEYS {

@@ -53,6 +53,8 @@ pub struct Source {
     pub uid: Option<String>,
     pub leaf: ContentState,
     pub bundle: ContentState,
+    /// For one of `bundle.targets`: the keys that hold `bundle`.
+    pub bundle_keys: Vec<String>,
     /// The names of all its keys.
     pub keys: BTreeSet<String>,
     pub other_keys: BTreeMap<String, OtherKey>,
@@ -70,4 +72,11 @@ pub struct Source {
     pub bundle_changed_at: Option<Timestamp>,
     /// From its issuer's annotation: when it replaced material that was not from its CAs.
     pub ca_changed_at: Option<Timestamp>,
+}
+
+impl Source {
+    /// Whether it is a bundle ConfigMap or one of `bundle.targets`, which every namespace that has opted in gets.
+    pub(crate) fn is_bundle(&self) -> bool {
+        self.name.kind == "ConfigMap" || !self.bundle_keys.is_empty()
+    }
 }

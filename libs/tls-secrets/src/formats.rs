@@ -66,7 +66,7 @@ pub fn put_in_secret(
             files.keep(data, key::KEYSTORE, &inputs, || {
                 keystore::keystore(&pair, alias, password)
             })?;
-            Truststore::new(&bundle, password).keep(&mut files, data)?;
+            Truststore::new(&bundle, Some(password)).keep(&mut files, data)?;
         }
     }
     files.remove_rest(data);
@@ -93,18 +93,18 @@ pub fn put_in_config_map(
 /// A `truststore.p12` that is made at most once, however many namespaces take it.
 pub struct Truststore<'a> {
     bundle: &'a Bundle,
-    password: &'a str,
+    password: Option<&'a str>,
     inputs: String,
     file: Option<Vec<u8>>,
 }
 
 impl<'a> Truststore<'a> {
     /// Of those CAs, under that password.
-    pub fn new(bundle: &'a Bundle, password: &'a str) -> Self {
+    pub fn new(bundle: &'a Bundle, password: Option<&'a str>) -> Self {
         Self {
             bundle,
             password,
-            inputs: format!("{} {password}", bundle.sha256()),
+            inputs: format!("{} {}", bundle.sha256(), password.unwrap_or_default()),
             file: None,
         }
     }

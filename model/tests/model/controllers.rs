@@ -193,7 +193,9 @@ pub fn roll(world: &mut World, team: Team, limit: usize) -> Outcome {
         let secret = observed(&reader, &store.secrets, &leaf.namespace, &leaf.secret_name);
         (leaf, secret)
     });
-    let targets = reader.targets(namespace).into_iter();
+    let targets = reader.targets(namespace);
+    let names = object.bundle_targets().iter().flat_map(|it| &it.config_map);
+    let named = names.flat_map(|it| targets.iter().map(|namespace| (namespace, &it.name)));
     let snapshot = Telemetry {
         object: cached(cert_rotation_controller::trim::trim, &object),
         leaves: leaves.collect(),
@@ -201,8 +203,13 @@ pub fn roll(world: &mut World, team: Team, limit: usize) -> Outcome {
         outside_ca: None,
         auth: None,
         bundles: targets
-            .map(|it| observed(&reader, &store.config_maps, &it, &object.bundle_name(&it)))
+            .iter()
+            .map(|it| observed(&reader, &store.config_maps, it, &object.bundle_name(it)))
             .collect(),
+        target_config_maps: named
+            .map(|(namespace, name)| observed(&reader, &store.config_maps, namespace, name))
+            .collect(),
+        target_secrets: Vec::new(),
         unreadable: Default::default(),
     };
     let mut decision = validation::decide(&snapshot, now);

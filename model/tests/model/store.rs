@@ -197,6 +197,14 @@ impl Cluster for Reader<'_> {
         Ok(self.get(&self.store.secrets, namespace, name))
     }
 
+    async fn service(
+        &self,
+        _: &str,
+        _: &str,
+    ) -> Result<Option<k8s_openapi::api::core::v1::ServiceSpec>, ApiError> {
+        Ok(None)
+    }
+
     async fn config_map(&self, namespace: &str, name: &str) -> Read<ConfigMap> {
         Ok(self.get(&self.store.config_maps, namespace, name))
     }

@@ -8,7 +8,8 @@ reasons! {
         /// The spec has a mistake that the API server can't see, such as one Secret in two roles. Edit the field that
         /// the message names.
         SpecInvalid,
-        /// A Secret, ConfigMap or HostedCluster that the spec names is missing, or lacks its key. Create it.
+        /// A Secret, ConfigMap or HostedCluster that the spec names is missing, or lacks its key. Create it. The same goes
+        /// for the port of a `service`, unless it is given as a number.
         RefNotFound,
         /// The Secret in `caSecretRef`, one of `additionalCAs`, or the `ca.crt` of a provided Secret, can't be read. Put
         /// the whole CA there, as PEM.
@@ -66,6 +67,9 @@ reasons! {
         /// A ConfigMap with the bundle's name belongs to someone else, and is left as it is. Delete it, or rename the
         /// object.
         ConfigMapForeign,
+        /// One of `bundle.targets` belongs to someone else, and is left as it is. Annotate it
+        /// `gridtls.dev/adopt=<object>`. If it has that, the message says what is in the way.
+        TargetForeign,
         /// A Certificate of that name belongs to someone else, and is left as it is. Delete it, or choose another
         /// `secretName`.
         CertificateForeign,
@@ -140,6 +144,17 @@ reasons! {
         Injected,
         /// An Event on a target: its annotation names no TelemetryTLS, and its `caBundle` is left as it is. Correct it.
         SourceNotFound,
+    }
+
+    /// Service, Ingress and Gateway: Events of shim-controller
+    pub enum ShimEvent {
+        /// The TelemetryTLS for `gridtls.dev/issuer` was made or changed. The message names it and its Secrets.
+        CertificateRequested,
+        /// An annotation has a mistake, or the object names no Secret or no host. Correct what the message names. A
+        /// TelemetryTLS that exists stays as it is.
+        AnnotationInvalid,
+        /// The TelemetryTLS can't be written, or can't issue. The message gives the cause.
+        CertificateNotIssued,
     }
 
     /// TelemetryTLS and IngressTLS: Events of telemetry-tls-controller

@@ -29,7 +29,7 @@ impl CertManagerIssuers {
         ))
     }
 
-    /// Those that are on record in Secret `<object>-ca`.
+    /// Those that are on record in Secret `<object>-ca`, or on the object itself.
     pub fn left_by(ca_secret: &impl Resource) -> Self {
         let json = ca_secret.annotation(annotation::OLD_ISSUERS);
         Self(

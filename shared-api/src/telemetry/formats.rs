@@ -37,7 +37,9 @@ pub struct Pkcs12Keystore {
 #[serde(rename_all = "camelCase")]
 pub struct Pkcs12 {
     /// The password, in a Secret of the object's namespace. It must be printable ASCII, with no line break at its end.
-    pub password_secret_ref: PasswordRef,
+    /// Without one the file has no password, and can be mounted over the JVM's `cacerts`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub password_secret_ref: Option<PasswordRef>,
 }
 
 /// One key of a Secret.
@@ -76,6 +78,26 @@ pub struct BundleOptions {
     /// Adds `truststore.p12`, with each CA of its `ca.crt`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pkcs12: Option<Pkcs12>,
+    /// Also writes its `ca.crt` under these names, here and in each namespace that has opted in.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 10))]
+    pub targets: Vec<BundleTarget>,
+}
+
+/// Where the bundle is written too: one of the two. One that exists needs the annotation `gridtls.dev/adopt`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.configMap) != has(self.secret)",
+    "message": "each of targets takes either configMap or secret",
+}]))]
+pub struct BundleTarget {
+    /// A ConfigMap.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config_map: Option<CaSecretRef>,
+    /// A Secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<CaSecretRef>,
 }
 
 /// Where other CAs come from: one of the two.

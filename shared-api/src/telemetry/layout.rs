@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use kube::runtime::reflector::ObjectRef;
 
 use super::{
-    AdditionalCa, CaOwner, CertificateEntry, DeletionPolicy, Formats, KeyAlgorithm,
-    ManagementState, PasswordRef, SecretTemplate, ServiceRef, SharedIssuer, TelemetryTLS,
+    AdditionalCa, BundleTarget, CaOwner, CertificateEntry, DeletionPolicy, Formats, KeyAlgorithm,
+    ManagementState, PasswordRef, Pkcs12, SecretTemplate, ServiceRef, SharedIssuer, TelemetryTLS,
 };
 use crate::names::{MAX_NAME, derived, label};
 
@@ -74,8 +74,8 @@ pub struct Leaf {
     pub client: bool,
     /// Whether its issuer is asked to allow client use. A public CA won't, and that is a fault only under `client`.
     pub client_if_possible: bool,
-    /// `host:port`, for the bundle.
-    pub endpoint: Option<String>,
+    /// The host of its endpoint in the bundle.
+    pub host: Option<String>,
     /// The Service that it is for, in the Secret's namespace.
     pub service: Option<ServiceRef>,
 }
@@ -144,17 +144,19 @@ impl TelemetryTLS {
             .map_or(&[], |bundle| &bundle.additional_cas)
     }
 
-    /// The password of the truststore in its bundle ConfigMap, if that has one.
+    /// Where else its bundle is written.
+    pub fn bundle_targets(&self) -> &[BundleTarget] {
+        self.spec.bundle.as_ref().map_or(&[], |it| &it.targets)
+    }
+
+    /// The truststore in its bundle ConfigMap, if that has one.
+    pub fn bundle_truststore(&self) -> Option<&Pkcs12> {
+        self.spec.bundle.as_ref()?.pkcs12.as_ref()
+    }
+
+    /// The password of that truststore, if it has one.
     pub fn bundle_password_ref(&self) -> Option<&PasswordRef> {
-        Some(
-            &self
-                .spec
-                .bundle
-                .as_ref()?
-                .pkcs12
-                .as_ref()?
-                .password_secret_ref,
-        )
+        self.bundle_truststore()?.password_secret_ref.as_ref()
     }
 
     /// Whether its CA, or the shared one that it uses, is being replaced, by its status.

@@ -34,6 +34,29 @@ pub struct NamespaceSelector {
     match_expressions: Vec<Requirement>,
 }
 
+impl NamespaceSelector {
+    /// The label that every namespace has, with its name.
+    const NAME: &str = "kubernetes.io/metadata.name";
+
+    /// Selects these namespaces and no other.
+    pub fn of_names(names: impl IntoIterator<Item = String>) -> Self {
+        Self {
+            match_labels: BTreeMap::new(),
+            match_expressions: vec![Requirement {
+                key: Self::NAME.into(),
+                operator: "In".into(),
+                values: Some(names.into_iter().collect()),
+            }],
+        }
+    }
+
+    /// The namespaces that it selects, if it is of that form.
+    pub fn names(&self) -> Option<&[String]> {
+        let names = self.match_expressions.first()?.values.as_deref()?;
+        (*self == Self::of_names(names.to_vec())).then_some(names)
+    }
+}
+
 /// A requirement on one label.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [{

@@ -38,9 +38,9 @@ pub struct ConsumerService {
     /// The Service's name.
     #[schemars(length(max = 63), regex(pattern = DNS_LABEL_PATTERN))]
     pub name: String,
-    /// The Service's port.
-    #[schemars(range(min = 1, max = 65535))]
-    pub port: i32,
+    /// The Service's port, by number or by name. It may be left out if the Service has one port.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port: Option<crate::Port>,
     /// How a TLS handshake begins on that port: `tls`, the default, or `postgres`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub protocol: Option<Protocol>,

@@ -35,6 +35,24 @@ fn the_hub_chart_has_the_site_charts_workload_template() -> Outcome {
 }
 
 #[test]
+fn each_chart_has_a_copy_of_its_values() -> Outcome {
+    ["gridtls", "gridtls-signer"]
+        .into_iter()
+        .try_for_each(|chart| {
+            let chart = root().join("charts").join(chart);
+            let values = fs::read_to_string(chart.join("values.yaml"))?;
+            let lines = values
+                .lines()
+                .filter(|it| !it.is_empty() && !it.trim_start().starts_with('#'));
+            let copy = format!(
+                "# Generated from values.yaml by `make generate`.\n{}\n",
+                Vec::from_iter(lines).join("\n")
+            );
+            file_holds(&chart.join("defaults.yaml"), &copy)
+        })
+}
+
+#[test]
 fn the_docs_list_every_reason() -> Outcome {
     file_holds(&root().join("docs/conditions.md"), &pages::conditions())
 }
@@ -75,7 +93,7 @@ fn template(mut crd: CustomResourceDefinition) -> Outcome<String> {
         "Helm would read a description or a rule as a template"
     );
     Ok(format!(
-        "{{{{- if .Values.crds.enabled }}}}\n# Generated from shared-api by `make generate`.\n{yaml}{{{{- end }}}}\n"
+        "{{{{- include \"gridtls.defaults\" . -}}}}\n{{{{- if .Values.crds.enabled }}}}\n# Generated from shared-api by `make generate`.\n{yaml}{{{{- end }}}}\n"
     ))
 }
 

@@ -101,6 +101,7 @@ fn type_of(field: &JSONSchemaProps) -> String {
     match values.map(|value| format!("`{value}`")).collect::<Vec<_>>() {
         values if !values.is_empty() => values.join(", "),
         _ if field.format.as_deref() == Some("date-time") => "time".into(),
+        _ if field.x_kubernetes_int_or_string == Some(true) => "integer or string".into(),
         _ => field.type_.clone().unwrap_or_default(),
     }
 }

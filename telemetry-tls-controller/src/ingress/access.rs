@@ -3,13 +3,9 @@
 use std::time::Duration;
 
 use http::Uri;
-use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
-use hyper_timeout::TimeoutConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::client::ConfigExt;
+use hyper_util::client::legacy::connect::HttpConnector;
 use pki::{Bundle, KeyPair};
 use rustls_pki_types::ServerName;
-use tower::{BoxError, ServiceBuilder};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 
@@ -27,32 +23,18 @@ pub struct Access {
 }
 
 impl Access {
-    /// kube's own TLS set-up refuses an X.509 v1 client certificate, which kubectl and the API server take.
     pub fn client(&self) -> anyhow::Result<kube::Client> {
         let tls = pki::tls::client_config(&self.trust, self.pair.as_ref())?;
-        let mut https = HttpsConnectorBuilder::new()
-            .with_tls_config((*tls).clone())
-            .https_only();
-        if let Some(name) = &self.server_name {
-            https = https.with_server_name_resolver(FixedServerNameResolver::new(name.clone()));
-        }
-        let mut connector = TimeoutConnector::new(https.enable_http1().build());
-        connector.set_connect_timeout(Some(CONNECT_LIMIT));
-        connector.set_read_timeout(Some(operator::READ_TIMEOUT));
-        connector.set_write_timeout(Some(operator::READ_TIMEOUT));
-        let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .build(connector);
-
         let mut config = kube::Config::new(self.server.clone());
+        config.tls_server_name = self.server_name.as_ref().map(|it| it.to_str().into());
+        config.connect_timeout = Some(CONNECT_LIMIT);
+        config.read_timeout = Some(operator::READ_TIMEOUT);
+        config.write_timeout = Some(operator::READ_TIMEOUT);
+        config.default_retry = false;
         config.auth_info.token = self.token.clone().map(Into::into);
         config.headers.clone_from(&self.headers);
-        let service = ServiceBuilder::new()
-            .layer(config.base_uri_layer())
-            .option_layer(config.auth_layer()?)
-            .layer(config.extra_headers_layer()?)
-            .map_err(BoxError::from)
-            .service(http);
-        Ok(kube::Client::new(service, config.default_namespace))
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        operator::client_over(tcp, (*tls).clone(), &config)
     }
 }

@@ -16,6 +16,8 @@ pub struct AskedFor {
     pub not_opted_in: Vec<Leaf>,
     /// What is written for it.
     pub children: BTreeSet<Child>,
+    /// Those of `children` that hold its bundle.
+    pub bundles: Vec<Child>,
     /// What its spec names, and it only reads.
     pub references: Vec<Child>,
 }
@@ -31,10 +33,17 @@ impl AskedFor {
         let secret = |name: &str| Child::new(ChildKind::Secret, namespace, name);
         let mut children = BTreeSet::from([secret(&object.ca_secret_name())]);
         children.extend(object.auth_secret_name().map(|name| secret(&name)));
+        let mut bundles = Vec::new();
         for target in &namespaces {
-            let name = object.bundle_name(target);
-            children.insert(Child::new(ChildKind::ConfigMap, target, &name));
+            let config_map = |name: &str| Child::new(ChildKind::ConfigMap, target, name);
+            let secret = |name: &str| Child::new(ChildKind::Secret, target, name);
+            bundles.push(config_map(&object.bundle_name(target)));
+            for it in object.bundle_targets() {
+                bundles.extend(it.config_map.iter().map(|it| config_map(&it.name)));
+                bundles.extend(it.secret.iter().map(|it| secret(&it.name)));
+            }
         }
+        children.extend(bundles.iter().cloned());
         let has_cert_manager = issuer::of(object).uses_cert_manager();
         for leaf in &leaves {
             children.insert(Child::of_leaf(leaf));
@@ -51,14 +60,8 @@ impl AskedFor {
             leaves,
             not_opted_in,
             children,
+            bundles,
         }
-    }
-
-    /// Its bundle ConfigMaps.
-    pub fn bundles(self) -> impl Iterator<Item = Child> {
-        self.children
-            .into_iter()
-            .filter(|it| it.kind == ChildKind::ConfigMap)
     }
 
     pub fn contains(&self, child: &Child) -> bool {

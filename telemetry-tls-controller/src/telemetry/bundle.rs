@@ -15,7 +15,8 @@ use tls_secrets::formats::{self, Truststore};
 use tls_secrets::{Ownership, cas_in, has_same_metadata};
 use trust::{Cause, Gate};
 
-use super::snapshot::Snapshot;
+use super::snapshot::{Entry, Snapshot};
+use super::targets::{self, Contents};
 use crate::write::Write;
 
 pub fn publish(
@@ -25,7 +26,9 @@ pub fn publish(
 ) -> Result<(Vec<Write>, DesiredCondition), pki::Error> {
     let object = &snapshot.object;
     let trust = &ca_set.bundle();
-    let (all, pem) = contents(snapshot, ca_set, now);
+    let contents = contents(snapshot, ca_set, now);
+    let (mut writes, foreign_target) = targets::publish(snapshot, &contents, now);
+    let Contents { cas: all, pem } = contents;
     let password = object
         .bundle_password_ref()
         .map(|it| snapshot.references.password(it));
@@ -34,13 +37,14 @@ pub fn publish(
         let condition =
             DesiredCondition::new_false(BundlePublished, Issuing::AwaitingPassword, message);
         let bundles = snapshot.bundles.values().flatten();
-        let writes = bundles.filter_map(|it| with_new_crls(snapshot, it, now));
-        return Ok((writes.collect(), condition));
+        writes.extend(bundles.filter_map(|it| with_new_crls(snapshot, it, now)));
+        return Ok((writes, condition));
     };
-    let mut truststore = password.map(|password| Truststore::new(&all, password));
+    let mut truststore = object
+        .bundle_truststore()
+        .map(|_| Truststore::new(&all, password));
     let endpoints = other_keys(snapshot, &all, now);
     let endpoint_keys = endpoints.keys().cloned().collect::<Vec<_>>().join(" ");
-    let mut writes = Vec::new();
     let mut foreign = None;
     for (namespace, existing) in &snapshot.bundles {
         let existing = existing.as_deref();
@@ -100,6 +104,9 @@ pub fn publish(
                 "{name} is someone else's, and is left as it is. Rename this object, or delete that ConfigMap if nothing needs it."
             ),
         ),
+        None if let Some(message) = foreign_target => {
+            DesiredCondition::new_false(BundlePublished, Issuing::TargetForeign, message)
+        }
         None if let Some(message) = snapshot.issuer().missing_ca(&snapshot.found(now), trust) => {
             DesiredCondition::new_false(BundlePublished, Issuing::AwaitingCa, message)
         }
@@ -121,19 +128,19 @@ fn with_new_crls(snapshot: &Snapshot, existing: &ConfigMap, now: Timestamp) -> O
 /// The endpoints, and from the hub the names to verify and the CRLs of `cas`.
 fn other_keys(snapshot: &Snapshot, cas: &Bundle, now: Timestamp) -> BTreeMap<String, String> {
     let object = &snapshot.object;
-    // While the hub's names and CRLs are not known, the old values stay, since a change would restart the consumers.
+    // While a port or the hub's names and CRLs are not known, the old values stay, since a change would restart the consumers.
     let own = snapshot
         .bundles
         .get(object.namespace_name())
         .and_then(Option::as_ref);
     let existing = |key: &str| own?.data.as_ref()?.get(key).cloned();
     let mut keys = BTreeMap::new();
-    for leaf in snapshot.entries.iter().map(|entry| &entry.leaf) {
-        keys.extend(
-            leaf.endpoint
-                .clone()
-                .map(|it| (format!("{}.endpoint", leaf.name), it)),
-        );
+    for Entry { leaf, port, .. } in &snapshot.entries {
+        if let Some(host) = &leaf.host {
+            let key = format!("{}.endpoint", leaf.name);
+            let value = port.map(|port| format!("{host}:{port}"));
+            keys.extend(value.or_else(|| existing(&key)).map(|value| (key, value)));
+        }
         if let Some((key, value)) = snapshot.issuer().bundle_key(object, leaf, &snapshot.offer) {
             keys.extend(value.or_else(|| existing(&key)).map(|value| (key, value)));
         }
@@ -152,20 +159,22 @@ fn other_keys(snapshot: &Snapshot, cas: &Bundle, now: Timestamp) -> BTreeMap<Str
 }
 
 /// Every CA of the ConfigMap, and its `ca.crt`.
-fn contents(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> (Bundle, String) {
-    let all = ca_set.bundle().union(&snapshot.additional_cas());
-    let pem = all.to_pem_with_first(&signing_cas(snapshot, ca_set, now));
-    (all, pem)
+fn contents(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Contents {
+    let cas = ca_set.bundle().union(&snapshot.additional_cas());
+    let pem = cas.to_pem_with_first(&signing_cas(snapshot, ca_set, now));
+    Contents { cas, pem }
 }
 
 /// Whether every bundle of ours holds these CAs. A copy that another namespace lacks holds nothing up: if pods there
 /// use it, cert-rotation-controller waits for them.
 pub fn outdated(snapshot: &Snapshot, ca_set: &Authorities, now: Timestamp) -> Gate {
-    let (trust, pem) = contents(snapshot, ca_set, now);
-    let mut gate = Gate::default();
+    let contents = contents(snapshot, ca_set, now);
+    let mut gate = targets::outdated(snapshot, &contents);
     for (namespace, bundle) in &snapshot.bundles {
         let is_outdated = match bundle {
-            Some(bundle) => may_write(snapshot, bundle) && !holds(bundle, &trust, &pem),
+            Some(bundle) => {
+                may_write(snapshot, bundle) && !holds(bundle, &contents.cas, &contents.pem)
+            }
             None => namespace == snapshot.object.namespace_name(),
         };
         if is_outdated {

@@ -9,7 +9,7 @@ use shared_api::names::key;
 use shared_api::reasons::issuing::{Input, Issuing};
 use shared_api::status::IssuerFields;
 use shared_api::telemetry::{Usage, trust_label};
-use shared_api::{DesiredCondition, SecretData, earliest_after};
+use shared_api::{DesiredCondition, Port, SecretData, earliest_after};
 use tls_secrets::TlsSecret;
 use trust::group;
 
@@ -17,7 +17,7 @@ use super::ca::{self, Next, membership, secret, takeover};
 use super::leaf::Cas;
 use super::needs::Needs;
 use super::rsa_keys::KeyRequest;
-use super::snapshot::Snapshot;
+use super::snapshot::{Entry, Snapshot};
 use super::{adoption, auth_key, bundle, leaf, orphans, references, spec, status};
 use crate::children::{Child, ChildKind};
 use crate::write::Write;
@@ -199,6 +199,7 @@ fn resolve(snapshot: &Snapshot, now: Timestamp) -> Resolved {
         .or_else(|| references::password_refs(object).find_map(|it| references.password(it).err()))
         .or(additional_failure)
         .or(not_opted_in)
+        .or_else(|| snapshot.entries.iter().find_map(unknown_port))
         .unwrap_or_else(|| {
             DesiredCondition::new_true(ResolvedRefs, "Everything that the spec names is there.")
         });
@@ -207,6 +208,23 @@ fn resolve(snapshot: &Snapshot, now: Timestamp) -> Resolved {
         additional_cas,
         condition,
     }
+}
+
+fn unknown_port(entry: &Entry) -> Option<DesiredCondition> {
+    let service = entry
+        .leaf
+        .service
+        .as_ref()
+        .filter(|_| entry.port.is_none())?;
+    let cause = match &service.port {
+        Some(Port::Name(name)) => format!("has no TCP port {name}"),
+        Some(Port::Number(_)) | None => "doesn't have exactly one TCP port".into(),
+    };
+    let message = format!(
+        "Service {}/{} is missing, or {cause}, so the endpoint of certificate {} is not known. Create it, or set service.port.",
+        entry.leaf.namespace, service.name, entry.leaf.name
+    );
+    Some(unresolved(Input::RefNotFound, message))
 }
 
 /// The `Issued` condition. It has the reason of the first failure, and always lists every name that is refused.

@@ -2,6 +2,7 @@
 
 mod dependents;
 mod offer;
+mod targets;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,9 +10,9 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use operator::ApiError;
-use shared_api::MetadataExt;
 use shared_api::names::annotation;
 use shared_api::telemetry::{Leaf, TelemetryTLS};
+use shared_api::{MetadataExt, Port};
 use tls_secrets::{Owner, TlsSecret, limits};
 
 use super::allowance::Allowance;
@@ -24,6 +25,8 @@ use super::snapshot::{Entry, Snapshot};
 use super::stored;
 use crate::children::{Child, ChildKind, reference};
 use crate::cluster::Cluster;
+
+const HTTPS_PORT: i32 = 443;
 
 pub async fn observe(
     cluster: &impl Cluster,
@@ -85,12 +88,24 @@ pub async fn observe(
         entries.retain(|it| it.leaf.namespace != target);
     }
     let mut bundles = BTreeMap::new();
+    let mut target_config_maps = Vec::new();
+    let mut target_secrets = Vec::new();
     for target in &asked_for.namespaces {
         match cluster
             .config_map(target, &object.bundle_name(target))
             .await
         {
             Ok(bundle) => drop(bundles.insert(target.clone(), bundle)),
+            Err(error) => skip(target, error)?,
+        }
+        let get = |name: String| async move { cluster.config_map(target, &name).await };
+        match targets::read(cluster, &object, ChildKind::ConfigMap, target, get).await {
+            Ok(read) => target_config_maps.extend(read),
+            Err(error) => skip(target, error)?,
+        }
+        let get = |name: String| async move { cluster.secret(target, &name).await };
+        match targets::read(cluster, &object, ChildKind::Secret, target, get).await {
+            Ok(read) => target_secrets.extend(read),
             Err(error) => skip(target, error)?,
         }
     }
@@ -121,6 +136,8 @@ pub async fn observe(
         auth,
         entries,
         bundles,
+        target_config_maps,
+        target_secrets,
         orphans,
     };
     if stored::is_older_than_leaves(&snapshot) {
@@ -128,6 +145,8 @@ pub async fn observe(
     }
     snapshot.group = dependents::group(cluster, &snapshot).await?;
     snapshot.on_old_issuer = dependents::on_old_issuer(cluster, &snapshot, &asked_for.children);
+    let on_same_ca = dependents::on_same_ca(cluster, &snapshot).await?;
+    snapshot.on_old_issuer.extend(on_same_ca);
     let mut ca_sets = snapshot.stored.iter().chain(&snapshot.offer.ca_set);
     if snapshot.object.is_rotating() || ca_sets.any(|it| !it.state.is_settled()) {
         snapshot.importers =
@@ -175,6 +194,7 @@ async fn entry(
         issued: None,
         written_by: None,
         rsa_key: None,
+        port: port(cluster, leaf).await?,
     };
     if let Some(secret) = entry
         .secret
@@ -193,6 +213,22 @@ async fn entry(
         entry.certificate = cluster.certificate(namespace, &name).await?;
     }
     Ok(entry)
+}
+
+/// The port of the entry's endpoint. Its Service is read only if the spec gives no number.
+async fn port(cluster: &impl Cluster, leaf: &Leaf) -> Result<Option<i32>, ApiError> {
+    let Some(service) = &leaf.service else {
+        return Ok(Some(HTTPS_PORT));
+    };
+    if let Some(Port::Number(number)) = service.port {
+        return Ok(Some(number));
+    }
+    let spec = match cluster.service(&leaf.namespace, &service.name).await {
+        // The certificate needs no port, and must not wait for one.
+        Err(error) if error.is_forbidden() => None,
+        read => read?,
+    };
+    Ok(Port::number(service.port.as_ref(), spec.as_ref()))
 }
 
 /// Another object of the namespace that has the CA of `deleted` too, or asks for one of its Secrets, and that would

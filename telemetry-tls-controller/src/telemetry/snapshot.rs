@@ -56,6 +56,8 @@ pub struct Snapshot {
     pub not_opted_in: Vec<Leaf>,
     /// The bundle ConfigMap, in each namespace that takes it.
     pub bundles: BTreeMap<String, Option<Arc<ConfigMap>>>,
+    pub target_config_maps: Vec<Target<ConfigMap>>,
+    pub target_secrets: Vec<Target<Secret>>,
     /// The namespaces that have opted in and can't be read. What can't be read is left out of `entries` and `bundles`.
     pub unreadable: BTreeSet<String>,
     pub orphans: Vec<Orphan>,
@@ -75,6 +77,27 @@ pub struct Entry {
     pub written_by: Option<String>,
     /// The key of its next leaf, if that is RSA and has been made.
     pub rsa_key: Option<PrivateKey>,
+    /// The port of its endpoint. Absent if that must come from its Service, and can't.
+    pub port: Option<i32>,
+}
+
+/// One of `bundle.targets`, in one namespace.
+pub struct Target<K> {
+    pub child: Child,
+    /// Those that the spec names.
+    pub keys: BTreeSet<String>,
+    pub existing: Option<Arc<K>>,
+    /// Set if `existing` has the owner annotation of another object.
+    pub other_owner: Option<TargetOwner>,
+}
+
+pub struct TargetOwner {
+    /// The value of the owner annotation.
+    pub id: String,
+    /// It still asks for the target, or that is not known.
+    pub asks: bool,
+    /// It is in this object's namespace, so what it has let go of needs no `gridtls.dev/adopt`.
+    pub is_neighbour: bool,
 }
 
 /// The members of the object's group, if it shares its CA. While it moves to a shared CA or the hub's, the other

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use shared_api::ConditionType::{Accepted, BundlePublished, Issued, ResolvedRefs};
 use shared_api::reasons::issuing::{Input, Issuing};
 use shared_api::telemetry::{AdditionalCa, TelemetryTLS};
 use shared_api::workloads::{Policy, Rollout};
 use shared_api::{ConditionStatus, DesiredCondition, GoDuration};
-use tls_secrets::template;
+use tls_secrets::{targets, template};
 
 /// A rollout waits for up to three seconds after a change, in case another follows.
 const SHORTEST_REFRESH: GoDuration = GoDuration::from_secs(4);
@@ -123,15 +124,22 @@ fn mistake(object: &TelemetryTLS, cluster_domain: &str) -> Option<String> {
             leaf.name
         ));
     }
+    let target_config_maps = targets::named::<ConfigMap>(object);
+    let target_secrets = targets::named::<Secret>(object);
+    let own_bundle = object.bundle_name(namespace);
+    // In another namespace its name begins with this one's.
+    let is_bundle =
+        |name: &&str| *name == own_bundle || *name == format!("{namespace}.{own_bundle}");
+    if let Some(name) = target_config_maps.keys().copied().find(is_bundle) {
+        return Some(format!(
+            "ConfigMap {name} is the bundle itself. Give another name in bundle.targets."
+        ));
+    }
     let is_own_output = |source: &AdditionalCa| {
-        source
-            .config_map_ref
-            .as_ref()
-            .is_some_and(|it| it.name == object.bundle_name(namespace))
-            || source
-                .secret_ref
-                .as_ref()
-                .is_some_and(|it| it.name == object.ca_secret_name())
+        let mut config_map = source.config_map_ref.iter().map(|it| it.name.as_str());
+        let mut secret = source.secret_ref.iter().map(|it| it.name.as_str());
+        config_map.any(|it| it == own_bundle || target_config_maps.contains_key(it))
+            || secret.any(|it| it == object.ca_secret_name() || target_secrets.contains_key(it))
     };
     if object.additional_cas().iter().any(is_own_output) {
         return Some("additionalCAs names the object's own bundle or CA, so no CA could ever leave. Remove that one.".into());
@@ -155,8 +163,11 @@ fn mistake(object: &TelemetryTLS, cluster_domain: &str) -> Option<String> {
         ca_secret.filter(|it| issuer.writes_secrets() || *it == object.ca_secret_name());
     secrets.extend(ca_secret.map(|name| (namespace, name.into())));
     let mut seen = BTreeSet::new();
-    let (_, name) = secrets.iter().find(|secret| !seen.insert(*secret))?;
+    let is_target = |(_, name): &&(&str, String)| target_secrets.contains_key(name.as_str());
+    let (_, name) = secrets
+        .iter()
+        .find(|it| !seen.insert(*it) || is_target(it))?;
     Some(format!(
-        "Secret {name} would have two roles. Give it another name in secretName, authKey or caSecretRef."
+        "Secret {name} would have two roles. Give it another name in secretName, authKey, caSecretRef or bundle.targets."
     ))
 }

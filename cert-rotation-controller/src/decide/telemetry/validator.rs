@@ -12,7 +12,7 @@ use shared_api::names::{self, annotation, key};
 use shared_api::reasons::validation::Validity;
 use shared_api::telemetry::Leaf;
 use shared_api::{DesiredCondition, MetadataExt, SecretData};
-use tls_secrets::{Owner, TlsSecret, expected, expected_of_adopted};
+use tls_secrets::{Mountable, Owner, TlsSecret, expected, expected_of_adopted, targets};
 
 use crate::decide::server::Server;
 use crate::decide::source::{bundle_state, leaf_state, source};
@@ -215,6 +215,38 @@ impl Validator<'_> {
     }
 
     pub fn bundles(&self) -> impl Iterator<Item = Source> {
+        let mut source_of = self.bundle_sources();
+        let bundles = self.snapshot.bundles.iter();
+        bundles.map(move |observed| source_of(observed, &[key::CA_CRT.into()]))
+    }
+
+    /// Those of `bundle.targets`.
+    pub fn targets<'a, K: Mountable>(
+        &'a self,
+        all: &'a [Observed<K>],
+    ) -> impl Iterator<Item = Source> {
+        let named = targets::named::<K>(&self.snapshot.object);
+        let mut source_of = self.bundle_sources();
+        all.iter().map(move |observed| {
+            let mut keys = named.get(&*observed.name.name).cloned().unwrap_or_default();
+            keys.extend(
+                observed
+                    .object
+                    .iter()
+                    .flat_map(|it| targets::written_keys(&**it)),
+            );
+            let keys = Vec::from_iter(keys);
+            let mut source = source_of(observed, &keys);
+            source.other_keys.retain(|key, _| !keys.contains(key));
+            source.bundle_keys = keys;
+            source
+        })
+    }
+
+    /// Makes the source of a ConfigMap or Secret that is to hold the bundle under each of the keys.
+    fn bundle_sources<'a, K: Mountable>(
+        &'a self,
+    ) -> impl FnMut(&'a Observed<K>, &[String]) -> Source {
         let kept = self.bundle();
         let additional = self.snapshot.ca.as_deref().map(Secret::additional_cas);
         let additional = additional
@@ -222,23 +254,19 @@ impl Validator<'_> {
             .map(|it| names::digest(&it.sha256()));
         // A thousand namespaces may hold the same text.
         let mut parsed = HashMap::new();
-        self.snapshot.bundles.iter().map(move |observed| {
-            let data = observed.object.as_ref().and_then(|it| it.data.as_ref());
-            let pem = data
-                .and_then(|data| data.get(key::CA_CRT))
-                .map_or("", String::as_str);
-            let given = parsed
-                .entry(pem)
-                .or_insert_with(|| Bundle::from_pem(pem).unwrap_or_default())
-                .clone();
-            let is_ours = observed
-                .object
-                .as_ref()
-                .is_some_and(|existing| self.owner.owns(&**existing));
-            let mut bundle = if is_ours {
-                self.issued_bundle(&given, &kept)
-            } else {
-                bundle_state(&given, false)
+        move |observed, keys| {
+            let object = observed.object.as_deref();
+            let data = object.map(Mountable::data).unwrap_or_default();
+            let cas = keys.iter().map(|key| {
+                let pem = data.get(key.as_str()).copied().unwrap_or_default();
+                let parse = || Bundle::from_pem(pem).unwrap_or_default();
+                parsed.entry(pem).or_insert_with(parse).clone()
+            });
+            // A key that differs stands for all of them.
+            let given = cas.min_by_key(|it| *it == kept).unwrap_or_default();
+            let mut bundle = match object.is_some_and(|it| self.owner.owns(it)) {
+                true => self.issued_bundle(&given, &kept),
+                false => bundle_state(&given, false),
             };
             if let ContentState::Valid(content) = &mut bundle {
                 content.ca.clone_from(&additional);
@@ -249,7 +277,7 @@ impl Validator<'_> {
                 ca_changed_at: source.material_changed_at,
                 ..source
             }
-        })
+        }
     }
 
     pub fn auth_key(&self) -> Option<Source> {

@@ -28,6 +28,8 @@ fn snapshot(issuer: Value, secret: Option<Secret>) -> Telemetry {
     let object: TelemetryTLS = serde_json::from_value(object).unwrap();
     let leaf = issuer::leaves(&object, "cluster.local").remove(0);
     Telemetry {
+        target_config_maps: Vec::new(),
+        target_secrets: Vec::new(),
         unreadable: Default::default(),
         object: object.into(),
         leaves: vec![(leaf, observed("a", secret))],

@@ -1,3 +1,4 @@
+{{- include "gridtls.defaults" . -}}
 {{- if .Values.crds.enabled }}
 # Generated from shared-api by `make generate`.
 apiVersion: apiextensions.k8s.io/v1

@@ -1,3 +1,4 @@
+{{- include "gridtls.defaults" . -}}
 {{- if .Values.crds.enabled }}
 # Generated from shared-api by `make generate`.
 apiVersion: apiextensions.k8s.io/v1
@@ -56,8 +57,10 @@ spec:
                 default: 24h
                 description: How long the token can be used. At most `2160h`.
                 maxLength: 32
-                pattern: ^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$
                 type: string
+                x-kubernetes-validations:
+                - message: "write a duration in h, m, s or ms, such as 1h30m. For days write hours: 2160h is 90 days"
+                  rule: self.matches('^([0-9]+([.][0-9]{1,9})?(h|m|s|ms))+$')
               replace:
                 default: false
                 description: >-
@@ -70,9 +73,7 @@ spec:
               rule: self == oldSelf
             - fieldPath: .lifetime
               message: lifetime must be from 1s to 2160h
-              rule: >-
-                duration(self.lifetime) >= duration('1s') && duration(self.lifetime) <=
-                duration('2160h')
+              rule: "!self.lifetime.matches('^([0-9]+([.][0-9]{1,9})?(h|m|s|ms))+$') || duration(self.lifetime) >= duration('1s') && duration(self.lifetime) <= duration('2160h')"
           status:
             description: Whether the invite can be used.
             nullable: true

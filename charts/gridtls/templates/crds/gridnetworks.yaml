@@ -1,3 +1,4 @@
+{{- include "gridtls.defaults" . -}}
 {{- if .Values.crds.enabled }}
 # Generated from shared-api by `make generate`.
 apiVersion: apiextensions.k8s.io/v1
@@ -108,11 +109,15 @@ spec:
                               pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                               type: string
                             port:
-                              description: The Service's port.
-                              format: int32
+                              description: >-
+                                The Service's port, by number or by name. It may be left out if the Service has
+                                one port.
+                              maxLength: 63
                               maximum: 65535.0
                               minimum: 1.0
-                              type: integer
+                              nullable: true
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              x-kubernetes-int-or-string: true
                             protocol:
                               description: "How a TLS handshake begins on that port: `tls`, the default, or `postgres`."
                               enum:
@@ -123,7 +128,6 @@ spec:
                               type: string
                           required:
                           - name
-                          - port
                           type: object
                         workload:
                           description: A workload that keeps what it has read. It is restarted as if it mounted that.
@@ -255,8 +259,10 @@ spec:
                       How long a stage of a CA rotation waits for a pod under `Reload` that is seen to be stale, before it is
                       restarted.
                     maxLength: 32
-                    pattern: ^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$
                     type: string
+                    x-kubernetes-validations:
+                    - message: "write a duration in h, m, s or ms, such as 1h30m. For days write hours: 2160h is 90 days"
+                      rule: self.matches('^([0-9]+([.][0-9]{1,9})?(h|m|s|ms))+$')
                   verify:
                     default: true
                     description: |-
@@ -277,8 +283,10 @@ spec:
                         duration:
                           description: How long it stays open.
                           maxLength: 32
-                          pattern: ^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$
                           type: string
+                          x-kubernetes-validations:
+                          - message: "write a duration in h, m, s or ms, such as 1h30m. For days write hours: 2160h is 90 days"
+                            rule: self.matches('^([0-9]+([.][0-9]{1,9})?(h|m|s|ms))+$')
                         timeZone:
                           description: The time zone of `cron`, such as `Europe/Berlin`. By default `UTC`.
                           maxLength: 100
@@ -651,6 +659,11 @@ spec:
                           required:
                           - sha256
                           type: object
+                        bundleKeys:
+                          description: "For one of `bundle.targets`: the keys that hold the bundle."
+                          items:
+                            type: string
+                          type: array
                         immutable:
                           description: True if it is immutable.
                           nullable: true

@@ -1,3 +1,4 @@
+{{- include "gridtls.defaults" . -}}
 {{- if .Values.crds.enabled }}
 # Generated from shared-api by `make generate`.
 apiVersion: apiextensions.k8s.io/v1
@@ -13,6 +14,8 @@ spec:
     - gridtls
     kind: TelemetryTLS
     plural: telemetrytlses
+    shortNames:
+    - ttls
     singular: telemetrytls
   scope: Namespaced
   versions:
@@ -77,7 +80,9 @@ spec:
                     type: string
                 type: object
               bundle:
-                description: What the bundle ConfigMap holds beside the object's CAs.
+                description: |-
+                  What the bundle ConfigMap holds beside the object's CAs, and where else it is written. An object with no
+                  `certificates`, `issuer` or `sharedWith` makes no CA, and its bundle has only the `additionalCAs`.
                 nullable: true
                 properties:
                   additionalCAs:
@@ -132,9 +137,10 @@ spec:
                     nullable: true
                     properties:
                       passwordSecretRef:
-                        description: >-
-                          The password, in a Secret of the object's namespace. It must be printable
-                          ASCII, with no line break at its end.
+                        description: |-
+                          The password, in a Secret of the object's namespace. It must be printable ASCII, with no line break at its end.
+                          Without one the file has no password, and can be mounted over the JVM's `cacerts`.
+                        nullable: true
                         properties:
                           key:
                             description: The key that holds the password.
@@ -150,9 +156,56 @@ spec:
                         - key
                         - name
                         type: object
-                    required:
-                    - passwordSecretRef
                     type: object
+                  targets:
+                    description: >-
+                      Also writes its `ca.crt` under these names, here and in each namespace that has
+                      opted in.
+                    items:
+                      description: "Where the bundle is written too: one of the two. One that exists needs the annotation `gridtls.dev/adopt`."
+                      properties:
+                        configMap:
+                          description: A ConfigMap.
+                          nullable: true
+                          properties:
+                            key:
+                              default: ca.crt
+                              description: The key that holds the PEM.
+                              maxLength: 253
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            name:
+                              description: Its name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        secret:
+                          description: A Secret.
+                          nullable: true
+                          properties:
+                            key:
+                              default: ca.crt
+                              description: The key that holds the PEM.
+                              maxLength: 253
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            name:
+                              description: Its name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: each of targets takes either configMap or secret
+                        rule: has(self.configMap) != has(self.secret)
+                    maxItems: 10
+                    type: array
                 type: object
               certRefresh:
                 description: |-
@@ -160,21 +213,25 @@ spec:
                   At least `4s`, or consumers could never be rolled.
                 maxLength: 32
                 nullable: true
-                pattern: ^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$
                 type: string
+                x-kubernetes-validations:
+                - message: "write a duration in h, m, s or ms, such as 1h30m. For days write hours: 2160h is 90 days"
+                  rule: self.matches('^([0-9]+([.][0-9]{1,9})?(h|m|s|ms))+$')
               certValidity:
                 default: 2160h
                 description: >-
                   How long a certificate is valid. At least `10s`. cert-manager's webhook wants
                   at least `1h`.
                 maxLength: 32
-                pattern: ^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$
                 type: string
+                x-kubernetes-validations:
+                - message: "write a duration in h, m, s or ms, such as 1h30m. For days write hours: 2160h is 90 days"
+                  rule: self.matches('^([0-9]+([.][0-9]{1,9})?(h|m|s|ms))+$')
               certificates:
                 default: []
                 description: |-
-                  The certificates. Each gets a Secret with `tls.crt`, `tls.key` and `ca.crt`. Only an object with `sharedWith` may
-                  have none.
+                  The certificates. Each gets a Secret with `tls.crt`, `tls.key` and `ca.crt`. An object with `sharedWith` or
+                  `bundle` may have none.
                 items:
                   description: One certificate. With only a `name`, it is a client certificate called by that.
                   properties:
@@ -317,16 +374,20 @@ spec:
                           description: "Also covers each pod of a headless Service: `*.<name>.<namespace>.svc` and its long form."
                           type: boolean
                         name:
-                          description: The Service's name. It need not exist.
+                          description: The Service's name. It need not exist if `port` is a number.
                           maxLength: 63
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         port:
-                          description: The port of the endpoint in the bundle.
-                          format: int32
+                          description: >-
+                            The port of the endpoint in the bundle, by number or by name. It may be left
+                            out if the Service has one port.
+                          maxLength: 63
                           maximum: 65535.0
                           minimum: 1.0
-                          type: integer
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          x-kubernetes-int-or-string: true
                         protocol:
                           description: |-
                             How a TLS handshake begins on that port, for checking what the pods serve. `tls`, the default, is at once.
@@ -339,7 +400,6 @@ spec:
                           type: string
                       required:
                       - name
-                      - port
                       type: object
                     uris:
                       description: >-
@@ -407,8 +467,10 @@ spec:
                           80% of its life.
                         maxLength: 32
                         nullable: true
-                        pattern: ^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$
                         type: string
+                        x-kubernetes-validations:
+                        - message: "write a duration in h, m, s or ms, such as 1h30m. For days write hours: 2160h is 90 days"
+                          rule: self.matches('^([0-9]+([.][0-9]{1,9})?(h|m|s|ms))+$')
                       caSecretRef:
                         description: |-
                           Signs with your own CA, from this Secret's `tls.crt` and `tls.key`. An intermediate needs its chain up to the
@@ -427,16 +489,18 @@ spec:
                         default: 43830h
                         description: How long a CA is valid. At least `10s`. No certificate outlives its CA.
                         maxLength: 32
-                        pattern: ^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$
                         type: string
+                        x-kubernetes-validations:
+                        - message: "write a duration in h, m, s or ms, such as 1h30m. For days write hours: 2160h is 90 days"
+                          rule: self.matches('^([0-9]+([.][0-9]{1,9})?(h|m|s|ms))+$')
                     type: object
                     x-kubernetes-validations:
                     - fieldPath: .caValidity
                       message: caValidity must be at least 10s
-                      rule: duration(self.caValidity) >= duration('10s')
+                      rule: "!self.caValidity.matches('^([0-9]+([.][0-9]{1,9})?(h|m|s|ms))+$') || duration(self.caValidity) >= duration('10s')"
                     - fieldPath: .caRefresh
                       message: caRefresh must be at least 1s, and below caValidity
-                      rule: "!has(self.caRefresh) || duration(self.caRefresh) >= duration('1s') && duration(self.caRefresh) < duration(self.caValidity)"
+                      rule: "!self.caValidity.matches('^([0-9]+([.][0-9]{1,9})?(h|m|s|ms))+$') || !self.caRefresh.matches('^([0-9]+([.][0-9]{1,9})?(h|m|s|ms))+$') || !has(self.caRefresh) || duration(self.caRefresh) >= duration('1s') && duration(self.caRefresh) < duration(self.caValidity)"
                   certManager:
                     description: |-
                       cert-manager. It writes to `<secretName>-issued`, and each pair is copied on once it passes its checks and its
@@ -578,8 +642,10 @@ spec:
                   How long each stage of a CA rotation goes on after every consumer has caught up. It is for clients that gridtls
                   can't see.
                 maxLength: 32
-                pattern: ^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$
                 type: string
+                x-kubernetes-validations:
+                - message: "write a duration in h, m, s or ms, such as 1h30m. For days write hours: 2160h is 90 days"
+                  rule: self.matches('^([0-9]+([.][0-9]{1,9})?(h|m|s|ms))+$')
               rollout:
                 default:
                   maxConcurrent: 1
@@ -616,11 +682,15 @@ spec:
                               pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                               type: string
                             port:
-                              description: The Service's port.
-                              format: int32
+                              description: >-
+                                The Service's port, by number or by name. It may be left out if the Service has
+                                one port.
+                              maxLength: 63
                               maximum: 65535.0
                               minimum: 1.0
-                              type: integer
+                              nullable: true
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              x-kubernetes-int-or-string: true
                             protocol:
                               description: "How a TLS handshake begins on that port: `tls`, the default, or `postgres`."
                               enum:
@@ -631,7 +701,6 @@ spec:
                               type: string
                           required:
                           - name
-                          - port
                           type: object
                         workload:
                           description: A workload that keeps what it has read. It is restarted as if it mounted that.
@@ -763,8 +832,10 @@ spec:
                       How long a stage of a CA rotation waits for a pod under `Reload` that is seen to be stale, before it is
                       restarted.
                     maxLength: 32
-                    pattern: ^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$
                     type: string
+                    x-kubernetes-validations:
+                    - message: "write a duration in h, m, s or ms, such as 1h30m. For days write hours: 2160h is 90 days"
+                      rule: self.matches('^([0-9]+([.][0-9]{1,9})?(h|m|s|ms))+$')
                   verify:
                     default: true
                     description: |-
@@ -785,8 +856,10 @@ spec:
                         duration:
                           description: How long it stays open.
                           maxLength: 32
-                          pattern: ^([0-9]+(\.[0-9]{1,9})?(h|m|s|ms))+$
                           type: string
+                          x-kubernetes-validations:
+                          - message: "write a duration in h, m, s or ms, such as 1h30m. For days write hours: 2160h is 90 days"
+                            rule: self.matches('^([0-9]+([.][0-9]{1,9})?(h|m|s|ms))+$')
                         timeZone:
                           description: The time zone of `cron`, such as `Europe/Berlin`. By default `UTC`.
                           maxLength: 100
@@ -884,19 +957,24 @@ spec:
             x-kubernetes-validations:
             - fieldPath: .certValidity
               message: certValidity must be at least 10s
-              rule: duration(self.certValidity) >= duration('10s')
+              rule: "!self.certValidity.matches('^([0-9]+([.][0-9]{1,9})?(h|m|s|ms))+$') || duration(self.certValidity) >= duration('10s')"
             - fieldPath: .certRefresh
               message: certRefresh must be at least 1s, and below certValidity
-              rule: "!has(self.certRefresh) || duration(self.certRefresh) >= duration('1s') && duration(self.certRefresh) < duration(self.certValidity)"
+              rule: "!self.certValidity.matches('^([0-9]+([.][0-9]{1,9})?(h|m|s|ms))+$') || !self.certRefresh.matches('^([0-9]+([.][0-9]{1,9})?(h|m|s|ms))+$') || !has(self.certRefresh) || duration(self.certRefresh) >= duration('1s') && duration(self.certRefresh) < duration(self.certValidity)"
             - fieldPath: .minOverlap
               message: minOverlap must be a duration
-              rule: duration(self.minOverlap) >= duration('0s')
+              rule: "!self.minOverlap.matches('^([0-9]+([.][0-9]{1,9})?(h|m|s|ms))+$') || duration(self.minOverlap) >= duration('0s')"
             - fieldPath: .certificates
               message: every certificate needs dnsNames when issuer.certManager.internalNames is false
               rule: "!has(self.issuer) || !has(self.issuer.certManager) || self.issuer.certManager.internalNames || self.certificates.all(c, has(c.dnsNames) && size(c.dnsNames) > 0)"
             - fieldPath: .certificates
-              message: certificates must have at least 1 item, unless the object has sharedWith
-              rule: size(self.certificates) > 0 || has(self.sharedWith)
+              message: >-
+                certificates must have at least 1 item, unless the object has sharedWith, or a
+                bundle with additionalCAs or an issuer
+              rule: >-
+                size(self.certificates) > 0 || has(self.sharedWith) || has(self.bundle) &&
+                (has(self.bundle.additionalCAs) && size(self.bundle.additionalCAs) > 0 ||
+                has(self.issuer))
             - fieldPath: .sharedWith
               message: only a builtIn CA can be shared
               rule: "!has(self.sharedWith) || !has(self.issuer) || !(has(self.issuer.certManager) || has(self.issuer.provided) || has(self.issuer.shared) || has(self.issuer.grid))"
@@ -1509,6 +1587,11 @@ spec:
                           required:
                           - sha256
                           type: object
+                        bundleKeys:
+                          description: "For one of `bundle.targets`: the keys that hold the bundle."
+                          items:
+                            type: string
+                          type: array
                         immutable:
                           description: True if it is immutable.
                           nullable: true

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use e2e::cluster::{serving_pair, test_ca};
 use e2e::grid::{self, Hub, NETWORK};
 use e2e::process::memory;
-use e2e::release::{CONTROLLERS, INJECTOR, SIGNER, TELEMETRY};
+use e2e::release::{CONTROLLERS, INJECTOR, SHIM, SIGNER, TELEMETRY};
 use e2e::tools::use_binaries;
 use e2e::{Cluster, Context, Release, Result, ensure, json, plugin, throughout, until};
 
@@ -243,6 +243,37 @@ pub fn injector_among_crds(page: &mut Page) -> Result<()> {
         "The injector, idle beside 300 large CRDs",
         "10 MiB",
         format!("{idle:.1} MiB"),
+        idle <= 10.0,
+    );
+    Ok(())
+}
+
+/// The larger of its sizes after it has watched them come, and after it has listed them.
+pub fn shim_among_services(page: &mut Page) -> Result<()> {
+    let c = fresh()?;
+    let mut site = grid::controllers(&c, json!({"shim": {"enabled": true}}))?;
+    let spec = json!({"selector": {"app": "other"}, "ports": [{"port": 443}]});
+    each(5000, |n| {
+        c.create(&format!("Service default/other-{n}"), json!({"spec": spec}))
+            .map(drop)
+    })?;
+    let mut idle = 0.0_f64;
+    for name in ["watched", "listed"] {
+        let metadata = json!({"annotations": {"gridtls.dev/issuer": "builtIn"}});
+        c.create(
+            &format!("Service default/{name}"),
+            json!({"metadata": metadata, "spec": spec}),
+        )?;
+        c.ready(&format!("TelemetryTLS default/{name}-service"))?;
+        throughout(10, || Ok(()))?;
+        idle = idle.max(memory(site.pids()?[SHIM], "VmRSS")?);
+        site.crash(SHIM)?;
+    }
+    c.rests(10)?;
+    page.row(
+        "The shim, idle beside 5,000 Services that aren't ours",
+        "10 MiB",
+        format!("{idle:.1} MiB; no write at rest"),
         idle <= 10.0,
     );
     Ok(())

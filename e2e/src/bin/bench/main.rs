@@ -30,7 +30,7 @@ struct Options {
     target: PathBuf,
 
     /// Run only these, and print their rows without writing the page: grid, idle, injector, inputs, issuing,
-    /// namespaces, prunes, referrers, restarts, revoking, secrets, signer, stalled, tenants, verifying
+    /// namespaces, prunes, referrers, restarts, revoking, secrets, shim, signer, stalled, tenants, verifying
     parts: Vec<String>,
 }
 
@@ -64,6 +64,9 @@ fn main() -> Result<()> {
     }
     if runs("injector") {
         footprint::injector_among_crds(&mut page)?;
+    }
+    if runs("shim") {
+        footprint::shim_among_services(&mut page)?;
     }
     if runs("referrers") {
         referrers::among_others(&mut page)?;

@@ -38,7 +38,10 @@ impl Probed {
         });
         let endpoint = Endpoint {
             source: Name::new("Secret", "n", "s"),
-            service: Some(Service::new(&serde_json::from_value(service).unwrap(), 443)),
+            service: Some(Service::new(
+                &serde_json::from_value(service).unwrap(),
+                Some(&shared_api::Port::Number(443)),
+            )),
             expected: Some(served("2", Some(&["ours x", "ours y"]))),
             own_ca_prefix: Some("ours ".into()),
             ..Endpoint::default()

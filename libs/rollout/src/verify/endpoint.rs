@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use k8s_openapi::api::core::v1::ServiceSpec;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use shared_api::Port;
 use shared_api::reasons::validation::Inferred;
 use shared_api::telemetry::Protocol;
 
@@ -35,16 +36,23 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn new(spec: &ServiceSpec, port: i32) -> Self {
+    pub fn new(spec: &ServiceSpec, port: Option<&Port>) -> Self {
+        let port = Port::number(port, Some(spec));
         let ports = spec.ports.as_deref().unwrap_or_default();
-        let found = ports
-            .iter()
-            .find(|it| it.port == port && it.protocol.as_deref().is_none_or(|it| it == "TCP"));
+        let found = ports.iter().find(|it| {
+            Some(it.port) == port && it.protocol.as_deref().is_none_or(|it| it == "TCP")
+        });
         let target_port = match found {
-            Some(found) => Some(found.target_port.clone().unwrap_or(IntOrString::Int(port))),
+            Some(found) => Some(
+                found
+                    .target_port
+                    .clone()
+                    .unwrap_or(IntOrString::Int(found.port)),
+            ),
             // A headless Service needs no ports, since its clients connect straight to the pods.
-            None => (ports.is_empty() && spec.cluster_ip.as_deref() == Some("None"))
-                .then_some(IntOrString::Int(port)),
+            None => port
+                .filter(|_| ports.is_empty() && spec.cluster_ip.as_deref() == Some("None"))
+                .map(IntOrString::Int),
         };
         let is_external = spec.type_.as_deref() == Some("ExternalName");
         let selector = spec.selector.clone().filter(|_| !is_external);

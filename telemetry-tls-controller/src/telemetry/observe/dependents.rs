@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use kube::runtime::reflector::ObjectRef;
 use operator::ApiError;
-use pki::Bundle;
+use pki::{Authorities, Bundle};
 use shared_api::names::annotation;
 use shared_api::telemetry::{CaOwner, CertManagerIssuers, TelemetryTLS};
 use tls_secrets::TlsSecret;
@@ -16,6 +16,9 @@ use crate::telemetry::allowance::{Allowance, is_unused};
 use crate::telemetry::asked_for::AskedFor;
 use crate::telemetry::references::additional_sources;
 use crate::telemetry::snapshot::{Group, Importer, Snapshot};
+
+/// Any further Secrets hold the stage without being read.
+const MAX_READ_ON_SAME_CA: usize = 50;
 
 /// Reads the members of the object's group, or of the group that it is moving to.
 pub async fn group(cluster: &impl Cluster, snapshot: &Snapshot) -> Result<Group, ApiError> {
@@ -119,7 +122,7 @@ pub async fn importers(
             .any(|it| children.contains(it))
     }) {
         let object = others.remove(place);
-        children.extend(AskedFor::by(&object, cluster).bundles());
+        children.extend(AskedFor::by(&object, cluster).bundles);
         let cas = match cluster
             .secret(object.namespace_name(), &object.ca_secret_name())
             .await
@@ -152,4 +155,36 @@ pub fn on_old_issuer(
         .issued_by(&issuers, |entry| !stays || entry.owner.is_empty());
     secrets.retain(|it| !asked_for.contains(it));
     secrets
+}
+
+/// During a rotation: the Secrets that cert-manager still issues from one of the object's CAs, by an issuer that the
+/// object's own `gridtls.dev/oldIssuers` names. Their pods would get no new CA.
+pub async fn on_same_ca(
+    cluster: &impl Cluster,
+    snapshot: &Snapshot,
+) -> Result<Vec<Child>, ApiError> {
+    let issuers = CertManagerIssuers::left_by(&*snapshot.object);
+    let is_rotating = |it: &&Authorities| !issuers.0.is_empty() && !it.state.is_settled();
+    let Some(cas) = snapshot
+        .stored
+        .as_ref()
+        .filter(is_rotating)
+        .map(Authorities::bundle)
+    else {
+        return Ok(Vec::new());
+    };
+    let mut unread = cluster
+        .index()
+        .issued_by(&issuers, |it| it.owner.is_empty());
+    let first = Vec::from_iter(unread.drain(..unread.len().min(MAX_READ_ON_SAME_CA)));
+    let mut secrets = Vec::new();
+    for child in first {
+        let has_our_ca = match cluster.secret(&child.namespace, &child.name).await {
+            Ok(secret) => secret.is_some_and(|it| it.bundle().iter().any(|ca| cas.contains(ca))),
+            Err(error) if error.concerns_one_namespace() => true,
+            Err(error) => return Err(error),
+        };
+        secrets.extend(has_our_ca.then_some(child));
+    }
+    Ok([secrets, unread].concat())
 }
