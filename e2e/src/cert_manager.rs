@@ -176,7 +176,7 @@ fn issue(api: &Api, certificate: &Object, issued_for: &mut HashMap<String, Value
         return Ok(());
     }
     let report = |status: &str, reason: &str| {
-        let ready = json!({"type": "Ready", "status": status, "reason": reason, "message": "said by the stand-in", "observedGeneration": generation});
+        let ready = json!({"type": "Ready", "status": status, "reason": reason, "message": "said by the stand-in", "lastTransitionTime": format!("{:.0}", Timestamp::now()), "observedGeneration": generation});
         api.patch(
             &format!("{} status", certificate.id()),
             json!({"status": {"conditions": [ready]}}),

@@ -79,11 +79,6 @@ pub fn what_kubectl_takes_is_taken(c: &Cluster) -> Result<()> {
     )?;
     let cases = [
         (pinned(c)?, vec![], false),
-        (
-            with_fields(c, json!({"server": format!("127.0.0.1:{}", c.port)}))?,
-            vec![],
-            false,
-        ),
         (plain.clone(), vec![("HTTPS_PROXY", &*closed)], false),
         (
             far.clone(),

@@ -13,7 +13,7 @@ pub enum Team {
     A,
     /// `b/app` has a client.
     B,
-    /// `a/watcher` has the bundle of `a/app` in `additionalCAs`.
+    /// `a/watcher` has the bundle of `a/app` in `additionalCAs`, and its pod mounts one of its `bundle.targets`.
     Watcher,
 }
 
@@ -114,10 +114,10 @@ impl Spec {
         let selector = |value| json!({"namespaceSelector": {"matchLabels": {GRID_ISSUER: value}}});
         match self.team {
             Team::Pki => spec["sharedWith"] = selector("true"),
-            // An object with no certificates must have `sharedWith`.
+            // With `sharedWith` it has a CA of its own too.
             Team::Watcher => {
                 let bundle = json!({"name": format!("{}-ca-bundle", self.watched)});
-                spec["bundle"] = json!({"additionalCAs": [{"configMapRef": bundle}]});
+                spec["bundle"] = json!({"additionalCAs": [{"configMapRef": bundle}], "targets": [{"configMap": {"name": "trust"}}]});
                 spec["sharedWith"] = selector("nobody");
             }
             Team::A | Team::B => {}

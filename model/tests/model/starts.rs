@@ -173,7 +173,7 @@ impl Start {
             App::Guest => Deployment::new(Team::A, "guest", secret("b", "a.app-guest-tls")),
             App::ClientOfB => Deployment::new(Team::B, "client", secret("b", "client")),
             App::Watcher => {
-                let bundle = Name::new("ConfigMap", "a", "watcher-ca-bundle");
+                let bundle = Name::new("ConfigMap", "a", "trust");
                 Deployment::new(Team::Watcher, "watcher", bundle)
             }
         };
