@@ -31,7 +31,7 @@ pub fn start(cluster: &Cluster) -> Result<Vec<CertManager>> {
         let mut command = Command::new(program);
         command
             .env_clear()
-            .arg("--kubeconfig=admin.kubeconfig")
+            .env("KUBECONFIG", "admin.kubeconfig")
             .arg("--leader-elect=false");
         cluster
             .sandbox
