@@ -5,16 +5,21 @@
 
 mod apply;
 mod bundles;
+mod cas;
+mod certificate;
 mod change;
 mod checks;
 mod entry;
 mod inventory;
+mod new_cas;
 mod objects;
 mod plan;
 mod print;
 mod progress;
 mod record;
 mod selection;
+#[cfg(test)]
+mod tests;
 mod undo;
 
 use std::path::PathBuf;
@@ -89,7 +94,7 @@ fn namespace(text: &str) -> Result<String> {
 pub async fn run(cluster: &Cluster, options: Options, format: Option<Format>) -> Result<Outcome> {
     let progress = Progress::new(cluster, options.timeout, format);
     if let Some(file) = &options.undo {
-        return undo::run(progress, file, options.yes).await;
+        return undo::run(progress, file, options.yes, options.ignore_gitops).await;
     }
     if let Some(name) = &options.name {
         ensure!(

@@ -15,7 +15,7 @@ use pki::Bundle;
 use rustix::process::Signal;
 
 use crate::ca_rotation::{is_held, retired};
-use crate::estate::{self, BUNDLE, CERTIFICATES, Estate, INGRESS, LEGACY, TARGET};
+use crate::estate::{self, BUNDLE, CERTIFICATES, Estate, INGRESS, LEGACY, STAYING_BUNDLE, TARGET};
 use crate::service::while_calling;
 use crate::traefik::state;
 
@@ -236,6 +236,7 @@ fn is_back(c: &Cluster, estate: &Estate<'_>) -> Result<()> {
         it["metadata"]["ownerReferences"][0]["kind"] == "Bundle"
     })?;
     assert_eq!(c.get(BUNDLE)?.items("/spec/sources").len(), 2);
+    assert_eq!(c.get(STAYING_BUNDLE)?.items("/spec/sources").len(), 1);
     assert_eq!(
         c.get(INGRESS)?.annotation("cert-manager.io/cluster-issuer"),
         "internal"
@@ -272,6 +273,9 @@ fn rotate(c: &Cluster, estate: &Estate<'_>) -> Result<()> {
     retired(c, "TelemetryTLS gadgets/webhook", &self_signed)?;
     c.when(TARGET, |it| {
         Bundle::from_pem(it.data("root.pem")).is_ok_and(|it| it == new.union(&estate.partner))
+    })?;
+    c.when("ConfigMap reports/java", |it| {
+        Bundle::from_pem(it.data("root.pem")).is_ok_and(|it| it.includes(&new))
     })?;
     assert!(
         new.issuer_of(&c.get("Secret reports/client-tls")?.leaf()?)

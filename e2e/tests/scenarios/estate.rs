@@ -21,6 +21,7 @@ use crate::{traefik, webhooks};
 
 pub const INGRESS: &str = "Ingress shop/front";
 pub const BUNDLE: &str = "Bundle company";
+pub const STAYING_BUNDLE: &str = "Bundle java";
 pub const TARGET: &str = "ConfigMap reports/company";
 /// Those that can move, each with its Secret.
 pub const CERTIFICATES: [(&str, &str); 6] = [
@@ -84,13 +85,24 @@ impl<'a> Estate<'a> {
             json!({"spec": {"sources": sources, "target": target}}),
         )?;
 
+        let mut with_keystore = target;
+        with_keystore["additionalFormats"] = json!({"jks": {"key": "root.jks"}});
+        c.apply(
+            STAYING_BUNDLE,
+            json!({"spec": {"sources": [sources[0]], "target": with_keystore}}),
+        )?;
+
         let node = start_apps(c)?;
         let mut nodes = Vec::new();
-        c.apply("Issuer gadgets/self", json!({"spec": {"selfSigned": {}}}))?;
-        for (namespace, issuer) in WEBHOOKS
-            .into_iter()
-            .zip([Value::Null, json!({"name": "self"})])
-        {
+        c.apply("ClusterIssuer self", json!({"spec": {"selfSigned": {}}}))?;
+        let self_signed = json!({"kind": "ClusterIssuer", "name": "self"});
+        // It stays, and holds up no other that is self-signed.
+        certificate(
+            c,
+            "Certificate edge/root",
+            json!({"isCA": true, "commonName": "root", "dnsNames": ["root"], "issuerRef": self_signed}),
+        )?;
+        for (namespace, issuer) in WEBHOOKS.into_iter().zip([Value::Null, self_signed]) {
             nodes.push(start_webhook(c, namespace, issuer)?);
         }
         let (edge, ping) = (SocketAddr::from((pod_ip(), free_port()?)), free_port()?);
@@ -113,7 +125,14 @@ impl<'a> Estate<'a> {
             LEGACY,
             json!({"commonName": "legacy", "emailAddresses": ["billing@example.com"]}),
         )?;
-        c.ready(LEGACY)?;
+        c.ready(LEGACY).and(c.ready("Certificate edge/root"))?;
+        // kubebuilder annotates a CRD that has no conversion webhook too.
+        let metadata =
+            json!({"annotations": {"cert-manager.io/inject-ca-from": "widgets/webhook"}});
+        c.patch(
+            "CustomResourceDefinition issuers.cert-manager.io",
+            json!({"metadata": metadata}),
+        )?;
 
         let estate = Self {
             c,

@@ -1,5 +1,6 @@
 //! `adopt --apply`: checks a plan, records the way back, and takes its steps.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -13,7 +14,7 @@ use super::change::find;
 use super::checks;
 use super::plan::Plan;
 use super::progress::{Progress, Reported};
-use super::record::Record;
+use super::record::{Record, Recorded};
 use crate::Outcome;
 use crate::output::Tone;
 
@@ -29,7 +30,16 @@ pub async fn run(
         progress.say(Tone::Plain, note)?;
     }
     let record = Record::read(file, &cluster.server)?;
-    if plan.objects.is_empty() && record.is_none() {
+    // An earlier run may have been stopped while it waited for these.
+    let mut awaited = BTreeSet::from_iter(plan.objects.iter().map(|it| it.name.clone()));
+    for Recorded { name, .. } in record.iter().flat_map(|it| &it.objects) {
+        awaited.extend(
+            find::<PartialObjectMeta>(cluster, name)
+                .await?
+                .map(|_| name.clone()),
+        );
+    }
+    if awaited.is_empty() {
         progress.say(Tone::Plain, "There is nothing to move.")?;
         return Ok(Outcome::Fine);
     }
@@ -50,13 +60,13 @@ pub async fn run(
         progress.make(&step.change).await?;
     }
     for object in &plan.objects {
-        progress.wait(&object.name, is_unprepared).await?;
+        progress.wait_for(&object.name, is_unprepared).await?;
     }
     for step in plan.objects.iter().flat_map(|it| &it.hand_over) {
         progress.make(&step.change).await?;
     }
-    for object in &record.objects {
-        progress.wait(&object.name, is_unfinished).await?;
+    for object in &awaited {
+        progress.wait_for(object, is_unfinished).await?;
     }
     for deleted in changes
         .iter()
@@ -69,7 +79,10 @@ pub async fn run(
             "{deleted} has come back. Stop whatever makes it, and run this again."
         );
     }
-    let done = "The move is done, and the pods are being rolled onto new certificates.";
+    let done = match plan.objects.is_empty() {
+        true => "There is nothing more to move, and what has moved is ready.",
+        false => "The move is done, and the pods are being rolled onto new certificates.",
+    };
     progress.say(
         Tone::Good,
         format!(

@@ -8,20 +8,17 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::{DynamicObject, ObjectMeta};
 use pki::Bundle;
 use serde_json::{Value, json};
-use shared_api::names::{self, key};
-use shared_api::telemetry::{TelemetryTLS, bundle_name, trust_label};
+use shared_api::names::{self, annotation, key};
+use shared_api::telemetry::{TelemetryTLS, trust_label};
 use shared_api::{MetadataExt, Name};
 use tls_secrets::{Mountable, targets};
 
 use super::change::{Action, Marks};
 use super::inventory::{BUNDLE_LABEL, Inventory, text};
+use super::new_cas::{NewCas, Source};
 use super::objects::{FreeNames, Planned, Role, Step};
-use super::selection::Ca;
 
-/// `spec.issuer`, for the CA of that owner.
-pub fn shared(owner: &Name) -> Value {
-    json!({"shared": {"namespace": owner.namespace, "name": owner.name}})
-}
+const SOURCES: &str = "/spec/sources";
 
 /// A source that is missing, so that trust-manager leaves the targets alone. While a Bundle is being deleted, it would
 /// put its owner reference back on them, and the garbage collector would then delete them.
@@ -35,63 +32,68 @@ struct Found<'a> {
     name: &'a Name,
     object: &'a DynamicObject,
     sources: Vec<Value>,
-    /// Those of the CAs with an owner that its targets have, each with that owner.
-    owners: Vec<(&'a Ca, &'a Name)>,
+    /// Those that take the place of its sources with an owner's CA.
+    new_sources: Vec<Source<'a>>,
 }
 
 /// For the Bundles that have one of the CAs that move, and with `-A` for all.
 pub fn plan(
     inventory: &Inventory,
-    cas: &[Ca],
+    new_cas: &mut NewCas<'_>,
     free: &mut FreeNames<'_>,
     notes: &mut Vec<String>,
     now: Timestamp,
-) -> Result<Vec<Planned>> {
+) -> Vec<Planned> {
     let mut all = Vec::new();
     for (name, object) in &inventory.bundles {
-        let sources = object
-            .data
-            .pointer("/spec/sources")
-            .and_then(Value::as_array);
+        let sources = object.data.pointer(SOURCES).and_then(Value::as_array);
         let sources = sources.into_iter().flatten().filter(|it| **it != stopper());
         let mut found = Found {
             inventory,
             name,
             object,
             sources: sources.cloned().collect(),
-            owners: Vec::new(),
+            new_sources: Vec::new(),
         };
         let trusted = found
             .trusted(&inventory.config_maps)
             .union(&found.trusted(&inventory.secrets));
-        let owners = cas.iter().filter_map(|ca| Some((ca, ca.owner.as_ref()?)));
-        found.owners = owners
-            .filter(|(ca, _)| trusted.contains(ca.root()))
-            .collect();
-        if found.owners.is_empty() && inventory.namespace.is_some() {
+        found.new_sources = new_cas.sources(&trusted, free);
+        if found.new_sources.is_empty() && inventory.namespace.is_some() {
             continue;
+        }
+        for Source { ca, .. } in found
+            .new_sources
+            .iter()
+            .filter(|it| !trusted.contains(it.ca.root()))
+        {
+            notes.push(format!(
+                "The clients of {name} will also trust {}, the root of a CA that they have.",
+                ca.root().subject()
+            ));
         }
         match found.replacement(free, now) {
             Ok(planned) => {
                 let label = trust_label(&inventory.trust_namespace);
-                notes.push(format!(
-                    "{name} becomes {}. A new namespace gets it once you label that {label}=true.",
-                    planned.name
-                ));
+                notes.push(format!("{name} becomes {}, which writes to every namespace that is labelled {label}=true.", planned.name));
                 all.push(planned);
             }
             Err(reason) => {
                 notes.push(format!("{name} stays with trust-manager: {reason}."));
-                if !found.owners.is_empty() {
-                    notes.push(format!(
-                        "{name} gets each new CA from gridtls, but a rotation gives its clients only minOverlap to load it."
-                    ));
-                    all.extend(found.sources_for_new_cas(free)?);
+                for source in &found.new_sources {
+                    let owner = source.owner;
+                    notes.push(format!("{name} gets each new CA of {owner}, but a rotation gives its clients only minOverlap to load it."));
+                    let item = source.for_trust_manager();
+                    if !found.sources.contains(&item) {
+                        new_cas
+                            .steps
+                            .push((owner.clone(), Step::add_item(name, SOURCES, item)));
+                    }
                 }
             }
         }
     }
-    Ok(all)
+    all
 }
 
 impl Found<'_> {
@@ -131,21 +133,20 @@ impl Found<'_> {
             formats.is_none_or(|it| *it == json!({})),
             "gridtls writes a target only as PEM"
         );
-        let mut additional = Vec::new();
-        for (_, owner) in self.owners.iter().skip(1) {
-            ensure!(
-                owner.namespace == *namespace,
-                "it has several CAs, and {owner} is in another namespace"
-            );
-            additional.push(json!({"configMapRef": {"name": bundle_name(&owner.name)}}));
-        }
-        let roots = Bundle::from_iter(self.owners.iter().map(|(ca, _)| ca.root().clone()));
-        let mut cas = roots.clone();
+        let mut additional = Vec::from_iter(self.new_sources.iter().map(Source::for_gridtls));
+        let owners = || self.new_sources.iter().map(|it| it.ca);
+        let mut cas = Bundle::from_iter(owners().map(|it| it.root().clone()));
+        // The root above an intermediate signs for others too, and must outlast the owner's rotation.
+        let replaced = Bundle::from_iter(owners().map(|it| it.signing.ca.certificate().clone()));
         let mut inline = Bundle::default();
         for source in &self.sources {
             let (reference, theirs) = self.read(source)?;
             match reference {
-                _ if roots.includes(&theirs) => {}
+                _ if replaced.includes(&theirs) && cas.includes(&theirs) => {}
+                _ if self
+                    .new_sources
+                    .iter()
+                    .any(|it| it.for_trust_manager() == *source) => {}
                 Some(reference) => additional.push(reference),
                 None => inline = inline.union(&theirs),
             }
@@ -171,15 +172,24 @@ impl Found<'_> {
         existing.extend(self.check_targets(&inventory.secrets, &cas, &mut named, now)?);
         ensure!(!existing.is_empty(), "it has no target");
 
-        let mut bundle = serde_json::Map::from_iter([("targets".into(), named.into())]);
-        bundle
-            .extend((!additional.is_empty()).then(|| ("additionalCAs".into(), additional.into())));
-        let is_its = |it: &TelemetryTLS| {
-            targets::named::<ConfigMap>(it).contains_key(&*name.name)
-                || targets::named::<Secret>(it).contains_key(&*name.name)
+        let is_its = |(other, it): &(&Name, &TelemetryTLS)| {
+            other.namespace == *namespace
+                && (targets::named::<ConfigMap>(it).contains_key(&*name.name)
+                    || targets::named::<Secret>(it).contains_key(&*name.name))
         };
-        let owner = self.owners.first().map(|(_, owner)| *owner);
-        let mut planned = self.object(free, owner, bundle.into(), is_its)?;
+        let role = Role::User { owner: None };
+        let mut planned = match inventory.objects.iter().find(is_its) {
+            Some((object, _)) => Planned::existing(object, role, inventory)?,
+            None => {
+                let spec = json!({"bundle": {"additionalCAs": additional, "targets": named}});
+                Planned::new(
+                    free.take(namespace, &name.name),
+                    role,
+                    BTreeMap::new(),
+                    spec,
+                )
+            }
+        };
         if let Some(pem) = inline {
             let metadata = json!({"namespace": namespace, "name": inline_name.name});
             let manifest = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {key::CA_CRT: pem}});
@@ -191,34 +201,6 @@ impl Found<'_> {
         }
         self.add_steps(&mut planned, &existing);
         Ok(planned)
-    }
-
-    /// The object in the trust namespace that `is_its`, or else a new one with that `spec.bundle`.
-    fn object(
-        &self,
-        free: &mut FreeNames<'_>,
-        owner: Option<&Name>,
-        bundle: Value,
-        is_its: impl Fn(&TelemetryTLS) -> bool,
-    ) -> Result<Planned> {
-        let namespace = &self.inventory.trust_namespace;
-        let role = Role::User {
-            owner: owner.cloned(),
-        };
-        let mut objects = self.inventory.objects.iter();
-        if let Some((name, _)) =
-            objects.find(|(name, it)| name.namespace == *namespace && is_its(it))
-        {
-            return Planned::existing(name, role, self.inventory);
-        }
-        let mut spec = serde_json::Map::from_iter([("bundle".into(), bundle)]);
-        spec.extend(owner.map(|it| ("issuer".into(), shared(it))));
-        Ok(Planned::new(
-            free.take(namespace, &self.name.name),
-            role,
-            BTreeMap::new(),
-            spec.into(),
-        ))
     }
 
     /// One of `additionalCAs`, unless the source is `inLine`, and its CAs.
@@ -273,6 +255,17 @@ impl Found<'_> {
             "you may not list its targets"
         );
         named.push(json!({field::<K>(): {"name": self.name.name, "key": key}}));
+        let is_in_the_way = |(name, it): &(&Name, &K)| {
+            name.name == self.name.name
+                && it
+                    .label(BUNDLE_LABEL)
+                    .or(it.annotation(annotation::BUNDLE_KEYS))
+                    .is_none()
+                && self.inventory.takes_bundles(&name.namespace)
+        };
+        if let Some((other, _)) = all.iter().find(is_in_the_way) {
+            bail!("{other} is someone else's, and gridtls would write there too");
+        }
         let mut existing = Vec::new();
         for (name, target) in self.targets(all) {
             if let Some(loss) = targets::loss(target, &BTreeSet::from([key.into()]), cas, now) {
@@ -306,7 +299,9 @@ impl Found<'_> {
                 .iter()
                 .map(|(name, meta)| Step::hand_over(name, meta, &value)),
         );
-        planned.hand_over.push(self.add_source(stopper()));
+        planned
+            .hand_over
+            .push(Step::add_item(self.name, SOURCES, stopper()));
         let mut spec = self.object.data.get("spec").cloned().unwrap_or_default();
         if let Some(sources) = spec.get_mut("sources") {
             *sources = json!(self.sources);
@@ -314,51 +309,6 @@ impl Found<'_> {
         planned
             .hand_over
             .push(Step::delete(self.name, Action::Orphan, self.object, &spec));
-    }
-
-    fn add_source(&self, added: Value) -> Step {
-        let with = |sources: &[Value]| Action::Patch(json!({"spec": {"sources": sources}}));
-        let mut sources = self.sources.clone();
-        sources.retain(|it| *it != added);
-        let back = with(&sources);
-        sources.push(added);
-        Step::new(self.name, with(&sources), Some(back))
-    }
-
-    /// For a Bundle that stays: an object with the owners' CAs, whose bundle becomes one more source.
-    fn sources_for_new_cas(&self, free: &mut FreeNames<'_>) -> Result<Option<Planned>> {
-        let Some(((_, first), others)) = self.owners.split_first() else {
-            return Ok(None);
-        };
-        let others = others.iter().map(|(_, owner)| owner);
-        let near = others
-            .clone()
-            .filter(|it| it.namespace == self.inventory.trust_namespace);
-        ensure!(
-            near.count() == others.len(),
-            "{} has the CAs of several namespaces, and would miss a rotation of one. Split it, or adopt one namespace at a time.",
-            self.name
-        );
-        let additional = others.map(|it| json!({"configMapRef": {"name": bundle_name(&it.name)}}));
-        let bundle = json!({"additionalCAs": Vec::from_iter(additional)});
-        let is_its = |it: &TelemetryTLS| {
-            let shared = it.spec.issuer.as_ref().and_then(|it| it.shared.as_ref());
-            it.spec.certificates.is_empty()
-                && it
-                    .metadata
-                    .name
-                    .iter()
-                    .any(|it| it.starts_with(&self.name.name))
-                && shared.is_some_and(|it| it.namespace == first.namespace && it.name == first.name)
-        };
-        let mut planned = self.object(free, Some(first), bundle, is_its)?;
-        let source =
-            json!({"configMap": {"name": bundle_name(&planned.name.name), "key": key::CA_CRT}});
-        if self.sources.contains(&source) {
-            return Ok(None);
-        }
-        planned.hand_over.push(self.add_source(source));
-        Ok(Some(planned))
     }
 }
 

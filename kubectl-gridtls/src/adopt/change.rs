@@ -1,6 +1,7 @@
 //! One write to the cluster. To make it again changes nothing.
 
 use std::collections::BTreeMap;
+use std::mem::discriminant;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
@@ -31,6 +32,9 @@ pub enum Action {
     Label(Marks),
     /// A JSON merge patch.
     Patch(Value),
+    /// To the list at a JSON pointer, unless that has it.
+    AddItem(String, Value),
+    RemoveItem(String, Value),
     Delete,
     /// Deletes it, and leaves what it owns.
     Orphan,
@@ -78,6 +82,15 @@ impl Change {
         }
     }
 
+    /// Whether it is a later version of the same change.
+    pub fn replaces(&self, other: &Self) -> bool {
+        match (&self.action, &other.action) {
+            _ if self.object != other.object => false,
+            (Action::RemoveItem(_, item), Action::RemoveItem(_, other)) => item == other,
+            (action, other) => discriminant(action) == discriminant(other),
+        }
+    }
+
     pub fn is_deletion(&self) -> bool {
         matches!(self.action, Action::Delete | Action::Orphan)
     }
@@ -92,6 +105,20 @@ impl Change {
             Action::Annotate(marks) => patch(json!({"metadata": {"annotations": marks}})).await,
             Action::Label(marks) => patch(json!({"metadata": {"labels": marks}})).await,
             Action::Patch(fields) => patch(fields.clone()).await,
+            Action::AddItem(list, item) | Action::RemoveItem(list, item) => {
+                match cluster.find(&kind, name).await? {
+                    Some(object) => {
+                        patch(with_item(
+                            &object,
+                            list,
+                            item,
+                            matches!(self.action, Action::AddItem(..)),
+                        ))
+                        .await
+                    }
+                    None => Ok(()),
+                }
+            }
             Action::Delete => {
                 cluster
                     .delete_with(&kind, name, DeleteParams::background())
@@ -137,8 +164,12 @@ impl Change {
             });
             Vec::from_iter(words).join(" ")
         };
+        let patch = |type_: &str, patch: &Value| {
+            let patch = patch.to_string().replace('\'', r"\u0027");
+            format!("kubectl patch {object} --type={type_} -p '{patch}'")
+        };
         match &self.action {
-            Action::Create(_) | Action::Release(_) => None,
+            Action::Create(_) | Action::Release(_) | Action::RemoveItem(..) => None,
             Action::Annotate(marks) => Some(format!(
                 "kubectl annotate --overwrite {object} {}",
                 words(marks)
@@ -147,10 +178,11 @@ impl Change {
                 "kubectl label --overwrite {object} {}",
                 words(marks)
             )),
-            Action::Patch(patch) => {
-                let patch = patch.to_string().replace('\'', r"\u0027");
-                Some(format!("kubectl patch {object} --type=merge -p '{patch}'"))
-            }
+            Action::Patch(fields) => Some(patch("merge", fields)),
+            Action::AddItem(list, item) => Some(patch(
+                "json",
+                &json!([{"op": "add", "path": format!("{list}/-"), "value": item}]),
+            )),
             Action::Delete => Some(format!("kubectl delete {object}")),
             Action::Orphan => Some(format!("kubectl delete {object} --cascade=orphan")),
         }
@@ -163,7 +195,7 @@ impl std::fmt::Display for Change {
             Action::Create(_) => "create",
             Action::Annotate(_) => "annotate",
             Action::Label(_) => "label",
-            Action::Patch(_) => "edit",
+            Action::Patch(_) | Action::AddItem(..) | Action::RemoveItem(..) => "edit",
             Action::Delete | Action::Orphan => "delete",
             Action::Release(_) => "hand back",
         };
@@ -190,4 +222,21 @@ fn release(object: &PartialObjectMeta, restored: &Marks) -> Value {
         annotations.extend(restored.clone());
     }
     json!({"metadata": {"annotations": annotations, "labels": ours(&metadata.labels.clone().unwrap_or_default())}})
+}
+
+/// The merge patch after which the object's list has the item, or lacks it.
+fn with_item(object: &Value, list: &str, item: &Value, is_wanted: bool) -> Value {
+    let items = object
+        .pointer(list)
+        .and_then(Value::as_array)
+        .into_iter()
+        .flatten();
+    let items = Value::from_iter(
+        items
+            .filter(|it| *it != item)
+            .chain(is_wanted.then_some(item))
+            .cloned(),
+    );
+    let fields = list.rsplit('/').filter(|it| !it.is_empty());
+    fields.fold(items, |inner, field| json!({field: inner}))
 }

@@ -42,13 +42,8 @@ pub async fn obstacles(
 ) -> Result<Vec<String>> {
     let mut obstacles = controllers(cluster, inventory, plan).await?;
     let changed = BTreeSet::from_iter(plan.steps().map(|it| &it.change.object));
-    for name in changed.into_iter().filter(|_| !ignores_gitops) {
-        if let Some(tool) = metadata(inventory, name).and_then(gitops_tool) {
-            obstacles.push(format!(
-                "{tool} has applied {name}, and would put it back. Suspend that, give --ignore-gitops, and make the same change in its source before it runs again."
-            ));
-        }
-    }
+    let changed = changed.into_iter().filter(|_| !ignores_gitops);
+    obstacles.extend(changed.filter_map(|name| put_back(name, metadata(inventory, name)?)));
     Ok(obstacles)
 }
 
@@ -120,13 +115,15 @@ fn metadata<'a>(inventory: &'a Inventory, name: &Name) -> Option<&'a ObjectMeta>
     theirs.map(|it| &it.metadata).or(annotated).or(ours)
 }
 
-fn gitops_tool(meta: &ObjectMeta) -> Option<&'static str> {
+/// A sentence, if a GitOps tool would undo a change of the object.
+pub fn put_back(name: &Name, meta: &ObjectMeta) -> Option<String> {
     // cert-manager copies the labels of an Ingress to its Certificates.
-    if meta
-        .owner_references
-        .iter()
-        .flatten()
-        .any(|it| it.controller == Some(true))
+    if name.kind == "Certificate"
+        && meta
+            .owner_references
+            .iter()
+            .flatten()
+            .any(|it| it.controller == Some(true))
     {
         return None;
     }
@@ -144,5 +141,7 @@ fn gitops_tool(meta: &ObjectMeta) -> Option<&'static str> {
     let (tool, _) = GITOPS
         .iter()
         .find(|(_, signs)| signs.iter().any(|it| marks.contains(it)))?;
-    Some(tool)
+    Some(format!(
+        "{tool} has applied {name}, and would put it back. Suspend that, give --ignore-gitops, and make the same change in its source before it runs again."
+    ))
 }

@@ -52,13 +52,19 @@ pub struct Inventory {
 
 pub struct Annotated {
     pub metadata: ObjectMeta,
-    /// The Secrets that an Ingress or Gateway serves.
+    /// The Secrets that an Ingress or Gateway serves, and that a Certificate of its namespace writes.
     pub secrets: Vec<Name>,
 }
 
 pub fn name_of(kind: &str, meta: &ObjectMeta) -> Name {
     let namespace = meta.namespace.as_deref().unwrap_or_default();
     Name::new(kind, namespace, meta.name.as_deref().unwrap_or_default())
+}
+
+/// The Secret that a Certificate writes.
+pub fn secret_of(name: &Name, certificate: &DynamicObject) -> Name {
+    let secret = text(&certificate.data, "/spec/secretName");
+    Name::new("Secret", &name.namespace, secret.unwrap_or_default())
 }
 
 /// The text at a JSON pointer, unless it is empty.
@@ -81,14 +87,20 @@ impl Inventory {
         };
         let certificates: Vec<DynamicObject> = cluster.list(&resource("Certificate")?).await?;
         it.certificates = by_name("Certificate", certificates);
+        // Another namespace may have a copy of the same CA, and an owner for it.
         for kind in ["Issuer", "ClusterIssuer"] {
-            let issuers = it.list(cluster, kind, ListParams::default()).await?;
+            let issuers = it.list_widely(cluster, kind).await?;
             it.issuers.extend(by_name(kind, issuers));
         }
-        it.bundles = by_name(
-            "Bundle",
-            it.list(cluster, "Bundle", ListParams::default()).await?,
+        let objects: Vec<TelemetryTLS> = it.list_widely(cluster, "TelemetryTLS").await?;
+        it.objects.extend(
+            objects
+                .into_iter()
+                .map(|it| (name_of("TelemetryTLS", &it.metadata), it)),
         );
+        it.refused
+            .extend(it.programs.is_none().then_some("Deployment"));
+        it.bundles = by_name("Bundle", it.list(cluster, "Bundle").await?);
         it.read_annotated(cluster).await?;
         let add = |service: Service| {
             let name = name_of("Service", &service.metadata);
@@ -100,36 +112,29 @@ impl Inventory {
                 .await,
         )?;
 
-        let scopes = match cluster.is_all_namespaces {
-            true => vec![cluster.clone()],
-            false => {
-                let namespaces = BTreeSet::from([
-                    &cluster.namespace,
-                    cluster_resource_namespace,
-                    trust_namespace,
-                ]);
-                namespaces
-                    .into_iter()
-                    .map(|it| cluster.within(it))
-                    .collect()
-            }
-        };
-        for scope in &scopes {
-            let objects: Vec<TelemetryTLS> = it
-                .list(scope, "TelemetryTLS", ListParams::default())
-                .await?;
-            it.objects.extend(
-                objects
-                    .into_iter()
-                    .map(|it| (name_of("TelemetryTLS", &it.metadata), it)),
-            );
-            it.read_data(scope, ListParams::default()).await?;
-        }
-        if !cluster.is_all_namespaces && !it.bundles.is_empty() {
-            let targets = ListParams::default().labels(BUNDLE_LABEL);
-            it.read_data(&cluster.in_all_namespaces(), targets).await?;
+        it.read_data(cluster).await?;
+        if !cluster.is_all_namespaces {
+            it.read_data_elsewhere(cluster).await?;
         }
         Ok(it)
+    }
+
+    /// Whether a Bundle writes there, or gridtls writes the bundles of the trust namespace.
+    pub fn takes_bundles(&self, namespace: &str) -> bool {
+        let copy = format!("{}.", self.trust_namespace);
+        let secrets = self.secrets.iter().map(|(name, it)| (name, &it.metadata));
+        let config_maps = self
+            .config_maps
+            .iter()
+            .map(|(name, it)| (name, &it.metadata));
+        let mut here = secrets
+            .chain(config_maps)
+            .filter(|(name, _)| name.namespace == namespace);
+        namespace == self.trust_namespace
+            || here.any(|(name, meta)| {
+                name.name.starts_with(&copy)
+                    || meta.labels.iter().any(|it| it.contains_key(BUNDLE_LABEL))
+            })
     }
 
     /// That of the controller which serves the namespace.
@@ -151,14 +156,51 @@ impl Inventory {
         Some(Name::new("Secret", namespace, name))
     }
 
+    fn issued_secrets(&self) -> BTreeSet<Name> {
+        self.certificates
+            .iter()
+            .map(|(name, it)| secret_of(name, it))
+            .collect()
+    }
+
     async fn list<T: DeserializeOwned>(
         &mut self,
         cluster: &Cluster,
         kind: &'static str,
-        selected: ListParams,
     ) -> Result<Vec<T>> {
-        let result = cluster.select(&resource(kind)?, selected).await;
+        let result = cluster.list(&resource(kind)?).await;
         Ok(self.note_refusal(kind, result)?.unwrap_or_default())
+    }
+
+    /// In all namespaces, if the user may.
+    async fn list_widely<T: DeserializeOwned>(
+        &mut self,
+        cluster: &Cluster,
+        kind: &'static str,
+    ) -> Result<Vec<T>> {
+        match if_possible(cluster.in_all_namespaces().list(&resource(kind)?).await)? {
+            Some(all) => Ok(all),
+            None => self.list(cluster, kind).await,
+        }
+    }
+
+    /// For a move of one namespace: the namespaces of the CAs, or with Bundles all.
+    async fn read_data_elsewhere(&mut self, cluster: &Cluster) -> Result<()> {
+        if !self.bundles.is_empty() {
+            self.read_data(&cluster.in_all_namespaces()).await?;
+        }
+        let issuers = self.issuers.keys().filter_map(|it| self.ca_secret(it));
+        let unread = issuers
+            .filter(|it| !self.secrets.contains_key(it) && it.namespace != cluster.namespace);
+        let mut namespaces = BTreeSet::from_iter(unread.map(|it| it.namespace));
+        namespaces.insert(self.trust_namespace.clone());
+        // A plan needs no right there. A Certificate whose CA can't be read says so.
+        let refused = self.refused.clone();
+        for namespace in namespaces {
+            self.read_data(&cluster.within(&namespace)).await?;
+        }
+        self.refused = refused;
+        Ok(())
     }
 
     fn note_refusal<T>(&mut self, kind: &'static str, result: Result<T>) -> Result<Option<T>> {
@@ -177,23 +219,30 @@ impl Inventory {
             &[INJECT_FROM_CERTIFICATE, INJECT_FROM_SECRET],
         ]
         .concat();
+        let issued = self.issued_secrets();
         for kind in KINDS
             .iter()
             .filter(|it| !it.is_optional || it.kind == "Gateway")
         {
             let add = |object: Object| {
                 let mut annotations = object.metadata.annotations.iter().flatten();
-                if annotations.any(|(key, _)| keys.contains(&key.as_str())) {
-                    let references = kind.read(&object).into_iter().flat_map(|it| it.references);
-                    let served = references.filter(|it| matches!(it, Reference::Listener { .. }));
-                    let secrets = served.filter_map(|it| it.source().cloned()).collect();
-                    self.annotated.insert(
-                        kind.name_of(&object),
-                        Annotated {
-                            metadata: object.metadata,
-                            secrets,
-                        },
-                    );
+                // cainjector skips a CRD with no conversion webhook, for which we would wait.
+                if annotations.any(|(key, _)| keys.contains(&key.as_str()))
+                    && let Some(referrer) = kind.read(&object)
+                {
+                    let served = referrer
+                        .references
+                        .iter()
+                        .filter(|it| matches!(it, Reference::Listener { .. }));
+                    let secrets = served.filter_map(Reference::source);
+                    let secrets = secrets.filter(|it| {
+                        it.namespace == referrer.name.namespace && issued.contains(it)
+                    });
+                    let annotated = Annotated {
+                        secrets: secrets.cloned().collect(),
+                        metadata: object.metadata,
+                    };
+                    self.annotated.insert(referrer.name, annotated);
                 }
             };
             let result = cluster
@@ -205,37 +254,34 @@ impl Inventory {
     }
 
     /// Keeps only the Secrets and ConfigMaps that a plan may look at.
-    async fn read_data(&mut self, cluster: &Cluster, selected: ListParams) -> Result<()> {
-        let mut named =
-            BTreeSet::from_iter(self.issuers.keys().filter_map(|it| self.ca_secret(it)));
-        for (name, certificate) in &self.certificates {
-            let secret = text(&certificate.data, "/spec/secretName");
-            named.extend(secret.map(|it| Name::new("Secret", &name.namespace, it)));
-        }
+    async fn read_data(&mut self, cluster: &Cluster) -> Result<()> {
+        let mut named = self.issued_secrets();
+        named.extend(self.issuers.keys().filter_map(|it| self.ca_secret(it)));
         let has_bundles = !self.bundles.is_empty();
-        let is_needed = |name: &Name, meta: &ObjectMeta| {
+        let is_needed = |name: &Name| {
             named.contains(name)
                 || name.name.ends_with("-ca")
                 || name.name.ends_with("-ca-bundle")
                 || (has_bundles && name.namespace == self.trust_namespace)
-                || meta.labels.iter().any(|it| it.contains_key(BUNDLE_LABEL))
+                || self
+                    .bundles
+                    .contains_key(&Name::new("Bundle", "", &name.name))
         };
         let add = |it: Secret| {
             let name = name_of("Secret", &it.metadata);
-            self.secrets
-                .extend(is_needed(&name, &it.metadata).then_some((name, it)));
+            self.secrets.extend(is_needed(&name).then_some((name, it)));
         };
-        let not_helms = selected.clone().fields("type!=helm.sh/release.v1");
+        let not_helms = ListParams::default().fields("type!=helm.sh/release.v1");
         let secrets = cluster
             .each(&cluster::kind::<Secret>(), not_helms, add)
             .await;
         let add = |it: ConfigMap| {
             let name = name_of("ConfigMap", &it.metadata);
             self.config_maps
-                .extend(is_needed(&name, &it.metadata).then_some((name, it)));
+                .extend(is_needed(&name).then_some((name, it)));
         };
         let config_maps = cluster
-            .each(&cluster::kind::<ConfigMap>(), selected, add)
+            .each(&cluster::kind::<ConfigMap>(), ListParams::default(), add)
             .await;
         self.note_refusal("Secret", secrets)?;
         self.note_refusal("ConfigMap", config_maps).map(drop)

@@ -30,7 +30,7 @@ pub struct Planned {
 pub enum Role {
     /// It offers the CA in that Secret.
     Owner { ca_secret: Name },
-    /// It takes over Certificates on the CA of that owner, or a Bundle.
+    /// It uses the CA of that owner. With none, it takes over a Bundle.
     User { owner: Option<Name> },
     /// It takes over SelfSigned Certificates, and moves them to a CA of its own.
     SelfSigned,
@@ -67,6 +67,12 @@ impl Step {
             Action::Annotate(marks),
             Some(Action::Annotate(back)),
         )
+    }
+
+    /// Adds an item to the list at a JSON pointer. Going back removes just that item.
+    pub fn add_item(object: &Name, list: &str, item: Value) -> Self {
+        let back = Action::RemoveItem(list.into(), item.clone());
+        Self::new(object, Action::AddItem(list.into(), item), Some(back))
     }
 
     /// Hands a Secret or ConfigMap to the TelemetryTLS that `value` names. gridtls removes cert-manager's annotations.
@@ -163,6 +169,17 @@ pub fn manifest(name: &Name, annotations: BTreeMap<String, String>, spec: Value)
     json!({"apiVersion": "gridtls.dev/v1alpha1", "kind": "TelemetryTLS", "metadata": metadata, "spec": spec})
 }
 
+/// `spec.issuer`, for the CA of that owner.
+pub fn shared(owner: &Name) -> Value {
+    json!({"shared": {"namespace": owner.namespace, "name": owner.name}})
+}
+
+/// The object whose shared CA it uses.
+pub fn owner_of(object: &TelemetryTLS) -> Option<Name> {
+    let shared = object.spec.issuer.as_ref()?.shared.as_ref()?;
+    Some(Name::new("TelemetryTLS", &shared.namespace, &shared.name))
+}
+
 /// Gives each new object a name under which it, its CA's Secret and its bundle are nobody else's.
 pub struct FreeNames<'a> {
     inventory: &'a Inventory,
@@ -206,7 +223,14 @@ impl<'a> FreeNames<'a> {
             self.inventory
                 .config_maps
                 .get(&Name::new("ConfigMap", namespace, &bundle_name(name)));
+        let is_target = |name: String| {
+            self.inventory
+                .bundles
+                .contains_key(&Name::new("Bundle", "", &name))
+        };
         !self.given.contains(object)
+            && !is_target(bundle_name(name))
+            && !is_target(ca_secret_name(name))
             && !self.inventory.objects.contains_key(object)
             && secret.is_none_or(|it| owner.owns(it))
             && bundle.is_none_or(|it| owner.owns(it))

@@ -12,12 +12,15 @@ use shared_api::telemetry::{CertManagerIssuers, Grant, NamespaceSelector, Shared
 use shared_api::{GoDuration, Name};
 
 use super::bundles;
+use super::cas::Ca;
+use super::certificate::Moved;
 use super::change::{Action, Marks};
 use super::inventory::{
-    ASKS_FOR_CERTIFICATES, INJECT_FROM_CERTIFICATE, INJECT_FROM_SECRET, Inventory, text,
+    ASKS_FOR_CERTIFICATES, INJECT_FROM_CERTIFICATE, INJECT_FROM_SECRET, Inventory, secret_of,
 };
-use super::objects::{FreeNames, Planned, Role, Step, manifest};
-use super::selection::{Ca, Moved, Selection};
+use super::new_cas::NewCas;
+use super::objects::{FreeNames, Planned, Role, Step, manifest, shared};
+use super::selection::Selection;
 
 /// The most entries of one object, and the most names of one grant.
 const MAX_ITEMS: usize = 100;
@@ -66,27 +69,53 @@ pub fn make(
     for group in groups(&moved) {
         users.push(user(inventory, &cas, &group, chosen_name, &mut free)?);
     }
-    let bundles = bundles::plan(inventory, &cas, &mut free, &mut notes, now)?;
+    let mut new_cas = NewCas::new(inventory, &cas);
+    new_cas.add_to_earlier_moves(&mut free);
+    let bundles = bundles::plan(inventory, &mut new_cas, &mut free, &mut notes, now);
     let mut objects = Vec::new();
-    for ca in &cas {
-        let uses_it = |it: &&Planned| {
-            ca.owner.is_some()
-                && it.role
-                    == Role::User {
-                        owner: ca.owner.clone(),
-                    }
+    for (ca, name) in cas.iter().filter_map(|ca| Some((ca, ca.owner.as_ref()?))) {
+        let role = Role::User {
+            owner: Some(name.clone()),
         };
-        let users = Vec::from_iter(bundles.iter().chain(&users).filter(uses_it));
-        if let Some(name) = ca.owner.as_ref().filter(|_| !users.is_empty()) {
-            objects.push(owner(inventory, ca, name, &users)?);
-            notes.push(format!(
-                "{name} keeps the CA in {}. To rotate to a CA of its own, remove its spec.issuer.",
-                ca.secret
-            ));
+        let users = Vec::from_iter(
+            new_cas
+                .objects
+                .iter()
+                .chain(&users)
+                .filter(|it| it.role == role),
+        );
+        let steps = Vec::from_iter(new_cas.steps.extract_if(.., |(owner, _)| owner == name));
+        if users.is_empty() && steps.is_empty() {
+            continue;
         }
+        let mut planned = owner(inventory, &cas, ca, name, &users)?;
+        planned
+            .hand_over
+            .extend(steps.into_iter().map(|(_, step)| step));
+        objects.push(planned);
+        notes.extend(notes_on_owner(inventory, ca, name));
     }
-    objects.extend(bundles.into_iter().chain(users));
+    objects.extend(new_cas.objects.into_iter().chain(bundles).chain(users));
     Ok(Plan { objects, notes })
+}
+
+fn notes_on_owner(inventory: &Inventory, ca: &Ca, name: &Name) -> Vec<String> {
+    let mut notes = vec![format!(
+        "{name} keeps the CA in {}. To rotate to a CA of its own, remove its spec.issuer.",
+        ca.secret
+    )];
+    if ca.root() != ca.signing.ca.certificate() {
+        notes.push(format!(
+            "That CA is an intermediate of {}. Such a rotation leaves that root, and cuts its users off from all others under it. To stay under it, put another intermediate in the Secret.",
+            ca.root().subject()
+        ));
+    }
+    if inventory.namespace.is_some() {
+        notes.push(format!(
+            "{name} has the grants of every namespace that has moved. Keep only its newest copy in Git, and print the next plan after you have applied this one."
+        ));
+    }
+    notes
 }
 
 fn notes(inventory: &Inventory, moved: &[Moved], staying: &BTreeMap<Name, String>) -> Vec<String> {
@@ -174,11 +203,7 @@ fn user(
         json!(GoDuration::whole_seconds(validity)),
     );
     spec.extend(refresh.map(|age| ("certRefresh".into(), json!(GoDuration::whole_seconds(age)))));
-    spec.extend(
-        owner
-            .as_ref()
-            .map(|it| ("issuer".into(), bundles::shared(it))),
-    );
+    spec.extend(owner.as_ref().map(|it| ("issuer".into(), shared(it))));
     let role = match owner {
         Some(_) => Role::User { owner },
         None => Role::SelfSigned,
@@ -247,10 +272,8 @@ fn webhooks(inventory: &Inventory, secrets: &[&Name], object: &Name) -> Vec<Step
                 .split_once('/')?;
             Some(Name::new(kind, namespace, name))
         };
-        let of_certificate = named(INJECT_FROM_CERTIFICATE, "Certificate").and_then(|name| {
-            let secret = text(&inventory.certificates.get(&name)?.data, "/spec/secretName")?;
-            Some(Name::new("Secret", &name.namespace, secret))
-        });
+        let of_certificate = named(INJECT_FROM_CERTIFICATE, "Certificate")
+            .and_then(|name| Some(secret_of(&name, inventory.certificates.get(&name)?)));
         let source = of_certificate.or(named(INJECT_FROM_SECRET, "Secret"));
         if source.is_some_and(|it| secrets.contains(&&it)) {
             let mut marks = removal(
@@ -276,7 +299,13 @@ fn removal(meta: &ObjectMeta, keys: &[&str]) -> Marks {
 }
 
 /// The object that offers the CA to these users. One that exists keeps all that it offers already.
-fn owner(inventory: &Inventory, ca: &Ca, name: &Name, users: &[&Planned]) -> Result<Planned> {
+fn owner(
+    inventory: &Inventory,
+    all: &[Ca],
+    ca: &Ca,
+    name: &Name,
+    users: &[&Planned],
+) -> Result<Planned> {
     let existing = inventory.objects.get(name);
     let before = existing.and_then(|it| it.spec.shared_with.as_deref());
     let offer = offer(inventory, before, users)?;
@@ -284,9 +313,10 @@ fn owner(inventory: &Inventory, ca: &Ca, name: &Name, users: &[&Planned]) -> Res
         .map(CertManagerIssuers::left_by)
         .unwrap_or_default();
     let mut issuers = old_issuers.clone();
+    let same_root = all.iter().filter(|it| it.root() == ca.root());
     issuers.0.extend(
-        ca.issuers
-            .iter()
+        same_root
+            .flat_map(|it| &it.issuers)
             .map(|it| format!("{}/{}/{}", it.kind, it.namespace, it.name)),
     );
     let annotations =

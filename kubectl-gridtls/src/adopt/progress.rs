@@ -1,6 +1,6 @@
 //! Makes changes and waits for objects, and shows each.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use kube::api::{ObjectMeta, PartialObjectMeta};
 use serde::Deserialize;
 use shared_api::telemetry::CaRotationStatus;
@@ -117,6 +117,23 @@ impl<'a> Progress<'a> {
                 .map(|_| "It is being deleted.".into())
         };
         self.wait(object, waits).await
+    }
+
+    /// Waits until `waits_for` gives no reason. It is an error if the object is gone.
+    pub async fn wait_for(
+        &mut self,
+        object: &Name,
+        waits_for: impl Fn(&Reported) -> Option<String>,
+    ) -> Result<()> {
+        self.wait(object, waits_for).await?;
+        let exists = find::<PartialObjectMeta>(self.cluster, object)
+            .await?
+            .is_some();
+        ensure!(
+            exists,
+            "{object} has been deleted meanwhile. Stop whatever does that, and run this again."
+        );
+        Ok(())
     }
 
     /// Waits until the object is gone, or `waits_for` gives no reason.

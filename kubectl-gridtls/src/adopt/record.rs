@@ -73,7 +73,7 @@ impl Record {
                 .map(|it| self.objects.remove(it).back)
                 .unwrap_or_default();
             for new in planned.steps().filter_map(|it| it.back.as_ref()) {
-                back.retain(|old| old.to_string() != new.to_string());
+                back.retain(|old| !new.replaces(old));
                 back.push(new.clone());
             }
             self.objects.push(Recorded {

@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::PartialObjectMeta;
 use serde::Deserialize;
 use serde_json::json;
-use shared_api::ConditionType::{Accepted, Ready, ResolvedRefs};
+use shared_api::ConditionType::{Accepted, Ready};
 use shared_api::Name;
 use shared_api::names::annotation;
 use shared_api::reasons::issuing::Input;
@@ -20,7 +20,7 @@ use super::change::{Action, Change, find, resource};
 use super::checks;
 use super::entry::Spec;
 use super::inventory::name_of;
-use super::objects::Role;
+use super::objects::{Role, owner_of};
 use super::plan::ca_issuer;
 use super::progress::{Progress, Reported};
 use super::record::{Record, Recorded};
@@ -46,11 +46,16 @@ struct Undo {
     obstacles: Vec<String>,
 }
 
-pub async fn run(mut progress: Progress<'_>, file: &Path, is_agreed: bool) -> Result<Outcome> {
+pub async fn run(
+    mut progress: Progress<'_>,
+    file: &Path,
+    is_agreed: bool,
+    ignores_gitops: bool,
+) -> Result<Outcome> {
     let cluster = progress.cluster;
     let record = Record::read(file, &cluster.server)?
         .with_context(|| format!("there is no file {}", file.display()))?;
-    let mut undo = Undo::plan(cluster, &record).await?;
+    let mut undo = Undo::plan(cluster, &record, ignores_gitops).await?;
     let all = [
         &undo.rotations,
         &undo.pauses,
@@ -97,7 +102,7 @@ pub async fn run(mut progress: Progress<'_>, file: &Path, is_agreed: bool) -> Re
         .filter(|it| it.object.kind == "Certificate")
     {
         progress
-            .wait(&change.object, |it: &Reported| it.lacks(&[Ready]))
+            .wait_for(&change.object, |it| it.lacks(&[Ready]))
             .await?;
     }
     for change in &undo.deletions {
@@ -116,20 +121,19 @@ fn has_other_ca(object: &Reported, root: &str) -> Option<String> {
     }
     let rotation = object
         .ca_rotation()
-        .filter(|it| it.stage != CaStage::Stable || it.trusted_sha256 != [root]);
-    let stage = rotation.map(|it| match (&it.waiting_for, it.ends_at) {
+        .filter(|it| it.stage != CaStage::Stable || it.trusted_sha256.iter().any(|it| it != root));
+    rotation.map(|it| match (&it.waiting_for, it.ends_at) {
         (Some(late), _) => format!(
             "Stage {:?} of the rotation back waits for {late}.",
             it.stage
         ),
         (None, Some(end)) => format!("Stage {:?} of the rotation back ends at {end}.", it.stage),
         (None, None) => format!("It is in stage {:?} of the rotation back.", it.stage),
-    });
-    object.lacks(&[ResolvedRefs]).or(stage)
+    })
 }
 
 impl Undo {
-    async fn plan(cluster: &Cluster, record: &Record) -> Result<Self> {
+    async fn plan(cluster: &Cluster, record: &Record, ignores_gitops: bool) -> Result<Self> {
         let listed = cluster
             .in_all_namespaces()
             .list::<TelemetryTLS>(&resource("TelemetryTLS")?)
@@ -140,6 +144,9 @@ impl Undo {
         let mut labels = Vec::new();
         for recorded in &record.objects {
             let object = find::<TelemetryTLS>(cluster, &recorded.name).await?;
+            let applied = object.as_ref().filter(|_| !ignores_gitops);
+            undo.obstacles
+                .extend(applied.and_then(|it| checks::put_back(&recorded.name, &it.metadata)));
             if let Role::Owner { ca_secret } = &recorded.role {
                 undo.rotate_back(cluster, record, recorded, object.as_ref(), ca_secret)
                     .await?;
@@ -154,9 +161,14 @@ impl Undo {
                     (Action::Delete | Action::Orphan, _) => undo.deletions.push(change),
                     (Action::Label(_), _) => labels.push((&recorded.name.namespace, change)),
                     (Action::Create(_), _) => undo.create(cluster, change).await?,
-                    (Action::Annotate(_) | Action::Patch(_) | Action::Release(_), _) => {
-                        undo.edits.push(change)
-                    }
+                    (
+                        Action::Annotate(_)
+                        | Action::Patch(_)
+                        | Action::AddItem(..)
+                        | Action::RemoveItem(..)
+                        | Action::Release(_),
+                        _,
+                    ) => undo.edits.push(change),
                 }
             }
         }
@@ -166,9 +178,8 @@ impl Undo {
         for change in owners {
             let owner = &change.object;
             let uses_it = |it: &TelemetryTLS| {
-                let shared = it.spec.issuer.as_ref().and_then(|it| it.shared.as_ref());
                 let is_it = name_of("TelemetryTLS", &it.metadata) == *owner;
-                shared.is_some_and(|it| it.namespace == owner.namespace && it.name == owner.name)
+                owner_of(it).as_ref() == Some(owner)
                     || (is_it && (!it.spec.certificates.is_empty() || it.spec.bundle.is_some()))
             };
             match &mut others {
@@ -244,12 +255,7 @@ impl Undo {
         let Some(object) = object else {
             return Ok(true);
         };
-        let shared = object
-            .spec
-            .issuer
-            .as_ref()
-            .and_then(|it| it.shared.as_ref());
-        let owner = shared.map(|it| Name::new("TelemetryTLS", &it.namespace, &it.name));
+        let owner = owner_of(object);
         if recorded.role != Role::SelfSigned && recorded.role != (Role::User { owner }) {
             self.obstacles.push(format!(
                 "{name} has another issuer by now. Give it the old one, and let that rotation end."

@@ -62,11 +62,13 @@ impl Secret {
                 ..Found::new(key::TLS_CRT, &value.0, leaf)
             });
         }
-        let is_ours = self
-            .metadata
-            .annotations
-            .iter()
-            .any(|it| it.contains_key(annotation::OWNER));
+        let has = |key| {
+            self.metadata
+                .annotations
+                .iter()
+                .any(|it| it.contains_key::<str>(key))
+        };
+        let is_ours = has(annotation::OWNER);
         for (name, ByteString(value)) in &self.data {
             // An identity that has been replaced is kept on purpose.
             if name == key::TLS_CRT || (is_ours && name == key::PREVIOUS_CRT) {
@@ -80,9 +82,11 @@ impl Secret {
             let is_listed = match first {
                 Some(it) if name == key::CA_CRT => end.is_none_or(|end| it.not_after() < end),
                 Some(it) => chain.is_none_or(|(chain, _)| chain.iter().all(|other| other != it)),
-                // Beside a chain, these are copies of it.
+                // These two programs make them from the PEM beside them.
                 None if name.starts_with("keystore.") || name.starts_with("truststore.") => {
-                    chain.is_none() && is_keystore(name)
+                    is_keystore(name)
+                        && !(chain.is_some()
+                            && (is_ours || has(annotation::CERT_MANAGER_CERTIFICATE)))
                 }
                 None => is_keystore(name) || (name.ends_with(".crt") && !value.is_empty()),
             };

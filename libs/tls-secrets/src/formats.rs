@@ -9,8 +9,9 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Resource;
 use pki::{Bundle, keystore, sha256_hex};
-use shared_api::MetadataExt;
 use shared_api::names::{self, annotation, key};
+use shared_api::telemetry::Formats;
+use shared_api::{MetadataExt, SecretData};
 
 use crate::TlsSecret;
 
@@ -72,6 +73,23 @@ pub fn put_in_secret(
     files.remove_rest(data);
     files.store(secret);
     Ok(())
+}
+
+/// A data key that cert-manager derives from the leaf and its private key, and that we would not keep up to date.
+pub fn unkept(asked: &Formats, secret: &Secret) -> Option<&'static str> {
+    let has_keystores = asked.pkcs12.is_some();
+    let formats = [
+        (key::COMBINED_PEM, asked.combined_pem),
+        (key::KEYSTORE, has_keystores),
+        (key::TRUSTSTORE, has_keystores),
+        ("keystore.jks", false),
+        ("truststore.jks", false),
+        ("key.der", false),
+    ];
+    let unkept = formats
+        .into_iter()
+        .find(|(key, is_kept)| !is_kept && !secret.bytes(key).is_empty());
+    unkept.map(|(key, _)| key)
 }
 
 /// Brings the ConfigMap's `truststore.p12` in line, or removes ours.
@@ -173,7 +191,6 @@ impl Files {
 mod tests {
     use jiff::{SignedDuration, Timestamp};
     use pki::{Ca, KeyAlgorithm, Site};
-    use shared_api::SecretData;
 
     use super::*;
 

@@ -10,11 +10,11 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use pki::{Authorities, Bundle, Certificate};
 use shared_api::ConditionType::Issued;
-use shared_api::names::{annotation, key};
+use shared_api::names::annotation;
 use shared_api::reasons::issuing::{Issuing, IssuingEvent};
 use shared_api::telemetry::Leaf;
-use shared_api::{DesiredCondition, Event, MetadataExt, SecretData};
-use tls_secrets::TlsSecret;
+use shared_api::{DesiredCondition, Event, MetadataExt};
+use tls_secrets::{TlsSecret, formats};
 use trust::in_use;
 
 use super::ca::secret::copy_annotations;
@@ -178,7 +178,7 @@ fn check(
     if secret.immutable == Some(true) {
         return Err("it is immutable. Make it again without that.".into());
     }
-    if let Some(key) = unkept_format(&entry.leaf, secret) {
+    if let Some(key) = formats::unkept(&entry.leaf.formats, secret) {
         return Err(format!(
             "its key {key} would go stale. Ask for it in the entry's formats, or remove it."
         ));
@@ -204,23 +204,6 @@ fn check(
         return Err("a Secret in another namespace may not add a CA to the object. Delete it, and it is issued anew.".into());
     }
     Ok(theirs)
-}
-
-/// A data key that cert-manager derives from the leaf and its private key, and that we would not keep up to date.
-fn unkept_format(leaf: &Leaf, secret: &Secret) -> Option<&'static str> {
-    let has_keystores = leaf.formats.pkcs12.is_some();
-    let formats = [
-        (key::COMBINED_PEM, leaf.formats.combined_pem),
-        (key::KEYSTORE, has_keystores),
-        (key::TRUSTSTORE, has_keystores),
-        ("keystore.jks", false),
-        ("truststore.jks", false),
-        ("key.der", false),
-    ];
-    let unkept = formats
-        .into_iter()
-        .find(|(key, is_kept)| !is_kept && !secret.bytes(key).is_empty());
-    unkept.map(|(key, _)| key)
 }
 
 fn claim(snapshot: &Snapshot, leaf: &Leaf, theirs: &Secret, name: &Child) -> Needs {

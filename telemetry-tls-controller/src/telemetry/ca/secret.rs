@@ -91,7 +91,11 @@ fn old_issuers(snapshot: &Snapshot, ca_set: &Authorities) -> CertManagerIssuers 
         .iter()
         .filter(|it| it.is_handed_to(&snapshot.object));
     for secret in handed_over.filter_map(|it| it.secret.as_deref()) {
-        issuers.0.extend(CertManagerIssuers::issuer_of(secret));
+        // The Secrets of a SelfSigned issuer have no CA in common.
+        let is_self_signed = secret.leaf().is_ok_and(|it| it.is_root());
+        issuers
+            .0
+            .extend(CertManagerIssuers::issuer_of(secret).filter(|_| !is_self_signed));
         issuers.0.extend(CertManagerIssuers::left_by(secret).0);
     }
     issuers

@@ -157,7 +157,7 @@ pub fn on_old_issuer(
     secrets
 }
 
-/// During a rotation: the Secrets that cert-manager still issues from one of the object's CAs, by an issuer that the
+/// During a rotation: the Secrets that cert-manager still issues from a CA that the object is leaving, by an issuer that the
 /// object's own `gridtls.dev/oldIssuers` names. Their pods would get no new CA.
 pub async fn on_same_ca(
     cluster: &impl Cluster,
@@ -165,13 +165,12 @@ pub async fn on_same_ca(
 ) -> Result<Vec<Child>, ApiError> {
     let issuers = CertManagerIssuers::left_by(&*snapshot.object);
     let is_rotating = |it: &&Authorities| !issuers.0.is_empty() && !it.state.is_settled();
-    let Some(cas) = snapshot
-        .stored
-        .as_ref()
-        .filter(is_rotating)
-        .map(Authorities::bundle)
-    else {
+    let Some(stored) = snapshot.stored.as_ref().filter(is_rotating) else {
         return Ok(Vec::new());
+    };
+    let ours = stored.bundle();
+    let is_left_behind = |theirs: Bundle| {
+        theirs.iter().any(|ca| ours.contains(ca)) && !theirs.includes(&stored.newest().certificates)
     };
     let mut unread = cluster
         .index()
@@ -179,12 +178,12 @@ pub async fn on_same_ca(
     let first = Vec::from_iter(unread.drain(..unread.len().min(MAX_READ_ON_SAME_CA)));
     let mut secrets = Vec::new();
     for child in first {
-        let has_our_ca = match cluster.secret(&child.namespace, &child.name).await {
-            Ok(secret) => secret.is_some_and(|it| it.bundle().iter().any(|ca| cas.contains(ca))),
+        let is_awaited = match cluster.secret(&child.namespace, &child.name).await {
+            Ok(secret) => secret.is_some_and(|it| is_left_behind(it.bundle())),
             Err(error) if error.concerns_one_namespace() => true,
             Err(error) => return Err(error),
         };
-        secrets.extend(has_our_ca.then_some(child));
+        secrets.extend(is_awaited.then_some(child));
     }
     Ok([secrets, unread].concat())
 }
