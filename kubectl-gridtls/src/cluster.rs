@@ -320,6 +320,15 @@ impl Cluster {
             let is_connection =
                 matches!(error, kube::Error::Service(_) | kube::Error::HyperError(_));
             let error = anyhow::Error::from(error);
+            if let Some(cause) = error
+                .chain()
+                .find_map(|it| refused_certificate(it.downcast_ref()?))
+            {
+                return anyhow!(
+                    "the API server at {} can't be reached: {cause}. Check the kubeconfig's certificate-authority.",
+                    self.server
+                );
+            }
             return match is_connection {
                 true => anyhow!(
                     "the API server at {} can't be reached: {}",
@@ -361,4 +370,8 @@ fn is_about_an_object(status: &kube::core::Status) -> bool {
         .details
         .as_ref()
         .is_some_and(|details| !details.name.is_empty())
+}
+
+fn refused_certificate(error: &std::io::Error) -> Option<pki::PeerError> {
+    pki::tls::peer_error(error).or_else(|| refused_certificate(error.get_ref()?.downcast_ref()?))
 }

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
+use shared_api::ConditionType::Accepted;
 use shared_api::names::annotation;
 use shared_api::telemetry::{CaOwner, CaStage};
 
@@ -36,7 +37,12 @@ pub struct Options {
 
 pub async fn run(cluster: &Cluster, options: Options, format: Option<Format>) -> Result<Outcome> {
     let name = &options.name;
-    let before = name.get(cluster).await?;
+    // An edit that was just made may start a rotation by itself, and a request would then add a second.
+    let is_current = |it: &Object| {
+        it.condition(Accepted)
+            .is_none_or(|accepted| accepted.observed_generation == it.metadata.generation)
+    };
+    let before = cluster.wait(&name.kind, &name.name, is_current).await?;
     managed(&before)?;
     let Some(rotation) = &before.status.ca_rotation else {
         bail!("{before} has no CA of its own to rotate. `kubectl gridtls status` says more.");

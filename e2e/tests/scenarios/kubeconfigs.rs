@@ -119,7 +119,8 @@ pub fn what_kubectl_takes_is_taken(c: &Cluster) -> Result<()> {
         "case.kubeconfig",
         with_fields(c, json!({"certificate-authority-data": stranger}))?,
     )?;
-    plugin::run(c, &format!("scan --kubeconfig={}", other.display()))?.fails("can't be reached")
+    plugin::run(c, &format!("scan --kubeconfig={}", other.display()))?
+        .fails("its certificate is not trusted")
 }
 
 /// A private `/run` makes it a pod of this cluster.

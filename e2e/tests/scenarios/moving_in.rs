@@ -177,6 +177,15 @@ fn from_cert_manager_and_back(api: &Api) -> Result<()> {
             .leaf()?
             .covers("old.example.com")
     );
+    // They still have its owner annotation, and are cert-manager's all the same.
+    shop.apply(json!({}))?;
+    api.reads(&shop.id, "Issued", "SecretForeign")?;
+    shop.hand_over("web")?;
+    assert!(
+        api.reads(&shop.id, "Issued", "AdoptionBlocked")?
+            .contains("cert-manager still writes it")
+    );
+    api.delete(&shop.id)?;
     no_failure(&shop.node)
 }
 

@@ -102,8 +102,17 @@ fn is_unprepared(object: &Reported) -> Option<String> {
     object.lacks(&[Accepted, ResolvedRefs]).or(message)
 }
 
-/// The last two come from controllers that may be disabled.
+/// `CaInjected` and `Ready` come from controllers that may be disabled.
 fn is_unfinished(object: &Reported) -> Option<String> {
+    // That message is from before the hand-over, and advises what has been done.
+    if object
+        .condition(Issued)
+        .is_some_and(|it| it.is_because(Issuing::SecretForeign))
+    {
+        return Some(
+            "A Secret is not taken over yet. If that lasts, see kubectl gridtls status.".into(),
+        );
+    }
     let optional = Vec::from_iter(
         [CaInjected, Ready]
             .into_iter()

@@ -59,7 +59,7 @@ pub fn examine(
     let spec = Spec::deserialize(certificate.data.get("spec").unwrap_or_default())?;
     ensure!(
         !spec.is_ca,
-        "it is a CA. Keep it for as long as anything signs with it"
+        "it is a CA, and goes on being renewed there. Keep it for as long as anything signs with it"
     );
     let ca = ca_of(inventory, cas, &spec.issuer(&name.namespace), now)?;
     let secret = secret_of(name, certificate);

@@ -8,7 +8,9 @@ use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 use shared_api::names::{self, annotation};
-use shared_api::telemetry::{CertManagerIssuers, Grant, NamespaceSelector, SharedWith};
+use shared_api::telemetry::{
+    CertManagerIssuers, Grant, NamespaceSelector, SharedWith, default_min_overlap,
+};
 use shared_api::{GoDuration, Name};
 
 use super::bundles;
@@ -100,10 +102,17 @@ pub fn make(
 }
 
 fn notes_on_owner(inventory: &Inventory, ca: &Ca, name: &Name) -> Vec<String> {
-    let mut notes = vec![format!(
-        "{name} keeps the CA in {}. To rotate to a CA of its own, remove its spec.issuer.",
-        ca.secret
-    )];
+    let mut notes = Vec::new();
+    if inventory
+        .objects
+        .get(name)
+        .is_none_or(|it| issuer::of(it).ca_secret().is_some())
+    {
+        notes.push(format!(
+            "{name} is the owner of the CA in {}. To rotate to a CA of its own later, remove its spec.issuer.",
+            ca.secret
+        ));
+    }
     if ca.root() != ca.signing.ca.certificate() {
         notes.push(format!(
             "That CA is an intermediate of {}. Such a rotation leaves that root, and cuts its users off from all others under it. To stay under it, put another intermediate in the Secret.",
@@ -131,6 +140,9 @@ fn notes(inventory: &Inventory, moved: &[Moved], staying: &BTreeMap<Name, String
             .iter()
             .map(|(name, reason)| format!("{name} stays with cert-manager: {reason}.")),
     );
+    if moved.iter().any(|it| it.ca.is_some()) {
+        notes.push("Each leaf on a CA that is kept is reissued once. It gains a spiffe:// URI unless it has one, and both .svc names of its Service.".into());
+    }
     let mut encodings = BTreeMap::<_, Vec<_>>::new();
     for it in moved {
         if !it.lost.contents.is_empty() {
@@ -160,7 +172,7 @@ fn notes(inventory: &Inventory, moved: &[Moved], staying: &BTreeMap<Name, String
     );
     for (name, user) in &inventory.annotated {
         if moved.iter().any(|it| user.secrets.contains(&it.secret)) {
-            notes.push(format!("{name} no longer asks cert-manager. Add any new host of it to the entry's dnsNames, and grant that."));
+            notes.push(format!("{name} will no longer ask cert-manager. Add any new host of it to its entry's dnsNames, and to the owner's sharedWith.allowedNames."));
         }
     }
     notes
@@ -204,6 +216,12 @@ fn user(
     );
     spec.extend(refresh.map(|age| ("certRefresh".into(), json!(GoDuration::whole_seconds(age)))));
     spec.extend(owner.as_ref().map(|it| ("issuer".into(), shared(it))));
+    // One that joins during the owner's rotation has stages of its own.
+    let existing = owner.as_ref().and_then(|it| inventory.objects.get(it));
+    let overlap = existing
+        .map(|it| it.spec.min_overlap)
+        .filter(|it| *it != default_min_overlap());
+    spec.extend(overlap.map(|it| ("minOverlap".into(), json!(it))));
     let role = match owner {
         Some(_) => Role::User { owner },
         None => Role::SelfSigned,

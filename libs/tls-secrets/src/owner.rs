@@ -83,7 +83,19 @@ impl Owner {
             .iter()
             .any(|it| it.controller == Some(true) && !is_to_us(it));
         let is_issued = || object.name_any().ends_with(ISSUED_SUFFIX);
+        // We remove cert-manager's annotations from what we take over, so it has written this one since.
+        let is_handed_back = || {
+            object
+                .annotation(annotation::CERT_MANAGER_CERTIFICATE)
+                .is_some()
+                && self.reference.is_some()
+                && object
+                    .label(label::OWNER_UID)
+                    .is_some_and(|it| !is_our_uid(it))
+                && !is_issued()
+        };
         match object.annotation(annotation::OWNER) {
+            Some(_) if is_handed_back() => Ownership::Foreign,
             // That controller would put an old identity back, and the hub would freeze the site. For
             // other owners it may be cert-manager, on a Secret that it writes for us.
             _ if is_controlled && is_network(&self.id) => Ownership::Foreign,

@@ -172,7 +172,10 @@ fn check(
         .other_owner
         .as_ref()
         .is_some_and(|it| it.state != State::Asks);
-    if let Some(owner) = secret.annotation(annotation::OWNER).filter(|_| !is_free) {
+    if let Some(owner) = secret
+        .annotation(annotation::OWNER)
+        .filter(|it| !is_free && *it != snapshot.owner.id)
+    {
         return Err(format!("it belongs to {owner}. Choose another secretName."));
     }
     if secret.immutable == Some(true) {

@@ -50,7 +50,7 @@ impl OtherOwner {
             return Ok(None);
         };
         let id = secret.annotation(annotation::OWNER).unwrap_or_default();
-        let Some(object) = reference::<TelemetryTLS>(id) else {
+        let Some(object) = reference::<TelemetryTLS>(id).filter(|_| id != us.id) else {
             return Ok(None);
         };
         let namespace = object.namespace.as_deref().unwrap_or_default();
