@@ -261,6 +261,8 @@ fn rotate(c: &Cluster, estate: &Estate<'_>) -> Result<()> {
         json!({"spec": {"minOverlap": "1s"}}),
     )?;
     c.patch(OWNER, json!({"spec": {"issuer": null, "minOverlap": "1s"}}))?;
+    run(c, "rotate-ca internal -n cert-manager --timeout=1s")?
+        .prints(2, &["Following the CA rotation"])?;
     is_held(
         c,
         OWNER,
