@@ -63,7 +63,7 @@ impl Admin<'_> {
                 false => Fault::Pass,
             }
         });
-        loop {
+        for _ in 0..100 {
             let child = plugin::command(self.c, arguments)?
                 .stdout(Stdio::piped())
                 .stderr(Stdio::piped())
@@ -77,6 +77,7 @@ impl Admin<'_> {
                 return Ok(lock(&seen).len());
             }
         }
+        anyhow::bail!("each run makes a write that no earlier one has made")
     }
 }
 
