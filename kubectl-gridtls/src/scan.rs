@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1 as core;
 use kube::api::{DynamicObject, ListParams, ObjectMeta};
 use serde::Serialize;
 use shared_api::names::{self, annotation, label};
-use shared_api::telemetry::ISSUED_SUFFIX;
+use tls_secrets::is_cert_managers;
 
 use self::certificates::{Found, Secret};
 use crate::Outcome;
@@ -109,16 +109,12 @@ fn row(secret: Secret, referrers: &Referrers) -> Option<Row> {
 
 fn manager(meta: &ObjectMeta) -> Option<String> {
     let annotation = |key| meta.annotations.as_ref()?.get(key);
-    let certificate = annotation(annotation::CERT_MANAGER_CERTIFICATE);
     // It may have been handed back to cert-manager.
-    let is_ours = |owner: &&String| {
-        let is_issued = meta.name.iter().any(|it| it.ends_with(ISSUED_SUFFIX));
-        certificate.is_none() || is_issued || !owner.starts_with("TelemetryTLS/")
-    };
+    let is_ours = |owner: &&String| !(owner.starts_with("TelemetryTLS/") && is_cert_managers(meta));
     if let Some(owner) = annotation(annotation::OWNER).filter(is_ours) {
         return Some(format!("gridtls ({owner})"));
     }
-    if let Some(certificate) = certificate {
+    if let Some(certificate) = annotation(annotation::CERT_MANAGER_CERTIFICATE) {
         return Some(format!("cert-manager (Certificate {certificate})"));
     }
     if let Some(owner) = meta.owner_references.iter().flatten().next() {

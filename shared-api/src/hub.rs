@@ -6,7 +6,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::duration::rule_on;
-
 use crate::telemetry::CaRotationStatus;
 use crate::{Condition, GoDuration};
 

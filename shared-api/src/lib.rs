@@ -33,8 +33,8 @@ pub use condition::{Condition, ConditionStatus, ConditionType, DesiredCondition}
 pub use duration::{GoDuration, InvalidDuration, earliest_after, whole_second};
 pub use event::Event;
 pub use name::Name;
-pub use object::{MetadataExt, SecretData, new_secret};
-pub use port::Port;
+pub use object::{MetadataExt, SecretData, controller_of, new_secret};
+pub use port::{Port, tcp_ports};
 pub use reasons::Reason;
 
 /// The default of `status.observedGeneration`, so that Flux doesn't take an object without status for ready.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
 /// A Secret, ConfigMap or consumer. As text it is `<kind> <namespace>/<name>`, or `<kind> <name>` if it has no namespace.
@@ -19,6 +20,12 @@ impl Name {
             kind: kind.into(),
             name: name.into(),
         }
+    }
+
+    /// That of the object with this metadata.
+    pub fn of(kind: &str, meta: &ObjectMeta) -> Self {
+        let namespace = meta.namespace.as_deref().unwrap_or_default();
+        Self::new(kind, namespace, meta.name.as_deref().unwrap_or_default())
     }
 
     /// Reads what `Display` wrote of an object in a namespace.

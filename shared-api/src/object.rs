@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use kube::api::ObjectMeta;
 
@@ -54,6 +55,12 @@ pub trait MetadataExt: Resource {
 }
 
 impl<K: Resource> MetadataExt for K {}
+
+/// The reference to the object that controls this one.
+pub fn controller_of(meta: &ObjectMeta) -> Option<&OwnerReference> {
+    let mut references = meta.owner_references.iter().flatten();
+    references.find(|it| it.controller == Some(true))
+}
 
 /// An empty Secret that is yet to be created.
 pub fn new_secret(namespace: &str, name: &str, type_: &str) -> Secret {

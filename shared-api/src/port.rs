@@ -20,7 +20,7 @@ impl Port {
     /// The number of that port, or with `None` of the only one. `spec` is the Service's, if it exists. A number stands
     /// whatever the Service has.
     pub fn number(port: Option<&Self>, spec: Option<&ServiceSpec>) -> Option<i32> {
-        let mut ports = spec.into_iter().flat_map(tcp);
+        let mut ports = spec.into_iter().flat_map(tcp_ports);
         match port {
             Some(Self::Number(number)) => Some(*number),
             // A template may have put a number in quotes.
@@ -35,7 +35,8 @@ impl Port {
     }
 }
 
-pub(crate) fn tcp(spec: &ServiceSpec) -> impl Iterator<Item = &ServicePort> {
+/// The Service's ports that can have TLS.
+pub fn tcp_ports(spec: &ServiceSpec) -> impl Iterator<Item = &ServicePort> {
     let ports = spec.ports.iter().flatten();
     ports.filter(|it| it.protocol.as_deref().is_none_or(|it| it == "TCP"))
 }

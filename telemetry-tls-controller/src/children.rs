@@ -10,10 +10,10 @@ use kube::api::ObjectMeta;
 use kube::runtime::reflector::ObjectRef;
 use operator::Kind;
 use pki::Bundle;
-use shared_api::MetadataExt;
 use shared_api::names::{self, annotation};
 use shared_api::telemetry::{ISSUED_SUFFIX, Leaf, TelemetryTLS, ca_secret_name};
-use tls_secrets::{Owner, TlsSecret, cas_in, targets};
+use shared_api::{MetadataExt, controller_of};
+use tls_secrets::{Owner, TlsSecret, cas_in, is_cert_managers, targets};
 
 /// Certificates sort first, so that no Secret is deleted and then issued again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
@@ -70,12 +70,8 @@ impl fmt::Display for Child {
 /// if another program has taken it over.
 pub fn is_child_of(owner: &Owner, meta: &ObjectMeta) -> bool {
     let name = meta.name.as_deref().unwrap_or_default();
-    let mut references = meta.owner_references.iter().flatten();
-    let is_controlled = references.any(|it| it.controller == Some(true));
-    let mut annotations = meta.annotations.iter();
-    let is_cert_managers =
-        annotations.any(|it| it.contains_key(annotation::CERT_MANAGER_CERTIFICATE));
-    let is_taken_over = (is_controlled || is_cert_managers) && !name.ends_with(ISSUED_SUFFIX);
+    let is_controlled = controller_of(meta).is_some() && !name.ends_with(ISSUED_SUFFIX);
+    let is_taken_over = is_controlled || is_cert_managers(meta);
     (owner.wrote(meta) || owner.is_issued_for(meta)) && !is_taken_over
 }
 

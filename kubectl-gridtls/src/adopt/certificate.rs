@@ -7,13 +7,13 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
-use kube::api::{DynamicObject, ObjectMeta};
+use kube::api::DynamicObject;
 use pki::Bundle;
 use rollout::referrers::{KINDS, Scope};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use shared_api::Name;
 use shared_api::telemetry::{CertificateEntry, ServiceRef, SharedIssuer, TelemetryTLS};
+use shared_api::{Name, controller_of};
 use tls_secrets::{TlsSecret, formats};
 
 use super::entry::{Lost, Spec};
@@ -125,13 +125,9 @@ fn check_users(
     secret: &Name,
     is_self_signed: bool,
 ) -> Result<()> {
-    let controller = |meta: &ObjectMeta| {
-        let mut owners = meta.owner_references.iter().flatten();
-        owners.find(|it| it.controller == Some(true)).cloned()
-    };
-    if let Some(OwnerReference { kind, name, .. }) = controller(&certificate.metadata) {
-        let is_seen =
-            ["Ingress", "Gateway"].contains(&&*kind) && !inventory.refused.contains(&*kind);
+    if let Some(OwnerReference { kind, name, .. }) = controller_of(&certificate.metadata) {
+        let is_seen = ["Ingress", "Gateway"].contains(&kind.as_str())
+            && !inventory.refused.contains(kind.as_str());
         ensure!(is_seen, "{kind} {name} made it, and would make it again");
     }
     for (user, it) in inventory
@@ -139,7 +135,7 @@ fn check_users(
         .iter()
         .filter(|(_, it)| it.secrets.contains(secret))
     {
-        if let Some(OwnerReference { kind, name, .. }) = controller(&it.metadata) {
+        if let Some(OwnerReference { kind, name, .. }) = controller_of(&it.metadata) {
             bail!("{kind} {name} controls {user}, and would ask cert-manager again");
         }
     }

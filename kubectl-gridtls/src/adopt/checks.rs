@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use kube::api::ObjectMeta;
-use shared_api::{Component, Name};
+use shared_api::{Component, Name, controller_of};
 
 use super::change::Change;
 use super::inventory::Inventory;
@@ -118,13 +118,7 @@ fn metadata<'a>(inventory: &'a Inventory, name: &Name) -> Option<&'a ObjectMeta>
 /// A sentence, if a GitOps tool would undo a change of the object.
 pub fn put_back(name: &Name, meta: &ObjectMeta) -> Option<String> {
     // cert-manager copies the labels of an Ingress to its Certificates.
-    if name.kind == "Certificate"
-        && meta
-            .owner_references
-            .iter()
-            .flatten()
-            .any(|it| it.controller == Some(true))
-    {
+    if name.kind == "Certificate" && controller_of(meta).is_some() {
         return None;
     }
     let managers = meta

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service, ServiceSpec};
+use kube::Resource;
 use kube::api::{DynamicObject, ListParams, ObjectMeta};
 use rollout::referrers::{KINDS, Object, Reference};
 use serde::de::DeserializeOwned;
@@ -56,11 +57,6 @@ pub struct Annotated {
     pub secrets: Vec<Name>,
 }
 
-pub fn name_of(kind: &str, meta: &ObjectMeta) -> Name {
-    let namespace = meta.namespace.as_deref().unwrap_or_default();
-    Name::new(kind, namespace, meta.name.as_deref().unwrap_or_default())
-}
-
 /// The Secret that a Certificate writes.
 pub fn secret_of(name: &Name, certificate: &DynamicObject) -> Name {
     let secret = text(&certificate.data, "/spec/secretName");
@@ -92,18 +88,16 @@ impl Inventory {
             let issuers = it.list_widely(cluster, kind).await?;
             it.issuers.extend(by_name(kind, issuers));
         }
-        let objects: Vec<TelemetryTLS> = it.list_widely(cluster, "TelemetryTLS").await?;
-        it.objects.extend(
-            objects
-                .into_iter()
-                .map(|it| (name_of("TelemetryTLS", &it.metadata), it)),
+        it.objects = by_name(
+            "TelemetryTLS",
+            it.list_widely(cluster, "TelemetryTLS").await?,
         );
         it.refused
             .extend(it.programs.is_none().then_some("Deployment"));
         it.bundles = by_name("Bundle", it.list(cluster, "Bundle").await?);
         it.read_annotated(cluster).await?;
         let add = |service: Service| {
-            let name = name_of("Service", &service.metadata);
+            let name = Name::of("Service", &service.metadata);
             it.services.extend(service.spec.map(|spec| (name, spec)));
         };
         if_possible(
@@ -268,7 +262,7 @@ impl Inventory {
                     .contains_key(&Name::new("Bundle", "", &name.name))
         };
         let add = |it: Secret| {
-            let name = name_of("Secret", &it.metadata);
+            let name = Name::of("Secret", &it.metadata);
             self.secrets.extend(is_needed(&name).then_some((name, it)));
         };
         let not_helms = ListParams::default().fields("type!=helm.sh/release.v1");
@@ -276,7 +270,7 @@ impl Inventory {
             .each(&cluster::kind::<Secret>(), not_helms, add)
             .await;
         let add = |it: ConfigMap| {
-            let name = name_of("ConfigMap", &it.metadata);
+            let name = Name::of("ConfigMap", &it.metadata);
             self.config_maps
                 .extend(is_needed(&name).then_some((name, it)));
         };
@@ -288,9 +282,9 @@ impl Inventory {
     }
 }
 
-fn by_name(kind: &str, objects: Vec<DynamicObject>) -> BTreeMap<Name, DynamicObject> {
+fn by_name<K: Resource>(kind: &str, objects: Vec<K>) -> BTreeMap<Name, K> {
     objects
         .into_iter()
-        .map(|it| (name_of(kind, &it.metadata), it))
+        .map(|it| (Name::of(kind, it.meta()), it))
         .collect()
 }

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use shared_api::{Name, SecretData, new_secret};
 
-use super::inventory::{Annotated, Inventory, name_of};
+use super::inventory::{Annotated, Inventory};
 use super::plan::{self, Plan};
 use super::selection;
 
@@ -185,7 +185,7 @@ fn a_bundle_follows_every_owner_whose_ca_it_has_whenever_that_comes() {
     let mut stored = new_secret("trust", "roots-ca", "Opaque");
     stored.put("additional.crt", of_b.certificate().to_pem());
     all.secrets
-        .insert(name_of("Secret", &stored.metadata), stored);
+        .insert(Name::of("Secret", &stored.metadata), stored);
     all.add_team("b", &of_b);
     let steps = commands(&all.plan());
     assert!(

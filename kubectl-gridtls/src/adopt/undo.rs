@@ -19,7 +19,6 @@ use tls_secrets::TlsSecret;
 use super::change::{Action, Change, find, resource};
 use super::checks;
 use super::entry::Spec;
-use super::inventory::name_of;
 use super::objects::{Role, owner_of};
 use super::plan::ca_issuer;
 use super::progress::{Progress, Reported};
@@ -153,7 +152,7 @@ impl Undo {
             } else if !undo.hand_back(cluster, recorded, object.as_ref()).await? {
                 continue;
             } else if let Some(others) = &mut others {
-                others.retain(|it| name_of("TelemetryTLS", &it.metadata) != recorded.name);
+                others.retain(|it| Name::of("TelemetryTLS", &it.metadata) != recorded.name);
             }
             for change in recorded.back.iter().cloned() {
                 match (&change.action, &recorded.role) {
@@ -178,13 +177,13 @@ impl Undo {
         for change in owners {
             let owner = &change.object;
             let uses_it = |it: &TelemetryTLS| {
-                let is_it = name_of("TelemetryTLS", &it.metadata) == *owner;
+                let is_it = Name::of("TelemetryTLS", &it.metadata) == *owner;
                 owner_of(it).as_ref() == Some(owner)
                     || (is_it && (!it.spec.certificates.is_empty() || it.spec.bundle.is_some()))
             };
             match &mut others {
                 Some(others) if !others.iter().any(uses_it) => {
-                    others.retain(|it| name_of("TelemetryTLS", &it.metadata) != *owner);
+                    others.retain(|it| Name::of("TelemetryTLS", &it.metadata) != *owner);
                     undo.deletions.push(change);
                 }
                 Some(_) | None => undo
@@ -316,7 +315,7 @@ impl Undo {
                     .and_then(|it| it.get(annotation::CERT_MANAGER_CERTIFICATE));
                 if of == Some(name) && meta.owner_references.as_ref().is_none_or(Vec::is_empty) {
                     self.edits.push(Change::new(
-                        &name_of("CertificateRequest", meta),
+                        &Name::of("CertificateRequest", meta),
                         Action::Delete,
                     ));
                 }

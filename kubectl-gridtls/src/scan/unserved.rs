@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Service;
-use kube::ResourceExt;
 use kube::api::{ListParams, PartialObjectMeta};
 use shared_api::ConditionType::CaInjected;
 use shared_api::names::annotation::{INJECT_CA_FROM, ISSUER};
 use shared_api::telemetry::TelemetryTLS;
-use shared_api::{Condition, Name, shim};
+use shared_api::{Condition, MetadataExt, Name, shim};
 
 use crate::cluster::{self, Cluster, code, if_possible};
 use crate::referrers::Referrers;
@@ -18,18 +17,8 @@ use crate::referrers::Referrers;
 pub async fn list(cluster: &Cluster, referrers: &Referrers) -> Result<Vec<String>> {
     let mut for_shim = referrers.for_shim.clone();
     let add = |it: PartialObjectMeta| {
-        let name = Name::new(
-            "Service",
-            &it.namespace().unwrap_or_default(),
-            &it.name_any(),
-        );
-        for_shim.extend(
-            it.metadata
-                .annotations
-                .iter()
-                .any(|it| it.contains_key(ISSUER))
-                .then_some(name),
-        );
+        let is_annotated = it.annotation(ISSUER).is_some();
+        for_shim.extend(is_annotated.then(|| Name::of("Service", &it.metadata)));
     };
     if_possible(
         cluster
@@ -52,11 +41,7 @@ pub async fn list(cluster: &Cluster, referrers: &Referrers) -> Result<Vec<String
         served.extend(shim::made_for(&it));
         let mut statuses = it.status.iter();
         if statuses.any(|it| Condition::find(&it.conditions, CaInjected).is_some()) {
-            served.insert(Name::new(
-                "TelemetryTLS",
-                it.namespace_name(),
-                &it.name_any(),
-            ));
+            served.insert(Name::of("TelemetryTLS", &it.metadata));
         }
     };
     match cluster

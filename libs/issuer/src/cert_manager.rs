@@ -47,7 +47,6 @@ impl Issuer for CertManager<'_> {
         if self.0.internal_names {
             return own.of_service();
         }
-
         let host = entry.dns_names.iter().find(|name| !name.starts_with('*'));
         Names {
             host: host.cloned(),

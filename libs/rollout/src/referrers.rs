@@ -150,8 +150,7 @@ impl Kind {
     }
 
     pub fn name_of(&self, object: &Object) -> Name {
-        let name = object.metadata.name.as_deref().unwrap_or_default();
-        Name::new(self.kind, object.namespace(), name)
+        Name::of(self.kind, &object.metadata)
     }
 
     /// A page is held in memory whole, and a CRD may have a megabyte.

@@ -21,4 +21,4 @@ pub use layout::{
     TlsSecret, cas_in, expected, expected_of_adopted, expected_of_ingress, identity_kind, usages,
 };
 pub use mountable::Mountable;
-pub use owner::{LIFETIME_KEYS, Owner, Ownership, has_same_metadata, is_stub};
+pub use owner::{LIFETIME_KEYS, Owner, Ownership, has_same_metadata, is_cert_managers, is_stub};

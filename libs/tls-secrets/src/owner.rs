@@ -4,9 +4,9 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
-use shared_api::MetadataExt;
 use shared_api::names::{TLS_SECRET_TYPE, annotation, label};
 use shared_api::telemetry::{ISSUED_SUFFIX, TelemetryTLS};
+use shared_api::{MetadataExt, controller_of};
 
 use crate::migrations;
 
@@ -83,16 +83,12 @@ impl Owner {
             .iter()
             .any(|it| it.controller == Some(true) && !is_to_us(it));
         let is_issued = || object.name_any().ends_with(ISSUED_SUFFIX);
-        // We remove cert-manager's annotations from what we take over, so it has written this one since.
         let is_handed_back = || {
-            object
-                .annotation(annotation::CERT_MANAGER_CERTIFICATE)
-                .is_some()
+            is_cert_managers(object.meta())
                 && self.reference.is_some()
                 && object
                     .label(label::OWNER_UID)
                     .is_some_and(|it| !is_our_uid(it))
-                && !is_issued()
         };
         match object.annotation(annotation::OWNER) {
             Some(_) if is_handed_back() => Ownership::Foreign,
@@ -212,11 +208,15 @@ fn is_network(id: &str) -> bool {
     id.starts_with("GridNetwork//")
 }
 
+/// Whether cert-manager writes it, other than for us. We remove its annotations from what we take over.
+pub fn is_cert_managers(meta: &ObjectMeta) -> bool {
+    let mut annotations = meta.annotations.iter();
+    annotations.any(|it| it.contains_key(annotation::CERT_MANAGER_CERTIFICATE))
+        && !meta.name.iter().any(|it| it.ends_with(ISSUED_SUFFIX))
+}
+
 fn is_claimed(object: &impl Resource) -> bool {
-    object
-        .owner_references()
-        .iter()
-        .any(|owner| owner.controller == Some(true))
+    controller_of(object.meta()).is_some()
         || object.annotation(annotation::OWNER).is_some()
         || object
             .annotation(annotation::CERT_MANAGER_CERTIFICATE)

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::names::DNS_LABEL_PATTERN;
-use crate::port::{self, Port};
+use crate::port::{Port, tcp_ports};
 use crate::workloads::Protocol;
 
 const POSTGRES_PORT: i32 = 5432;
@@ -44,9 +44,9 @@ impl ServiceRef {
                 || is_postgres(it)
         };
         let is_plain = |it: &ServicePort| is_named(it, &["http", "metrics"]);
-        let port = port::tcp(spec)
+        let port = tcp_ports(spec)
             .find(has_tls)
-            .or_else(|| port::tcp(spec).min_by_key(|it| is_plain(it)));
+            .or_else(|| tcp_ports(spec).min_by_key(|it| is_plain(it)));
         Self {
             name: name.into(),
             port: Some(Port::Number(port.map_or(443, |it| it.port))),

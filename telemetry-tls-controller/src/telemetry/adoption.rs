@@ -13,7 +13,7 @@ use shared_api::ConditionType::Issued;
 use shared_api::names::annotation;
 use shared_api::reasons::issuing::{Issuing, IssuingEvent};
 use shared_api::telemetry::Leaf;
-use shared_api::{DesiredCondition, Event, MetadataExt};
+use shared_api::{DesiredCondition, Event, MetadataExt, controller_of};
 use tls_secrets::{TlsSecret, formats};
 use trust::in_use;
 
@@ -158,11 +158,7 @@ fn check(
             entry.leaf.namespace
         ));
     }
-    if let Some(owner) = secret
-        .owner_references()
-        .iter()
-        .find(|it| it.controller == Some(true))
-    {
+    if let Some(owner) = controller_of(&secret.metadata) {
         return Err(format!(
             "{} {} controls it. Have that let go of it.",
             owner.kind, owner.name

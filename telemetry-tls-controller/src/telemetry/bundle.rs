@@ -9,7 +9,6 @@ use pki::{Authorities, Bundle, Certificate, Chain};
 use shared_api::ConditionType::BundlePublished;
 use shared_api::names::{annotation, key};
 use shared_api::reasons::issuing::Issuing;
-use shared_api::workloads::DeclaredConsumer;
 use shared_api::{DesiredCondition, MetadataExt, SecretData};
 use tls_secrets::formats::{self, Truststore};
 use tls_secrets::{Ownership, cas_in, has_same_metadata};
@@ -54,13 +53,10 @@ pub fn publish(
             continue;
         }
         let mut wanted = existing.cloned().unwrap_or_default();
-        wanted.metadata.namespace = Some(namespace.clone());
-        wanted.metadata.name = Some(object.bundle_name(namespace));
-        snapshot.owner.adopt(&mut wanted, false);
-        DeclaredConsumer::note(
-            &object.spec.rollout.consumers,
-            object.namespace_name(),
-            None,
+        targets::mark(
+            snapshot,
+            namespace,
+            &object.bundle_name(namespace),
             &mut wanted,
         );
         let mut data = wanted.data.take().unwrap_or_default();

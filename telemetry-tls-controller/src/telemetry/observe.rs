@@ -99,12 +99,12 @@ pub async fn observe(
             Err(error) => skip(target, error)?,
         }
         let get = |name: String| async move { cluster.config_map(target, &name).await };
-        match targets::read(cluster, &object, ChildKind::ConfigMap, target, get).await {
+        match targets::read(cluster, &object, &owner, ChildKind::ConfigMap, target, get).await {
             Ok(read) => target_config_maps.extend(read),
             Err(error) => skip(target, error)?,
         }
         let get = |name: String| async move { cluster.secret(target, &name).await };
-        match targets::read(cluster, &object, ChildKind::Secret, target, get).await {
+        match targets::read(cluster, &object, &owner, ChildKind::Secret, target, get).await {
             Ok(read) => target_secrets.extend(read),
             Err(error) => skip(target, error)?,
         }

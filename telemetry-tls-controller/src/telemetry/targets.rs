@@ -10,7 +10,7 @@ use pki::Bundle;
 use shared_api::names::annotation;
 use shared_api::reasons::issuing::IssuingEvent;
 use shared_api::workloads::DeclaredConsumer;
-use shared_api::{Event, MetadataExt};
+use shared_api::{Event, MetadataExt, controller_of};
 use tls_secrets::{Mountable, targets};
 use trust::{Cause, Gate};
 
@@ -84,7 +84,6 @@ fn wanted<K: Mountable>(
     let Target {
         child, existing, ..
     } = target;
-    let object = &snapshot.object;
     let keys = keys(target);
     let mut wanted = existing
         .clone()
@@ -111,15 +110,7 @@ fn wanted<K: Mountable>(
     if existing.is_some() && !holds(&wanted, &keys, contents) {
         wanted.set_annotation(annotation::MATERIAL_CHANGED_AT, Some(&now.to_string()));
     }
-    wanted.meta_mut().namespace = Some(child.namespace.clone());
-    wanted.meta_mut().name = Some(child.name.clone());
-    snapshot.owner.adopt(&mut wanted, false);
-    DeclaredConsumer::note(
-        &object.spec.rollout.consumers,
-        object.namespace_name(),
-        None,
-        &mut wanted,
-    );
+    mark(snapshot, &child.namespace, &child.name, &mut wanted);
     for key in &keys {
         wanted.put_text(key, &contents.pem);
     }
@@ -128,6 +119,20 @@ fn wanted<K: Mountable>(
         Some(&Vec::from_iter(keys).join(" ")),
     );
     Ok((existing.as_deref() != Some(&wanted)).then_some((wanted, event)))
+}
+
+/// Gives a target, or the bundle ConfigMap, its name, its owner and the consumers that are declared.
+pub fn mark(snapshot: &Snapshot, namespace: &str, name: &str, bundle: &mut impl Mountable) {
+    let object = &snapshot.object;
+    bundle.meta_mut().namespace = Some(namespace.into());
+    bundle.meta_mut().name = Some(name.into());
+    snapshot.owner.adopt(bundle, false);
+    DeclaredConsumer::note(
+        &object.spec.rollout.consumers,
+        object.namespace_name(),
+        None,
+        bundle,
+    );
 }
 
 /// What keeps a target that is someone else's from being taken over, as a sentence.
@@ -153,8 +158,7 @@ fn obstacle<K: Mountable>(
             annotation::ADOPT
         ));
     }
-    let mut owners = theirs.owner_references().iter();
-    if let Some(owner) = owners.find(|it| it.controller == Some(true)) {
+    if let Some(owner) = controller_of(theirs.meta()) {
         return Some(format!(
             "{} {} controls it. Have that let go of it.",
             owner.kind, owner.name

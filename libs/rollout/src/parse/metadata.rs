@@ -14,8 +14,7 @@ const HASH_LABELS: [(&str, &str); 2] = [
 
 /// The object that controls the one with that metadata.
 pub fn controller(meta: &ObjectMeta) -> Option<Owner> {
-    let mut references = meta.owner_references.iter().flatten();
-    let reference = references.find(|it| it.controller == Some(true))?;
+    let reference = shared_api::controller_of(meta)?;
     Some(Owner {
         name: Name::new(&reference.kind, meta.namespace.as_deref()?, &reference.name),
         api_version: reference.api_version.clone(),

@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 
 use k8s_openapi::api::core::v1::ServiceSpec;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use shared_api::Port;
 use shared_api::reasons::validation::Inferred;
 use shared_api::telemetry::Protocol;
+use shared_api::{Port, tcp_ports};
 
 use super::served::Served;
 use crate::model::{Name, Pod};
@@ -39,9 +39,7 @@ impl Service {
     pub fn new(spec: &ServiceSpec, port: Option<&Port>) -> Self {
         let port = Port::number(port, Some(spec));
         let ports = spec.ports.as_deref().unwrap_or_default();
-        let found = ports.iter().find(|it| {
-            Some(it.port) == port && it.protocol.as_deref().is_none_or(|it| it == "TCP")
-        });
+        let found = tcp_ports(spec).find(|it| Some(it.port) == port);
         let target_port = match found {
             Some(found) => Some(
                 found

@@ -15,11 +15,11 @@ use crate::telemetry::snapshot::{Target, TargetOwner};
 pub async fn read<K: Mountable, F: Future<Output = Read<K>>>(
     cluster: &impl Cluster,
     object: &TelemetryTLS,
+    us: &Owner,
     kind: ChildKind,
     namespace: &str,
     get: impl Fn(String) -> F,
 ) -> Result<Vec<Target<K>>, ApiError> {
-    let us = Owner::of(object);
     let mut all = Vec::new();
     for (name, keys) in targets::named::<K>(object) {
         let child = Child::new(kind, namespace, name);
@@ -28,7 +28,7 @@ pub async fn read<K: Mountable, F: Future<Output = Read<K>>>(
             .as_ref()
             .and_then(|it| it.annotation(annotation::OWNER));
         let other_owner = match id.filter(|id| *id != us.id) {
-            Some(id) => Some(other_owner(cluster, id, &child, &us).await?),
+            Some(id) => Some(other_owner(cluster, id, &child, us).await?),
             None => None,
         };
         all.push(Target {
